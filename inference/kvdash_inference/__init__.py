@@ -1,0 +1,1 @@
+"""Capacity planning and the paged engine. Nothing here imports Django."""

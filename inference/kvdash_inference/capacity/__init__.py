@@ -1,0 +1,1 @@
+"""Model shapes, the pool's layout, the device budget and the fit."""

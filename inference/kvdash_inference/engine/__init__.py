@@ -1,0 +1,1 @@
+"""Loading, profiling, the step loop, sampling and the HTTP server."""

@@ -1,0 +1,1 @@
+"""Other engines: vLLM's rules by version, start-up logs, command lines and metrics."""

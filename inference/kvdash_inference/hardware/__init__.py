@@ -1,0 +1,1 @@
+"""Devices: NVML, the CPU, and the GPU catalogue."""

@@ -1,0 +1,1 @@
+"""Request traces through the real cache and scheduler."""

@@ -1,0 +1,1 @@
+"""Admission, chunked prefill and preemption."""

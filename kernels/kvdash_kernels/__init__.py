@@ -1,0 +1,1 @@
+"""The fused operations that models are written in: tensors in, tensors out."""

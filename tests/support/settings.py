@@ -1,0 +1,1 @@
+"""The project's settings, with all state in a scratch folder."""
