@@ -1,1 +1,22 @@
-"""The fused operations that models are written in: tensors in, tensors out."""
+"""Fused model operations on a paged cache, behind one interface: plain torch, numba and Triton."""
+
+from importlib import import_module
+
+import torch
+
+from kvdash_kernels.backend import Backend
+
+# Imported on use, so that a CPU needs no Triton and a GPU no numba.
+BACKENDS = {
+    "reference": ("kvdash_kernels.reference.backend", "ReferenceBackend"),
+}
+
+
+def choose_backend(device_type: str, capability: tuple[int, int] | None = None) -> str:
+    """The name of the fastest back end for a device."""
+    return "reference"
+
+
+def load_backend(name: str, device: torch.device, dtype: torch.dtype) -> Backend:
+    module, backend = BACKENDS[name]
+    return getattr(import_module(module), backend)(device, dtype)

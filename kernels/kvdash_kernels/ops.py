@@ -1,0 +1,167 @@
+"""The operations that a model is a list of.
+
+They work on two [tokens, hidden] tensors. `Embed` fills `hidden`. A branch (attention, MLP, experts, a recurrent
+step) reads `norm(hidden)` and writes `update`, which `Add` folds back. Head counts are those of this rank.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kvdash_kernels.paging import Region
+from kvdash_kernels.weights import Convolution, Feedforward, Linear, Norm, Rotary, Router
+
+
+@dataclass(frozen=True, eq=False)
+class Embed:
+    """Row `token - first_token` of the table, or zeros where another rank holds it. `Logits` may share the table."""
+
+    table: Linear
+    scale: float = 1.0
+    first_token: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """Causal attention over the last `window_tokens` (itself included), or over all.
+
+    `qkv` gives [q | k | v], followed when `gated` by a sigmoid gate as wide as q. Norms come before the rotation.
+    The cache takes `2 * kv_heads * head_dim` numbers a token.
+    """
+
+    norm: Norm
+    qkv: Linear
+    out: Linear
+    cache: Region
+    heads: int
+    kv_heads: int
+    head_dim: int
+    scale: float
+    rotary: Rotary | None = None
+    q_norm: Norm | None = None
+    k_norm: Norm | None = None
+    window_tokens: int | None = None
+    soft_cap: float | None = None
+    gated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LatentAttention:
+    """MLA on the cached latent, which takes `rank + rope` numbers a token.
+
+    `down` gives [q | latent | rope key]. That q is [heads, nope + rope], or becomes so through `q_norm` and `q_up`.
+    `key_up` is a stack [heads, rank, nope] and `value_up` a stack [heads, value, rank].
+    """
+
+    norm: Norm
+    down: Linear
+    latent_norm: Norm
+    key_up: Linear
+    value_up: Linear
+    out: Linear
+    cache: Region
+    heads: int
+    scale: float
+    rotary: Rotary
+    q_norm: Norm | None = None
+    q_up: Linear | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Mlp:
+    norm: Norm
+    feedforward: Feedforward
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    """`experts` holds stacks, without biases. Every token also takes `shared`, times `sigmoid(shared_gate(x))`."""
+
+    norm: Norm
+    router: Router
+    experts: Feedforward
+    shared: Feedforward | None = None
+    shared_gate: Linear | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Mamba2:
+    """`into` gives [z | x | B | C | dt], and x, B and C are convolved. `out_norm` acts on each group of `y * silu(z)`.
+
+    `decay` is `-exp(A_log)` and `skip` is D, one a head. The states take `(taps - 1) * channels` and
+    `heads * head_dim * state_dim` numbers.
+    """
+
+    norm: Norm
+    into: Linear
+    convolution: Convolution
+    decay: Tensor
+    dt_bias: Tensor
+    skip: Tensor
+    out_norm: Norm
+    out: Linear
+    convolution_state: Region
+    scan_state: Region
+    heads: int
+    head_dim: int
+    groups: int
+    state_dim: int
+    dt_limits: tuple[float, float] = (0.0, math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaNet:
+    """The gated delta rule. `into` gives [z | q | k | v | b | a], and q, k and v are convolved.
+
+    `decay` is `-exp(A_log)`, one a value head. `out_norm` acts on each head, before the gate `silu(z)`. The states
+    take `(taps - 1) * channels` and `heads * key_dim * head_dim` numbers.
+    """
+
+    norm: Norm
+    into: Linear
+    convolution: Convolution
+    decay: Tensor
+    dt_bias: Tensor
+    out_norm: Norm
+    out: Linear
+    convolution_state: Region
+    scan_state: Region
+    heads: int
+    head_dim: int
+    key_heads: int
+    key_dim: int
+
+
+@dataclass(frozen=True, eq=False)
+class Add:
+    """`hidden += scale * norm(update)`."""
+
+    norm: Norm | None = None
+    scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Logits:
+    """`scale * head(norm(hidden))` for the batch's `logit_rows`, then the soft cap. It ends a program."""
+
+    norm: Norm
+    head: Linear
+    scale: float = 1.0
+    soft_cap: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Runs `function(hidden, update)`, which may change either in place: an all-reduce, a hand-off, a weight copy.
+
+    Both are contiguous, in a dtype of the back end's choice. `update` has a meaning only between a branch and its
+    `Add`. A program is recorded as a CUDA graph only if all its calls are `capturable`.
+    """
+
+    function: Callable[[Tensor, Tensor], object]
+    capturable: bool = False
+
+
+Op = Embed | Attention | LatentAttention | Mlp | Experts | Mamba2 | DeltaNet | Add | Logits | Call

@@ -1,0 +1,56 @@
+"""The pool of blocks, and how a step's tokens find their place in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """uint8 [blocks, block_bytes], from `Backend.allocate_pool`. A block is contiguous, so moving it is one copy."""
+
+    blocks: Tensor
+    block_size: int
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where one layer keeps its cache, in the blocks that a request's table lists for `group`.
+
+    Attention: the layer's `block_size` tokens start at `offset_bytes` of every block.
+    Recurrent state: the table's blocks are read as one string of bytes, and the state starts at `offset_bytes` of it.
+    The order of the numbers inside a region is the back end's own. The offset and the block's bytes are multiples of
+    the dtype's size. An fp8 cache is unscaled and saturates.
+    """
+
+    group: int
+    offset_bytes: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """One step: chunks of consecutive tokens, one chunk a request, laid end to end. Arrays are contiguous, on the host.
+
+    `tables[group, chunk, position // block_size]` is the block of a position; entries that a window has left behind
+    are never read. For a recurrent group the row lists the state's blocks, and a chunk at position 0 starts from zeros.
+    """
+
+    tokens: NDArray[np.int32]  # [tokens]
+    positions: NDArray[np.int32]  # [tokens]
+    starts: NDArray[np.int32]  # [chunks + 1]: each chunk's first row, then the number of tokens
+    tables: NDArray[np.int32]  # [groups, chunks, any width that holds the longest]
+    logit_rows: NDArray[np.int32]  # the rows whose logits are wanted; may be empty
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The largest batch that a program will be given."""
+
+    tokens: int
+    chunks: int
+    table_blocks: int
+    logit_rows: int
