@@ -1,0 +1,153 @@
+"""The parts of a layer: a mixer, which carries the past and so needs cache, and a feed-forward part, which does not.
+
+Sizes are of the whole model. Methods that take `tp` answer for one of that many tensor-parallel ranks.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    kv_heads: int
+    head_dim: int
+    kind: Literal["full", "sliding", "chunked"] = "full"
+    window_tokens: int = 0
+    qkv_bias: bool = False
+    out_bias: bool = False
+    qk_norm: Literal["none", "head", "width"] = "none"
+    """Whether queries and keys are normalised, with one weight for all heads or over their whole width."""
+    gated: bool = False
+    sinks: bool = False
+
+    def rank_kv_heads(self, tp: int) -> int:
+        """Past one head a rank, heads are copied."""
+        return max(1, self.kv_heads // tp)
+
+    def token_elements(self, tp: int) -> int:
+        return 2 * self.rank_kv_heads(tp) * self.head_dim
+
+
+@dataclass(frozen=True)
+class LatentAttention:
+    """Multi-head latent attention (MLA). Every rank caches the whole latent."""
+
+    kind: ClassVar[Literal["latent"]] = "latent"
+    window_tokens: ClassVar[int] = 0
+    heads: int
+    kv_rank: int
+    rope_dim: int
+    nope_dim: int
+    value_dim: int
+    q_rank: int = 0
+
+    def token_elements(self, tp: int) -> int:
+        return self.kv_rank + self.rope_dim
+
+
+@dataclass(frozen=True)
+class Mamba2:
+    kind: ClassVar[str] = "mamba2"
+    heads: int
+    head_dim: int
+    groups: int
+    state_dim: int
+    conv_kernel: int
+    conv_bias: bool = True
+
+    def conv_channels(self, tp: int) -> int:
+        """A lone group is copied to every rank."""
+        return self.heads // tp * self.head_dim + 2 * max(1, self.groups // tp) * self.state_dim
+
+    def conv_elements(self, tp: int) -> int:
+        return (self.conv_kernel - 1) * self.conv_channels(tp)
+
+    def recurrent_elements(self, tp: int) -> int:
+        return self.heads // tp * self.head_dim * self.state_dim
+
+
+@dataclass(frozen=True)
+class Mamba1:
+    kind: ClassVar[str] = "mamba1"
+    width: int
+    state_dim: int
+    step_rank: int
+    conv_kernel: int
+    conv_bias: bool = True
+
+    def conv_elements(self, tp: int) -> int:
+        return (self.conv_kernel - 1) * (self.width // tp)
+
+    def recurrent_elements(self, tp: int) -> int:
+        return self.width // tp * self.state_dim
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """A gated delta net."""
+
+    kind: ClassVar[str] = "delta_net"
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    conv_kernel: int
+
+    def conv_channels(self, tp: int) -> int:
+        return (2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim) // tp
+
+    def conv_elements(self, tp: int) -> int:
+        return (self.conv_kernel - 1) * self.conv_channels(tp)
+
+    def recurrent_elements(self, tp: int) -> int:
+        return self.value_heads // tp * self.value_dim * self.key_dim
+
+
+@dataclass(frozen=True)
+class ShortConv:
+    kind: ClassVar[str] = "short_conv"
+    width: int
+    conv_kernel: int
+    bias: bool = False
+
+    def conv_elements(self, tp: int) -> int:
+        return (self.conv_kernel - 1) * (self.width // tp)
+
+    def recurrent_elements(self, tp: int) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Mlp:
+    width: int
+    gated: bool = True
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    active: int
+    width: int
+    shared_width: int = 0
+    """The width of the MLP that every token also goes through."""
+    gated: bool = True
+    bias: bool = False
+    shared_gate: bool = False
+    score_bias: bool = False
+    """A float32 bias on each expert's routing score."""
+    float32_router: bool = False
+
+
+TokenMixer = Attention | LatentAttention
+StateMixer = Mamba2 | Mamba1 | DeltaNet | ShortConv
+Mixer = TokenMixer | StateMixer
+
+
+@dataclass(frozen=True)
+class Layer:
+    mixer: Mixer | None
+    feed_forward: Mlp | Experts | None
+    norm_vectors: int = 2
+    """Vectors of the hidden size that the layer's norms hold, biases included."""

@@ -1,0 +1,109 @@
+"""A model's shape: all that memory depends on, and nothing else."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kvdash_inference.capacity.layers import Attention, Layer, Mixer, StateMixer
+
+
+@dataclass(frozen=True)
+class Rope:
+    dim: int
+    """The rotated part of a head."""
+    kind: str = "default"
+    factor: float = 1.0
+    original_positions: int = 0
+    stretches: bool = False
+    """Whether `factor` multiplies the config's positions. Most kinds of scaling have it counted in already."""
+    tables: int = 1
+    """Two where local layers rotate at another base; the second is never scaled."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """How a checkpoint stores its matrices. A scale covers `group_rows` by `group_columns` weights; 0 means all."""
+
+    method: str
+    bits: int
+    group_rows: int = 1
+    group_columns: int = 0
+    scale_bits: int = 32
+    """For each group, its zero point included."""
+    index_bytes: int = 0
+    """For each input column, where the order of columns is stored."""
+    skipped: tuple[str, ...] = ("head", "router")
+    """The roles of matrices that stay unquantised: see `capacity.tensors.Role`."""
+
+
+@dataclass(frozen=True)
+class Tower:
+    """The vision encoder and its projector. It holds weights, and no cache."""
+
+    hidden_size: int
+    mlp_width: int
+    layers: int
+    heads: int
+    patches: int
+    """Of the largest image."""
+    split_elements: int
+    copied_elements: int
+    """Elements that tensor parallelism divides among the ranks, and those that every rank holds."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Tensors as safetensors headers list them. Floats are converted at load; anything else stays as it is."""
+
+    float_elements: int
+    packed_bytes: int
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    family: str
+    hidden_size: int
+    vocab_size: int
+    layers: tuple[Layer, ...]
+    max_positions: int
+    rope: Rope | None = None
+    tied_embeddings: bool = False
+    final_norm_vectors: int = 1
+    learned_positions: bool = False
+    head_bias: bool = False
+    tower: Tower | None = None
+    dtype: str | None = None
+    quantization: Quantization | None = None
+    kv_cache_dtype: str | None = None
+    """`fp8` where the checkpoint asks for such a cache."""
+    state_dtype: str | None = None
+    """What the config asks recurrent state to be kept in."""
+    stored_layers: tuple[Stored, ...] = ()
+    """Each layer's tensors, where the checkpoint's headers were read."""
+
+    def __hash__(self) -> int:
+        # Shapes key the caches that keep a check under a millisecond, so hashing must not walk the layers.
+        return hash((self.family, self.hidden_size, self.vocab_size, len(self.layers)))
+
+    @property
+    def max_model_len(self) -> int:
+        """The model's own limit."""
+        stretch = self.rope.factor if self.rope and self.rope.stretches else 1
+        return int(self.max_positions * stretch)
+
+    @cached_property
+    def distinct_layers(self) -> tuple[Layer, ...]:
+        return tuple(dict.fromkeys(self.layers))
+
+    @cached_property
+    def mixers(self) -> tuple[Mixer, ...]:
+        """The distinct mixers, in order of first use."""
+        return tuple(dict.fromkeys(layer.mixer for layer in self.distinct_layers if layer.mixer))
+
+    @property
+    def has_state(self) -> bool:
+        return any(isinstance(mixer, StateMixer) for mixer in self.mixers)
+
+    @property
+    def window_tokens(self) -> int:
+        """The widest attention window; 0 if no layer has one."""
+        return max((mixer.window_tokens for mixer in self.mixers if isinstance(mixer, Attention)), default=0)
