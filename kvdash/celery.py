@@ -1,0 +1,42 @@
+"""The Celery app. Its broker is Redis in a cluster, and this process's memory when embedded."""
+
+import os
+from typing import Any
+
+from celery import Celery
+from django.conf import settings
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "kvdash.settings")
+
+SHARED_QUEUE = "kvdash"
+
+
+def every(seconds: int, task: str) -> dict[str, Any]:
+    """A beat entry. A run that is still queued when the next is due is dropped."""
+    return {"task": task, "schedule": seconds, "options": {"expire_seconds": seconds}}
+
+
+def configuration() -> dict[str, Any]:
+    redis_options = {"socket_timeout": 15, "socket_connect_timeout": 2, "health_check_interval": 10}
+    return {
+        "broker_url": settings.REDIS_URL or "memory://",
+        "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.02},
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "accept_content": ["json"],
+        "task_serializer": "json",
+        "task_ignore_result": True,
+        "task_default_queue": SHARED_QUEUE,
+        "worker_enable_remote_control": False,
+        "worker_hijack_root_logger": False,
+        "beat_scheduler": "django_celery_beat.schedulers:DatabaseScheduler",
+        "beat_schedule": {
+            "place-replicas": every(2, "kvdash.fleet.tasks.place_replicas"),
+            "forget-old-frames": every(600, "kvdash.live.tasks.forget_old_frames"),
+        },
+    }
+
+
+app = Celery("kvdash")
+app.add_defaults(configuration)
+app.autodiscover_tasks()

@@ -1,0 +1,46 @@
+"""What one client has yet to be sent. Its size is bounded, however slowly the client reads."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+MAX_UNSENT_FRAMES = 2000
+
+
+class FellBehind(Exception):
+    """The client left too many frames unread. It gets them by connecting again."""
+
+
+class Outbox:
+    def __init__(self, occupancy_of: frozenset[str] | None = None) -> None:
+        self.occupancy_of = occupancy_of
+        self._ordered: deque[tuple[int, str]] = deque()
+        self._latest: dict[str, str] = {}
+        self._filled = asyncio.Event()
+        self._fell_behind = False
+
+    def put(self, seq: int, text: str) -> None:
+        if len(self._ordered) < MAX_UNSENT_FRAMES:
+            self._ordered.append((seq, text))
+        else:
+            self._fell_behind = True
+        self._filled.set()
+
+    def put_latest(self, key: str, text: str) -> None:
+        self._latest[key] = text
+        self._filled.set()
+
+    def put_greeting(self, covered_seq: int, texts: Iterable[str]) -> None:
+        """Put the greeting first, and drop the frames that it covers among those that came while it was built."""
+        later = [(seq, text) for seq, text in self._ordered if seq > covered_seq]
+        self._ordered = deque([*((covered_seq, text) for text in texts), *later])
+
+    async def take(self) -> str:
+        while not self._ordered and not self._latest:
+            self._filled.clear()
+            await self._filled.wait()
+        if self._fell_behind:
+            raise FellBehind
+        if self._ordered:
+            return self._ordered.popleft()[1]
+        return self._latest.pop(next(iter(self._latest)))

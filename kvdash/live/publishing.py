@@ -1,0 +1,35 @@
+"""The two kinds of frame: those that a client must not miss, and those where only the latest matters."""
+
+import json
+from functools import partial
+from typing import Any
+
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db import transaction
+
+from kvdash.live import bus
+
+Frame = dict[str, Any]
+
+
+def publish(frame: Frame) -> None:
+    """Once the caller's transaction commits, number the frame, keep it for clients that are away, and stream it."""
+    transaction.on_commit(partial(_store_and_send, frame), robust=True)
+
+
+def publish_latest(frame: Frame, key: object = None) -> None:
+    """Stream a frame that replaces any unsent one with the same type and key (by default, the subject's name)."""
+    kind, name = frame["type"], frame["name"]
+    bus.send({"type": kind, "name": name, "key": f"{kind}:{key or name}", "text": serialise(frame)})
+
+
+def serialise(frame: Frame) -> str:
+    return json.dumps(frame, cls=DjangoJSONEncoder, separators=(",", ":"))
+
+
+def _store_and_send(frame: Frame) -> None:
+    # Django imports this package before any model may be defined.
+    from kvdash.live.models import StoredFrame
+
+    stored = StoredFrame.objects.create(frame=frame)
+    bus.send(stored.message)
