@@ -91,7 +91,8 @@ class Mamba2:
     """`into` gives [z | x | B | C | dt], and x, B and C are convolved. `out_norm` acts on each group of `y * silu(z)`.
 
     `decay` is `-exp(A_log)` and `skip` is D, one a head. The states take `(taps - 1) * channels` and
-    `heads * head_dim * state_dim` numbers.
+    `heads * head_dim * state_dim` numbers. Where ranks share a group, `average_ranks` replaces the norm's float32
+    [tokens, groups] mean squares by their mean over those ranks, in place.
     """
 
     norm: Norm
@@ -109,6 +110,7 @@ class Mamba2:
     groups: int
     state_dim: int
     dt_limits: tuple[float, float] = (0.0, math.inf)
+    average_ranks: Callable[[Tensor], object] | None = None
 
 
 @dataclass(frozen=True, eq=False)

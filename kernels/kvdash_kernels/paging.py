@@ -18,10 +18,10 @@ class Pool:
 
 @dataclass(frozen=True)
 class Region:
-    """Where one layer keeps its cache, in the blocks that a request's table lists for `group`.
+    """Where one layer keeps its cache, in a request's blocks.
 
-    Attention: the layer's `block_size` tokens start at `offset_bytes` of every block.
-    Recurrent state: the table's blocks are read as one string of bytes, and the state starts at `offset_bytes` of it.
+    Attention: the layer's `block_size` tokens start at `offset_bytes` of every block of table `group`.
+    Recurrent state: the state table's blocks are read as one string, and the state starts at `offset_bytes` of it.
     The order of the numbers inside a region is the back end's own. The offset and the block's bytes are multiples of
     the dtype's size. An fp8 cache is unscaled and saturates.
     """
@@ -36,14 +36,15 @@ class Batch:
     """One step: chunks of consecutive tokens, one chunk a request, laid end to end. Arrays are contiguous, on the host.
 
     `tables[group, chunk, position // block_size]` is the block of a position; entries that a window has left behind
-    are never read. For a recurrent group the row lists the state's blocks, and a chunk at position 0 starts from zeros.
+    are never read. A chunk at position 0 takes its recurrent state to be zeros.
     """
 
-    tokens: NDArray[np.int32]  # [tokens]
-    positions: NDArray[np.int32]  # [tokens]
+    tokens: NDArray[np.int64]  # [tokens]
+    positions: NDArray[np.int64]  # [tokens]
     starts: NDArray[np.int32]  # [chunks + 1]: each chunk's first row, then the number of tokens
     tables: NDArray[np.int32]  # [groups, chunks, any width that holds the longest]
-    logit_rows: NDArray[np.int32]  # the rows whose logits are wanted; may be empty
+    state_tables: NDArray[np.int32]  # [chunks, state blocks]
+    logit_rows: NDArray[np.int64]  # the rows whose logits are wanted; may be empty
 
 
 @dataclass(frozen=True)
