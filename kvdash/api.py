@@ -1,0 +1,19 @@
+"""The root of the REST API. Each app brings its routers."""
+
+from importlib.metadata import version
+
+from ninja import NinjaAPI
+
+from kvdash.accounts.access import Allow
+from kvdash.web.json_body import StrictParser
+from kvdash.web.problems import answer_errors_as_problems
+
+api = NinjaAPI(
+    title="kvdash",
+    version=version("kvdash"),
+    description="Whether a model's KV cache fits your GPUs: before a start, at a start, and while it runs.",
+    urls_namespace="api",
+    auth=Allow(),
+    parser=StrictParser(),
+)
+answer_errors_as_problems(api)

@@ -1,0 +1,1 @@
+"""Schedules, findings, alerts and notifications."""

@@ -1,0 +1,54 @@
+"""Starting Django for the commands that need the database."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kvdash_inference.errors import InputError
+
+ROLES = ("viewer", "operator", "admin")
+MIGRATION_LOCK_ID = int.from_bytes(b"kvdash")
+
+
+def start_django() -> None:
+    """Loads the apps and brings the database up to date. Files made from here on are private to the user."""
+    import django
+    from django.db import OperationalError, connection
+
+    os.umask(0o077)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "kvdash.settings"
+    django.setup()
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        raise InputError(f"Cannot open the database ({error}). Check DATABASE_URL and that its server runs.") from error
+    with _migration_lock():
+        _migrate()
+    connection.close()
+
+
+def _migrate() -> None:
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(connection)
+    newest = executor.loader.graph.leaf_nodes()
+    if plan := executor.migration_plan(newest):
+        executor.migrate(newest, plan)
+
+
+@contextmanager
+def _migration_lock() -> Iterator[None]:
+    """Processes that start together take turns, on one machine or on several."""
+    from django.conf import settings
+    from django.db import connection
+    from filelock import FileLock
+
+    if connection.vendor == "sqlite":
+        with FileLock(settings.KVDASH_HOME / "migration.lock"):
+            yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK_ID])
+        yield
+        cursor.execute("SELECT pg_advisory_unlock(%s)", [MIGRATION_LOCK_ID])

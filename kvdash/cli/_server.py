@@ -1,0 +1,91 @@
+"""The web server that `up` and `web` run."""
+
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Callable
+
+import click
+
+from kvdash_inference.errors import InputError
+
+DEFAULT_PORT = 8000
+SHUTDOWN_GRACE_S = 5
+
+
+def address_options(command: Callable[..., None]) -> Callable[..., None]:
+    host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+    port = click.option(
+        "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 takes a free port."
+    )
+    return host(port(command))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def public_url() -> str:
+    """Where people reach this installation: `KVDASH_URL`, else where its server last listened."""
+    from django.conf import settings
+
+    last = settings.KVDASH_HOME / "address"
+    return settings.KVDASH_URL or (last.read_text() if last.exists() else f"http://127.0.0.1:{DEFAULT_PORT}")
+
+
+def exit_on_signals() -> None:
+    """uvicorn raises the signal again once it has stopped, which would otherwise skip every `finally`."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def serve(listener: socket.socket) -> None:
+    import uvicorn
+    from django.urls import reverse
+
+    from kvdash.asgi import application
+
+    reverse("accounts:sign-in")  # Imports every view now, so that the first request does not wait for it.
+    config = uvicorn.Config(
+        application,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        # Forwarded addresses are read in `accounts.proxy`, which must see the real peer to know whether to trust it.
+        proxy_headers=False,
+        ws_per_message_deflate=False,
+        ws_max_size=1 << 16,
+        timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
+    )
+    gc.freeze()
+    _announce(listener)
+    uvicorn.Server(config).run([listener])
+
+
+def _announce(listener: socket.socket) -> None:
+    from django.conf import settings
+    from django.db import connection
+
+    from kvdash.accounts.models import User
+    from kvdash.accounts.roles import COMMAND_LINE
+    from kvdash.accounts.services.links import create_link
+    from kvdash.accounts.services.users import first_admin
+
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "::1": "[::1]"}.get(host, host)
+    settings.ALLOWED_HOSTS.append(host)
+    (settings.KVDASH_HOME / "address").write_text(f"http://{host}:{port}")
+    click.echo(f"kvdash is listening on http://{host}:{port}")
+    if not User.objects.exclude(last_login=None).exists():
+        click.echo(
+            f"Sign in with this one-time link: {public_url()}{create_link(COMMAND_LINE, first_admin(COMMAND_LINE))}"
+        )
+    connection.close()

@@ -1,0 +1,44 @@
+"""The side bar."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import reverse
+
+from kvdash.accounts.roles import Role
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    url_name: str
+    role: Role = Role.VIEWER
+
+
+SECTIONS: dict[str, list[Entry]] = {
+    "Run": [],
+    "Plan": [],
+    "Watch": [],
+    "Profiles": [],
+    "Settings": [
+        Entry("API", "api:openapi-view"),
+    ],
+}
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    """Gives every template `caller`, the `sections` that the caller may see, and the `current_url` among them."""
+    caller = getattr(request, "caller", None)
+    if caller is None:
+        return {}
+    sections = {
+        title: {reverse(entry.url_name): entry.label for entry in entries if caller.role.covers(entry.role)}
+        for title, entries in SECTIONS.items()
+    }
+    above = [url for links in sections.values() for url in links if _leads_to(url, request.path)]
+    return {"caller": caller, "sections": sections, "current_url": max(above, key=len, default=None)}
+
+
+def _leads_to(url: str, path: str) -> bool:
+    return path == url or (url != "/" and path.startswith(url.rstrip("/") + "/"))

@@ -1,0 +1,1 @@
+"""Checks, diagnoses, searches and replays."""

@@ -1,0 +1,1 @@
+"""The one place that changes planning's state; one module a feature."""

@@ -1,0 +1,183 @@
+"""Embedded by default; `REDIS_URL` and `DATABASE_URL` switch to a cluster. See docs/configuration.md."""
+
+from datetime import timedelta
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+
+from kvdash.home import open_home, private_file, secret_key
+
+env = environ.Env()
+MIB = 1 << 20
+
+# A wheel carries the templates and static files inside the package; a checkout keeps them beside it.
+_package = Path(__file__).resolve().parent
+_assets = _package if (_package / "templates").is_dir() else _package.parent
+
+KVDASH_HOME = open_home()
+KVDASH_URL = env.str("KVDASH_URL", "").rstrip("/")
+KVDASH_MODEL_FOLDERS = [
+    Path(folder).expanduser().resolve() for folder in env.list("KVDASH_MODEL_FOLDERS", default=[KVDASH_HOME / "models"])
+]
+KVDASH_TRUSTED_PROXIES = [ip_network(network.strip()) for network in env.list("KVDASH_TRUSTED_PROXIES", default=[])]
+KVDASH_PROXY_USER_HEADER = env.str("KVDASH_PROXY_USER_HEADER", "")
+KVDASH_PROXY_ROLE = env.str("KVDASH_PROXY_ROLE", "viewer")
+REDIS_URL = env.str("REDIS_URL", "")
+DATABASE_URL = env.str("DATABASE_URL", "")
+
+SECRET_KEY = env.str("KVDASH_SECRET_KEY", "") or secret_key(KVDASH_HOME)
+DEBUG = False
+ROOT_URLCONF = "kvdash.urls"
+ASGI_APPLICATION = "kvdash.asgi.application"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django.forms",
+    "axes",
+    "django_celery_beat",
+    "kvdash.accounts",
+    "kvdash.profiles",
+    "kvdash.planning",
+    "kvdash.fleet",
+    "kvdash.audits",
+    "kvdash.live",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "kvdash.web.headers.PolicyMiddleware",
+    "kvdash.web.problems.ProblemMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "kvdash.accounts.access.AccessMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+
+# Pages
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["django.templatetags.static", "kvdash.web.figures"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.messages.context_processors.messages",
+                "kvdash.navigation.navigation",
+            ],
+        },
+    }
+]
+FORM_RENDERER = "kvdash.web.forms.Renderer"
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_assets / "static"]
+WHITENOISE_USE_FINDERS = True
+NINJA_PAGINATION_CLASS = "kvdash.web.pagination.Page"
+
+# Storage and messaging
+
+DATABASES: dict[str, Any]
+if DATABASE_URL:
+    DATABASES = {"default": env.db_url("DATABASE_URL")}
+else:
+    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": private_file(KVDASH_HOME / "kvdash.db")}}
+
+_options = DATABASES["default"].setdefault("OPTIONS", {})
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    # A deferred transaction that turns into a writer fails at once with "database is locked"; an immediate one waits.
+    _options.update(transaction_mode="IMMEDIATE", timeout=20, init_command="PRAGMA journal_mode=WAL")
+else:
+    _options.update(pool={"min_size": 1, "max_size": 20, "timeout": 10}, connect_timeout=5)
+    DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+
+CHANNEL_LAYERS: dict[str, Any]
+if not REDIS_URL:
+    CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
+else:
+    # redis-py's default time-out is shorter than the blocking reads made through it.
+    _redis = {"socket_timeout": 15, "max_connections": 1000}
+    CHANNEL_LAYERS = {
+        "default": {
+            "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+            "CONFIG": {"hosts": [{"address": REDIS_URL, **_redis}]},
+        }
+    }
+
+# Who may come in
+
+AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+]
+LOGIN_URL = "accounts:sign-in"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_CLIENT_IP_CALLABLE = "kvdash.accounts.proxy.client_address"
+AXES_LOCKOUT_TEMPLATE = "accounts/locked_out.html"
+AXES_RESET_ON_SUCCESS = True
+AXES_DISABLE_ACCESS_LOG = True
+
+_public = urlsplit(KVDASH_URL)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("KVDASH_ALLOWED_HOSTS", default=[])]
+if _public.hostname:
+    ALLOWED_HOSTS.append(_public.hostname)
+    CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+if _public.scheme == "https":
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+# Cookies ignore ports, so Django's default names would clash with other applications on localhost.
+SESSION_COOKIE_NAME = "kvdash_session"
+CSRF_COOKIE_NAME = "kvdash_csrf"
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "kvdash.web.problems.csrf_failure"
+
+# The largest request body, by the longest prefix of its path that is listed.
+KVDASH_BODY_LIMITS_BYTES = {
+    "/": 4 * MIB,
+    "/v1/": 16 * MIB,
+    "/diagnoses": 256 * MIB,
+    "/api/v1/diagnoses": 256 * MIB,
+    "/replays": 256 * MIB,
+    "/api/v1/replays": 256 * MIB,
+}
+DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * MIB
+FILE_UPLOAD_PERMISSIONS = 0o600
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"level": "ERROR", "handlers": []},
+        "kvdash": {"level": env.str("KVDASH_LOG_LEVEL", "INFO").upper()},
+    },
+}

@@ -1,0 +1,51 @@
+"""Figures as people read them. These filters are built in: a template needs no `load`."""
+
+from datetime import datetime
+
+from django import template
+from django.utils.html import format_html
+from django.utils.timesince import timesince, timeuntil
+from django.utils.timezone import now
+
+register = template.Library()
+NOTHING = "—"
+
+
+@register.filter
+def size(size_bytes: int | None) -> str:
+    """2684354560 as `2.50 GiB`."""
+    if not isinstance(size_bytes, int | float):
+        return NOTHING
+    for unit, shift, decimals in (("TiB", 40, 2), ("GiB", 30, 2), ("MiB", 20, 0), ("KiB", 10, 0)):
+        if abs(size_bytes) >= 1 << shift:
+            return f"{size_bytes / (1 << shift):,.{decimals}f} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+@register.filter
+def number(value: float | None, decimals: int = 0) -> str:
+    return f"{value:,.{decimals}f}" if isinstance(value, int | float) else NOTHING
+
+
+@register.filter
+def percent(fraction: float | None, decimals: int = 0) -> str:
+    return f"{fraction:.{decimals}%}" if isinstance(fraction, int | float) else NOTHING
+
+
+@register.filter
+def when(moment: datetime | None) -> str:
+    """`3 hours ago` or `in 2 days`, with the exact time on hover."""
+    if not moment:
+        return NOTHING
+    if abs((now() - moment).total_seconds()) < 60:
+        text = "just now"
+    else:
+        text = f"{timesince(moment, depth=1)} ago" if moment < now() else f"in {timeuntil(moment, depth=1)}"
+    exact = f"{moment:%Y-%m-%d %H:%M:%S %Z}"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
+
+
+@register.filter
+def badge(state: str | None) -> str:
+    """A verdict, state, severity or basis. The style sheet colours it by its `data-state`."""
+    return format_html('<span class="badge" data-state="{0}">{0}</span>', state) if state else NOTHING

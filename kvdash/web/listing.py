@@ -1,0 +1,93 @@
+"""A list that searches, sorts, pages and exports. A view describes it; `components/listing.html` draws it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import reduce
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from kvdash.web.figures import NOTHING, when
+from kvdash.web.spreadsheets import csv_response
+
+ROWS_A_PAGE = 50
+MAX_SEARCH_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    source: str | Callable[[Any], object]
+    """A field or annotation, such as `host__name`, which also sorts; or a function of the row, which does not."""
+    show: Callable[[Any], str] | None = None
+    """Formats the value for the page, as the filters of `figures` do. The export keeps the value itself."""
+    link: Callable[[Any], str] | None = None
+    numeric: bool = False
+
+    def value(self, row: Any) -> object:
+        if callable(self.source):
+            return self.source(row)
+        return reduce(lambda owner, name: owner and getattr(owner, name), self.source.split("__"), row)
+
+    def cell(self, row: Any) -> dict[str, object]:
+        value = self.value(row)
+        if self.show:
+            value = self.show(value)
+        elif isinstance(value, datetime):
+            value = when(value)
+        text = NOTHING if value in (None, "") else value
+        return {"text": text, "url": self.link and self.link(row), "numeric": self.numeric}
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    """The rows in the plural: the label of the search box and the name of the export."""
+    columns: Sequence[Column]
+    search: Sequence[str]
+    order: str = "-id"
+    actions: str | None = None
+    """A template for a last cell of buttons; it is given `row`."""
+
+    def respond(
+        self, request: HttpRequest, rows: QuerySet[Any], template: str, context: Mapping[str, Any] | None = None
+    ) -> HttpResponse:
+        """The page, whose template is given `table`; or, for `?format=csv`, every row that matches."""
+        order = self._order(request.GET.get("sort", ""))
+        rows = rows.filter(self._matching(request.GET.get("q", ""))).order_by(order, "-pk")
+        if request.GET.get("format") == "csv":
+            values = ([column.value(row) for column in self.columns] for row in rows.iterator(chunk_size=2000))
+            return csv_response(self.name, [column.label for column in self.columns], values)
+        return render(request, template, {"table": self._table(request, rows, order), **(context or {})})
+
+    def _matching(self, query: str) -> Q:
+        words = query.split()[:MAX_SEARCH_WORDS]
+        return Q(*(Q.create([(f"{name}__icontains", word) for name in self.search], Q.OR) for word in words))
+
+    def _order(self, asked: str) -> str:
+        return asked if any(column.source == asked.removeprefix("-") for column in self.columns) else self.order
+
+    def _table(self, request: HttpRequest, rows: QuerySet[Any], order: str) -> dict[str, Any]:
+        page = Paginator(rows, ROWS_A_PAGE).get_page(request.GET.get("page"))
+        return {
+            "name": self.name,
+            "actions": self.actions,
+            "query": request.GET.get("q", ""),
+            "kept": [(key, value) for key, value in request.GET.items() if key not in ("q", "page")],
+            "headings": [_heading(column, order) for column in self.columns],
+            "rows": [(row, [column.cell(row) for column in self.columns]) for row in page],
+            "page": page,
+            "is_empty": not page.paginator.count and not request.GET.get("q"),
+        }
+
+
+def _heading(column: Column, order: str) -> dict[str, object]:
+    heading: dict[str, object] = {"label": column.label, "numeric": column.numeric}
+    if isinstance(column.source, str):
+        heading["sort"] = f"-{column.source}" if order == column.source else column.source
+        heading["sorted"] = {column.source: "ascending", f"-{column.source}": "descending"}.get(order)
+    return heading
