@@ -5,6 +5,8 @@ from importlib.metadata import version
 from ninja import NinjaAPI
 
 from kvdash.accounts.access import Allow
+from kvdash.accounts.api import router as accounts
+from kvdash.web.api_docs import ReferencePage
 from kvdash.web.json_body import StrictParser
 from kvdash.web.problems import answer_errors_as_problems
 
@@ -14,6 +16,9 @@ api = NinjaAPI(
     description="Whether a model's KV cache fits your GPUs: before a start, at a start, and while it runs.",
     urls_namespace="api",
     auth=Allow(),
+    docs=ReferencePage(),
     parser=StrictParser(),
 )
 answer_errors_as_problems(api)
+
+api.add_router("", accounts)

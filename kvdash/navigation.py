@@ -22,6 +22,9 @@ SECTIONS: dict[str, list[Entry]] = {
     "Watch": [],
     "Profiles": [],
     "Settings": [
+        Entry("Users", "accounts:users", Role.ADMIN),
+        Entry("Tokens", "accounts:tokens"),
+        Entry("Activity", "accounts:activity", Role.ADMIN),
         Entry("API", "api:openapi-view"),
     ],
 }

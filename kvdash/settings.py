@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import environ
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from kvdash.home import open_home, private_file, secret_key
 
@@ -19,9 +20,8 @@ _assets = _package if (_package / "templates").is_dir() else _package.parent
 
 KVDASH_HOME = open_home()
 KVDASH_URL = env.str("KVDASH_URL", "").rstrip("/")
-KVDASH_MODEL_FOLDERS = [
-    Path(folder).expanduser().resolve() for folder in env.list("KVDASH_MODEL_FOLDERS", default=[KVDASH_HOME / "models"])
-]
+_model_folders = env.list("KVDASH_MODEL_FOLDERS", default=[]) or [str(KVDASH_HOME / "models"), HF_HUB_CACHE]
+KVDASH_MODEL_FOLDERS = [Path(folder.strip()).expanduser().resolve() for folder in _model_folders]
 KVDASH_TRUSTED_PROXIES = [ip_network(network.strip()) for network in env.list("KVDASH_TRUSTED_PROXIES", default=[])]
 KVDASH_PROXY_USER_HEADER = env.str("KVDASH_PROXY_USER_HEADER", "")
 KVDASH_PROXY_ROLE = env.str("KVDASH_PROXY_ROLE", "viewer")

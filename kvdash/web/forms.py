@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from django.forms import BaseForm
 from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 
 from kvdash_inference.errors import InputError
 
@@ -22,3 +24,10 @@ def errors_into(form: BaseForm) -> Iterator[None]:
     except InputError as error:
         name = (error.field or "").rpartition(".")[2]
         form.add_error(name if name in form.fields else None, str(error))
+
+
+def form_page(
+    request: HttpRequest, form: BaseForm, title: str, *, back: str, template: str = "form_page.html", **context: object
+) -> HttpResponse:
+    """A page that is one form. `back` names the address that Cancel leads to."""
+    return render(request, template, {"form": form, "title": title, "back": back, **context})

@@ -18,8 +18,7 @@ def browser_page(link=None, **context_options):
         page.set_default_timeout(60_000)
         faults = _watch_for_faults(page)
         if link:
-            page.goto(link)
-            page.get_by_role("button", name="Sign in").click()
+            page.goto(link, wait_until="commit")
             page.wait_for_url(lambda url: "/sign-in" not in url)
         yield page
         assert not faults, faults

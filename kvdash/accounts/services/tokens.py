@@ -30,6 +30,8 @@ def create_token(caller: Caller, name: str, role: Role, days: int = DEFAULT_DAYS
     """A new token of the caller's, and its secret, which cannot be read again."""
     if not caller.role.covers(role):
         raise PermissionDenied(f"Your role is {caller.role}, so you cannot make a token with the role {role}.")
+    if caller.token_id and not caller.is_admin:
+        raise PermissionDenied("Only an admin's token can make tokens: they would outlive its revocation.")
     if not 1 <= days <= MAX_DAYS:
         raise InputError(f"A token lasts from 1 to {MAX_DAYS:,} days, not {days:,}.", field="days")
     secret = f"kvd_{secrets.token_urlsafe(32)}"

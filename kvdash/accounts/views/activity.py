@@ -1,0 +1,24 @@
+from django.http import HttpResponse
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.models import Activity
+from kvdash.accounts.roles import Role
+from kvdash.web.listing import Column, Listing
+
+ACTIVITY = Listing(
+    "changes",
+    [
+        Column("When", "created_at"),
+        Column("Who", "actor"),
+        Column("Did", "action"),
+        Column("Kind", "kind"),
+        Column("Name", "subject"),
+        Column("Detail", "detail"),
+    ],
+    search=["actor", "action", "kind", "subject", "detail"],
+)
+
+
+@requires(Role.ADMIN)
+def index(request: Request) -> HttpResponse:
+    return ACTIVITY.respond(request, Activity.objects.all(), "accounts/activity.html")

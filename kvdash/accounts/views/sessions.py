@@ -1,0 +1,63 @@
+from django.contrib import messages
+from django.contrib.auth import logout, update_session_auth_hash
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.views import LoginView
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request, public, requires, sign_in
+from kvdash.accounts.models import User
+from kvdash.accounts.roles import Role
+from kvdash.accounts.services.links import link_owner, use_link
+from kvdash.accounts.services.users import set_password
+from kvdash.accounts.signals import access_changed
+
+SIGNED_IN_BY_LINK = "signed_in_by_link"
+
+with_password = public(LoginView.as_view(template_name="accounts/sign_in.html"))
+
+
+@public
+def with_link(request: HttpRequest, secret: str) -> HttpResponse:
+    """Only a POST uses the link up, so that the preview of a chat or mail program does not."""
+    if request.method == "POST" and (user := use_link(secret)):
+        sign_in(request, user)
+        request.session[SIGNED_IN_BY_LINK] = True
+        return redirect("/")
+    owner = link_owner(secret)
+    # Some mail scanners run scripts, but none can reach a loopback address: there the page may submit itself.
+    is_local = split_domain_port(request.get_host())[0] in ("127.0.0.1", "localhost", "[::1]")
+    return render(request, "accounts/link.html", {"owner": owner, "is_local": is_local}, status=200 if owner else 410)
+
+
+@require_POST
+@requires(Role.VIEWER)
+def sign_out(request: Request) -> HttpResponse:
+    user = _signed_in_user(request)
+    logout(request)
+    access_changed.send(User, user_id=user.pk, token_id=None)
+    return redirect("accounts:sign-in")
+
+
+@requires(Role.VIEWER)
+def account(request: Request) -> HttpResponse:
+    """A sign-in link is also the way back from a forgotten password, so after one the old password is not asked for."""
+    user = _signed_in_user(request)
+    asks_for_old = user.has_usable_password() and not request.session.get(SIGNED_IN_BY_LINK)
+    form = (PasswordChangeForm if asks_for_old else SetPasswordForm)(user, request.POST or None)
+    if form.is_valid():
+        set_password(user, form.cleaned_data["new_password1"])
+        update_session_auth_hash(request, user)
+        request.session.pop(SIGNED_IN_BY_LINK, None)
+        messages.success(request, "Your password is set, and your other sessions are signed out.")
+        return redirect("accounts:account")
+    return render(request, "accounts/account.html", {"form": form})
+
+
+def _signed_in_user(request: Request) -> User:
+    if request.caller.token_id or not isinstance(request.user, User):
+        raise PermissionDenied("This is for a signed-in user, not for a token.")
+    return request.user
