@@ -55,6 +55,7 @@ class Mamba2:
     state_dim: int
     conv_kernel: int
     conv_bias: bool = True
+    chunk_tokens: int = 256
 
     def conv_channels(self, tp: int) -> int:
         """A lone group is copied to every rank."""
@@ -132,6 +133,8 @@ class Experts:
     width: int
     shared_width: int = 0
     """The width of the MLP that every token also goes through."""
+    latent_width: int = 0
+    """Where experts work on a projection of the hidden state, its size."""
     gated: bool = True
     bias: bool = False
     shared_gate: bool = False

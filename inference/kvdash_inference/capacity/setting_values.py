@@ -7,12 +7,12 @@ from typing import Literal
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_bytes, parse_count, parse_number
 
-_FLOATS = {
+FLOAT_DTYPES = {
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
     **dict.fromkeys(("float16", "fp16", "half"), "float16"),
     **dict.fromkeys(("float32", "fp32", "float"), "float32"),
 }
-DTYPES = {"auto": "auto", **_FLOATS}
+DTYPES = {"auto": "auto", **FLOAT_DTYPES}
 CACHE_DTYPES = DTYPES | dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2"), "fp8")
 
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

@@ -15,6 +15,8 @@ class Rope:
     original_positions: int = 0
     stretches: bool = False
     """Whether `factor` multiplies the config's positions. Most kinds of scaling have it counted in already."""
+    multimodal: bool = False
+    """Whether positions have an image's axes too (M-RoPE)."""
     tables: int = 1
     """Two where local layers rotate at another base; the second is never scaled."""
 
@@ -33,6 +35,7 @@ class Quantization:
     """For each input column, where the order of columns is stored."""
     skipped: tuple[str, ...] = ("head", "router")
     """The roles of matrices that stay unquantised: see `capacity.tensors.Role`."""
+    skipped_in_layers: tuple[tuple[int, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Tower:
     heads: int
     patches: int
     """Of the largest image."""
+    patches_per_token: int
     split_elements: int
     copied_elements: int
     """Elements that tensor parallelism divides among the ranks, and those that every rank holds."""
@@ -78,7 +82,10 @@ class ModelShape:
     state_dtype: str | None = None
     """What the config asks recurrent state to be kept in."""
     stored_layers: tuple[Stored, ...] = ()
-    """Each layer's tensors, where the checkpoint's headers were read."""
+    stored_rest: Stored | None = None
+    """Each layer's tensors and all the others, where the checkpoint's headers were read."""
+    assumed: tuple[str, ...] = ()
+    """Main dimensions that the config left to the family's defaults, which real configs never do."""
 
     def __hash__(self) -> int:
         # Shapes key the caches that keep a check under a millisecond, so hashing must not walk the layers.

@@ -35,7 +35,7 @@ def find_gpu(name: str) -> Device:
 
 
 def describe_gpu(nvml_name: str, nvml_total_bytes: int, capability: Capability | None = None) -> Device:
-    """A card as NVML or `nvidia-smi` reports it, with what the catalogue adds. The reported size wins: ECC changes it."""
+    """A card as NVML or `nvidia-smi` reports it, plus what the catalogue knows. Its size wins: ECC changes it."""
     card = next((card for card in CARDS if card.nvml_name == nvml_name), None)
     if card is None:
         return Device(nvml_name, estimate_cuda_bytes(nvml_total_bytes), capability=capability)

@@ -1,0 +1,120 @@
+"""The bytes that are left for the cache on each pipeline stage. Host memory never enters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kvdash_inference.capacity.defaults import EngineSettings
+from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.capacity.offload import Offload, plan_offload
+from kvdash_inference.capacity.result import Basis
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.weights import stage_weights
+from kvdash_inference.capacity.workspace import Estimate, estimate_activations, estimate_overhead
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB
+
+CPU_CACHE_BYTES = GIB
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a real start found on a stage's tightest rank. Each figure that is given replaces its estimate."""
+
+    weights_bytes: int | None = None
+    """On the device, staging buffers included."""
+    activation_bytes: int | None = None
+    overhead_bytes: int | None = None
+    kv_available_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One rank's memory."""
+
+    basis: Basis
+    cache: Estimate
+    block_bytes: int
+    weights_bytes: int
+    activation_bytes: int
+    overhead_bytes: int
+    offload: Offload
+    allowed_bytes: int
+    """What the engine may take of the device."""
+    excess_bytes: int = 0
+    """By how much a given cache overflows the device."""
+
+    def blocks(self, cache_bytes: int) -> int:
+        return 0 if self.excess_bytes else cache_bytes // self.block_bytes
+
+    @property
+    def num_blocks(self) -> int:
+        return self.blocks(self.cache.likely_bytes)
+
+
+def stage_budgets(
+    shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
+) -> list[Budget]:
+    pp = settings.pipeline_parallel_size
+    stages = stage_weights(shape, settings.tensor_parallel_size, pp, settings.dtype, settings.quantization)
+    findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
+    allowed_bytes = _allowed_bytes(settings, device)
+    budgets = []
+    for stage, weights, found in zip(layout.stages, stages, findings, strict=True):
+        offload = plan_offload(weights.layer_bytes, settings.cpu_offload_gb)
+        activations = estimate_activations(shape, settings, device, samples=stage is layout.stages[-1])
+        known = found or Measured()
+        resident = _known_or(known.weights_bytes, Estimate.exactly(weights.total_bytes - offload.freed_bytes))
+        activations = _known_or(known.activation_bytes, activations)
+        overhead = _known_or(known.overhead_bytes, estimate_overhead(settings, device))
+        # On a CPU, offloaded weights stay in the very same memory.
+        room = _left_of(allowed_bytes - device.is_cpu * offload.host_bytes, resident + activations + overhead)
+        one_request_bytes = (
+            layout.blocks_for_request(min(settings.max_model_len, shape.max_model_len)) + 1
+        ) * stage.block_bytes
+        basis, cache = _cache(settings, device, found, room, one_request_bytes)
+        budgets.append(
+            Budget(
+                basis=basis,
+                cache=cache,
+                block_bytes=stage.block_bytes,
+                weights_bytes=resident.likely_bytes,
+                activation_bytes=activations.likely_bytes,
+                overhead_bytes=overhead.likely_bytes,
+                offload=offload,
+                allowed_bytes=allowed_bytes,
+                excess_bytes=max(0, (settings.kv_cache_memory_bytes or 0) - room.likely_bytes),
+            )
+        )
+    return budgets
+
+
+def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
+    if device.is_cpu:
+        return device.usable_bytes // (settings.tensor_parallel_size * settings.pipeline_parallel_size)
+    if settings.kv_cache_memory_bytes:
+        return device.usable_bytes
+    return min(device.usable_bytes, int(device.memory_bytes * settings.gpu_memory_utilization))
+
+
+def _cache(
+    settings: EngineSettings, device: Device, found: Measured | None, room: Estimate, one_request_bytes: int
+) -> tuple[Basis, Estimate]:
+    if settings.kv_cache_memory_bytes:
+        return "exact", Estimate.exactly(settings.kv_cache_memory_bytes)
+    if found and found.kv_available_bytes is not None:
+        return "measured", Estimate.exactly(max(0, found.kv_available_bytes))
+    if device.is_cpu:
+        # A laptop's memory is not the engine's to fill.
+        affordable = one_request_bytes <= min(_allowed_bytes(settings, device) // 2, room.likely_bytes)
+        wanted_bytes = max(CPU_CACHE_BYTES, one_request_bytes if affordable else 0)
+        if wanted_bytes <= room.likely_bytes:
+            return "measured" if found else "exact", Estimate.exactly(wanted_bytes)
+    return ("measured", Estimate.exactly(room.likely_bytes)) if found else ("estimated", room)
+
+
+def _known_or(size_bytes: int | None, estimate: Estimate) -> Estimate:
+    return estimate if size_bytes is None else Estimate.exactly(size_bytes)
+
+
+def _left_of(allowed_bytes: int, used: Estimate) -> Estimate:
+    return Estimate(*(max(0, allowed_bytes - size) for size in (used.high_bytes, used.likely_bytes, used.low_bytes)))

@@ -1,0 +1,106 @@
+"""From a `config.json` to a shape. A family is a function in a file here and a line in `registry.py`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kvdash_inference.capacity.config import Config
+from kvdash_inference.capacity.families.parts import Family
+from kvdash_inference.capacity.families.registry import FAMILIES, MULTIMODAL
+from kvdash_inference.capacity.layers import Attention, LatentAttention, Layer
+from kvdash_inference.capacity.quantization import asks_for_fp8_cache, read_quantization
+from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
+from kvdash_inference.capacity.shape import ModelShape, Rope
+from kvdash_inference.errors import InputError
+
+_MAIN_DIMENSIONS = {
+    "hidden_size": {"n_embd"},
+    "num_hidden_layers": {"n_layer", "layers_block_type", "hybrid_override_pattern", "layer_types"},
+    "num_attention_heads": {"n_head"},
+}
+
+
+def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
+    root = Config(values)
+    name, text = _text_side(root)
+    family = FAMILIES[name]
+    assumed = _assumed_dimensions(text) if text.values is values else ()
+    layers = tuple(family.layers(text))
+    model_type = _model_type(root)
+    scheme = (root if "quantization_config" in values else text).section("quantization_config")
+    ties = text if values.get("tie_word_embeddings") is None else root
+    return ModelShape(
+        family=name,
+        hidden_size=text.hidden_size,
+        vocab_size=text.size("vocab_size"),
+        layers=layers,
+        max_positions=text.size("max_position_embeddings", "n_positions"),
+        rope=_rope(text, family, layers),
+        tied_embeddings=ties.flag("tie_word_embeddings", "tie_embedding"),
+        final_norm_vectors=family.final_norm_vectors,
+        learned_positions=family.learned_positions,
+        head_bias=family.head_bias,
+        tower=MULTIMODAL[model_type][1](root, text.hidden_size) if model_type in MULTIMODAL else None,
+        dtype=FLOAT_DTYPES.get(root.text("dtype", "torch_dtype") or text.text("dtype", "torch_dtype")),
+        quantization=read_quantization(scheme),
+        kv_cache_dtype="fp8" if asks_for_fp8_cache(scheme) else None,
+        state_dtype=FLOAT_DTYPES.get(text.text("mamba_ssm_cache_dtype", "mamba_ssm_dtype")),
+        assumed=assumed,
+    )
+
+
+def _model_type(root: Config) -> str:
+    if name := root.text("model_type").strip().lower():
+        return name
+    raise InputError(
+        "The config has no model_type, so its family is unknown. Give the config.json from the model's own folder.",
+        field="model",
+    )
+
+
+def _text_side(root: Config) -> tuple[str, Config]:
+    name, text = _model_type(root), root
+    if name in MULTIMODAL:
+        nested = root.section("text_config")
+        text = nested if nested.values else root
+        named = nested.text("model_type")
+        name = named if named and named != name else MULTIMODAL[name][0]
+    if name not in FAMILIES:
+        raise InputError(
+            f"The model family {name!r:.60} is not known, and kvdash does not guess at memory. "
+            f"It knows {', '.join(sorted(known for known in {*FAMILIES, *MULTIMODAL} if not known.endswith('_text')))}.",
+            field="model",
+        )
+    return name, text.over(FAMILIES[name].defaults)
+
+
+def _assumed_dimensions(text: Config) -> tuple[str, ...]:
+    missing = tuple(key for key, others in _MAIN_DIMENSIONS.items() if text.values.keys().isdisjoint({key, *others}))
+    if len(missing) == len(_MAIN_DIMENSIONS):
+        raise InputError(f"The config has none of {', '.join(missing)}. Give the whole config.json.", field="model")
+    return missing
+
+
+def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | None:
+    mixer = next((layer.mixer for layer in layers if isinstance(layer.mixer, Attention | LatentAttention)), None)
+    if mixer is None or not family.rotary_tables or text.text("position_embedding_type") == "nope":
+        return None
+    rope = text.section("rope_scaling", "rope_parameters")
+    if "full_attention" in rope.values:
+        rope = rope.section("full_attention")
+    if isinstance(mixer, LatentAttention):
+        dim = mixer.rope_dim
+    else:
+        share = rope.number(
+            "partial_rotary_factor", default=text.number("partial_rotary_factor", "rotary_pct", default=1)
+        )
+        dim = text.optional_size("rotary_dim") or int(mixer.head_dim * share)
+    kind = rope.text("rope_type", "type") or "default"
+    return Rope(
+        dim=dim,
+        kind=kind,
+        factor=max(1.0, float(rope.number("factor", default=1))),
+        original_positions=rope.optional_size("original_max_position_embeddings"),
+        stretches=family.scaling_stretches and kind in ("linear", "dynamic"),
+        multimodal="mrope_section" in rope.values,
+        tables=family.rotary_tables,
+    )

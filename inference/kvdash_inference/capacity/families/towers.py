@@ -1,0 +1,144 @@
+"""Vision towers with their projectors. Each function takes the whole config and the text model's hidden size."""
+
+from kvdash_inference.capacity.config import MAX_LAYERS, Config
+from kvdash_inference.capacity.shape import Tower
+
+# Qwen's towers take images of any size; its processors stop at this many tokens for one.
+_QWEN_IMAGE_TOKENS = 16384
+_QWEN = {"num_heads": 16, "in_channels": 3, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584}
+
+
+def gemma3(config: Config, text_size: int) -> Tower:
+    vision = _vision(
+        config,
+        hidden_size=768,
+        intermediate_size=3072,
+        num_hidden_layers=12,
+        image_size=224,
+        patch_size=16,
+        num_attention_heads=12,
+    )
+    hidden, width, layers, heads = _dimensions(vision)
+    patches = _patches(vision)
+    split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
+    copied += _patch_embedding(vision) + hidden + patches * hidden + 2 * hidden
+    copied += hidden * text_size + hidden
+    image_tokens = config.optional_size("mm_tokens_per_image") or 256
+    return Tower(hidden, width, layers, heads, patches, max(1, patches // image_tokens), split, copied)
+
+
+def mistral3(config: Config, text_size: int) -> Tower:
+    vision = _vision(
+        config, hidden_size=1024, intermediate_size=4096, num_hidden_layers=24, image_size=1024, patch_size=16
+    )
+    hidden, width, layers, heads = _dimensions(vision)
+    merged = (config.optional_size("spatial_merge_size") or 2) ** 2
+    split, copied = _blocks(layers, hidden, width, gated=True, bias=False, norm_vectors=2)
+    split += hidden * text_size + text_size * text_size
+    copied += _patch_embedding(vision) + 2 * hidden + merged * hidden * hidden
+    return Tower(hidden, width, layers, heads, _patches(vision), merged, split, copied)
+
+
+def llama4(config: Config, text_size: int) -> Tower:
+    vision = _vision(
+        config,
+        hidden_size=768,
+        intermediate_size=5632,
+        num_hidden_layers=34,
+        image_size=448,
+        patch_size=14,
+        vision_output_dim=7680,
+        projector_input_dim=4096,
+        projector_output_dim=4096,
+    )
+    hidden, width, layers, heads = _dimensions(vision)
+    patches = _patches(vision)
+    inner, outer = vision.size("projector_input_dim"), vision.size("projector_output_dim")
+    split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
+    split += _patch_embedding(vision) + width * inner + outer * outer + vision.size("vision_output_dim") * text_size
+    copied += hidden + (patches + 1) * hidden + 4 * hidden
+    return Tower(hidden, width, layers, heads, patches, 4, split, copied)
+
+
+def qwen2_vl(config: Config, text_size: int) -> Tower:
+    vision = _vision(config, **_QWEN, embed_dim=1280, depth=32, patch_size=14)
+    hidden = vision.size("embed_dim")
+    width = int(hidden * vision.number("mlp_ratio", default=4))
+    return _qwen(vision, hidden, width, text_size, gated=False, norm_vectors=2)
+
+
+def qwen2_5_vl(config: Config, text_size: int) -> Tower:
+    vision = _vision(config, **_QWEN, hidden_size=3584, intermediate_size=3420, depth=32, patch_size=14)
+    hidden, width, *_ = _dimensions(vision)
+    return _qwen(vision, hidden, width, vision.size("out_hidden_size"), gated=True, norm_vectors=1)
+
+
+def qwen3_vl(config: Config, text_size: int) -> Tower:
+    return _qwen3(config, deepstack_visual_indexes=[8, 16, 24])
+
+
+def qwen3_5(config: Config, text_size: int) -> Tower:
+    return _qwen3(config)
+
+
+def _qwen3(config: Config, **defaults: object) -> Tower:
+    vision = _vision(
+        config,
+        **_QWEN,
+        **defaults,
+        hidden_size=1152,
+        intermediate_size=4304,
+        depth=27,
+        patch_size=16,
+        num_position_embeddings=2304,
+    )
+    hidden, width, *_ = _dimensions(vision)
+    positions_and_bias = (vision.size("num_position_embeddings") + 1) * hidden
+    taps = len(vision.items("deepstack_visual_indexes", of=int))
+    out = vision.size("out_hidden_size")
+    return _qwen(vision, hidden, width, out, gated=False, norm_vectors=2, taps=taps, other_elements=positions_and_bias)
+
+
+def _qwen(
+    vision: Config,
+    hidden: int,
+    width: int,
+    out: int,
+    *,
+    gated: bool,
+    norm_vectors: int,
+    taps: int = 0,
+    other_elements: int = 0,
+) -> Tower:
+    """One merger follows the last block, and one more each block that is tapped on the way."""
+    layers, merged = vision.size("depth", most=MAX_LAYERS), vision.size("spatial_merge_size") ** 2
+    joined = merged * hidden
+    split, copied = _blocks(layers, hidden, width, gated=gated, bias=True, norm_vectors=2 * norm_vectors)
+    split += (1 + taps) * joined * (joined + 1 + out)
+    copied += norm_vectors * (hidden + taps * joined) + (1 + taps) * out + other_elements
+    copied += vision.size("in_channels") * vision.size("temporal_patch_size") * vision.size("patch_size") ** 2 * hidden
+    return Tower(hidden, width, layers, vision.size("num_heads"), _QWEN_IMAGE_TOKENS * merged, merged, split, copied)
+
+
+def _vision(config: Config, **defaults: object) -> Config:
+    return config.section("vision_config").over({"num_attention_heads": 16, "num_channels": 3, **defaults})
+
+
+def _dimensions(vision: Config) -> tuple[int, int, int, int]:
+    layers = vision.size("num_hidden_layers", "depth", most=MAX_LAYERS)
+    return vision.hidden_size, vision.size("intermediate_size"), layers, vision.size("num_attention_heads")
+
+
+def _patches(vision: Config) -> int:
+    return (vision.size("image_size") // vision.size("patch_size")) ** 2
+
+
+def _patch_embedding(vision: Config) -> int:
+    return vision.size("num_channels") * vision.size("patch_size") ** 2 * vision.hidden_size
+
+
+def _blocks(layers: int, hidden: int, width: int, *, gated: bool, bias: bool, norm_vectors: int) -> tuple[int, int]:
+    """The elements of a transformer's blocks that ranks divide, and those that each holds whole."""
+    inputs = 2 if gated else 1
+    split = 4 * hidden * hidden + (inputs + 1) * hidden * width + bias * (3 * hidden + inputs * width)
+    return layers * split, layers * (norm_vectors + 2 * bias) * hidden

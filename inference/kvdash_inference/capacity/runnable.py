@@ -1,0 +1,34 @@
+"""What our engine can load, out of all that kvdash can size."""
+
+from kvdash_inference.capacity.shape import ModelShape
+
+RUNNABLE_FAMILIES = frozenset(
+    {
+        "deepseek_v2",
+        "deepseek_v3",
+        "gemma2",
+        "gemma3_text",
+        "granitemoehybrid",
+        "llama",
+        "mistral",
+        "nemotron_h",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "qwen3_next",
+    }
+)
+
+
+def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str | None:
+    if shape.family not in RUNNABLE_FAMILIES:
+        runnable = ", ".join(sorted(RUNNABLE_FAMILIES))
+        return f"kvdash can size the family {shape.family}, but its engine cannot run it. It runs {runnable}."
+    if shape.quantization:
+        return (
+            f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads only unquantised ones. "
+            "Use the original checkpoint, with quantization int8 if need be, or vLLM."
+        )
+    if quantization not in (None, "int8"):
+        return f"kvdash can size quantization {quantization}, but its engine makes only int8."
+    return None

@@ -1,0 +1,152 @@
+"""The bytes of weights on each rank: from the checkpoint's headers where they were read, else from the shape."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.parallel import split_layers
+from kvdash_inference.capacity.quantization import effective_quantization
+from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.capacity.shape import ModelShape, Quantization, Stored
+from kvdash_inference.capacity.tensors import Tensor, layer_tensors
+
+# Engines pad the vocabulary so that it divides among ranks.
+_VOCABULARY_STEP = 64
+# M-RoPE's tables leave room for the positions of a video.
+_MULTIMODAL_POSITIONS = 4
+
+
+@dataclass(frozen=True)
+class StageWeights:
+    """On each rank of one pipeline stage."""
+
+    layers: range
+    layer_bytes: tuple[int, ...]
+    other_bytes: int
+    """The embedding, the output layer and a tower, which weight offload never moves."""
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(self.layer_bytes) + self.other_bytes
+
+
+@lru_cache(maxsize=2048)
+def stage_weights(
+    shape: ModelShape, tp: int, pp: int, dtype: str, quantization: str | None = None
+) -> tuple[StageWeights, ...]:
+    scheme = effective_quantization(shape, quantization)
+    layer_bytes = _layer_bytes(shape, tp, dtype, scheme)
+    other_bytes = [_bytes(_other_tensors(shape, tp, stage, pp, scheme), dtype, scheme) for stage in range(pp)]
+    if shape.stored_rest and scheme is shape.quantization:
+        # The headers say how much there is, and the shape what share of it a rank holds.
+        whole = _layer_bytes(shape, 1, dtype, scheme)
+        layer_bytes = [
+            _stored_bytes(stored, dtype) * share // size
+            for stored, share, size in zip(shape.stored_layers, layer_bytes, whole, strict=True)
+        ]
+        rest = _bytes(_other_tensors(shape, 1, 0, 1, scheme), dtype, scheme)
+        other_bytes = [_stored_bytes(shape.stored_rest, dtype) * share // rest for share in other_bytes]
+    return tuple(
+        StageWeights(span, tuple(layer_bytes[span.start : span.stop]), other)
+        for span, other in zip(split_layers(len(shape.layers), pp), other_bytes, strict=True)
+    )
+
+
+def parameter_count(shape: ModelShape) -> int:
+    """As the checkpoint has them, with no padding."""
+    in_layers = _for_each_layer(
+        shape, lambda layer: sum(t.elements for t in layer_tensors(layer, shape.hidden_size, 1))
+    )
+    return sum(in_layers) + sum(tensor.elements for tensor in _other_tensors(shape, 1, 0, 1, None, vocabulary_step=1))
+
+
+@lru_cache(maxsize=512)
+def read_bytes_per_token(shape: ModelShape, tp: int, dtype: str, quantization: str | None = None) -> int:
+    """What one tensor-parallel rank reads of all layers and the output layer to decode one token."""
+    scheme = effective_quantization(shape, quantization)
+
+    def idle_bytes(layer: Layer) -> int:
+        if not isinstance(part := layer.feed_forward, Experts):
+            return 0
+        routed = (tensor for tensor in layer_tensors(layer, shape.hidden_size, tp) if tensor.role == "experts")
+        return _bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
+
+    head = Tensor("head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
+    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme)) - sum(_for_each_layer(shape, idle_bytes))
+    return active_bytes + _bytes([head], dtype, scheme)
+
+
+def rotary_bytes(shape: ModelShape, dtype: str) -> int:
+    """Cosines and sines for every position, in an engine that keeps them as a table. Ours does not."""
+    if not (rope := shape.rope):
+        return 0
+    positions = shape.max_positions
+    if rope.kind == "yarn":
+        positions = int((rope.original_positions or positions) * rope.factor)
+    elif rope.kind in ("linear", "dynamic"):
+        positions = int(positions * rope.factor)
+    positions *= _MULTIMODAL_POSITIONS if rope.multimodal else 1
+    return (positions + (rope.tables - 1) * shape.max_positions) * rope.dim * DTYPE_BYTES[dtype]
+
+
+def _for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
+    sizes = {layer: measure(layer) for layer in shape.distinct_layers}
+    return [sizes[layer] for layer in shape.layers]
+
+
+def _layer_bytes(shape: ModelShape, tp: int, dtype: str, scheme: Quantization | None) -> list[int]:
+    def measure(layer: Layer, also_skipped: Collection[str] = ()) -> int:
+        return _bytes(layer_tensors(layer, shape.hidden_size, tp), dtype, scheme, also_skipped)
+
+    sizes = _for_each_layer(shape, measure)
+    skipped: dict[int, list[str]] = {}
+    for index, role in scheme.skipped_in_layers if scheme else ():
+        skipped.setdefault(index, []).append(role)
+    return [measure(shape.layers[n], skipped[n]) if n in skipped else size for n, size in enumerate(sizes)]
+
+
+def _other_tensors(
+    shape: ModelShape,
+    tp: int,
+    stage: int,
+    pp: int,
+    scheme: Quantization | None,
+    vocabulary_step: int = _VOCABULARY_STEP,
+) -> Iterator[Tensor]:
+    vocabulary, hidden = ceil_div(round_up(shape.vocab_size, vocabulary_step), tp), shape.hidden_size
+    first, last = stage == 0, stage == pp - 1
+    if first:
+        # Our int8 packs the embedding as it does the output layer. Checkpoints leave it alone.
+        yield Tensor("head" if scheme and scheme.method == "int8" else "plain", vocabulary, hidden)
+        yield Tensor("plain", shape.learned_positions * shape.max_positions, hidden)
+    if last:
+        yield Tensor("plain", shape.final_norm_vectors * hidden + shape.head_bias * vocabulary)
+        if not (shape.tied_embeddings and first):
+            yield Tensor("head", vocabulary, hidden)
+    if shape.tower:
+        yield Tensor("plain", shape.tower.split_elements // tp + shape.tower.copied_elements)
+
+
+def _bytes(
+    tensors: Iterable[Tensor], dtype: str, scheme: Quantization | None, also_skipped: Collection[str] = ()
+) -> int:
+    total_bytes = 0
+    for tensor in tensors:
+        if scheme and tensor.role != "plain" and tensor.role not in scheme.skipped and tensor.role not in also_skipped:
+            total_bytes += _quantised_bytes(tensor, scheme)
+        else:
+            total_bytes += tensor.elements * DTYPE_BYTES["float32" if tensor.float32 else dtype]
+    return total_bytes
+
+
+def _quantised_bytes(matrix: Tensor, scheme: Quantization) -> int:
+    rows, columns = matrix.rows, matrix.columns
+    scales = ceil_div(rows, scheme.group_rows or rows or 1) * ceil_div(columns, scheme.group_columns or columns or 1)
+    bits = rows * columns * scheme.bits + scales * scheme.scale_bits
+    return matrix.copies * (ceil_div(bits, 8) + columns * scheme.index_bytes)
+
+
+def _stored_bytes(stored: Stored, dtype: str) -> int:
+    return stored.float_elements * DTYPE_BYTES[dtype] + stored.packed_bytes

@@ -1,0 +1,74 @@
+"""What our engine holds on a device besides weights and cache, estimated before any start."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kvdash_inference.capacity.defaults import EngineSettings
+from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.tensors import layer_tensors
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import MIB
+
+
+@dataclass(frozen=True)
+class Estimate:
+    low_bytes: int
+    likely_bytes: int
+    high_bytes: int
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(
+            self.low_bytes + other.low_bytes, self.likely_bytes + other.likely_bytes, self.high_bytes + other.high_bytes
+        )
+
+    @classmethod
+    def exactly(cls, size_bytes: int) -> "Estimate":
+        return cls(size_bytes, size_bytes, size_bytes)
+
+
+_CONTEXT = Estimate(300 * MIB, 600 * MIB, 900 * MIB)
+_GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
+_COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
+# The hidden state, a branch's update, and the normalised input.
+_HIDDEN_COPIES = 3
+# The logits, and the probabilities that sampling makes of them.
+_LOGIT_COPIES = 2
+
+
+def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device, *, samples: bool) -> Estimate:
+    """A workspace for one step's tokens and, on the stage that samples, logits for every sequence in the step."""
+    tokens = settings.max_num_batched_tokens
+    element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
+    size_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
+    if samples:
+        size_bytes += _LOGIT_COPIES * min(tokens, settings.max_num_seqs) * shape.vocab_size * DTYPE_BYTES["float32"]
+    return Estimate(size_bytes // 2, size_bytes, size_bytes * 3 // 2)
+
+
+def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
+    """The CUDA context with its libraries, recorded graphs, and the buffers through which ranks talk."""
+    if device.is_cpu:
+        return Estimate.exactly(0)
+    overhead = _CONTEXT if settings.enforce_eager else _CONTEXT + _GRAPHS
+    return (
+        overhead + _COMMUNICATION if settings.tensor_parallel_size * settings.pipeline_parallel_size > 1 else overhead
+    )
+
+
+@lru_cache(maxsize=512)
+def _token_elements(shape: ModelShape, tp: int) -> int:
+    widest = max(_branch_elements(layer, shape.hidden_size, tp) for layer in shape.distinct_layers)
+    return _HIDDEN_COPIES * shape.hidden_size + widest
+
+
+def _branch_elements(layer: Layer, hidden: int, tp: int) -> int:
+    """The most that a token has alive inside one branch: the input and the output of each of its matrices."""
+    routed = layer.feed_forward.active if isinstance(layer.feed_forward, Experts) else 1
+    branches: Counter[str] = Counter()
+    for tensor in layer_tensors(layer, hidden, tp):
+        if tensor.role != "plain":
+            branches[tensor.role] += (tensor.rows + tensor.columns) * (routed if tensor.role == "experts" else 1)
+    return max(branches.values())
