@@ -1,0 +1,209 @@
+"""Continuous batching: which tokens each step computes, and who yields when blocks run out."""
+
+import secrets
+from collections.abc import Sequence
+
+from kvdash_inference.cache.holding import Holding
+from kvdash_inference.cache.prefix import PrefixIndex
+from kvdash_inference.cache.tiers import Tiers
+from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.errors import InputError
+from kvdash_inference.scheduling.admission import Admission
+from kvdash_inference.scheduling.occupancy import Occupancy
+from kvdash_inference.scheduling.request import Request
+from kvdash_inference.scheduling.step import Chunk, Step
+
+_LONGEST_REQUEST_TOKENS = 2**31 - 1
+
+
+class Overloaded(Exception):
+    """The queue is full. The same request can succeed later."""
+
+
+class Scheduler:
+    """Call `schedule`, run the step, then `commit` it: one step at a time, from one thread.
+
+    Nothing waits forever. Only the youngest running request is ever preempted, and a request is accepted only if the
+    pool holds it alone, so the oldest always advances.
+    """
+
+    def __init__(
+        self,
+        layout: PoolLayout,
+        num_blocks: int,
+        host_blocks: int = 0,
+        *,
+        max_model_len: int | None = None,
+        max_num_seqs: int = 256,
+        max_num_batched_tokens: int = 2048,
+        enable_prefix_caching: bool = True,
+        enable_chunked_prefill: bool = True,
+        max_waiting: int = 1024,
+    ) -> None:
+        self.layout = layout
+        self.max_model_len = layout.longest_request(num_blocks - 1, max_model_len or _LONGEST_REQUEST_TOKENS)
+        self.running: dict[Request, Holding] = {}
+        # Every running request must find a place in every step.
+        self._max_running = min(max_num_seqs, max_num_batched_tokens)
+        self._step_tokens = max_num_batched_tokens
+        self._prefix_caching, self._chunked = enable_prefix_caching, enable_chunked_prefill
+        self._max_waiting = max_waiting
+        step_blocks = ceil_div(max_num_batched_tokens, layout.block_size) * len(layout.groups) + layout.state_blocks
+        self.tiers = Tiers(num_blocks, host_blocks, write_ahead_blocks=step_blocks)
+        self._admission = Admission(layout, PrefixIndex(layout, self.tiers), enable_prefix_caching)
+        self._has_windows = any(group.window_tokens for group in layout.groups)
+        self._preemptions = self._finished_requests = 0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.running or self._admission.waiting)
+
+    @property
+    def may_admit(self) -> bool:
+        """Whether the next step could start a waiting request."""
+        return bool(self._admission.waiting) and not self._admission.stalled and len(self.running) < self._max_running
+
+    def add(self, *requests: Request) -> None:
+        """Queue all of the requests, or none."""
+        for request in requests:
+            self._require_fit(request)
+        waiting = self._admission.waiting
+        if len(waiting) + len(requests) > self._max_waiting:
+            raise Overloaded(
+                f"{len(waiting):,} requests are waiting, and {len(requests):,} more would pass the queue's limit of "
+                f"{self._max_waiting:,}. Try again shortly."
+            )
+        if not self._prefix_caching:
+            for request in requests:
+                # A preempted request still finds its own blocks again, and nobody else can.
+                request.salt = secrets.token_bytes()
+        waiting += requests
+
+    def abort(self, request: Request) -> None:
+        """End a request early. Its blocks are available at once, and what it computed stays cached."""
+        if request in self.running:
+            self.running.pop(request).close()
+        elif request in self._admission.waiting:
+            self._admission.waiting.remove(request)
+        else:
+            return
+        request.finished = True
+        self._finished_requests += 1
+        self._admission.stalled = False
+
+    def schedule(self) -> Step:
+        chunks = self._decodes()
+        self._add_prefills(chunks)
+        if self.layout.state_blocks and self._prefix_caching:
+            # Last, so that snapshots take only the blocks that no request needs.
+            for request, holding, start, _, _ in chunks:
+                holding.snapshot(request.block_keys(self.layout.block_size), start, start >= request.prompt_length)
+        return Step(self.layout, chunks, self.tiers.end_step())
+
+    def commit(self, step: Step, tokens: Sequence[int]) -> None:
+        """Record a step that has run. `tokens` has one token for each of `step.sampled`."""
+        block_size, new_tokens = self.layout.block_size, iter(tokens)
+        for request, holding, start, stop, sampled in step.chunks:
+            if sampled:
+                token = next(new_tokens)
+            if request.finished:
+                continue
+            request.computed = stop
+            if self._has_windows or stop // block_size > start // block_size:
+                holding.advance(request.block_keys(block_size), stop)
+            if start < request.prompt_length:
+                self._admission.stalled = False
+            if sampled:
+                request.tokens.append(token)
+                request.length += 1
+                if request.length == request.prompt_length + request.max_tokens:
+                    self.abort(request)
+
+    def occupancy(self) -> Occupancy:
+        device, host, admission = self.tiers.device, self.tiers.host, self._admission
+        return Occupancy(
+            total_blocks=device.total_blocks,
+            active_blocks=device.total_blocks - device.available_blocks,
+            cached_blocks=device.cached_blocks,
+            free_blocks=device.free_blocks,
+            active_by_kind={kind: device.active_by_kind[kind] for kind in ("full", "window", "state")},
+            block_bytes=self.layout.block_bytes if self.layout.stages else 0,
+            host_total_blocks=host.total_blocks,
+            host_used_blocks=host.total_blocks - host.free_blocks,
+            running=len(self.running),
+            waiting=len(admission.waiting),
+            prompt_tokens=admission.prompt_tokens,
+            cached_tokens=admission.cached_tokens,
+            host_cached_tokens=admission.host_cached_tokens,
+            preemptions=self._preemptions,
+            recomputed_tokens=admission.recomputed_tokens,
+            finished_requests=self._finished_requests,
+        )
+
+    def _require_fit(self, request: Request) -> None:
+        if not request.prompt_length:
+            raise InputError("The prompt is empty. Send at least one token.", field="prompt")
+        if request.max_tokens < 1:
+            raise InputError(f"max_tokens is {request.max_tokens}, and must be at least 1.", field="max_tokens")
+        if request.final_length > self.max_model_len:
+            raise InputError(
+                f"This model's maximum context length is {self.max_model_len} tokens, and the request needs "
+                f"{request.final_length} ({request.prompt_length} in the prompt and {request.max_tokens} to generate). "
+                "Shorten the prompt or lower max_tokens.",
+                field="prompt" if request.prompt_length >= self.max_model_len else "max_tokens",
+            )
+
+    def _decodes(self) -> list[Chunk]:
+        chunks = []
+        for request, holding in list(self.running.items()):
+            stop = request.length
+            if request.computed + 1 == stop and not request.pause and (holding.grow(stop) or self._make_room(request)):
+                chunks.append(Chunk(request, holding, stop - 1, stop, True))
+        return chunks
+
+    def _add_prefills(self, chunks: list[Chunk]) -> None:
+        budget = self._step_tokens - len(chunks)
+        for request in [request for request in self.running if request.computed + 1 < request.length]:
+            if request.pause or not (budget and (taken := self._add_prefill(request, budget, chunks))):
+                return
+            budget -= taken
+        admitted = self._admission.admit(self.running)
+        while budget and self.may_admit and (started := next(admitted, None)):
+            request, self.running[request] = started
+            # From the first load on, new requests sit the step out: they may have hit blocks that are on their way.
+            if not self.tiers.loading:
+                if not (taken := self._add_prefill(request, budget, chunks)):
+                    return
+                budget -= taken
+
+    def _add_prefill(self, request: Request, budget: int, chunks: list[Chunk]) -> int:
+        """Add as long a chunk as the budget and the blocks allow, and return its length."""
+        holding, start = self.running[request], request.computed
+        if not chunks and not self._make_room(request):
+            return 0
+        stop = min(request.length, start + budget, holding.reach())
+        if not self._chunked:
+            if chunks and stop < request.length:
+                return 0
+        elif self.layout.state_blocks:
+            edges = (blocks * self.layout.block_size for blocks in holding.checkpoints)
+            stop = min([stop, *(edge for edge in edges if edge > start)])
+        if stop > start:
+            holding.grow(stop)
+            chunks.append(Chunk(request, holding, start, stop, stop == request.length))
+        return stop - start
+
+    def _make_room(self, request: Request) -> bool:
+        """Preempt from the youngest on until `request` can take its next token, or is itself preempted."""
+        holding = self.running[request]
+        while not holding.grow(request.computed + 1):
+            victim, held = self.running.popitem()
+            victim.pause = held.pause(victim.block_keys(self.layout.block_size), victim.computed)
+            victim.preemptions += 1
+            self._preemptions += 1
+            self._admission.waiting.appendleft(victim)
+            self._admission.stalled = False
+            if victim is request:
+                return False
+        return True
