@@ -60,7 +60,7 @@ def stage_budgets(
     allowed_bytes = _allowed_bytes(settings, device)
     budgets = []
     for stage, weights, found in zip(layout.stages, stages, findings, strict=True):
-        offload = plan_offload(weights.layer_bytes, settings.cpu_offload_gb)
+        offload = plan_offload(weights.movable_bytes, settings.cpu_offload_gb)
         activations = estimate_activations(shape, settings, device, samples=stage is layout.stages[-1])
         known = found or Measured()
         resident = _known_or(known.weights_bytes, Estimate.exactly(weights.total_bytes - offload.freed_bytes))

@@ -46,9 +46,9 @@ class Config:
 
     def size(self, *keys: str, most: int = MAX_DIMENSION) -> int:
         key, value = self._find(keys)
-        if type(value) is not int or not 1 <= value <= most:
+        if type(value) not in (int, float) or not 1 <= value <= most or value % 1:
             raise self.invalid(key, f"a whole number from 1 to {most:,}")
-        return value
+        return int(value)
 
     def optional_size(self, *keys: str) -> int:
         """0 where the config has null, 0 or nothing."""

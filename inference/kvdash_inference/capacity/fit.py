@@ -1,98 +1,129 @@
 """Does it fit our engine? A pure function: it reads no environment, database or device."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
+from kvdash_inference.capacity import notices
 from kvdash_inference.capacity.budget import Budget, Measured, stage_budgets
 from kvdash_inference.capacity.defaults import EngineSettings, resolve
-from kvdash_inference.capacity.layout import plan_layout
-from kvdash_inference.capacity.notices import explain
-from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Verdict
+from kvdash_inference.capacity.layout import PoolLayout, plan_layout
+from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.workspace import Estimate
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
-_LOW, _LIKELY, _HIGH = attrgetter("low_bytes"), attrgetter("likely_bytes"), attrgetter("high_bytes")
+_End = Callable[[Budget], int]
+_LOW, _LIKELY, _HIGH = (attrgetter(f"cache.{end}_bytes") for end in ("low", "likely", "high"))
 
 
 def fit(
     shape: ModelShape, settings: Settings, device: Device, count: int | None = None, measured: Sequence[Measured] = ()
 ) -> CheckResult:
     """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all."""
-    resolved = resolve(settings, shape, device, count)
-    layout = plan_layout(shape, resolved)
-    budgets = stage_budgets(shape, resolved, device, layout, measured)
-    asked, limit = resolved.max_model_len, shape.max_model_len
+    pool = _Pool.plan(shape, settings, device, count, measured)
+    asked, longest = pool.settings.max_model_len, pool.longest(_LIKELY)
+    verdict: Verdict = "fits" if asked <= longest else "clamped" if pool.settings.may_clamp and longest else "refused"
+    if verdict == "clamped" and pool.at_length:
+        pool = pool.at_length(longest)
+    result = _report(pool, verdict, asked, longest)
+    warnings = tuple(_explain(result, pool))
+    return replace(result, warnings=warnings) if warnings else result
 
-    def budgets_at(tokens: int) -> list[Budget]:
-        at_length = resolve(replace(settings, max_model_len=tokens), shape, device, count)
-        return stage_budgets(shape, at_length, device, layout, measured)
 
-    # Unchunked prefill widens the step with the length, and the CPU's default cache grows with it.
-    moves = not resolved.enable_chunked_prefill or (device.is_cpu and not resolved.kv_cache_memory_bytes)
-    moves = moves and not measured
+@dataclass(frozen=True)
+class _Pool:
+    shape: ModelShape
+    settings: EngineSettings
+    device: Device
+    layout: PoolLayout
+    budgets: list[Budget]
+    tightest: Budget
+    at_length: Callable[[int], "_Pool"] | None
+    """Plans again, where the budget depends on the length: unchunked prefill needs a workspace that long."""
 
-    def longest_at(end: Callable[[Estimate], int]) -> int:
-        if not moves:
-            return layout.longest_request(_usable_blocks(budgets, end), limit)
-        lengths = range(1, limit + 1)
-        return bisect_left(
-            lengths, True, key=lambda n: layout.blocks_for_request(n) > _usable_blocks(budgets_at(n), end)
-        )
+    @classmethod
+    def plan(
+        cls, shape: ModelShape, asked: Settings, device: Device, count: int | None, measured: Sequence[Measured]
+    ) -> "_Pool":
+        def at_length(tokens: int) -> _Pool:
+            return cls.plan(shape, replace(asked, max_model_len=tokens), device, count, measured)
 
-    longest = longest_at(_LIKELY)
-    verdict: Verdict = "fits" if asked <= longest else "clamped" if resolved.may_clamp and longest else "refused"
-    if moves and verdict == "clamped":
-        budgets = budgets_at(longest)
-    tightest = min(budgets, key=lambda budget: (budget.num_blocks, -budget.excess_bytes, -budget.weights_bytes))
-    estimated = tightest.basis == "estimated"
+        settings = resolve(asked, shape, device, count)
+        layout = plan_layout(shape, settings)
+        budgets = stage_budgets(shape, settings, device, layout, measured)
+        tightest = min(budgets, key=lambda budget: (budget.num_blocks, -budget.excess_bytes, -budget.weights_bytes))
+        moves = not settings.enable_chunked_prefill and tightest.basis == "estimated"
+        return cls(shape, settings, device, layout, budgets, tightest, at_length if moves else None)
+
+    def usable_blocks(self, end: _End) -> int:
+        """The tightest rank's blocks, less the null block, which is never handed out."""
+        return max(0, min(budget.blocks(end(budget)) for budget in self.budgets) - 1)
+
+    def longest(self, end: _End) -> int:
+        limit, at_length = self.shape.max_model_len, self.at_length
+        if at_length is None:
+            return self.layout.longest_request(self.usable_blocks(end), limit)
+
+        def too_long(tokens: int) -> bool:
+            return self.layout.blocks_for_request(tokens) > at_length(tokens).usable_blocks(end)
+
+        return bisect_left(range(1, limit + 1), True, key=too_long)
+
+
+def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckResult:
+    settings, layout, budget = pool.settings, pool.layout, pool.tightest
     length = longest if verdict == "clamped" else asked
-    usable_blocks, request_blocks = _usable_blocks(budgets, _LIKELY), layout.blocks_for_request(length)
-    result = CheckResult(
+    usable_blocks, request_blocks = pool.usable_blocks(_LIKELY), layout.blocks_for_request(length)
+    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
+    cache_bytes = budget.cache.likely_bytes
+    return CheckResult(
         verdict=verdict,
         engine="kvdash",
-        dtype=resolved.dtype,
-        basis=tightest.basis,
+        dtype=settings.dtype,
+        basis=budget.basis,
         asked_max_model_len=asked,
         max_model_len=None if verdict == "refused" else length,
         longest_model_len=longest,
-        assured_model_len=longest_at(_LOW) if estimated else longest,
-        weights_bytes=tightest.weights_bytes,
-        kv_available_bytes=tightest.cache.likely_bytes,
-        kv_available_range_bytes=(tightest.cache.low_bytes, tightest.cache.high_bytes),
-        kv_needed_bytes=layout.blocks_for_request(asked) * tightest.block_bytes,
-        host_weights_bytes=tightest.offload.host_bytes,
-        host_cache_bytes=_host_cache_bytes(resolved),
+        assured_model_len=pool.longest(_LOW) if budget.basis == "estimated" else longest,
+        weights_bytes=budget.weights_bytes,
+        kv_available_bytes=cache_bytes,
+        kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
+        kv_needed_bytes=layout.blocks_for_request(asked) * budget.block_bytes,
+        host_weights_bytes=budget.offload.host_bytes,
+        host_cache_bytes=int(settings.kv_offloading_size * GIB) // ranks,
         block_size=layout.block_size,
-        num_blocks=tightest.num_blocks,
+        num_blocks=budget.num_blocks,
         kv_tokens=usable_blocks * length // request_blocks,
         # Rounded down, since it is a promise.
         max_concurrency=100 * usable_blocks // request_blocks / 100,
-        memory=_breakdown(device, tightest),
-        settings={name: value for name, value in vars(resolved).items() if name != "may_clamp"},
+        memory=MemoryBreakdown(
+            pool.device.memory_bytes, budget.weights_bytes, budget.activation_bytes, budget.overhead_bytes, cache_bytes
+        ),
+        settings={name: value for name, value in vars(settings).items() if name != "may_clamp"},
     )
-    hopeful_len = longest_at(_HIGH) if estimated and verdict != "fits" else longest
-    return replace(result, warnings=tuple(explain(result, shape, resolved, device, tightest, hopeful_len)))
 
 
-def _usable_blocks(budgets: list[Budget], end: Callable[[Estimate], int]) -> int:
-    """The tightest rank's blocks, less the null block, which is never handed out."""
-    return max(0, min(budget.blocks(end(budget.cache)) for budget in budgets) - 1)
-
-
-def _host_cache_bytes(settings: EngineSettings) -> int:
-    return int(settings.kv_offloading_size * GIB) // (settings.tensor_parallel_size * settings.pipeline_parallel_size)
-
-
-def _breakdown(device: Device, budget: Budget) -> MemoryBreakdown:
-    return MemoryBreakdown(
-        device.memory_bytes,
-        budget.weights_bytes,
-        budget.activation_bytes,
-        budget.overhead_bytes,
-        budget.cache.likely_bytes,
-    )
+def _explain(result: CheckResult, pool: _Pool) -> Iterator[Notice]:
+    settings, device, budget = pool.settings, pool.device, pool.tightest
+    if result.verdict != "fits":
+        yield notices.shortfall(
+            result,
+            limit_tokens=pool.shape.max_model_len,
+            allowed_bytes=budget.allowed_bytes,
+            excess_bytes=budget.excess_bytes,
+            freed_bytes=budget.offload.freed_bytes,
+        )
+    if result.basis == "estimated" and result.assured_model_len < result.asked_max_model_len:
+        yield from notices.uncertainty(result, pool.longest(_HIGH))
+    limited_by_others = budget.excess_bytes or not settings.kv_cache_memory_bytes
+    if not device.is_cpu and limited_by_others and budget.allowed_bytes == device.usable_bytes < device.memory_bytes:
+        yield notices.memory_in_use(device)
+    if settings.cpu_offload_gb:
+        yield notices.offload_cost(budget.offload, device)
+    if obstacle := why_not_runnable(pool.shape, settings.quantization):
+        yield Notice("engine_cannot_run", obstacle)
+    yield from notices.shape_notices(pool.shape)

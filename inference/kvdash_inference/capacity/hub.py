@@ -26,7 +26,7 @@ def fetch_if_present(repository: str, filename: str, commit: str, token: str | N
 
 
 def read_headers(repository: str, commit: str, token: str | None) -> list[Entry]:
-    """By range requests. None where they cannot be read, and the shape then answers."""
+    """By range requests. Empty where they cannot be read, and the shape then answers."""
     try:
         metadata = HfApi(token=token).get_safetensors_metadata(repository, revision=commit)
     except Exception:
@@ -40,6 +40,8 @@ def read_headers(repository: str, commit: str, token: str | None) -> list[Entry]
 
 def explain_failure(error: Exception, repository: str, revision: str | None, token: str | None) -> InputError:
     """The library raises its own errors and those of its HTTP client, which this package may not import."""
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, errors.HfHubHTTPError):
+        error = error.__cause__
     if isinstance(error, errors.GatedRepoError):
         way_out = "The Hub token has no access to it: accept" if token else "No Hub token is set: set one, and accept"
         return InputError(f"{repository} is gated. {way_out} its licence on the Hub with that account.", field="model")
@@ -51,10 +53,12 @@ def explain_failure(error: Exception, repository: str, revision: str | None, tok
     elif isinstance(error, errors.RemoteEntryNotFoundError):
         message = f"The Hub has no config.json for {repository}. For a GGUF file or an adapter, name its base model."
     elif isinstance(error, errors.HfHubHTTPError):
-        message = f"The Hub answered {error.response.status_code} for {repository}. Check the name and the Hub token."
+        status = error.response.status_code
+        way_out = "Check the name, the revision and the Hub token" if status < 429 else "Try again later"
+        message = f"The Hub would not give {repository} (HTTP {status}). {way_out}, or give the model's folder or config.json."
     else:
         message = (
-            f"{repository} is not in the catalogue or the local cache, and the Hub could not be reached "
-            f"({type(error).__name__}). Check the network, or give the model's folder or config.json."
+            f"{repository} is not in the local cache, and the Hub could not be reached "
+            f"({type(error.__cause__ or error).__name__}). Check the network, or give the model's folder or config.json."
         )
     return InputError(message, field="model")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kvdash_inference.hardware.units import GIB
 
@@ -30,10 +31,12 @@ class Offload:
 
 def plan_offload(layer_bytes: Sequence[int], cpu_offload_gb: float) -> Offload:
     """The layers that free the most within the allowance; none where staging would cost all that they free."""
-    allowance_bytes = int(cpu_offload_gb * GIB)
+    return _best(tuple(layer_bytes), int(cpu_offload_gb * GIB))
+
+
+@lru_cache(maxsize=1024)
+def _best(layer_bytes: tuple[int, ...], allowance_bytes: int) -> Offload:
     best = Offload()
-    if not allowance_bytes:
-        return best
     # The largest layer moved sets the staging size, so leaving the largest on the device can free more.
     for largest_bytes in sorted(set(layer_bytes), reverse=True):
         plan = _fill(layer_bytes, largest_bytes, allowance_bytes)

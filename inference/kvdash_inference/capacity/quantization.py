@@ -15,13 +15,14 @@ _AWQ = Quantization("awq", 4, group_columns=128, scale_bits=20)
 _GPTQ = replace(_AWQ, method="gptq", index_bytes=4)
 _NF4 = Quantization("bitsandbytes", 4, group_columns=64)
 
-MADE_AT_LOAD = {"int8": Quantization("int8", 8, skipped=("router",)), "fp8": _FP8, "bitsandbytes": _NF4}
+MADE_AT_LOAD = {"int8": Quantization("int8", 8, skipped=("expansion", "router")), "fp8": _FP8, "bitsandbytes": _NF4}
 # These need a checkpoint made for them. Asked of a plain one, they size the usual checkpoint of that kind.
 _USUAL = {"awq": _AWQ, "gptq": _GPTQ, "mxfp4": _MXFP4, "nvfp4": _NVFP4, "modelopt_fp4": _NVFP4, "modelopt": _FP8}
 
 _SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
 _ROLE_WORDS = {
     "attention": {"self_attn", "attn"},
+    "expansion": {"self_attn", "attn"},
     "state": {"linear_attn", "mamba", "mixer", "conv"},
     "shared": {"shared_expert", "shared_experts", "shared_mlp"},
     "experts": {"experts"},
@@ -88,10 +89,8 @@ def _compressed_tensors(scheme: Config) -> Quantization | None:
     # Which matrices each group takes is written as patterns. Without the headers, the widest group is the safe one.
     weights = max(described, key=lambda weights: weights.size("num_bits", most=16)).over({"symmetric": True})
     bits = weights.size("num_bits")
-    if bits == 4 and weights.text("type") == "float":
-        scale_bits = 8
-    else:
-        scale_bits = 16 + (0 if weights.flag("symmetric") else bits)
+    zero_point_bits = 0 if weights.flag("symmetric") else bits
+    scale_bits = 8 if bits == 4 and weights.text("type") == "float" else 16 + zero_point_bits
     rows = 0 if weights.text("strategy") == "tensor" else 1
     quantization = Quantization("compressed-tensors", bits, rows, _group_size(weights), scale_bits)
     return _in_blocks(quantization, weights, "block_structure")

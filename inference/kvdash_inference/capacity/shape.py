@@ -47,8 +47,9 @@ class Tower:
     layers: int
     heads: int
     patches: int
-    """Of the largest image."""
-    patches_per_token: int
+    image_tokens: int
+    """The patches of the largest image, and the tokens that it becomes."""
+    patch_elements: int
     split_elements: int
     copied_elements: int
     """Elements that tensor parallelism divides among the ranks, and those that every rank holds."""

@@ -15,8 +15,11 @@ from kvdash_inference.capacity.layers import (
     ShortConv,
 )
 
-Role = Literal["attention", "state", "mlp", "experts", "shared", "router", "head", "plain"]
-"""What a matrix is for, which decides whether it is quantised. A `plain` tensor never is."""
+Role = Literal["attention", "expansion", "state", "mlp", "experts", "shared", "router", "head", "plain"]
+"""What a matrix is for, which decides whether it is quantised. A `plain` tensor never is.
+
+`expansion` is the matrix from which latent attention makes keys and values.
+"""
 
 
 class Tensor(NamedTuple):
@@ -68,7 +71,7 @@ def _latent_attention(mixer: LatentAttention, hidden: int, tp: int) -> Iterator[
     heads = mixer.heads // tp
     yield Tensor("attention", mixer.q_rank + mixer.kv_rank + mixer.rope_dim, hidden)
     yield Tensor("attention", heads * (mixer.nope_dim + mixer.rope_dim), mixer.q_rank or hidden)
-    yield Tensor("attention", heads * (mixer.nope_dim + mixer.value_dim), mixer.kv_rank)
+    yield Tensor("expansion", heads * (mixer.nope_dim + mixer.value_dim), mixer.kv_rank)
     yield Tensor("attention", hidden, heads * mixer.value_dim)
     yield Tensor("plain", mixer.q_rank + mixer.kv_rank)
 
@@ -119,5 +122,6 @@ def _experts(part: Experts, hidden: int, tp: int) -> Iterator[Tensor]:
     if part.shared_width:
         yield from _mlp("shared", Mlp(part.shared_width, part.gated), hidden, tp)
     yield Tensor("router", part.count, hidden, float32=part.float32_router)
-    yield Tensor("plain", (2 * part.latent_width + part.shared_gate) * hidden + part.bias * part.count)
+    yield Tensor("router", int(part.shared_gate), hidden)
+    yield Tensor("plain", 2 * part.latent_width * hidden + part.bias * part.count)
     yield Tensor("plain", part.score_bias * part.count, float32=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Experts, Layer
@@ -24,10 +24,12 @@ class StageWeights:
 
     layers: range
     layer_bytes: tuple[int, ...]
+    movable_bytes: tuple[int, ...]
+    """Of each layer, the matrices: norms and biases stay on the device under weight offload."""
     other_bytes: int
     """The embedding, the output layer and a tower, which weight offload never moves."""
 
-    @property
+    @cached_property
     def total_bytes(self) -> int:
         return sum(self.layer_bytes) + self.other_bytes
 
@@ -48,8 +50,9 @@ def stage_weights(
         ]
         rest = _bytes(_other_tensors(shape, 1, 0, 1, scheme), dtype, scheme)
         other_bytes = [_stored_bytes(shape.stored_rest, dtype) * share // rest for share in other_bytes]
+    movable_bytes = list(map(min, layer_bytes, _layer_bytes(shape, tp, dtype, scheme, only_matrices=True)))
     return tuple(
-        StageWeights(span, tuple(layer_bytes[span.start : span.stop]), other)
+        StageWeights(span, tuple(layer_bytes[n] for n in span), tuple(movable_bytes[n] for n in span), other)
         for span, other in zip(split_layers(len(shape.layers), pp), other_bytes, strict=True)
     )
 
@@ -96,9 +99,12 @@ def _for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[
     return [sizes[layer] for layer in shape.layers]
 
 
-def _layer_bytes(shape: ModelShape, tp: int, dtype: str, scheme: Quantization | None) -> list[int]:
+def _layer_bytes(
+    shape: ModelShape, tp: int, dtype: str, scheme: Quantization | None, *, only_matrices: bool = False
+) -> list[int]:
     def measure(layer: Layer, also_skipped: Collection[str] = ()) -> int:
-        return _bytes(layer_tensors(layer, shape.hidden_size, tp), dtype, scheme, also_skipped)
+        tensors = layer_tensors(layer, shape.hidden_size, tp)
+        return _bytes((t for t in tensors if t.role != "plain" or not only_matrices), dtype, scheme, also_skipped)
 
     sizes = _for_each_layer(shape, measure)
     skipped: dict[int, list[str]] = {}

@@ -65,9 +65,10 @@ def _text_side(root: Config) -> tuple[str, Config]:
         named = nested.text("model_type")
         name = named if named and named != name else MULTIMODAL[name][0]
     if name not in FAMILIES:
+        known = sorted(family for family in (*FAMILIES, *MULTIMODAL) if not family.endswith("_text"))
         raise InputError(
             f"The model family {name!r:.60} is not known, and kvdash does not guess at memory. "
-            f"It knows {', '.join(sorted(known for known in {*FAMILIES, *MULTIMODAL} if not known.endswith('_text')))}.",
+            f"It knows {', '.join(known)}.",
             field="model",
         )
     return name, text.over(FAMILIES[name].defaults)

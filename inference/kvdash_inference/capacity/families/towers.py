@@ -5,7 +5,9 @@ from kvdash_inference.capacity.shape import Tower
 
 # Qwen's towers take images of any size; its processors stop at this many tokens for one.
 _QWEN_IMAGE_TOKENS = 16384
-_QWEN = {"num_heads": 16, "in_channels": 3, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584}
+# Llama 4 cuts an image into at most 16 tiles, and adds one of the whole.
+_LLAMA4_TILES = 17
+_QWEN = {"num_heads": 16, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584}
 
 
 def gemma3(config: Config, text_size: int) -> Tower:
@@ -21,10 +23,10 @@ def gemma3(config: Config, text_size: int) -> Tower:
     hidden, width, layers, heads = _dimensions(vision)
     patches = _patches(vision)
     split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
-    copied += _patch_embedding(vision) + hidden + patches * hidden + 2 * hidden
+    copied += _patch_elements(vision) * hidden + hidden + patches * hidden + 2 * hidden
     copied += hidden * text_size + hidden
     image_tokens = config.optional_size("mm_tokens_per_image") or 256
-    return Tower(hidden, width, layers, heads, patches, max(1, patches // image_tokens), split, copied)
+    return Tower(hidden, width, layers, heads, patches, image_tokens, _patch_elements(vision), split, copied)
 
 
 def mistral3(config: Config, text_size: int) -> Tower:
@@ -35,8 +37,11 @@ def mistral3(config: Config, text_size: int) -> Tower:
     merged = (config.optional_size("spatial_merge_size") or 2) ** 2
     split, copied = _blocks(layers, hidden, width, gated=True, bias=False, norm_vectors=2)
     split += hidden * text_size + text_size * text_size
-    copied += _patch_embedding(vision) + 2 * hidden + merged * hidden * hidden
-    return Tower(hidden, width, layers, heads, _patches(vision), merged, split, copied)
+    copied += _patch_elements(vision) * hidden + 2 * hidden + merged * hidden * hidden
+    patches = _patches(vision)
+    return Tower(
+        hidden, width, layers, heads, patches, max(1, patches // merged), _patch_elements(vision), split, copied
+    )
 
 
 def llama4(config: Config, text_size: int) -> Tower:
@@ -55,9 +60,13 @@ def llama4(config: Config, text_size: int) -> Tower:
     patches = _patches(vision)
     inner, outer = vision.size("projector_input_dim"), vision.size("projector_output_dim")
     split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
-    split += _patch_embedding(vision) + width * inner + outer * outer + vision.size("vision_output_dim") * text_size
+    split += (
+        _patch_elements(vision) * hidden + width * inner + outer * outer + vision.size("vision_output_dim") * text_size
+    )
     copied += hidden + (patches + 1) * hidden + 4 * hidden
-    return Tower(hidden, width, layers, heads, patches, 4, split, copied)
+    tiled = _LLAMA4_TILES * patches
+    image_tokens = max(1, int(tiled * vision.number("pixel_shuffle_ratio", default=0.5) ** 2))
+    return Tower(hidden, width, layers, heads, tiled, image_tokens, _patch_elements(vision), split, copied)
 
 
 def qwen2_vl(config: Config, text_size: int) -> Tower:
@@ -116,8 +125,9 @@ def _qwen(
     split, copied = _blocks(layers, hidden, width, gated=gated, bias=True, norm_vectors=2 * norm_vectors)
     split += (1 + taps) * joined * (joined + 1 + out)
     copied += norm_vectors * (hidden + taps * joined) + (1 + taps) * out + other_elements
-    copied += vision.size("in_channels") * vision.size("temporal_patch_size") * vision.size("patch_size") ** 2 * hidden
-    return Tower(hidden, width, layers, vision.size("num_heads"), _QWEN_IMAGE_TOKENS * merged, merged, split, copied)
+    copied += _patch_elements(vision) * hidden
+    heads, patches = vision.size("num_heads"), _QWEN_IMAGE_TOKENS * merged
+    return Tower(hidden, width, layers, heads, patches, _QWEN_IMAGE_TOKENS, _patch_elements(vision), split, copied)
 
 
 def _vision(config: Config, **defaults: object) -> Config:
@@ -133,8 +143,9 @@ def _patches(vision: Config) -> int:
     return (vision.size("image_size") // vision.size("patch_size")) ** 2
 
 
-def _patch_embedding(vision: Config) -> int:
-    return vision.size("num_channels") * vision.size("patch_size") ** 2 * vision.hidden_size
+def _patch_elements(vision: Config) -> int:
+    frames = vision.optional_size("temporal_patch_size") or 1
+    return vision.size("in_channels", "num_channels") * frames * vision.size("patch_size") ** 2
 
 
 def _blocks(layers: int, hidden: int, width: int, *, gated: bool, bias: bool, norm_vectors: int) -> tuple[int, int]:
