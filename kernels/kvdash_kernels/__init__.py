@@ -9,12 +9,13 @@ from kvdash_kernels.backend import Backend
 # Imported on use, so that a CPU needs no Triton and a GPU no numba.
 BACKENDS = {
     "reference": ("kvdash_kernels.reference.backend", "ReferenceBackend"),
+    "cpu": ("kvdash_kernels.cpu.backend", "CpuBackend"),
 }
 
 
 def choose_backend(device_type: str, capability: tuple[int, int] | None = None) -> str:
     """The name of the fastest back end for a device."""
-    return "reference"
+    return "cpu" if device_type == "cpu" else "reference"
 
 
 def load_backend(name: str, device: torch.device, dtype: torch.dtype) -> Backend:

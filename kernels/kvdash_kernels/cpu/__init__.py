@@ -1,0 +1,1 @@
+"""Every operation as numba kernels, recorded once and replayed by one compiled call a step."""

@@ -1,0 +1,112 @@
+"""LLVM code that turns vectors of stored numbers into float32, and back."""
+
+import math
+
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+
+from kvdash_kernels.cpu.target import BF16_DOT, HALF_FLOATS
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F32 = ir.FloatType()
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+BF16 = _BFloat()
+
+
+def stored(dtype: torch.dtype) -> ir.Type:
+    return ir.IntType(8 * dtype.itemsize)
+
+
+def like(vector: ir.Value, element: ir.Type) -> ir.Type:
+    return ir.VectorType(element, vector.type.count)
+
+
+def filled(vector: ir.Value, number: float) -> ir.Value:
+    return ir.Constant(vector.type, [number] * vector.type.count)
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    return pick(builder, one, one, [0] * lanes)
+
+
+def pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]) -> ir.Value:
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value, **options: object) -> ir.Value:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
+
+
+def extreme(builder: ir.IRBuilder, comparison: str, x: ir.Value, y: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(comparison, x, y), x, y)
+
+
+def decode(builder: ir.IRBuilder, bits: ir.Value, dtype: torch.dtype) -> ir.Value:
+    floats = like(bits, F32)
+    if dtype == torch.float32:
+        return builder.bitcast(bits, floats)
+    if dtype == torch.int8:
+        return builder.sitofp(bits, floats)
+    if dtype == torch.bfloat16:
+        wide = builder.zext(bits, like(bits, I32))
+        return builder.bitcast(builder.shl(wide, filled(wide, 16)), floats)
+    if dtype == torch.float16:
+        return _decode_half(builder, bits)
+    half = builder.sext(bits, like(bits, I16))
+    if dtype == torch.float8_e5m2:
+        return _decode_half(builder, builder.shl(half, filled(half, 8)))
+    # An e4m3 number is a half whose exponent has lost its top bit, and 8 of its bias.
+    small = _decode_half(builder, builder.and_(builder.shl(half, filled(half, 7)), filled(half, ~0x4000)))
+    return builder.fmul(small, filled(small, 256.0))
+
+
+def _decode_half(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    if HALF_FLOATS:
+        return builder.fpext(builder.bitcast(bits, like(bits, ir.HalfType())), like(bits, F32))
+    wide = builder.sext(bits, like(bits, I32))
+    small = builder.bitcast(
+        builder.and_(builder.shl(wide, filled(wide, 13)), filled(wide, ~0x70000000)), like(bits, F32)
+    )
+    return builder.fmul(small, filled(small, 2.0**112))
+
+
+def encode(builder: ir.IRBuilder, x: ir.Value, dtype: torch.dtype) -> ir.Value:
+    """Rounds to the nearest, ties to even. Formats with a short exponent saturate."""
+    result = like(x, stored(dtype))
+    if dtype == torch.float32:
+        return builder.bitcast(x, result)
+    if dtype != torch.bfloat16:
+        return builder.trunc(_encode_short(builder, x, torch.finfo(dtype)), result)
+    if BF16_DOT and x.type.count == 32:
+        low, high = (pick(builder, x, x, list(range(start, start + 16))) for start in (0, 16))
+        return builder.bitcast(call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", like(x, BF16), high, low), result)
+    return builder.trunc(_round_off(builder, builder.bitcast(x, like(x, I32)), 16), result)
+
+
+def _round_off(builder: ir.IRBuilder, bits: ir.Value, dropped: int) -> ir.Value:
+    odd = builder.and_(builder.lshr(bits, filled(bits, dropped)), filled(bits, 1))
+    nudged = builder.add(builder.add(bits, filled(bits, (1 << dropped - 1) - 1)), odd)
+    return builder.lshr(nudged, filled(bits, dropped))
+
+
+def _encode_short(builder: ir.IRBuilder, x: ir.Value, form: torch.finfo) -> ir.Value:
+    integers = like(x, I32)
+    bits = builder.bitcast(x, integers)
+    size = builder.bitcast(builder.and_(bits, filled(bits, 0x7FFFFFFF)), x.type)
+    size = extreme(builder, "<", size, filled(x, form.max))
+    rebias = filled(bits, (126 + int(math.log2(form.tiny))) << 23)
+    normal = _round_off(builder, builder.sub(builder.bitcast(size, integers), rebias), 23 + int(math.log2(form.eps)))
+    # Adding a number whose last place is the format's smallest step leaves a subnormal's bits at the bottom.
+    anchor = filled(x, form.tiny * form.eps * 2**23)
+    subnormal = builder.sub(builder.bitcast(builder.fadd(size, anchor), integers), builder.bitcast(anchor, integers))
+    sign = builder.shl(builder.lshr(bits, filled(bits, 31)), filled(bits, form.bits - 1))
+    return builder.or_(sign, builder.select(builder.fcmp_ordered("<", size, filled(x, form.tiny)), subnormal, normal))

@@ -1,0 +1,179 @@
+"""Paged attention, with a running softmax over spans of the context. `cache` describes the layout.
+
+A task is one KV head for a few tokens of one chunk; each of their query heads is a row of the products. Spans start at
+fixed positions, so a token's result does not depend on how its prompt was cut into chunks.
+"""
+
+from typing import NamedTuple
+
+from kvdash_kernels.cpu.compiler import Task, kernel
+from kvdash_kernels.cpu.kernels.cache import Pages, Rows
+from kvdash_kernels.cpu.kernels.dense import cap, sigmoid
+from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.tile import Panel, add_paged, multiply, transpose
+from kvdash_kernels.cpu.vectors import exp, largest, maximum, spread, total
+from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
+
+HIDDEN = -1e30
+# Far above HIDDEN, so that a span which a row cannot see at all gets no weight.
+LOWEST_PEAK = -1e29
+WHOLE = Lanes(0, WIDTH)
+
+
+class Form(NamedTuple):
+    group: int  # query heads to a KV head
+    tile_tokens: int
+    span_tokens: int  # a multiple of the block size
+    window_tokens: int
+    scale: float
+    soft_cap: float
+
+
+class Scratch(NamedTuple):
+    """Each has `rows` rows for every thread."""
+
+    rows: int
+    queries: View
+    scores: View
+    weights: View
+    sums: View
+    running: View  # a vector of partial totals, then the highest score so far
+    places: View  # rows 0 and 1: this span's blocks and the next one's; rows 2 to 4: the strips of keys
+
+
+@kernel
+def _find_strips(places: View, pages: Pages, table: View, start: int, stop: int, end: int, span_tokens: int) -> int:
+    """List the blocks from `start` to `stop`, and for each strip of their keys its place, its token and its values."""
+    size, strips = pages.block_size, 0
+    first, ahead, last = start // size, span_tokens // size, (end - 1) // size
+    for page in range((stop - start + size - 1) // size):
+        block = table[first + page] * pages.blocks.stride
+        places[0, page], places[1, page] = block, table[min(first + page + ahead, last)] * pages.blocks.stride
+        for slot in range(0, min(size, stop - start - page * size), LANES):
+            places[2, strips], places[3, strips] = block + slot * pages.pair, page * size + slot
+            places[4, strips] = block + (size + slot) * pages.key_dim
+            strips += 1
+    places[3, strips] = stop - start
+    return strips
+
+
+@kernel
+def _turn_latents(turned: View, places: View, strips: int, pages: Pages) -> None:
+    """A latent is both key and value, and is stored as a value. Make key strips of it, and list those instead."""
+    dim = pages.key_dim
+    strip_size = (dim + LANES - 1) // LANES * LANES * LANES
+    for strip in range(strips):
+        latents = strided(at(pages.blocks, 0, places[4, strip] - pages.block_size * dim), dim)
+        for column in range(0, dim, LANES):
+            out = strided(at(turned, 0, strip * strip_size + column * LANES), LANES)
+            transpose(out, at(latents, 0, column), places[3, strip + 1] - places[3, strip])
+        places[2, strip], places[4, strip] = strip * strip_size, strip * strip_size
+
+
+@kernel
+def _weigh(own: Scratch, row: int, tile_row: int, seen: tuple[int, int], count: int, soft_cap: float, dim: int) -> None:
+    """Turn a row's scores into weights, zero outside `seen`, and rescale its sums to the new highest score."""
+    scores, weights, running = at(own.scores, tile_row, 0), at(own.weights, tile_row, 0), at(own.running, row, 0)
+    padded = (count + WIDTH - 1) // WIDTH * WIDTH
+    for lanes in spans(padded if soft_cap else 0):
+        scores[lanes] = cap(scores[lanes], soft_cap)
+    for lanes in spans(min(seen[0], padded)):
+        scores[lanes] = HIDDEN
+    stop = max(0, min(seen[1], count))
+    for lanes in spans(padded - stop):
+        at(scores, 0, stop)[lanes] = HIDDEN
+    peaks = spread(running[WIDTH])
+    for start in range(0, padded, WIDTH):
+        peaks = maximum(peaks, scores[Lanes(start, WIDTH)])
+    peak = largest(peaks)
+    kept = exp(spread(running[WIDTH] - peak))
+    totals = running[WHOLE] * kept
+    for start in range(0, padded, WIDTH):
+        weight = exp(scores[Lanes(start, WIDTH)] - peak)
+        weights[Lanes(start, WIDTH)] = weight
+        totals += weight
+    running[WHOLE], running[WIDTH] = totals, peak
+    for lanes in spans(dim):
+        own.sums[row, lanes] *= kept
+
+
+@kernel
+def attend(
+    task: Task,
+    out: View,
+    q: View,
+    gate: View,
+    pages: Pages,
+    batch: Rows,
+    form: Form,
+    scratch: Scratch,
+    keys: View,
+    latent: bool | None,
+) -> None:
+    """`q`, `gate` and `out` are [tokens, heads * dim].
+
+    `keys` is the pool, or scratch for a `latent` cache. Otherwise `latent` is None, and numba leaves its code out.
+    """
+    chunk = batch.chunks[task.first]
+    if (task.first - batch.starts[chunk]) % form.tile_tokens:
+        return
+    tokens = min(form.tile_tokens, batch.starts[chunk + 1] - task.first)
+    position, rows = batch.positions[task.first], tokens * form.group
+    size, pair, key_dim, value_dim = pages.block_size, pages.pair, pages.key_dim, pages.value_dim
+    base = task.thread * scratch.rows
+    own = Scratch(
+        rows,
+        at(scratch.queries, base, 0),
+        at(scratch.scores, base, 0),
+        at(scratch.weights, base, 0),
+        at(scratch.sums, base, 0),
+        at(scratch.running, base, 0),
+        at(scratch.places, base, 0),
+    )
+    places, head = own.places, at(pages.blocks, 0, task.column * 2 * size * key_dim)
+    if latent is None:
+        keys = strided(at(keys, 0, task.column * 2 * size * key_dim), size * pair)
+        values = strided(at(head, 0, size * key_dim), value_dim * pair)
+    else:
+        keys, values = strided(at(keys, task.thread, 0), LANES), strided(head, key_dim)
+
+    for row in range(rows):
+        query = at(q, task.first + row // form.group, (task.column * form.group + row % form.group) * key_dim)
+        for lanes in spans(key_dim):
+            own.queries[row, lanes] = query[lanes] * form.scale
+        for lanes in spans(value_dim):
+            own.sums[row, lanes] = 0
+        own.running[row, WHOLE], own.running[row, WIDTH] = 0, LOWEST_PEAK
+
+    oldest, end = max(0, position + 1 - form.window_tokens) // size * size, position + tokens
+    for span in range(oldest - oldest % form.span_tokens, end, form.span_tokens):
+        start, stop = max(span, oldest), min(span + form.span_tokens, end)
+        strips = _find_strips(places, pages, at(pages.tables, chunk, 0), start, stop, end, form.span_tokens)
+        if latent is not None:
+            _turn_latents(keys, places, strips, pages)
+        for first in range(0, rows, TILE_ROWS):
+            height = min(TILE_ROWS, rows - first)
+            # While keys are read their values are fetched, and while values are read the next span's keys.
+            for a in range(0, strips, 2):
+                b = min(a + 1, strips - 1)
+                ahead = strided(at(keys, 0, places[4, a]), LANES * pair)
+                panel = Panel(
+                    at(keys, 0, places[2, a]), ahead, places[2, b] - places[2, a], places[3, b] - places[3, a]
+                )
+                multiply(at(own.scores, 0, places[3, a]), at(own.queries, first, 0), height, panel, key_dim // pair)
+            for row in range(height):
+                visible = position + (first + row) // form.group + 1 - start
+                seen = visible - form.window_tokens, visible
+                _weigh(own, first + row, row, seen, stop - start, form.soft_cap, value_dim)
+            for column in range(0, value_dim, WIDTH):
+                strip = at(values, 0, column * pair)
+                value_panel = Panel(strip, strided(at(head, 0, column * pair), values.stride), LANES * pair, LANES)
+                steps = (stop - start + pair - 1) // pair
+                add_paged(at(own.sums, first, column), own.weights, height, value_panel, steps, places, size // pair)
+
+    for row in range(rows):
+        token, column = task.first + row // form.group, (task.column * form.group + row % form.group) * value_dim
+        share = 1 / total(own.running[row, WHOLE])
+        for lanes in spans(value_dim):
+            y = own.sums[row, lanes] * share
+            at(out, token, column)[lanes] = y * sigmoid(at(gate, token, column)[lanes]) if gate else y

@@ -1,0 +1,140 @@
+"""The batch's buffers, and the steps that every operation is recorded from: norms, products and rotations."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kvdash_kernels.cpu.kernels import cache, dense
+from kvdash_kernels.cpu.kernels.dense import Ending, Matrix, Scaling, Shape, Stack
+from kvdash_kernels.cpu.tape import Count, Tape, Work
+from kvdash_kernels.cpu.target import BF16_DOT, TILE_ROWS, WIDTH
+from kvdash_kernels.paging import Batch, Limits, Pool
+from kvdash_kernels.weights import Feedforward, Linear, Norm, Rotary
+
+NO_FLOATS = torch.empty(0)
+NO_ROWS = torch.empty(0, dtype=torch.int64)
+ONE_MATRIX = Stack(0, 0, NO_ROWS)
+PLAIN = Ending()
+BF16_HOLDS = (torch.bfloat16, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+def pairing(model_dtype: torch.dtype, stored: torch.dtype, *depths: int) -> int:
+    """How many numbers a step of a product takes: two where bfloat16's dot product can be used."""
+    even = all(depth % 2 == 0 for depth in depths)
+    return 2 if BF16_DOT and model_dtype == torch.bfloat16 and stored in BF16_HOLDS and even else 1
+
+
+def operand_dtype(pair: int) -> torch.dtype:
+    return torch.bfloat16 if pair == 2 else torch.float32
+
+
+def or_nothing(tensor: Tensor | None) -> Tensor:
+    return NO_FLOATS if tensor is None else tensor
+
+
+def matrix(linear: Linear) -> Matrix:
+    return Matrix(linear.weight.view(len(linear.weight), -1), or_nothing(linear.scales), or_nothing(linear.bias))
+
+
+def shape(linear: Linear) -> Shape:
+    return Shape(linear.inputs, linear.outputs, linear.weight.shape[-1])
+
+
+def scaling(norm: Norm | None, width: int, groups: int = 1, mean_squares: Tensor = NO_FLOATS) -> Scaling:
+    if norm is None:
+        return Scaling(NO_FLOATS, 0, 0.0, 1, width, NO_FLOATS)
+    size = width // groups
+    return Scaling(norm.weight, size if len(norm.weight) > size else 0, float(norm.eps), groups, size, mean_squares)
+
+
+class Recorder(Tape):
+    def __init__(self, threads: int, dtype: torch.dtype, hidden_size: int, pool: Pool, limits: Limits) -> None:
+        super().__init__(threads)
+        self.dtype, self.pool, self.limits = dtype, pool, limits
+        self.hidden = self.dense("hidden", limits.tokens, hidden_size)
+        self.update = self.dense("update", limits.tokens, hidden_size)
+        indices = self.dense("batch", 5, max(limits.tokens, limits.logit_rows) + 1, torch.int64)
+        self.tokens, self.logit_rows, *rows = indices
+        self.rows = cache.Rows(*rows)
+        self.state_blocks = 0
+        self._arrays = list(indices.numpy())
+        self._counts = self.counts.numpy()
+        self._tables: dict[int | None, np.ndarray] = {}
+        self._angles: dict[Rotary, Tensor] = {}
+
+    def load(self, batch: Batch) -> None:
+        chunks = len(batch.starts) - 1
+        row_chunks = np.arange(chunks).repeat(batch.starts[1:] - batch.starts[:-1])
+        given = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
+        for buffer, values in zip(self._arrays, given, strict=True):
+            buffer[: len(values)] = values
+        for group, buffer in self._tables.items():
+            table = (batch.state_tables if group is None else batch.tables[group])[:, : buffer.shape[1]]
+            buffer[:chunks, : table.shape[1]] = table
+        self._counts[: Count.EXPERT_ROWS] = len(batch.tokens), chunks, len(batch.logit_rows)
+
+    def table(self, group: int | None) -> Tensor:
+        """The block tables of an attention group, or of the recurrent state."""
+        width = self.state_blocks if group is None else self.limits.table_blocks
+        table = self.dense(f"table {group}", self.limits.chunks, width, torch.int32)
+        self._tables[group] = table.numpy()
+        return table
+
+    def operand(self, name: str, linear: Linear, rows: int | None = None, copies: int = 1) -> Tensor:
+        """A buffer for what `linear` is to multiply."""
+        return self.buffer(name, rows or self.limits.tokens, copies * linear.inputs, operand_dtype(shape(linear).pair))
+
+    def normalise(
+        self,
+        out: Tensor,
+        x: Tensor,
+        norm: Scaling,
+        rows: Tensor = NO_ROWS,
+        count: Count = Count.TOKENS,
+        ending: Ending = PLAIN,
+    ) -> Tensor:
+        self.add(dense.normalise, Work(count), out, x, rows, norm, ending)
+        return out
+
+    def normed(self, x: Tensor, norm: Norm | None, linear: Linear) -> Tensor:
+        """`norm(x)`, ready for `linear`."""
+        return self.normalise(self.operand("normed", linear), x, scaling(norm, linear.inputs))
+
+    def project(
+        self,
+        out: Tensor,
+        left: Tensor,
+        linear: Linear,
+        ending: Ending = PLAIN,
+        gate: Linear | None = None,
+        stack: Stack = ONE_MATRIX,
+        count: Count = Count.TOKENS,
+    ) -> Tensor:
+        up = matrix(linear)
+        work = Work(count, dense.PRODUCT_ROWS, len(up.weight))
+        if stack.segments.numel():
+            work = Work(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
+        gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])
+        scratch = self.scratch("tiles", (TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
+        self.add(dense.project, work, out, left, up, gating, shape(linear), stack, ending, scratch)
+        return out
+
+    def projected(self, name: str, x: Tensor, norm: Norm | None, linear: Linear) -> Tensor:
+        """`linear(norm(x))`, in the float32 buffer of this name."""
+        return self.project(self.buffer(name, self.limits.tokens, linear.outputs), self.normed(x, norm, linear), linear)
+
+    def feed_forward(
+        self, out: Tensor, x: Tensor, weights: Feedforward, ending: Ending = PLAIN, stack: Stack = ONE_MATRIX
+    ) -> Tensor:
+        inner = self.operand("inner", weights.down, len(x))
+        self.project(inner, x, weights.up, Ending(dense.ACTIVATIONS[weights.activation]), weights.gate, stack)
+        return self.project(out, inner, weights.down, ending, stack=stack)
+
+    def rotate(self, x: Tensor, rotary: Rotary, heads: int, head_step: int) -> None:
+        half = len(rotary.frequencies)
+        if rotary not in self._angles:
+            angles = self._angles[rotary] = self.buffer(f"angles {len(self._angles)}", self.limits.tokens, 2 * half)
+            self.add(
+                cache.find_angles, Work(), angles, self.rows.positions, rotary.frequencies, half, float(rotary.scale)
+            )
+        self.add(cache.rotate, Work(), x, self._angles[rotary], heads, head_step, half, rotary.interleaved)

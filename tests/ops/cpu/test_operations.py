@@ -1,0 +1,106 @@
+import pytest
+import torch
+
+from kvdash_kernels import ops
+from kvdash_kernels.weights import map_matrices
+from support.operations import BRANCHES, MIXED_STEPS, VOCABULARY, Bench
+
+EXACT = {"atol": 3e-5, "rtol": 0}
+
+
+def both(logits, **options):
+    return [logits(Bench(name, **options)) for name in ("cpu", "reference")]
+
+
+def assert_near(ours, reference, mean_error):
+    """Rounding may flip a router's choice or an fp8 digit here and there, so the largest error says little."""
+    assert (ours - reference).abs().mean() < mean_error
+    assert (ours - reference).abs().max() < 100 * mean_error
+
+
+@pytest.mark.parametrize("branch", BRANCHES)
+def test_float32_equals_the_reference(branch):
+    torch.testing.assert_close(*both(lambda bench: bench.logits(branch)), **EXACT)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("branch", BRANCHES)
+def test_bfloat16_is_near_the_reference(branch, int8):
+    assert_near(*both(lambda bench: bench.logits(branch), dtype=torch.bfloat16, int8=int8), 0.012)
+
+
+def test_float16_is_near_the_reference():
+    assert_near(*both(lambda bench: bench.logits("attention"), dtype=torch.float16), 0.002)
+
+
+@pytest.mark.parametrize("branch", ["sliding attention with a soft cap", "latent attention"])
+@pytest.mark.parametrize("block_size", [1, 6, 24, 512])
+def test_any_block_size_works(branch, block_size):
+    torch.testing.assert_close(*both(lambda bench: bench.logits(branch), block_size=block_size), **EXACT)
+    assert_near(*both(lambda bench: bench.logits(branch), block_size=block_size, dtype=torch.bfloat16), 0.012)
+
+
+@pytest.mark.parametrize("branch", ["attention", "latent attention"])
+def test_an_fp8_cache_is_near_the_references(branch):
+    options = {"dtype": torch.bfloat16, "cache_dtype": torch.float8_e4m3fn}
+    assert_near(*both(lambda bench: bench.logits(branch), **options), 0.02)
+
+
+@pytest.mark.parametrize("branch", ["attention", "sliding attention with a soft cap", "latent attention", "experts"])
+def test_chunking_and_batching_do_not_change_one_bit(branch):
+    whole = [tuple(map(sum, zip(*MIXED_STEPS, strict=True)))]
+    chunked, at_once = (Bench("cpu", torch.bfloat16).logits(branch, steps) for steps in (MIXED_STEPS, whole))
+    assert torch.equal(chunked, at_once)
+
+
+def test_post_norms_scales_calls_and_caps_equal_the_reference():
+    def logits(bench):
+        table = bench.linear(VOCABULARY - 30, bench.hidden)
+        model = [
+            ops.Embed(table, first_token=20),
+            ops.Call(lambda hidden, update: hidden.add_(0.1)),
+            *(bench.mlp(), ops.Add(bench.norm(), 0.5)),
+            *(bench.experts(), ops.Add(scale=0.3)),
+            *(bench.experts(shared=True), ops.Call(lambda hidden, update: update.mul_(2)), ops.Add()),
+            *(bench.attention(), ops.Add(scale=0.7)),
+            ops.Logits(bench.norm(), table, scale=2.0, soft_cap=3.0),
+        ]
+        return bench.play(model)
+
+    torch.testing.assert_close(*both(logits), **EXACT)
+
+
+def test_layers_can_take_turns_in_one_staging_buffer():
+    bench = Bench("cpu")
+    layers = [bench.mlp(), bench.mlp()]
+    embed, logits = bench.model()
+    staging = torch.empty(1 << 16)
+
+    def streamed(layer):
+        moves = []
+
+        def stage(matrix):
+            start = sum(source.numel() for _, source in moves)
+            moves.append((staging[start : start + matrix.numel()].view(matrix.shape), matrix))
+            return moves[-1][0]
+
+        fill = ops.Call(lambda hidden, update: [target.copy_(source) for target, source in moves])
+        return [fill, map_matrices(layer, stage), ops.Add()]
+
+    resident = bench.play([embed, layers[0], ops.Add(), layers[1], ops.Add(), logits])
+    assert torch.equal(bench.play([embed, *streamed(layers[0]), *streamed(layers[1]), logits]), resident)
+
+
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+def test_only_the_listed_blocks_are_copied(name):
+    source = torch.randint(256, (9, 1001), dtype=torch.uint8)
+    target = torch.zeros(5, 1001, dtype=torch.uint8)
+    Bench(name).backend.copy_blocks(source, target, [(8, 0), (2, 4), (2, 1)])
+    assert torch.equal(target[[0, 1, 4]], source[[8, 2, 2]])
+    assert not target[2:4].any()
+
+
+def test_a_block_outside_the_pool_is_refused():
+    blocks = torch.zeros(4, 64, dtype=torch.uint8)
+    with pytest.raises(IndexError, match="outside"):
+        Bench("cpu").backend.copy_blocks(blocks, blocks, [(1, 4)])
