@@ -7,6 +7,8 @@ from huggingface_hub import HfApi, errors, hf_hub_download
 from kvdash_inference.capacity.headers import Entry
 from kvdash_inference.errors import InputError
 
+_LOCALLY = "give the model's folder or config.json"
+
 
 def fetch(repository: str, filename: str, revision: str | None, token: str | None) -> Path:
     """The file in the local cache. Its folder is named for the commit."""
@@ -55,10 +57,10 @@ def explain_failure(error: Exception, repository: str, revision: str | None, tok
     elif isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
         way_out = "Check the name, the revision and the Hub token" if status < 429 else "Try again later"
-        message = f"The Hub would not give {repository} (HTTP {status}). {way_out}, or give the model's folder or config.json."
+        message = f"The Hub would not give {repository} (HTTP {status}). {way_out}, or {_LOCALLY}."
     else:
         message = (
             f"{repository} is not in the local cache, and the Hub could not be reached "
-            f"({type(error.__cause__ or error).__name__}). Check the network, or give the model's folder or config.json."
+            f"({type(error.__cause__ or error).__name__}). Check the network, or {_LOCALLY}."
         )
     return InputError(message, field="model")

@@ -17,8 +17,9 @@ _NOISE = re.compile(r"nvidia|geforce|tesla|generation")
 _SIZE = re.compile(r"(?<![a-z0-9])(\d+) ?g(?:i?b)?\b")
 _WORD = re.compile(r"rtx|sxm(?=\d|\b)|\d+(?=ti|ada)|[a-z0-9]+")
 _LONGEST_NAME = 100
-# What people mean by a bare name, or call a card whose own names lack the word.
+# A bare "H100" is the SXM part in every price list.
 _ALIASES = {"h100": "H100-80GB"}
+# What people call a card, beyond the words of its own two names.
 _OTHER_WORDS = {
     "H100-80GB": "sxm5",
     "H200": "sxm5 141gb",
@@ -54,8 +55,7 @@ def _find_card(name: str) -> Device:
         spellings = ("".join(_words(card.device.name)), "".join(_words(card.nvml_name)))
         if spelling in spellings or _ALIASES.get(spelling) == card.device.name:
             return card.device
-    matches = [card.device for card in CARDS if asked and set(asked) <= _known_words(card)]
-    # "H100 80GB" and "A100 80GB" were settled above; among the rest, one match is an answer and several are a question.
+    matches = [card.device for card in CARDS if _could_mean(set(asked), _known_words(card))]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -68,6 +68,11 @@ def _find_card(name: str) -> Device:
         "for another card, take a similar one and give its size as memory_gib.",
         field="gpu",
     )
+
+
+def _could_mean(asked: set[str], known: set[str]) -> bool:
+    """Words may be left out, but for "Ti": without it the name is another card's."""
+    return bool(asked) and known & {"ti"} <= asked <= known
 
 
 def _words(name: str) -> list[str]:

@@ -41,7 +41,9 @@ def parse_bytes(value: object, *, field: str, unit: int = 1) -> int:
     """A size in bytes. A number with no unit counts in `unit`."""
     expected = "a size, such as 24GB, 1.5 GiB or 24576 MiB"
     number, suffix = _split(value, field, expected)
-    scale = (_LETTERS.get(suffix) or _BYTE_UNITS.get(suffix.lower())) if suffix else unit
+    # Only a flag that counts bytes has vLLM's decimal letters; anywhere else, "24g" is a 24 GiB card.
+    letter = suffix if unit == 1 else suffix.upper()
+    scale = (_LETTERS.get(letter) or _BYTE_UNITS.get(suffix.lower())) if suffix else unit
     if scale is None:
         raise _unreadable(value, field, expected)
     return _bounded(number * scale, field)
