@@ -1,0 +1,51 @@
+"""Many checks from a file of JSON lines. A bad line gets an error of its own, and the rest go on."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, TextIO
+
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.errors import InputError
+
+MAX_LINE_CHARACTERS = 4 * 2**20
+
+
+def check_batch(lines: TextIO, lookup: Lookup) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(_bounded_lines(lines), start=1):
+        if line.isspace():
+            continue
+        row: dict[str, Any] = {}
+        try:
+            row = _read_row(line, number)
+            result = check(CheckRequest.from_json(row.get("request")), lookup)
+        except InputError as error:
+            yield {"id": row.get("id"), "error": str(error)}
+        else:
+            yield {"id": row.get("id"), "result": result.to_json()}
+
+
+def _bounded_lines(lines: TextIO) -> Iterator[str]:
+    """A line over the limit is cut just past it, so that it is never held whole."""
+    read = partial(lines.readline, MAX_LINE_CHARACTERS + 1)
+    for line in iter(read, ""):
+        rest = line
+        while len(rest) > MAX_LINE_CHARACTERS and not rest.endswith("\n"):
+            rest = read()
+        yield line
+
+
+def _read_row(line: str, number: int) -> dict[str, Any]:
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise InputError(f"Line {number} is longer than {MAX_LINE_CHARACTERS:,} characters.")
+    form = 'Each line is one object, {"id": ..., "request": {...}}, in UTF-8.'
+    try:
+        # JSON has no NaN, and one that came in as an id would go out again. Files joined by `cat` keep their marks.
+        row = json.loads(line.removeprefix("\ufeff"), parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Line {number} is not JSON ({error}). {form}") from None
+    if not isinstance(row, dict):
+        raise InputError(f"Line {number} is not an object. {form}")
+    return row

@@ -1,0 +1,196 @@
+"""What an operator could change. Each kind of change offers its candidates, mildest first; `remedies` checks them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from math import ceil
+
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.offload import HOST_LINK_GB_S
+from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB, MIB, format_bytes
+
+MOST_DEVICES = 64
+NODE_DEVICES = 8
+_HIGHEST_UTILIZATION_PERCENT = 96
+_LOWEST_UTILIZATION_PERCENT = 30
+_CARDS_TRIED = 4
+_FIRST_WITH_FP8_CACHE = (8, 0)
+_SMALL_BATCHES = ((64, 2048), (16, 1024))
+
+
+@dataclass(frozen=True)
+class Situation:
+    checker: Checker
+    request: CheckRequest
+    result: CheckResult
+
+    @property
+    def missing_bytes(self) -> int:
+        """What the cache lacks at the low end of its range; more where the weights alone overrun the budget."""
+        result, memory = self.result, self.result.memory
+        low_bytes = result.kv_available_range_bytes[0]
+        if low_bytes <= 0 and not self.request.settings.kv_cache_memory_bytes:
+            budget_bytes = int(memory.device_bytes * result.settings["gpu_memory_utilization"])
+            low_bytes = min(0, budget_bytes - (memory.used_bytes - memory.cache_bytes))
+        return result.kv_needed_bytes - low_bytes
+
+    @property
+    def utilization_percent(self) -> float:
+        return round(self.result.settings["gpu_memory_utilization"] * 100, 6)
+
+
+@dataclass(frozen=True)
+class Change:
+    summary: str
+    cost: str
+    request: CheckRequest
+
+
+Kind = Callable[[Situation], Iterator[Change]]
+
+
+def has_fp8_cache(engine: str | None, device: Device) -> bool:
+    return engine != "vllm" or (device.capability or _FIRST_WITH_FP8_CACHE) >= _FIRST_WITH_FP8_CACHE
+
+
+def widest_tensor_size(shape: ModelShape, count: int) -> int:
+    """The most of `count` devices that can share a layer, within one node."""
+    sizes = (size for size in range(min(count, NODE_DEVICES), 0, -1) if count % size == 0)
+    return next(size for size in sizes if not tensor_parallel_obstacle(shape, size))
+
+
+def larger_budget(now: Situation) -> Iterator[Change]:
+    cost = "Less of the device is left for other processes and for spikes."
+    if now.missing_bytes < -now.result.kv_needed_bytes:
+        return
+    if now.request.settings.kv_cache_memory_bytes:
+        # A request's need leaves out the null block, and a block is at most that need.
+        block_bytes = now.result.kv_available_bytes // max(1, now.result.num_blocks)
+        for spare_bytes in (block_bytes, now.result.kv_needed_bytes):
+            size_bytes = round_up(now.result.kv_needed_bytes + spare_bytes, MIB)
+            changed = now.request.with_settings(kv_cache_memory_bytes=size_bytes)
+            yield Change(f"Set kv_cache_memory_bytes to {size_bytes} ({format_bytes(size_bytes)})", cost, changed)
+    elif now.checker.device.is_cpu:
+        size_bytes = round_up(now.result.kv_needed_bytes * 11 // 10, MIB)
+        changed = now.request.with_settings(kv_cache_memory_bytes=size_bytes)
+        yield Change(f"Set kv_cache_memory_bytes to {size_bytes} ({format_bytes(size_bytes)})", cost, changed)
+    else:
+        lowest = ceil(now.utilization_percent + 100 * max(1, now.missing_bytes) / now.result.memory.device_bytes)
+        for percent in range(lowest, _HIGHEST_UTILIZATION_PERCENT + 1):
+            changed = now.request.with_settings(gpu_memory_utilization=percent / 100)
+            yield Change(f"Raise gpu_memory_utilization to {percent / 100}", cost, changed)
+
+
+def smaller_budget(now: Situation) -> Iterator[Change]:
+    """For a budget that the device cannot hold, or that leaves too little beside it."""
+    cost = "A smaller cache, so fewer requests at once."
+    if now.request.settings.kv_cache_memory_bytes:
+        changed = now.request.with_settings(kv_cache_memory_bytes=None)
+        yield Change("Leave out kv_cache_memory_bytes, so that the cache takes what is left", cost, changed)
+        return
+    for percent in range(min(ceil(now.utilization_percent) - 3, 92), _LOWEST_UTILIZATION_PERCENT, -3):
+        changed = now.request.with_settings(gpu_memory_utilization=percent / 100)
+        yield Change(f"Lower gpu_memory_utilization to {percent / 100}", cost, changed)
+
+
+def fp8_cache(now: Situation) -> Iterator[Change]:
+    if has_fp8_cache(now.result.engine, now.checker.device) and now.result.settings["kv_cache_dtype"] != "fp8":
+        cost = "Keys and values are rounded to 8 bits, which can cost a little accuracy on long prompts."
+        yield Change("Keep the cache in fp8", cost, now.request.with_settings(kv_cache_dtype="fp8"))
+
+
+def shorter_length(now: Situation) -> Iterator[Change]:
+    if 0 < (tokens := now.result.assured_model_len) < now.result.asked_max_model_len:
+        changed = now.request.with_settings(max_model_len=tokens)
+        yield Change(f"Lower max_model_len to {tokens:,}", f"Requests over {tokens:,} tokens are refused.", changed)
+
+
+def attention_window(now: Situation) -> Iterator[Change]:
+    tokens = now.checker.shape.window_tokens
+    if 0 < tokens < now.result.asked_max_model_len and tokens != now.result.assured_model_len:
+        summary = f"Lower max_model_len to the model's attention window, {tokens:,}"
+        cost = f"Requests over {tokens:,} tokens are refused."
+        yield Change(summary, cost, now.request.with_settings(max_model_len=tokens))
+
+
+def smaller_batches(now: Situation) -> Iterator[Change]:
+    settings = now.result.settings
+    for most_sequences, most_tokens in _SMALL_BATCHES:
+        sequences, step_tokens = min(settings["max_num_seqs"], most_sequences), settings["max_num_batched_tokens"]
+        if settings["enable_chunked_prefill"]:
+            step_tokens = min(step_tokens, most_tokens)
+        if (sequences, step_tokens) != (settings["max_num_seqs"], settings["max_num_batched_tokens"]):
+            yield Change(
+                f"Set max_num_seqs to {sequences:,} and max_num_batched_tokens to {step_tokens:,}",
+                f"At most {sequences:,} requests run at once, and long prompts take more steps.",
+                now.request.with_settings(max_num_seqs=sequences, max_num_batched_tokens=step_tokens),
+            )
+
+
+def no_graphs(now: Situation) -> Iterator[Change]:
+    if now.result.engine == "vllm" and not now.request.settings.enforce_eager:
+        cost = "Without CUDA graphs each token comes more slowly, most of all for a small model."
+        yield Change("Turn on enforce_eager", cost, now.request.with_settings(enforce_eager=True))
+
+
+def smaller_weights(now: Situation) -> Iterator[Change]:
+    if now.request.settings.dtype == "float32":
+        cost = "Results differ from float32's in the last digits."
+        yield Change("Run in 16 bits: set dtype to auto", cost, now.request.with_settings(dtype=None))
+    if not (now.checker.shape.quantization or now.request.settings.quantization):
+        method = "fp8" if now.result.engine == "vllm" else "int8"
+        cost = "Weights are rounded to 8 bits at load, which costs a little accuracy."
+        yield Change(f"Quantise the weights to {method}", cost, now.request.with_settings(quantization=method))
+
+
+def weight_offload(now: Situation) -> Iterator[Change]:
+    if now.checker.device.is_cpu or not 0 < now.missing_bytes < now.result.weights_bytes:
+        return
+    least_gib = now.result.host_weights_bytes // GIB + ceil_div(now.missing_bytes, GIB)
+    for size_gib in dict.fromkeys((least_gib, least_gib + 1, least_gib + 2, least_gib * 5 // 4 + 4)):
+        step_ms = size_gib * GIB / HOST_LINK_GB_S / 1e6
+        cost = f"Every step reads those weights over the host link: about {step_ms:,.0f} ms a token on PCIe 4.0."
+        changed = now.request.with_settings(cpu_offload_gb=size_gib)
+        yield Change(f"Move weights to the host: set cpu_offload_gb to {size_gib}", cost, changed)
+
+
+def more_devices(now: Situation) -> Iterator[Change]:
+    if now.checker.device.is_cpu:
+        return
+    hardware, shape = now.request.hardware, now.checker.shape
+    tp, pp = now.request.settings.parallel_sizes(hardware.count)
+    least = max(tp * pp + 1, ceil_div(now.result.weights_bytes * tp * pp, now.result.memory.device_bytes))
+    counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
+    for count in sorted(count for count in counts if count >= least):
+        # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
+        for new_tp in dict.fromkeys((widest_tensor_size(shape, count), tp if count % tp == 0 else 1)):
+            changed = now.request.with_settings(tensor_parallel_size=new_tp, pipeline_parallel_size=count // new_tp)
+            yield Change(
+                f"Use {count} devices (TP {new_tp}, PP {count // new_tp})",
+                f"{count - tp * pp} more {hardware.gpu}, and traffic between the devices at every step.",
+                replace(changed, hardware=replace(hardware, count=max(count, hardware.count))),
+            )
+
+
+def larger_card(now: Situation) -> Iterator[Change]:
+    if now.checker.device.is_cpu:
+        return
+    least_bytes = now.result.memory.device_bytes + max(GIB, now.missing_bytes)
+    oldest = min(now.checker.device.capability or _FIRST_WITH_FP8_CACHE, _FIRST_WITH_FP8_CACHE)
+    cards = [
+        card
+        for card in now.checker.lookup.larger_cards()
+        if card.memory_bytes >= least_bytes and (card.capability or oldest) >= oldest
+    ]
+    request = now.request.with_settings(kv_cache_memory_bytes=None)
+    for card in dict.fromkeys((*cards[:_CARDS_TRIED], *cards[_CARDS_TRIED::_CARDS_TRIED], *cards[-1:])):
+        yield Change(
+            f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
+            f"{request.hardware.count} {card.name} in place of {request.hardware.gpu}.",
+            replace(request, hardware=Hardware(card.name, request.hardware.count)),
+        )

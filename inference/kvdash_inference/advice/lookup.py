@@ -1,0 +1,65 @@
+"""Where the names in a request are resolved."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest, Hardware, ModelReference
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.source import read_model
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import GPUS, find_gpu
+from kvdash_inference.hardware.device import Device
+
+_GPUS_BY_SIZE = tuple(sorted(GPUS, key=lambda device: device.memory_bytes))
+
+
+class Lookup:
+    """Knows the catalogues, paths and the Hub. A caller that has stored profiles overrides what it knows better."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+
+    def model(self, model: ModelReference, revision: str | None) -> ModelShape:
+        return read_model(model if isinstance(model, str) else dict(model), revision=revision, base=self.folder).shape
+
+    def device(self, name: str) -> Device:
+        return find_gpu(name)
+
+    def measurement(self, request: CheckRequest) -> Measurement | None:
+        return None
+
+    def larger_cards(self) -> Iterable[Device]:
+        """The cards that a remedy may propose, smallest first."""
+        return _GPUS_BY_SIZE
+
+    def hardware(self, hardware: Hardware) -> Device:
+        try:
+            device = self.device(hardware.gpu)
+        except InputError as error:
+            raise InputError(str(error), field="hardware.gpu") from error
+        return device if hardware.memory_gib is None else device.with_memory_gib(hardware.memory_gib)
+
+
+class BatchLookup(Lookup):
+    """Reads each named model once, for a run that is too short for files to change under it."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__(folder)
+        self._named = lru_cache(maxsize=4096)(self._read_named)
+
+    def model(self, model: ModelReference, revision: str | None) -> ModelShape:
+        if not isinstance(model, str):
+            return super().model(model, revision)
+        found = self._named(model, revision)
+        if isinstance(found, InputError):
+            raise found.with_traceback(None)
+        return found
+
+    def _read_named(self, name: str, revision: str | None) -> ModelShape | InputError:
+        # A failure is kept too: otherwise every line that names a missing model would ask the Hub again.
+        try:
+            return super().model(name, revision)
+        except InputError as error:
+            return error

@@ -1,0 +1,83 @@
+"""What a search is asked: a context, a number of users, and the operator's own prices and cards."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from kvdash_inference.advice.request import ModelReference, read_engine, read_model_reference, read_name, read_object
+from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, parse_switch
+from kvdash_inference.capacity.settings import Settings, parse_settings
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import parse_count, parse_number
+
+MAX_USERS = 1_000_000
+MAX_NAMED_CARDS = 500
+MAX_PRICE = 10**9
+
+_FIELDS = ("model", "context", "users", "engine", "engine_version", "settings", "prices", "owned", "only_owned")
+_SET_BY_SEARCH = {
+    "max_model_len": "Give it as the context.",
+    "kv_cache_memory_bytes": "The cache takes what each card has left.",
+}
+Figure = TypeVar("Figure")
+
+
+@dataclass(frozen=True)
+class Demand:
+    model: ModelReference
+    context: int
+    users: int
+    """Requests that hold a whole context at the same time."""
+    engine: str | None = None
+    engine_version: str | None = None
+    settings: Settings = Settings()  # noqa: RUF009 (frozen)
+    """What every set-up runs with. A parallel size or a cache dtype that is set here is not searched."""
+    prices: Mapping[str, float] = field(default_factory=dict)
+    """Of one card for an hour, in the operator's currency."""
+    owned: Mapping[str, int] = field(default_factory=dict)
+    only_owned: bool = False
+
+    @classmethod
+    def from_json(cls, given: object) -> "Demand":
+        fields = read_object(given, "search", _FIELDS, '{"model": "Qwen/Qwen3-8B", "context": 8192, "users": 50}')
+        engine, engine_version = read_engine(fields)
+        return cls(
+            model=read_model_reference(fields.get("model")),
+            context=read_context(fields.get("context")),
+            users=count_up_to(MAX_USERS)(fields.get("users"), field="users"),
+            engine=engine,
+            engine_version=engine_version,
+            settings=_read_settings(fields.get("settings")),
+            prices=_read_by_card(fields.get("prices", {}), "prices", _parse_price),
+            owned=_read_by_card(fields.get("owned", {}), "owned", parse_count),
+            only_owned=parse_switch(fields.get("only_owned", False), field="only_owned"),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields = vars(self) | {"settings": self.settings.to_json()}
+        return {name: value for name, value in fields.items() if value}
+
+
+def read_context(given: object) -> int:
+    return count_up_to(MAX_MODEL_LEN)(given, field="context")
+
+
+def _read_settings(given: Any) -> Settings:
+    settings = parse_settings(given)
+    for name, way_out in _SET_BY_SEARCH.items():
+        if getattr(settings, name) is not None:
+            raise InputError(f"A search takes no {name}. {way_out}", field=name)
+    return settings
+
+
+def _read_by_card(given: object, name: str, parse: Callable[..., Figure]) -> dict[str, Figure]:
+    if not isinstance(given, Mapping) or len(given) > MAX_NAMED_CARDS:
+        raise InputError(f'{name} must give a figure for up to {MAX_NAMED_CARDS} cards: {{"L40S": 2}}.', field=name)
+    return {read_name(card, name, "name each card"): parse(value, field=name) for card, value in given.items()}
+
+
+def _parse_price(value: object, *, field: str) -> float:
+    price = parse_number(value.strip(" $€£¥") if isinstance(value, str) else value, field=field)
+    if price > MAX_PRICE:
+        raise InputError(f"A price can be at most {MAX_PRICE:,} an hour, not {price:g}.", field=field)
+    return price

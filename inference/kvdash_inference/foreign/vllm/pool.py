@@ -1,0 +1,164 @@
+"""How vLLM cuts a budget into blocks, and how many of them a request needs.
+
+All layers get pages of one size, and are dealt into groups of one width. A block holds one page for each layer of a
+group, so a short group, or a state smaller than its page, is padded.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import lru_cache
+from math import lcm
+
+from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.layers import DeltaNet, Mamba1, Mamba2, Mixer, StateMixer, TokenMixer
+from kvdash_inference.capacity.parallel import split_layers
+from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.errors import InputError
+from kvdash_inference.foreign.vllm.launch import HOPPER, KERNEL_BLOCK_TOKENS, Launch
+
+_WIDEST_PADDING = 1.5
+_DELTA_NET_CHECKPOINT_TOKENS = 64
+# Old releases cached a state for each chunk of the scan. These are the chunk sizes when a config names none.
+_SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups that one kind of layer was dealt into."""
+
+    mixer: Mixer
+    count: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    block_size: int
+    stage_block_bytes: tuple[int, ...]
+    group_count: int
+    growing_groups: int
+    """Groups that hold every token of a request."""
+    windows: tuple[tuple[int, int, int], ...]
+    """For each kind of window: its groups, the tokens that one holds at most, and its spare blocks."""
+    state_blocks: int
+
+    def blocks_for_request(self, tokens: int) -> int:
+        blocks = self.growing_groups * ceil_div(tokens, self.block_size) + self.state_blocks
+        for groups, held_tokens, spare_blocks in self.windows:
+            blocks += groups * (ceil_div(min(held_tokens, tokens), self.block_size) + spare_blocks)
+        return blocks
+
+    def longest_request(self, blocks: int, limit: int) -> int:
+        if self.blocks_for_request(limit) <= blocks:
+            return limit
+        if self.growing_groups and not self.windows:
+            return max(0, (blocks - self.state_blocks) // self.growing_groups * self.block_size)
+        block_edges = range(self.block_size, limit, self.block_size)
+        return bisect_right(block_edges, blocks, key=self.blocks_for_request) * self.block_size
+
+
+def plan_pool(launch: Launch) -> Pool:
+    settings = launch.settings
+    one_group = settings.kv_offloading_size > 0 and not launch.release.keeps_windows_with_host_cache
+    one_group = one_group and not launch.shape.has_state
+    all_groups, stage_widths = _deal_layers(launch.shape, settings.pipeline_parallel_size, one_group)
+    token_bytes = _token_bytes(launch)
+    block_size = _block_size(launch, token_bytes)
+    growing, state_blocks, windows = 0, 0, []
+    for groups in all_groups:
+        mixer = groups.mixer
+        if isinstance(mixer, StateMixer) and not _caches_every_state(launch, mixer):
+            state_blocks += groups.count * _state_blocks(launch, mixer)
+        elif isinstance(mixer, TokenMixer) and mixer.window_tokens and not one_group:
+            windows.append((groups.count, *_window(launch, mixer)))
+        else:
+            growing += groups.count
+    return Pool(
+        block_size=block_size,
+        stage_block_bytes=tuple(width * block_size * token_bytes for width in stage_widths),
+        group_count=sum(groups.count for groups in all_groups),
+        growing_groups=growing,
+        windows=tuple(windows),
+        state_blocks=state_blocks,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _deal_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Groups, ...], tuple[int, ...]]:
+    """The groups, and for each stage the most layers that any group has there."""
+    kinds: dict[object, list[tuple[int, Mixer]]] = {}
+    for stage, span in enumerate(split_layers(len(shape.layers), pp)):
+        for index in span:
+            if mixer := shape.layers[index].mixer:
+                kind = None if one_group else (mixer.kind, getattr(mixer, "window_tokens", 0))
+                kinds.setdefault(kind, []).append((stage, mixer))
+    fewest, most = min(map(len, kinds.values())), max(map(len, kinds.values()))
+    width = most if most < _WIDEST_PADDING * fewest else fewest
+    groups, stage_widths = [], [0] * pp
+    for layers in kinds.values():
+        count = ceil_div(len(layers), width)
+        groups.append(Groups(layers[0][1], count))
+        for group in range(count):
+            stages = [stage for stage, _ in layers[group::count]]
+            for stage in set(stages):
+                stage_widths[stage] = max(stage_widths[stage], stages.count(stage))
+    return tuple(groups), tuple(stage_widths)
+
+
+def _token_bytes(launch: Launch) -> int:
+    """What one token takes in one attention layer."""
+    tp = launch.settings.tensor_parallel_size
+    sizes = {mixer.token_elements(tp) for mixer in launch.shape.mixers if isinstance(mixer, TokenMixer)}
+    if len(sizes) != 1:
+        what = "attention layers of unequal size" if sizes else "no attention layer"
+        raise InputError(f"kvdash does not know how vLLM pages a model with {what}.", field="model")
+    return sizes.pop() * DTYPE_BYTES[launch.settings.kv_cache_dtype]
+
+
+def _block_size(launch: Launch, token_bytes: int) -> int:
+    """Raised until one attention page holds one state."""
+    block_size = launch.settings.block_size
+    for mixer in launch.shape.mixers:
+        if isinstance(mixer, StateMixer):
+            step = launch.settings.block_size if launch.release.aligns_state_to_block_size else KERNEL_BLOCK_TOKENS
+            if _caches_every_state(launch, mixer):
+                step = lcm(step, _SCAN_CHUNK_TOKENS[mixer.kind])
+            elif isinstance(mixer, DeltaNet) and _checkpoints(launch, mixer):
+                step = lcm(step, _DELTA_NET_CHECKPOINT_TOKENS)
+            block_size = max(block_size, round_up(ceil_div(_state_bytes(launch, mixer), token_bytes), step))
+    return block_size
+
+
+def _state_bytes(launch: Launch, mixer: StateMixer) -> int:
+    tp, element_bytes = launch.settings.tensor_parallel_size, DTYPE_BYTES[launch.settings.dtype]
+    state_dtype = launch.shape.state_dtype or ("float32" if launch.shape.family == "nemotron_h" else None)
+    recurrent_bytes = DTYPE_BYTES["float32"] if state_dtype == "float32" else element_bytes
+    return mixer.conv_elements(tp) * element_bytes + mixer.recurrent_elements(tp) * recurrent_bytes
+
+
+def _state_blocks(launch: Launch, mixer: StateMixer) -> int:
+    return 2 + _checkpoints(launch, mixer) if launch.settings.enable_prefix_caching else 1
+
+
+def _caches_every_state(launch: Launch, mixer: StateMixer) -> bool:
+    old_mode = launch.settings.enable_prefix_caching and not launch.release.caches_hybrid_prefixes
+    return old_mode and isinstance(mixer, Mamba1 | Mamba2)
+
+
+def _checkpoints(launch: Launch, mixer: StateMixer) -> bool:
+    if not (launch.settings.enable_prefix_caching and launch.release.checkpoints_state):
+        return False
+    # A delta net's checkpoints come from FlashInfer's prefill kernel, which older cards lack.
+    return isinstance(mixer, Mamba2) or (isinstance(mixer, DeltaNet) and launch.generation >= HOPPER)
+
+
+def _window(launch: Launch, mixer: TokenMixer) -> tuple[int, int]:
+    """The most tokens that a window layer holds, and its spare blocks."""
+    pp, batches = launch.settings.pipeline_parallel_size, 1
+    if launch.release.counts_batches_in_flight:
+        batches = pp + 1 if launch.second_runner else max(pp, 2)
+    held_tokens = mixer.window_tokens + batches * launch.settings.max_num_batched_tokens
+    if mixer.kind == "chunked":
+        return held_tokens, 0
+    # A window counts the newest token, but for Cohere's, which vLLM widens by one. It may start in mid-block.
+    return held_tokens - (launch.shape.family != "cohere2"), 1

@@ -1,0 +1,138 @@
+"""The release in which each of vLLM's sizing rules changed, read from the source of every minor release."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kvdash_inference.errors import InputError
+
+Number = tuple[int, int, int]
+
+OLDEST: Number = (0, 19, 0)
+NEWEST: Number = (0, 33, 0)
+MEASURED: Number = (0, 19, 0)
+
+_VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[a-z.+-][\w.+-]{0,60})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Release:
+    """A version of vLLM. One older or newer than those that we know follows the nearest one's rules."""
+
+    number: Number
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self.number))
+
+    @property
+    def is_known(self) -> bool:
+        return OLDEST[:2] <= self.number[:2] <= NEWEST[:2]
+
+    @property
+    def is_measured(self) -> bool:
+        return self.number[:2] == MEASURED[:2]
+
+    @property
+    def sorts_logits(self) -> bool:
+        """Older than the releases that we know, but logs of them abound, and the sampler took thrice the memory."""
+        return self.number < (0, 17)
+
+    @property
+    def benchmarks_kernels(self) -> bool:
+        """A first start times its compiled kernels while it profiles. When this began, we do not know."""
+        return self.number >= OLDEST
+
+    @property
+    def default_utilization(self) -> float:
+        return 0.92 if self.number >= (0, 20) else 0.9
+
+    @property
+    def aligns_state_to_block_size(self) -> bool:
+        """A hybrid's block grows in steps of `block_size`; earlier, in steps of 16."""
+        return self.number >= (0, 20)
+
+    @property
+    def needs_a_block_per_sequence(self) -> bool:
+        """A hybrid with fewer blocks than `max_num_seqs` is refused; earlier, fewer graphs were captured."""
+        return self.number >= (0, 20)
+
+    @property
+    def reports_tokens_by_concurrency(self) -> bool:
+        """The logged cache size is concurrency x length; earlier, blocks / groups x block size."""
+        return self.number >= (0, 20, 1)
+
+    @property
+    def keeps_windows_with_host_cache(self) -> bool:
+        """Earlier, `kv_offloading_size` turned the hybrid cache manager off, and every layer held every token."""
+        return self.number >= (0, 22)
+
+    @property
+    def counts_batches_in_flight(self) -> bool:
+        """A window keeps the tokens of every batch under way; earlier, those of one."""
+        return self.number >= (0, 26)
+
+    @property
+    def counts_allocator_slack(self) -> bool:
+        """What torch reserves and does not use comes out of the budget."""
+        return self.number >= (0, 27)
+
+    @property
+    def caches_hybrid_prefixes(self) -> bool:
+        """Prefix caching is on by default for hybrids too, and keeps a few states instead of one a block."""
+        return self.number >= (0, 28)
+
+    @property
+    def has_blackwell_defaults(self) -> bool:
+        """Cards of 160 GiB batch twice the tokens, and data-centre Blackwell captures larger graphs."""
+        return self.number >= (0, 28)
+
+    @property
+    def sets_null_block_aside(self) -> bool:
+        return self.number >= (0, 29)
+
+    @property
+    def scales_yarn_length(self) -> bool:
+        """The model's limit under YaRN is the original length x the factor."""
+        return self.number < (0, 30)
+
+    @property
+    def checkpoints_state(self) -> bool:
+        """With prefix caching, some kinds of state take one more block, for a checkpoint in mid-prefill."""
+        return self.number >= (0, 32)
+
+    @property
+    def profiles_sampling_options(self) -> bool:
+        """The second model runner profiles its float32 logits; earlier, only the warm-up paid for them."""
+        return self.number >= (0, 33)
+
+    def uses_second_runner(self, model_type: str, *, experts: bool, hybrid: bool, quantised: bool) -> bool:
+        """Model Runner V2, whose sampler is leaner, became the default family by family."""
+        if self.number >= (0, 29):
+            return True
+        early_experts = model_type in ("deepseek_v2", "qwen2_moe", "granitemoe")
+        if self.number >= (0, 25):
+            return not hybrid and (early_experts or not experts)
+        if self.number >= (0, 24):
+            return early_experts or model_type in ("qwen3", "llama", "mistral")
+        if self.number >= (0, 23):
+            return not quantised and model_type in ("qwen3", "llama", "mistral")
+        return self.number >= (0, 22) and not quantised and model_type == "qwen3"
+
+    def deducts_graphs(self, *, second_runner: bool) -> bool:
+        """CUDA graphs come out of the budget. The second runner estimated them as zero at first."""
+        return self.number >= ((0, 29) if second_runner else (0, 20))
+
+
+@lru_cache(maxsize=256)
+def find_release(version: str | None) -> Release:
+    """The release that `0.19`, `v0.21.0` or `0.26.1rc1.dev608` names; the newest known when none is named."""
+    text = (version or "latest").strip().lower()
+    if text == "latest":
+        return Release(NEWEST)
+    match = _VERSION.fullmatch(text)
+    if match is None:
+        raise InputError(
+            f"{text[:80]!r} is not a version of vLLM. Give one such as {Release(NEWEST)}.", field="engine_version"
+        )
+    major, minor, patch = match.groups("0")
+    return Release((int(major), int(minor), int(patch)))
