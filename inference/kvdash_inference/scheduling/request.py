@@ -1,9 +1,18 @@
 """One request, and how far it has come."""
 
+import secrets
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kvdash_inference.cache.keys import Key, chain_keys, root_key
 from kvdash_inference.cache.prefix import Pause
+
+
+class Work(NamedTuple):
+    """All that a scheduler has had computed up to some moment."""
+
+    steps: int = 0
+    tokens: int = 0
 
 
 class Request:
@@ -20,6 +29,8 @@ class Request:
         self.preemptions = 0
         self.pause: Pause | None = None
         self.finished = False
+        self.entered_at = self.left_at = Work()
+        self._root = root_key(salt)
         self._keys: list[bytes] = []
 
     @property
@@ -30,10 +41,14 @@ class Request:
     def output_tokens(self) -> list[int]:
         return self.tokens[self.prompt_length :]
 
+    def isolate(self) -> None:
+        """Share no prefix. After a preemption the request still finds its own blocks, and nobody else can."""
+        self._root = root_key(secrets.token_bytes())
+
     def block_keys(self, block_size: int) -> Sequence[Key]:
         """A key for each whole block so far."""
         keys = self._keys
         if self.length // block_size > len(keys):
-            parent = keys[-1] if keys else root_key(self.salt)
+            parent = keys[-1] if keys else self._root
             keys += chain_keys(parent, self.tokens[len(keys) * block_size :], block_size)
         return keys

@@ -1,6 +1,5 @@
 """Continuous batching: which tokens each step computes, and who yields when blocks run out."""
 
-import secrets
 from collections.abc import Sequence
 
 from kvdash_inference.cache.holding import Holding
@@ -11,7 +10,7 @@ from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.admission import Admission
 from kvdash_inference.scheduling.occupancy import Occupancy
-from kvdash_inference.scheduling.request import Request
+from kvdash_inference.scheduling.request import Request, Work
 from kvdash_inference.scheduling.step import Chunk, Step
 
 _LONGEST_REQUEST_TOKENS = 2**31 - 1
@@ -44,6 +43,7 @@ class Scheduler:
         self.layout = layout
         self.max_model_len = layout.longest_request(num_blocks - 1, max_model_len or _LONGEST_REQUEST_TOKENS)
         self.running: dict[Request, Holding] = {}
+        self.work = Work()
         # Every running request must find a place in every step.
         self._max_running = min(max_num_seqs, max_num_batched_tokens)
         self._step_tokens = max_num_batched_tokens
@@ -74,10 +74,10 @@ class Scheduler:
                 f"{len(waiting):,} requests are waiting, and {len(requests):,} more would pass the queue's limit of "
                 f"{self._max_waiting:,}. Try again shortly."
             )
-        if not self._prefix_caching:
-            for request in requests:
-                # A preempted request still finds its own blocks again, and nobody else can.
-                request.salt = secrets.token_bytes()
+        for request in requests:
+            request.entered_at = self.work
+            if not self._prefix_caching:
+                request.isolate()
         waiting += requests
 
     def abort(self, request: Request) -> None:
@@ -88,7 +88,7 @@ class Scheduler:
             self._admission.waiting.remove(request)
         else:
             return
-        request.finished = True
+        request.finished, request.left_at = True, self.work
         self._finished_requests += 1
         self._admission.stalled = False
 
@@ -104,6 +104,7 @@ class Scheduler:
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
         """Record a step that has run. `tokens` has one token for each of `step.sampled`."""
         block_size, new_tokens = self.layout.block_size, iter(tokens)
+        self.work = Work(self.work.steps + 1, self.work.tokens + step.token_count)
         for request, holding, start, stop, sampled in step.chunks:
             if sampled:
                 token = next(new_tokens)

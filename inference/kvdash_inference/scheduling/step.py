@@ -37,6 +37,10 @@ class Step:
         """The requests that get a new token, in the order of the logits' rows."""
         return [chunk.request for chunk in self.chunks if chunk.sampled]
 
+    @property
+    def token_count(self) -> int:
+        return sum(chunk.stop - chunk.start for chunk in self.chunks)
+
     def tokens(self) -> NDArray[np.int32]:
         tokens: list[int] = []
         for chunk in self.chunks:
