@@ -1,0 +1,39 @@
+"""A rank's memory for blocks: the pool on its device, and the host tier."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from kvdash_inference.cache.tiers import Copies
+from kvdash_inference.engine.transfers import copy_lane, host_bytes
+from kvdash_kernels.backend import Backend
+from kvdash_kernels.paging import Pool
+
+T = TypeVar("T")
+
+
+class BlockStore:
+    def __init__(self, backend: Backend, pool: Pool, host_blocks: int) -> None:
+        block_bytes = pool.blocks.shape[1]
+        self._copy = backend.copy_blocks
+        self._device = pool.blocks
+        self._host = host_bytes(host_blocks * block_bytes, backend.device).view(host_blocks, block_bytes)
+        self._lane = copy_lane(backend.device)
+
+    def copy_around(self, copies: Copies, compute: Callable[[], T]) -> T:
+        """Make a step's copies: first those that the computation depends on, then the others alongside it."""
+        if copies.evictions:
+            self._copy(self._device, self._host, copies.evictions)
+        if copies.states:
+            self._copy(self._device, self._device, copies.states)
+        if not (copies.stores or copies.loads):
+            return compute()
+        wait = self._lane.start(lambda: self._exchange(copies))
+        result = compute()
+        wait()
+        return result
+
+    def _exchange(self, copies: Copies) -> None:
+        if copies.stores:
+            self._copy(self._device, self._host, copies.stores)
+        if copies.loads:
+            self._copy(self._host, self._device, copies.loads)

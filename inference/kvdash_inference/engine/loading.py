@@ -1,0 +1,99 @@
+"""Loads one rank's share of a model, as the list of operations that it runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kvdash_inference.capacity.defaults import EngineSettings
+from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.offload import plan_offload
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.weights import stage_weights
+from kvdash_inference.engine.mesh import Mesh
+from kvdash_inference.engine.weight_offload import OffloadedLayers
+from kvdash_inference.models.checkpoint import Checkpoint, RandomCheckpoint, SafetensorsCheckpoint
+from kvdash_inference.models.decoder import Decoder
+from kvdash_inference.models.families import FAMILIES
+from kvdash_inference.models.weights import Weights
+from kvdash_kernels.backend import Backend
+from kvdash_kernels.ops import Op
+from kvdash_kernels.weights import Rotary
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    config: Mapping[str, Any]
+    shape: ModelShape
+    folder: Path | None
+    """None for random weights."""
+
+    @property
+    def text_config(self) -> Mapping[str, Any]:
+        return self.config.get("text_config") or self.config
+
+    def open(self) -> Checkpoint:
+        if self.folder is None:
+            return RandomCheckpoint()
+        checkpoint = SafetensorsCheckpoint(self.folder)
+        # Layers that predict further tokens are stored after the model's own, and are not run.
+        stored_layers = len(self.shape.layers) + (self.text_config.get("num_nextn_predict_layers") or 0)
+        checkpoint.require_all_read(f"layers.{stored_layers}.")
+        return checkpoint
+
+
+@dataclass(frozen=True)
+class LoadedStage:
+    ops: list[Op]
+    host_bytes: int
+
+    @property
+    def device_bytes(self) -> int:
+        """Of the memory behind the weights, so that tied tables and staging buffers count once."""
+        storages = (tensor.untyped_storage() for op in self.ops for tensor in _weights_in(op))
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def load_stage(
+    files: ModelFiles, settings: EngineSettings, backend: Backend, mesh: Mesh, progress: Callable[[int, int], object]
+) -> LoadedStage:
+    seat, stage = mesh.seat, plan_layout(files.shape, settings).stages[mesh.seat.stage]
+    weights = Weights(files.open(), backend, mesh.shard, int8=settings.quantization == "int8")
+    cache_dtype = torch.float8_e4m3fn if settings.kv_cache_dtype == "fp8" else getattr(torch, settings.kv_cache_dtype)
+    decoder = FAMILIES[files.shape.family](files.text_config, files.shape, weights, stage, cache_dtype)
+
+    first = [decoder.embed(), *mesh.shard.sum_hidden()] if seat.is_first_stage else [mesh.receive_hidden()]
+    last = decoder.logits() if seat.is_last_stage else mesh.send_hidden()
+    moved = _offloaded_positions(files.shape, settings, seat.stage)
+    offloaded = OffloadedLayers(backend.device)
+    layers: list[Callable[[], list[Op]]] = []
+    for position, index in enumerate(stage.layers):
+        layer = _load_layer(decoder, index)
+        layers.append(offloaded.take(layer) if position in moved else layer.copy)
+        progress(position + 1, len(stage.layers))
+    offloaded.begin()
+    return LoadedStage([*first, *(op for layer in layers for op in layer()), last], offloaded.host_bytes)
+
+
+def _offloaded_positions(shape: ModelShape, settings: EngineSettings, stage: int) -> tuple[int, ...]:
+    tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
+    planned = stage_weights(shape, tp, pp, settings.dtype, settings.quantization)[stage]
+    return plan_offload(planned.layer_bytes, settings.cpu_offload_gb).layers
+
+
+def _load_layer(decoder: Decoder, index: int) -> list[Op]:
+    weights = decoder.weights / "layers" / index
+    layer = decoder.layer(weights, index)
+    weights.checkpoint.require_all_read(weights.prefix)
+    return layer
+
+
+def _weights_in(part: object) -> Iterator[Tensor]:
+    if isinstance(part, Tensor):
+        yield part
+    elif is_dataclass(part) and not isinstance(part, Rotary):
+        for field in fields(part):
+            yield from _weights_in(getattr(part, field.name))

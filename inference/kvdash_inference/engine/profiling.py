@@ -1,0 +1,55 @@
+"""What a model takes on its device beside its weights, measured by running the largest batches."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.hardware.device import Device
+from kvdash_kernels.backend import Program
+from kvdash_kernels.paging import Batch, Limits
+
+PROFILE_BLOCKS = 2
+"""Every position is in the first block and all recurrent state in the second, so any length can be run."""
+_SAMPLER_COPIES = 2  # of the logits: the rows that are drawn from, and their log-probabilities
+
+
+def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
+    """The CPU's budget is a rule and not what is left over, so no batch is run for it."""
+    return Measured(weights_bytes=weights_bytes, activation_bytes=record().workspace_bytes)
+
+
+def measure_gpu(
+    record: Callable[[], Program], weights_bytes: int, device: Device, layout: PoolLayout, limits: Limits, length: int
+) -> Measured:
+    """The peak is of reserved memory, with the program recorded: CUDA graphs and fragmentation are inside it."""
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    program = record()
+    for batch in largest_batches(layout, limits, length):
+        if (logits := program.run(batch)) is not None:
+            logits.new_empty(_SAMPLER_COPIES, *logits.shape)
+    torch.cuda.synchronize()
+    outside_torch_bytes = device.usable_bytes - torch.cuda.mem_get_info()[0] - torch.cuda.memory_reserved()
+    return Measured(
+        weights_bytes=weights_bytes,
+        activation_bytes=max(0, torch.cuda.max_memory_reserved() - weights_bytes),
+        overhead_bytes=max(0, outside_torch_bytes),
+    )
+
+
+def largest_batches(layout: PoolLayout, limits: Limits, length: int) -> Iterator[Batch]:
+    """The most requests at once, and the longest chunks. All end at the longest length."""
+    for chunks in dict.fromkeys([limits.chunks, max(1, limits.tokens // length)]):
+        starts = np.linspace(0, min(limits.tokens, chunks * length), chunks + 1).astype(np.int32)
+        positions = np.concatenate([np.arange(length - count, length) for count in np.diff(starts)])
+        yield Batch(
+            tokens=np.zeros_like(positions),
+            positions=positions,
+            starts=starts,
+            tables=np.zeros((len(layout.groups), chunks, limits.table_blocks), np.int32),
+            state_tables=np.ones((chunks, layout.state_blocks), np.int32),
+            logit_rows=starts[1:].astype(np.int64) - 1,
+        )

@@ -1,0 +1,78 @@
+"""One device's part of an engine. Its methods are the steps of a start, in order, and then `execute`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kvdash_inference.cache.tiers import Copies
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.defaults import EngineSettings
+from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engine import profiling
+from kvdash_inference.engine.block_store import BlockStore
+from kvdash_inference.engine.loading import ModelFiles, load_stage
+from kvdash_inference.engine.mesh import Mesh
+from kvdash_inference.hardware.device import Device
+from kvdash_kernels import choose_backend, load_backend
+from kvdash_kernels.backend import Program
+from kvdash_kernels.ops import Call
+from kvdash_kernels.paging import Batch, Limits, Pool
+
+Progress = Callable[[str, int, int], object]
+"""Told the stage (`load`, `compile` or `profile`), how much of it is done, and of how much."""
+
+
+class Rank:
+    def __init__(self, torch_device: torch.device, device: Device, mesh: Mesh, progress: Progress) -> None:
+        self._torch_device = torch_device
+        self._device = device
+        self._mesh = mesh
+        self._progress = progress
+
+    def describe(self) -> Device:
+        return self._device
+
+    def load(self, files: ModelFiles, settings: EngineSettings, backend_name: str | None) -> None:
+        backend_name = backend_name or choose_backend(self._device.kind, self._device.capability)
+        self._backend = load_backend(backend_name, self._torch_device, getattr(torch, settings.dtype))
+        self._shape, self._settings = files.shape, settings
+        self._layout = plan_layout(files.shape, settings)
+        self._model = load_stage(files, settings, self._backend, self._mesh, partial(self._progress, "load"))
+
+    def measure(self) -> Measured:
+        pool, length = self._pool(profiling.PROFILE_BLOCKS), self._settings.max_model_len
+        pool.blocks.zero_()
+        record, weights_bytes = partial(self._record, pool, length), self._model.device_bytes
+        if self._device.is_cpu:
+            return profiling.measure_cpu(record, weights_bytes)
+        self._progress("profile", 0, 1)
+        return profiling.measure_gpu(record, weights_bytes, self._device, self._layout, self._limits(length), length)
+
+    def allocate(self, num_blocks: int, host_blocks: int, length: int) -> None:
+        torch.cuda.empty_cache()
+        pool = self._pool(num_blocks)
+        self._blocks = BlockStore(self._backend, pool, host_blocks)
+        self._program = self._record(pool, length)
+
+    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
+        """This rank's columns of the logits, if it has any."""
+        return self._blocks.copy_around(copies, lambda: batch and self._program.run(batch))
+
+    def _pool(self, num_blocks: int) -> Pool:
+        block_bytes = self._layout.stages[self._mesh.seat.stage].block_bytes
+        return self._backend.allocate_pool(num_blocks, block_bytes, self._layout.block_size)
+
+    def _record(self, pool: Pool, length: int) -> Program:
+        ops = self._model.ops
+        if self._settings.enforce_eager and not self._device.is_cpu:
+            ops = [Call(lambda *_: None, capturable=False), *ops]
+        progress = partial(self._progress, "compile")
+        return self._backend.record(ops, self._shape.hidden_size, pool, self._limits(length), progress)
+
+    def _limits(self, length: int) -> Limits:
+        tokens = min(self._settings.max_num_batched_tokens, self._settings.max_num_seqs * length)
+        chunks = min(self._settings.max_num_seqs, tokens)
+        return Limits(tokens, chunks, ceil_div(length, self._layout.block_size), logit_rows=chunks)

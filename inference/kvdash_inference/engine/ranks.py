@@ -1,0 +1,154 @@
+"""The ranks of an engine, as its front end sees them: one in this process, or several in child processes."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NoReturn, Protocol
+
+from torch import Tensor
+
+from kvdash_inference.cache.tiers import Copies
+from kvdash_inference.engine.devices import open_device
+from kvdash_inference.engine.failures import RankFailed
+from kvdash_inference.engine.mesh import LOOPBACK, Mesh, Seat
+from kvdash_inference.engine.rank import Progress, Rank
+from kvdash_inference.engine.rank_server import Greeting, SharedLogits
+from kvdash_inference.errors import InputError
+from kvdash_kernels.paging import Batch
+
+
+class Ranks(Protocol):
+    def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
+        """Call a method of `Rank` on all of them at once, and give their results in rank order."""
+
+    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None: ...
+
+    def close(self) -> None: ...
+
+
+class OwnRank:
+    def __init__(self, device_kind: str, progress: Progress) -> None:
+        self._rank = Rank(*open_device(device_kind, 0), Mesh(), progress)
+
+    def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
+        return [method(self._rank, *arguments)]
+
+    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
+        return self._rank.execute(batch, copies)
+
+    def close(self) -> None:
+        vars(self).pop("_rank", None)
+
+
+class ChildRanks:
+    """Whichever rank dies first, all are ended. Each also exits when its standard input closes, as it does however
+    this process ends."""
+
+    def __init__(
+        self,
+        device_kind: str,
+        sizes: tuple[int, int],
+        logits_shape: tuple[int, int],
+        progress: Progress,
+        on_failure: Callable[[str], object],
+    ) -> None:
+        self._progress = progress
+        self._on_failure = on_failure
+        self._ending = threading.Lock()
+        self._why_ended: str | None = None
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._connections: list[Connection] = []
+        with (
+            socket.create_server((LOOPBACK, 0)) as listener,
+            os.fdopen(os.memfd_create("logits"), "rb+") as logits_file,
+        ):
+            shared = SharedLogits(logits_file.fileno(), *logits_shape)
+            self._logits = shared.map()
+            for rank in range(sizes[0] * sizes[1]):
+                listener_fd = listener.fileno() if rank == 0 else None
+                self._spawn(Greeting(Seat(rank, *sizes), device_kind, listener.getsockname()[1], listener_fd, shared))
+
+    def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
+        message = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
+        results: dict[Connection, Any] = {}
+        connection = None
+        try:
+            for connection in self._connections:
+                connection.send_bytes(message)
+            while pending := [each for each in self._connections if each not in results]:
+                for connection in wait(pending):
+                    self._receive(connection, results)
+        except (EOFError, OSError):
+            self._fail(self._obituary(self._connections.index(connection)))
+        return [results[connection] for connection in self._connections]
+
+    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
+        self.call(Rank.execute, batch, copies)
+        return batch and self._logits[: len(batch.logit_rows)]
+
+    def close(self) -> None:
+        self._end("The engine was closed.")
+        for process, connection in zip(self._processes, self._connections, strict=True):
+            process.wait()
+            process.stdin.close()
+            connection.close()
+
+    def _spawn(self, greeting: Greeting) -> None:
+        ours, theirs = Pipe()
+        ours.send(greeting)
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kvdash_inference.engine.rank_main", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[fd for fd in (theirs.fileno(), greeting.logits.fd, greeting.listener_fd) if fd is not None],
+                env=_environment(greeting.seat.world_size),
+                # Ctrl-C and a supervisor's signal to the group are for the front end, which finishes its requests.
+                start_new_session=True,
+            )
+        self._processes.append(process)
+        self._connections.append(ours)
+        threading.Thread(target=self._watch, args=(greeting.seat.rank,), name="rank-watcher", daemon=True).start()
+
+    def _receive(self, connection: Connection, results: dict[Connection, Any]) -> None:
+        match connection.recv():
+            case "result", result:
+                results[connection] = result
+            case "progress", report:
+                self._progress(*report)
+            case "bad input", InputError() as error:
+                raise error
+            case "failure", text:
+                self._fail(f"Rank {self._connections.index(connection)} failed: {text}")
+
+    def _watch(self, rank: int) -> None:
+        if self._end(why := self._obituary(rank)):
+            self._on_failure(why)
+
+    def _obituary(self, rank: int) -> str:
+        """Waits for the rank's process to end."""
+        code = self._processes[rank].wait()
+        return f"Rank {rank} was ended by signal {-code}." if code < 0 else f"Rank {rank} exited with status {code}."
+
+    def _fail(self, why: str) -> NoReturn:
+        if self._end(why):
+            self._on_failure(why)
+        raise RankFailed(self._why_ended) from None
+
+    def _end(self, why: str) -> bool:
+        """Kill every rank. True for the first reason given, which is the cause of the others."""
+        with self._ending:
+            is_first, self._why_ended = self._why_ended is None, self._why_ended or why
+            for process in self._processes:
+                process.kill()
+        return is_first
+
+
+def _environment(world_size: int) -> dict[str, str]:
+    threads = str(max(1, len(os.sched_getaffinity(0)) // world_size))
+    shared_cores = {"OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"}
+    return shared_cores | dict(os.environ) | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -1,0 +1,122 @@
+"""Runs a model: loads it, measures what is left for the cache, and computes the steps that it is given."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kvdash_inference.capacity.defaults import EngineSettings, resolve
+from kvdash_inference.capacity.fit import fit
+from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.parallel import require_divisible
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.runnable import why_not_runnable
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.source import read_config, read_path
+from kvdash_inference.engine.failures import StartRefused
+from kvdash_inference.engine.loading import ModelFiles
+from kvdash_inference.engine.rank import Progress, Rank
+from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
+from kvdash_inference.engine.sizing import require_hope, require_host_memory, tightest_device, tightest_of_each_stage
+from kvdash_inference.errors import InputError
+from kvdash_inference.scheduling.step import Step
+from kvdash_kernels.paging import Batch
+
+
+class Runner:
+    """Made by `start`. `check` is the measured result, and its `max_model_len` the granted length."""
+
+    def __init__(self, ranks: Ranks, shape: ModelShape, settings: EngineSettings, check: CheckResult) -> None:
+        self.check = check
+        self.settings = settings
+        self.layout = plan_layout(shape, settings)
+        self.num_blocks = check.num_blocks
+        self.host_blocks = self.layout.host_blocks(settings.kv_offloading_size)
+        self.vocab_size = shape.vocab_size
+        self._ranks = ranks
+        self._no_logits = torch.empty(0, shape.vocab_size)
+
+    @classmethod
+    def start(
+        cls,
+        folder: Path | Mapping[str, Any],
+        settings: Settings,
+        device: str = "cpu",
+        random_weights: bool = False,
+        progress: Progress | None = None,
+        on_failure: Callable[[str], object] | None = None,
+        backend: str | None = None,
+    ) -> Self:
+        """Start from a model's folder, or from a config's content with random weights.
+
+        `on_failure` is called once, from any thread, if a rank dies. `backend` overrides the ranks' own choice.
+        Raises `StartRefused` if the measured budget is too small, and `InputError` if the model cannot be loaded.
+        """
+        files = _read(folder, random_weights, settings)
+        with ExitStack() as unless_started:
+            ranks = _start_ranks(files.shape, settings, device, progress or _ignore, on_failure or _ignore)
+            unless_started.callback(ranks.close)
+            tightest = tightest_device(ranks.call(Rank.describe))
+            resolved = resolve(settings, files.shape, tightest)
+            require_hope(files.shape, settings, tightest)
+            ranks.call(Rank.load, files, resolved, backend)
+            measured = tightest_of_each_stage(ranks.call(Rank.measure), resolved.tensor_parallel_size)
+            check = fit(files.shape, settings, tightest, measured=measured)
+            if check.max_model_len is None:
+                raise StartRefused(check)
+            runner = cls(ranks, files.shape, resolved, check)
+            require_host_memory(resolved, check, tightest)
+            ranks.call(Rank.allocate, runner.num_blocks, runner.host_blocks, check.max_model_len)
+            unless_started.pop_all()
+        return runner
+
+    def execute(self, step: Step) -> Tensor:
+        """float32 [sampled chunks, vocabulary], valid until the next step. Raises `RankFailed`."""
+        logits = self._ranks.execute(self._batch(step) if step.chunks else None, step.copies)
+        return self._no_logits if logits is None else logits
+
+    def close(self) -> None:
+        self._ranks.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _batch(self, step: Step) -> Batch:
+        tables, groups = step.tables(), len(self.layout.groups)
+        state_tables = np.ascontiguousarray(tables[-1, :, : self.layout.state_blocks])
+        tokens, positions, logit_rows = (
+            array.astype(np.int64) for array in (step.tokens(), step.positions(), step.logit_rows())
+        )
+        return Batch(tokens, positions, step.starts(), tables[:groups], state_tables, logit_rows)
+
+
+def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Settings) -> ModelFiles:
+    model = read_config(folder) if isinstance(folder, Mapping) else read_path(folder)
+    if obstacle := why_not_runnable(model.shape, settings.quantization):
+        raise InputError(obstacle, field="model")
+    require_divisible(model.shape, *settings.parallel_sizes())
+    if not (model.folder or random_weights or isinstance(folder, Mapping)):
+        raise InputError(f"{folder} is only a config. Name the folder that holds the weights.", field="model")
+    assert model.config is not None
+    return ModelFiles(model.config, model.shape, None if random_weights else model.folder)
+
+
+def _start_ranks(
+    shape: ModelShape, settings: Settings, device: str, progress: Progress, on_failure: Callable[[str], object]
+) -> Ranks:
+    if (sizes := settings.parallel_sizes()) == (1, 1):
+        return OwnRank(device, progress)
+    logits_shape = (settings.max_num_seqs or EngineSettings.max_num_seqs, shape.vocab_size)
+    return ChildRanks(device, sizes, logits_shape, progress, on_failure)
+
+
+def _ignore(*_: object) -> None:
+    pass

@@ -1,0 +1,53 @@
+"""From what the ranks found to what the check is asked, and the refusals that need no model loaded."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.defaults import EngineSettings
+from kvdash_inference.capacity.fit import fit
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engine.failures import StartRefused
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.cpu import cpu_device
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB, format_bytes
+
+
+def tightest_device(devices: Sequence[Device]) -> Device:
+    """A device that has no more of anything than any rank's has."""
+    return replace(
+        min(devices, key=lambda device: device.memory_bytes),
+        free_bytes=min(device.usable_bytes for device in devices),
+        capability=min((device.capability for device in devices if device.capability), default=None),
+    )
+
+
+def tightest_of_each_stage(ranks: Sequence[Measured], tensor_parallel_size: int) -> list[Measured]:
+    def used_bytes(rank: Measured) -> int:
+        return (rank.weights_bytes or 0) + (rank.activation_bytes or 0) + (rank.overhead_bytes or 0)
+
+    firsts = range(0, len(ranks), tensor_parallel_size)
+    return [max(ranks[first : first + tensor_parallel_size], key=used_bytes) for first in firsts]
+
+
+def require_hope(shape: ModelShape, settings: Settings, device: Device) -> None:
+    """Refuse at once where measuring could change nothing, and loading might run out of memory."""
+    best = fit(shape, settings, device, measured=[Measured(activation_bytes=0, overhead_bytes=0)])
+    is_settled = best.basis == "exact" or not best.longest_model_len or best.asked_max_model_len > shape.max_model_len
+    if best.verdict == "refused" and is_settled:
+        raise StartRefused(fit(shape, settings, device))
+
+
+def require_host_memory(settings: EngineSettings, check: CheckResult, device: Device) -> None:
+    """Memory is taken as blocks are first written, so a tier that is too large would end the engine hours later."""
+    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
+    free_bytes = max(0, cpu_device().usable_bytes - device.is_cpu * ranks * check.kv_available_bytes)
+    if (asked_bytes := int(settings.kv_offloading_size * GIB)) > free_bytes:
+        raise InputError(
+            f"kv_offloading_size asks for {format_bytes(asked_bytes)} of host memory, but {format_bytes(free_bytes)} "
+            "is free. Lower it: the host tier buys reuse, and the context length does not depend on it.",
+            field="kv_offloading_size",
+        )

@@ -1,0 +1,87 @@
+"""Layers whose matrices live on the host, and are copied into a staging buffer ahead of their turn."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kvdash_inference.capacity.offload import STAGING_BUFFERS
+from kvdash_inference.capacity.rounding import round_up
+from kvdash_inference.engine.transfers import Wait, copy_lane, host_bytes
+from kvdash_kernels.ops import Call, Op
+from kvdash_kernels.weights import map_matrices
+
+_ALIGNMENT_BYTES = 64
+
+Place = Callable[[Tensor], Tensor]
+
+
+class OffloadedLayers:
+    """Layers take the buffers in turn. As soon as one has run, its buffer is refilled for the next that uses it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._lane = copy_lane(device)
+        self._stored: list[Tensor] = []
+        self._buffers: list[Tensor] = []
+        self._arrivals: dict[int, Wait] = {}
+
+    @property
+    def host_bytes(self) -> int:
+        return sum(stored.nbytes for stored in self._stored)
+
+    def take(self, layer: Sequence[Op]) -> Callable[[], list[Op]]:
+        """Move a layer's matrices to the host. Once `begin` has been called, the result gives the layer to run."""
+        sizes_bytes = (round_up(matrix.nbytes, _ALIGNMENT_BYTES) for matrix in _matrices(layer))
+        stored = host_bytes(sum(sizes_bytes), self._device)
+        place = _end_to_end(stored)
+        self._stored.append(stored)
+        return partial(self._staged, len(self._stored) - 1, _move(layer, lambda matrix: place(matrix).copy_(matrix)))
+
+    def begin(self) -> None:
+        largest_bytes = max((stored.nbytes for stored in self._stored), default=0)
+        for turn in range(min(STAGING_BUFFERS, len(self._stored))):
+            self._buffers.append(torch.empty(largest_bytes, dtype=torch.uint8, device=self._device))
+            self._fetch(turn)
+
+    def _staged(self, turn: int, layer: Sequence[Op]) -> list[Op]:
+        buffer = turn % STAGING_BUFFERS
+        next_turn = turn + STAGING_BUFFERS if turn + STAGING_BUFFERS < len(self._stored) else buffer
+        return [
+            Call(lambda *_: self._arrivals[turn]()),
+            *_move(layer, _end_to_end(self._buffers[buffer])),
+            Call(lambda *_: self._fetch(next_turn)),
+        ]
+
+    def _fetch(self, turn: int) -> None:
+        stored = self._stored[turn]
+        buffer = self._buffers[turn % STAGING_BUFFERS][: len(stored)]
+        self._arrivals[turn] = self._lane.start(lambda: buffer.copy_(stored, non_blocking=True))
+
+
+def _move(layer: Sequence[Op], place: Place) -> list[Op]:
+    return [map_matrices(op, place) for op in layer]
+
+
+def _matrices(layer: Sequence[Op]) -> list[Tensor]:
+    found: list[Tensor] = []
+
+    def note(matrix: Tensor) -> Tensor:
+        found.append(matrix)
+        return matrix
+
+    _move(layer, note)
+    return found
+
+
+def _end_to_end(memory: Tensor) -> Place:
+    """Gives each matrix in turn a view of `memory` with its shape."""
+    used_bytes = 0
+
+    def place(matrix: Tensor) -> Tensor:
+        nonlocal used_bytes
+        start, used_bytes = used_bytes, used_bytes + round_up(matrix.nbytes, _ALIGNMENT_BYTES)
+        return memory[start : start + matrix.nbytes].view(matrix.dtype).view(matrix.shape)
+
+    return place

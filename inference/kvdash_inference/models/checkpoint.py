@@ -1,0 +1,131 @@
+"""Where weights come from: a folder of safetensors, or a seeded generator.
+
+Tensors are asked for without the wrapper's prefix, as `layers.0.mlp.up_proj.weight`, because checkpoints of one
+architecture differ in it: `model.`, `backbone.`, `language_model.model.`.
+"""
+
+import json
+import math
+import re
+import zlib
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from kvdash_inference.errors import InputError
+
+_WRAPPER = re.compile(r"^((model|language_model|backbone)\.)*")
+_INDEX = "model.safetensors.index.json"
+_SINGLE_FILE = "model.safetensors"
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+
+
+class Checkpoint(Protocol):
+    def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        """The whole tensor, on the host. It may be a view of a file, which is read only where it is used."""
+
+    def require_all_read(self, prefix: str) -> None:
+        """Refuse a checkpoint that has more under `prefix` than was asked for: its config describes another model."""
+
+
+class SafetensorsCheckpoint:
+    def __init__(self, folder: Path) -> None:
+        files = [_open(path) for path in _shard_paths(folder)]
+        self._stored = {_WRAPPER.sub("", name): (name, file) for file in files for name in file.offset_keys()}
+        self._unread = {name for name in self._stored if not name.endswith("rotary_emb.inv_freq")}
+
+    def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if name not in self._stored:
+            raise _mismatch(f"The checkpoint has no tensor {self._wrapped(name)}, which its config calls for.")
+        stored_name, file = self._stored[name]
+        tensor = file.get_tensor(stored_name)
+        if tensor.dtype not in _UNQUANTISED:
+            raise InputError(
+                f"The tensor {stored_name} is stored as {tensor.dtype}, and the engine loads only unquantised "
+                "checkpoints. Use the 16-bit one, with quantization = int8 if it must be smaller.",
+                field="model",
+            )
+        if tensor.shape != shape:
+            raise _mismatch(f"The tensor {stored_name} is {list(tensor.shape)}, but the config makes it {list(shape)}.")
+        self._unread.discard(name)
+        return tensor
+
+    def require_all_read(self, prefix: str) -> None:
+        if unread := [self._stored[name][0] for name in self._unread if name.startswith(prefix)]:
+            raise _mismatch(f"The checkpoint has a tensor {min(unread)}, for which its config has no place.")
+
+    def _wrapped(self, name: str) -> str:
+        """What this checkpoint would call a tensor."""
+        layers = (stored.removesuffix(bare) for bare, (stored, _) in self._stored.items() if bare.startswith("layers."))
+        return name if name.startswith("lm_head") else next(layers, "") + name
+
+
+class RandomCheckpoint:
+    """Any tensor, the same in every process, and of a size that keeps activations finite."""
+
+    def __init__(self) -> None:
+        # Drawing billions of numbers would take minutes, so a prime count of them is repeated.
+        self._noise = torch.randn(1_000_003, generator=torch.Generator().manual_seed(0))
+
+    def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        size, start = math.prod(shape), zlib.crc32(name.encode()) % len(self._noise)
+        noise = torch.cat([self._noise[start : start + size], self._noise[: min(start, size)]])[:size]
+        noise = noise * shape[-1] ** -0.5 if len(shape) > 1 else 0.1 * noise + name.endswith("weight")
+        return noise.bfloat16().repeat(math.ceil(size / len(noise)))[:size].view(shape)
+
+    def require_all_read(self, prefix: str) -> None:
+        """It holds nothing but what is asked for."""
+
+
+def _shard_paths(folder: Path) -> list[Path]:
+    if (folder / _SINGLE_FILE).is_file():
+        return [folder / _SINGLE_FILE]
+    if not (folder / _INDEX).is_file():
+        raise InputError(
+            f"{folder} has neither {_SINGLE_FILE} nor {_INDEX}. Only safetensors are loaded, because other formats "
+            "can run code; transformers' save_pretrained converts them.",
+            field="model",
+        )
+    try:
+        a_tensor_of = {file: name for name, file in json.loads((folder / _INDEX).read_bytes())["weight_map"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise _damaged(f"{_INDEX} has no readable weight_map.") from None
+    present = {path.name for path in folder.glob("*.safetensors") if path.is_file()}
+    for file, name in a_tensor_of.items():
+        if file not in present:
+            raise _damaged(f"The tensor {name} should be in {file}, which is not in the model's folder.")
+    return [folder / file for file in sorted(a_tensor_of)]
+
+
+def _open(path: Path) -> safe_open:
+    try:
+        return safe_open(path, "pt")
+    except (SafetensorError, OSError) as error:
+        if name := _first_cut_tensor(path):
+            size_bytes = path.stat().st_size
+            raise _damaged(f"{path.name} is cut short: its {size_bytes:,} bytes end in the tensor {name}.") from None
+        raise _damaged(f"{path.name} cannot be read as safetensors: {error}.") from None
+
+
+def _first_cut_tensor(path: Path) -> str | None:
+    """The library refuses a truncated file without saying what is missing."""
+    try:
+        with path.open("rb") as file:
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)))
+            data_bytes = path.stat().st_size - file.tell()
+        ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
+        return next((name for end, name in ends if end > data_bytes), None)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _mismatch(what: str) -> InputError:
+    return InputError(f"{what} Use the config.json that was saved with these weights.", field="model")
+
+
+def _damaged(what: str) -> InputError:
+    return InputError(f"{what} Download or copy the model again.", field="model")

@@ -1,0 +1,120 @@
+"""The pre-norm decoder that every family is a variation on.
+
+Sizes, biases, windows and the kind of each layer come from the `ModelShape` that the check used. A family adds what
+memory does not depend on: tensor names, constants, and how its parts are wired.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+
+from kvdash_inference.capacity import layers
+from kvdash_inference.capacity.config import Config
+from kvdash_inference.capacity.layout import Stage
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.models import attention, feedforward, rope
+from kvdash_inference.models.weights import Weights
+from kvdash_kernels import ops
+from kvdash_kernels.paging import Region
+from kvdash_kernels.weights import Activation, Linear, Norm, Rotary
+
+
+class Decoder:
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """For what a config leaves out."""
+    embedding_name = "embed_tokens"
+    final_norm_name = "norm"
+    activation_key = "hidden_act"
+    eps_key = "rms_norm_eps"
+    norm_offset = 0.0
+    """1 where a norm scales by `1 + weight`."""
+
+    def __init__(
+        self, config: Mapping[str, Any], shape: ModelShape, weights: Weights, stage: Stage, cache_dtype: torch.dtype
+    ) -> None:
+        self.config = Config(config, {"hidden_act": "silu", **self.defaults})
+        self.shape = shape
+        self.weights = weights
+        self.stage = stage
+        self.cache_dtype = cache_dtype
+
+    def embed(self) -> ops.Embed:
+        return ops.Embed(self._embedding, first_token=self.weights.shard.first_of(self.shape.vocab_size))
+
+    def layer(self, weights: Weights, index: int) -> list[ops.Op]:
+        return [
+            *self.add(self.mixer(weights, index, self.norm(weights, "input_layernorm"))),
+            *self.add(self.feed_forward(weights, index, self.norm(weights, "post_attention_layernorm"))),
+        ]
+
+    def logits(self) -> ops.Logits:
+        head = self._embedding if self.shape.tied_embeddings else self._table("lm_head")
+        return ops.Logits(self.norm(self.weights, self.final_norm_name), head)
+
+    def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
+        return self.attention(weights / "self_attn", index, norm, self.rotary)
+
+    def feed_forward(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
+        return self.mlp_or_experts(weights / "mlp", index, norm)
+
+    def attention(
+        self,
+        weights: Weights,
+        index: int,
+        norm: Norm,
+        rotary: Rotary | None,
+        scale: float | None = None,
+        soft_cap: float | None = None,
+    ) -> ops.Attention:
+        spec = self.shape.layers[index].mixer
+        assert isinstance(spec, layers.Attention)
+        scale = scale or spec.head_dim**-0.5
+        return attention.attention(weights, spec, norm, self.cache(index), rotary, scale, soft_cap, self.norm_offset)
+
+    def mlp_or_experts(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
+        spec = self.shape.layers[index].feed_forward
+        assert spec is not None
+        if isinstance(spec, layers.Experts):
+            return self.experts(weights, spec, norm)
+        return ops.Mlp(norm, feedforward.mlp(weights, spec, self.shape.hidden_size, self.activation))
+
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
+        raise NotImplementedError(f"{type(self).__name__} has no experts")
+
+    def add(self, branch: ops.Op, norm: Norm | None = None, scale: float = 1.0) -> list[ops.Op]:
+        """A branch, summed over the ranks and added to the hidden state."""
+        return [branch, *self.weights.shard.sum_update(), ops.Add(norm, scale)]
+
+    def norm(self, weights: Weights, name: str) -> Norm:
+        return weights.norm(
+            name, self.shape.hidden_size, self.config.number(self.eps_key, default=1e-6), self.norm_offset
+        )
+
+    def cache(self, index: int) -> Region:
+        page = self.stage.pages[index]
+        return Region(page.group, page.slot * self.stage.page_bytes, self.cache_dtype)
+
+    @cached_property
+    def rotary(self) -> Rotary:
+        return self.rotary_of(self.config.values)
+
+    def rotary_of(self, config: Mapping[str, Any], interleaved: bool = False) -> Rotary:
+        assert self.shape.rope is not None
+        frequencies, gain = rope.frequencies(
+            rope.rope_parameters(config, self.shape.max_positions), self.shape.rope.dim
+        )
+        return Rotary(self.weights.vector(frequencies), gain, interleaved)
+
+    @property
+    def activation(self) -> Activation:
+        return feedforward.activation_named(self.config.text(self.activation_key))
+
+    @cached_property
+    def _embedding(self) -> Linear:
+        return self._table(self.embedding_name)
+
+    def _table(self, name: str) -> Linear:
+        table = self.weights.projection(name, self.shape.vocab_size, self.shape.hidden_size)
+        return self.weights.pack(table.pick(self.weights.shard.of))

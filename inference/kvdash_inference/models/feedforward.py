@@ -1,0 +1,82 @@
+"""MLPs and experts. Ranks divide the inner width of each, so every rank has a part of every expert."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kvdash_inference.capacity import layers
+from kvdash_inference.capacity.config import Config
+from kvdash_inference.errors import InputError
+from kvdash_inference.models.weights import Projection, Weights
+from kvdash_kernels import ops
+from kvdash_kernels.weights import Activation, Feedforward, Linear, Norm, Router
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_new": "gelu_tanh",
+    "relu2": "relu2",
+}
+
+
+def activation_named(name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        known = ", ".join(_ACTIVATIONS)
+        raise InputError(f"The engine cannot run the activation {name!r}; it runs {known}.", field="model")
+    return _ACTIVATIONS[name]
+
+
+def mlp(weights: Weights, spec: layers.Mlp, hidden_size: int, activation: Activation) -> Feedforward:
+    def widening(name: str) -> Linear:
+        return weights.pack(weights.projection(name, spec.width, hidden_size, spec.bias).pick(weights.shard.of))
+
+    down = weights.pack_by_inputs(weights.projection("down_proj", hidden_size, spec.width, spec.bias))
+    return Feedforward(widening("up_proj"), down, widening("gate_proj") if spec.gated else None, activation)
+
+
+def experts(weights: Weights, spec: layers.Experts, hidden_size: int, activation: Activation) -> Feedforward:
+    """From one set of tensors an expert."""
+
+    def stack(name: str, shape: tuple[int, int], divided_dim: int) -> Linear:
+        each = (weights.read(f"{expert}.{name}.weight", *shape) for expert in range(spec.count))
+        return weights.pack(Projection(torch.stack([weights.shard.of(weight, divided_dim) for weight in each])))
+
+    widening = partial(stack, shape=(spec.width, hidden_size), divided_dim=0)
+    down = stack("down_proj", (hidden_size, spec.width), 1)
+    return Feedforward(widening("up_proj"), down, widening("gate_proj") if spec.gated else None, activation)
+
+
+def fused(weights: Weights, gate_and_up: Tensor, down: Tensor, activation: Activation) -> Feedforward:
+    """From a gate stored above its up projection, for one MLP or a stack of experts."""
+    gate, up = (weights.pack(Projection(weights.shard.of(half, -2))) for half in gate_and_up.chunk(2, -2))
+    return Feedforward(up, weights.pack_by_inputs(Projection(down)), gate, activation)
+
+
+def router_logits(weights: Weights, spec: layers.Experts, hidden_size: int) -> Linear:
+    weight = weights.read("weight", spec.count, hidden_size)
+    return weights.pack_unquantised(weight, torch.float32 if spec.float32_router else None)
+
+
+def grouped_experts(
+    weights: Weights, spec: layers.Experts, norm: Norm, activation: Activation, config: Config
+) -> ops.Experts:
+    """DeepSeek's arrangement, which others have taken over with its tensor names and config fields."""
+    hidden_size, gate = len(norm.weight), weights / "gate"
+    groups = config.optional_size("n_group") or 1
+    if spec.count % groups:
+        raise config.invalid("n_group", f"a divisor of the {spec.count} experts")
+    router = Router(
+        router_logits(gate, spec, hidden_size),
+        spec.active,
+        scoring="sigmoid" if spec.score_bias else "softmax",
+        normalise=config.flag("norm_topk_prob"),
+        scale=config.number("routed_scaling_factor", default=1),
+        bias=gate.vector(gate.read("e_score_correction_bias", spec.count)) if spec.score_bias else None,
+        groups=groups,
+        top_groups=min(groups, config.optional_size("topk_group") or groups),
+    )
+    shared_spec = layers.Mlp(spec.shared_width, spec.gated, config.flag("mlp_bias"))
+    shared = mlp(weights / "shared_experts", shared_spec, hidden_size, activation) if spec.shared_width else None
+    return ops.Experts(norm, router, experts(weights / "experts", spec, hidden_size, activation), shared)

@@ -1,0 +1,107 @@
+"""Recurrent layers, from a checkpoint's tensors to an operation. Ranks divide the heads."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kvdash_inference.capacity import layers
+from kvdash_inference.capacity.layout import State
+from kvdash_inference.models.shard import Shard
+from kvdash_inference.models.weights import Projection, Weights
+from kvdash_kernels import ops
+from kvdash_kernels.paging import Region
+from kvdash_kernels.weights import Convolution, Norm
+
+Sections = Sequence[tuple[int, int]]
+"""The heads and the head size of each part of a fused tensor."""
+
+
+def mamba2(
+    weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias: bool, dt_limits: object
+) -> ops.Mamba2:
+    hidden_size, shard, width = len(norm.weight), weights.shard, spec.heads * spec.head_dim
+    convolved = [(spec.heads, spec.head_dim), (spec.groups, spec.state_dim), (spec.groups, spec.state_dim)]
+    projected = [(spec.heads, spec.head_dim), *convolved, (spec.heads, 1)]
+    into = weights.projection("in_proj", _size(projected), hidden_size, bias)
+    return ops.Mamba2(
+        norm=norm,
+        into=weights.pack(into.pick(partial(_share_of_each, shard, projected))),
+        convolution=_convolution(weights, convolved, spec.conv_kernel, spec.conv_bias),
+        decay=-_own_heads(weights, "A_log", spec.heads).exp(),
+        dt_bias=_own_heads(weights, "dt_bias", spec.heads),
+        skip=_own_heads(weights, "D", spec.heads),
+        out_norm=Norm(_own_heads(weights, "norm.weight", width), norm.eps),
+        out=weights.pack_by_inputs(weights.projection("out_proj", hidden_size, width, bias)),
+        convolution_state=_region(state.conv_offset_bytes),
+        scan_state=_region(state.recurrent_offset_bytes),
+        heads=spec.heads // shard.count,
+        head_dim=spec.head_dim,
+        groups=max(1, spec.groups // shard.count),
+        state_dim=spec.state_dim,
+        dt_limits=_limits(dt_limits),
+        average_ranks=shard.average if spec.groups < shard.count else None,
+    )
+
+
+def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State) -> ops.DeltaNet:
+    hidden_size, shard, width = len(norm.weight), weights.shard, spec.value_heads * spec.value_dim
+    values_a_key = spec.value_heads // spec.key_heads
+
+    def by_key_head(name: str, sizes: list[int]) -> list[Projection]:
+        """These tensors keep all that belongs to one key head together."""
+        weight = weights.read(f"{name}.weight", spec.key_heads * sum(sizes), hidden_size)
+        parts = shard.of(weight.unflatten(0, (spec.key_heads, -1))).split(sizes, 1)
+        return [Projection(part.flatten(0, 1)) for part in parts]
+
+    q, k, v, z = by_key_head("in_proj_qkvz", [spec.key_dim] * 2 + [values_a_key * spec.value_dim] * 2)
+    b, a = by_key_head("in_proj_ba", [values_a_key] * 2)
+    convolved = [(spec.key_heads, spec.key_dim), (spec.key_heads, spec.key_dim), (spec.value_heads, spec.value_dim)]
+    return ops.DeltaNet(
+        norm=norm,
+        into=weights.pack(Projection.join([z, q, k, v, b, a])),
+        convolution=_convolution(weights, convolved, spec.conv_kernel, bias=False),
+        decay=-_own_heads(weights, "A_log", spec.value_heads).exp(),
+        dt_bias=_own_heads(weights, "dt_bias", spec.value_heads),
+        out_norm=weights.norm("norm", spec.value_dim, norm.eps),
+        out=weights.pack_by_inputs(weights.projection("out_proj", hidden_size, width)),
+        convolution_state=_region(state.conv_offset_bytes),
+        scan_state=_region(state.recurrent_offset_bytes),
+        heads=spec.value_heads // shard.count,
+        head_dim=spec.value_dim,
+        key_heads=spec.key_heads // shard.count,
+        key_dim=spec.key_dim,
+    )
+
+
+def _convolution(weights: Weights, sections: Sections, taps: int, bias: bool) -> Convolution:
+    channels, share = _size(sections), partial(_share_of_each, weights.shard, sections)
+    weight = weights.vector(share(weights.read("conv1d.weight", channels, 1, taps))[:, 0].T)
+    return Convolution(weight, weights.vector(share(weights.read("conv1d.bias", channels))) if bias else None)
+
+
+def _own_heads(weights: Weights, name: str, size: int) -> Tensor:
+    return weights.vector(weights.shard.of(weights.read(name, size)))
+
+
+def _size(sections: Sections) -> int:
+    return sum(heads * size for heads, size in sections)
+
+
+def _share_of_each(shard: Shard, sections: Sections, tensor: Tensor) -> Tensor:
+    parts = tensor.split([heads * size for heads, size in sections])
+    return torch.cat([shard.of(part, heads=heads) for part, (heads, _) in zip(parts, sections, strict=True)])
+
+
+def _region(offset_bytes: int) -> Region:
+    return Region(0, offset_bytes, torch.float32)
+
+
+def _limits(given: object) -> tuple[float, float]:
+    if not isinstance(given, list | tuple):
+        return 0.0, math.inf
+    # JSON has no infinity, so transformers writes {"__float__": "Infinity"}.
+    low, high = (float(limit["__float__"] if isinstance(limit, dict) else limit) for limit in given)
+    return low, high
