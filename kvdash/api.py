@@ -6,6 +6,8 @@ from ninja import NinjaAPI
 
 from kvdash.accounts.access import Allow
 from kvdash.accounts.api import router as accounts
+from kvdash.profiles.api.hardware import router as hardware
+from kvdash.profiles.api.models import router as models
 from kvdash.web.api_docs import ReferencePage
 from kvdash.web.json_body import StrictParser
 from kvdash.web.problems import answer_errors_as_problems
@@ -22,3 +24,5 @@ api = NinjaAPI(
 answer_errors_as_problems(api)
 
 api.add_router("", accounts)
+api.add_router("", hardware)
+api.add_router("", models)

@@ -18,12 +18,18 @@ class Entry:
 
 SECTIONS: dict[str, list[Entry]] = {
     "Run": [],
-    "Plan": [],
+    "Plan": [
+        Entry("Check", "planning:check"),
+    ],
     "Watch": [],
-    "Profiles": [],
+    "Profiles": [
+        Entry("Models", "profiles:models"),
+        Entry("Hardware", "profiles:hardware"),
+    ],
     "Settings": [
         Entry("Users", "accounts:users", Role.ADMIN),
         Entry("Tokens", "accounts:tokens"),
+        Entry("Hub token", "profiles:hub-token", Role.ADMIN),
         Entry("Activity", "accounts:activity", Role.ADMIN),
         Entry("API", "api:openapi-view"),
     ],

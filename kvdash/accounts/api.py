@@ -9,6 +9,7 @@ from kvdash.accounts.access import Request, requires
 from kvdash.accounts.models import Activity, Token, User
 from kvdash.accounts.roles import Caller, Role
 from kvdash.accounts.services import links, tokens, users
+from kvdash.web.json_body import Body
 
 router = Router(tags=["Accounts"])
 
@@ -19,18 +20,20 @@ class CallerOut(Schema):
     expires_at: datetime | None
 
 
-class UserIn(Schema):
+class UserIn(Body):
     username: str = Field(min_length=1, max_length=150)
     role: Role = Role.VIEWER
 
 
-class UserChange(Schema):
+class UserChange(Body):
     role: Role | None = None
     is_active: bool | None = None
 
 
-class UserOut(UserIn):
+class UserOut(Schema):
     id: int
+    username: str
+    role: Role
     is_active: bool
     last_login: datetime | None
     created_at: datetime
@@ -40,7 +43,7 @@ class LinkOut(Schema):
     url: str
 
 
-class TokenIn(Schema):
+class TokenIn(Body):
     name: str = Field(min_length=1, max_length=100)
     role: Role = Role.VIEWER
     days: int = Field(tokens.DEFAULT_DAYS, ge=1, le=tokens.MAX_DAYS)

@@ -1,4 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from kvdash.planning.views import checks
 
 app_name = "planning"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("check", checks.ask, name="check"),
+    path("checks/<int:check_id>", checks.stored, name="stored-check"),
+]

@@ -7,6 +7,8 @@ from django.utils.html import format_html
 from django.utils.timesince import timesince, timeuntil
 from django.utils.timezone import now
 
+from kvdash_inference.hardware.units import format_bytes
+
 register = template.Library()
 NOTHING = "—"
 
@@ -14,17 +16,21 @@ NOTHING = "—"
 @register.filter
 def size(size_bytes: int | None) -> str:
     """2684354560 as `2.50 GiB`."""
-    if not isinstance(size_bytes, int | float):
-        return NOTHING
-    for unit, shift, decimals in (("TiB", 40, 2), ("GiB", 30, 2), ("MiB", 20, 0), ("KiB", 10, 0)):
-        if abs(size_bytes) >= 1 << shift:
-            return f"{size_bytes / (1 << shift):,.{decimals}f} {unit}"
-    return f"{size_bytes:.0f} B"
+    return format_bytes(size_bytes) if isinstance(size_bytes, int | float) else NOTHING
 
 
 @register.filter
 def number(value: float | None, decimals: int = 0) -> str:
     return f"{value:,.{decimals}f}" if isinstance(value, int | float) else NOTHING
+
+
+@register.filter
+def compact(count: int) -> str:
+    """8190735360 as `8.2B`."""
+    for letter, unit in (("T", 10**12), ("B", 10**9), ("M", 10**6)):
+        if count >= unit:
+            return f"{count / unit:.1f}{letter}"
+    return number(count)
 
 
 @register.filter

@@ -1,1 +1,4 @@
 """One module a feature."""
+
+from kvdash.planning.models.checks import Check as Check
+from kvdash.planning.models.checks import StoredWarning as StoredWarning

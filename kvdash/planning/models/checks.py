@@ -1,0 +1,75 @@
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import cached_property
+
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.result import CheckResult
+
+
+class Check(models.Model):
+    """A check as it was asked and answered. The columns beside the two documents are copies, for lists."""
+
+    class Source(models.TextChoices):
+        PAGE = "page"
+        API = "api"
+        DEPLOYMENT = "deployment"
+        VERIFICATION = "verification"
+        AUDIT = "audit"
+
+    name = models.TextField(db_index=True, help_text="What was checked: a deployment, or else the model.")
+    source = models.CharField(max_length=20, choices=Source)
+    gpu = models.TextField(db_index=True)
+    gpu_count = models.PositiveIntegerField()
+    engine = models.CharField(max_length=20, db_index=True)
+    verdict = models.CharField(max_length=10, db_index=True)
+    asked_max_model_len = models.PositiveBigIntegerField(db_index=True)
+    max_model_len = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
+    created_by = models.TextField(db_index=True)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    request = models.JSONField()
+    result = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.gpu_count} × {self.gpu}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("planning:stored-check", args=[self.pk])
+
+    @cached_property
+    def asked(self) -> CheckRequest:
+        return CheckRequest.from_json(self.request)
+
+    @cached_property
+    def answer(self) -> CheckResult:
+        return CheckResult.from_json(self.result)
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("id", "name", "source", "created_by", "created_at", "request")
+        return {name: getattr(self, name) for name in names} | self.result
+
+    def to_frame(self) -> dict[str, Any]:
+        names = ("id", "name", "source", "engine", "verdict", "asked_max_model_len", "max_model_len", "created_at")
+        return {"type": "check", "summary": self.result["summary"]} | {name: getattr(self, name) for name in names}
+
+
+class StoredWarning(models.Model):
+    """What an operator must not miss, such as a clamp. It outlives the check that raised it."""
+
+    name = models.TextField(db_index=True, help_text="What it is about: a deployment, or else the model.")
+    code = models.CharField(max_length=50, db_index=True)
+    message = models.TextField()
+    raised_by = models.ForeignKey(Check, null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        verbose_name = "warning"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}"
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("id", "name", "code", "message", "created_at")
+        return {name: getattr(self, name) for name in names} | {"check_id": self.raised_by_id}

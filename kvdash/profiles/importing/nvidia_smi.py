@@ -1,0 +1,45 @@
+"""The outputs of `nvidia-smi` that have no header: its table, `-L`, and a query with `noheader`."""
+
+import re
+from collections.abc import Iterator
+
+from kvdash.profiles.importing.rows import Row, Rows
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import CARDS
+
+QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap --format=csv"
+
+_LISTED = re.compile(r"GPU \d+: (?P<gpu>.+) \(UUID: GPU-.*")
+_QUERIED = re.compile(r"(?P<gpu>[^,]+), ?(?P<memory>\d+ ?MiB)(, ?(?P<capability>\d+\.\d))?")
+_TABLE_NAME = re.compile(r"\| +\d+ +(\S.*?) +(?:On|Off|WDDM|TCC|MCDM) +\|")
+_TABLE_TOTAL = re.compile(r"MiB */ *(\d+)MiB")
+_LONGEST_LINE = 200
+
+
+def read_nvidia_smi(lines: list[str]) -> Rows:
+    return Rows([Row(line, {**typed, "owned": "1"}) for line, typed in _cards(lines)])
+
+
+def _cards(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    texts = [line.strip()[:_LONGEST_LINE] for line in lines]
+    is_query = any(map(_QUERIED.fullmatch, texts))
+    for number, (text, below) in enumerate(zip(texts, [*texts[1:], ""], strict=True), start=1):
+        if match := _LISTED.fullmatch(text) or _QUERIED.fullmatch(text):
+            yield number, match.groupdict("")
+        elif match := _TABLE_NAME.match(text):
+            if not (total := _TABLE_TOTAL.search(below)):
+                raise InputError(f"Line {number + 1} should give the memory of {match[1]}. Paste the whole table.")
+            yield number, {"gpu": _whole_name(match[1], int(total[1]), number), "memory": f"{total[1]} MiB"}
+        elif is_query and text and "nvidia-smi" not in text:
+            raise InputError(f"Line {number} is not a name and a size in MiB, as the other lines are: {text!r:.60}.")
+
+
+def _whole_name(name: str, total_mib: int, line: int) -> str:
+    """The table cuts long names short."""
+    if not name.endswith("..."):
+        return name
+    start = name.removesuffix("...")
+    names = [card.nvml_name for card in CARDS if card.nvml_name.startswith(start) and card.nvml_total_mib == total_mib]
+    if len(names) != 1:
+        raise InputError(f"Line {line} cuts the name {name!r} short. Import the output of `{QUERY}` instead.")
+    return names[0]

@@ -1,0 +1,77 @@
+from django.core.validators import RegexValidator
+from django.db import models
+from django.db.models.functions import Lower
+from django.urls import reverse
+from django.utils import timezone
+
+from kvdash_inference.hardware.device import Device
+
+one_line = RegexValidator(r"[\x00-\x1f\x7f]", "Use one line of ordinary text.", inverse_match=True)
+
+
+def _unique_name(kind: str) -> models.UniqueConstraint:
+    message = f"A {kind} profile has this name already. Choose another."
+    return models.UniqueConstraint(Lower("name"), name=f"unique_{kind}_profile_name", violation_error_message=message)
+
+
+class HardwareProfile(models.Model):
+    """A card that the operator owns or prices. One that is named as a catalogue card stands in for that card."""
+
+    name = models.CharField(max_length=100, validators=[one_line])
+    gpu = models.CharField(max_length=100, blank=True, help_text="The catalogue's card, if it is one.")
+    total_bytes = models.BigIntegerField(help_text="As nvidia-smi reports it.")
+    memory_bytes = models.BigIntegerField(help_text="As CUDA reports it: what a check counts on.")
+    capability = models.CharField(max_length=5, blank=True)
+    bandwidth_gb_s = models.FloatField(null=True, blank=True)
+    tflops = models.FloatField(null=True, blank=True)
+    price_per_hour = models.FloatField(null=True, blank=True)
+    owned = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [_unique_name("hardware")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("profiles:edit-hardware", args=[self.pk])
+
+    @property
+    def device(self) -> Device:
+        major, _, minor = self.capability.partition(".")
+        capability = (int(major), int(minor)) if major else None
+        return Device(self.name, self.memory_bytes, "cuda", capability, self.bandwidth_gb_s, self.tflops)
+
+
+class ModelProfile(models.Model):
+    """A model's shape as it was read when it was added, so that checks of it need no network and do not drift."""
+
+    name = models.CharField(max_length=200, validators=[one_line], db_index=True)
+    origin = models.CharField(max_length=10, help_text="hub, catalogue, folder or config.")
+    source = models.TextField(blank=True, help_text="The Hub id or the folder.")
+    revision = models.CharField(max_length=200, blank=True)
+    family = models.CharField(max_length=100)
+    parameters = models.BigIntegerField()
+    max_model_len = models.BigIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+    shape = models.JSONField()
+    config = models.JSONField(null=True, blank=True)
+
+    class Meta:
+        constraints = [_unique_name("model")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("profiles:model", args=[self.pk])
+
+
+class HubToken(models.Model):
+    """At most one row. No page or endpoint shows `secret`."""
+
+    secret = models.CharField(max_length=500)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return "Hugging Face"

@@ -1,0 +1,110 @@
+"""The one place that changes profiles."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from django.db import transaction
+
+from kvdash.accounts.roles import Caller
+from kvdash.accounts.services.activity import record
+from kvdash.profiles.hardware import HardwareFields
+from kvdash.profiles.importing.inventory import read_inventory
+from kvdash.profiles.models import HardwareProfile, HubToken, ModelProfile
+from kvdash.profiles.resolve import hub_token as hub_token
+from kvdash.profiles.resolve import read_afresh
+from kvdash.web.json_body import storable
+from kvdash.web.validation import save_valid
+from kvdash_inference.advice.request import read_model_reference
+from kvdash_inference.capacity.setting_values import parse_revision
+from kvdash_inference.capacity.shape_json import shape_to_json
+from kvdash_inference.capacity.source import Model
+from kvdash_inference.capacity.weights import parameter_count
+from kvdash_inference.errors import InputError
+
+
+@dataclass(frozen=True)
+class Imported:
+    items: list[HardwareProfile]
+    ignored_columns: tuple[str, ...]
+
+
+@transaction.atomic
+def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None = None) -> HardwareProfile:
+    saved = HardwareProfile(pk=profile and profile.pk, **asdict(replace(fields, owned=fields.owned or 0)))
+    saved._state.adding = profile is None
+    save_valid(saved)
+    detail = f"{saved.total_bytes >> 20} MiB, {saved.owned} owned, price {saved.price_per_hour}"
+    record(caller, "changed" if profile else "created", saved, detail)
+    return saved
+
+
+def import_hardware(caller: Caller, content: bytes) -> Imported:
+    """Adds or updates a profile for each kind of card. A list without prices or counts leaves those as they are."""
+    inventory = read_inventory(content)
+    with transaction.atomic():
+        stored = {profile.name.lower(): profile for profile in HardwareProfile.objects.all()}
+        saved = []
+        for line, fields in inventory.by_line.items():
+            profile = stored.get(fields.name.lower())
+            kept = {
+                name: getattr(profile, name, None)
+                for name in ("price_per_hour", "owned")
+                if getattr(fields, name) is None
+            }
+            try:
+                saved.append(save_hardware(caller, replace(fields, **kept), profile))
+            except InputError as error:
+                raise InputError(f"Line {line}: {error}") from error
+    return Imported(saved, inventory.ignored_columns)
+
+
+def add_model(caller: Caller, name: str, model: str | Mapping[str, Any], revision: str | None = None) -> ModelProfile:
+    """With no name, a profile is named for its Hub id or its folder."""
+    found = read_afresh(read_model_reference(model), parse_revision(revision, field="revision") if revision else None)
+    if not name.strip() and found.origin == "config":
+        raise InputError("A config.json does not say what its model is called. Give it a name.", field="name")
+    name = name.strip() or (found.folder.name if found.folder else found.name)
+    return _save_model(caller, "created", ModelProfile(name=name), found)
+
+
+def repin_model(caller: Caller, profile: ModelProfile, revision: str | None = None) -> ModelProfile:
+    """Reads the model again: from its folder, or at `revision` on the Hub, where the default is the newest."""
+    if profile.origin == "config":
+        raise InputError(f"{profile} was uploaded, so there is nowhere to read it from. Upload it again.")
+    pinned = parse_revision(revision or "main", field="revision")
+    return _save_model(caller, "changed", profile, read_afresh(profile.source, pinned))
+
+
+@transaction.atomic
+def _save_model(caller: Caller, action: str, profile: ModelProfile, model: Model) -> ModelProfile:
+    profile.origin, profile.revision = model.origin, model.revision or ""
+    profile.source = "" if model.origin == "config" else str(model.folder or model.name)
+    profile.config, profile.shape = storable(model.config), shape_to_json(model.shape)
+    profile.family, profile.max_model_len = model.shape.family, model.shape.max_model_len
+    profile.parameters = parameter_count(model.shape)
+    save_valid(profile)
+    record(caller, action, profile, f"{profile.source} {profile.revision}".strip())
+    return profile
+
+
+@transaction.atomic
+def delete_profile(caller: Caller, profile: HardwareProfile | ModelProfile) -> None:
+    record(caller, "deleted", profile)
+    profile.delete()
+
+
+@transaction.atomic
+def set_hub_token(caller: Caller, secret: str) -> None:
+    if not re.fullmatch(r"[!-~]{1,500}", secret := secret.strip()):
+        raise InputError("A Hub token is one word of ASCII, such as hf_…. Copy it again.", field="token")
+    HubToken.objects.all().delete()
+    record(caller, "set", HubToken.objects.create(secret=secret))
+
+
+@transaction.atomic
+def remove_hub_token(caller: Caller) -> None:
+    for token in HubToken.objects.all():
+        record(caller, "deleted", token)
+        token.delete()
