@@ -16,6 +16,16 @@ WIDE = {
     "max_position_embeddings": 8192,
     "vocab_size": 32000,
 }
+# A block of 16 tokens takes 8,192 bytes at 16 bits.
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "vocab_size": 256,
+    "max_position_embeddings": 4096,
+}
 
 
 def shape_of(model):

@@ -1,0 +1,120 @@
+"""A model's files, from its folder or from the Hub. Importing this needs no torch."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kvdash_inference.capacity.runnable import why_not_runnable
+from kvdash_inference.capacity.source import read_model
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import format_bytes
+
+Progress = Callable[[str, int, int], None]
+
+# Data only: pickled weights and a repository's code are never fetched.
+WANTED_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "tokenizer.model"]
+# Some repositories hold the weights a second time, in their maker's own layout.
+UNWANTED_FILES = ["*/*", "consolidated*"]
+PROGRESS_INTERVAL_S = 0.2
+
+
+def fetch_model(name: str, revision: str | None, token: str | None, progress: Progress) -> Path:
+    """The folder that holds the model. One that the engine cannot run is refused before anything is downloaded."""
+    model = read_model(name, revision=revision, token=token)
+    if reason := why_not_runnable(model.shape, None):
+        raise InputError(reason, field="model")
+    if model.folder:
+        return model.folder
+    if model.origin == "config":
+        raise InputError(f"{name} has no weights beside it. Name the model's folder or its Hub id.", field="model")
+
+    from kvdash_inference.capacity.hub import explain_failure  # The Hub's library is slow to import.
+
+    try:
+        return _download(model.name, model.revision, token, progress)
+    except InputError:
+        raise
+    except Exception as error:
+        raise explain_failure(error, model.name, revision, token) from error
+
+
+def _download(repository: str, revision: str | None, token: str | None, progress: Progress) -> Path:
+    from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
+
+    snapshot = partial(
+        snapshot_download,
+        repository,
+        revision=revision,
+        token=token,
+        allow_patterns=WANTED_FILES,
+        ignore_patterns=UNWANTED_FILES,
+        tqdm_class=_bar(lambda _: None),
+    )
+    try:
+        files = snapshot(dry_run=True)
+    except errors.DryRunError as unreachable:
+        with suppress(errors.LocalEntryNotFoundError):
+            # A check leaves a snapshot too, with the config alone in it.
+            if any((folder := Path(snapshot(local_files_only=True))).glob("*.safetensors")):
+                return folder
+        raise unreachable.__cause__ or unreachable from None
+    if not any(file.filename.endswith(".safetensors") for file in files):
+        raise InputError(f"{repository} has no safetensors weights, and no other format is loaded.", field="model")
+
+    missing = [file for file in files if file.will_download]
+    total_bytes = sum(file.file_size or 0 for file in missing)
+    _require_disk(Path(constants.HF_HUB_CACHE), repository, total_bytes)
+    bar = _bar(_Tally(total_bytes, progress).add)
+    for file in missing:
+        hf_hub_download(repository, file.filename, revision=file.commit_hash, token=token, tqdm_class=bar)
+    # Nothing is left to fetch, but only this call records the revision and its files, which a start offline needs.
+    return Path(snapshot())
+
+
+def _require_disk(folder: Path, repository: str, needed_bytes: int) -> None:
+    free_bytes = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+    if needed_bytes > free_bytes:
+        raise InputError(
+            f"{repository} needs {format_bytes(needed_bytes)} of disk, and {folder} has {format_bytes(free_bytes)} "
+            "free. Free some, or point HF_HOME at a larger disk.",
+            field="model",
+        )
+
+
+class _Tally:
+    def __init__(self, total_bytes: int, progress: Progress) -> None:
+        self._total_bytes = total_bytes
+        self._progress = progress
+        self._done_bytes = 0
+        self._reported_at = -PROGRESS_INTERVAL_S
+
+    def add(self, new_bytes: int) -> None:
+        self._done_bytes = min(self._done_bytes + new_bytes, self._total_bytes)
+        is_due = time.monotonic() - self._reported_at >= PROGRESS_INTERVAL_S or self._done_bytes == self._total_bytes
+        if new_bytes and is_due:
+            self._reported_at = time.monotonic()
+            self._progress("download", self._done_bytes, self._total_bytes)
+
+
+def _bar(on_bytes: Callable[[int], None]) -> Any:
+    """The Hub's library reports only to a tqdm class. This one draws nothing."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+            on_bytes(options.get("initial", 0))
+
+        def update(self, n: float | None = 1) -> None:
+            on_bytes(int(n or 0))
+
+        def update_transfer(self, *arguments: Any, **options: Any) -> None:
+            """Xet reports bytes as they arrive and again as they are written. Only the second is counted."""
+
+        set_transfer_postfix_str = update_transfer
+
+    return Bar

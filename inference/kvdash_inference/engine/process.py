@@ -1,0 +1,101 @@
+"""An engine's life: fetch the model, start, serve until told to stop, and report as it goes."""
+
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engine.download import fetch_model
+from kvdash_inference.engine.engine import Engine
+from kvdash_inference.engine.failures import RankFailed
+from kvdash_inference.engine.launch import Launch
+from kvdash_inference.engine.runner import Runner
+from kvdash_inference.engine.server.app import Api, behind_key
+from kvdash_inference.engine.server.delivery import Switchboard
+from kvdash_inference.engine.server.thread import ServerThread
+from kvdash_inference.engine.step_loop import StepLoop
+from kvdash_inference.engine.text import eos_token_ids, load_tokenizer
+from kvdash_inference.errors import InputError
+from kvdash_inference.replay.recording import TraceRecorder
+
+Report = Callable[[dict[str, Any]], None]
+
+OCCUPANCY_INTERVAL_S = 0.1
+# With Python's default of 5 ms, the step loop starves the server's thread.
+SWITCH_INTERVAL_S = 0.0005
+
+
+def serve(launch: Launch, report: Report) -> None:
+    """Returns once SIGTERM or SIGINT has come and the requests in flight have ended. Call it on the main thread."""
+
+    def progress(stage: str, done: int, total: int) -> None:
+        report({"event": "progress", "stage": stage, "done": done, "total": total})
+
+    with ExitStack() as stack:
+        settings = parse_settings(launch.settings)
+        listener = stack.enter_context(_listen(launch.host, launch.port))
+        folder = None
+        if launch.config is None:
+            folder = fetch_model(launch.model, launch.revision or settings.revision, launch.hub_token, progress)
+        rank_failure: Future[str] = Future()
+        runner = Runner.start(
+            folder or launch.config, settings, launch.device, progress=progress, on_failure=rank_failure.set_result
+        )
+        stack.enter_context(runner)
+        recorder = None
+        if launch.trace_path:
+            recorder = stack.enter_context(closing(TraceRecorder(Path(launch.trace_path), runner.layout.block_size)))
+        step_loop = StepLoop(Engine(runner, recorder))
+        rank_failure.add_done_callback(lambda failure: step_loop.fail(RankFailed(failure.result())))
+
+        switchboard = Switchboard(step_loop)
+        tokenizer = load_tokenizer(folder) if folder else None
+        eos = eos_token_ids(folder, tokenizer) if folder else frozenset()
+        app = Api(launch.name, runner.check.max_model_len, switchboard, tokenizer, eos).app()
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
+        server = ServerThread(behind_key(app, launch.api_key) if launch.api_key else app, listener, step_loop.stop)
+        stack.enter_context(server)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.on_signal)
+
+        report({"event": "ready", "port": listener.getsockname()[1], "check": runner.check.to_json()})
+        stack.enter_context(_reporting_occupancy(step_loop, report))
+        try:
+            step_loop.run(switchboard.announce)
+        except Exception as error:
+            switchboard.fail(str(error))
+            raise
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Taken before the model loads, so that a port in use costs no wait."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.", field="port") from error
+
+
+@contextmanager
+def _reporting_occupancy(step_loop: StepLoop, report: Report) -> Iterator[None]:
+    """From a thread of its own, so that a slow reader never holds up a step."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        reported = None
+        while not is_over.is_set():
+            if (figures := step_loop.figures()) != reported:
+                report({"event": "occupancy", **figures})
+                reported = figures
+            is_over.wait(OCCUPANCY_INTERVAL_S)
+
+    threading.Thread(target=watch, name="occupancy", daemon=True).start()
+    try:
+        yield
+    finally:
+        is_over.set()

@@ -1,0 +1,158 @@
+"""From a step's logits to its tokens."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+GREEDY_BELOW_TEMPERATURE = 1e-5
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    max_tokens: int = 16
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps every token."""
+    min_p: float = 0.0
+    seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    logprobs: int | None = None
+    """How many alternatives to report beside each token's own log-probability."""
+    stop: tuple[str, ...] = ()
+    stop_token_ids: frozenset[int] = frozenset()
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """Of the model's own distribution, before penalties and temperature."""
+
+    chosen: float
+    top: list[tuple[int, float]]
+
+
+class Sampler:
+    """One request's sampling state. It has its own random stream, so its batch mates never change its draws."""
+
+    def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
+        self.params = params
+        self.is_greedy = params.temperature < GREEDY_BELOW_TEMPERATURE or params.top_k == 1
+        self.is_truncated = params.top_p < 1 or params.top_k > 0 or params.min_p > 0
+        self.random = random.Random(params.seed)
+        self.generated: Counter[int] = Counter()
+        self.prompt = set(prompt) if params.repetition_penalty != 1 else set()
+
+    def penalise(self, logits: Tensor) -> None:
+        """Apply the penalties and the bias to this request's row, in place."""
+        params = self.params
+        if params.repetition_penalty != 1:
+            seen = torch.tensor(list(self.prompt | self.generated.keys()), device=logits.device)
+            values = logits[seen]
+            logits[seen] = values * torch.where(values > 0, 1 / params.repetition_penalty, params.repetition_penalty)
+        shifts = dict(params.logit_bias)
+        if params.presence_penalty or params.frequency_penalty:
+            for token, count in self.generated.items():
+                shifts[token] = shifts.get(token, 0) - params.presence_penalty - params.frequency_penalty * count
+        if shifts:
+            logits[list(shifts)] += logits.new_tensor(list(shifts.values()))
+
+    @property
+    def has_penalties(self) -> bool:
+        params = self.params
+        return bool(
+            params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty or params.logit_bias
+        )
+
+
+def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logprobs | None]]:
+    """Choose a token for each row of `logits` [requests, vocabulary], which this overwrites."""
+    reported = {
+        row: logits[row].log_softmax(0) for row, each in enumerate(samplers) if each.params.logprobs is not None
+    }
+    for row, sampler in enumerate(samplers):
+        if sampler.has_penalties:
+            sampler.penalise(logits[row])
+
+    drawn = [row for row, sampler in enumerate(samplers) if not sampler.is_greedy]
+    if len(drawn) == len(samplers):
+        tokens = _draw(logits, samplers)
+    else:
+        tokens = _most_likely(logits)
+        if drawn:
+            for row, token in zip(drawn, _draw(logits[drawn], [samplers[row] for row in drawn]), strict=True):
+                tokens[row] = token
+
+    for sampler, token in zip(samplers, tokens, strict=True):
+        sampler.generated[token] += 1
+    return [
+        (token, _report(reported[row], token, samplers[row].params.logprobs or 0) if row in reported else None)
+        for row, token in enumerate(tokens)
+    ]
+
+
+def _most_likely(logits: Tensor) -> list[int]:
+    # On the CPU, NumPy's argmax is vectorised and torch's is not.
+    return (logits.numpy() if logits.is_cpu else logits).argmax(1).tolist()
+
+
+def _draw(logits: Tensor, samplers: Sequence[Sampler]) -> list[int]:
+    """Draw from each row's distribution, cut by top-k, top-p and min-p, without sorting the vocabulary.
+
+    Each cut keeps some run of the most likely tokens. So a drawn token that lies outside it shows that every token
+    no more likely lies outside too: those are struck out and the row is drawn again. A few rounds settle it.
+    """
+    temperatures = logits.new_tensor([sampler.params.temperature for sampler in samplers])
+    weights = logits.sub_(logits.amax(1, keepdim=True)).div_(temperatures[:, None]).exp_()
+    tokens = _pick(weights, samplers)
+    for row, sampler in enumerate(samplers):
+        if sampler.is_truncated:
+            tokens[row] = _redraw_until_kept(weights[row], tokens[row], sampler)
+    return tokens
+
+
+def _redraw_until_kept(weights: Tensor, token: int, sampler: Sampler) -> int:
+    """`weights` are probabilities scaled so that the largest is 1."""
+    params = sampler.params
+    if 0 < params.top_k < len(weights):
+        # As in transformers and vLLM, top-p is a share of what top-k keeps.
+        cut_at = float(weights.topk(params.top_k, sorted=False).values.min())
+        weights = weights.masked_fill(weights < cut_at, 0)
+    kept_mass = params.top_p * float(weights.sum())
+    while True:
+        weight = float(weights[token])
+        likelier = torch.threshold(weights, weight, 0)
+        is_outside = weight == 0 or weight < params.min_p or (weight < 1 and float(likelier.sum()) >= kept_mass)
+        if not is_outside:
+            return token
+        [token] = _pick(likelier[None], [sampler])
+
+
+def _pick(weights: Tensor, samplers: Sequence[Sampler]) -> list[int]:
+    """Draw one index a row: first a stretch of the vocabulary, then a token in it, as running sums are slow."""
+    rows, vocabulary = weights.shape
+    stretch_tokens = math.gcd(vocabulary, 256)
+    stretches = weights.reshape(rows, -1, stretch_tokens)
+    stretch = _pick_by_running_sum(stretches.sum(2), samplers)
+    within = _pick_by_running_sum(stretches[torch.arange(rows, device=weights.device), stretch], samplers)
+    return (stretch * stretch_tokens + within).tolist()
+
+
+def _pick_by_running_sum(weights: Tensor, samplers: Sequence[Sampler]) -> Tensor:
+    sums = weights.cumsum(1)
+    # A share above zero never lands on an entry of zero weight.
+    shares = weights.new_tensor([[1 - sampler.random.random()] for sampler in samplers])
+    return torch.searchsorted(sums, shares * sums[:, -1:])[:, 0].clamp_(max=weights.shape[1] - 1)
+
+
+def _report(logprobs: Tensor, token: int, alternatives: int) -> Logprobs:
+    top = logprobs.topk(min(alternatives, len(logprobs)))
+    return Logprobs(float(logprobs[token]), list(zip(top.indices.tolist(), top.values.tolist(), strict=True)))

@@ -1,0 +1,1 @@
+"""OpenAI's API, health and metrics over one engine."""

@@ -1,0 +1,43 @@
+"""The engine's occupancy in Prometheus's format."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kvdash_inference.engine.step_loop import StepLoop
+
+GAUGES = {
+    "total_blocks": "Blocks in the pool, less the null block.",
+    "active_blocks": "Blocks that running requests hold.",
+    "cached_blocks": "Blocks that only keep a reusable prefix.",
+    "free_blocks": "Blocks that hold nothing.",
+    "block_bytes": "Bytes in a block, on one device.",
+    "host_total_blocks": "Blocks in the host tier.",
+    "host_used_blocks": "Blocks of the host tier that hold something.",
+    "running": "Requests that are running.",
+    "waiting": "Requests that are queued.",
+}
+COUNTERS = {
+    "prompt_tokens": "Prompt tokens of admitted requests.",
+    "cached_tokens": "Prompt tokens reused from either tier.",
+    "host_cached_tokens": "Prompt tokens reused from the host tier.",
+    "recomputed_tokens": "Tokens computed again after a preemption.",
+    "generated_tokens": "Tokens generated.",
+    "preemptions": "Requests paused for lack of blocks.",
+    "finished_requests": "Requests that have ended.",
+}
+
+
+class EngineMetrics(Collector):
+    def __init__(self, name: str, step_loop: StepLoop) -> None:
+        self._name = name
+        self._step_loop = step_loop
+
+    def collect(self) -> Iterator[Metric]:
+        figures = self._step_loop.figures()
+        for family, descriptions in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS)):
+            for key, description in descriptions.items():
+                metric = family(f"kvdash_engine_{key}", description, labels=["model_name"])
+                metric.add_metric([self._name], figures[key])
+                yield metric

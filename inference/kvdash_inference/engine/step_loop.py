@@ -1,0 +1,64 @@
+"""Runs an engine on one thread, and lets other threads give it work between steps."""
+
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from kvdash_inference.engine.engine import Engine
+from kvdash_inference.engine.generation import Generation
+from kvdash_inference.errors import InputError
+from kvdash_inference.scheduling.scheduler import Overloaded
+
+
+class StepLoop:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._occupancy = engine.scheduler.occupancy()
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._is_running = True
+
+    def figures(self) -> dict[str, Any]:
+        """The occupancy and the counters, as of the last step."""
+        return self._occupancy.to_json() | {"generated_tokens": self.engine.generated_tokens}
+
+    def add(self, generations: Sequence[Generation]) -> Future[None]:
+        """The future says whether the engine took them."""
+        admitted: Future[None] = Future()
+        admitted.set_running_or_notify_cancel()
+        self._commands.put(partial(self._admit, generations, admitted))
+        return admitted
+
+    def end(self, generations: Sequence[Generation]) -> None:
+        self._commands.put(partial(self.engine.end, *generations))
+
+    def stop(self) -> None:
+        self._commands.put(partial(setattr, self, "_is_running", False))
+
+    def fail(self, error: Exception) -> None:
+        """Make `run` raise this, even while the engine is idle."""
+
+        def raise_error() -> None:
+            raise error
+
+        self._commands.put(raise_error)
+
+    def run(self, on_tokens: Callable[[list[Generation]], None]) -> None:
+        scheduler = self.engine.scheduler
+        while self._is_running:
+            if scheduler.has_work and self._commands.empty():
+                advanced = self.engine.step()
+                self._occupancy = scheduler.occupancy()
+                on_tokens(advanced)
+            else:
+                self._commands.get()()
+                self._occupancy = scheduler.occupancy()
+
+    def _admit(self, generations: Sequence[Generation], admitted: Future[None]) -> None:
+        try:
+            self.engine.add(*generations)
+        except (InputError, Overloaded) as error:
+            admitted.set_exception(error)
+        else:
+            admitted.set_result(None)

@@ -1,0 +1,108 @@
+"""Between text and tokens: the tokenizer, chat templates, and streaming with stop strings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from kvdash_inference.capacity.config import parse_config
+from kvdash_inference.errors import InputError
+
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+# Decoders drop or add a space at the start of a text, so a token is always decoded behind a few earlier ones.
+CONTEXT_TOKENS = 4
+# A character has at most four bytes; what is still broken after twice as many tokens will stay broken.
+MAX_PENDING_TOKENS = 8
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        from transformers import AutoTokenizer  # Seconds to import, and a model with no tokenizer never needs it.
+
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:  # The Rust parser raises a bare Exception.
+            raise InputError(f"The tokenizer in {folder} cannot be read: {error}", field="model") from error
+        self._backend = self._tokenizer.backend_tokenizer
+        self._backend.no_truncation()
+        self._backend.no_padding()
+
+    @property
+    def eos_token_id(self) -> int | None:
+        return self._tokenizer.eos_token_id
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        # Unlike `encode`, the batch call lets other threads run.
+        return self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], template_variables: Mapping[str, Any]) -> list[int]:
+        if not self._tokenizer.chat_template:
+            raise InputError("This model has no chat template. Use /v1/completions.", field="messages")
+        try:
+            text = self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **template_variables
+            )
+        except jinja2.TemplateError as error:
+            raise InputError(f"The model's chat template refused the messages: {error}", field="messages") from error
+        return self.encode(text, add_special_tokens=False)
+
+    def spell(self, token_id: int) -> str:
+        return self._backend.decode([token_id], skip_special_tokens=False)
+
+    def stream(self, prompt: Sequence[int], stop: Sequence[str]) -> "TextStream":
+        return TextStream(self._backend.decode, prompt, stop)
+
+
+def load_tokenizer(folder: Path) -> Tokenizer | None:
+    """A folder may hold weights alone; its model then takes token ids."""
+    return Tokenizer(folder) if any((folder / name).is_file() for name in TOKENIZER_FILES) else None
+
+
+def eos_token_ids(folder: Path, tokenizer: Tokenizer | None) -> frozenset[int]:
+    """Checkpoints name their end tokens in up to three places, and the three often differ."""
+    files = [file for file in (folder / "config.json", folder / "generation_config.json") if file.is_file()]
+    named = [parse_config(file.read_bytes(), file.name).get("eos_token_id") for file in files]
+    named.append(tokenizer.eos_token_id if tokenizer else None)
+    listed = (ids if isinstance(ids, list) else [ids] for ids in named)
+    return frozenset(token_id for ids in listed for token_id in ids if isinstance(token_id, int))
+
+
+class TextStream:
+    """A generation's text, token by token. Text that might begin a stop string is held back until that is settled."""
+
+    def __init__(self, decode: Callable[[list[int]], str], prompt: Sequence[int], stop: Sequence[str]) -> None:
+        self._decode = decode
+        self._stop = stop
+        self._context = list(prompt[-CONTEXT_TOKENS:])
+        self._pending: list[int] = []
+        self._held = ""
+        self.has_stopped = False
+
+    def add(self, token_id: int) -> str:
+        """The text that this token makes final."""
+        self._pending.append(token_id)
+        new = self._pending_text()
+        if new.endswith("\ufffd") and len(self._pending) < MAX_PENDING_TOKENS:
+            return ""
+        if new:
+            self._context = self._pending
+        self._pending = []
+        return self._release(self._held + new)
+
+    def finish(self) -> str:
+        """Whatever was still held back."""
+        return self._held + self._pending_text()
+
+    def _pending_text(self) -> str:
+        return self._decode(self._context + self._pending)[len(self._decode(self._context)) :]
+
+    def _release(self, text: str) -> str:
+        if stops_at := [text.index(stop) for stop in self._stop if stop in text]:
+            self.has_stopped, self._held = True, ""
+            return text[: min(stops_at)]
+        final = 0
+        while final < len(text) and not any(stop.startswith(text[final:]) for stop in self._stop):
+            final += 1
+        self._held = text[final:]
+        return text[:final]
