@@ -17,7 +17,7 @@ LINES = (
         "torch.OutOfMemoryError",
         "CUBLAS_STATUS_ALLOC_FAILED",
     ),
-    Line("has a total capac[i|]ty of {gpu_total_gib} of which {_free_gib} is free"),
+    Line("has a total capac[i|]ty of {gpu_total_gib} of which {free_at_failure_gib} is free"),
     Line("non-PyTorch memory, this process has {process_gib} memory in use"),
     *_failures(
         "no_visible_device",

@@ -1,0 +1,6 @@
+"""What a start-up log means, and what to run instead."""
+
+from kvdash_inference.advice.diagnosis.diagnose import diagnose
+from kvdash_inference.advice.diagnosis.result import Diagnosis
+
+__all__ = ["Diagnosis", "diagnose"]

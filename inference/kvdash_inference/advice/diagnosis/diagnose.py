@@ -1,0 +1,52 @@
+"""From a log's report to its explanation and its remedies."""
+
+from dataclasses import replace
+
+from kvdash_inference.advice.diagnosis import checked, notices
+from kvdash_inference.advice.diagnosis.explanation import explain
+from kvdash_inference.advice.diagnosis.proposals import propose
+from kvdash_inference.advice.diagnosis.result import Diagnosis, Proposal, Remedy
+from kvdash_inference.advice.diagnosis.setup import find_setup
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.foreign.commands import render_command
+from kvdash_inference.foreign.logs import Report
+from kvdash_inference.foreign.logs.listings import flag_words
+
+UNKNOWN_MODEL = "MODEL"
+
+# What an engine does anyway, and a command need not say.
+_GOES_WITHOUT_SAYING = {
+    "tensor_parallel_size": 1,
+    "pipeline_parallel_size": 1,
+    "dtype": "auto",
+    "kv_cache_dtype": "auto",
+}
+
+
+def diagnose(report: Report, lookup: Lookup, *, model: str | None = None, gpu: str | None = None) -> Diagnosis:
+    """`model` and `gpu` say what the log does not: which model a folder holds, and which card it ran on."""
+    device = lookup.device(gpu) if gpu else None
+    setup, setup_notices = find_setup(report, lookup, model, device)
+    report = replace(report, model=report.model or model, gpu=device.name if device else report.gpu)
+    if device:
+        report = replace(report, figures={"gpu_total_gib": round(device.memory_bytes / 2**30, 2), **report.figures})
+    proposals = propose(report, setup.shape if setup else None)
+    if setup:
+        proposals = checked.verify(proposals, report, setup)
+    remedies = tuple(_remedy(proposal, report) for proposal in proposals)
+    warnings = (*setup_notices, *notices.about(report, has_remedies=bool(remedies)))
+    return Diagnosis(report, explain(report), remedies, warnings)
+
+
+def _remedy(proposal: Proposal, report: Report) -> Remedy:
+    given = {
+        name: value
+        for name, value in report.settings.items()
+        if name not in report.defaulted and value != _GOES_WITHOUT_SAYING.get(name)
+    }
+    other_flags = [word for name, value in report.other_flags.items() for word in flag_words(name, value)]
+    settings = {**given, **proposal.changes}
+    line = render_command(report.engine or "vllm", report.model or UNKNOWN_MODEL, settings, other_flags)
+    return Remedy(
+        proposal.summary, proposal.shell_prefix + line, proposal.basis, proposal.gain, proposal.cost, proposal.request
+    )

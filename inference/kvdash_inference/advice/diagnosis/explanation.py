@@ -1,0 +1,129 @@
+"""One paragraph on how a start ended, with the log's figures."""
+
+from collections.abc import Callable
+
+from kvdash_inference.advice.diagnosis.result import ENGINE_NAMES
+from kvdash_inference.foreign.logs import Report
+
+
+def explain(report: Report) -> str:
+    if report.cause:
+        after_start = "The server started, and failed later. " * ("http_ready" in report.tags)
+        return after_start + _BY_CAUSE[report.cause](report)
+    if report.outcome == "started":
+        return f"{ENGINE_NAMES.get(report.engine or '', 'The server')} started. {_pool(report)}".strip()
+    if report.engine is None:
+        return "No start-up line of vLLM, SGLang or TensorRT-LLM was found. Give the log from the engine's first line."
+    return f"The log ends before the server is ready, and shows no failure. {_pool(report)}".strip()
+
+
+def _pool(report: Report) -> str:
+    figures, length = report.figures, report.settings.get("max_model_len")
+    if "requests_refused" in report.tags:
+        return (
+            f"It refused a request of {figures['input_tokens']:,} tokens: "
+            f"its cache and its length allow {figures['longest_model_len']:,}."
+        )
+    if "max_concurrency" in figures and isinstance(length, int):
+        return f"Its cache holds {figures['max_concurrency']:,.2f} requests of {length:,} tokens at once."
+    return f"Its cache holds {figures['kv_tokens']:,} tokens." if "kv_tokens" in figures else ""
+
+
+def _too_small(report: Report) -> str:
+    figures, length = report.figures, report.settings.get("max_model_len")
+    if "state_blocks" in figures:
+        return f"Each running request needs a block of recurrent state, and max_num_seqs is above the {figures['state_blocks']:,} that fit."
+    request = f"one request of {length:,} tokens" if isinstance(length, int) else "one request of the full length"
+    parts = [f"The KV cache cannot hold {request}."]
+    if "kv_needed_gib" in figures and "kv_available_gib" in figures:
+        parts.append(
+            f"That needs {figures['kv_needed_gib']:.2f} GiB a GPU, and {figures['kv_available_gib']:.2f} GiB are left for it."
+        )
+    if tokens := figures.get("longest_model_len") or figures.get("kv_tokens"):
+        parts.append(f"At most {tokens:,} tokens fit.")
+    return " ".join(parts)
+
+
+def _no_memory(report: Report) -> str:
+    figures = report.figures
+    weights = f" ({figures['weights_gib']:.2f} GiB a GPU)" if "weights_gib" in figures else ""
+    over_gib = -figures.get("kv_available_gib", 0)
+    over = f", and {over_gib:.2f} GiB more" if over_gib > 0 else ""
+    return (
+        f"The weights{weights} and the working memory take the whole budget{over}. No length fits until that changes."
+    )
+
+
+def _in_use(report: Report) -> str:
+    free_gib, total_gib = report.figures.get("gpu_free_gib"), report.figures.get("gpu_total_gib")
+    if free_gib is None or total_gib is None:
+        return "Another process holds, or was changing, memory on the GPU."
+    fraction = report.settings.get("gpu_memory_utilization")
+    wanted = f", and gpu_memory_utilization {fraction} asks for {fraction * total_gib:.2f}" if fraction else ""
+    return f"Something else holds memory on the GPU: {free_gib:.2f} of its {total_gib:.2f} GiB are free{wanted}."
+
+
+def _out_of_memory(report: Report) -> str:
+    figures = report.figures
+    asked = f", asking for {figures['allocation_gib']:.2f} GiB" if "allocation_gib" in figures else ""
+    beside = " The cache had fitted, but it left too little beside it."
+    if "warming_sampler" in report.tags:
+        return f"The GPU ran out of memory while the sampler warmed up{asked}.{beside}"
+    if "capturing_graphs" in report.tags and "graphs_captured" not in report.tags:
+        return f"The GPU ran out of memory while CUDA graphs were captured{asked}.{beside}"
+    if {"kv_available_gib", "kv_tokens", "num_blocks"} & figures.keys():
+        return f"The GPU ran out of memory{asked}.{beside}"
+    when = "after the weights were loaded, and before the cache was sized" if "weights_gib" in figures else ""
+    return f"The GPU ran out of memory {when or 'before the log shows the weights as loaded'}{asked}."
+
+
+def _over_limit(report: Report) -> str:
+    length, limit = report.settings.get("max_model_len"), report.figures.get("model_limit_tokens")
+    asked = f", {length:,} tokens," if isinstance(length, int) else ""
+    return (
+        f"The length{asked} is over the model's own limit{f' of {limit:,}' if limit else ''}. Memory is not the cause."
+    )
+
+
+def _parallel(report: Report) -> str:
+    tp = report.settings.get("tensor_parallel_size")
+    if "too_few_devices" in report.tags:
+        seen = f" It sees {report.figures['visible_gpus']}." if "visible_gpus" in report.figures else ""
+        return f"The parallel sizes need more GPUs than the process sees.{seen}"
+    undivided = report.figures.get("undivided")
+    reason = f": one of its dimensions, {undivided:,}, does not divide" if undivided else ""
+    return f"The model cannot be split evenly {f'{tp} ways' if tp and tp > 1 else 'as asked'}{reason}."
+
+
+def _not_loaded(report: Report) -> str:
+    reasons = {
+        "access_denied": "The Hub refused access to the model: it is gated or private, and the token may not read it.",
+        "hub_unreachable": "The model is not in the local cache, and the Hub could not be reached.",
+        "needs_remote_code": "The model brings its own code, which the engine was not allowed to run.",
+        "architecture_unknown": "This version of the engine does not know the model's architecture.",
+    }
+    return next(
+        (reason for tag, reason in reasons.items() if tag in report.tags),
+        "The model's files were not found, or are broken.",
+    )
+
+
+def _other(report: Report) -> str:
+    if "no_bfloat16" in report.tags:
+        return "The model runs in bfloat16, which this GPU does not have."
+    if report.error:
+        return f"The start failed for a reason that kvdash does not know. The first error was: {report.error}"
+    return "The start failed, but the log shows only the last report of it. The cause stands further up."
+
+
+_BY_CAUSE: dict[str, Callable[[Report], str]] = {
+    "kv_cache_too_small": _too_small,
+    "no_memory_for_cache": _no_memory,
+    "device_memory_in_use": _in_use,
+    "out_of_memory": _out_of_memory,
+    "length_over_model_limit": _over_limit,
+    "parallel_size_invalid": _parallel,
+    "no_visible_device": lambda _: "The process that builds the engine sees no usable GPU. Memory is not the cause.",
+    "model_not_loaded": _not_loaded,
+    "other": _other,
+}

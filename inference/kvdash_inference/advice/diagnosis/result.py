@@ -1,0 +1,89 @@
+"""A diagnosis, and its JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kvdash_inference.capacity.result import Notice
+from kvdash_inference.foreign.logs import Report
+
+Basis = Literal["measured", "estimated", "log", "unchecked"]
+
+BASES: Mapping[Basis, str] = {
+    "measured": "Checked against the budget that this log measured.",
+    "estimated": "Checked at the low end of an estimated budget.",
+    "log": "Worked out from this log's own figures.",
+    "unchecked": "Not checked: the log has no figures to check it with.",
+}
+REPORTED = {
+    "weights_gib": "Weights",
+    "kv_available_gib": "Cache available",
+    "kv_needed_gib": "Cache one request needs",
+    "longest_model_len": "Longest length",
+    "kv_tokens": "Cache in tokens",
+    "max_concurrency": "Requests at once",
+}
+ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Something to do about a log, before it is written as a command."""
+
+    summary: str
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """New values of settings; None takes one away."""
+    cost: str = ""
+    basis: Basis = "unchecked"
+    gain: str = ""
+    shell_prefix: str = ""
+    """Shell text of our own that goes before the command, never anything from the log."""
+    request: dict[str, Any] | None = None
+    """The check that was run, where one was."""
+
+
+@dataclass(frozen=True)
+class Remedy:
+    summary: str
+    command: str
+    basis: Basis
+    gain: str
+    cost: str
+    request: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    report: Report
+    summary: str
+    remedies: tuple[Remedy, ...]
+    warnings: tuple[Notice, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        report = self.report
+        return {
+            "engine": report.engine,
+            "engine_version": report.engine_version,
+            "model": report.model,
+            "gpu": report.gpu,
+            "settings": dict(report.settings),
+            "defaulted_settings": sorted(report.defaulted),
+            "outcome": report.outcome,
+            "cause": report.cause,
+            "summary": self.summary,
+            "reported": {name: report.figures[name] for name in REPORTED if name in report.figures},
+            "other_figures": {name: value for name, value in report.figures.items() if name not in REPORTED},
+            "warnings": [dict(vars(warning)) for warning in self.warnings],
+            "remedies": [dict(vars(remedy)) for remedy in self.remedies],
+        }
+
+
+def labelled_figures(reported: Mapping[str, float]) -> list[tuple[str, str]]:
+    """The `reported` of a diagnosis, as a person reads it."""
+    return [(label, _shown(name, reported[name])) for name, label in REPORTED.items() if name in reported]
+
+
+def _shown(name: str, value: float) -> str:
+    if name.endswith("_gib"):
+        return f"{value:,.2f} GiB"
+    return f"{value:,.2f}" if name == "max_concurrency" else f"{value:,}"
