@@ -117,7 +117,7 @@ def test_the_granted_length_completes_and_one_more_is_refused_with_both_numbers(
     answer = complete(client, [5] * (GRANTED - 4), extra, max_tokens=4)
 
     assert len(answer.choices[0].token_ids) == 4
-    with pytest.raises(openai.BadRequestError, match=f"{GRANTED + 1}.*{GRANTED}"):
+    with pytest.raises(openai.BadRequestError, match=f"is {GRANTED} tokens.*needs {GRANTED + 1}"):
         complete(client, [5] * (GRANTED - 4), extra, max_tokens=5, stream=True)
 
 
@@ -137,7 +137,8 @@ def test_a_prefix_is_reused_only_under_the_same_salt(client):
         ({"temperature": -1}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"prompt": []}, "prompt"),
-        ({"prompt": [1, -1]}, "prompt"),
+        ({"prompt": [1, -1]}, "prompt must be a text, a list of token ids"),
+        ({"stop": ["a", 3]}, "stop must be a text"),
         ({"prompt": [1, 49152]}, "49152"),
         ({"logit_bias": {"-3": 1}}, "logit_bias"),
         ({"prompt": ["a", "b"], "n": 100}, "128 choices"),

@@ -14,6 +14,12 @@ Penalty = Annotated[float, Field(ge=-2, le=2)]
 StopString = Annotated[str, Field(min_length=1, max_length=256)]
 TokenIds = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
 
+# Of a parameter with several forms, pydantic names only the first form that failed.
+_FORMS = {
+    "prompt": "a text, a list of token ids from 0 up, or a list of those",
+    "stop": "a text of 1 to 256 characters, or a list of at most 32 of them",
+}
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -62,6 +68,8 @@ class Body(Strict):
             name = ".".join(map(str, path[:3]))
             if first["type"] == "extra_forbidden":
                 raise InputError(f"The parameter '{name}' is not supported.", field=name) from error
+            if first["type"] != "missing" and name in _FORMS:
+                raise InputError(f"{name} must be {_FORMS[name]}.", field=name) from error
             raise InputError(f"{name or 'The body'}: {first['msg']}.", field=name or None) from error
 
     @property
