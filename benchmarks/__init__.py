@@ -1,0 +1,1 @@
+"""Speed targets. Each module prints its figures beside them."""
