@@ -1,14 +1,33 @@
 """The Celery app. Its broker is Redis in a cluster, and this process's memory when embedded."""
 
+import logging
 import os
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from django.conf import settings
+from django.db import transaction
+from kombu.exceptions import OperationalError
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "kvdash.settings")
+# Django's system checks would add most of a second to each worker's start.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 SHARED_QUEUE = "kvdash"
+
+logger = logging.getLogger(__name__)
+
+
+def send_soon(task: Task, *arguments: Any, **options: Any) -> None:
+    """Queue a task once the caller's transaction commits. It is dropped while the broker is away."""
+
+    def send() -> None:
+        try:
+            task.apply_async(arguments, retry=False, **options)
+        except OperationalError as error:
+            logger.warning("The task %s cannot be queued: %s", task.name, error)
+
+    transaction.on_commit(send)
 
 
 def every(seconds: int, task: str) -> dict[str, Any]:
@@ -29,6 +48,7 @@ def configuration() -> dict[str, Any]:
         "task_default_queue": SHARED_QUEUE,
         "worker_enable_remote_control": False,
         "worker_hijack_root_logger": False,
+        "imports": [],
         "beat_scheduler": "django_celery_beat.schedulers:DatabaseScheduler",
         "beat_schedule": {
             "place-replicas": every(2, "kvdash.fleet.tasks.place_replicas"),

@@ -5,12 +5,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
-from channels.db import database_sync_to_async
 from django.db import Error as DatabaseError
 from redis import RedisError
 
 from kvdash.live import bus
 from kvdash.live.bus import Message
+from kvdash.live.database import query
 from kvdash.live.models import StoredFrame
 from kvdash.live.outbox import Outbox
 from kvdash.live.snapshot import MAX_MISSED_FRAMES
@@ -79,11 +79,11 @@ class Hub:
 
     async def _catch_up_once(self, seen_seq: int | None) -> int:
         if seen_seq is None:
-            last_seq = await database_sync_to_async(StoredFrame.last_seq)()
+            last_seq = await query(StoredFrame.last_seq)
             self._settled_seq = min([last_seq, *(seq - 1 for seq in self._delivered)])
             return self._settled_seq
         unseen = StoredFrame.objects.filter(seq__gt=self._settled_seq)[: 10 * MAX_MISSED_FRAMES]
-        frames: list[StoredFrame] = await database_sync_to_async(list)(unseen)
+        frames: list[StoredFrame] = await query(list, unseen)
         for frame in frames:
             if frame.seq not in self._delivered:
                 self.deliver(frame.message)

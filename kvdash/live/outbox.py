@@ -18,6 +18,7 @@ class Outbox:
         self._latest: dict[str, str] = {}
         self._filled = asyncio.Event()
         self._fell_behind = False
+        self._is_shut = False
 
     def put(self, seq: int, text: str) -> None:
         if len(self._ordered) < MAX_UNSENT_FRAMES:
@@ -35,10 +36,17 @@ class Outbox:
         later = [(seq, text) for seq, text in self._ordered if seq > covered_seq]
         self._ordered = deque([*((covered_seq, text) for text in texts), *later])
 
-    async def take(self) -> str:
-        while not self._ordered and not self._latest:
+    def shut(self) -> None:
+        self._is_shut = True
+        self._filled.set()
+
+    async def take(self) -> str | None:
+        """The next frame, or None once the outbox is shut."""
+        while not (self._ordered or self._latest or self._is_shut):
             self._filled.clear()
             await self._filled.wait()
+        if self._is_shut:
+            return None
         if self._fell_behind:
             raise FellBehind
         if self._ordered:

@@ -1,0 +1,8 @@
+from django.apps import AppConfig
+
+
+class FleetConfig(AppConfig):
+    name = "kvdash.fleet"
+
+    def ready(self) -> None:
+        from kvdash.fleet import snapshot  # noqa: F401

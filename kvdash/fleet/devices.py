@@ -1,0 +1,38 @@
+"""A device as its host reports it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kvdash_inference.hardware.device import Device
+
+CPU = "cpu"
+
+
+@dataclass(frozen=True)
+class HostDevice:
+    id: str
+    """A GPU's or MIG slice's UUID, or `cpu` for the host's own memory."""
+    device: Device
+    """As if nothing ran on it."""
+    others_bytes: int = 0
+    """What processes other than our engines hold."""
+    index: int | None = None
+    utilization_percent: float | None = None
+    lost: bool = False
+
+    @property
+    def label(self) -> str:
+        if self.device.is_cpu:
+            return "CPU"
+        return self.id[:12] if self.id.startswith("MIG-") else f"GPU {self.index}"
+
+    def answers_to(self, name: str) -> bool:
+        return name.lower() in (self.id.lower(), str(self.index))
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"device": self.device.to_json()}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "HostDevice":
+        return cls(**{**fields, "device": Device.from_json(fields["device"])})

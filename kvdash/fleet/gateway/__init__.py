@@ -1,0 +1,1 @@
+"""OpenAI's API in front of every deployment. Tokens pass through by HTTP, untouched."""

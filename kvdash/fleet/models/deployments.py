@@ -1,0 +1,118 @@
+from dataclasses import replace
+from typing import Any
+
+from django.core.validators import RegexValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import cached_property
+
+from kvdash.fleet.models.hosts import Host
+from kvdash.fleet.models.replicas import Replica
+from kvdash.planning.models import Check
+from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.shape_json import shape_from_json
+from kvdash_inference.hardware.device import Device
+
+NAME_RULE = "Start with a letter or a digit, and go on with those, spaces and . _ - / : @ +"
+
+
+class DeploymentQuerySet(models.QuerySet["Deployment"]):
+    def served(self) -> "DeploymentQuerySet":
+        """Those that people made, as against the trials of verifications."""
+        return self.filter(is_trial=False)
+
+    def with_replicas(self) -> "DeploymentQuerySet":
+        replicas = models.Prefetch("replicas", Replica.objects.with_host())
+        return self.defer("shape", "config").prefetch_related(replicas)
+
+
+class Deployment(models.Model):
+    class State(models.TextChoices):
+        STARTING = "starting"
+        RUNNING = "running"
+        REFUSED = "refused"
+        FAILED = "failed"
+        STOPPED = "stopped"
+
+    # What was asked for
+    name = models.CharField(max_length=100, validators=[RegexValidator(r"\A[^\W_][\w ./:@+-]*\Z", NAME_RULE)])
+    model = models.TextField()
+    settings = models.JSONField(default=dict, blank=True)
+    host = models.ForeignKey(Host, null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    devices = models.JSONField(default=list, blank=True)
+    card = models.TextField(blank=True)
+    """The only model of GPU that will do, where a check of that card is being verified."""
+    device_count = models.PositiveIntegerField(default=1)
+    replica_count = models.PositiveIntegerField(default=1)
+    share_prefix_cache = models.BooleanField(default=False)
+    record_trace = models.BooleanField(default=False)
+    is_trial = models.BooleanField(default=False)
+    wanted = models.BooleanField(default=True)
+    """False once it is stopped, refused or beyond mending. It then holds neither its name nor any device."""
+    created_by = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    # The model as it was resolved then: exactly one of `repository`, `folder` and `config` is set
+    repository = models.TextField(blank=True)
+    revision = models.TextField(blank=True)
+    folder = models.TextField(blank=True)
+    config = models.JSONField(null=True, blank=True)
+    shape = models.JSONField()
+
+    # What became of it
+    state = models.CharField(max_length=10, choices=State, default=State.STARTING, db_index=True)
+    message = models.TextField(blank=True)
+    log_tail = models.TextField(blank=True)
+    placement = models.JSONField(default=list, blank=True)
+    """While a replica has no place: why each host cannot take it."""
+    device_kind = models.CharField(max_length=4, blank=True)
+    """Fixed by the first placement, so that what ran on a GPU never moves to a CPU."""
+    last_check = models.ForeignKey(Check, null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
+    max_model_len = models.PositiveBigIntegerField(null=True, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+
+    objects = DeploymentQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["name"], condition=models.Q(wanted=True), name="one_wanted_of_a_name")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("fleet:deployment", args=[self.pk])
+
+    @cached_property
+    def model_shape(self) -> ModelShape:
+        return shape_from_json(self.shape)
+
+    @property
+    def has_random_weights(self) -> bool:
+        return not (self.repository or self.folder)
+
+    @property
+    def is_stale(self) -> bool:
+        """It ran when last heard of, but only on hosts that have gone silent."""
+        running = [replica for replica in self.replicas.all() if replica.is_serving]
+        return bool(running) and all(replica.is_stale for replica in running)
+
+    @property
+    def shown_state(self) -> str:
+        return "stale" if self.is_stale else self.state
+
+    def check_request(self, device: Device) -> CheckRequest:
+        """The check of this deployment on a kind of device."""
+        settings = parse_settings(self.settings)
+        if self.repository:
+            settings = replace(settings, revision=self.revision or None)
+        model = self.repository or self.folder or self.config
+        return CheckRequest(model, Hardware(device.name, self.device_count), settings, engine="kvdash")
+
+    def to_frame(self) -> dict[str, Any]:
+        names = ("id", "name", "model", "state", "message", "max_model_len")
+        return {name: getattr(self, name) for name in names}

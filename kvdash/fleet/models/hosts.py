@@ -1,0 +1,81 @@
+from datetime import timedelta
+
+from django.core.validators import RegexValidator
+from django.db import models
+from django.db.models.functions import Now
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import cached_property
+
+from kvdash.fleet.devices import HostDevice
+
+REPORT_EVERY = timedelta(seconds=2)
+SILENT_AFTER = timedelta(seconds=7)
+
+
+class HostQuerySet(models.QuerySet["Host"]):
+    """These go by the database's clock, as reports do, so that a worker's wrong clock cannot move replicas."""
+
+    def reporting(self) -> "HostQuerySet":
+        return self.filter(has_left=False, reported_at__gt=Now() - SILENT_AFTER)
+
+    def accepting(self) -> "HostQuerySet":
+        return self.reporting().filter(is_draining=False, problem="")
+
+
+class Host(models.Model):
+    """A machine that runs a worker. Its devices are one column, so that a report is one write."""
+
+    name = models.CharField(
+        max_length=100,
+        unique=True,
+        validators=[RegexValidator(r"\A\w[\w.-]*\Z", "Use letters, digits, dots, dashes and underscores.")],
+    )
+    worker_key = models.CharField(max_length=64)
+    address = models.CharField(max_length=255)
+    offers_cpu = models.BooleanField(default=False)
+    reported_devices = models.JSONField(default=list, blank=True)
+    gpu_count = models.PositiveIntegerField(default=0)
+    folders = models.JSONField(default=dict, blank=True)
+    """For each local folder that a deployment wants, whether the host has its weights."""
+    problem = models.TextField(blank=True)
+    is_draining = models.BooleanField(default=False)
+    has_left = models.BooleanField(default=False)
+    """Its worker was asked to stop."""
+    reported_at = models.DateTimeField(default=timezone.now)
+    reporting_since = models.DateTimeField(default=timezone.now)
+
+    objects = HostQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("fleet:host", args=[self.pk])
+
+    @cached_property
+    def devices(self) -> list[HostDevice]:
+        """The GPUs, then the host's own memory."""
+        return [HostDevice.from_json(device) for device in self.reported_devices]
+
+    @property
+    def offered_devices(self) -> list[HostDevice]:
+        return [device for device in self.devices if self.offers_cpu or not device.device.is_cpu]
+
+    @property
+    def queue(self) -> str:
+        return f"host.{self.name}"
+
+    @property
+    def is_silent(self) -> bool:
+        return timezone.now() - self.reported_at > SILENT_AFTER
+
+    @property
+    def state(self) -> str:
+        if self.has_left:
+            return "stopped"
+        if self.is_silent:
+            return "silent"
+        if self.problem:
+            return "broken"
+        return "draining" if self.is_draining else "online"

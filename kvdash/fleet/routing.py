@@ -1,0 +1,42 @@
+"""What the server answers ahead of Django: the websocket and the gateway, with the loops that they need."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from channels.routing import ProtocolTypeRouter
+
+from kvdash.fleet.gateway.application import Gateway
+from kvdash.live.callers import callers
+from kvdash.live.consumer import LiveConsumer
+from kvdash.live.hub import hub
+from kvdash.web.limits import BodyLimit, Message, Receive, Send
+
+Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+
+def with_fleet(django_application: Application) -> Application:
+    gateway = Gateway()
+    live = LiveConsumer.as_asgi()
+
+    async def http(scope: Message, receive: Receive, send: Send) -> None:
+        application = gateway if scope["path"].startswith("/v1/") else django_application
+        await application(scope, receive, send)
+
+    async def websocket(scope: Message, receive: Receive, send: Send) -> None:
+        if scope["path"].rstrip("/") == "/ws/live":
+            await live(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def lifespan(scope: Message, receive: Receive, send: Send) -> None:
+        await receive()
+        async with asyncio.TaskGroup() as group:
+            loops = [group.create_task(part.run()) for part in (hub, callers, gateway)]
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            for loop in loops:
+                loop.cancel()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    return ProtocolTypeRouter({"http": BodyLimit(http), "websocket": websocket, "lifespan": lifespan})
