@@ -1,13 +1,16 @@
 """Names as the web resolves them: stored profiles first."""
 
+import hashlib
 from collections.abc import Iterable
 from functools import cached_property
 
 from kvdash.profiles.models import HardwareProfile
 from kvdash.profiles.resolve import resolve_model
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import ModelReference
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
 
@@ -34,9 +37,27 @@ class StoredLookup(Lookup):
         profile = self.profiles.get(name.strip().lower())
         return profile.device if profile else self._as_stored(super().device(name))
 
+    def measurement(self, request: CheckRequest) -> Measurement | None:
+        if request.engine != "vllm" or request.hardware.memory_gib or not isinstance(request.model, str):
+            return None
+        profile = self.profiles.get(self.hardware(request.hardware).name.lower())
+        saved = profile.measurements.filter(setup_key=setup_key(request)).first() if profile else None
+        return saved.measurement if saved else None
+
     def larger_cards(self) -> Iterable[Device]:
         return sorted(map(self._as_stored, super().larger_cards()), key=lambda device: device.memory_bytes)
 
     def _as_stored(self, card: Device) -> Device:
         profile = self.profiles.get(card.name.lower())
         return profile.device if profile else card
+
+
+def setup_key(request: CheckRequest) -> str:
+    """The same for the checks that one measurement holds for: the same weights, split alike, under the same vLLM."""
+    settings = request.settings
+    model = resolve_model(request.model, settings.revision)
+    # A checkpoint that is quantised already loads alike whether or not its method is named.
+    quantization = None if model.shape.quantization else settings.quantization
+    weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
+    setup = (weights, settings.parallel_sizes(request.hardware.count), find_release(request.engine_version).number[:2])
+    return hashlib.sha256(repr(setup).encode()).hexdigest()

@@ -4,6 +4,8 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.device import Device
 
 one_line = RegexValidator(r"[\x00-\x1f\x7f]", "Use one line of ordinary text.", inverse_match=True)
@@ -41,6 +43,30 @@ class HardwareProfile(models.Model):
         major, _, minor = self.capability.partition(".")
         capability = (int(major), int(minor)) if major else None
         return Device(self.name, self.memory_bytes, "cuda", capability, self.bandwidth_gb_s, self.tflops)
+
+
+class SavedMeasurement(models.Model):
+    """What a real start had on a profile's cards, for each of them."""
+
+    profile = models.ForeignKey(HardwareProfile, on_delete=models.CASCADE, related_name="measurements")
+    setup_key = models.CharField(max_length=64, help_text="Checks with this key use it.")
+    request = models.JSONField(help_text="The check that the start answered.")
+    kv_available_bytes = models.BigIntegerField()
+    weights_bytes = models.BigIntegerField(null=True, blank=True)
+    device_total_bytes = models.BigIntegerField(null=True, blank=True)
+    saved_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        verbose_name = "measurement"
+        constraints = [models.UniqueConstraint("profile", "setup_key", name="one_measurement_a_setup")]
+
+    def __str__(self) -> str:
+        return f"{self.request['model']} on {self.profile}"
+
+    @property
+    def measurement(self) -> Measurement:
+        settings = parse_settings(self.request["settings"])
+        return Measurement(self.kv_available_bytes, self.weights_bytes, self.device_total_bytes, settings)
 
 
 class ModelProfile(models.Model):

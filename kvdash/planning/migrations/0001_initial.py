@@ -70,4 +70,22 @@ class Migration(migrations.Migration):
                 "verbose_name": "warning",
             },
         ),
+        migrations.CreateModel(
+            name="StoredDiagnosis",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("engine", models.CharField(blank=True, db_index=True, max_length=20)),
+                ("model", models.TextField(blank=True, db_index=True)),
+                ("outcome", models.CharField(db_index=True, max_length=10)),
+                ("cause", models.CharField(blank=True, db_index=True, max_length=50)),
+                ("created_by", models.TextField(db_index=True)),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("report", models.JSONField()),
+                ("result", models.JSONField()),
+            ],
+            options={
+                "verbose_name": "diagnosis",
+                "verbose_name_plural": "diagnoses",
+            },
+        ),
     ]

@@ -8,6 +8,9 @@ from kvdash_inference.advice.diagnosis.proposals import propose
 from kvdash_inference.advice.diagnosis.result import Diagnosis, Proposal, Remedy
 from kvdash_inference.advice.diagnosis.setup import find_setup
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.printed import model_source
+from kvdash_inference.advice.request import read_name
+from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.commands import render_command
 from kvdash_inference.foreign.logs import Report
 from kvdash_inference.foreign.logs.listings import flag_words
@@ -25,9 +28,12 @@ _GOES_WITHOUT_SAYING = {
 
 def diagnose(report: Report, lookup: Lookup, *, model: str | None = None, gpu: str | None = None) -> Diagnosis:
     """`model` and `gpu` say what the log does not: which model a folder holds, and which card it ran on."""
-    device = lookup.device(gpu) if gpu else None
+    model = read_name(model, "model", "be a name such as Qwen/Qwen3-8B, or a folder") if model else None
+    device = lookup.device(read_name(gpu, "gpu", "name a GPU, such as RTX 3060")) if gpu else None
+    if device and device.is_cpu:
+        raise InputError("These logs are of starts on a GPU. Name the card, or leave it out.", field="gpu")
     setup, setup_notices = find_setup(report, lookup, model, device)
-    report = replace(report, model=report.model or model, gpu=device.name if device else report.gpu)
+    report = replace(report, model=report.model or (model and model_source(model)), gpu=device.name if device else report.gpu)
     if device:
         report = replace(report, figures={"gpu_total_gib": round(device.memory_bytes / 2**30, 2), **report.figures})
     proposals = propose(report, setup.shape if setup else None)
@@ -35,7 +41,7 @@ def diagnose(report: Report, lookup: Lookup, *, model: str | None = None, gpu: s
         proposals = checked.verify(proposals, report, setup)
     remedies = tuple(_remedy(proposal, report) for proposal in proposals)
     warnings = (*setup_notices, *notices.about(report, has_remedies=bool(remedies)))
-    return Diagnosis(report, explain(report), remedies, warnings)
+    return Diagnosis(report, explain(report), remedies, warnings, checked_model=setup.model if setup else model)
 
 
 def _remedy(proposal: Proposal, report: Report) -> Remedy:

@@ -23,6 +23,17 @@ REPORTED = {
     "kv_tokens": "Cache in tokens",
     "max_concurrency": "Requests at once",
 }
+CAUSES = {
+    "kv_cache_too_small": "The cache is too small",
+    "no_memory_for_cache": "No memory is left for a cache",
+    "device_memory_in_use": "The GPU is in use",
+    "out_of_memory": "The GPU ran out of memory",
+    "length_over_model_limit": "The length is over the model's limit",
+    "parallel_size_invalid": "The parallel size does not work",
+    "no_visible_device": "No GPU is visible",
+    "model_not_loaded": "The model was not loaded",
+    "other": "Another failure",
+}
 ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
 
 
@@ -58,6 +69,8 @@ class Diagnosis:
     summary: str
     remedies: tuple[Remedy, ...]
     warnings: tuple[Notice, ...]
+    checked_model: str | None
+    """What a check calls the log's model, which may be a folder on another machine."""
 
     def to_json(self) -> dict[str, Any]:
         report = self.report
@@ -65,6 +78,7 @@ class Diagnosis:
             "engine": report.engine,
             "engine_version": report.engine_version,
             "model": report.model,
+            "checked_model": self.checked_model,
             "gpu": report.gpu,
             "settings": dict(report.settings),
             "defaulted_settings": sorted(report.defaulted),

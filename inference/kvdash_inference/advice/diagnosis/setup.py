@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
@@ -35,6 +34,7 @@ _CURRENT_CARDS = tuple(card for card in GPUS if card.has_bfloat16)
 
 @dataclass(frozen=True)
 class Setup:
+    model: str
     shape: ModelShape
     lookup: Lookup
     request: CheckRequest | None
@@ -60,27 +60,26 @@ def find_setup(
     if name not in (model, report.model):
         notices.append(Notice("model_assumed", f"The log's model is taken to be {name}. Name it if it is another."))
     device = device or _named_card(report.gpu)
-    settings = parse_settings(settings_of(report.settings, report.defaulted))
-    tp, pp = settings.parallel_sizes()
-    hardware = Hardware(device.name if device else _CURRENT_CARDS[0].name, tp * pp)
-    request: CheckRequest | None = CheckRequest(name, hardware, settings, "vllm", report.engine_version)
+    request: CheckRequest | None = request_of(report, name, (device or _CURRENT_CARDS[0]).name)
     if request and device is None:
         request = _on_likely_card(request, report, lookup)
         notices.append(_card_notice(request))
-    return Setup(shape, lookup, request, measurement_of(report.figures), device is not None), notices
+    return Setup(name, shape, lookup, request, measurement_of(report.figures), device is not None), notices
 
 
-def settings_of(settings: Mapping[str, Any], defaulted: frozenset[str]) -> dict[str, Any]:
-    """A log's settings as a check should ask for them. The engine's choice of length and step is kept as it was."""
-    kept = {"max_model_len", "max_num_batched_tokens", "gpu_memory_utilization"}
-    return {name: value for name, value in settings.items() if name not in defaulted or name in kept}
+def request_of(report: Report, model: str, gpu: str) -> CheckRequest:
+    """Of what the engine chose itself, only its length, its step and its share are asked for as they were."""
+    left_out = report.defaulted - {"max_model_len", "max_num_batched_tokens", "gpu_memory_utilization"}
+    settings = parse_settings({name: value for name, value in report.settings.items() if name not in left_out})
+    tp, pp = settings.parallel_sizes()
+    return CheckRequest(model, Hardware(gpu, tp * pp), settings, "vllm", report.engine_version)
 
 
-def measurement_of(figures: Mapping[str, float], rounding_gib: float = ROUNDING_GIB) -> Measurement | None:
+def measurement_of(figures: Mapping[str, float]) -> Measurement | None:
     if "kv_available_gib" not in figures:
         return None
     weights_bytes, total_bytes = (int(figures.get(name, 0) * GIB) or None for name in ("weights_gib", "gpu_total_gib"))
-    return Measurement(int((figures["kv_available_gib"] - rounding_gib) * GIB), weights_bytes, total_bytes)
+    return Measurement(int((figures["kv_available_gib"] - ROUNDING_GIB) * GIB), weights_bytes, total_bytes)
 
 
 def _find_logged(logged: str, revision: str | None, lookup: Lookup) -> tuple[str, ModelShape] | None:

@@ -28,3 +28,10 @@ class Report:
     earlier_runs: int = 0
     is_followed_by_start: bool = False
     """The paste ends in a further start that says nothing yet."""
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"defaulted": sorted(self.defaulted), "tags": sorted(self.tags)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Report":
+        return cls(**stored | {name: frozenset(stored[name]) for name in ("defaulted", "tags")})

@@ -1,0 +1,58 @@
+"""A log's budget as a measurement that later checks can stand on."""
+
+from dataclasses import replace
+
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.diagnosis.setup import measurement_of, request_of
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest, read_name
+from kvdash_inference.errors import InputError
+from kvdash_inference.foreign.commands import flags
+from kvdash_inference.foreign.logs import Report
+from kvdash_inference.hardware.units import format_bytes
+
+# Shares of the card. Beyond them the log is likelier to be of another card or model than the estimate to be so far off.
+_TOTAL_TOLERANCE = 0.08
+_BUDGET_TOLERANCE = 0.25
+
+
+def obstacle_to_saving(report: Report) -> str | None:
+    if report.engine != "vllm":
+        return "Only a vLLM log's measurements can be saved: checks do not answer for SGLang or TensorRT-LLM."
+    if "kv_available_gib" not in report.figures:
+        return "This log does not show how much memory was left for the cache, so there is nothing to save."
+    if "cache_size_given" in report.tags or report.settings.get("kv_cache_memory_bytes"):
+        return "The cache's size was given, so this log does not show what the card has left."
+    if unmodelled := [flags.spelled(name) for name in report.other_flags if name in flags.UNMODELLED]:
+        return f"This start used {', '.join(unmodelled)}, which a check cannot name, so its budget would mislead one."
+    return None
+
+
+def measured_check(
+    report: Report, lookup: Lookup, model: str | None, gpu: str | None
+) -> tuple[CheckRequest, Measurement]:
+    """The check that the log answers, and what it measured."""
+    measurement, obstacle = measurement_of(report.figures), obstacle_to_saving(report)
+    if obstacle or measurement is None:
+        raise InputError(str(obstacle))
+    model = read_name(model or report.model, "model", "name the model that this log is of")
+    device = lookup.device(read_name(gpu, "gpu", "name the card or hardware profile that this log is from"))
+    request = request_of(report, model, device.name)
+    _refuse_a_mismatch(request, measurement, lookup)
+    return request, replace(measurement, settings=request.settings)
+
+
+def _refuse_a_mismatch(request: CheckRequest, measurement: Measurement, lookup: Lookup) -> None:
+    checker = Checker(request, lookup)
+    card, card_bytes, total_bytes = checker.device.name, checker.device.memory_bytes, measurement.device_total_bytes
+    if total_bytes and abs(total_bytes - card_bytes) > _TOTAL_TOLERANCE * card_bytes:
+        sizes = f"The log's card has {format_bytes(total_bytes)}, and {card} has {format_bytes(card_bytes)}."
+        raise InputError(f"{sizes} Name the card that it ran on.", field="gpu")
+    expected_bytes = checker.answer(request).kv_available_bytes
+    if abs(max(measurement.kv_available_bytes, 0) - max(expected_bytes, 0)) > _BUDGET_TOLERANCE * card_bytes:
+        raise InputError(
+            f"The log shows {format_bytes(measurement.kv_available_bytes)} of cache, where this model on {card} should "
+            f"leave about {format_bytes(expected_bytes)}. Name the card and the model that it ran with.",
+            field="gpu",
+        )
