@@ -16,17 +16,13 @@ class Engine:
     """Not thread-safe: `StepLoop` runs one for other threads."""
 
     def __init__(self, runner: Runner, recorder: TraceRecorder | None = None) -> None:
-        settings = runner.settings
         self.runner = runner
-        self.scheduler = Scheduler(
+        self.scheduler = Scheduler.from_settings(
             runner.layout,
             runner.num_blocks,
             runner.host_blocks,
+            runner.settings,
             max_model_len=runner.check.max_model_len,
-            max_num_seqs=settings.max_num_seqs,
-            max_num_batched_tokens=settings.max_num_batched_tokens,
-            enable_prefix_caching=settings.enable_prefix_caching,
-            enable_chunked_prefill=settings.enable_chunked_prefill,
         )
         self.generated_tokens = 0
         self._recorder = recorder

@@ -46,6 +46,8 @@ class TraceRecorder:
             "block_size": self._block_size,
             "cached_tokens": request.cached_tokens,
             "duration_ms": round((time.monotonic() - arrived_s) * 1000, 3),
+            "engine_steps_before": request.entered_at.steps,
+            "engine_tokens_before": request.entered_at.tokens,
             "engine_steps": request.left_at.steps - request.entered_at.steps,
             "engine_tokens": request.left_at.tokens - request.entered_at.tokens,
             "hash_ids": [int.from_bytes(key[:8]) >> (64 - _ID_BITS) for key in keys],

@@ -30,8 +30,8 @@ class Request:
         self.pause: Pause | None = None
         self.finished = False
         self.entered_at = self.left_at = Work()
-        self._root = root_key(salt)
-        self._keys: list[bytes] = []
+        self._last_key = root_key(salt)
+        self._keys: list[Key] = []
 
     @property
     def final_length(self) -> int:
@@ -43,12 +43,16 @@ class Request:
 
     def isolate(self) -> None:
         """Share no prefix. After a preemption the request still finds its own blocks, and nobody else can."""
-        self._root = root_key(secrets.token_bytes())
+        self._last_key = root_key(secrets.token_bytes())
 
     def block_keys(self, block_size: int) -> Sequence[Key]:
         """A key for each whole block so far."""
         keys = self._keys
         if self.length // block_size > len(keys):
-            parent = keys[-1] if keys else self._root
-            keys += chain_keys(parent, self.tokens[len(keys) * block_size :], block_size)
+            keys += self._next_keys(len(keys), self.length // block_size, block_size)
+        return keys
+
+    def _next_keys(self, first: int, stop: int, block_size: int) -> Sequence[Key]:
+        keys = chain_keys(self._last_key, self.tokens[first * block_size : stop * block_size], block_size)
+        self._last_key = keys[-1]
         return keys

@@ -1,10 +1,13 @@
 """Continuous batching: which tokens each step computes, and who yields when blocks run out."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 from kvdash_inference.cache.holding import Holding
+from kvdash_inference.cache.lanes import attention_lanes
 from kvdash_inference.cache.prefix import PrefixIndex
 from kvdash_inference.cache.tiers import Tiers
+from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.layout import PoolLayout
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.errors import InputError
@@ -14,6 +17,13 @@ from kvdash_inference.scheduling.request import Request, Work
 from kvdash_inference.scheduling.step import Chunk, Step
 
 _LONGEST_REQUEST_TOKENS = 2**31 - 1
+_SETTINGS = (
+    "max_model_len",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "enable_prefix_caching",
+    "enable_chunked_prefill",
+)
 
 
 class Overloaded(Exception):
@@ -52,8 +62,15 @@ class Scheduler:
         step_blocks = ceil_div(max_num_batched_tokens, layout.block_size) * len(layout.groups) + layout.state_blocks
         self.tiers = Tiers(num_blocks, host_blocks, write_ahead_blocks=step_blocks)
         self._admission = Admission(layout, PrefixIndex(layout, self.tiers), enable_prefix_caching)
-        self._has_windows = any(group.window_tokens for group in layout.groups)
+        self.windows = [lane.group for lane in attention_lanes(layout) if lane.kind == "window"]
         self._preemptions = self._finished_requests = 0
+
+    @classmethod
+    def from_settings(
+        cls, layout: PoolLayout, num_blocks: int, host_blocks: int, settings: EngineSettings, **changes: Any
+    ) -> Self:
+        given = {name: getattr(settings, name) for name in _SETTINGS}
+        return cls(layout, num_blocks, host_blocks, **given | changes)
 
     @property
     def has_work(self) -> bool:
@@ -111,7 +128,7 @@ class Scheduler:
             if request.finished:
                 continue
             request.computed = stop
-            if self._has_windows or stop // block_size > start // block_size:
+            if self.windows or stop // block_size > start // block_size:
                 holding.advance(request.block_keys(block_size), stop)
             if start < request.prompt_length:
                 self._admission.stalled = False

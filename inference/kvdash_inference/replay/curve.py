@@ -1,0 +1,74 @@
+"""Hit rate against the host tier's size, and where buying more stops paying."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from kvdash_inference.hardware.units import format_bytes
+
+# Less than half a point of hit rate is not worth a host tier.
+_WORTHWHILE_GAIN = 0.005
+_ENOUGH_SHARE = 0.95
+_DOUBLINGS_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class Point:
+    host_blocks: int
+    host_bytes: int | None
+    """None where no model gives a block its size."""
+    hit_rate: float
+
+    @property
+    def size(self) -> str:
+        if self.host_bytes is None:
+            return f"{self.host_blocks:,} blocks"
+        number, unit = format_bytes(self.host_bytes).split()
+        return f"{float(number.replace(',', '')):,g} {unit}"
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: tuple[Point, ...]
+    """From no host tier up to one that loses nothing."""
+    knee: Point | None
+    """Up to here, memory buys more than its average on the way to `enough`; from here on, less."""
+    enough: Point | None
+    """The smallest size with nearly all of the gain. Both are None where a host tier gains next to nothing."""
+
+    @property
+    def advice(self) -> str:
+        without, most = self.points[0].hit_rate, self.points[-1].hit_rate
+        if not (self.knee and self.enough):
+            return (
+                f"A host tier buys almost nothing: the hit rate is {without:.1%} without one, and {most:.1%} at most."
+            )
+        knee = f"A host tier of {self.knee.size} lifts the hit rate from {without:.1%} to {self.knee.hit_rate:.1%}"
+        enough = "" if self.enough == self.knee else f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
+        return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}."
+
+
+def draw_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_bytes: int | None) -> Curve:
+    """`hit_rate` takes a host tier's blocks, and stops rising at `useful_blocks`."""
+    unit = block_bytes or 1
+    points = tuple(
+        Point(size // unit, size if block_bytes else None, hit_rate(size // unit))
+        for size in (0, *_round_sizes(unit, useful_blocks * unit))
+    )
+    without = points[0].hit_rate
+    if (gain := points[-1].hit_rate - without) < _WORTHWHILE_GAIN:
+        return Curve(points, None, None)
+    enough = next(point for point in points if point.hit_rate - without >= _ENOUGH_SHARE * gain)
+    slope = (enough.hit_rate - without) / enough.host_blocks
+    candidates = points[1 : points.index(enough) + 1]
+    return Curve(points, max(candidates, key=lambda point: point.hit_rate - slope * point.host_blocks), enough)
+
+
+def _round_sizes(smallest: int, largest: int) -> Iterator[int]:
+    """Sizes in which memory is sold (2, 3, 4, 6, 8, 12 and so on), up to the first that reaches `largest`."""
+    for power in count():
+        for size in sorted({2**power, 3 * 2**power // 2}):
+            if size >= max(smallest, largest >> _DOUBLINGS_DRAWN):
+                yield size
+                if size >= largest:
+                    return

@@ -1,0 +1,50 @@
+"""What our own traces add: the engine's pace, and how much work it had done when each request came and went."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kvdash_inference.replay.pace import Pace
+
+_SHORTEST_STEP_S = 1e-6
+
+
+class Stay(NamedTuple):
+    """A request's time in the engine, in which the engine ran `steps` steps of `tokens` tokens in all."""
+
+    arrived_s: float
+    duration_s: float
+    steps_before: int
+    tokens_before: int
+    steps: int
+    tokens: int
+
+
+def fit_pace(stays: Sequence[Stay]) -> Pace:
+    """By least squares. Where noise makes either cost negative, all of the time is put down to the steps."""
+    work = np.array([(stay.steps, stay.tokens) for stay in stays], float)
+    durations_s = np.array([stay.duration_s for stay in stays])
+    step_s, token_s = np.linalg.lstsq(work, durations_s)[0].tolist()
+    if step_s < _SHORTEST_STEP_S or token_s <= 0:
+        step_s, token_s = float(durations_s.sum() / max(1, work[:, 0].sum())), 0
+    return Pace(max(step_s, _SHORTEST_STEP_S), token_s, "fitted to the engine that recorded the trace")
+
+
+def steady_times_s(stays: Sequence[Stay], pace: Pace) -> list[float]:
+    """When the requests, given in order, would have come had the engine kept exactly to `pace`.
+
+    Real steps vary, and a chat's next turn waits for its last. On the wall clock's times, a turn could arrive in
+    replay before the answer that it quotes. So only idle spells keep their recorded length.
+    """
+    times_s: list[float] = []
+    first, start_s, end_s, recorded_end_s = stays[0], 0.0, 0.0, stays[0].arrived_s
+    for stay in stays:
+        if stay.arrived_s >= recorded_end_s:
+            first, start_s = stay, end_s + stay.arrived_s - recorded_end_s
+        steps, tokens = stay.steps_before - first.steps_before, stay.tokens_before - first.tokens_before
+        time_s = max([start_s + steps * pace.step_s + tokens * pace.token_s, *times_s[-1:]])
+        times_s.append(time_s)
+        end_s = max(end_s, time_s + stay.steps * pace.step_s + stay.tokens * pace.token_s)
+        recorded_end_s = max(recorded_end_s, stay.arrived_s + stay.duration_s)
+    return times_s

@@ -1,0 +1,72 @@
+"""The engine that a replay stands for: its pool, its settings and its pace."""
+
+from dataclasses import dataclass, replace
+
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.defaults import EngineSettings, resolve
+from kvdash_inference.capacity.layout import Group, PoolLayout, plan_layout
+from kvdash_inference.errors import InputError
+from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
+from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
+from kvdash_inference.replay.trace import Trace
+
+_ANY_LENGTH = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    layout: PoolLayout
+    settings: EngineSettings
+    device_blocks: int
+    """Without the null block."""
+    host_blocks: int
+    pace: Pace
+
+    @property
+    def block_bytes(self) -> int | None:
+        return self.layout.block_bytes_on_all_ranks or None
+
+    @property
+    def longest_tokens(self) -> int:
+        return self.layout.longest_request(self.device_blocks, self.settings.max_model_len)
+
+
+def set_up(request: ReplayRequest, trace: Trace, lookup: Lookup) -> Setup:
+    """Blocks have the trace's own size, since its keys say nothing of any other."""
+    block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
+    setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
+    pace = trace.pace or setup.pace
+    if request.step_ms or request.tokens_per_s:
+        step_s = request.step_ms / 1000 if request.step_ms else pace.step_s
+        token_s = 1 / request.tokens_per_s if request.tokens_per_s else pace.token_s
+        source = "as given" if request.step_ms and request.tokens_per_s else f"one as given, the other {pace.source}"
+        pace = Pace(step_s, token_s, source, copy_block_s=pace.copy_block_s)
+    return replace(setup, pace=pace, host_blocks=request.host_blocks or setup.host_blocks)
+
+
+def _of_blocks(request: ReplayRequest, block_size: int) -> Setup:
+    given = {name: value for name, value in request.settings.to_json().items() if hasattr(EngineSettings, name)}
+    length = request.settings.max_model_len
+    settings = EngineSettings(length if isinstance(length, int) else _ANY_LENGTH, **given)
+    if not settings.enable_chunked_prefill:
+        settings = replace(
+            settings, max_num_batched_tokens=max(settings.max_num_batched_tokens, settings.max_model_len)
+        )
+    return Setup(PoolLayout(block_size, (Group("full"),)), settings, request.device_blocks or 0, 0, DEFAULT_PACE)
+
+
+def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> Setup:
+    check = asked.with_settings(block_size=block_size, max_model_len=asked.settings.max_model_len or "auto")
+    checker = Checker(check, lookup, lookup.measurement(check))
+    settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
+    layout = plan_layout(checker.shape, settings)
+    if not (device_blocks := request.device_blocks):
+        result = checker.answer(check)
+        if result.max_model_len is None:
+            raise InputError(f"This set-up would not start. {result.warnings[0].message}", field="hardware.gpu")
+        device_blocks = min(result.num_blocks - 1, MAX_DEVICE_BLOCKS)
+        settings = replace(settings, max_model_len=result.max_model_len)
+    pace = estimate_pace(checker.shape, settings, checker.device, layout) or DEFAULT_PACE
+    return Setup(layout, settings, device_blocks, layout.host_blocks(settings.kv_offloading_size), pace)
