@@ -6,6 +6,8 @@ from ninja import NinjaAPI
 
 from kvdash.accounts.access import Allow
 from kvdash.accounts.api import router as accounts
+from kvdash.planning.api.checks import router as checks
+from kvdash.planning.api.diagnoses import router as diagnoses
 from kvdash.profiles.api.hardware import router as hardware
 from kvdash.profiles.api.models import router as models
 from kvdash.web.api_docs import ReferencePage
@@ -24,5 +26,7 @@ api = NinjaAPI(
 answer_errors_as_problems(api)
 
 api.add_router("", accounts)
+api.add_router("", checks)
 api.add_router("", hardware)
 api.add_router("", models)
+api.add_router("", diagnoses)

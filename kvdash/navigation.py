@@ -20,11 +20,16 @@ SECTIONS: dict[str, list[Entry]] = {
     "Run": [],
     "Plan": [
         Entry("Check", "planning:check"),
+        Entry("Doctor", "planning:diagnoses"),
+        Entry("Saved checks", "planning:checks"),
     ],
-    "Watch": [],
+    "Watch": [
+        Entry("Warnings", "planning:warnings"),
+    ],
     "Profiles": [
         Entry("Models", "profiles:models"),
         Entry("Hardware", "profiles:hardware"),
+        Entry("Measurements", "planning:measurements"),
     ],
     "Settings": [
         Entry("Users", "accounts:users", Role.ADMIN),

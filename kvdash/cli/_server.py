@@ -4,6 +4,7 @@ import gc
 import signal
 import socket
 import sys
+import warnings
 from collections.abc import Callable
 
 import click
@@ -54,6 +55,8 @@ def serve(listener: socket.socket) -> None:
     from kvdash.asgi import application
 
     reverse("accounts:sign-in")  # Imports every view now, so that the first request does not wait for it.
+    # Django says this of each static file that WhiteNoise serves; they are small enough to be read whole.
+    warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
     config = uvicorn.Config(
         application,
         log_config=None,

@@ -1,9 +1,18 @@
 from django.urls import path
 
-from kvdash.planning.views import checks
+from kvdash.planning.views import check_page, checks, diagnoses
 
 app_name = "planning"
 urlpatterns = [
-    path("check", checks.ask, name="check"),
+    path("check", check_page.ask, name="check"),
+    path("check/fill", check_page.fill, name="fill-check"),
+    path("check/save", check_page.save, name="save-check"),
+    path("checks", checks.index, name="checks"),
+    path("warnings", checks.warnings, name="warnings"),
     path("checks/<int:check_id>", checks.stored, name="stored-check"),
+    path("diagnoses", diagnoses.index, name="diagnoses"),
+    path("diagnoses/<int:diagnosis_id>", diagnoses.detail, name="diagnosis"),
+    path("diagnoses/<int:diagnosis_id>/delete", diagnoses.delete, name="delete-diagnosis"),
+    path("measurements", diagnoses.measurements, name="measurements"),
+    path("measurements/<int:measurement_id>/delete", diagnoses.forget, name="delete-measurement"),
 ]

@@ -27,7 +27,7 @@ def _confined(path: Path, name: str) -> Path:
     if not all(any(part.is_relative_to(folder) for folder in folders) for part in (real, config)):
         raise InputError(
             f"{name} is outside the model folders ({', '.join(map(str, folders))}). "
-            "Move the model into one, or add its folder to KVDASH_MODEL_FOLDERS and restart kvdash.",
+            "Name its Hub id, upload its config.json, or add its folder to KVDASH_MODEL_FOLDERS and restart kvdash.",
             field="model",
         )
     return real

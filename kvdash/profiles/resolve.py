@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from django.db.models import Value
+from django.db.models import QuerySet, Value
 from django.db.models.functions import Lower
 
 from kvdash.profiles.folders import allowed_path
@@ -27,7 +27,7 @@ def resolve_model(model: str | Mapping[str, Any], revision: str | None = None) -
     name = model.strip()
     if not name or not name.isprintable():
         raise InputError("model must be a name such as Qwen/Qwen3-8B, or a folder.", field="model")
-    if profile := ModelProfile.objects.alias(key=Lower("name")).filter(key=Lower(Value(name))).first():
+    if profile := _profiles_named(name).first():
         return _from_profile(profile, revision)
     if path := allowed_path(name):
         return read_path(path)
@@ -49,8 +49,18 @@ def read_afresh(model: str | Mapping[str, Any], revision: str | None) -> Model:
     return read_named(model)
 
 
+def pinned_source(model: str | Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """What an engine would load for a profile's name, and at which revision. Both are None for any other model."""
+    found = _profiles_named(model).values_list("source", "revision").first() if isinstance(model, str) else None
+    return (found[0] or "MODEL", found[1] or None) if found else (None, None)
+
+
 def hub_token() -> str | None:
     return HubToken.objects.values_list("secret", flat=True).first()
+
+
+def _profiles_named(name: str) -> QuerySet[ModelProfile]:
+    return ModelProfile.objects.alias(key=Lower("name")).filter(key=Lower(Value(name)))
 
 
 def _from_profile(profile: ModelProfile, revision: str | None) -> Model:

@@ -1,9 +1,11 @@
 """Figures as people read them. These filters are built in: a template needs no `load`."""
 
+import re
 from datetime import datetime
 
 from django import template
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 from django.utils.timesince import timesince, timeuntil
 from django.utils.timezone import now
 
@@ -55,3 +57,9 @@ def when(moment: datetime | None) -> str:
 def badge(state: str | None) -> str:
     """A verdict, state, severity or basis. The style sheet colours it by its `data-state`."""
     return format_html('<span class="badge" data-state="{0}">{0}</span>', state) if state else NOTHING
+
+
+@register.filter
+def unbroken_flags(command: str) -> str:
+    """A browser would otherwise wrap a command at the hyphens inside a flag."""
+    return mark_safe(re.sub(r"(?<= )--[a-z0-9-]{1,32}", r'<span class="flag">\g<0></span>', escape(command)))

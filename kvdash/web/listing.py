@@ -58,7 +58,9 @@ class Listing:
     ) -> HttpResponse:
         """The page, whose template is given `table`; or, for `?format=csv`, every row that matches."""
         order = self._order(request.GET.get("sort", ""))
-        rows = rows.filter(self._matching(request.GET.get("q", ""))).order_by(order, "-pk")
+        rows = rows.filter(self._matching(request.GET.get("q", "")))
+        # With ties broken in the same direction, an index on the column serves the whole order.
+        rows = rows.order_by(order, "-pk" if order.startswith("-") else "pk")
         if request.GET.get("format") == "csv":
             values = ([column.value(row) for column in self.columns] for row in rows.iterator(chunk_size=2000))
             return csv_response(self.name, [column.label for column in self.columns], values)

@@ -4,6 +4,7 @@ import pytest
 from django.test import Client
 
 from support.clients import ApiClient, signed_in, token_for
+from support.hub import local_hub
 
 
 @pytest.fixture
@@ -39,3 +40,9 @@ def operator_api(db):
 @pytest.fixture
 def admin_api(db):
     return ApiClient(token_for("admin"))
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with local_hub(monkeypatch, tmp_path / "hub") as server:
+        yield server

@@ -1,13 +1,59 @@
+"""Stored checks and warnings."""
+
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
 
 from kvdash.accounts.access import Request
-from kvdash.planning.models import Check
+from kvdash.planning.answers import Answer
+from kvdash.planning.models import Check, StoredWarning
+from kvdash.web.figures import badge, number
+from kvdash.web.listing import Column, Listing
+
+CHECKS = Listing(
+    "checks",
+    [
+        Column("Name", "name", link=Check.get_absolute_url),
+        Column("Verdict", "verdict", show=badge),
+        Column("Engine", "engine"),
+        Column("Card", "gpu"),
+        Column("Count", "gpu_count", numeric=True),
+        Column("Asked", "asked_max_model_len", show=number, numeric=True),
+        Column("Granted", "max_model_len", show=number, numeric=True),
+        Column("By", "created_by"),
+        Column("When", "created_at"),
+    ],
+    search=["name", "verdict", "engine", "gpu", "created_by"],
+    order="-created_at",
+)
 
 
-def ask(request: Request) -> HttpResponse:
-    return render(request, "base.html")
+def _check_of(warning: StoredWarning) -> str:
+    return reverse("planning:stored-check", args=[warning.raised_by_id]) if warning.raised_by_id else ""
+
+
+WARNINGS = Listing(
+    "warnings",
+    [Column("When", "created_at"), Column("Name", "name", link=_check_of), Column("Message", "message")],
+    search=["name", "code", "message"],
+)
+
+
+def index(request: Request) -> HttpResponse:
+    return CHECKS.respond(request, Check.objects.defer("request", "result"), "planning/checks.html")
 
 
 def stored(request: Request, check_id: int) -> HttpResponse:
-    return render(request, "base.html", {"check": get_object_or_404(Check, pk=check_id)})
+    check = get_object_or_404(Check, pk=check_id)
+    given = check.asked.settings.to_json()
+    resolved = {name: value for name, value in (check.answer.settings | given).items() if value is not None}
+    context = {
+        "check": check,
+        "answer": Answer(check.asked, check.answer),
+        "settings": [(name, value, name in given) for name, value in resolved.items()],
+    }
+    return render(request, "planning/stored_check.html", context)
+
+
+def warnings(request: Request) -> HttpResponse:
+    return WARNINGS.respond(request, StoredWarning.objects.all(), "planning/warnings.html")

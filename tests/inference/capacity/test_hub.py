@@ -1,77 +1,18 @@
 """The real Hub client against a small Hub on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import numpy as np
 import pytest
 from huggingface_hub import constants
-from safetensors.numpy import save
 
 from kvdash_inference.capacity.shape import Stored
 from kvdash_inference.capacity.source import read_hub
 from kvdash_inference.errors import InputError
-from support.shapes import WIDE
-
-COMMIT = "c0ffee" + "0" * 34
-FILES = {
-    "config.json": json.dumps(WIDE | {"num_hidden_layers": 1}).encode(),
-    "model.safetensors": save({"embed": np.zeros(500_000, np.float16), "model.layers.0.w": np.zeros(9, np.int8)}),
-}
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        _, _, name, _, revision, filename = self.path.split("?")[0].split("/", 5)
-        if name == "missing":
-            return self.answer(404, error="RepoNotFound")
-        if name == "blocked":
-            return self.answer(403)
-        if name == "gated" and self.headers["Authorization"] != "Bearer right":
-            return self.answer(403, error="GatedRepo")
-        if revision not in ("main", COMMIT):
-            return self.answer(404, error="RevisionNotFound")
-        if name == "gguf" or filename not in FILES:
-            return self.answer(404, error="EntryNotFound")
-        first, _, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
-        return self.answer(200, FILES[filename][int(first) : int(last) + 1 if last else None])
-
-    do_HEAD = do_GET
-
-    def answer(self, status, body=b"", error=""):
-        self.send_response(status)
-        for header in {
-            "X-Repo-Commit": COMMIT,
-            "X-Error-Code": error,
-            "ETag": '"1"',
-            "Content-Length": len(body),
-        }.items():
-            self.send_header(*header)
-        self.end_headers()
-        if self.command == "GET":
-            self.server.sent_bytes += len(body)
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+from support.hub import COMMIT, FILES, local_hub
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.sent_bytes = 0
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    with local_hub(monkeypatch, tmp_path) as server:
         yield server
-        server.shutdown()
 
 
 def test_a_read_pins_the_commit_and_takes_headers_but_not_weights(hub):

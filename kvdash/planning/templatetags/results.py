@@ -1,0 +1,77 @@
+"""The geometry of a result's bars, and how each of its figures is known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django import template
+
+from kvdash_inference.capacity.result import CheckResult
+
+register = template.Library()
+
+
+@dataclass(frozen=True)
+class Part:
+    label: str
+    series: str
+    size_bytes: int
+    basis: str
+    x: str
+    width: str
+
+
+@register.filter
+def engine_name(result: CheckResult) -> str:
+    return f"vLLM {result.engine_version}" if result.engine == "vllm" else result.engine
+
+
+@register.filter
+def bars(result: CheckResult) -> dict[str, Any]:
+    """The device's and the host's bars share one scale, so that their sizes can be compared."""
+    memory = result.memory
+    scale_bytes = max(memory.device_bytes, memory.used_bytes, result.host_weights_bytes + result.host_cache_bytes)
+    is_measured = result.basis == "measured"
+    # Our own start profiles the rest too; another engine's log gives only the weights and the cache.
+    rest = "measured" if is_measured and result.engine == "kvdash" else "estimated"
+    device = [
+        ("Weights", "series-1", memory.weights_bytes, "measured" if is_measured else "exact"),
+        ("Activations", "series-4", memory.activation_bytes, rest),
+        ("Overhead", "series-6", memory.overhead_bytes, rest),
+        ("KV cache", "series-2", memory.cache_bytes, result.basis),
+        ("Not used", "series-free", max(0, memory.device_bytes - memory.used_bytes), ""),
+    ]
+    host = [
+        ("Offloaded weights", "series-1", result.host_weights_bytes, "exact"),
+        ("Evicted blocks", "series-3", result.host_cache_bytes, "exact"),
+    ]
+    return {
+        "device": _laid_out(device, scale_bytes),
+        "host": _laid_out([part for part in host if part[2]], scale_bytes),
+        "over_bytes": max(0, memory.used_bytes - memory.device_bytes),
+        "device_end": _share(memory.device_bytes, scale_bytes),
+        "need": _need(result),
+    }
+
+
+def _laid_out(parts: list[tuple[str, str, int, str]], scale_bytes: int) -> list[Part]:
+    laid, start_bytes = [], 0
+    for label, series, size_bytes, basis in parts:
+        place = _share(start_bytes, scale_bytes), _share(size_bytes, scale_bytes)
+        laid.append(Part(label, series, size_bytes, basis, *place))
+        start_bytes += size_bytes
+    return laid
+
+
+def _need(result: CheckResult) -> dict[str, str]:
+    low_bytes, high_bytes = result.kv_available_range_bytes
+    sizes = {
+        "needed": result.kv_needed_bytes,
+        "available": result.kv_available_bytes,
+        "low": low_bytes,
+        "spread": high_bytes - low_bytes,
+    }
+    return {name: _share(size, max(high_bytes, result.kv_needed_bytes)) for name, size in sizes.items()}
+
+
+def _share(size_bytes: int, scale_bytes: int) -> str:
+    return f"{size_bytes / max(scale_bytes, 1):.2%}"
