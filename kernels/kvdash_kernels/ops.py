@@ -5,12 +5,12 @@ step) reads `norm(hidden)` and writes `update`, which `Add` folds back. Head cou
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from kvdash_kernels.paging import Region
+from kvdash_kernels.paging import Pool, Region
 from kvdash_kernels.weights import Convolution, Feedforward, Linear, Norm, Rotary, Router
 
 
@@ -167,3 +167,14 @@ class Call:
 
 
 Op = Embed | Attention | LatentAttention | Mlp | Experts | Mamba2 | DeltaNet | Add | Logits | Call
+
+
+def state_blocks(model: Sequence[Op], pool: Pool) -> int:
+    """How many of a request's blocks it takes to reach the end of the last recurrent state."""
+    ends_bytes = [0]
+    for op in model:
+        if isinstance(op, Mamba2 | DeltaNet):
+            key_dim = op.state_dim if isinstance(op, Mamba2) else op.key_dim
+            sizes = {op.convolution_state: op.convolution.weight[1:].numel(), op.scan_state: op.out.inputs * key_dim}
+            ends_bytes += (region.offset_bytes + size * region.dtype.itemsize for region, size in sizes.items())
+    return -(-max(ends_bytes) // pool.blocks.shape[1])

@@ -1,6 +1,6 @@
 """The CPU back end. Activations are float32 whatever the weights are; it uses as many threads as torch does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from kvdash_kernels.cpu.memory import Arena, map_pages
 from kvdash_kernels.cpu.recorder import PLAIN, Recorder, matrix, pairing, scaling, shape
 from kvdash_kernels.cpu.tape import Count, Work
 from kvdash_kernels.cpu.target import WIDTH
+from kvdash_kernels.ops import state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Linear, quantise
 
@@ -53,7 +54,7 @@ class CpuBackend(Backend):
         self, ops: Sequence[ops.Op], hidden_size: int, pool: Pool, limits: Limits, progress: Progress | None = None
     ) -> Program:
         tape = Recorder(self.threads, self.dtype, hidden_size, pool, limits)
-        tape.state_blocks = max(_state_blocks(ops, pool), default=0)
+        tape.state_blocks = state_blocks(ops, pool)
         logits = _record(tape, list(ops))
         calls = tape.finish(progress)
         # So that the first eviction does not wait for the compiler.
@@ -66,16 +67,6 @@ class CpuBackend(Backend):
             return None if logits is None else logits[: len(batch.logit_rows)]
 
         return Program(run, tape.workspace_bytes)
-
-
-def _state_blocks(model: Sequence[ops.Op], pool: Pool) -> Iterator[int]:
-    """For each recurrent state, how many of a request's blocks it takes to reach its end."""
-    for op in model:
-        if isinstance(op, ops.Mamba2 | ops.DeltaNet):
-            key_dim = op.state_dim if isinstance(op, ops.Mamba2) else op.key_dim
-            sizes = {op.convolution_state: op.convolution.weight[1:].numel(), op.scan_state: op.out.inputs * key_dim}
-            for region, size in sizes.items():
-                yield -(-(region.offset_bytes + size * region.dtype.itemsize) // pool.blocks.shape[1])
 
 
 def _record(tape: Recorder, model: list[ops.Op]) -> Tensor | None:
