@@ -131,7 +131,14 @@ class Bench:
         return [ops.Embed(table, scale=3.0), *layer, ops.Logits(self.norm(), table)]
 
     def play(self, model, steps=MIXED_STEPS):
-        """The logits of every token, by request and position. Blocks are scattered, and start full of NaNs."""
+        """The logits of every token, by request and position."""
+        logits = [[] for _ in steps[0]]
+        for request, part in self.run_steps(model, steps):
+            logits[request].append(part.cpu().clone())
+        return torch.cat([torch.cat(parts) for parts in logits])
+
+    def run_steps(self, model, steps):
+        """Each chunk's request and logits. Blocks are scattered, and start full of NaNs."""
         lengths = np.sum(steps, axis=0)
         width, states = math.ceil(max(lengths) / self.block_size), math.ceil(self.state_bytes / self.block_bytes)
         random = np.random.default_rng(0)
@@ -141,7 +148,6 @@ class Bench:
         pool.blocks.fill_(0xFF)
         most = int(max(map(sum, steps)))
         program = self.backend.record(model, self.hidden, pool, Limits(most, len(lengths), width, most))
-        logits = [[] for _ in lengths]
         for counts, stops in zip(np.array(steps), np.cumsum(steps, axis=0), strict=True):
             active = np.flatnonzero(counts)
             positions = np.concatenate([np.arange(stops[i] - counts[i], stops[i]) for i in active])
@@ -149,9 +155,7 @@ class Bench:
             tables = np.stack([np.zeros_like(blocks[active, :width]), blocks[active, :width]])
             rows = np.arange(len(tokens))
             batch = Batch(tokens, positions, starts.astype(np.int32), tables, blocks[active, width:].copy(), rows)
-            for request, part in zip(active, program.run(batch).split(counts[active].tolist()), strict=True):
-                logits[request].append(part.cpu().clone())
-        return torch.cat([torch.cat(parts) for parts in logits])
+            yield from zip(active, program.run(batch).split(counts[active].tolist()), strict=True)
 
     def logits(self, branch, steps=MIXED_STEPS):
         return self.play(self.model(BRANCHES[branch](self), ops.Add()), steps)
