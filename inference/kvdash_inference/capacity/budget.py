@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.layout import PoolLayout
@@ -27,8 +28,7 @@ class Measured:
     kv_available_bytes: int | None = None
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     """One rank's memory."""
 
     basis: Basis
@@ -58,26 +58,28 @@ def stage_budgets(
     stages = stage_weights(shape, settings.tensor_parallel_size, pp, settings.dtype, settings.quantization)
     findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
     allowed_bytes = _allowed_bytes(settings, device)
+    estimated_overhead = estimate_overhead(settings, device)
     budgets = []
-    for stage, weights, found in zip(layout.stages, stages, findings, strict=True):
+    for stage, weights, found, activations in zip(
+        layout.stages, stages, findings, estimate_activations(shape, settings, device), strict=True
+    ):
         offload = plan_offload(weights.movable_bytes, settings.cpu_offload_gb)
-        activations = estimate_activations(shape, settings, device, samples=stage is layout.stages[-1])
-        known = found or Measured()
-        resident = _known_or(known.weights_bytes, Estimate.exactly(weights.total_bytes - offload.freed_bytes))
-        activations = _known_or(known.activation_bytes, activations)
-        overhead = _known_or(known.overhead_bytes, estimate_overhead(settings, device))
+        weights_bytes, overhead = weights.total_bytes - offload.freed_bytes, estimated_overhead
+        if found:
+            weights_bytes = weights_bytes if found.weights_bytes is None else found.weights_bytes
+            activations = _known_or(found.activation_bytes, activations)
+            overhead = _known_or(found.overhead_bytes, overhead)
         # On a CPU, offloaded weights stay in the very same memory.
-        room = _left_of(allowed_bytes - device.is_cpu * offload.host_bytes, resident + activations + overhead)
-        one_request_bytes = (
-            layout.blocks_for_request(min(settings.max_model_len, shape.max_model_len)) + 1
-        ) * stage.block_bytes
+        unloaded_bytes = allowed_bytes - weights_bytes - (offload.host_bytes if device.is_cpu else 0)
+        room = _left_of(unloaded_bytes, activations.plus(overhead))
+        one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
         basis, cache = _cache(settings, device, found, room, one_request_bytes)
         budgets.append(
             Budget(
                 basis=basis,
                 cache=cache,
                 block_bytes=stage.block_bytes,
-                weights_bytes=resident.likely_bytes,
+                weights_bytes=weights_bytes,
                 activation_bytes=activations.likely_bytes,
                 overhead_bytes=overhead.likely_bytes,
                 offload=offload,
@@ -86,6 +88,11 @@ def stage_budgets(
             )
         )
     return budgets
+
+
+def _blocks_for_one_request(shape: ModelShape, settings: EngineSettings, layout: PoolLayout) -> int:
+    """With the null block."""
+    return layout.blocks_for_request(min(settings.max_model_len, shape.max_model_len)) + 1
 
 
 def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
@@ -117,4 +124,5 @@ def _known_or(size_bytes: int | None, estimate: Estimate) -> Estimate:
 
 
 def _left_of(allowed_bytes: int, used: Estimate) -> Estimate:
-    return Estimate(*(max(0, allowed_bytes - size) for size in (used.high_bytes, used.likely_bytes, used.low_bytes)))
+    least, likely, most = used
+    return Estimate(max(0, allowed_bytes - most), max(0, allowed_bytes - likely), max(0, allowed_bytes - least))

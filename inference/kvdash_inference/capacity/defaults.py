@@ -1,6 +1,7 @@
 """Our engine's settings with every default filled in: a pure function of the shape and the device's capability."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
@@ -29,6 +30,12 @@ class EngineSettings:
     enforce_eager: bool = False
     cpu_offload_gb: float = 0
     kv_offloading_size: float = 0
+
+    def to_json(self) -> dict[str, Any]:
+        """Those that an operator can set."""
+        settings = vars(self).copy()
+        del settings["may_clamp"]
+        return settings
 
 
 def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | None = None) -> EngineSettings:

@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from kvdash_inference.capacity import notices
 from kvdash_inference.capacity.budget import Budget, Measured, stage_budgets
@@ -21,21 +22,30 @@ _LOW, _LIKELY, _HIGH = (attrgetter(f"cache.{end}_bytes") for end in ("low", "lik
 
 
 def fit(
-    shape: ModelShape, settings: Settings, device: Device, count: int | None = None, measured: Sequence[Measured] = ()
+    shape: ModelShape,
+    settings: Settings,
+    device: Device,
+    count: int | None = None,
+    measured: Sequence[Measured] = (),
+    *,
+    with_reasons: bool = True,
 ) -> CheckResult:
-    """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all."""
+    """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all.
+
+    Putting a shortfall into words takes a third of the time, which a caller that tries many settings can save.
+    """
     pool = _Pool.plan(shape, settings, device, count, measured)
     asked, longest = pool.settings.max_model_len, pool.longest(_LIKELY)
     verdict: Verdict = "fits" if asked <= longest else "clamped" if pool.settings.may_clamp and longest else "refused"
     if verdict == "clamped" and pool.at_length:
         pool = pool.at_length(longest)
     result = _report(pool, verdict, asked, longest)
-    warnings = tuple(_explain(result, pool))
-    return replace(result, warnings=warnings) if warnings else result
+    if result.assured_model_len >= asked or not with_reasons:
+        return result
+    return replace(result, warnings=(*_reasons(result, pool), *result.warnings))
 
 
-@dataclass(frozen=True)
-class _Pool:
+class _Pool(NamedTuple):
     shape: ModelShape
     settings: EngineSettings
     device: Device
@@ -103,12 +113,13 @@ def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckRes
         memory=MemoryBreakdown(
             pool.device.memory_bytes, budget.weights_bytes, budget.activation_bytes, budget.overhead_bytes, cache_bytes
         ),
-        settings={name: value for name, value in vars(settings).items() if name != "may_clamp"},
+        settings=settings.to_json(),
+        warnings=tuple(_caveats(pool, longest)),
     )
 
 
-def _explain(result: CheckResult, pool: _Pool) -> Iterator[Notice]:
-    settings, device, budget = pool.settings, pool.device, pool.tightest
+def _reasons(result: CheckResult, pool: _Pool) -> Iterator[Notice]:
+    budget = pool.tightest
     if result.verdict != "fits":
         yield notices.shortfall(
             result,
@@ -117,13 +128,18 @@ def _explain(result: CheckResult, pool: _Pool) -> Iterator[Notice]:
             excess_bytes=budget.excess_bytes,
             freed_bytes=budget.offload.freed_bytes,
         )
-    if result.basis == "estimated" and result.assured_model_len < result.asked_max_model_len:
+    if result.basis == "estimated":
         yield from notices.uncertainty(result, pool.longest(_HIGH))
+
+
+def _caveats(pool: _Pool, longest: int) -> Iterator[Notice]:
+    settings, device, budget = pool.settings, pool.device, pool.tightest
     limited_by_others = budget.excess_bytes or not settings.kv_cache_memory_bytes
     if not device.is_cpu and limited_by_others and budget.allowed_bytes == device.usable_bytes < device.memory_bytes:
         yield notices.memory_in_use(device)
     if settings.cpu_offload_gb:
-        yield notices.offload_cost(budget.offload, device)
+        limit = notices.offload_limit(settings, longest, pool.shape.max_model_len)
+        yield notices.offload_cost(budget.offload, device, limit)
     if obstacle := why_not_runnable(pool.shape, settings.quantization):
         yield Notice("engine_cannot_run", obstacle)
     yield from notices.shape_notices(pool.shape)

@@ -102,7 +102,7 @@ class PoolLayout:
 
     def blocks_for_request(self, tokens: int) -> int:
         """The blocks with which a request of this many tokens, prompt and output, is sure to complete."""
-        if not self.chunked_prefill:
+        if self._holds_every_token:
             return self.state_blocks + len(self.groups) * ceil_div(tokens, self.block_size)
         return self.state_blocks + sum(
             count * group.peak_blocks(tokens, self.block_size) for group, count in self._kinds
@@ -112,6 +112,8 @@ class PoolLayout:
         """The longest request, up to the limit, that these blocks hold; 0 if none."""
         if self.blocks_for_request(limit_tokens) <= usable_blocks:
             return limit_tokens
+        if self.groups and self._holds_every_token:
+            return self.block_size * max(0, (usable_blocks - self.state_blocks) // len(self.groups))
         whole_blocks = range(self.block_size, limit_tokens, self.block_size)
         return self.block_size * bisect_right(whole_blocks, usable_blocks, key=self.blocks_for_request)
 
@@ -122,6 +124,10 @@ class PoolLayout:
     @property
     def block_bytes_on_all_ranks(self) -> int:
         return self.tensor_parallel_size * sum(stage.block_bytes for stage in self.stages)
+
+    @cached_property
+    def _holds_every_token(self) -> bool:
+        return not (self.chunked_prefill and any(group.window_tokens for group in self.groups))
 
     @cached_property
     def _kinds(self) -> tuple[tuple[Group, int], ...]:

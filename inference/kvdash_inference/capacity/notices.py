@@ -5,6 +5,7 @@ The public functions read only a result and plain figures, so that checks for an
 
 from collections.abc import Iterator
 
+from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.offload import HOST_LINK_GB_S, STAGING_BUFFERS, Offload
 from kvdash_inference.capacity.result import CLAMP_CODE, CheckResult, Notice
 from kvdash_inference.capacity.shape import ModelShape
@@ -37,10 +38,12 @@ def uncertainty(result: CheckResult, hopeful_len: int) -> Iterator[Notice]:
     """Says so if the verdict differs at the two ends of the range. `hopeful_len` is the longest at the high end."""
     if result.assured_model_len < result.asked_max_model_len <= hopeful_len:
         low, high = map(format_bytes, result.kv_available_range_bytes)
+        tokens = result.assured_model_len
+        assured = f"{tokens:,} tokens fit even at the low end" if tokens else "Nothing starts at the low end"
         yield Notice(
             "verdict_uncertain",
             f"The cache budget is an estimate, from {low} to {high}, and the verdict turns within that range. "
-            f"{result.assured_model_len:,} tokens fit even at the low end; a real start settles it.",
+            f"{assured}; a real start settles it.",
         )
 
 
@@ -61,7 +64,7 @@ def memory_in_use(device: Device) -> Notice:
     )
 
 
-def offload_cost(offload: Offload, device: Device) -> Notice:
+def offload_cost(offload: Offload, device: Device, limit: str) -> Notice:
     if not offload.layers:
         return Notice(
             "weight_offload_unused",
@@ -75,8 +78,23 @@ def offload_cost(offload: Offload, device: Device) -> Notice:
     )
     if device.is_cpu:
         return Notice("weight_offload_cost", f"{moved}, which on a CPU only costs time: both are the same memory.")
-    speed = f"at most {1 / offload.step_floor_s:,.1f} tokens a second over PCIe 4.0 ({HOST_LINK_GB_S} GB/s)"
-    return Notice("weight_offload_cost", f"{moved}, so one stream gets {speed}.")
+    return Notice("weight_offload_cost", f"{moved}, so {offload_speed(offload.host_bytes)}.{limit}")
+
+
+def offload_speed(host_bytes: int) -> str:
+    tokens_per_s = HOST_LINK_GB_S * 1e9 / host_bytes
+    return f"one stream gets at most {tokens_per_s:,.1f} tokens a second over PCIe 4.0 ({HOST_LINK_GB_S} GB/s)"
+
+
+def offload_limit(settings: EngineSettings, longest_len: int, limit_tokens: int) -> str:
+    """Why the context did not grow with the memory that weight offload freed; empty where it did."""
+    if settings.kv_cache_memory_bytes:
+        return " The context does not grow, because kv_cache_memory_bytes fixes the cache: raise it, or leave it out."
+    if settings.max_model_len < longest_len:
+        return f" The context stays at max_model_len until you raise it; up to {longest_len:,} tokens fit."
+    if longest_len == limit_tokens:
+        return f" The context cannot grow past the model's own limit of {limit_tokens:,} tokens."
+    return ""
 
 
 def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_bytes: int) -> tuple[str, str, str]:

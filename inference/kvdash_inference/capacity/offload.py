@@ -23,20 +23,18 @@ class Offload:
     def freed_bytes(self) -> int:
         return self.host_bytes - self.staging_bytes
 
-    @property
-    def step_floor_s(self) -> float:
-        """Every step copies every offloaded layer, so none can be shorter than this."""
-        return self.host_bytes / (HOST_LINK_GB_S * 1e9)
+
+_NONE = Offload()
 
 
 def plan_offload(layer_bytes: Sequence[int], cpu_offload_gb: float) -> Offload:
     """The layers that free the most within the allowance; none where staging would cost all that they free."""
-    return _best(tuple(layer_bytes), int(cpu_offload_gb * GIB))
+    return _best(tuple(layer_bytes), int(cpu_offload_gb * GIB)) if cpu_offload_gb else _NONE
 
 
 @lru_cache(maxsize=1024)
 def _best(layer_bytes: tuple[int, ...], allowance_bytes: int) -> Offload:
-    best = Offload()
+    best = _NONE
     # The largest layer moved sets the staging size, so leaving the largest on the device can free more.
     for largest_bytes in sorted(set(layer_bytes), reverse=True):
         plan = _fill(layer_bytes, largest_bytes, allowance_bytes)

@@ -1,6 +1,7 @@
 """How a model is divided among ranks."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from kvdash_inference.capacity.layers import Attention, DeltaNet, LatentAttention, Layer, Mamba1, Mamba2, Mlp, ShortConv
@@ -30,6 +31,7 @@ def require_divisible(shape: ModelShape, tp: int, pp: int) -> None:
         )
 
 
+@lru_cache(maxsize=1024)
 def tensor_parallel_obstacle(shape: ModelShape, tp: int) -> str | None:
     """What `tp` ranks cannot share evenly, in words; None if they can share everything."""
     if tp == 1:

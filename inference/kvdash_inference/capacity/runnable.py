@@ -18,12 +18,12 @@ RUNNABLE_FAMILIES = frozenset(
         "qwen3_next",
     }
 )
+_LISTED = ", ".join(sorted(RUNNABLE_FAMILIES))
 
 
 def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str | None:
     if shape.family not in RUNNABLE_FAMILIES:
-        runnable = ", ".join(sorted(RUNNABLE_FAMILIES))
-        return f"kvdash can size the family {shape.family}, but its engine cannot run it. It runs {runnable}."
+        return f"kvdash can size the family {shape.family}, but its engine cannot run it. It runs {_LISTED}."
     if shape.quantization:
         return (
             f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads only unquantised ones. "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from kvdash_inference.capacity.layers import Attention, Layer, Mixer, StateMixer
+from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mixer, StateMixer
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class ModelShape:
         # Shapes key the caches that keep a check under a millisecond, so hashing must not walk the layers.
         return hash((self.family, self.hidden_size, self.vocab_size, len(self.layers)))
 
-    @property
+    @cached_property
     def max_model_len(self) -> int:
         """The model's own limit."""
         stretch = self.rope.factor if self.rope and self.rope.stretches else 1
@@ -107,9 +107,17 @@ class ModelShape:
         """The distinct mixers, in order of first use."""
         return tuple(dict.fromkeys(layer.mixer for layer in self.distinct_layers if layer.mixer))
 
-    @property
+    @cached_property
     def has_state(self) -> bool:
         return any(isinstance(mixer, StateMixer) for mixer in self.mixers)
+
+    @cached_property
+    def has_latent(self) -> bool:
+        return any(isinstance(mixer, LatentAttention) for mixer in self.mixers)
+
+    @cached_property
+    def has_experts(self) -> bool:
+        return any(isinstance(layer.feed_forward, Experts) for layer in self.distinct_layers)
 
     @property
     def window_tokens(self) -> int:

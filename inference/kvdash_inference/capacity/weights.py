@@ -59,9 +59,7 @@ def stage_weights(
 
 def parameter_count(shape: ModelShape) -> int:
     """As the checkpoint has them, with no padding."""
-    in_layers = _for_each_layer(
-        shape, lambda layer: sum(t.elements for t in layer_tensors(layer, shape.hidden_size, 1))
-    )
+    in_layers = for_each_layer(shape, lambda layer: sum(t.elements for t in layer_tensors(layer, shape.hidden_size, 1)))
     return sum(in_layers) + sum(tensor.elements for tensor in _other_tensors(shape, 1, 0, 1, None, vocabulary_step=1))
 
 
@@ -77,7 +75,7 @@ def read_bytes_per_token(shape: ModelShape, tp: int, dtype: str, quantization: s
         return _bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
 
     head = Tensor("head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
-    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme)) - sum(_for_each_layer(shape, idle_bytes))
+    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme)) - sum(for_each_layer(shape, idle_bytes))
     return active_bytes + _bytes([head], dtype, scheme)
 
 
@@ -94,7 +92,7 @@ def rotary_bytes(shape: ModelShape, dtype: str) -> int:
     return (positions + (rope.tables - 1) * shape.max_positions) * rope.dim * DTYPE_BYTES[dtype]
 
 
-def _for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
+def for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
     sizes = {layer: measure(layer) for layer in shape.distinct_layers}
     return [sizes[layer] for layer in shape.layers]
 
@@ -106,7 +104,7 @@ def _layer_bytes(
         tensors = layer_tensors(layer, shape.hidden_size, tp)
         return _bytes((t for t in tensors if t.role != "plain" or not only_matrices), dtype, scheme, also_skipped)
 
-    sizes = _for_each_layer(shape, measure)
+    sizes = for_each_layer(shape, measure)
     skipped: dict[int, list[str]] = {}
     for index, role in scheme.skipped_in_layers if scheme else ():
         skipped.setdefault(index, []).append(role)

@@ -1,8 +1,8 @@
 """What our engine holds on a device besides weights and cache, estimated before any start."""
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
@@ -13,13 +13,12 @@ from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import MIB
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     low_bytes: int
     likely_bytes: int
     high_bytes: int
 
-    def __add__(self, other: "Estimate") -> "Estimate":
+    def plus(self, other: "Estimate") -> "Estimate":
         return Estimate(
             self.low_bytes + other.low_bytes, self.likely_bytes + other.likely_bytes, self.high_bytes + other.high_bytes
         )
@@ -38,13 +37,17 @@ _HIDDEN_COPIES = 3
 _LOGIT_COPIES = 2
 
 
-def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device, *, samples: bool) -> Estimate:
-    """A workspace for one step's tokens and, on the stage that samples, logits for every sequence in the step."""
+def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device) -> list[Estimate]:
+    """For each stage, a workspace for one step's tokens; the last also has logits for every sequence in the step."""
     tokens = settings.max_num_batched_tokens
     element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
-    size_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
-    if samples:
-        size_bytes += _LOGIT_COPIES * min(tokens, settings.max_num_seqs) * shape.vocab_size * DTYPE_BYTES["float32"]
+    workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
+    logit_bytes = _LOGIT_COPIES * min(tokens, settings.max_num_seqs) * shape.vocab_size * DTYPE_BYTES["float32"]
+    earlier_stages = settings.pipeline_parallel_size - 1
+    return [_within_half(workspace_bytes)] * earlier_stages + [_within_half(workspace_bytes + logit_bytes)]
+
+
+def _within_half(size_bytes: int) -> Estimate:
     return Estimate(size_bytes // 2, size_bytes, size_bytes * 3 // 2)
 
 
@@ -52,10 +55,9 @@ def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
     """The CUDA context with its libraries, recorded graphs, and the buffers through which ranks talk."""
     if device.is_cpu:
         return Estimate.exactly(0)
-    overhead = _CONTEXT if settings.enforce_eager else _CONTEXT + _GRAPHS
-    return (
-        overhead + _COMMUNICATION if settings.tensor_parallel_size * settings.pipeline_parallel_size > 1 else overhead
-    )
+    overhead = _CONTEXT if settings.enforce_eager else _CONTEXT.plus(_GRAPHS)
+    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
+    return overhead.plus(_COMMUNICATION) if ranks > 1 else overhead
 
 
 @lru_cache(maxsize=512)

@@ -1,10 +1,9 @@
 """One start of vLLM: a model, a card, and the settings with that release's defaults filled in."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvdash_inference.capacity.defaults import EngineSettings, resolve_dtype
-from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention
+from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
@@ -18,10 +17,10 @@ HOPPER, BLACKWELL = 9, 10
 
 # Their activations overflow float16, so vLLM runs them in float32 on a card that has no bfloat16.
 _NEVER_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
+_OLDEST_CARD_BY_METHOD = {"awq": (7, 5), "fp8": (7, 5), "nvfp4": (7, 5), "mxfp4": (8, 0)}
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     shape: ModelShape
     device: Device
     release: Release
@@ -31,7 +30,7 @@ class Launch:
 
     @property
     def generation(self) -> int:
-        return _generation(self.device)
+        return generation(self.device)
 
 
 def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: int | None, release: Release) -> Launch:
@@ -65,16 +64,17 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         **_batch_sizes(asked, min(length, limit), device, release),
     )
     _require_accepted(shape, settings)
+    _require_kernels(shape, settings, device)
     second_runner = release.uses_second_runner(
         shape.family,
-        experts=any(isinstance(layer.feed_forward, Experts) for layer in shape.distinct_layers),
+        experts=shape.has_experts,
         hybrid=shape.has_state,
         quantised=bool(shape.quantization or asked.quantization),
     )
     return Launch(shape, device, release, settings, limit, second_runner)
 
 
-def _generation(device: Device) -> int:
+def generation(device: Device) -> int:
     return device.capability[0] if device.capability else HOPPER
 
 
@@ -97,10 +97,10 @@ def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
 
 def _default_block_size(shape: ModelShape, cache_dtype: str, device: Device) -> int:
     """The smallest block that the card's preferred attention kernel takes."""
-    if any(isinstance(mixer, LatentAttention) for mixer in shape.mixers):
-        if _generation(device) == BLACKWELL:
+    if shape.has_latent:
+        if generation(device) == BLACKWELL:
             return 32
-        if _generation(device) == HOPPER and cache_dtype == "fp8":
+        if generation(device) == HOPPER and cache_dtype == "fp8":
             return 64
     return KERNEL_BLOCK_TOKENS
 
@@ -151,3 +151,14 @@ def _require_accepted(shape: ModelShape, settings: EngineSettings) -> None:
                 f"Lower tensor_parallel_size to {mixer.kv_heads}, and add pipeline stages.",
                 field="tensor_parallel_size",
             )
+
+
+def _require_kernels(shape: ModelShape, settings: EngineSettings, device: Device) -> None:
+    method = shape.quantization.method if shape.quantization else settings.quantization or ""
+    oldest = _OLDEST_CARD_BY_METHOD.get(method)
+    if oldest and device.capability and device.capability < oldest:
+        raise InputError(
+            f"vLLM's {method} kernels need compute capability {oldest[0]}.{oldest[1]}, which {device.name} lacks. "
+            "Use a newer card, or another checkpoint.",
+            field="hardware.gpu",
+        )

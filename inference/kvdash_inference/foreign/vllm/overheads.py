@@ -1,9 +1,10 @@
 """What vLLM holds outside torch's tensors: the CUDA context, kernels, communication buffers and CUDA graphs."""
 
-from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention
+from kvdash_inference.capacity.layers import Attention, LatentAttention
 from kvdash_inference.foreign.vllm.activations import forward_bytes
 from kvdash_inference.foreign.vllm.calibration import Calibration
-from kvdash_inference.foreign.vllm.launch import BLACKWELL, HOPPER, Launch
+from kvdash_inference.foreign.vllm.launch import BLACKWELL, HOPPER
+from kvdash_inference.foreign.vllm.profiling import ProfilingRun
 from kvdash_inference.foreign.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import GIB, MIB
 
@@ -25,48 +26,46 @@ _ATTENTION_SPLITS = 32
 _REPACKING_HOLES_BYTES, _REPACKING_HOLES_SHARE = 1800 * MIB, 0.13
 
 
-def context_bytes(launch: Launch) -> int:
+def context_bytes(run: ProfilingRun) -> int:
     """Taken before vLLM starts to count, so it must fit outside the budget."""
-    size_bytes = min(_CONTEXT_BYTES, int(launch.device.memory_bytes * _CONTEXT_SHARE))
-    if launch.settings.tensor_parallel_size * launch.settings.pipeline_parallel_size > 1:
-        size_bytes += int(_NCCL_START_BYTES * _link_share(launch))
+    size_bytes = min(_CONTEXT_BYTES, int(run.device.memory_bytes * _CONTEXT_SHARE))
+    if run.tp * run.pp > 1:
+        size_bytes += int(_NCCL_START_BYTES * _link_share(run))
     return size_bytes
 
 
-def library_bytes(launch: Launch, calibration: Calibration) -> int:
-    settings = launch.settings
-    in_pipeline = settings.pipeline_parallel_size > 1 and settings.tensor_parallel_size == 1
+def library_bytes(run: ProfilingRun, calibration: Calibration) -> int:
+    in_pipeline = run.pp > 1 and run.tp == 1
     size_gib = calibration.kernels_in_pipeline_gib if in_pipeline else calibration.kernels_gib
-    size_bytes = int(size_gib * GIB * min(1, launch.device.memory_bytes / _H100_BYTES))
-    return size_bytes + launch.release.counts_allocator_slack * _ALLOCATOR_SLACK_BYTES
+    size_bytes = int(size_gib * GIB * min(1, run.device.memory_bytes / _H100_BYTES))
+    return size_bytes + run.release.counts_allocator_slack * _ALLOCATOR_SLACK_BYTES
 
 
-def communication_bytes(launch: Launch, calibration: Calibration) -> int:
-    if (tp := launch.settings.tensor_parallel_size) == 1:
+def communication_bytes(run: ProfilingRun, calibration: Calibration) -> int:
+    if run.tp == 1:
         return 0
-    size_gib = calibration.nvlink_buffers_gib + (min(tp, 8) - 2) * calibration.nvlink_buffers_per_rank_gib
-    return int(size_gib * GIB * _link_share(launch))
+    size_gib = calibration.nvlink_buffers_gib + (min(run.tp, 8) - 2) * calibration.nvlink_buffers_per_rank_gib
+    return int(size_gib * GIB * _link_share(run))
 
 
-def graph_bytes(launch: Launch, calibration: Calibration) -> int:
+def graph_bytes(run: ProfilingRun, calibration: Calibration) -> int:
     """For one stage. Each batch size is captured piecewise, and whole too if decoding can reach it."""
-    shape, settings = launch.shape, launch.settings
-    if settings.enforce_eager:
+    shape = run.shape
+    if run.eager:
         return 0
     # vLLM raises the limit for gpt-oss, the one family that ships in MXFP4.
-    large = stores_mxfp4(shape) or (launch.generation == BLACKWELL and launch.release.has_blackwell_defaults)
-    largest = min(2 * settings.max_num_seqs, 1024 if large else 512, settings.max_num_batched_tokens)
-    decoding = min(largest, settings.max_num_seqs)
-    has_experts = any(isinstance(layer.feed_forward, Experts) for layer in shape.distinct_layers)
-    layers = (1 + has_experts) * len(shape.layers) // settings.pipeline_parallel_size
+    large = stores_mxfp4(shape) or (run.generation == BLACKWELL and run.release.has_blackwell_defaults)
+    largest = min(2 * run.sequences, 1024 if large else 512, run.step_tokens)
+    decoding = min(largest, run.sequences)
+    layers = (1 + shape.has_experts) * len(shape.layers) // run.pp
     recorded_bytes = (_graph_count(largest) + _graph_count(decoding)) * layers * _GRAPH_BYTES_PER_LAYER
-    pool_bytes = _GRAPH_POOL_BYTES + forward_bytes(launch, largest, calibration) + decoding * _split_bytes(launch)
+    pool_bytes = _GRAPH_POOL_BYTES + forward_bytes(run, largest, calibration) + decoding * _split_bytes(run)
     return recorded_bytes + pool_bytes
 
 
-def hole_bytes(launch: Launch, weights_bytes: int) -> int:
+def hole_bytes(run: ProfilingRun, weights_bytes: int) -> int:
     """Reserved by torch, of no use to it, and not counted against the budget."""
-    if launch.release.counts_allocator_slack or not stores_mxfp4(launch.shape):
+    if run.release.counts_allocator_slack or not stores_mxfp4(run.shape):
         return 0
     return min(_REPACKING_HOLES_BYTES, int(weights_bytes * _REPACKING_HOLES_SHARE))
 
@@ -76,21 +75,21 @@ def _graph_count(largest: int) -> int:
     return min(3, largest.bit_length()) + min(largest, 256) // 8 + max(0, largest - 256) // 16
 
 
-def _split_bytes(launch: Launch) -> int:
+def _split_bytes(run: ProfilingRun) -> int:
     """On Hopper, FlashAttention 3 keeps a float32 output for each split of each sequence."""
-    if launch.generation == HOPPER:
-        for mixer in launch.shape.mixers:
+    if run.generation == HOPPER:
+        for mixer in run.shape.mixers:
             if isinstance(mixer, Attention | LatentAttention):
                 width = mixer.heads * (mixer.head_dim if isinstance(mixer, Attention) else mixer.kv_rank)
-                return width // launch.settings.tensor_parallel_size * _ATTENTION_SPLITS * 4
+                return width // run.tp * _ATTENTION_SPLITS * 4
     return 0
 
 
-def _link_share(launch: Launch) -> float:
+def _link_share(run: ProfilingRun) -> float:
     """Buffers against those of H100s on an NVLink switch."""
-    name = launch.device.name.lower()
+    name = run.device.name.lower()
     if "pcie" in name:
         return _PCIE_SHARE
-    if launch.generation in (HOPPER, BLACKWELL):
+    if run.generation in (HOPPER, BLACKWELL):
         return _OLD_NVLINK_SHARE if "nvl" in name else 1
-    return _OLD_NVLINK_SHARE if launch.device.capability == _AMPERE_DATA_CENTRE else _PCIE_SHARE
+    return _OLD_NVLINK_SHARE if run.device.capability == _AMPERE_DATA_CENTRE else _PCIE_SHARE

@@ -5,9 +5,9 @@ group, so a short group, or a state smaller than its page, is padded.
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass
 from functools import lru_cache
 from math import lcm
+from typing import NamedTuple
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import DeltaNet, Mamba1, Mamba2, Mixer, StateMixer, TokenMixer
@@ -23,16 +23,14 @@ _DELTA_NET_CHECKPOINT_TOKENS = 64
 _SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
 
 
-@dataclass(frozen=True)
-class Groups:
+class Groups(NamedTuple):
     """The groups that one kind of layer was dealt into."""
 
     mixer: Mixer
-    count: int
+    number: int
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     block_size: int
     stage_block_bytes: tuple[int, ...]
     group_count: int
@@ -51,8 +49,12 @@ class Pool:
     def longest_request(self, blocks: int, limit: int) -> int:
         if self.blocks_for_request(limit) <= blocks:
             return limit
-        if self.growing_groups and not self.windows:
-            return max(0, (blocks - self.state_blocks) // self.growing_groups * self.block_size)
+        if self.growing_groups:
+            # Once every window is full, only the other groups grow.
+            full_tokens = round_up(max((held_tokens for _, held_tokens, _ in self.windows), default=0), self.block_size)
+            if (spare_blocks := blocks - self.blocks_for_request(full_tokens)) >= 0:
+                return full_tokens + spare_blocks // self.growing_groups * self.block_size
+            limit = min(limit, full_tokens)
         block_edges = range(self.block_size, limit, self.block_size)
         return bisect_right(block_edges, blocks, key=self.blocks_for_request) * self.block_size
 
@@ -62,21 +64,21 @@ def plan_pool(launch: Launch) -> Pool:
     one_group = settings.kv_offloading_size > 0 and not launch.release.keeps_windows_with_host_cache
     one_group = one_group and not launch.shape.has_state
     all_groups, stage_widths = _deal_layers(launch.shape, settings.pipeline_parallel_size, one_group)
-    token_bytes = _token_bytes(launch)
+    token_bytes = _token_elements(launch.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
     block_size = _block_size(launch, token_bytes)
     growing, state_blocks, windows = 0, 0, []
     for groups in all_groups:
         mixer = groups.mixer
         if isinstance(mixer, StateMixer) and not _caches_every_state(launch, mixer):
-            state_blocks += groups.count * _state_blocks(launch, mixer)
+            state_blocks += groups.number * _state_blocks(launch, mixer)
         elif isinstance(mixer, TokenMixer) and mixer.window_tokens and not one_group:
-            windows.append((groups.count, *_window(launch, mixer)))
+            windows.append((groups.number, *_window(launch, mixer)))
         else:
-            growing += groups.count
+            growing += groups.number
     return Pool(
         block_size=block_size,
         stage_block_bytes=tuple(width * block_size * token_bytes for width in stage_widths),
-        group_count=sum(groups.count for groups in all_groups),
+        group_count=sum(groups.number for groups in all_groups),
         growing_groups=growing,
         windows=tuple(windows),
         state_blocks=state_blocks,
@@ -105,14 +107,14 @@ def _deal_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Gro
     return tuple(groups), tuple(stage_widths)
 
 
-def _token_bytes(launch: Launch) -> int:
+@lru_cache(maxsize=1024)
+def _token_elements(shape: ModelShape, tp: int) -> int:
     """What one token takes in one attention layer."""
-    tp = launch.settings.tensor_parallel_size
-    sizes = {mixer.token_elements(tp) for mixer in launch.shape.mixers if isinstance(mixer, TokenMixer)}
+    sizes = {mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer)}
     if len(sizes) != 1:
         what = "attention layers of unequal size" if sizes else "no attention layer"
         raise InputError(f"kvdash does not know how vLLM pages a model with {what}.", field="model")
-    return sizes.pop() * DTYPE_BYTES[launch.settings.kv_cache_dtype]
+    return sizes.pop()
 
 
 def _block_size(launch: Launch, token_bytes: int) -> int:
