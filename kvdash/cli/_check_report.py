@@ -1,18 +1,21 @@
-"""A check's results as text, one column for each engine."""
+"""A check's results as text: the verdicts, a column of figures for each engine, then what to do."""
 
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import click
 
-from kvdash_inference.advice.printed import serve_command
+from kvdash.cli._text import write_remedy, write_wrapped
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.printed import engine_name, serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.hardware.units import format_bytes
 
 _COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red"}
-_LABEL_WIDTH, _COLUMN_WIDTH, _WIDEST_TEXT = 23, 27, 110
+_LABEL_WIDTH, _COLUMN_WIDTH = 24, 27
+_COMMON_LENGTHS = (32768, 8192, 2048)
 
 
 def _range(result: CheckResult) -> str:
@@ -20,63 +23,83 @@ def _range(result: CheckResult) -> str:
     return f"{format_bytes(low_bytes)} to {format_bytes(high_bytes)}" if low_bytes < high_bytes else ""
 
 
-_ROWS: dict[str, Callable[[CheckResult], str]] = {
-    "Length asked": lambda result: f"{result.asked_max_model_len:,}",
-    "Length granted": lambda result: f"{result.max_model_len:,}" if result.max_model_len else "none",
-    "Longest that fits": lambda result: f"{result.longest_model_len:,}",
-    "Requests at once": lambda result: f"{result.max_concurrency:,.2f}",
+def _if_any(size_bytes: int) -> str:
+    return format_bytes(size_bytes) if size_bytes else ""
+
+
+_MEMORY_ROWS: dict[str, Callable[[CheckResult], str]] = {
     "Each device": lambda result: format_bytes(result.memory.device_bytes),
-    "  weights": lambda result: f"{format_bytes(result.weights_bytes)} ({result.dtype})",
-    "  activations": lambda result: format_bytes(result.memory.activation_bytes),
-    "  overhead": lambda result: format_bytes(result.memory.overhead_bytes),
+    "  weights": lambda result: format_bytes(result.weights_bytes),
+    "  activations": lambda result: _if_any(result.memory.activation_bytes),
+    "  overhead": lambda result: _if_any(result.memory.overhead_bytes),
     "  cache": lambda result: f"{format_bytes(result.kv_available_bytes)} ({result.basis})",
     "  cache's range": _range,
-    "One request needs": lambda result: format_bytes(result.kv_needed_bytes),
+    "One request needs": lambda result: f"{format_bytes(result.kv_needed_bytes)} ({result.settings['kv_cache_dtype']})",
     "Pool": lambda result: f"{result.num_blocks:,} blocks of {result.block_size:,}",
     "Cache in tokens": lambda result: f"{result.kv_tokens:,}",
-    "Host: weights": lambda result: format_bytes(result.host_weights_bytes) if result.host_weights_bytes else "",
-    "Host: evicted blocks": lambda result: format_bytes(result.host_cache_bytes) if result.host_cache_bytes else "",
+    "Host: weights": lambda result: _if_any(result.host_weights_bytes),
+    "Host: evicted blocks": lambda result: _if_any(result.host_cache_bytes),
 }
 
 
-def write_report(request: CheckRequest, results: Sequence[CheckResult], other_flags: Sequence[str]) -> None:
-    click.secho(f"{request.model} on {request.hardware.count} x {request.hardware.gpu}\n", bold=True)
-    _write_row("", [_engine_name(result) for result in results], bold=True)
-    verdicts = [click.style(result.verdict.ljust(_COLUMN_WIDTH), fg=_COLOURS[result.verdict]) for result in results]
-    _write_row("Verdict", verdicts)
-    for label, show in _ROWS.items():
-        if any(cells := [show(result) for result in results]):
-            _write_row(label, cells)
+def write_report(
+    request: CheckRequest, results: Sequence[CheckResult], lookup: Lookup, other_flags: Sequence[str]
+) -> None:
+    checker = Checker(request, lookup)
+    click.secho(f"{request.model} on {request.hardware.count} × {checker.device.name}\n", bold=True)
     for result in results:
-        write_advice(replace(request, engine=result.engine), result, other_flags)
-
-
-def _engine_name(result: CheckResult) -> str:
-    return f"vLLM {result.engine_version}" if result.engine == "vllm" else result.engine
-
-
-def _write_row(label: str, cells: Sequence[str], *, bold: bool = False) -> None:
-    text = label.ljust(_LABEL_WIDTH) + "".join(cell.ljust(_COLUMN_WIDTH) for cell in cells)
-    click.secho(text.rstrip(), bold=bold or None)
+        lead = f"{_name(result)}:".ljust(max(len(_name(each)) for each in results) + 2)
+        click.echo(lead + click.style(result.summary, fg=_COLOURS[result.verdict], bold=True))
+    click.echo()
+    _write_row("", [_name(result) for result in results], bold=True)
+    _write_row("Longest that fits", [f"{result.longest_model_len:,}" for result in results])
+    for length in _lengths(results[0].asked_max_model_len):
+        _write_row(f"Users at {length:,}", [_users(checker, request, result, length) for result in results])
+    for label, show in _MEMORY_ROWS.items():
+        _write_row(label, [show(result) for result in results])
+    for result in results:
+        click.secho(f"\n{_name(result)}", bold=True)
+        _write_next_steps(replace(request, engine=result.engine), result, other_flags)
 
 
 def write_advice(request: CheckRequest, result: CheckResult, other_flags: Sequence[str]) -> None:
+    click.secho(f"\n{_name(result)}: {result.summary}", bold=True)
+    _write_next_steps(request, result, other_flags)
+
+
+def _write_next_steps(request: CheckRequest, result: CheckResult, other_flags: Sequence[str]) -> None:
     flags = other_flags if result.engine == "vllm" else ()
-    click.secho(f"\n{_engine_name(result)}: {result.summary}", bold=True)
     for warning in result.warnings:
-        _write_wrapped("  ! ", warning.message)
-    if result.verdict == "fits":
+        write_wrapped("  ! ", warning.message)
+    if result.verdict == "fits" and all(warning.code != "engine_cannot_run" for warning in result.warnings):
         click.secho(f"  {serve_command(request, flags)}", fg="cyan")
     if result.remedies:
         click.echo("\n  Each of these was checked, and fits:")
     for number, remedy in enumerate(result.remedies, start=1):
-        _write_wrapped(f"  {number}. ", remedy.summary)
-        _write_wrapped("     Gain: ", remedy.gain)
-        _write_wrapped("     Cost: ", remedy.cost)
         changed = replace(CheckRequest.from_json(remedy.request), engine=result.engine)
-        click.secho(f"     {serve_command(changed, flags)}", fg="cyan")
+        write_remedy(number, remedy.summary, serve_command(changed, flags), gain=remedy.gain, cost=remedy.cost)
 
 
-def _write_wrapped(lead: str, text: str) -> None:
-    width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
-    click.echo(click.wrap_text(text, width, initial_indent=lead, subsequent_indent=" " * len(lead)))
+def _lengths(asked: int) -> Iterator[int]:
+    """The asked one, and those of shorter requests, which share the same cache."""
+    yield asked
+    yield from [length for length in _COMMON_LENGTHS if 2 * length <= asked][:2]
+
+
+def _users(checker: Checker, request: CheckRequest, result: CheckResult, length: int) -> str:
+    if length > result.longest_model_len:
+        return "0"
+    shorter = request.with_settings(max_model_len=length)
+    users = int(checker.answer(replace(shorter, engine=result.engine)).max_concurrency)
+    most = result.settings["max_num_seqs"]
+    return f"{most:,} (max_num_seqs)" if users > most else f"{users:,}"
+
+
+def _name(result: CheckResult) -> str:
+    return engine_name(result.engine, result.engine_version)
+
+
+def _write_row(label: str, cells: Sequence[str], *, bold: bool = False) -> None:
+    if any(cells):
+        text = label.ljust(_LABEL_WIDTH) + "".join(cell.ljust(_COLUMN_WIDTH) for cell in cells)
+        click.secho(text.rstrip(), bold=bold or None)

@@ -28,7 +28,7 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 @click.option("--memory-gib", metavar="GIB", help="The card's size, where it is not the catalogue's.")
 @click.option("--engine", metavar="kvdash|vllm", help="[default: both side by side; kvdash with --json]")
 @click.option("--engine-version", metavar="V", help="vLLM's version.  [default: the newest known]")
-@click.option("--command", "pasted", metavar="LINE", help="A 'vllm serve ...' line, in place of MODEL.")
+@click.option("--command", "pasted", metavar="LINE", help="A 'vllm serve ...' line. MODEL and other flags win over it.")
 @click.option(
     "--batch",
     type=click.File(encoding="utf-8-sig", errors="replace"),
@@ -57,14 +57,14 @@ def command(batch: TextIO | None, pasted: str | None, as_json: bool, settings: d
     if as_json:
         click.echo(json.dumps(results[0].to_json(), indent=2))
     else:
-        write_report(request, results, line.other_flags if line else ())
+        write_report(request, results, lookup, line.other_flags if line else ())
     sys.exit(EXIT_CODES[results[0].verdict])
 
 
 def _read_request(line: Command | None, named: dict[str, str], settings: dict[str, Any]) -> CheckRequest:
-    """Flags win over the pasted line, so that a change can be tried without editing it."""
-    if (line is None) == ("model" not in named):
-        raise InputError("Give one of MODEL, --command and --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4")
+    """MODEL and flags win over the pasted line, so that a change can be tried without editing it."""
+    if line is None and "model" not in named:
+        raise InputError("Give MODEL, --command or --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4")
     if "gpu" not in named:
         raise InputError("Name the card with --gpu, such as --gpu H100-80GB, --gpu 'rtx 4090' or --gpu cpu.")
     fields: dict[str, Any] = {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import CARDS, Card, describe_gpu, find_gpu
@@ -27,6 +28,13 @@ class HardwareFields:
     tflops: float | None
     price_per_hour: float | None
     owned: int | None
+
+
+def as_device(card: Any) -> Device:
+    """From `HardwareFields`, or a stored profile, which has the same fields."""
+    major, _, minor = card.capability.partition(".")
+    capability = (int(major), int(minor)) if major else None
+    return Device(card.name, card.memory_bytes, "cuda", capability, card.bandwidth_gb_s, card.tflops)
 
 
 def read_hardware(typed: Mapping[str, object]) -> HardwareFields:

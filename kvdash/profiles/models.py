@@ -4,6 +4,7 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
+from kvdash.profiles.hardware import as_device
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.device import Device
@@ -40,9 +41,7 @@ class HardwareProfile(models.Model):
 
     @property
     def device(self) -> Device:
-        major, _, minor = self.capability.partition(".")
-        capability = (int(major), int(minor)) if major else None
-        return Device(self.name, self.memory_bytes, "cuda", capability, self.bandwidth_gb_s, self.tflops)
+        return as_device(self)
 
 
 class SavedMeasurement(models.Model):

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.offload import HOST_LINK_GB_S
 from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.foreign.vllm.launch import BLACKWELL, HOPPER
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
@@ -19,7 +22,7 @@ NODE_DEVICES = 8
 _HIGHEST_UTILIZATION_PERCENT = 96
 _LOWEST_UTILIZATION_PERCENT = 30
 _CARDS_TRIED = 4
-_FIRST_WITH_FP8_CACHE = (8, 0)
+_AMPERE, _ADA = (8, 0), (8, 9)
 _SMALL_BATCHES = ((64, 2048), (16, 1024))
 
 
@@ -29,15 +32,20 @@ class Situation:
     request: CheckRequest
     result: CheckResult
 
-    @property
+    @cached_property
     def missing_bytes(self) -> int:
         """What the cache lacks at the low end of its range; more where the weights alone overrun the budget."""
         result, memory = self.result, self.result.memory
         low_bytes = result.kv_available_range_bytes[0]
-        if low_bytes <= 0 and not self.request.settings.kv_cache_memory_bytes:
+        if low_bytes <= 0 and not self.has_given_cache:
             budget_bytes = int(memory.device_bytes * result.settings["gpu_memory_utilization"])
             low_bytes = min(0, budget_bytes - (memory.used_bytes - memory.cache_bytes))
         return result.kv_needed_bytes - low_bytes
+
+    @property
+    def has_given_cache(self) -> bool:
+        """Then memory that a change frees does not reach the cache."""
+        return bool(self.request.settings.kv_cache_memory_bytes)
 
     @property
     def utilization_percent(self) -> float:
@@ -54,8 +62,14 @@ class Change:
 Kind = Callable[[Situation], Iterator[Change]]
 
 
-def has_fp8_cache(engine: str | None, device: Device) -> bool:
-    return engine != "vllm" or (device.capability or _FIRST_WITH_FP8_CACHE) >= _FIRST_WITH_FP8_CACHE
+def has_fp8_cache(engine: str | None, shape: ModelShape, device: Device) -> bool:
+    """Whether to propose one. vLLM's kernels for latent attention and for attention sinks need newer cards for it."""
+    if engine != "vllm" or device.capability is None:
+        return True
+    if shape.has_latent:
+        return device.capability[0] in (HOPPER, BLACKWELL)
+    has_sinks = any(isinstance(mixer, Attention) and mixer.sinks for mixer in shape.mixers)
+    return device.capability >= (_ADA if has_sinks else _AMPERE)
 
 
 def widest_tensor_size(shape: ModelShape, count: int) -> int:
@@ -65,20 +79,16 @@ def widest_tensor_size(shape: ModelShape, count: int) -> int:
 
 
 def larger_budget(now: Situation) -> Iterator[Change]:
-    cost = "Less of the device is left for other processes and for spikes."
-    if now.missing_bytes < -now.result.kv_needed_bytes:
+    cost, needed_bytes = "Less of the device is left for other processes and for spikes.", now.result.kv_needed_bytes
+    if now.missing_bytes < -needed_bytes:
         return
-    if now.request.settings.kv_cache_memory_bytes:
+    if now.has_given_cache or now.checker.device.is_cpu:
         # A request's need leaves out the null block, and a block is at most that need.
         block_bytes = now.result.kv_available_bytes // max(1, now.result.num_blocks)
-        for spare_bytes in (block_bytes, now.result.kv_needed_bytes):
-            size_bytes = round_up(now.result.kv_needed_bytes + spare_bytes, MIB)
+        for spare_bytes in (block_bytes, needed_bytes):
+            size_bytes = round_up(needed_bytes + spare_bytes, MIB)
             changed = now.request.with_settings(kv_cache_memory_bytes=size_bytes)
             yield Change(f"Set kv_cache_memory_bytes to {size_bytes} ({format_bytes(size_bytes)})", cost, changed)
-    elif now.checker.device.is_cpu:
-        size_bytes = round_up(now.result.kv_needed_bytes * 11 // 10, MIB)
-        changed = now.request.with_settings(kv_cache_memory_bytes=size_bytes)
-        yield Change(f"Set kv_cache_memory_bytes to {size_bytes} ({format_bytes(size_bytes)})", cost, changed)
     else:
         lowest = ceil(now.utilization_percent + 100 * max(1, now.missing_bytes) / now.result.memory.device_bytes)
         for percent in range(lowest, _HIGHEST_UTILIZATION_PERCENT + 1):
@@ -89,7 +99,7 @@ def larger_budget(now: Situation) -> Iterator[Change]:
 def smaller_budget(now: Situation) -> Iterator[Change]:
     """For a budget that the device cannot hold, or that leaves too little beside it."""
     cost = "A smaller cache, so fewer requests at once."
-    if now.request.settings.kv_cache_memory_bytes:
+    if now.has_given_cache:
         changed = now.request.with_settings(kv_cache_memory_bytes=None)
         yield Change("Leave out kv_cache_memory_bytes, so that the cache takes what is left", cost, changed)
         return
@@ -99,7 +109,8 @@ def smaller_budget(now: Situation) -> Iterator[Change]:
 
 
 def fp8_cache(now: Situation) -> Iterator[Change]:
-    if has_fp8_cache(now.result.engine, now.checker.device) and now.result.settings["kv_cache_dtype"] != "fp8":
+    is_open = now.result.settings["kv_cache_dtype"] != "fp8"
+    if is_open and has_fp8_cache(now.result.engine, now.checker.shape, now.checker.device):
         cost = "Keys and values are rounded to 8 bits, which can cost a little accuracy on long prompts."
         yield Change("Keep the cache in fp8", cost, now.request.with_settings(kv_cache_dtype="fp8"))
 
@@ -152,7 +163,7 @@ def weight_offload(now: Situation) -> Iterator[Change]:
     if now.checker.device.is_cpu or not 0 < now.missing_bytes < now.result.weights_bytes:
         return
     least_gib = now.result.host_weights_bytes // GIB + ceil_div(now.missing_bytes, GIB)
-    for size_gib in dict.fromkeys((least_gib, least_gib + 1, least_gib + 2, least_gib * 5 // 4 + 4)):
+    for size_gib in dict.fromkeys((least_gib, least_gib + 1, least_gib * 5 // 4 + 4)):
         step_ms = size_gib * GIB / HOST_LINK_GB_S / 1e6
         cost = f"Every step reads those weights over the host link: about {step_ms:,.0f} ms a token on PCIe 4.0."
         changed = now.request.with_settings(cpu_offload_gb=size_gib)
@@ -164,7 +175,10 @@ def more_devices(now: Situation) -> Iterator[Change]:
         return
     hardware, shape = now.request.hardware, now.checker.shape
     tp, pp = now.request.settings.parallel_sizes(hardware.count)
-    least = max(tp * pp + 1, ceil_div(now.result.weights_bytes * tp * pp, now.result.memory.device_bytes))
+    result, given_bytes = now.result, now.request.settings.kv_cache_memory_bytes
+    # At best, weights and cache divide evenly.
+    overload = (result.weights_bytes + result.kv_needed_bytes) / result.memory.device_bytes
+    least = max(tp * pp + 1, tp * pp * max(overload, result.kv_needed_bytes / given_bytes if given_bytes else 0))
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
         # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
@@ -172,7 +186,7 @@ def more_devices(now: Situation) -> Iterator[Change]:
             changed = now.request.with_settings(tensor_parallel_size=new_tp, pipeline_parallel_size=count // new_tp)
             yield Change(
                 f"Use {count} devices (TP {new_tp}, PP {count // new_tp})",
-                f"{count - tp * pp} more {hardware.gpu}, and traffic between the devices at every step.",
+                f"{count - tp * pp} more {now.checker.device.name}, and traffic between the devices at every step.",
                 replace(changed, hardware=replace(hardware, count=max(count, hardware.count))),
             )
 
@@ -180,8 +194,10 @@ def more_devices(now: Situation) -> Iterator[Change]:
 def larger_card(now: Situation) -> Iterator[Change]:
     if now.checker.device.is_cpu:
         return
-    least_bytes = now.result.memory.device_bytes + max(GIB, now.missing_bytes)
-    oldest = min(now.checker.device.capability or _FIRST_WITH_FP8_CACHE, _FIRST_WITH_FP8_CACHE)
+    memory = now.result.memory
+    held_bytes = memory.used_bytes - memory.cache_bytes + now.result.kv_needed_bytes
+    least_bytes = max(memory.device_bytes + GIB, held_bytes / now.result.settings["gpu_memory_utilization"])
+    oldest = min(now.checker.device.capability or _AMPERE, _AMPERE)
     cards = [
         card
         for card in now.checker.lookup.larger_cards()
@@ -191,6 +207,6 @@ def larger_card(now: Situation) -> Iterator[Change]:
     for card in dict.fromkeys((*cards[:_CARDS_TRIED], *cards[_CARDS_TRIED::_CARDS_TRIED], *cards[-1:])):
         yield Change(
             f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
-            f"{request.hardware.count} {card.name} in place of {request.hardware.gpu}.",
+            f"{request.hardware.count} {card.name} in place of {now.checker.device.name}.",
             replace(request, hardware=Hardware(card.name, request.hardware.count)),
         )

@@ -1,6 +1,6 @@
 """Answers for one model, over whatever hardware and settings are tried on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kvdash_inference.advice.lookup import Lookup
@@ -9,6 +9,7 @@ from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.fit import fit as fit_kvdash
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.vllm.fit import fit as fit_vllm
 from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
@@ -37,12 +38,19 @@ class Checker:
         if measurement and measurement.device_total_bytes:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
 
-    def answer(self, request: CheckRequest) -> CheckResult:
+    def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
         same_card = request.hardware.gpu == self._request.hardware.gpu
         device = self.device if same_card else self._device(request.hardware)
         if self._measurement is None or not same_card or _ranks(request) != _ranks(self._request):
-            return self._fit(request, device)
-        return self._fit(request, device, self._carried_over(self._measurement, request))
+            return self._fit(request, device, (), with_reasons)
+        return self._fit(request, device, (self._carried_over(self._measurement, request),), with_reasons)
+
+    def attempt(self, request: CheckRequest) -> CheckResult | None:
+        """The figures of one candidate among many; None if the engine would reject it, as bfloat16 on a T4."""
+        try:
+            return self.answer(request, with_reasons=False)
+        except InputError:
+            return None
 
     def _device(self, hardware: Hardware) -> Device:
         return self._devices.get(hardware.gpu) or self.lookup.hardware(hardware)
@@ -63,12 +71,13 @@ class Checker:
             weights_bytes = max(0, weights_bytes + now.weights_bytes - then.weights_bytes)
         return Measured(weights_bytes=weights_bytes, kv_available_bytes=kv_available_bytes)
 
-    def _fit(self, request: CheckRequest, device: Device, *measured: Measured) -> CheckResult:
-        count = request.hardware.count
+    def _fit(
+        self, request: CheckRequest, device: Device, measured: Sequence[Measured] = (), with_reasons: bool = False
+    ) -> CheckResult:
+        arguments = self.shape, request.settings, device, request.hardware.count, measured
         if request.engine == "vllm":
-            release = find_release(request.engine_version)
-            return fit_vllm(self.shape, request.settings, device, count, measured, release=release)
-        return fit_kvdash(self.shape, request.settings, device, count, measured)
+            return fit_vllm(*arguments, release=find_release(request.engine_version), with_reasons=with_reasons)
+        return fit_kvdash(*arguments, with_reasons=with_reasons)
 
 
 def _ranks(request: CheckRequest) -> tuple[int, int]:

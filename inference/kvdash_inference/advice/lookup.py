@@ -1,5 +1,6 @@
 """Where the names in a request are resolved."""
 
+import json
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware, ModelReference
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.source import read_model
+from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
@@ -43,15 +44,16 @@ class Lookup:
 
 
 class BatchLookup(Lookup):
-    """Reads each named model once, for a run that is too short for files to change under it."""
+    """Reads each model once, for a run that is too short for files to change under it."""
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__(folder)
         self._named = lru_cache(maxsize=4096)(self._read_named)
+        self._configured = lru_cache(maxsize=64)(lambda text: read_config(json.loads(text)).shape)
 
     def model(self, model: ModelReference, revision: str | None) -> ModelShape:
         if not isinstance(model, str):
-            return super().model(model, revision)
+            return self._configured(json.dumps(model))
         found = self._named(model, revision)
         if isinstance(found, InputError):
             raise found.with_traceback(None)

@@ -41,3 +41,7 @@ def check_command(request: CheckRequest) -> str:
     arguments = render_command("kvdash", model, request.settings.to_json()).removeprefix("kvdash serve ")
     words = [word for flag, value in options.items() if value is not None for word in (flag, str(value))]
     return f"kvdash check {arguments} {shlex.join(words)}"
+
+
+def engine_name(engine: str, version: str | None) -> str:
+    return f"vLLM {version}" if engine == "vllm" else engine

@@ -7,54 +7,50 @@ from kvdash_inference.advice.changes import Change, Kind, Situation
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Remedy
-from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.vllm.notices import WARM_UP_CODE
 from kvdash_inference.hardware.units import format_bytes
 
-_FOR_MORE_CACHE: tuple[Kind, ...] = (
-    changes.larger_budget,
-    changes.fp8_cache,
-    changes.shorter_length,
-    changes.attention_window,
-    changes.smaller_batches,
-    changes.smaller_weights,
-    changes.more_devices,
-    changes.larger_card,
-    changes.weight_offload,
-)
-_FOR_MORE_ROOM: tuple[Kind, ...] = (changes.smaller_budget, changes.no_graphs, changes.smaller_batches)
-# What to try in turn, each on top of the last, when not even a shorter length fits.
-_TOGETHER: tuple[Kind, ...] = (
-    changes.smaller_batches,
-    changes.smaller_weights,
-    changes.fp8_cache,
-)
-_ON_OTHER_HARDWARE: tuple[Kind, ...] = (changes.larger_card, changes.more_devices)
-_LACKS_ROOM = ("device_memory_in_use", "cache_exceeds_device", WARM_UP_CODE)
+# These free device memory. That gives the cache more only where the cache takes what is left.
+_FREEING: tuple[Kind, ...] = (changes.smaller_batches, changes.smaller_weights)
+_SHORTENING: tuple[Kind, ...] = (changes.shorter_length, changes.attention_window)
+_OTHER_HARDWARE: tuple[Kind, ...] = (changes.more_devices, changes.larger_card)
+_MORE_ROOM: tuple[Kind, ...] = (changes.smaller_budget, changes.no_graphs, changes.smaller_batches)
+_LACKS_ROOM = ("device_memory_in_use", "cache_exceeds_device")
 
 
 def find_remedies(
     checker: Checker, request: CheckRequest, result: CheckResult, *, ran_out: bool = False
 ) -> tuple[Remedy, ...]:
-    reason = result.warnings[0].code if result.warnings else None
-    if result.verdict == "fits" and not (ran_out or may_run_out(result)):
-        return ()
     now = Situation(checker, request, result)
-    if reason == "length_over_model_limit":
-        return _within_model_limit(now)
     if result.verdict == "fits":
-        kinds = _FOR_MORE_ROOM
-    elif reason in _LACKS_ROOM:
-        kinds = (changes.smaller_budget, changes.smaller_weights, changes.more_devices, changes.larger_card)
+        return tuple(_each(now, _MORE_ROOM)) if ran_out or may_run_out(result) else ()
+    if result.warnings[0].code == "length_over_model_limit":
+        return _within_model_limit(now)
+    if _lacks_room(result):
+        remedies = _each(now, (changes.smaller_budget, changes.smaller_weights, *_OTHER_HARDWARE))
     else:
-        kinds = _FOR_MORE_CACHE
-    remedies = [remedy for kind in kinds if (remedy := _first_that_holds(now, kind(now)))]
-    if result.verdict == "refused" and not result.assured_model_len and kinds is _FOR_MORE_CACHE:
-        alone = [remedy.request for remedy in remedies]
-        remedies += [remedy for remedy in _together(now, _TOGETHER) if remedy.request not in alone]
-    if result.verdict != "fits" and not remedies:
-        remedies += _together(now, (*_TOGETHER, *_ON_OTHER_HARDWARE))
-    return tuple(remedies)
+        remedies = _for_more_cache(now)
+    return tuple(remedies or _last_resorts(now))
+
+
+def _for_more_cache(now: Situation) -> list[Remedy]:
+    """Those that keep both the length and the hardware come first, and weight offload, the slowest, last."""
+    batches = (changes.smaller_batches,) if now.result.engine == "vllm" else ()  # vLLM's windows and states follow them
+    savings = (changes.fp8_cache, *(batches if now.has_given_cache else _FREEING))
+    enlarged = _each(now, (changes.larger_budget,))
+    remedies = enlarged + _each(now, savings) or list(_together(now, savings))
+    remedies += _each(now, _SHORTENING)
+    remedies += _each(now, (changes.more_devices,) if enlarged and now.has_given_cache else _OTHER_HARDWARE)
+    return remedies if now.has_given_cache else remedies + _each(now, (changes.weight_offload,))
+
+
+def _last_resorts(now: Situation) -> Iterator[Remedy]:
+    budget = (changes.smaller_budget,) if now.has_given_cache or _lacks_room(now.result) else ()
+    return _together(now, (*budget, changes.fp8_cache, *_FREEING, changes.larger_card, changes.more_devices))
+
+
+def _each(now: Situation, kinds: Iterable[Kind]) -> list[Remedy]:
+    return [remedy for kind in kinds if (remedy := _first_that_holds(now, kind(now)))]
 
 
 def holds(result: CheckResult) -> bool:
@@ -62,28 +58,44 @@ def holds(result: CheckResult) -> bool:
 
 
 def _first_that_holds(now: Situation, candidates: Iterable[Change]) -> Remedy | None:
-    # A start that is at risk for another reason stays so, but no remedy may bring that risk.
-    tolerates_risk = now.result.verdict != "fits" and may_run_out(now.result) and not _lacks_room(now.result)
     for change in candidates:
-        result = _try(now.checker, change.request)
-        if result and holds(result) and (tolerates_risk or not may_run_out(result)):
-            return Remedy(change.summary + ".", change.request.to_json(), _gain(now.result, result), change.cost)
+        if (result := now.checker.attempt(change.request)) and _is_remedy(now, result):
+            return _as_remedy(now, change, result)
     return None
 
 
+def _is_remedy(now: Situation, result: CheckResult) -> bool:
+    """A clamped start that is at risk in its warm-up may stay so, but no remedy may bring that risk."""
+    return holds(result) and (not may_run_out(result) or (now.result.verdict == "clamped" and may_run_out(now.result)))
+
+
+def _as_remedy(now: Situation, change: Change, result: CheckResult) -> Remedy:
+    return Remedy(change.summary + ".", change.request.to_json(), _gain(now.result, result), change.cost)
+
+
 def _together(start: Situation, kinds: Iterable[Kind]) -> Iterator[Remedy]:
-    """Changes piled up until the asked length fits, and on the way each pile with the length that it allows."""
+    """Changes piled up until the asked length fits; failing that, where no length did, the length that they allow."""
     now, made = start, Change("", "", start.request)
     for kind in kinds:
-        candidates = [_after(made, change) for change in kind(now)]
-        if remedy := _first_that_holds(start, candidates):
+        for change in kind(now):
+            if (result := now.checker.attempt(change.request)) is None:
+                continue
+            step = _after(made, change), Situation(now.checker, change.request, result)
+            if _is_remedy(start, result):
+                yield _as_remedy(start, step[0], result)
+                return
+            if kind is changes.smaller_budget or step[1].missing_bytes < now.missing_bytes:
+                made, now = step
+                break
+        if now is not start and (remedy := _finished_by(changes.larger_budget, start, made, now)):
             yield remedy
             return
-        if candidates and (result := _try(now.checker, candidates[-1].request)):
-            made = candidates[-1]
-            now = Situation(now.checker, made.request, result)
-            if remedy := _first_that_holds(start, [_after(made, change) for change in changes.shorter_length(now)]):
-                yield remedy
+    if not start.result.assured_model_len and (remedy := _finished_by(changes.shorter_length, start, made, now)):
+        yield remedy
+
+
+def _finished_by(kind: Kind, start: Situation, made: Change, now: Situation) -> Remedy | None:
+    return _first_that_holds(start, (_after(made, change) for change in kind(now)))
 
 
 def _within_model_limit(now: Situation) -> tuple[Remedy, ...]:
@@ -113,13 +125,6 @@ def _after(first: Change, second: Change) -> Change:
 
 def _continued(summary: str) -> str:
     return summary[0].lower() + summary[1:]
-
-
-def _try(checker: Checker, request: CheckRequest) -> CheckResult | None:
-    try:
-        return checker.answer(request)
-    except InputError:
-        return None  # a change that the engine would reject is no remedy
 
 
 def may_run_out(result: CheckResult) -> bool:

@@ -1,7 +1,7 @@
 """A check as it is asked for: the same JSON on the command line and in the API."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from kvdash_inference.capacity.setting_values import count_up_to
@@ -68,7 +68,8 @@ class CheckRequest:
         }
 
     def with_settings(self, **changes: Any) -> "CheckRequest":
-        return replace(self, settings=Settings(**vars(self.settings) | changes))
+        settings = Settings(**vars(self.settings) | changes)
+        return CheckRequest(self.model, self.hardware, settings, self.engine, self.engine_version)
 
 
 def read_object(given: object, noun: str, names: Sequence[str], example: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
-from kvdash_inference.capacity.layers import TokenMixer
+from kvdash_inference.capacity.layers import StateMixer, TokenMixer
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import read_bytes_per_token
@@ -18,6 +18,7 @@ def user_ceiling_tokens_per_s(shape: ModelShape, device: Device, result: CheckRe
     tp, pp = settings["tensor_parallel_size"], settings["pipeline_parallel_size"]
     weights_bytes = read_bytes_per_token(shape, tp, result.dtype, settings.get("quantization"))
     cache_bytes = _cached_elements(shape, tp, result.asked_max_model_len) * DTYPE_BYTES[settings["kv_cache_dtype"]]
+    cache_bytes += _state_elements(shape, tp) * DTYPE_BYTES[result.dtype]
     # Stages work side by side on different users, but each token still passes through all of them in turn.
     step_bytes = max((weights_bytes + users * cache_bytes) / pp, weights_bytes + cache_bytes)
     return device.bandwidth_gb_s * 1e9 / step_bytes
@@ -32,3 +33,9 @@ def _cached_elements(shape: ModelShape, tp: int, tokens: int) -> int:
         for mixer in mixers
         if mixer.kind != "chunked"
     )
+
+
+@lru_cache(maxsize=1024)
+def _state_elements(shape: ModelShape, tp: int) -> int:
+    mixers = (layer.mixer for layer in shape.layers if isinstance(layer.mixer, StateMixer))
+    return sum(mixer.conv_elements(tp) + mixer.recurrent_elements(tp) for mixer in mixers)

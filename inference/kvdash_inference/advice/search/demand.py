@@ -1,5 +1,6 @@
 """What a search is asked: a context, a number of users, and the operator's own prices and cards."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ _SET_BY_SEARCH = {
     "max_model_len": "Give it as the context.",
     "kv_cache_memory_bytes": "The cache takes what each card has left.",
 }
+# A comma parts two cards only where a name and its equals sign follow, so a decimal comma stays in its figure.
+_BETWEEN_CARDS = re.compile(r"[;\n]|,(?=[^,;=]{1,200}=)")
 Figure = TypeVar("Figure")
 
 
@@ -53,10 +56,6 @@ class Demand:
             only_owned=parse_switch(fields.get("only_owned", False), field="only_owned"),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        fields = vars(self) | {"settings": self.settings.to_json()}
-        return {name: value for name, value in fields.items() if value}
-
 
 def read_context(given: object) -> int:
     return count_up_to(MAX_MODEL_LEN)(given, field="context")
@@ -71,9 +70,23 @@ def _read_settings(given: Any) -> Settings:
 
 
 def _read_by_card(given: object, name: str, parse: Callable[..., Figure]) -> dict[str, Figure]:
+    if isinstance(given, str):
+        given = _split_by_card(given, name)
     if not isinstance(given, Mapping) or len(given) > MAX_NAMED_CARDS:
         raise InputError(f'{name} must give a figure for up to {MAX_NAMED_CARDS} cards: {{"L40S": 2}}.', field=name)
     return {read_name(card, name, "name each card"): parse(value, field=name) for card, value in given.items()}
+
+
+def _split_by_card(text: str, name: str) -> dict[str, str]:
+    """From `L40S=1.10, H100=2.50`."""
+    figures: dict[str, str] = {}
+    for part in filter(None, map(str.strip, _BETWEEN_CARDS.split(text))):
+        card, equals, figure = (word.strip() for word in part.partition("="))
+        if not equals:
+            raise InputError(f"{name} takes a figure for each card, as in L40S=2, not {part!r:.64}.", field=name)
+        if figures.setdefault(card, figure) != figure:
+            raise InputError(f"{name} has two figures for {card:.64}. Keep one.", field=name)
+    return figures
 
 
 def _parse_price(value: object, *, field: str) -> float:

@@ -10,8 +10,9 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.search.reach import size_replica
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
+
+_USERS_SIZED_FOR = 256
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,5 @@ class Grid:
 
 
 def _cell(checker: Checker, request: CheckRequest) -> Cell:
-    try:
-        replica = size_replica(checker, request)
-    except InputError:
-        replica = None  # the cell's check says why
+    replica = size_replica(checker, request, _USERS_SIZED_FOR)
     return Cell(replica.request, replica.users) if replica else Cell(request, 0)

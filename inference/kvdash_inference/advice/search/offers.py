@@ -1,7 +1,7 @@
 """The cards that a search may use, with what the operator pays for each and how many they have."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.search.demand import Demand, Figure
@@ -13,36 +13,35 @@ from kvdash_inference.hardware.device import Device
 @dataclass(frozen=True)
 class Offer:
     device: Device
-    price_per_hour: float | None
-    owned: int
+    price_per_hour: float | None = None
+    owned: int = 0
 
 
-def list_offers(demand: Demand, lookup: Lookup) -> list[Offer]:
-    # A stored profile may stand in for a catalogue card of its name, so those go through the look-up too.
-    devices = {gpu.name: lookup.device(gpu.name) for gpu in GPUS}
-    prices = _by_device_name(demand.prices, "prices", lookup, devices)
-    owned = _by_device_name(demand.owned, "owned", lookup, devices)
-    offers = [Offer(device, prices.get(name), owned.get(name, 0)) for name, device in devices.items()]
-    if not demand.only_owned:
-        return offers
-    if not any(owned.values()):
-        raise InputError("The search is limited to the cards that you own, but none is listed.", field="only_owned")
-    return [offer for offer in offers if offer.owned]
+def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> list[Offer]:
+    """The catalogue's cards, under those that the caller knows, under the demand's own prices and counts."""
+    offers = {offer.device.name.lower(): offer for offer in (*map(Offer, GPUS), *known)}
+    for device, price in _by_device(demand.prices, "prices", lookup, offers).items():
+        offers[device] = replace(offers[device], price_per_hour=price)
+    for device, count in _by_device(demand.owned, "owned", lookup, offers).items():
+        offers[device] = replace(offers[device], owned=count)
+    usable = [offer for offer in offers.values() if offer.owned or not demand.only_owned]
+    if not usable:
+        raise InputError(
+            "The search is limited to the cards that you own, but none is listed. Say how many you have of each.",
+            field="only_owned",
+        )
+    return usable
 
 
-def _by_device_name(
-    figures: Mapping[str, Figure], field: str, lookup: Lookup, devices: dict[str, Device]
-) -> dict[str, Figure]:
-    """Also adds to `devices` those that the catalogue lacks."""
+def _by_device(figures: Mapping[str, Figure], field: str, lookup: Lookup, keys: Container[str]) -> dict[str, Figure]:
     resolved: dict[str, Figure] = {}
     for name, figure in figures.items():
         try:
-            device = lookup.device(name)
+            key = name.lower() if name.lower() in keys else lookup.device(name).name.lower()
         except InputError as error:
             raise InputError(str(error), field=field) from error
-        if device.is_cpu:
+        if key not in keys:
             raise InputError(f"A search covers GPUs only; leave {name} out of {field}.", field=field)
-        if resolved.setdefault(device.name, figure) != figure:
-            raise InputError(f"{field} has two figures for {device.name}. Keep one.", field=field)
-        devices.setdefault(device.name, device)
+        if resolved.setdefault(key, figure) != figure:
+            raise InputError(f"{field} has two figures for {name}. Keep one.", field=field)
     return resolved

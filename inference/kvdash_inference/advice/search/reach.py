@@ -6,12 +6,10 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.remedies import holds, may_run_out
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.foreign.vllm.notices import TOO_FEW_BLOCKS_CODE
 
-MOST_SEQUENCES = 1024
-# Below this a lower limit frees next to nothing, and would queue short requests that the cache has room for.
-_FEWEST_SEQUENCES = 16
+# Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users. Below the fewest, a
+# lower limit frees next to nothing; above the usual, it is worth its logits only if the cache holds that many.
+_FEWEST_SEQUENCES, _USUAL_SEQUENCES, _MOST_SEQUENCES = 16, 256, 1024
 
 
 @dataclass(frozen=True)
@@ -26,19 +24,26 @@ class Replica:
         return min(self.users, self.result.settings["max_num_seqs"])
 
 
-def sequences_for(users: int, settings: Settings) -> int:
-    """Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users."""
-    most = min(MOST_SEQUENCES, settings.max_num_batched_tokens or MOST_SEQUENCES)
-    return settings.max_num_seqs or min(most, max(_FEWEST_SEQUENCES, users))
+def size_replica(checker: Checker, request: CheckRequest, users: int) -> Replica | None:
+    """None unless a request of the asked length is sure to run. Chooses `max_num_seqs` if that was left out."""
+    if request.settings.max_num_seqs:
+        return _replica(request, checker.attempt(request))
+    wanted = min(max(_FEWEST_SEQUENCES, users), request.settings.max_num_batched_tokens or _MOST_SEQUENCES)
+    wanted = min(wanted, _MOST_SEQUENCES)
+    request = request.with_settings(max_num_seqs=min(wanted, _USUAL_SEQUENCES))
+    if (result := checker.attempt(request)) is None:
+        return None
+    replica, held = _replica(request, result), _whole_contexts(result)
+    # Where the cache holds requests and the start is still refused, vLLM wants a block of state for each sequence.
+    worth_another = held and (replica is None or _USUAL_SEQUENCES < min(held, wanted))
+    if not worth_another:
+        return replica
+    request = request.with_settings(max_num_seqs=min(held, wanted))
+    return _replica(request, checker.attempt(request)) or replica
 
 
-def size_replica(checker: Checker, request: CheckRequest, *, may_lower_sequences: bool = True) -> Replica | None:
-    """None unless a request of the asked length is sure to run."""
-    result = checker.answer(request)
-    if may_lower_sequences and any(warning.code == TOO_FEW_BLOCKS_CODE for warning in result.warnings):
-        request = request.with_settings(max_num_seqs=max(1, _whole_contexts(result)))
-        result = checker.answer(request)
-    if not holds(result) or may_run_out(result):
+def _replica(request: CheckRequest, result: CheckResult | None) -> Replica | None:
+    if result is None or not holds(result) or may_run_out(result):
         return None
     return Replica(request, result, max(1, _whole_contexts(result)))
 
@@ -46,21 +51,19 @@ def size_replica(checker: Checker, request: CheckRequest, *, may_lower_sequences
 def context_by_users(checker: Checker, replica: Replica, replicas: int) -> list[tuple[int, int]]:
     """Points of (users, longest context), for up to as many users as the replicas admit."""
     result, most = replica.result, replica.result.settings["max_num_seqs"]
-    counts = {round(2 ** (half_power / 2)) for half_power in range(2 * most.bit_length())} | {replica.running_users}
+    counts = {2**power for power in range(most.bit_length())} | {replica.running_users, most}
     points = []
-    for users in sorted(count for count in counts | {most} if count <= most):
+    for users in sorted(counts):
         # Each user's share is checked as a pool of its own, so it gets a null block of its own.
-        share_bytes = _assured_bytes(result) // users + _block_bytes(result)
         share = replica.request.with_settings(
             max_model_len="auto",
-            kv_cache_memory_bytes=max(1, share_bytes),
+            kv_cache_memory_bytes=max(1, _assured_bytes(result) // users + _block_bytes(result)),
             max_num_batched_tokens=result.settings["max_num_batched_tokens"] if _is_chunked(result) else None,
         )
-        if tokens := checker.answer(share).longest_model_len:
+        if tokens := checker.answer(share, with_reasons=False).longest_model_len:
             # A prompt that goes through in one step needs activations for all of it, and those were sized already.
-            points.append(
-                (users * replicas, tokens if _is_chunked(result) else min(tokens, result.asked_max_model_len))
-            )
+            longest = tokens if _is_chunked(result) else min(tokens, result.asked_max_model_len)
+            points.append((users * replicas, longest))
     return points
 
 

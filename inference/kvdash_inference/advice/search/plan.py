@@ -1,0 +1,134 @@
+"""Every set-up that serves a demand, cheapest first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+from kvdash_inference.advice.changes import has_fp8_cache
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.request import ENGINES, CheckRequest, Hardware
+from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.advice.search.offers import Offer, list_offers
+from kvdash_inference.advice.search.reach import size_replica
+from kvdash_inference.advice.search.setup import SetUp
+from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
+from kvdash_inference.capacity.result import Notice
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import GIB
+
+TENSOR_SIZES = (1, 2, 4, 8)
+PIPELINE_SIZES = (1, 2, 3, 4, 8)
+
+
+@dataclass(frozen=True)
+class Plan:
+    demand: Demand
+    engine: str
+    engine_version: str | None
+    setups: list[SetUp]
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        return self.setups[0].replica.result.warnings if self.setups else ()
+
+    @property
+    def why_empty(self) -> str:
+        most = TENSOR_SIZES[-1] * PIPELINE_SIZES[-1]
+        cards = "the cards that you own" if self.demand.only_owned else f"up to {most} cards a replica"
+        return (
+            f"Nothing serves this on {cards}. Try a shorter context, fewer users, a quantised checkpoint, "
+            "or fewer fixed settings."
+        )
+
+    def to_json(self, limit: int | None = None) -> dict[str, Any]:
+        reach = self.setups[0].reach() if self.setups else []
+        return {
+            "engine": self.engine,
+            "engine_version": self.engine_version,
+            "context": self.demand.context,
+            "users": self.demand.users,
+            "count": len(self.setups),
+            "setups": [setup.to_json() for setup in self.setups[:limit]],
+            "reach": [{"users": users, "context": context} for users, context in reach],
+            "warnings": [dict(vars(warning)) for warning in self.warnings],
+        }
+
+
+def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
+    """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
+    offers = list_offers(demand, lookup, known)
+    largest = max(offers, key=lambda offer: offer.device.memory_bytes)
+    tp, pp = demand.settings.parallel_sizes()
+    probe = _request(demand, largest, _settings(demand, tp, pp, demand.settings.kv_cache_dtype))
+    checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
+    # What is wrong on the largest card is wrong on all, and must not pass for "nothing serves this".
+    probed = checker.answer(probe)
+    if probed.warnings and probed.warnings[0].code == "length_over_model_limit":
+        limit = checker.answer(probe.with_settings(max_model_len=None)).asked_max_model_len
+        raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
+    variants = list(_variants(demand, checker))
+    setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker, variants, probed.weights_bytes)]
+    usable = (setup for setup in setups if setup.is_owned or not demand.only_owned)
+    return Plan(demand, probed.engine, probed.engine_version, sorted(usable, key=attrgetter("order")))
+
+
+def search_engines(demand: Demand, lookup: Lookup, known: Sequence[Offer] = ()) -> list[Plan]:
+    """For the named engine, or where none is named, for each that accepts the demand."""
+    plans, rejections = [], []
+    for engine in [demand.engine] if demand.engine else ENGINES:
+        try:
+            plans.append(search(replace(demand, engine=engine), lookup, known))
+        except InputError as error:
+            rejections.append(error)
+    if not plans:
+        raise rejections[0]
+    return plans
+
+
+def best_of_each_card(setups: Iterable[SetUp]) -> list[SetUp]:
+    best: dict[tuple[str, str], SetUp] = {}
+    for setup in setups:
+        best.setdefault((setup.offer.device.name, setup.replica.result.engine), setup)
+    return list(best.values())
+
+
+def _variants(demand: Demand, checker: Checker) -> Iterator[list[Settings]]:
+    """For each tensor size and cache format, the settings by pipeline depth. What the demand sets is not searched."""
+    given, shape = demand.settings, checker.shape
+    fixed_format = given.kv_cache_dtype or shape.kv_cache_dtype
+    depths = [given.pipeline_parallel_size] if given.pipeline_parallel_size else PIPELINE_SIZES
+    for tp in [given.tensor_parallel_size] if given.tensor_parallel_size else TENSOR_SIZES:
+        if not tensor_parallel_obstacle(shape, tp):
+            for cache_dtype in [given.kv_cache_dtype] if fixed_format else (None, "fp8"):
+                yield [_settings(demand, tp, pp, cache_dtype) for pp in depths]
+
+
+def _setups_on(
+    offer: Offer, demand: Demand, checker: Checker, variants: Iterable[list[Settings]], weights_bytes: int
+) -> Iterator[SetUp]:
+    room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
+    for by_depth in variants:
+        if by_depth[0].kv_cache_dtype == "fp8" and not has_fp8_cache(demand.engine, checker.shape, offer.device):
+            continue
+        for settings in by_depth:
+            request = _request(demand, offer, settings)
+            if weights_bytes > request.hardware.count * room_bytes:
+                continue
+            if replica := size_replica(checker, request, demand.users):
+                yield SetUp(offer, replica, demand.users, checker)
+                if replica.users >= demand.users or replica.users > replica.running_users:
+                    break  # further stages would add cards, and no users
+
+
+def _settings(demand: Demand, tp: int, pp: int, cache_dtype: str | None) -> Settings:
+    sizes: dict[str, Any] = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp}
+    return replace(demand.settings, max_model_len=demand.context, kv_cache_dtype=cache_dtype, **sizes)
+
+
+def _request(demand: Demand, offer: Offer, settings: Settings) -> CheckRequest:
+    tp, pp = settings.parallel_sizes()
+    hardware = Hardware(offer.device.name, tp * pp)
+    return CheckRequest(demand.model, hardware, settings, demand.engine or "kvdash", demand.engine_version)
