@@ -56,7 +56,11 @@ class MeasurementOut(Schema):
 
 
 _FILE = {"type": "object", "properties": {"log": {"type": "string", "format": "binary"}}, "required": ["log"]}
-_BODIES = {"application/json": LogIn.model_json_schema(), "text/plain": {"type": "string"}, "multipart/form-data": _FILE}
+_BODIES = {
+    "application/json": LogIn.model_json_schema(),
+    "text/plain": {"type": "string"},
+    "multipart/form-data": _FILE,
+}
 _BODY = {"requestBody": {"required": True, "content": {kind: {"schema": schema} for kind, schema in _BODIES.items()}}}
 
 

@@ -88,4 +88,42 @@ class Migration(migrations.Migration):
                 "verbose_name_plural": "diagnoses",
             },
         ),
+        migrations.CreateModel(
+            name="StoredTrace",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("packed", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Replay",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField(db_index=True)),
+                ("setup", models.TextField(db_index=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("queued", "Queued"), ("running", "Running"), ("done", "Done"), ("failed", "Failed")],
+                        db_index=True,
+                        default="queued",
+                        max_length=10,
+                    ),
+                ),
+                ("progress", models.FloatField(default=0)),
+                ("error", models.TextField(blank=True)),
+                ("hit_rate", models.FloatField(blank=True, db_index=True, null=True)),
+                ("created_by", models.TextField(db_index=True)),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("heard_at", models.DateTimeField(blank=True, help_text="When its worker last reported.", null=True)),
+                ("request", models.JSONField()),
+                ("report", models.JSONField(blank=True, null=True)),
+                (
+                    "trace",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="replays", to="planning.storedtrace"
+                    ),
+                ),
+            ],
+        ),
     ]

@@ -1,14 +1,14 @@
 from collections.abc import Iterable
-from urllib.parse import urlencode
+from dataclasses import replace
 
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request
+from kvdash.planning.links import check_url
 from kvdash.planning.models import StoredDiagnosis
 from kvdash.planning.services import diagnoses
 from kvdash.profiles.forms import typed
@@ -19,6 +19,7 @@ from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.diagnosis.measured import obstacle_to_saving
 from kvdash_inference.advice.diagnosis.result import BASES, CAUSES, ENGINE_NAMES, labelled_figures
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.logs import Report, read_log
 
@@ -48,10 +49,8 @@ class LogForm(NamesForm):
 
 
 def _check_url(saved: SavedMeasurement) -> str:
-    request = dict(saved.request)
-    hardware, settings = request.pop("hardware"), request.pop("settings")
-    query = request | settings | {"gpu": saved.profile.name, "count": hardware["count"]}
-    return f"{reverse('planning:check')}?{urlencode(query)}"
+    request = CheckRequest.from_json(saved.request)
+    return check_url(replace(request, hardware=replace(request.hardware, gpu=saved.profile.name)))
 
 
 DIAGNOSES = Listing(

@@ -137,7 +137,8 @@ def test_a_measurement_that_would_mislead_is_not_saved(operator_api, log, gpu, r
 
 def test_the_page_saves_lists_and_deletes(operator):
     link = operator.post("/diagnoses", {"log": REFUSED, "gpu": "rtx 3060"}).url
-    assert "engine_version=0.19.0" in operator.post(link, {"save": ""}).url
+    check_link = operator.post(link, {"save": ""}).url
+    assert operator.get(check_link).text.count("measured") > 1  # once in the message, and then in the answer
     assert "Qwen/Qwen3-8B-AWQ" in operator.get("/measurements?q=awq").text
     operator.post(f"/measurements/{SavedMeasurement.objects.get().pk}/delete")
     assert "No measurements yet" in operator.get("/measurements").text

@@ -33,7 +33,9 @@ def diagnose(report: Report, lookup: Lookup, *, model: str | None = None, gpu: s
     if device and device.is_cpu:
         raise InputError("These logs are of starts on a GPU. Name the card, or leave it out.", field="gpu")
     setup, setup_notices = find_setup(report, lookup, model, device)
-    report = replace(report, model=report.model or (model and model_source(model)), gpu=device.name if device else report.gpu)
+    report = replace(
+        report, model=report.model or (model and model_source(model)), gpu=device.name if device else report.gpu
+    )
     if device:
         report = replace(report, figures={"gpu_total_gib": round(device.memory_bytes / 2**30, 2), **report.figures})
     proposals = propose(report, setup.shape if setup else None)
@@ -45,13 +47,10 @@ def diagnose(report: Report, lookup: Lookup, *, model: str | None = None, gpu: s
 
 
 def _remedy(proposal: Proposal, report: Report) -> Remedy:
-    given = {
-        name: value
-        for name, value in report.settings.items()
-        if name not in report.defaulted and value != _GOES_WITHOUT_SAYING.get(name)
-    }
+    given = {name: value for name, value in report.settings.items() if name not in report.defaulted}
     other_flags = [word for name, value in report.other_flags.items() for word in flag_words(name, value)]
-    settings = {**given, **proposal.changes}
+    changed = {**given, **proposal.changes}
+    settings = {name: value for name, value in changed.items() if value != _GOES_WITHOUT_SAYING.get(name)}
     line = render_command(report.engine or "vllm", report.model or UNKNOWN_MODEL, settings, other_flags)
     return Remedy(
         proposal.summary, proposal.shell_prefix + line, proposal.basis, proposal.gain, proposal.cost, proposal.request

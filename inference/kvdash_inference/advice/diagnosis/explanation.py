@@ -32,13 +32,13 @@ def _pool(report: Report) -> str:
 def _too_small(report: Report) -> str:
     figures, length = report.figures, report.settings.get("max_model_len")
     if "state_blocks" in figures:
-        return f"Each running request needs a block of recurrent state, and max_num_seqs is above the {figures['state_blocks']:,} that fit."
+        blocks = figures["state_blocks"]
+        return f"Each running request needs a block of recurrent state, and max_num_seqs is over the {blocks:,} held."
     request = f"one request of {length:,} tokens" if isinstance(length, int) else "one request of the full length"
     parts = [f"The KV cache cannot hold {request}."]
     if "kv_needed_gib" in figures and "kv_available_gib" in figures:
-        parts.append(
-            f"That needs {figures['kv_needed_gib']:.2f} GiB a GPU, and {figures['kv_available_gib']:.2f} GiB are left for it."
-        )
+        needed_gib, available_gib = figures["kv_needed_gib"], figures["kv_available_gib"]
+        parts.append(f"That needs {needed_gib:.2f} GiB a GPU, and {available_gib:.2f} GiB are left for it.")
     if tokens := figures.get("longest_model_len") or figures.get("kv_tokens"):
         parts.append(f"At most {tokens:,} tokens fit.")
     return " ".join(parts)

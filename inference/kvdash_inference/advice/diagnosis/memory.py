@@ -37,14 +37,8 @@ def for_more_cache(report: Report) -> Iterator[Proposal]:
 
 def for_more_room(report: Report) -> Iterator[Proposal]:
     """Before the cache is sized its share is not the trouble. After, it took what graphs and sampling needed."""
-    if (
-        not {"kv_available_gib", "kv_tokens", "num_blocks"} & report.figures.keys()
-        and not {
-            "warming_sampler",
-            "capturing_graphs",
-        }
-        & report.tags
-    ):
+    is_sized = {"kv_available_gib", "kv_tokens", "num_blocks"} & report.figures.keys()
+    if not is_sized and not {"warming_sampler", "capturing_graphs"} & report.tags:
         if "weights_gib" in report.figures:
             yield _smaller_steps(report)
         yield from _fewer_weights(report)
@@ -96,19 +90,17 @@ def _larger_fraction(report: Report) -> Iterator[Proposal]:
         if value - least >= 0.01 and value > fraction.value:
             gain = f"The weights take {least:.3f}; the rest of the share is cache."
             yield Proposal(f"Raise {fraction.name} to {value}.", {fraction.name: value}, cost, "log", gain)
-    elif missing_gib is None or not fraction.whole_gib:
-        if missing_gib is None:
-            yield Proposal(f"Raise {fraction.name} to {HIGHEST_FRACTION}.", {fraction.name: HIGHEST_FRACTION}, cost)
-    elif (value := ceil(100 * (fraction.value + missing_gib / fraction.whole_gib)) / 100) <= HIGHEST_FRACTION:
-        gain = f"The cache grows by {(value - fraction.value) * fraction.whole_gib:.2f} GiB."
-        is_enough = _held_share(report) is not None
-        yield Proposal(
-            f"Raise {fraction.name} to {value}.",
-            {fraction.name: value},
-            cost,
-            "log" if is_enough else "unchecked",
-            gain,
-        )
+    elif missing_gib is None:
+        yield Proposal(f"Raise {fraction.name} to {HIGHEST_FRACTION}.", {fraction.name: HIGHEST_FRACTION}, cost)
+    elif fraction.whole_gib:
+        wanted = ceil(100 * (fraction.value + missing_gib / fraction.whole_gib)) / 100
+        value = min(wanted, HIGHEST_FRACTION)
+        grown_gib = (value - fraction.value) * fraction.whole_gib
+        # Where the log does not say what a request needs, any cache is worth a try.
+        is_need_known = _held_share(report) is not None
+        if value == wanted or (not is_need_known and report.figures["kv_available_gib"] + grown_gib > 0):
+            summary, gain = f"Raise {fraction.name} to {value}.", f"The cache grows by {grown_gib:.2f} GiB."
+            yield Proposal(summary, {fraction.name: value}, cost, "log" if is_need_known else "unchecked", gain)
 
 
 def _smaller_fraction(report: Report) -> Iterator[Proposal]:

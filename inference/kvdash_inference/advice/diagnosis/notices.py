@@ -26,6 +26,11 @@ def about(report: Report, *, has_remedies: bool) -> Iterator[Notice]:
 def _about_pool(report: Report) -> Iterator[Notice]:
     tokens, concurrency = report.figures.get("kv_tokens"), report.figures.get("max_concurrency")
     length = report.settings.get("max_model_len")
+    if report.engine == "trtllm" and tokens and report.outcome == "unknown" and "profiled" not in report.tags:
+        yield Notice("pool_may_be_temporary", "The PyTorch back end profiles with a small pool first. This may be it.")
+    if report.engine == "vllm" and not tokens and not concurrency:
+        # Early versions printed only blocks, and started however few there were.
+        tokens = report.figures.get("num_blocks", 0) * report.settings.get("block_size", 16)
     if not tokens or not isinstance(length, int):
         return
     if concurrency and abs(tokens / length - concurrency) > 0.02 * concurrency + 0.01:

@@ -43,6 +43,9 @@ def read_flags(arguments: Sequence[str]) -> list[Flag]:
         elif not has_model:
             found.append(("model", [word]))
             has_model = True
+        elif variable := re.match(r"\$\{?[\w@]{1,64}", word):
+            message = f"The paste does not define {variable[0].replace('{', '')}. Write its flags in, or take it out."
+            raise InputError(message, field="command")
         else:
             after = f"after {flags.spelled(found[-1][0])}" if found[-1][0] != "model" else "after the model"
             raise InputError(f"A word {after} belongs to no flag. Is a dash or a quote missing?", field="command")

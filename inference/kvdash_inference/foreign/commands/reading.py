@@ -17,7 +17,7 @@ MAX_COMMAND_CHARS = 65_536
 _TYPOGRAPHY = str.maketrans(
     {"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "–": "--", "‑": "-", "\xa0": " ", "\ufeff": "", "\u200b": ""}
 )
-_OPENS_AS_YAML = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]*(?:---|- |[\[{]|[\w\"'-]+:\s)")
+_OPENS_AS_YAML = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]*(?:---|- |\[(?![A-Za-z]+\]|\w+@)|\{|[\w\"'-]+:\s)")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ def _plain(text: str) -> str:
     """Undoes what chat windows and word processors do to a command."""
     text = "\n".join(text.translate(_TYPOGRAPHY).splitlines()) + "\n"
     text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
+    text = re.sub(r"\A\s*+# (?=(?:vllm serve|docker run) (?:.*\\\n)*+.*\s*+\Z)", "", text)  # root's prompt
     return re.sub(r"\A\s*+`+([^`]*)`+\s*\Z", r"\1", text)
 
 
@@ -98,7 +99,8 @@ def _model(given: Sequence[Flag]) -> str:
     named = [flag for flag in given if flag.name == "model"]
     if not named:
         in_file = any(flag.name == "config" for flag in given)
-        raise _bad("The command names no model." + " Paste the content of its --config file instead." * in_file)
+        way_out = "Paste the content of its --config file instead" if in_file else "Add it, in YAML as `model: NAME`"
+        raise _bad(f"The command names no model. {way_out}.")
     model = _value(named[-1])
     if flags.looks_secret(model):
         raise _bad("The model's address holds credentials. Give its Hugging Face id instead.")

@@ -10,9 +10,11 @@ from kvdash_inference.errors import InputError
 
 MAX_NESTED_SHELLS = 4
 MAX_EXPANDED_CHARS = 4096
+MAX_ARRAY_USES = 16
 
 _OPERATORS = ";<>|&\n"
-_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)#.*""")
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*")|(<\w[\w ./-]{0,60}(?<! )>)|(?<!\S)#.*""")
+_ARRAY = re.compile(r"(?<!\S)(\w{1,64})=\(([^()]{0,4096})\)")
 _CONTINUATION = re.compile(r"[\\`^][ \t]*\n(?:> )?|(?<=\s)\\(?=\s|$)|\n(?=[ \t]*--?[a-zA-Z])")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]([^{}]*))?\})")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -34,7 +36,9 @@ class Invocation:
 
 def split_words(text: str) -> list[list[str]]:
     """The words of each statement. Lines that lost their backslash still continue when they open with a flag."""
-    text = _QUOTED_OR_COMMENT.sub(lambda match: match[1] or "", text)
+    # A placeholder such as <your key> is one word. As two redirections it would hide the flags after it.
+    text = _QUOTED_OR_COMMENT.sub(lambda match: match[1] or (f"'{match[2]}'" if match[2] else ""), text)
+    text = _with_arrays_expanded(text)
     text = re.sub(r"\s\d>", " >", _CONTINUATION.sub(" ", text))
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
@@ -43,6 +47,12 @@ def split_words(text: str) -> list[list[str]]:
         return [list(words) for is_operator, words in runs if not is_operator]
     except ValueError as error:
         raise InputError("The command has a quote that never closes. Paste all of it.", field="command") from error
+
+
+def _with_arrays_expanded(text: str) -> str:
+    arrays = {name: items.replace("\n", " ") for name, items in _ARRAY.findall(text)}
+    used = re.compile(r'("?)\$\{(\w{1,64})\[[@*]\]\}\1')
+    return used.sub(lambda use: arrays.get(use[2], use[0]), _ARRAY.sub("", text), count=MAX_ARRAY_USES)
 
 
 def invocations_in_script(text: str, environment: Mapping[str, str], depth: int = 0) -> Iterator[Invocation]:
@@ -57,7 +67,7 @@ def invocations_in_words(words: Sequence[str], variables: dict[str, str], depth:
     """Walks past `sudo`, `nohup`, assignments (which it adds to `variables`) and wrappers, to where vLLM starts."""
     for index, word in enumerate(words):
         following = words[index + 1] if index + 1 < len(words) else ""
-        if word.rpartition("/")[2].removeprefix("ExecStart=") == "vllm" and following == "serve":
+        if word.rpartition("/")[2].removeprefix("ExecStart=").removeprefix("!") == "vllm" and following == "serve":
             yield invocation(words[index + 2 :], variables)
         elif word.startswith("vllm.entrypoints."):
             yield invocation(words[index + 1 + (following == "serve") :], variables)

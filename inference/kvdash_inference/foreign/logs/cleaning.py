@@ -26,7 +26,8 @@ _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _DATE_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?"
 # What is put before each line, and so may also stand in the middle of a wrapped message.
 _CARRIER = re.compile(
-    rf"""(?mx) ^(?: [ \t>`|]++
+    rf"""(?mx) ^(?: \|\ *\d{{1,9}}\ *\|
+    | [ \t>`|]++
     | \{{"log":"
     | \[?{_DATE_TIME}(?:Z\]|(?<=Z)\]|\ std(?:out|err)\ [FP]|(?=\ (?![A-Z]{{2}}\d)))
     | (?:[A-Z][a-z]{{2}}\ +\d\d?\ {_TIME}\ )?[\w.-]{{1,64}}\ [\w.@-]{{1,64}}\[\d+\]:
@@ -94,7 +95,7 @@ def _without_prefixes(text: str) -> str:
 
     def logger(prefix: re.Match[str]) -> str:
         nonlocal record
-        boundary, record = RECORD * (prefix[0] != record), prefix[0]
+        boundary, record = RECORD * (prefix[0] != record or prefix[0].startswith("level=")), prefix[0]
         return boundary + process(prefix[1])
 
     text = _PROCESS.sub(lambda prefix: process(prefix[1]), _CARRIER.sub("", text))

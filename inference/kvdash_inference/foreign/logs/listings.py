@@ -15,6 +15,8 @@ MAX_VALUE_CHARS = 1000
 
 _TOKEN = re.compile(r"'[^'\x01\x02]{0,4000}'|[(\[{<]|[)\]}>,\x01\x02…]|$")
 _ITEM = re.compile(r"\.*'?(\w{1,64})'?[:=](.+)", re.DOTALL)
+_CHOICES = ("quantization", "kv_cache_dtype")
+_LOST_UNDERSCORE = re.compile(r"(awq|gptq|moe|fp8)(?=[a-z])")
 
 
 def read_listing(text: Text, start: int, names: Collection[str]) -> dict[str, Any]:
@@ -27,7 +29,8 @@ def read_listing(text: Text, start: int, names: Collection[str]) -> dict[str, An
         if item is None or name is None or name in values:
             continue
         if len(item[2]) <= MAX_VALUE_CHARS and not flags.holds_secret(name, item[2]):
-            values[name] = _literal(_as_typed(text, item))
+            typed = _as_typed(text, item)
+            values[name] = _literal(_LOST_UNDERSCORE.sub(r"\1_", typed) if name in _CHOICES else typed)
     return values
 
 

@@ -31,6 +31,7 @@ class Run:
         if stage is Stage.LAUNCH:
             # Each data-parallel engine prints its own config, but the arguments are printed once.
             repeats = event.line.lists in ("asked", "all") and event.line in self.first_of_line
+            repeats = repeats and self.events[-1].line is not event.line  # a doubled log handler
             return self.stage > Stage.LAUNCH or repeats or bool(self.failed_ranks and self._has_raised)
         if stage is Stage.ANY or stage > Stage.BUDGET:
             return False

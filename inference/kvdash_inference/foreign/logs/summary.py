@@ -48,7 +48,7 @@ def _progress(events: Sequence[Event]) -> list[Event]:
 
 
 def _listing(events: Sequence[Event], kind: str, dialect: Dialect, text: Text) -> dict[str, Any]:
-    event = next((event for event in events if event.line.lists == kind), None)
+    event = next((event for event in reversed(events) if event.line.lists == kind), None)
     if event is None:
         return {}
     names = {"model", *SETTING_NAMES, *dialect.keys, *dialect.other_flags, *dialect.known_flags}

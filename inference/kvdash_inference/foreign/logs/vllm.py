@@ -52,6 +52,7 @@ _MEMORY = (
 )
 _POOL = (
     Line("[GPU|CUDA] blocks: {num_blocks}", Stage.POOL),
+    Line("Overriding num_gpu_blocks={_blocks} with"),  # the graph estimate's scratch cache, and no pool
     Line("initialization after num_gpu_blocks is: {num_blocks}"),
     Line("GPU KV cache size: {kv_tokens} tokens", Stage.POOL),
     Line("Maximum concurrency for {max_model_len} tokens per request: {max_concurrency} [x|×]", Stage.POOL),

@@ -1,0 +1,111 @@
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.diagnosis import diagnose
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.catalogue import find_model
+from kvdash_inference.errors import InputError
+from kvdash_inference.foreign.commands import read_command
+from support.pastes import LOGS, report_of, sample
+
+REFUSED = sample("vllm-too-small")
+ARGUMENTS = "non-default args: {'model': 'Qwen/Qwen3-14B', %s}\n"
+FAILURES = {
+    "Free memory on device (60.87/79.19 GiB) on startup is less than desired GPU memory utilization (0.95, 75.23": (
+        "--gpu-memory-utilization 0.75"
+    ),
+    ARGUMENTS % "'tensor_parallel_size': 5"
+    + "AssertionError: 151936 is not divisible by 5": "--tensor-parallel-size 4",
+    ARGUMENTS % "'max_model_len': 65536"
+    + "User-specified max_model_len (65536) is greater than the derived max_model_len (max_position_embeddings=40960": (
+        "--max-model-len 40960"
+    ),
+    "can use total_gpu_memory (8.00GiB) x gpu_memory_utilization (0.70)\nreserved for KV Cache is -1.05GiB.": (
+        "--gpu-memory-utilization 0.95"
+    ),
+    "max_num_seqs (1024) exceeds available Mamba cache blocks (300).": "--max-num-seqs 300",
+    "Available KV cache memory: 58.47 GiB\nCUDA out of memory occurred when warming up sampler with 1024 dummy": (
+        "--gpu-memory-utilization 0.85"
+    ),
+    "Load weight begin. avail mem=100.00 GB\nLoad weight end. type=M, avail mem=12.00 GB, mem usage=88.00 GB.\n"
+    "Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=0.85.": (
+        "sglang.launch_server --model-path MODEL --mem-fraction-static 0.93"
+    ),
+}
+
+
+class Offline(Lookup):
+    def model(self, model, revision):
+        if found := find_model(model):
+            return found[1]
+        raise InputError(f"{model} is not in the catalogue.")
+
+
+def diagnosed(text, **names):
+    return diagnose(report_of(text), Offline(), **names)
+
+
+@pytest.mark.parametrize("gpu", [None, "rtx 3060"])
+def test_a_refused_start_gets_whole_commands_that_fit_its_own_budget(gpu):
+    remedies = diagnosed(REFUSED, gpu=gpu).remedies
+    assert remedies[0].command.startswith("vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608")
+    assert all(remedy.command.endswith("--port 8001 --served-model-name chat") for remedy in remedies)
+    fp8 = next(remedy for remedy in remedies if "--kv-cache-dtype fp8" in remedy.command)
+    request = CheckRequest.from_json(read_command(fp8.command).request("rtx 3060"))
+    assert fp8.basis == "measured"
+    assert check(request, measured=Measurement(int(3.66 * 2**30))).verdict == "fits"
+
+
+def test_a_remedy_that_the_logs_budget_rules_out_is_not_offered():
+    tight = REFUSED.replace("3.66", "2.00").replace("26608", "14544")
+    summaries = [remedy.summary for remedy in diagnosed(tight).remedies]
+    assert "Lower max_model_len to 14,544." in summaries
+    assert "Keep the cache in fp8." not in summaries
+
+
+@pytest.mark.parametrize(("log", "flags"), FAILURES.items(), ids=FAILURES.values())
+def test_each_cause_gets_its_own_first_remedy(log, flags):
+    assert flags in diagnosed(log).remedies[0].command
+
+
+def test_a_folder_is_checked_as_the_model_it_is_named_for_and_stays_in_the_command():
+    diagnosis = diagnosed(REFUSED.replace("Qwen/Qwen3", "/models/Qwen3"))
+    assert diagnosis.checked_model == "Qwen/Qwen3-8B-AWQ"
+    assert "model_assumed" in [warning.code for warning in diagnosis.warnings]
+    assert all("serve /models/Qwen3-8B-AWQ " in remedy.command for remedy in diagnosis.remedies)
+
+
+def test_a_hybrid_models_token_count_is_not_taken_for_its_capacity():
+    log = "GPU KV cache size: 290,864 tokens\nMaximum concurrency for 32,768 tokens per request: 33.04x"
+    assert [warning.code for warning in diagnosed(log).warnings] == ["tokens_not_capacity"]
+
+
+def test_an_early_vllm_that_started_with_too_few_blocks_is_warned_of():
+    log = "Using max model len 16384\n# GPU blocks: 112, # CPU blocks: 655\nUvicorn running on http://0.0.0.0:8000"
+    assert "holds 1,792 tokens" in diagnosed(log).warnings[0].message
+
+
+def test_a_start_that_worked_gets_no_remedy():
+    assert diagnosed(sample("vllm-started")).remedies == ()
+
+
+LINES = "\n".join([*(path.read_text().strip() for path in sorted(LOGS.glob("*.log"))), *FAILURES]).splitlines()
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(LINES), min_size=1, max_size=8), st.randoms(use_true_random=False))
+def test_any_mix_of_lines_and_figures_is_diagnosed_without_its_secrets(lines, random):
+    def figure(found):
+        return random.choice([*[found[0]] * 12, "0", "1", "-1", "999999999", "", ">"])
+
+    answer = diagnosed(re.sub(r"(?<=[ (=])\d[\d.]*", figure, "\n".join(lines))).to_json()
+    assert "correct-horse" not in json.dumps(answer, allow_nan=False)
+    assert (answer["cause"] is not None) == (answer["outcome"] == "failed")
+    assert answer["remedies"] or not answer["cause"]
