@@ -39,7 +39,9 @@ def configuration() -> dict[str, Any]:
     redis_options = {"socket_timeout": 15, "socket_connect_timeout": 2, "health_check_interval": 10}
     return {
         "broker_url": settings.REDIS_URL or "memory://",
-        "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.02},
+        "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.05},
+        # The in-memory broker's loop acknowledges only between its waits, so a limit there would stall the queue.
+        "worker_prefetch_multiplier": 1 if settings.REDIS_URL else 0,
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "accept_content": ["json"],
@@ -48,11 +50,15 @@ def configuration() -> dict[str, Any]:
         "task_default_queue": SHARED_QUEUE,
         "worker_enable_remote_control": False,
         "worker_hijack_root_logger": False,
-        "imports": [],
+        "imports": ["kvdash.fleet.history.tasks", "kvdash.fleet.watching.tasks"],
         "beat_scheduler": "django_celery_beat.schedulers:DatabaseScheduler",
         "beat_schedule": {
             "place-replicas": every(2, "kvdash.fleet.tasks.place_replicas"),
+            "scrape-servers": every(5, "kvdash.fleet.watching.tasks.scrape_servers"),
+            "take-samples": every(5, "kvdash.fleet.history.tasks.take_samples"),
+            "roll-up": every(60, "kvdash.fleet.history.tasks.roll_up"),
             "forget-old-frames": every(600, "kvdash.live.tasks.forget_old_frames"),
+            "run-replays": every(30, "kvdash.planning.tasks.run_replays"),
         },
     }
 

@@ -17,13 +17,22 @@ class Entry:
 
 
 SECTIONS: dict[str, list[Entry]] = {
-    "Run": [],
+    "Run": [
+        Entry("Overview", "fleet:overview"),
+        Entry("Deployments", "fleet:deployments"),
+        Entry("Hosts", "fleet:hosts"),
+    ],
     "Plan": [
         Entry("Check", "planning:check"),
+        Entry("Search", "planning:plan"),
+        Entry("Grid", "planning:grid"),
         Entry("Doctor", "planning:diagnoses"),
+        Entry("Replay", "planning:replays"),
         Entry("Saved checks", "planning:checks"),
+        Entry("Verifications", "fleet:verifications"),
     ],
     "Watch": [
+        Entry("Watched servers", "watching:servers"),
         Entry("Warnings", "planning:warnings"),
     ],
     "Profiles": [

@@ -58,7 +58,7 @@ def command(
 def _write_report(report: Report) -> None:
     for label, text in report.figures().items():
         write_wrapped(label.ljust(_LABEL_WIDTH), text)
-    if report.curve.points[-1].hit_rate:
+    if report.curve.best_hit_rate:
         _write_curve(report.curve)
     for warning in report.warnings:
         click.echo()
@@ -73,9 +73,7 @@ def _write_curve(curve: Curve) -> None:
     marks = {curve.enough: "enough", curve.knee: "knee"}
     for index, point in enumerate(curve.points):
         if index % 2 == 0 or point in (*marks, curve.points[-1]):
-            bar = "#" * round(_BAR_WIDTH * point.hit_rate / curve.points[-1].hit_rate)
-            click.echo(
-                f"{point.size if index else 'none':>16} {point.hit_rate:7.1%}  {bar} {marks.get(point, '')}".rstrip()
-            )
+            bar = "#" * round(_BAR_WIDTH * point.hit_rate / curve.best_hit_rate)
+            click.echo(f"{point.size:>16} {point.hit_rate:7.1%}  {bar} {marks.get(point, '')}".rstrip())
     click.echo()
     write_wrapped("", curve.advice)

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from kvdash.planning.views import check_page, checks, diagnoses
+from kvdash.planning.views import check_page, checks, diagnoses, grid, plans, replays
 
 app_name = "planning"
 urlpatterns = [
@@ -10,9 +10,14 @@ urlpatterns = [
     path("checks", checks.index, name="checks"),
     path("warnings", checks.warnings, name="warnings"),
     path("checks/<int:check_id>", checks.stored, name="stored-check"),
+    path("search", plans.plan, name="plan"),
+    path("grid", grid.grid, name="grid"),
     path("diagnoses", diagnoses.index, name="diagnoses"),
     path("diagnoses/<int:diagnosis_id>", diagnoses.detail, name="diagnosis"),
     path("diagnoses/<int:diagnosis_id>/delete", diagnoses.delete, name="delete-diagnosis"),
     path("measurements", diagnoses.measurements, name="measurements"),
     path("measurements/<int:measurement_id>/delete", diagnoses.forget, name="delete-measurement"),
+    path("replays", replays.index, name="replays"),
+    path("replays/<int:replay_id>", replays.detail, name="replay"),
+    path("replays/<int:replay_id>/delete", replays.delete, name="delete-replay"),
 ]

@@ -21,6 +21,8 @@ class Point:
 
     @property
     def size(self) -> str:
+        if not self.host_blocks:
+            return "none"
         if self.host_bytes is None:
             return f"{self.host_blocks:,} blocks"
         number, unit = format_bytes(self.host_bytes).split()
@@ -37,8 +39,12 @@ class Curve:
     """The smallest size with nearly all of the gain. Both are None where a host tier gains next to nothing."""
 
     @property
+    def best_hit_rate(self) -> float:
+        return self.points[-1].hit_rate
+
+    @property
     def advice(self) -> str:
-        without, most = self.points[0].hit_rate, self.points[-1].hit_rate
+        without, most = self.points[0].hit_rate, self.best_hit_rate
         if not (self.knee and self.enough):
             return (
                 f"A host tier buys almost nothing: the hit rate is {without:.1%} without one, and {most:.1%} at most."

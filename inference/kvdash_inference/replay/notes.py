@@ -29,7 +29,7 @@ def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[s
             f"{report.queue_wait.median_s:,.0f} s. It needs more hits, more devices or less of the traffic."
         )
     if request.settings.block_size not in (None, report.block_size):
-        yield f"block_size {request.settings.block_size} is not used: the trace's blocks have {report.block_size} tokens."
+        yield f"block_size {request.settings.block_size} is not used: the trace's own is {report.block_size}."
 
 
 def assumptions(report: Report, trace: Trace, setup: Setup) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """What a replay found."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
-
-import numpy as np
 
 from kvdash_inference.hardware.units import format_bytes
 from kvdash_inference.replay.curve import Curve, Point
@@ -18,10 +17,11 @@ class Spread:
 
     @classmethod
     def of(cls, times_s: Sequence[float]) -> "Spread":
-        return cls(*np.quantile(times_s or [0], [0.5, 0.99, 1]).round(6).tolist())
+        ordered = sorted(times_s) or [0]
+        return cls(*(round(ordered[math.ceil(share * len(ordered)) - 1], 6) for share in (0.5, 0.99, 1)))
 
     def __str__(self) -> str:
-        return f"median {_time(self.median_s)}, 99th percentile {_time(self.p99_s)}, longest {_time(self.max_s)}"
+        return f"median {_time(self.median_s)}, p99 {_time(self.p99_s)}, longest {_time(self.max_s)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +78,9 @@ class Report:
             "Host tier": self._blocks(self.host_blocks) if self.host_blocks else "none",
             "Hit rate": f"{self.hit_rate:.1%}: {self.device_hit_rate:.1%} device, {self.host_hit_rate:.1%} host",
             "Hit rate as recorded": self.recorded_hit_rate is not None and f"{self.recorded_hit_rate:.1%}",
-            "Computed again": f"{self.evicted_tokens:,} tokens after eviction, {self.recomputed_tokens:,} after preemption",
-            "Preemptions": f"{self.preemptions:,}",
+            "Lost to eviction": f"{self.evicted_tokens:,} tokens computed again",
+            "Preemptions": not self.serial
+            and f"{self.preemptions:,}, and {self.recomputed_tokens:,} tokens computed again",
             "Peak blocks in use": f"{self.peak_blocks:,} ({self.peak_blocks / self.device_blocks:.0%} of the pool)",
             "Can never fit": f"{self.never_fit:,} requests",
             "Peak requests": not self.serial and f"{self.peak_running:,} running, {self.peak_waiting:,} waiting",

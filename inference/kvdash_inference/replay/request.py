@@ -26,6 +26,8 @@ _PARSERS: dict[str, Any] = {
     "step_ms": _parse_positive,
     "tokens_per_s": _parse_positive,
 }
+
+OPTIONS = tuple(_PARSERS)
 # These size a pool only through a model's shape and a card's memory.
 _NEED_A_MODEL = ("kv_offloading_size", "kv_cache_memory_bytes", "gpu_memory_utilization", "cpu_offload_gb")
 

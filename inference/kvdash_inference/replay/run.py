@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kvdash_inference.capacity.rounding import ceil_div
-from kvdash_inference.errors import InputError
 from kvdash_inference.replay import notes
 from kvdash_inference.replay.curve import draw_curve
 from kvdash_inference.replay.report import Report, Spread
@@ -13,8 +12,6 @@ from kvdash_inference.replay.reuse import Visit, measure_reuse
 from kvdash_inference.replay.setup import Setup
 from kvdash_inference.replay.simulation import Progress, Simulation
 from kvdash_inference.replay.trace import Arrival, Trace
-
-MAX_SCHEDULED_BLOCKS = 100_000_000
 
 
 def replay(trace: Trace, request: ReplayRequest, setup: Setup, progress: Progress = lambda share: None) -> Report:
@@ -77,15 +74,6 @@ def _engine_visit(trace: Trace, arrival: Arrival, block_size: int) -> Visit:
 
 
 def _scheduled(report: Report, trace: Trace, setup: Setup, progress: Progress) -> Report:
-    blocks = (
-        sum(each.tokens for each in trace.arrivals if each.tokens <= report.longest_fitting_tokens) // report.block_size
-    )
-    if blocks > MAX_SCHEDULED_BLOCKS:
-        raise InputError(
-            f"The trace fills {blocks:,} blocks, and the scheduler replays at most {MAX_SCHEDULED_BLOCKS:,}. "
-            "Cut it to a shorter time, or replay it serially.",
-            field="trace",
-        )
     simulation = Simulation(trace, setup)
     simulation.run(progress)
     totals, seen = simulation.scheduler.occupancy(), simulation.seen
@@ -95,7 +83,7 @@ def _scheduled(report: Report, trace: Trace, setup: Setup, progress: Progress) -
         hit_rate=totals.cached_tokens / prompt_tokens,
         device_hit_rate=(totals.cached_tokens - totals.host_cached_tokens) / prompt_tokens,
         host_hit_rate=totals.host_cached_tokens / prompt_tokens,
-        evicted_tokens=max(0, round(report.curve.points[-1].hit_rate * prompt_tokens) - totals.cached_tokens),
+        evicted_tokens=max(0, round(report.curve.best_hit_rate * prompt_tokens) - totals.cached_tokens),
         recomputed_tokens=totals.recomputed_tokens,
         preemptions=totals.preemptions,
         peak_blocks=seen.peak_blocks,

@@ -12,6 +12,8 @@ from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
 from kvdash_inference.replay.trace import Trace
 
+MAX_SCHEDULED_BLOCKS = 100_000_000
+
 _ANY_LENGTH = 2**31 - 1
 
 
@@ -37,13 +39,32 @@ def set_up(request: ReplayRequest, trace: Trace, lookup: Lookup) -> Setup:
     """Blocks have the trace's own size, since its keys say nothing of any other."""
     block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
     setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
-    pace = trace.pace or setup.pace
-    if request.step_ms or request.tokens_per_s:
-        step_s = request.step_ms / 1000 if request.step_ms else pace.step_s
-        token_s = 1 / request.tokens_per_s if request.tokens_per_s else pace.token_s
-        source = "as given" if request.step_ms and request.tokens_per_s else f"one as given, the other {pace.source}"
-        pace = Pace(step_s, token_s, source, copy_block_s=pace.copy_block_s)
+    if not request.serial:
+        _require_bounded_work(trace, setup)
+    pace = _as_given(request, trace.pace or setup.pace)
     return replace(setup, pace=pace, host_blocks=request.host_blocks or setup.host_blocks)
+
+
+def _require_bounded_work(trace: Trace, setup: Setup) -> None:
+    longest = setup.longest_tokens
+    blocks = sum(arrival.tokens for arrival in trace.arrivals if arrival.tokens <= longest) // setup.layout.block_size
+    if blocks > MAX_SCHEDULED_BLOCKS:
+        raise InputError(
+            f"The trace fills {blocks:,} blocks, and the scheduler replays at most {MAX_SCHEDULED_BLOCKS:,}. "
+            "Cut it to a shorter time, or replay it serially.",
+            field="trace",
+        )
+
+
+def _as_given(request: ReplayRequest, pace: Pace) -> Pace:
+    if not (request.step_ms or request.tokens_per_s):
+        return pace
+    return Pace(
+        step_s=request.step_ms / 1000 if request.step_ms else pace.step_s,
+        token_s=1 / request.tokens_per_s if request.tokens_per_s else pace.token_s,
+        source="as given" if request.step_ms and request.tokens_per_s else f"one as given, the other {pace.source}",
+        copy_block_s=pace.copy_block_s,
+    )
 
 
 def _of_blocks(request: ReplayRequest, block_size: int) -> Setup:

@@ -1,0 +1,55 @@
+"""A replay in a process of its own, so that a server keeps its interpreter's time and gets its memory back."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Generator
+from contextlib import suppress
+
+from kvdash_inference.replay.report import Report
+from kvdash_inference.replay.request import ReplayRequest
+from kvdash_inference.replay.run import replay
+from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.trace import Trace
+
+_REPORT_EVERY_S = 0.5
+_NICENESS = 5
+
+
+def replay_apart(trace: Trace, request: ReplayRequest, setup: Setup) -> Generator[float | Report]:
+    """Yields the share that is done twice a second, and last the report. Closing the generator ends the process."""
+    arguments = [sys.executable, "-P", "-m", __name__]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdin and child.stdout
+        try:
+            with child.stdin:
+                pickle.dump((trace, request, setup), child.stdin)
+            for message in map(json.loads, child.stdout):
+                if isinstance(message, dict):
+                    yield Report.from_json(message)
+                    return
+                yield message
+            raise ChildProcessError(f"its process ended with status {child.wait()}, perhaps for lack of memory")
+        finally:
+            child.kill()
+
+
+def _main() -> None:
+    os.nice(_NICENESS)
+    trace, request, setup = pickle.load(sys.stdin.buffer)
+    shares, reports = [0.0], []
+    # A daemon, so that it ends with this thread when the parent is no longer there to read.
+    work = threading.Thread(target=lambda: reports.append(replay(trace, request, setup, shares.append)), daemon=True)
+    work.start()
+    with suppress(BrokenPipeError):
+        while work.is_alive():
+            print(shares[-1], flush=True)
+            work.join(_REPORT_EVERY_S)
+        print(json.dumps(reports[0].to_json()), flush=True)
+
+
+if __name__ == "__main__":
+    _main()
