@@ -22,19 +22,11 @@ def start_django() -> None:
         connection.ensure_connection()
     except OperationalError as error:
         raise InputError(f"Cannot open the database ({error}). Check DATABASE_URL and that its server runs.") from error
+    from kvdash.schema import migrate
+
     with _migration_lock():
-        _migrate()
+        migrate(connection)
     connection.close()
-
-
-def _migrate() -> None:
-    from django.db import connection
-    from django.db.migrations.executor import MigrationExecutor
-
-    executor = MigrationExecutor(connection)
-    newest = executor.loader.graph.leaf_nodes()
-    if plan := executor.migration_plan(newest):
-        executor.migrate(newest, plan)
 
 
 @contextmanager
