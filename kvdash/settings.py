@@ -25,6 +25,7 @@ KVDASH_MODEL_FOLDERS = [Path(folder.strip()).expanduser().resolve() for folder i
 KVDASH_TRUSTED_PROXIES = [ip_network(network.strip()) for network in env.list("KVDASH_TRUSTED_PROXIES", default=[])]
 KVDASH_PROXY_USER_HEADER = env.str("KVDASH_PROXY_USER_HEADER", "")
 KVDASH_PROXY_ROLE = env.str("KVDASH_PROXY_ROLE", "viewer")
+KVDASH_CHANGES_A_MINUTE = env.int("KVDASH_CHANGES_A_MINUTE", 3000)
 REDIS_URL = env.str("REDIS_URL", "")
 DATABASE_URL = env.str("DATABASE_URL", "")
 
@@ -62,6 +63,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "kvdash.accounts.access.AccessMiddleware",
+    "kvdash.accounts.throttle.ThrottleMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -104,7 +106,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # A deferred transaction that turns into a writer fails at once with "database is locked"; an immediate one waits.
     _options.update(transaction_mode="IMMEDIATE", timeout=20, init_command="PRAGMA journal_mode=WAL")
 else:
-    _options.update(pool={"min_size": 1, "max_size": 20, "timeout": 10}, connect_timeout=5)
+    _options.update(pool={"min_size": 1, "max_size": 20, "timeout": 10, "reconnect_timeout": 3}, connect_timeout=5)
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 CHANNEL_LAYERS: dict[str, Any]

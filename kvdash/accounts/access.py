@@ -18,6 +18,7 @@ from kvdash.accounts.services.tokens import authenticate_bearer
 from kvdash.web.problems import is_from_program, problem
 
 View = TypeVar("View", bound=Callable[..., Any])
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Request(HttpRequest):
@@ -46,7 +47,7 @@ def requires(role: Role) -> Callable[[View], View]:
 
 
 def required_role(method: str | None, declared: Role | None) -> Role:
-    return declared or (Role.VIEWER if method in ("GET", "HEAD", "OPTIONS") else Role.OPERATOR)
+    return declared or (Role.VIEWER if method in READING_METHODS else Role.OPERATOR)
 
 
 def demand(caller: Caller, role: Role) -> None:

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from kvdash.accounts.models import Token, User
+from kvdash.accounts.models import Token
 from kvdash.accounts.roles import Caller, Role
 from kvdash.accounts.services.activity import record
 from kvdash.accounts.signals import access_changed
@@ -70,16 +70,6 @@ def authenticate_bearer(authorization: str) -> Caller | None:
     if token.last_used_at is None or timezone.now() - token.last_used_at > LAST_USE_PRECISION:
         Token.objects.filter(pk=token.pk).update(last_used_at=timezone.now())
     return token.as_caller()
-
-
-def is_current(caller: Caller) -> bool:
-    """Whether a caller who was let in earlier would be let in now, with the same role."""
-    holder: Token | User | None
-    if caller.token_id:
-        holder = _in_force().filter(pk=caller.token_id).first()
-    else:
-        holder = User.objects.filter(pk=caller.user_id or 0, is_active=True).first()
-    return holder is not None and holder.as_caller() == caller
 
 
 def _in_force() -> QuerySet[Token]:
