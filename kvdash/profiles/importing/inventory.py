@@ -23,7 +23,8 @@ class Inventory:
 
 def read_inventory(content: bytes) -> Inventory:
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    lines = str(decoded or "").splitlines()
+    # A list that was copied from a chat keeps its code fences.
+    lines = ["" if line.startswith("```") else line for line in str(decoded or "").splitlines()]
     if len(lines) > MAX_LINES:
         raise InputError(f"The list has {len(lines):,} lines; the limit is {MAX_LINES:,}.")
     found = read_table(lines) or read_nvidia_smi(lines)

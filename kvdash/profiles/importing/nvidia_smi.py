@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from kvdash.profiles.importing.rows import Row, Rows
 from kvdash_inference.errors import InputError
@@ -23,7 +24,7 @@ def read_nvidia_smi(lines: list[str]) -> Rows:
 def _cards(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
     texts = [line.strip()[:_LONGEST_LINE] for line in lines]
     is_query = any(map(_QUERIED.fullmatch, texts))
-    for number, (text, below) in enumerate(zip(texts, [*texts[1:], ""], strict=True), start=1):
+    for number, (text, below) in enumerate(pairwise([*texts, ""]), start=1):
         if match := _LISTED.fullmatch(text) or _QUERIED.fullmatch(text):
             yield number, match.groupdict("")
         elif match := _TABLE_NAME.match(text):

@@ -21,7 +21,8 @@ _HEADINGS = {
     "owned": r"owned|(gpu )?count|quantity|qty|number( of gpus)?|gpus",
 }
 _UNIT = re.compile(r"\b[mg]i?b\b")
-_LISTS_SINGLE_CARDS = {"memory.total", "memory.total [mib]", "uuid", "index"}
+_LISTS_SINGLE_CARDS = {"memory total", "memory total mib", "uuid", "index"}
+_SUM = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _NOT_GIVEN = {"", "-", "—", "n/a", "[n/a]", "na", "null", "none"}
 
 
@@ -42,15 +43,17 @@ def read_table(lines: list[str]) -> Rows | None:
         both = " and ".join(heading for heading in headings if _field(heading) == twice)
         raise InputError(f"The columns {both} both stand for {twice}. Remove or rename one.")
     columns = [(_field(heading), "".join(_UNIT.findall(_words(heading)))) for heading in headings]
-    each = {"owned": "1"} if _LISTS_SINGLE_CARDS & {heading.lower() for heading in headings} else {}
+    each = {"owned": "1"} if _LISTS_SINGLE_CARDS & set(map(_words, headings)) else {}
     rows = [
-        Row(line, each | _typed(line, columns, cells)) for line, cells in records if any(cells) and cells != headings
+        Row(line, each | _typed(line, columns, cells))
+        for line, cells in records
+        if any(cells) and cells != headings and not _SUM.fullmatch(next(filter(None, cells)))
     ]
     return Rows(rows, tuple(heading for heading in headings if heading and not _field(heading)))
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             yield start + reader.line_num, [" ".join(cell.split()) for cell in cells]

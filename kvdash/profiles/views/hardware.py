@@ -45,8 +45,7 @@ def index(request: Request) -> HttpResponse:
 @requires(Role.OPERATOR)
 def edit(request: Request, profile_id: int | None = None) -> HttpResponse:
     profile = None if profile_id is None else get_object_or_404(HardwareProfile, pk=profile_id)
-    initial = {**vars(profile), "memory": f"{profile.total_bytes // MIB} MiB"} if profile else request.GET.dict()
-    form = HardwareForm(request.POST or None, initial=initial)
+    form = HardwareForm(request.POST or None, initial=_as_typed(profile) if profile else request.GET.dict())
     if form.is_valid():
         with errors_into(form):
             saved = services.save_hardware(request.caller, read_hardware(form.cleaned_data), profile)
@@ -79,3 +78,11 @@ def delete(request: Request, profile_id: int) -> HttpResponse:
     services.delete_profile(request.caller, profile)
     messages.success(request, f"Deleted {profile}.")
     return redirect("profiles:hardware")
+
+
+def _as_typed(profile: HardwareProfile) -> dict[str, object]:
+    """What the catalogue supplies stays empty, so that it follows when another card is chosen."""
+    supplied = vars(read_hardware({"gpu": profile.gpu})) if profile.gpu else {}
+    own = {name: value for name, value in vars(profile).items() if value != supplied.get(name)}
+    memory = f"{profile.total_bytes // MIB} MiB" if "total_bytes" in own else ""
+    return own | {"gpu": profile.gpu, "memory": memory}

@@ -1,0 +1,100 @@
+"""Hardware lists as people save them."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kvdash.profiles.importing.inventory import read_inventory
+from kvdash_inference.errors import InputError
+
+CLEAN = "name,gpu,memory,price,count\nBüro,h100,80GB,2.49,16\nEdge,L4,24 GiB,0.8,1200\n"
+EXPECTED = [("Büro", "H100-80GB", 81559, 2.49, 16), ("Edge", "L4", 23034, 0.8, 1200)]
+TABLE = """\
++-----------------------------------------------------------------------------------------+
+| NVIDIA-SMI 550.54.15              Driver Version: 550.54.15      CUDA Version: 12.4     |
+| GPU  Name                 Persistence-M | Bus-Id          Disp.A | Volatile Uncorr. ECC |
+|=========================================+========================+======================|
+|   0  NVIDIA H100 80GB HBM3          On  |   00000000:18:00.0 Off |                    0 |
+| N/A   31C    P0             70W /  700W |       0MiB /  81559MiB |      0%      Default |
+|   1  NVIDIA H100 80G...             On  |   00000000:2A:00.0 Off |                    0 |
+| N/A   33C    P0             71W /  700W |    1024MiB /  81559MiB |      0%      Default |
+"""
+
+
+def read(content):
+    kinds = read_inventory(content.encode() if isinstance(content, str) else content).by_line.values()
+    return [(kind.name, kind.gpu, kind.total_bytes >> 20, kind.price_per_hour, kind.owned) for kind in kinds]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows code page": CLEAN.encode("cp1252"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "title and empty rows": "Our GPUs, May\n,,,,\n" + CLEAN.replace("\n", "\n\n"),
+    "header case and units": CLEAN.replace("memory,price,count", "VRAM (GB),Price ($/h),QTY").replace("80GB", "80"),
+    "names as the driver has them": CLEAN.replace("h100,80GB", "NVIDIA H100 80GB HBM3,81559 MiB"),
+    "currency and thousands": CLEAN.replace("2.49", "$2.49/hr").replace("1200", '"1,200"'),
+    "a total": CLEAN + "Total,,104 GB,,1216\n",
+    "a code fence": f"```csv\n{CLEAN}```\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_spreadsheet_reads_the_same_however_it_was_saved(form):
+    assert read(SAVED[form]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        TABLE,
+        "name, memory.total [MiB], compute_cap\nNVIDIA H100 80GB HBM3, 81559 MiB, 9.0\n" * 2,
+        "index, name, memory.total [MiB]\n0, NVIDIA H100 80GB HBM3, 81559\n1, NVIDIA H100 80GB HBM3, 81559\n",
+        "$ nvidia-smi --query-gpu=name,memory.total --format=csv,noheader\n" + "NVIDIA H100 80GB HBM3, 81559 MiB\n" * 2,
+        "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-1a)\nGPU 1: NVIDIA H100 80GB HBM3 (UUID: GPU-2b)\n",
+    ],
+    ids=["table", "csv of two hosts", "no units", "no header", "list"],
+)
+def test_each_output_of_nvidia_smi_counts_its_cards(output):
+    assert [kind[1:] for kind in read(output)] == [("H100-80GB", 81559, None, 2)]
+
+
+def test_a_size_settles_a_shared_name_or_makes_a_card_of_ones_own():
+    assert read('gpu,memory\nV100,32GB\n"Quadro\nP6000",24576 MiB\n') == [
+        ("V100-32GB", "V100-32GB", 32768, None, None),
+        ("Quadro P6000", "", 24576, None, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "No card was found"),
+        ("gpu\nL4\nV100\n", "Line 3: .* could mean V100-16GB, V100-32GB"),
+        ("gpu;price\nL4;1,250\n", "Line 2: .* could be 1.250 or 1250"),
+        ("gpu,price\nL4,0,80\n", "Line 2 has 3 values under 2 headings"),
+        ("gpu,count\nL4,-1\n", "Line 2: owned cannot be negative"),
+        ("gpu,memory\nL4,24576\n", "Line 2: .* no card has"),
+        ("gpu,price\nL4,1\nL4,2\n", "Lines 2 and 3 give L4 different figures"),
+        ("gpu,price,cost\nL4,1,2\n", "price and cost both"),
+        ("gpu\n" + "L4\n" * 20_000, "limit is 20,000"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_bad_or_ambiguous_list_names_its_line(content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from([CLEAN, TABLE]), st.integers(0, 600), st.integers(0, 40), st.text(max_size=8))
+def test_a_damaged_list_is_read_or_refused(sample, place, cut, inserted):
+    place %= len(sample)
+    with suppress(InputError):
+        assert all(
+            total_mib >= 1024 for _, _, total_mib, _, _ in read(sample[:place] + inserted + sample[place + cut :])
+        )
