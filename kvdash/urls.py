@@ -1,14 +1,18 @@
 from django.urls import include, path
 
 from kvdash.api import api
+from kvdash.fleet.exporting.views import metrics
 from kvdash.health import healthz
 
 urlpatterns = [
     path("healthz", healthz),
+    path("metrics", metrics),
     path("api/v1/", api.urls),
     path("", include("kvdash.accounts.urls")),
     path("", include("kvdash.profiles.urls")),
     path("", include("kvdash.planning.urls")),
+    path("", include("kvdash.fleet.urls")),
+    path("", include("kvdash.fleet.watching.urls")),
 ]
 
 handler400 = "kvdash.web.problems.bad_request"

@@ -1,0 +1,1 @@
+"""The fleet in Prometheus's format, at /metrics."""

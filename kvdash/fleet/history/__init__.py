@@ -1,0 +1,1 @@
+"""What deployments and watched servers did over time: sampled, rolled up, expired and read back."""

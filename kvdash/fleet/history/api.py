@@ -1,0 +1,47 @@
+import time
+from dataclasses import asdict
+
+from django.http import HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
+from ninja import Field, Router, Schema
+
+from kvdash.accounts.access import Request
+from kvdash.fleet.history.charts import Range, chart
+from kvdash.fleet.history.queries import Subject
+from kvdash.fleet.models import Deployment, WatchedServer
+
+router = Router(tags=["History"])
+
+
+class MarkOut(Schema):
+    time_s: float
+    kind: str = Field(description="clamped, restarted, failed or preempting.")
+    message: str
+
+
+class HistoryOut(Schema):
+    start_s: float
+    end_s: float
+    step_s: int
+    columns: dict[str, list[float | None]] = Field(
+        description="`time_s`, and a list as long for each figure. A step with no reading is left out, never zero."
+    )
+    marks: list[MarkOut]
+
+
+@router.get("/deployments/{int:deployment_id}/history", response=HistoryOut)
+def deployment_history(request: Request, deployment_id: int, range: Range = "1h") -> HttpResponse:
+    """Occupancy, queue, preemptions and prefix hits over time, with clamps, restarts and bursts marked."""
+    return _answer(get_object_or_404(Deployment.objects.only("pk"), pk=deployment_id), range)
+
+
+@router.get("/watched-servers/{int:server_id}/history", response=HistoryOut)
+def server_history(request: Request, server_id: int, range: Range = "1h") -> HttpResponse:
+    """The same for a watched server."""
+    return _answer(get_object_or_404(WatchedServer.objects.only("pk"), pk=server_id), range)
+
+
+def _answer(subject: Subject, range_name: Range) -> HttpResponse:
+    """Made here, since validating twenty thousand of our own figures would take longer than reading them."""
+    drawn = chart(subject, range_name, time.time())
+    return JsonResponse(vars(drawn) | {"marks": [asdict(mark) for mark in drawn.marks]})

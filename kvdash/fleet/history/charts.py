@@ -1,0 +1,77 @@
+"""One subject's past as columns to draw, with the moments worth a mark."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any, Literal
+
+from kvdash.fleet.history.queries import Subject, samples_of
+from kvdash.fleet.history.readings import hit_rate
+from kvdash.fleet.history.tiers import DAY_S, HOUR_S, MINUTE_S, tier_for
+from kvdash.fleet.models import Deployment, Event
+
+Range = Literal["5m", "1h", "6h", "24h", "7d", "30d", "90d"]
+RANGES_S: dict[Range, int] = {
+    "5m": 5 * MINUTE_S,
+    "1h": HOUR_S,
+    "6h": 6 * HOUR_S,
+    "24h": DAY_S,
+    "7d": 7 * DAY_S,
+    "30d": 30 * DAY_S,
+    "90d": 90 * DAY_S,
+}
+DRAWN = ("usage", "peak_usage", "cached_usage", "host_usage", "running", "waiting", "preemptions")
+MARKED_EVENTS = (Event.Kind.CLAMPED, Event.Kind.RESTARTED, Event.Kind.FAILED)
+BURST_PREEMPTIONS = 5
+MAX_MARKS = 100
+
+
+@dataclass(frozen=True)
+class Mark:
+    time_s: float
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    start_s: float
+    end_s: float
+    step_s: int
+    columns: dict[str, list[float | None]]
+    """`time_s`, then a list as long for each figure. A step with no reading is left out."""
+    marks: list[Mark]
+
+
+def chart(subject: Subject, range_name: Range, now_s: float) -> Chart:
+    span_s = RANGES_S[range_name]
+    tier, start_s = tier_for(span_s), now_s - span_s
+    read = ("start_s", *DRAWN, "prompt_tokens", "cached_tokens", "host_cached_tokens", "reported_hit_rate", "restarts")
+    rows = list(samples_of(subject, tier, start_s).values_list(*read, named=True))
+    columns = {
+        "time_s": [row.start_s for row in rows],
+        **{name: [getattr(row, name) for row in rows] for name in DRAWN},
+        "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
+        "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
+    }
+    moments = _events(subject, start_s) if isinstance(subject, Deployment) else _restarts(rows)
+    marks = sorted([*moments, *_bursts(rows)], key=lambda mark: mark.time_s)
+    return Chart(start_s, now_s, tier.step_s, columns, marks[-MAX_MARKS:])
+
+
+def _events(deployment: Deployment, since_s: float) -> Iterator[Mark]:
+    events = deployment.events.filter(kind__in=MARKED_EVENTS, created_at__gte=datetime.fromtimestamp(since_s, UTC))
+    return (Mark(event.created_at.timestamp(), event.kind, event.message) for event in events[:MAX_MARKS])
+
+
+def _restarts(rows: Sequence[Any]) -> Iterator[Mark]:
+    return (Mark(row.start_s, "restarted", "Its counters began again from zero.") for row in rows if row.restarts)
+
+
+def _bursts(rows: Sequence[Any]) -> Iterator[Mark]:
+    """One mark for each unbroken run of samples with preemptions."""
+    for _, run in groupby(rows, key=lambda row: bool(row.preemptions)):
+        samples = list(run)
+        if (count := sum(row.preemptions or 0 for row in samples)) >= BURST_PREEMPTIONS:
+            yield Mark(samples[0].start_s, "preempting", f"{count:,} requests were paused for lack of blocks.")

@@ -1,0 +1,38 @@
+"""What engines' counters rose by between two samples, though engines restart, come and go."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kvdash.fleet.history.readings import Reading
+
+# A load balancer shows its servers by turns, so those that are out of sight are remembered for a while.
+MAX_UNSEEN_ENGINES = 32
+
+Counters = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Rise:
+    by: Counters
+    restarts: int
+    latest: dict[str, Counters]
+    """What to compare the next readings with."""
+
+
+def rise(previous: Mapping[str, Counters], previous_s: float, readings: Sequence[Reading]) -> Rise:
+    by: Counter[str] = Counter()
+    restarts = 0
+    latest = {f"{reading.engine}@{reading.started_s}": reading.counters for reading in readings}
+    for key, reading in zip(latest, readings, strict=True):
+        before = previous.get(key)
+        is_new = before is None and reading.started_s is not None and 0 < previous_s <= reading.started_s
+        if is_new or (before and any(count < before.get(name, 0) for name, count in reading.counters.items())):
+            before = {}
+            restarts += any(known.rpartition("@")[0] == reading.engine for known in previous)
+        elif before is None:
+            # It counted for an unknown time before this first sight of it.
+            before = reading.counters
+        by.update({name: count - before.get(name, 0) for name, count in reading.counters.items()})
+    unseen = [(key, counters) for key, counters in previous.items() if key not in latest]
+    return Rise(dict(by), restarts, latest | dict(unseen[:MAX_UNSEEN_ENGINES]))

@@ -1,0 +1,86 @@
+"""One engine at one moment, in the terms that our engine, vLLM and SGLang share."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+COUNTERS = ("preemptions", "prompt_tokens", "cached_tokens", "host_cached_tokens")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A figure that the engine does not report is None, or absent from `counters`."""
+
+    usage: float
+    """The share of the pool that running requests hold."""
+    running: float
+    waiting: float
+    cached_usage: float | None = None
+    """The share that only keeps a reusable prefix."""
+    host_usage: float | None = None
+    reported_hit_rate: float | None = None
+    """An early SGLang's own gauge, where there are no counters to work the rate out from."""
+    pool_size: int | None = None
+    """In blocks or tokens. It weighs engines against each other."""
+    counters: dict[str, int] = field(default_factory=dict)
+    """Since the engine started. `cached_tokens` includes `host_cached_tokens`."""
+    engine: str = ""
+    started_s: float | None = None
+
+    def figures(self) -> dict[str, Any]:
+        """What a frame and the API say of it."""
+        names = ("usage", "cached_usage", "host_usage", "running", "waiting")
+        return {name: getattr(self, name) for name in names} | {name: self.counters.get(name) for name in COUNTERS}
+
+    @property
+    def hit_rate(self) -> float | None:
+        return hit_rate(self.counters.get("cached_tokens"), self.counters.get("prompt_tokens"), self.reported_hit_rate)
+
+
+def hit_rate(cached_tokens: int | None, prompt_tokens: int | None, reported: float | None = None) -> float | None:
+    if cached_tokens is None or prompt_tokens is None:
+        return reported
+    # An engine may count a prompt and its hit on either side of a reading.
+    return min(1, cached_tokens / prompt_tokens) if prompt_tokens else None
+
+
+def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: float | None = None) -> Reading:
+    """A reading of our own engine."""
+    blocks, host_blocks = occupancy["total_blocks"], occupancy["host_total_blocks"]
+    return Reading(
+        usage=occupancy["active_blocks"] / blocks,
+        running=occupancy["running"],
+        waiting=occupancy["waiting"],
+        cached_usage=occupancy["cached_blocks"] / blocks,
+        host_usage=occupancy["host_used_blocks"] / host_blocks if host_blocks else None,
+        pool_size=blocks,
+        counters={name: occupancy[name] for name in COUNTERS},
+        engine=engine,
+        started_s=started_s,
+    )
+
+
+def combine(readings: Sequence[Reading]) -> Reading:
+    """Several engines as one: shares are weighed by the pools' sizes, and the rest adds up."""
+    if len(readings) == 1:
+        return readings[0]
+    weights = [reading.pool_size or 1 for reading in readings]
+
+    def share(name: str) -> float | None:
+        values = [getattr(reading, name) for reading in readings]
+        return None if None in values else fmean(values, weights)
+
+    counters: Counter[str] = Counter()
+    for reading in readings:
+        counters.update(reading.counters)
+    return Reading(
+        usage=fmean([reading.usage for reading in readings], weights),
+        running=sum(reading.running for reading in readings),
+        waiting=sum(reading.waiting for reading in readings),
+        cached_usage=share("cached_usage"),
+        host_usage=share("host_usage"),
+        reported_hit_rate=share("reported_hit_rate"),
+        counters=dict(counters),
+    )

@@ -1,0 +1,69 @@
+from datetime import timedelta
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.functional import cached_property
+
+from kvdash.fleet.history.readings import Reading, combine
+from kvdash.fleet.watching.facts import Facts
+from kvdash.profiles.models import one_line
+
+STALE_AFTER = timedelta(seconds=20)
+
+
+class WatchedServerQuerySet(models.QuerySet["WatchedServer"]):
+    def answering(self) -> "WatchedServerQuerySet":
+        return self.filter(problem="", scraped_at__gt=timezone.now() - STALE_AFTER)
+
+
+class WatchedServer(models.Model):
+    """A vLLM or SGLang server that someone else runs. No page or endpoint shows `api_key`."""
+
+    name = models.CharField(max_length=100, unique=True, validators=[one_line])
+    url = models.CharField(max_length=500)
+    api_key = models.CharField(max_length=500, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    # What a server does not say of itself, for the comparison with a check
+    gpu = models.CharField(max_length=100, blank=True)
+    gpu_count = models.PositiveIntegerField(default=1)
+    model = models.CharField(max_length=500, blank=True, validators=[one_line])
+
+    # What it last said. A failed scrape leaves these as they were.
+    engine = models.CharField(max_length=10, blank=True)
+    metrics_facts = models.JSONField(default=dict, blank=True)
+    described_facts = models.JSONField(default=dict, blank=True)
+    """From its other endpoints, which are asked less often."""
+    engines = models.JSONField(default=list, blank=True)
+    """A reading of each engine behind the URL."""
+    scraped_at = models.DateTimeField(null=True, blank=True)
+    described_at = models.DateTimeField(null=True, blank=True)
+    problem = models.TextField(blank=True)
+    """Why the last scrape failed."""
+
+    objects = WatchedServerQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("watching:server", args=[self.pk])
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(**self.described_facts) | Facts(**self.metrics_facts)
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        return [Reading(**engine) for engine in self.engines]
+
+    @cached_property
+    def last_reading(self) -> Reading | None:
+        return combine(self.readings) if self.engines else None
+
+    @property
+    def state(self) -> str:
+        if self.scraped_at is None:
+            return "unreachable" if self.problem else "waiting"
+        return "stale" if self.problem or timezone.now() - self.scraped_at > STALE_AFTER else "online"

@@ -1,0 +1,127 @@
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from ninja import Field, Router, Schema, Status
+from ninja.pagination import paginate
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.roles import Role
+from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.watching import services
+from kvdash.fleet.watching.comparison import Comparison, compare
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.json_body import Body, example
+
+router = Router(tags=["Watched servers"])
+
+
+class ServerIn(Body):
+    model_config = example({"name": "production", "url": "http://gpu-1:8000", "gpu": "H100-80GB", "gpu_count": 2})
+
+    name: str
+    url: str = Field(description="The server's address. `/metrics` or `/v1` at its end is dropped.")
+    api_key: str | None = Field(None, description="Never shown again. Left out, it is kept while the URL is.")
+    gpu: str = Field("", description="Its card, for the comparison with a check.")
+    gpu_count: int = Field(1, description="The cards of one engine.")
+    model: str = Field("", description="Where the name that the server gives is not one that a check can read.")
+
+
+class FactsOut(Schema):
+    version: str | None
+    model: str | None
+    served_name: str | None
+    num_blocks: int | None = Field(description="Of one engine.")
+    kv_tokens: int | None = Field(description="Of one engine.")
+    settings: dict[str, Any]
+
+
+class ServerOut(Schema):
+    id: int
+    name: str
+    url: str
+    has_api_key: bool
+    gpu: str
+    gpu_count: int
+    model: str
+    state: str = Field(description="waiting, online, stale (it answered once) or unreachable (it never has).")
+    problem: str = Field(description="Why the last scrape failed.")
+    scraped_at: datetime | None = Field(description="When it last answered: the time of the fields below.")
+    engine: str
+    engine_count: int
+    facts: FactsOut
+    occupancy: dict[str, float | None] | None = Field(description="What it does not report is null.")
+
+    @staticmethod
+    def resolve_has_api_key(server: WatchedServer) -> bool:
+        return bool(server.api_key)
+
+    @staticmethod
+    def resolve_engine_count(server: WatchedServer) -> int:
+        return len(server.engines)
+
+    @staticmethod
+    def resolve_occupancy(server: WatchedServer) -> dict[str, float | None] | None:
+        reading = server.last_reading
+        return reading.figures() | {"hit_rate": reading.hit_rate} if reading else None
+
+
+class ComparisonOut(Schema):
+    unit: str = Field(description="`blocks` for vLLM; `tokens` for SGLang, which is compared with kvdash's engine.")
+    measured: int
+    predicted: int
+    predicted_range: tuple[int, int]
+    difference: float | None
+    agrees: bool
+    request: dict[str, Any]
+    result: dict[str, Any]
+
+    @staticmethod
+    def resolve_request(comparison: Comparison) -> dict[str, Any]:
+        return comparison.request.to_json()
+
+    @staticmethod
+    def resolve_result(comparison: Comparison) -> dict[str, Any]:
+        return comparison.result.to_json()
+
+
+@router.get("/watched-servers", response=list[ServerOut])
+@paginate
+def list_servers(request: Request) -> QuerySet[WatchedServer]:
+    """The vLLM and SGLang servers that are scraped."""
+    return WatchedServer.objects.order_by("name")
+
+
+@router.post("/watched-servers", response={201: ServerOut})
+@requires(Role.ADMIN)
+def add_server(request: Request, body: ServerIn) -> Status[WatchedServer]:
+    """Starts to watch a server. Its first figures come within five seconds."""
+    return Status(201, services.save_server(request.caller, WatchedServer(), **body.model_dump()))
+
+
+@router.get("/watched-servers/{int:server_id}", response=ServerOut)
+def get_server(request: Request, server_id: int) -> WatchedServer:
+    """One server, with what it last reported."""
+    return get_object_or_404(WatchedServer, pk=server_id)
+
+
+@router.get("/watched-servers/{int:server_id}/comparison", response=ComparisonOut)
+def compare_server(request: Request, server_id: int) -> Comparison:
+    """Its pool beside a check's prediction; or 422, with what is missing for that."""
+    return compare(get_object_or_404(WatchedServer, pk=server_id), StoredLookup())
+
+
+@router.put("/watched-servers/{int:server_id}", response=ServerOut)
+@requires(Role.ADMIN)
+def replace_server(request: Request, server_id: int, body: ServerIn) -> WatchedServer:
+    """Changes a server. Its history stays."""
+    return services.save_server(request.caller, get_object_or_404(WatchedServer, pk=server_id), **body.model_dump())
+
+
+@router.delete("/watched-servers/{int:server_id}", response={204: None})
+@requires(Role.ADMIN)
+def delete_server(request: Request, server_id: int) -> Status[None]:
+    """Stops watching a server, and deletes its history."""
+    services.delete_server(request.caller, get_object_or_404(WatchedServer, pk=server_id))
+    return Status(204, None)

@@ -1,0 +1,28 @@
+"""What it takes to watch a kind of server."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kvdash.fleet.history.readings import Reading
+from kvdash.fleet.watching.exposition import Exposition
+from kvdash.fleet.watching.facts import Facts
+
+Ask = Callable[[str], Awaitable[Mapping[str, Any]]]
+"""The JSON object at a path of the server; empty if there is none."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    """Also the prefix of its metrics."""
+    families: Sequence[str]
+    usage_families: Sequence[str]
+    """An engine is whatever reports one of these."""
+    read: Callable[[Exposition], Reading]
+    facts: Callable[[Sequence[Exposition]], Facts]
+    describe: Callable[[Ask], Awaitable[Facts]]
+
+
+def reported(**counters: int | None) -> dict[str, int]:
+    return {name: value for name, value in counters.items() if value is not None}

@@ -1,0 +1,53 @@
+"""A round of scrapes: what it finds is stored, then streamed."""
+
+import time
+from dataclasses import asdict
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from kvdash.fleet.history.readings import combine
+from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.watching.scraping import Scrape, Target, scrape_all
+from kvdash.live import publish_latest
+from kvdash_inference.errors import InputError
+
+DESCRIBE_EVERY = timedelta(minutes=1)
+
+
+def scrape_servers() -> None:
+    if not (servers := list(WatchedServer.objects.all())):
+        return
+    began = timezone.now()
+    targets = [Target(server.url, server.api_key, _needs_describing(server, began)) for server in servers]
+    scraped = list(zip(servers, scrape_all(targets), strict=True))
+    with transaction.atomic():
+        for server, scrape in scraped:
+            # Meanwhile an admin may have pointed it elsewhere, or a later round may have finished.
+            unchanged = WatchedServer.objects.filter(pk=server.pk, url=server.url).exclude(scraped_at__gt=began)
+            unchanged.update(**_columns(scrape, began))
+    for server, scrape in scraped:
+        if isinstance(scrape, Scrape):
+            subject = {"type": "occupancy", "name": server.name, "server": server.pk, "time_s": time.time()}
+            publish_latest(subject | combine(scrape.readings).figures(), key=f"server {server.pk}")
+
+
+def _needs_describing(server: WatchedServer, now: datetime) -> bool:
+    return server.described_at is None or now - server.described_at > DESCRIBE_EVERY
+
+
+def _columns(scrape: Scrape | InputError, now: datetime) -> dict[str, Any]:
+    if isinstance(scrape, InputError):
+        # It may come back with other settings.
+        return {"problem": str(scrape), "described_at": None}
+    described = {"described_facts": asdict(scrape.described), "described_at": now} if scrape.described else {}
+    return {
+        "problem": "",
+        "scraped_at": now,
+        "engine": scrape.dialect.name,
+        "engines": [asdict(reading) for reading in scrape.readings],
+        "metrics_facts": asdict(scrape.facts),
+        **described,
+    }

@@ -1,0 +1,60 @@
+"""An admin's changes to watched servers."""
+
+from django.db import transaction
+
+from kvdash.accounts.roles import Caller
+from kvdash.accounts.services.activity import record
+from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.watching.addresses import base_url
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.validation import save_valid
+from kvdash_inference.advice.request import Hardware
+from kvdash_inference.errors import InputError
+
+_SCRAPED = ("engine", "metrics_facts", "described_facts", "engines", "scraped_at", "described_at", "problem")
+
+
+@transaction.atomic
+def save_server(
+    caller: Caller,
+    server: WatchedServer,
+    *,
+    name: str,
+    url: str,
+    api_key: str | None = None,
+    gpu: str = "",
+    gpu_count: int | str | None = None,
+    model: str = "",
+) -> WatchedServer:
+    """With no `api_key`, the stored one is kept, unless the URL changes: a key goes only where it was meant to."""
+    action = "changed" if server.pk else "added"
+    if (url := base_url(url)) != server.url:
+        for field in ("api_key", *_SCRAPED):
+            setattr(server, field, getattr(WatchedServer(), field))
+    if api_key is not None:
+        server.api_key = _read_key(api_key)
+    server.name, server.url, server.model, server.described_at = name.strip(), url, model.strip(), None
+    server.gpu, server.gpu_count = _read_hardware(gpu, gpu_count)
+    save_valid(server)
+    record(caller, action, server, url)
+    return server
+
+
+def _read_key(given: str) -> str:
+    key = given.strip().removeprefix("Bearer ")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("api_key must be one line of ASCII characters.", field="api_key")
+    return key
+
+
+def _read_hardware(gpu: str, count: int | str | None) -> tuple[str, int]:
+    if not gpu.strip():
+        return "", 1
+    hardware = Hardware.from_json({"gpu": gpu, "count": count})
+    return StoredLookup().hardware(hardware).name, hardware.count
+
+
+@transaction.atomic
+def delete_server(caller: Caller, server: WatchedServer) -> None:
+    record(caller, "deleted", server)
+    server.delete()

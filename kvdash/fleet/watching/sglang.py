@@ -1,0 +1,78 @@
+"""SGLang's metrics. It counts tokens rather than blocks, and calls a preemption a retraction."""
+
+from collections.abc import Sequence
+
+from kvdash.fleet.history.readings import Reading
+from kvdash.fleet.watching import facts
+from kvdash.fleet.watching.dialect import Ask, Dialect, reported
+from kvdash.fleet.watching.exposition import Exposition
+from kvdash.fleet.watching.facts import Facts
+
+USAGE = "token_usage"
+POOL, EVICTABLE = "max_total_num_tokens", "kv_evictable_tokens"
+HOST_POOL, HOST_USED = "hicache_host_total_tokens", "hicache_host_used_tokens"
+RUNNING, WAITING = "num_running_reqs", "num_queue_reqs"
+PROMPT, CACHED, HIT_RATE = "prompt_tokens_total", "cached_tokens_total", "cache_hit_rate"
+RETRACTIONS, RETRACTED_NOW = "num_retracted_requests_total", "num_retracted_reqs"
+
+SETTINGS = {
+    "context_length": "max_model_len",
+    "mem_fraction_static": "gpu_memory_utilization",
+    "tp_size": "tensor_parallel_size",
+    "pp_size": "pipeline_parallel_size",
+    "max_running_requests": "max_num_seqs",
+    "dtype": "dtype",
+    "kv_cache_dtype": "kv_cache_dtype",
+    "quantization": "quantization",
+    "cpu_offload_gb": "cpu_offload_gb",
+}
+
+
+def read(engine: Exposition) -> Reading:
+    pool = engine.gauge(POOL)
+    # These two counters appear with their first increase. The families beside them show that a release has them.
+    retractions = engine.counter(RETRACTIONS) or _zero_if(engine.gauge(RETRACTED_NOW))
+    cached = engine.counter(CACHED) or _zero_if(pool)
+    return Reading(
+        usage=min(1, engine.gauge(USAGE) or 0),
+        running=engine.gauge(RUNNING) or 0,
+        waiting=engine.gauge(WAITING) or 0,
+        cached_usage=_share(engine.gauge(EVICTABLE), pool),
+        host_usage=_share(engine.gauge(HOST_USED), engine.gauge(HOST_POOL)),
+        reported_hit_rate=engine.gauge(HIT_RATE),
+        pool_size=facts.count(pool),
+        counters=reported(
+            preemptions=retractions,
+            prompt_tokens=engine.counter(PROMPT),
+            cached_tokens=cached,
+            host_cached_tokens=engine.counter(CACHED, cache_source="host"),
+        ),
+    )
+
+
+def _zero_if(present: float | None) -> int | None:
+    return None if present is None else 0
+
+
+def _share(part: float | None, whole: float | None) -> float | None:
+    return min(1, part / whole) if part is not None and whole else None
+
+
+def read_facts(engines: Sequence[Exposition]) -> Facts:
+    tokens = facts.count(min(engine.gauge(POOL) or 0 for engine in engines))
+    return Facts(served_name=facts.text(engines[0].labels(USAGE).get("model_name")), kv_tokens=tokens)
+
+
+async def describe(ask: Ask) -> Facts:
+    """The answer holds the server's API key too, so only named fields are kept."""
+    info = await ask("/server_info") or await ask("/get_server_info")
+    return Facts(
+        version=facts.text(info.get("version")),
+        model=facts.text(info.get("model_path")),
+        kv_tokens=facts.count(info.get(POOL)),
+        settings=facts.settings(info, SETTINGS),
+    )
+
+
+GAUGES = (USAGE, POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
+SGLANG = Dialect("sglang", (*GAUGES, PROMPT, CACHED, RETRACTIONS), [USAGE], read, read_facts, describe)

@@ -1,0 +1,98 @@
+from collections.abc import Callable
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.roles import Role
+from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.watching import services
+from kvdash.fleet.watching.comparison import compare
+from kvdash.planning.links import check_url
+from kvdash.profiles.forms import typed
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.figures import badge, number, percent
+from kvdash.web.forms import errors_into, form_page
+from kvdash.web.listing import Column, Listing
+from kvdash_inference.errors import InputError
+
+
+def _live(figure: str) -> Callable[[WatchedServer], float | None]:
+    return lambda server: getattr(server.last_reading, figure) if server.state == "online" else None
+
+
+SERVERS = Listing(
+    "watched servers",
+    [
+        Column("Name", "name", link=WatchedServer.get_absolute_url),
+        Column("State", lambda server: server.state, show=badge),
+        Column("Engine", "engine"),
+        Column("Model", lambda server: server.facts.served_name),
+        Column("Cache in use", _live("usage"), show=percent, numeric=True),
+        Column("Running", _live("running"), show=number, numeric=True),
+        Column("Waiting", _live("waiting"), show=number, numeric=True),
+        Column("URL", "url"),
+        Column("Last answer", "scraped_at"),
+    ],
+    search=["name", "url", "engine"],
+    order="name",
+)
+
+
+class ServerForm(forms.Form):
+    name = typed("Name", placeholder="production")
+    url = typed("URL", "Where a worker reaches it. SGLang needs --enable-metrics.", placeholder="http://gpu-1:8000")
+    api_key = forms.CharField(
+        label="API key",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="If it needs one. It is never shown again, and is kept until you change it or the URL.",
+    )
+    gpu = typed("GPU", "Optional. With it, the server's pool is compared with a check.", list="gpu-names")
+    count = typed("GPUs of one engine", inputmode="numeric", placeholder="1")
+    model = typed("Model", "Only if the server names it by a path or an alias.", list="model-names")
+
+
+def index(request: Request) -> HttpResponse:
+    return SERVERS.respond(request, WatchedServer.objects.all(), "watching/servers.html")
+
+
+def show(request: Request, server_id: int) -> HttpResponse:
+    return render(request, "watching/server.html", {"server": get_object_or_404(WatchedServer, pk=server_id)})
+
+
+def comparison(request: Request, server_id: int) -> HttpResponse:
+    """A part of the server's page, loaded apart since it may have to ask the Hub."""
+    server = get_object_or_404(WatchedServer, pk=server_id)
+    try:
+        compared = compare(server, StoredLookup())
+        context = {"comparison": compared, "check_url": check_url(compared.request)}
+    except InputError as error:
+        context = {"obstacle": error}
+    return render(request, "watching/_comparison.html", {"server": server, **context})
+
+
+@requires(Role.ADMIN)
+def edit(request: Request, server_id: int | None = None) -> HttpResponse:
+    server = WatchedServer() if server_id is None else get_object_or_404(WatchedServer, pk=server_id)
+    title = f"Edit {server}" if server.pk else "Watch a server"
+    initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")} | {"count": server.gpu_count}
+    form = ServerForm(request.POST or None, initial=initial)
+    if form.is_valid():
+        with errors_into(form):
+            given = dict(form.cleaned_data)
+            given |= {"api_key": given["api_key"] or None, "gpu_count": given.pop("count")}
+            return redirect(services.save_server(request.caller, server, **given))
+    return form_page(request, form, title, back="watching:servers", template="watching/edit.html")
+
+
+@require_POST
+@requires(Role.ADMIN)
+def delete(request: Request, server_id: int) -> HttpResponse:
+    server = get_object_or_404(WatchedServer, pk=server_id)
+    services.delete_server(request.caller, server)
+    messages.success(request, f"{server} is no longer watched.")
+    return redirect("watching:servers")
