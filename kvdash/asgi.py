@@ -1,13 +1,12 @@
-"""What uvicorn serves: Django for HTTP, behind the body limits, and Channels for the websocket."""
+"""What uvicorn serves: Django, with the /v1 gateway and the websocket ahead of it."""
 
 import os
 
-from channels.routing import ProtocolTypeRouter
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "kvdash.settings")
 django_application = get_asgi_application()
 
-from kvdash.web.limits import BodyLimit  # noqa: E402
+from kvdash.fleet.routing import with_fleet  # noqa: E402
 
-application = ProtocolTypeRouter({"http": BodyLimit(django_application)})
+application = with_fleet(django_application)

@@ -38,7 +38,7 @@ def every(seconds: int, task: str) -> dict[str, Any]:
 def configuration() -> dict[str, Any]:
     redis_options = {"socket_timeout": 15, "socket_connect_timeout": 2, "health_check_interval": 10}
     return {
-        "broker_url": settings.REDIS_URL or "memory://",
+        "broker_url": settings.REDIS_URL or "memory://localhost",
         "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.05},
         # The in-memory broker's loop acknowledges only between its waits, so a limit there would stall the queue.
         "worker_prefetch_multiplier": 1 if settings.REDIS_URL else 0,

@@ -18,7 +18,7 @@ def command(host: str, port: int) -> None:
     exit_on_signals()
     with only_instance(), listen(host, port) as listener:
         start_django()
-        from kvdash.fleet.worker.embedded import embedded_worker
+        from kvdash.fleet.worker.running import embedded_worker
 
         with embedded_worker():
             serve(listener)

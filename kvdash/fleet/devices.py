@@ -22,10 +22,17 @@ class HostDevice:
     lost: bool = False
 
     @property
+    def is_slice(self) -> bool:
+        return self.id.startswith("MIG-")
+
+    @property
     def label(self) -> str:
         if self.device.is_cpu:
             return "CPU"
-        return self.id[:12] if self.id.startswith("MIG-") else f"GPU {self.index}"
+        return self.id[:12] if self.is_slice else f"GPU {self.index}"
+
+    def free_bytes(self, claimed: Mapping[str, int]) -> int:
+        return max(0, self.device.memory_bytes - self.others_bytes - claimed.get(self.id, 0))
 
     def answers_to(self, name: str) -> bool:
         return name.lower() in (self.id.lower(), str(self.index))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kvdash.fleet.models import Deployment, Replica
+from kvdash.fleet.models import Deployment, Host, Replica
 from kvdash.live.snapshot import snapshot_part
 from kvdash.planning.models import StoredWarning
 
@@ -18,7 +18,8 @@ def deployments() -> list[dict[str, Any]]:
 @snapshot_part("occupancy")
 def occupancy() -> list[dict[str, Any]]:
     serving = Replica.objects.filter(wanted=True, state=Replica.State.RUNNING, deployment__is_trial=False)
-    rows = serving.exclude(occupancy=None).values_list("deployment__name", "deployment_id", "pk", "occupancy")
+    fresh = serving.filter(host__in=Host.objects.reporting(), occupancy__isnull=False)
+    rows = fresh.values_list("deployment__name", "deployment_id", "pk", "occupancy")
     return [{"name": name, "deployment": owner, "replica": pk, **sample} for name, owner, pk, sample in rows]
 
 

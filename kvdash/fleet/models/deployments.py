@@ -105,6 +105,12 @@ class Deployment(models.Model):
     def shown_state(self) -> str:
         return "stale" if self.is_stale else self.state
 
+    @property
+    def engine_settings(self) -> dict[str, Any]:
+        """With the parallel sizes that a count of devices stands for."""
+        tp, pp = parse_settings(self.settings).parallel_sizes(self.device_count)
+        return self.settings | {"tensor_parallel_size": tp, "pipeline_parallel_size": pp}
+
     def check_request(self, device: Device) -> CheckRequest:
         """The check of this deployment on a kind of device."""
         settings = parse_settings(self.settings)

@@ -1,3 +1,4 @@
+from collections import Counter
 from datetime import timedelta
 
 from django.core.validators import RegexValidator
@@ -11,6 +12,8 @@ from kvdash.fleet.devices import HostDevice
 
 REPORT_EVERY = timedelta(seconds=2)
 SILENT_AFTER = timedelta(seconds=7)
+# A longer gap between two reports ends a host's unbroken run of them.
+BREAK_AFTER = timedelta(seconds=5.5)
 
 
 class HostQuerySet(models.QuerySet["Host"]):
@@ -19,8 +22,13 @@ class HostQuerySet(models.QuerySet["Host"]):
     def reporting(self) -> "HostQuerySet":
         return self.filter(has_left=False, reported_at__gt=Now() - SILENT_AFTER)
 
-    def accepting(self) -> "HostQuerySet":
-        return self.reporting().filter(is_draining=False, problem="")
+    def steady(self) -> "HostQuerySet":
+        """After an outage of the database all hosts look silent, and the first one back must not take every replica."""
+        return self.reporting().filter(reporting_since__lt=Now() - SILENT_AFTER)
+
+    def with_claims(self) -> "HostQuerySet":
+        replicas = self.model.replicas.field.model.objects.only("host", "claims")
+        return self.prefetch_related(models.Prefetch("replicas", replicas))
 
 
 class Host(models.Model):
@@ -61,6 +69,11 @@ class Host(models.Model):
     @property
     def offered_devices(self) -> list[HostDevice]:
         return [device for device in self.devices if self.offers_cpu or not device.device.is_cpu]
+
+    @cached_property
+    def claimed(self) -> Counter[str]:
+        """The bytes that its replicas have been promised, by device."""
+        return sum((Counter(replica.claims) for replica in self.replicas.all()), Counter())
 
     @property
     def queue(self) -> str:

@@ -4,6 +4,12 @@ from django.utils import timezone
 
 from kvdash.fleet.models.deployments import Deployment
 from kvdash.planning.models import Check
+from kvdash_inference.capacity.result import CheckResult
+
+
+class VerificationQuerySet(models.QuerySet["Verification"]):
+    def listed(self) -> "VerificationQuerySet":
+        return self.select_related("deployment").defer("predicted", "deployment__shape", "deployment__config")
 
 
 class Verification(models.Model):
@@ -20,11 +26,17 @@ class Verification(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True, blank=True)
 
+    objects = VerificationQuerySet.as_manager()
+
     def __str__(self) -> str:
         return self.deployment.name
 
     def get_absolute_url(self) -> str:
         return reverse("fleet:verification", args=[self.pk])
+
+    @property
+    def prediction(self) -> CheckResult:
+        return CheckResult.from_json(self.predicted)
 
     @property
     def state(self) -> str:

@@ -1,0 +1,144 @@
+"""Where a replica fits beside what already runs, or why a host cannot take it. Nothing here reads the database."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from kvdash.fleet.devices import CPU, HostDevice
+from kvdash.fleet.models import Deployment, Host
+from kvdash_inference.capacity.fit import fit
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import format_bytes
+
+Claims = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Spot:
+    host: Host
+    device_ids: list[str]
+    smallest_device: Device
+    claims: Claims
+    result: CheckResult
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    refusal: tuple[Device, CheckResult] | None = None
+    """The check that says no, where the model would not fit that device even if it were empty."""
+
+
+def claims_of(result: CheckResult, device_ids: Sequence[str]) -> dict[str, int]:
+    """The bytes that an engine takes. Without a given cache it fills its share of a GPU, whatever was estimated."""
+    settings = result.settings
+    ranks = settings["tensor_parallel_size"] * settings["pipeline_parallel_size"]
+    host_bytes = ranks * (result.host_weights_bytes + result.host_cache_bytes)
+    if list(device_ids) == [CPU]:
+        return {CPU: host_bytes + ranks * result.memory.used_bytes}
+    share_bytes = int(result.memory.device_bytes * settings["gpu_memory_utilization"])
+    device_bytes = result.memory.used_bytes if settings["kv_cache_memory_bytes"] else share_bytes
+    return dict.fromkeys(device_ids, device_bytes) | {CPU: host_bytes}
+
+
+def has_hope(result: CheckResult, limit_tokens: int) -> bool:
+    """An estimate that falls just short is left to the engine, which measures."""
+    may_fit = result.basis == "estimated" and result.kv_needed_bytes < result.kv_available_range_bytes[1]
+    return result.verdict != "refused" or (may_fit and result.asked_max_model_len <= limit_tokens)
+
+
+class Placer:
+    """For one deployment. A fleet has few kinds of device, so each check is made once."""
+
+    def __init__(self, deployment: Deployment, kind: str) -> None:
+        self._deployment, self._kind = deployment, kind
+        self._count = deployment.device_count if kind == "cuda" else 1
+        shape, settings = deployment.model_shape, parse_settings(deployment.settings)
+        self._fit = cache(lambda device: fit(shape, settings, device, deployment.device_count))
+
+    def on(self, host: Host, claimed: Claims) -> Spot | Obstacle:
+        try:
+            outcomes = [self._in_group(host, group, claimed) for group in self._groups(host)]
+        except InputError as error:
+            return Obstacle(str(error))
+        if spots := [outcome for outcome in outcomes if isinstance(outcome, Spot)]:
+            return min(spots, key=preference)
+        obstacles = [outcome for outcome in outcomes if isinstance(outcome, Obstacle)]
+        return min(obstacles, key=lambda obstacle: obstacle.refusal is not None)
+
+    def _groups(self, host: Host) -> list[list[HostDevice]]:
+        """The sets of devices from which all the ranks may be taken: those named, or the cards of one model."""
+        usable = [each for each in host.offered_devices if each.device.kind == self._kind and not each.lost]
+        if self._deployment.devices:
+            return [[_named(usable, name) for name in self._deployment.devices]]
+        by_card = defaultdict(list)
+        for each in usable:
+            # CUDA shows a process one MIG slice at most.
+            if self._deployment.card in ("", each.device.name) and (self._count == 1 or not each.is_slice):
+                by_card[each.device.name].append(each)
+        if groups := [group for group in by_card.values() if len(group) >= self._count]:
+            return groups
+        if self._kind == "cpu":
+            raise InputError("It does not offer its CPU. `kvdash worker --cpu` does.")
+        most = max(map(len, by_card.values()), default=0)
+        raise InputError(f"It has {most} of the {self._count} × {self._deployment.card or 'equal GPUs'} needed.")
+
+    def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Spot | Obstacle:
+        smallest = min((each.device for each in group), key=lambda device: device.memory_bytes)
+        if not self._has_hope(if_empty := self._fit(smallest)):
+            return Obstacle(f"On {smallest.name}: {if_empty.summary}", (smallest, if_empty))
+        free = {each.id: each.free_bytes(claimed) for each in host.devices}
+        roomy = [each for each in group if self._has_room(each, claimed)]
+        if len(roomy) < self._count:
+            best = max((each for each in group if each not in roomy), key=lambda each: free[each.id])
+            return Obstacle(self._no_room(best, claimed))
+        if not self._deployment.devices:
+            # The fullest devices that grant the most, which leaves empty ones for the models that need them whole.
+            roomy.sort(key=lambda each: (-(self._beside(each, claimed).max_model_len or 0), free[each.id]))
+        chosen = roomy[: self._count]
+        claims: dict[str, int] = {}
+        for each in chosen:
+            claims |= claims_of(self._beside(each, claimed), [each.id])
+        if claims[CPU] > free[CPU]:
+            needed, left = format_bytes(claims[CPU]), format_bytes(free[CPU])
+            return Obstacle(f"It needs {needed} of host memory, with what is offloaded, and {left} is free.")
+        result = self._beside(min(chosen, key=lambda each: free[each.id]), claimed)
+        return Spot(host, [each.id for each in chosen], smallest, claims, result)
+
+    def _beside(self, device: HostDevice, claimed: Claims) -> CheckResult:
+        return self._fit(replace(device.device, free_bytes=device.free_bytes(claimed)))
+
+    def _has_room(self, device: HostDevice, claimed: Claims) -> bool:
+        """An engine makes do with what other programs leave. Beside one of ours, its whole claim must be free."""
+        result = self._beside(device, claimed)
+        is_whole = claims_of(result, [device.id])[device.id] <= device.free_bytes(claimed)
+        return self._has_hope(result) and (is_whole or not claimed.get(device.id))
+
+    def _has_hope(self, result: CheckResult) -> bool:
+        return has_hope(result, self._deployment.model_shape.max_model_len)
+
+    def _no_room(self, device: HostDevice, claimed: Claims) -> str:
+        needed_bytes = claims_of(self._fit(device.device), [device.id])[device.id]
+        sizes = (needed_bytes, device.free_bytes(claimed), claimed.get(device.id, 0), device.others_bytes)
+        needed, free, ours, others = map(format_bytes, sizes)
+        return (
+            f"It needs {needed} on {device.label}, which has {free} free: deployments hold {ours} and other processes "
+            f"{others}. Stop one, or ask for less with kv_cache_memory_bytes or gpu_memory_utilization."
+        )
+
+
+def preference(spot: Spot) -> tuple[int, int]:
+    """The longest context first, then the smallest device that grants it."""
+    return -(spot.result.max_model_len or 0), spot.smallest_device.memory_bytes
+
+
+def _named(devices: Sequence[HostDevice], name: str) -> HostDevice:
+    matches = [device for device in devices if device.answers_to(name)]
+    if len(matches) != 1:
+        offered = ", ".join(device.id if device.is_slice else device.label for device in devices) or "none"
+        raise InputError(f"It has no single device named {name}. It offers {offered}.", field="devices")
+    return matches[0]

@@ -1,0 +1,1 @@
+"""The one place that changes the fleet's state."""

@@ -1,0 +1,72 @@
+"""What every change to the fleet shares: one lock, and the news that follows."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection, transaction
+
+from kvdash.celery import app, send_soon
+from kvdash.fleet.models import Deployment, Event, Host, Replica
+from kvdash.live import publish
+
+LOCK_ID = int.from_bytes(b"fleet")
+CRASH_LOOP_FAILURES = 3
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def fleet_change() -> Iterator[None]:
+    """One change at a time across all processes, so that no bytes are promised twice. SQLite has one writer anyway."""
+    with transaction.atomic():
+        if connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                # A host that is cut off halfway through must not hold up the others.
+                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK_ID])
+        yield
+
+
+def wake(host: Host) -> None:
+    """Only for speed: a worker looks at the database every two seconds in any case."""
+    send_soon(app.signature("kvdash.fleet.tasks.reconcile_host"), queue=host.queue, expires=10)
+
+
+def note(deployment: Deployment, kind: Event.Kind, message: str) -> None:
+    if kind != Event.Kind.CLAMPED:  # The warning has been logged.
+        logger.log(logging.WARNING if kind == Event.Kind.FAILED else logging.INFO, "%s: %s", deployment, message)
+    Event.objects.create(deployment=deployment, kind=kind, message=message)
+
+
+def settle(deployment: Deployment) -> None:
+    """Saves a deployment with the state that its replicas give it, and tells the pages and the gateways."""
+    if deployment.wanted:
+        replicas = list(Replica.objects.filter(deployment=deployment, wanted=True))
+        if any(replica.is_serving for replica in replicas):
+            deployment.state = Deployment.State.RUNNING
+        elif any(replica.failures >= CRASH_LOOP_FAILURES for replica in replicas):
+            deployment.state = Deployment.State.FAILED
+        else:
+            deployment.state = Deployment.State.STARTING
+    deployment.save()
+    publish({"type": "verification" if deployment.is_trial else "deployment", **deployment.to_frame()})
+
+
+def retire(replica: Replica) -> None:
+    """A replica that has an engine keeps its row, and so its bytes, until its worker has seen the engine exit."""
+    if replica.state == Replica.State.WAITING:
+        replica.delete()
+    else:
+        replica.wanted = False
+        replica.save(update_fields=["wanted"])
+        wake(replica.host)
+
+
+def end(deployment: Deployment, state: Deployment.State, message: str) -> None:
+    """Stopped, refused, or failed for good."""
+    deployment.wanted, deployment.state, deployment.message = False, state, message
+    for replica in Replica.objects.filter(deployment=deployment, wanted=True).with_host():
+        retire(replica)
+    note(deployment, Event.Kind(state), message)
+    settle(deployment)

@@ -1,0 +1,88 @@
+"""Hosts: what their workers say of them, and what people ask."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Case, F, When
+from django.db.models.functions import Now
+
+from kvdash.accounts.roles import Caller
+from kvdash.accounts.services.activity import record
+from kvdash.fleet.devices import HostDevice
+from kvdash.fleet.models import Deployment, Host
+from kvdash.fleet.models.hosts import BREAK_AFTER
+from kvdash.fleet.services.changes import fleet_change, settle
+from kvdash.fleet.services.placing import place_replicas
+from kvdash.live import publish
+from kvdash.web.validation import save_valid
+from kvdash_inference.errors import InputError
+
+
+@dataclass(frozen=True)
+class Report:
+    devices: Sequence[HostDevice]
+    problem: str
+    folders: Mapping[str, bool]
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            "reported_devices": [device.to_json() for device in self.devices],
+            "gpu_count": sum(not device.device.is_cpu for device in self.devices),
+            "problem": self.problem,
+            "folders": self.folders,
+        }
+
+
+@fleet_change()
+def register(name: str, key: str, address: str, *, offers_cpu: bool) -> Host:
+    """The host counts as stopped until its first report."""
+    if Host.objects.reporting().filter(name=name).exclude(worker_key=key).exists():
+        raise InputError(f"Another worker reports as the host {name}. Give this one another --name.", field="name")
+    host = Host.objects.filter(name=name).first() or Host(name=name, has_left=True)
+    host.worker_key, host.address, host.offers_cpu = key, address, offers_cpu
+    save_valid(host)
+    return host
+
+
+def store_report(host: Host, report: Report) -> None:
+    """One write, with no lock."""
+    since = Case(When(reported_at__lt=Now() - BREAK_AFTER, then=Now()), default=F("reporting_since"))
+    own_row = Host.objects.filter(pk=host.pk, worker_key=host.worker_key)
+    own_row.update(**report.columns(), has_left=False, reporting_since=since, reported_at=Now())
+    if host.has_left or host.is_silent or host.problem != report.problem:
+        _announce(host)
+
+
+def leave(host: Host) -> None:
+    Host.objects.filter(pk=host.pk, worker_key=host.worker_key).update(has_left=True)
+    _announce(host)
+
+
+def set_draining(caller: Caller, host: Host, is_draining: bool) -> None:
+    with fleet_change():
+        host.is_draining = is_draining
+        host.save(update_fields=["is_draining"])
+        record(caller, "drained" if is_draining else "resumed", host)
+        _announce(host)
+    place_replicas()
+
+
+def remove(caller: Caller, host: Host) -> None:
+    """A broken host's worker registers afresh, which is how GPUs that are gone for good are forgotten."""
+    with fleet_change():
+        if Host.objects.reporting().filter(pk=host.pk, problem="").exists():
+            raise InputError(f"{host} is reporting. Drain it and stop its worker first.")
+        if pinned := Deployment.objects.filter(host=host, wanted=True).first():
+            raise InputError(f"The deployment {pinned} may run only on {host}. Stop it first.")
+        orphans = list(Deployment.objects.filter(pk__in=host.replicas.values("deployment")))
+        record(caller, "removed", host)
+        host.delete()
+        for deployment in orphans:
+            deployment.refresh_from_db()
+            settle(deployment)
+    place_replicas()
+
+
+def _announce(host: Host) -> None:
+    publish({"type": "host", "name": host.name, "id": host.pk})

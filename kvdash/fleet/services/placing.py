@@ -1,0 +1,171 @@
+"""Gives each deployment its replicas, and moves those whose host is silent, stopped, draining or broken."""
+
+from collections import Counter, defaultdict
+
+from django.db.models import Count, F, Q
+
+from kvdash.fleet.models import Deployment, Event, Host, Replica
+from kvdash.fleet.placement import Obstacle, Placer, Spot, preference
+from kvdash.fleet.services.changes import end, fleet_change, note, retire, settle, wake
+from kvdash.fleet.services.checks import keep_check
+
+NOT_LOOKED_YET = "It has not yet looked for the model's folder."
+MOST_HOSTS_WOKEN = 16
+
+
+def place_replicas() -> None:
+    """One query, unless some deployment lacks a replica or has one on a host in trouble."""
+    sound_hosts = Host.objects.reporting().filter(is_draining=False, problem="")
+    counted = Deployment.objects.filter(wanted=True).alias(
+        placed=Count("replicas", filter=Q(replicas__wanted=True)),
+        sound=Count("replicas", filter=Q(replicas__wanted=True, replicas__host__in=sound_hosts)),
+    )
+    unsettled = counted.filter(~Q(placed=F("replica_count"), sound=F("replica_count")) | ~Q(placement=[]))
+    if ids := list(unsettled.values_list("pk", flat=True)):
+        with fleet_change():
+            fleet = Fleet()
+            for deployment in Deployment.objects.filter(pk__in=ids, wanted=True).order_by("pk"):
+                fleet.place(deployment)
+
+
+class Fleet:
+    """The hosts and what is claimed on them. It holds only within one `fleet_change`."""
+
+    def __init__(self) -> None:
+        self._hosts = Host.objects.order_by("name").in_bulk()
+        self._reporting = set(Host.objects.reporting().values_list("pk", flat=True))
+        self._claimed: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._freeing: set[int] = set()
+        for host_id, claims, wanted in Replica.objects.values_list("host_id", "claims", "wanted"):
+            self._claimed[host_id].update(claims)
+            if not wanted:
+                self._freeing.add(host_id)
+
+    def place(self, deployment: Deployment) -> None:
+        replicas = list(Replica.objects.filter(deployment=deployment, wanted=True).order_by("pk"))
+        displaced = [replica for replica in replicas if self._must_move(replica)]
+        sound = [replica for replica in replicas if replica not in displaced]
+        obstacles: dict[Host, Obstacle] | None = None
+        while len(sound) < deployment.replica_count and obstacles is None:
+            found = self._find(deployment, sound, displaced)
+            if isinstance(found, Spot):
+                sound.append(self._occupy(deployment, found))
+            else:
+                obstacles = found
+        surplus = self._surplus(deployment, sound, displaced)
+        for replica in surplus:
+            retire(replica)
+        has_changed = _explain(deployment, obstacles, has_replicas=bool(sound or displaced))
+        if obstacles and not deployment.device_kind and not self._may_pass(obstacles):
+            _refuse(deployment, obstacles)
+        elif has_changed or surplus or len(sound) + len(displaced) > len(replicas):
+            settle(deployment)
+
+    def _must_move(self, replica: Replica) -> bool:
+        host = self._hosts[replica.host_id]
+        working = {device.id for device in host.offered_devices if not device.lost}
+        return host.pk not in self._reporting or host.is_draining or not working.issuperset(replica.device_ids)
+
+    def _find(
+        self, deployment: Deployment, sound: list[Replica], displaced: list[Replica]
+    ) -> Spot | dict[Host, Obstacle]:
+        hosts = [self._hosts[deployment.host_id]] if deployment.host_id else list(self._hosts.values())
+        placer = Placer(deployment, deployment.device_kind or _device_kind(deployment, hosts))
+        left_behind = [self._hosts[replica.host_id] for replica in displaced]
+        unsteady: set[int] = set()
+        if any(host.pk not in self._reporting and not host.has_left for host in left_behind):
+            unsteady = self._reporting - set(Host.objects.steady().values_list("pk", flat=True))
+        outcomes = {
+            host: Obstacle(reason)
+            if (reason := self._why_closed(host, deployment.folder, unsteady))
+            else placer.on(host, self._claimed[host.pk])
+            for host in hosts
+        }
+        if spots := [outcome for outcome in outcomes.values() if isinstance(outcome, Spot)]:
+            siblings = Counter(replica.host_id for replica in sound)
+            return min(spots, key=lambda spot: (preference(spot)[0], siblings[spot.host.pk], preference(spot)))
+        return {host: outcome for host, outcome in outcomes.items() if isinstance(outcome, Obstacle)}
+
+    def _why_closed(self, host: Host, folder: str, unsteady: set[int]) -> str | None:
+        if host.pk not in self._reporting:
+            return "Its worker is stopped." if host.has_left else "Its worker has gone silent."
+        if host.pk in unsteady:
+            return "It has only just begun to report."
+        if host.problem or host.is_draining:
+            return host.problem or "It is draining."
+        if folder and not host.folders.get(folder):
+            return f"It has no safetensors at {folder}." if folder in host.folders else NOT_LOOKED_YET
+        return None
+
+    def _occupy(self, deployment: Deployment, spot: Spot) -> Replica:
+        self._claimed[spot.host.pk].update(spot.claims)
+        deployment.device_kind = spot.smallest_device.kind
+        labels = ", ".join(device.label for device in spot.host.devices if device.id in spot.device_ids)
+        note(deployment, Event.Kind.PLACED, f"Placed on {spot.host}: {labels}.")
+        wake(spot.host)
+        return deployment.replicas.create(
+            host=spot.host,
+            device_ids=spot.device_ids,
+            smallest_device=spot.smallest_device.to_json(),
+            claims=spot.claims,
+        )
+
+    def _surplus(self, deployment: Deployment, sound: list[Replica], displaced: list[Replica]) -> list[Replica]:
+        """A replica that still answers on a draining host goes only once its successor serves."""
+        count = deployment.replica_count
+        sound = sorted(sound, key=lambda replica: not replica.is_serving)
+        answering = [replica for replica in displaced if replica.is_serving and replica.host_id in self._reporting]
+        answering_kept = max(0, count - sum(replica.is_serving for replica in sound))
+        others = [replica for replica in displaced if replica not in answering]
+        others_kept = max(0, count - len(sound) - len(answering))
+        return sound[count:] + answering[answering_kept:] + others[others_kept:]
+
+    def _may_pass(self, obstacles: dict[Host, Obstacle]) -> bool:
+        """Whether waiting may help: no worker is there yet, one has yet to answer, or an engine is on its way out."""
+        unasked = [host for host, obstacle in obstacles.items() if obstacle.reason == NOT_LOOKED_YET]
+        for host in unasked[:MOST_HOSTS_WOKEN]:
+            wake(host)
+        present = {host.pk: obstacle for host, obstacle in obstacles.items() if host.pk in self._reporting}
+        is_freeing = any(pk in self._freeing and not obstacle.refusal for pk, obstacle in present.items())
+        return bool(unasked) or not present or is_freeing
+
+
+def _device_kind(deployment: Deployment, hosts: list[Host]) -> str:
+    """The CPU is used when it is named, or when there is no GPU at all, not even a lost one."""
+    if deployment.devices:
+        return "cpu" if deployment.devices == ["cpu"] else "cuda"
+    return "cuda" if deployment.card or any(host.gpu_count for host in hosts) else "cpu"
+
+
+def _explain(deployment: Deployment, obstacles: dict[Host, Obstacle] | None, *, has_replicas: bool) -> bool:
+    """Sets why a replica has no place, and says whether that is news."""
+    before = deployment.placement, deployment.message
+    if obstacles is not None:
+        deployment.placement = [{"host": host.name, "reason": each.reason} for host, each in obstacles.items()]
+        subject = "another replica" if has_replicas else "it"
+        deployment.message = f"No host can take {subject} yet. {_first_reasons(obstacles)}"
+    elif deployment.message.startswith("No host can take") or deployment.placement:
+        deployment.placement, deployment.message = [], ""
+    # Free memory moves all the time, so only another set of hosts is news.
+    hosts_before, hosts_now = ([entry["host"] for entry in each] for each in (before[0], deployment.placement))
+    if hosts_before == hosts_now and bool(before[1]) == bool(deployment.message):
+        deployment.save(update_fields=["placement", "message"])
+        return False
+    return True
+
+
+def _first_reasons(obstacles: dict[Host, Obstacle], most: int = 3) -> str:
+    reasons = [f"{host}: {obstacle.reason}" for host, obstacle in obstacles.items()]
+    if len(reasons) > most:
+        reasons[most:] = [f"And {len(reasons) - most:,} more."]
+    return " ".join(reasons) or "There are no hosts: start `kvdash worker` on one."
+
+
+def _refuse(deployment: Deployment, obstacles: dict[Host, Obstacle]) -> None:
+    message = f"No host can take it. {_first_reasons(obstacles)}"
+    if refusals := [obstacle.refusal for obstacle in obstacles.values() if obstacle.refusal]:
+        device, result = max(refusals, key=lambda refusal: refusal[1].longest_model_len)
+        keep_check(deployment, device, result)
+        if len(refusals) == len(obstacles):
+            message = result.warnings[0].message
+    end(deployment, Deployment.State.REFUSED, message)

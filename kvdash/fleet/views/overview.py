@@ -1,0 +1,49 @@
+"""The first page. It shows what needs attention first, and costs the same queries for any size of fleet."""
+
+from collections import Counter
+
+from django.db.models import Case, Exists, OuterRef, Q, When
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from kvdash.accounts.access import Request
+from kvdash.fleet.models import Deployment, Host, Replica
+from kvdash.fleet.views.hosts import describe_devices, main_devices, shares
+from kvdash.planning.models import StoredWarning
+
+SHOWN_ROWS = 12
+RECENT_WARNINGS = 4
+_WORST_FIRST = ("broken", "silent", "draining", "stopped", "online")
+
+
+def overview(request: Request) -> HttpResponse:
+    context = _hosts() | _deployments() | {"warnings": StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]}
+    return render(request, "fleet/overview.html", context)
+
+
+def _hosts() -> dict[str, object]:
+    hosts = list(Host.objects.defer("reported_devices", "folders").order_by("name"))
+    states = {host.pk: host.state for host in hosts}
+    worst = sorted(states, key=lambda pk: _WORST_FIRST.index(states[pk]))[:SHOWN_ROWS]
+    shown = Host.objects.with_claims().in_bulk(worst)
+    return {
+        "host_count": len(hosts),
+        "host_states": Counter(states.values()).most_common(),
+        "online_count": sum(state == "online" for state in states.values()),
+        "gpu_count": sum(host.gpu_count for host in hosts if states[host.pk] == "online"),
+        "hosts": [
+            (host, describe_devices(host), shares(host, main_devices(host))) for pk in worst if (host := shown.get(pk))
+        ],
+    }
+
+
+def _deployments() -> dict[str, object]:
+    heard = Replica.objects.filter(deployment=OuterRef("pk"), host__in=Host.objects.reporting())
+    is_well = Q(Exists(heard), state=Deployment.State.RUNNING)
+    wanted = Deployment.objects.served().filter(wanted=True)
+    worst_first = wanted.with_replicas().order_by(Case(When(is_well, message="", then=1), default=0), "name")
+    return {
+        "deployment_count": wanted.count(),
+        "running_count": wanted.filter(is_well).count(),
+        "deployments": worst_first.annotate(is_clamped=Q(last_check__verdict="clamped"))[:SHOWN_ROWS],
+    }

@@ -1,0 +1,152 @@
+"""A host's engines, kept as its replicas' rows say."""
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from django.conf import settings
+from django.utils import timezone
+
+from kvdash.fleet.history.readings import read_occupancy
+from kvdash.fleet.models import Replica
+from kvdash.fleet.services import replicas as observed
+from kvdash.fleet.services.verifications import conclude
+from kvdash.fleet.trial import Findings
+from kvdash.fleet.worker.alarm import alarm
+from kvdash.fleet.worker.engine_process import EngineEvent, EngineProcess
+from kvdash.fleet.worker.identity import Identity
+from kvdash.live import publish_latest
+from kvdash.profiles.resolve import hub_token
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engine.launch import Launch
+
+_NOT_FOR_ENGINES = ("DATABASE_URL", "REDIS_URL", "KVDASH_SECRET_KEY")
+
+
+class Engines:
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._by_replica: dict[int, EngineProcess] = {}
+        self._trials: dict[EngineProcess, Future[Findings]] = {}
+
+    @property
+    def pids(self) -> list[int]:
+        return [engine.pid for engine in self._by_replica.values() if not engine.has_ended]
+
+    def reconcile(self, replica: Replica) -> None:
+        """One step towards what the row asks for. It is safe to take again after any failure."""
+        engine = self._by_replica.get(replica.pk)
+        if engine is None and not replica.wanted:
+            observed.release(replica)
+        elif engine is None:
+            if replica.retry_at is None or replica.retry_at <= timezone.now():
+                self._start(replica)
+        elif engine.has_ended:
+            self._bury(replica, engine)
+        elif not replica.wanted:
+            engine.stop()
+        elif engine.is_serving:
+            self._serve(replica, engine)
+
+    def stop_all_but(self, replicas: Sequence[Replica]) -> None:
+        for replica_id in self._by_replica.keys() - {replica.pk for replica in replicas}:
+            if self._by_replica[replica_id].has_ended:
+                self._trials.pop(self._by_replica.pop(replica_id), None)
+            else:
+                self._by_replica[replica_id].stop()
+
+    def sample(self, replicas: Sequence[Replica]) -> None:
+        """Streams each last occupancy again, which tells an idle engine from a lost one, and stores what has moved."""
+        for replica in replicas:
+            if (engine := self._by_replica.get(replica.pk)) is None or engine.has_ended:
+                continue
+            kind = "occupancy" if engine.is_serving else "progress"
+            if event := engine.events.get(kind):
+                _stream(replica, event)
+                if getattr(replica, kind) != (figures := _figures(event)):
+                    setattr(replica, kind, figures)
+                    Replica.objects.filter(pk=replica.pk, api_key=engine.launch.api_key).update(**{kind: figures})
+
+    def _start(self, replica: Replica) -> None:
+        launch = _launch(replica, self._identity.address)
+        if not observed.begin(replica, launch.api_key or ""):
+            return
+        environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_ENGINES}
+        environment["CUDA_VISIBLE_DEVICES"] = "" if replica.device.is_cpu else ",".join(replica.device_ids)
+        try:
+            engine = EngineProcess(launch, environment, self._identity.lock, partial(_on_event, replica))
+        except OSError as error:
+            observed.fail(replica, f"The engine cannot be started: {error}.", "", is_bad_input=False)
+        else:
+            self._by_replica[replica.pk] = engine
+
+    def _serve(self, replica: Replica, engine: EngineProcess) -> None:
+        if replica.state == Replica.State.STARTING:
+            observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
+        if not replica.deployment.is_trial:
+            return
+        if engine not in self._trials:
+            from kvdash.fleet.worker.trial_run import start_trial
+
+            self._trials[engine] = start_trial(engine, replica.deployment)
+            self._trials[engine].add_done_callback(lambda _: alarm.set())
+        elif self._trials[engine].done():
+            conclude(replica, _check(engine, "ready"), self._trials[engine].result())
+
+    def _bury(self, replica: Replica, engine: EngineProcess) -> None:
+        if "ready" in engine.events and replica.state == Replica.State.STARTING:
+            # It came and went while the database was away. Its check, and any clamp, are still owed.
+            observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
+        if "refused" in engine.events:
+            observed.refuse(replica, _check(engine, "refused"))
+        else:
+            is_bad_input = engine.events.get("failed", {}).get("bad_input", False)
+            observed.fail(replica, engine.cause_of_end, engine.log_tail, is_bad_input=is_bad_input)
+        self._trials.pop(self._by_replica.pop(replica.pk), None)
+        alarm.set()
+
+
+def _launch(replica: Replica, address: str) -> Launch:
+    deployment = replica.deployment
+    trace_path = None
+    if deployment.record_trace:
+        trace_path = settings.KVDASH_HOME / "traces" / f"{deployment.pk}-{replica.pk}.jsonl"
+        trace_path.parent.mkdir(exist_ok=True)
+    return Launch(
+        model=deployment.repository or deployment.folder or deployment.model,
+        name=deployment.name,
+        device=replica.device.kind,
+        settings=deployment.engine_settings,
+        revision=deployment.revision or None,
+        hub_token=hub_token() if deployment.repository else None,
+        config=deployment.config,
+        host=address,
+        api_key=secrets.token_urlsafe(32),
+        trace_path=str(trace_path) if trace_path else None,
+    )
+
+
+def _on_event(replica: Replica, event: EngineEvent) -> None:
+    """On the thread that reads the engine, so it never waits for the database."""
+    if event["event"] in ("occupancy", "progress"):
+        _stream(replica, event)
+    else:
+        alarm.set()
+
+
+def _stream(replica: Replica, event: EngineEvent) -> None:
+    subject = {"name": replica.deployment.name, "deployment": replica.deployment_id, "replica": replica.pk}
+    figures = _figures(event) | (read_occupancy(event).figures() if event["event"] == "occupancy" else {})
+    publish_latest({"type": event["event"], **subject, "time_s": time.time(), **figures}, key=replica.pk)
+
+
+def _figures(event: EngineEvent) -> EngineEvent:
+    shares = read_occupancy(event).figures() if event["event"] == "occupancy" else {}
+    return {name: value for name, value in event.items() if name != "event"} | shares
+
+
+def _check(engine: EngineProcess, kind: str) -> CheckResult:
+    return CheckResult.from_json(engine.events[kind]["check"])

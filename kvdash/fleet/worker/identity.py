@@ -1,0 +1,53 @@
+"""Which host a worker is, and the lock that makes it the only one."""
+
+import fcntl
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+from django.conf import settings
+
+from kvdash_inference.errors import InputError
+
+LOCK_WAIT_S = 10
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    address: str
+    """Where its engines listen, and the gateway reaches them."""
+    offers_cpu: bool
+    key: str
+    """Outlives the process, which tells a restarted worker from another machine that uses the same name."""
+    lock: IO[bytes]
+
+
+@contextmanager
+def claim_identity(name: str, address: str, *, offers_cpu: bool) -> Iterator[Identity]:
+    path = settings.KVDASH_HOME / "hosts" / f"{name}.lock"
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    with path.open("a+b", buffering=0) as lock:
+        _acquire(lock, name)
+        if lock.tell() == 0:
+            lock.write(secrets.token_hex(16).encode())
+        yield Identity(name, address, offers_cpu, path.read_text(), lock)
+
+
+def _acquire(lock: IO[bytes], name: str) -> None:
+    """The engines of a killed worker hold the lock for the moment that they take to exit."""
+    deadline = time.monotonic() + LOCK_WAIT_S
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"A worker for the host {name!r} already runs with this KVDASH_HOME ({settings.KVDASH_HOME}). "
+                    "Stop it first, or give this one another name or home.",
+                    field="name",
+                ) from None
+            time.sleep(0.05)

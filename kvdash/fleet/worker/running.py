@@ -1,0 +1,80 @@
+"""A worker and the scheduler as threads. `kvdash up` runs both beside its server; a cluster runs each by itself."""
+
+import logging
+import re
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from celery.beat import Service
+from celery.worker import state
+from django.db import Error as DatabaseError
+from django.db import close_old_connections
+from kombu.exceptions import OperationalError
+
+from kvdash.celery import SHARED_QUEUE, app
+from kvdash.fleet.models import Host
+from kvdash.fleet.worker.agent import Agent
+from kvdash.fleet.worker.identity import claim_identity
+
+TASK_THREADS = 8
+# How long the scheduler may take to notice a schedule that was edited.
+BEAT_INTERVAL_S = 2
+
+logger = logging.getLogger(__name__)
+
+
+def machine_name() -> str:
+    return re.sub(r"[^\w.-]", "-", socket.gethostname()).strip(".-") or "localhost"
+
+
+@contextmanager
+def running_worker(name: str, address: str, *, offers_cpu: bool) -> Iterator[Host]:
+    """The host is registered on entry. On exit its engines finish their requests."""
+    app.loader.import_default_modules()
+    with claim_identity(name, address, offers_cpu=offers_cpu) as identity:
+        agent = Agent(identity)
+        close_old_connections()
+        reconciling = threading.Thread(target=agent.run, name="agent", daemon=True)
+        reconciling.start()
+        threading.Thread(target=_run_tasks, args=[agent.host], name="tasks", daemon=True).start()
+        try:
+            yield agent.host
+        finally:
+            state.should_stop = 0
+            agent.ask_to_leave()
+            reconciling.join()
+
+
+@contextmanager
+def embedded_worker() -> Iterator[None]:
+    with running_worker(machine_name(), "127.0.0.1", offers_cpu=True):
+        threading.Thread(target=run_beat, name="beat", daemon=True).start()
+        yield
+
+
+def run_beat() -> NoReturn:
+    while True:
+        try:
+            Service(app, max_interval=BEAT_INTERVAL_S).start()
+        except (DatabaseError, OperationalError) as error:
+            logger.warning("The scheduler starts again: %s", error)
+            close_old_connections()
+            time.sleep(1)
+        else:
+            raise SystemExit(0)
+
+
+def _run_tasks(host: Host) -> None:
+    app.WorkController(
+        hostname=f"kvdash@{host.name}",
+        queues=[SHARED_QUEUE, host.queue],
+        pool_cls="threads",
+        concurrency=TASK_THREADS,
+        without_heartbeat=True,
+        without_mingle=True,
+        without_gossip=True,
+    ).start()

@@ -1,0 +1,114 @@
+"""The requests of a verification: one of the granted length, one a token longer, then the promised number at once."""
+
+import asyncio
+import json
+import random
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from http import HTTPStatus
+
+import aiohttp
+
+from kvdash.fleet.models import Deployment
+from kvdash.fleet.trial import Findings, Promise
+from kvdash.fleet.worker.engine_process import EngineProcess
+from kvdash_inference.capacity.result import CheckResult
+
+FEWEST_NEW_TOKENS = 16
+# The length of the engine's queue, beyond which it would answer 429.
+MAX_REQUESTS = 1024
+COUNTERS_WAIT_S = 5
+
+
+def start_trial(engine: EngineProcess, deployment: Deployment) -> Future[Findings]:
+    promise = Promise.of(deployment.verification.prediction)
+    trial = _Trial(engine, deployment.model_shape.vocab_size)
+    thread = ThreadPoolExecutor(1, "trial")
+    findings = thread.submit(asyncio.run, trial.run(promise))
+    thread.shutdown(wait=False)
+    return findings
+
+
+class _Trial:
+    def __init__(self, engine: EngineProcess, vocab_size: int) -> None:
+        self._engine, self._vocab_size = engine, vocab_size
+        self._granted = CheckResult.from_json(engine.events["ready"]["check"])
+        self._decoding = self._most_decoding = 0
+        self._errors: list[str] = []
+
+    async def run(self, promise: Promise) -> Findings:
+        length = self._granted.max_model_len or 0
+        count = min(promise.requests, MAX_REQUESTS)
+        # Each answer is long enough to be still decoding when the last prompt has been read.
+        prefill_steps = count * length // self._granted.settings["max_num_batched_tokens"]
+        new_tokens = max(1, min(length // 2, 2 * prefill_steps + 8 * FEWEST_NEW_TOKENS))
+        async with aiohttp.ClientSession(
+            self._engine.url,
+            headers={"Authorization": f"Bearer {self._engine.launch.api_key}"},
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None),
+        ) as self._client:
+            started = time.monotonic()
+            longest = await self._complete(length, max(1, min(length // 2, FEWEST_NEW_TOKENS)))
+            longest_s = time.monotonic() - started
+            was_refused = await self._is_refused(length + 1)
+            started = time.monotonic()
+            totals = await asyncio.gather(*(self._complete(length, new_tokens) for _ in range(count)))
+            together_s = time.monotonic() - started
+        completed = totals.count(length)
+        return Findings(
+            longest_completed_tokens=longest,
+            longest_s=longest_s,
+            one_more_was_refused=was_refused,
+            requests_sent=count,
+            requests_completed=completed,
+            most_decoding_at_once=self._most_decoding,
+            together_s=together_s,
+            preemptions=await self._preemptions(finished=completed + bool(longest)),
+            errors=sorted(set(self._errors))[:3],
+        )
+
+    def _body(self, length: int, new_tokens: int) -> dict[str, object]:
+        """Each prompt has a salt of its own, so that none shares a block with another."""
+        prompt = random.choices(range(self._vocab_size), k=length - new_tokens)
+        return {"prompt": prompt, "max_tokens": new_tokens, "ignore_eos": True, "cache_salt": str(random.random())}
+
+    async def _is_refused(self, length: int) -> bool:
+        try:
+            async with self._client.post("/v1/completions", json=self._body(length, 1)) as response:
+                return response.status == HTTPStatus.BAD_REQUEST
+        except aiohttp.ClientError:
+            return False
+
+    async def _complete(self, length: int, new_tokens: int) -> int:
+        """The tokens that the engine counted, prompt and answer together."""
+        streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_token_ids": True}
+        try:
+            async with self._client.post("/v1/completions", json=self._body(length, new_tokens) | streamed) as response:
+                if response.status == HTTPStatus.OK:
+                    return await self._follow(response)
+                self._errors.append(f"A request got {response.status}: {await response.text():.300}")
+        except aiohttp.ClientError as error:
+            self._errors.append(f"A request broke off: {error}.")
+        return 0
+
+    async def _follow(self, response: aiohttp.ClientResponse) -> int:
+        lines = [await response.content.readline()]
+        self._decoding += 1
+        self._most_decoding = max(self._most_decoding, self._decoding)
+        try:
+            lines += (await response.content.read()).splitlines()
+        finally:
+            self._decoding -= 1
+        last = json.loads(next((line[6:] for line in reversed(lines) if line.startswith(b"data: {")), b"{}"))
+        return (last.get("usage") or {}).get("total_tokens", 0)
+
+    async def _preemptions(self, finished: int) -> int:
+        """The engine's counters come a moment after its last token."""
+        deadline = time.monotonic() + COUNTERS_WAIT_S
+        while (counters := self._engine.events.get("occupancy", {})).get("finished_requests", 0) < finished:
+            if time.monotonic() > deadline:
+                self._errors.append("The engine did not report its counters.")
+                break
+            await asyncio.sleep(0.05)
+        return counters.get("preemptions", 0)
