@@ -1,4 +1,4 @@
-"""A backup is a SQLite database, whichever database it came from, so that migrations can bring an old one up to date."""
+"""A backup is a SQLite database, whichever database it came from, so that an old one can be migrated."""
 
 import shutil
 from collections.abc import Iterator

@@ -46,7 +46,7 @@ def read_hardware(typed: Mapping[str, object]) -> HardwareFields:
     if name.lower() == "cpu":
         raise InputError("The name cpu stands for a host's processor. Choose another.", field="name")
     total_bytes, device = _sized(card, name, total_bytes)
-    if card and device is card.device and "gpu" not in text:
+    if card and device.name == card.device.name and "gpu" not in text:
         # `NVIDIA L4` under a heading `name` is the card L4, not a second profile beside it.
         name = card.device.name
     return HardwareFields(

@@ -22,15 +22,23 @@ class Check(models.Model):
     name = models.TextField(db_index=True, help_text="What was checked: a deployment, or else the model.")
     source = models.CharField(max_length=20, choices=Source)
     gpu = models.TextField(db_index=True)
-    gpu_count = models.PositiveIntegerField()
+    gpu_count = models.PositiveIntegerField(db_index=True)
     engine = models.CharField(max_length=20, db_index=True)
     verdict = models.CharField(max_length=10, db_index=True)
     asked_max_model_len = models.PositiveBigIntegerField(db_index=True)
     max_model_len = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
     created_by = models.TextField(db_index=True)
-    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    created_at = models.DateTimeField(default=timezone.now)
     request = models.JSONField()
     result = models.JSONField()
+
+    class Meta:
+        # Holds every column that the list searches, so that a search reads none of the large rows that it skips.
+        indexes = [
+            models.Index(
+                fields=["created_at", "id", "name", "verdict", "engine", "gpu", "created_by"], name="check_search"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.name} on {self.gpu_count} × {self.gpu}"

@@ -64,7 +64,7 @@ def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int
 def _typed(line: int, columns: list[tuple[str | None, str]], cells: list[str]) -> dict[str, str]:
     if any(cells[len(columns) :]):
         raise InputError(
-            f"Line {line} has {len(cells)} values under {len(columns)} headings. Put quotes around a value with a comma."
+            f"Line {line} has {len(cells)} values under {len(columns)} headings. Quote a value that holds a comma."
         )
     return {
         field: f"{cell} {unit}" if field == "memory" and cell[-1].isdigit() else cell

@@ -68,5 +68,5 @@ def test_an_export_can_be_imported_again(operator, operator_api):
     operator.post("/hardware/import", {"text": "name;gpu;memory;price;qty\nBüro;L4;;0,8;2\nOwn;;10GB;0,125;1"})
     before = list(HardwareProfile.objects.values())
     assert len(before) == 2
-    import_list(operator_api, operator.get("/hardware?format=csv").content).json()["items"]
+    assert import_list(operator_api, operator.get("/hardware?format=csv").content).status_code == 200
     assert list(HardwareProfile.objects.values()) == before

@@ -95,6 +95,5 @@ def test_a_bad_or_ambiguous_list_names_its_line(content, cause):
 def test_a_damaged_list_is_read_or_refused(sample, place, cut, inserted):
     place %= len(sample)
     with suppress(InputError):
-        assert all(
-            total_mib >= 1024 for _, _, total_mib, _, _ in read(sample[:place] + inserted + sample[place + cut :])
-        )
+        kinds = read(sample[:place] + inserted + sample[place + cut :])
+        assert all(total_mib >= 1024 for _, _, total_mib, _, _ in kinds)
