@@ -2,8 +2,6 @@
 
 from importlib.metadata import version
 
-from ninja import NinjaAPI
-
 from kvdash.accounts.access import Allow
 from kvdash.accounts.api import router as accounts
 from kvdash.fleet.api.deployments import router as deployments
@@ -17,11 +15,11 @@ from kvdash.planning.api.plans import router as plans
 from kvdash.planning.api.replays import router as replays
 from kvdash.profiles.api.hardware import router as hardware
 from kvdash.profiles.api.models import router as models
-from kvdash.web.api_docs import ReferencePage
+from kvdash.web.api_docs import DescribedApi, ReferencePage
 from kvdash.web.json_body import StrictParser
 from kvdash.web.problems import answer_errors_as_problems
 
-api = NinjaAPI(
+api = DescribedApi(
     title="kvdash",
     version=version("kvdash"),
     description="Whether a model's KV cache fits your GPUs: before a start, at a start, and while it runs.",

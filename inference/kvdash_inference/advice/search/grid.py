@@ -12,7 +12,26 @@ from kvdash_inference.advice.search.reach import size_replica
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.hardware.device import Device
 
-_USERS_SIZED_FOR = 256
+MAX_MODELS, MAX_CARDS, MAX_COUNT = 50, 32, 64
+POPULAR_MODELS = (
+    "Qwen/Qwen3-4B",
+    "meta-llama/Llama-3.1-8B-Instruct",
+    "Qwen/Qwen3-8B-AWQ",
+    "google/gemma-3-12b-it",
+    "Qwen/Qwen3-14B",
+    "openai/gpt-oss-20b",
+    "mistralai/Mistral-Small-3.1-24B-Instruct-2503",
+    "google/gemma-3-27b-it",
+    "Qwen/Qwen3.5-27B",
+    "Qwen/Qwen3-30B-A3B-FP8",
+    "Qwen/Qwen3-32B-AWQ",
+    "Qwen/Qwen3-32B",
+    "nvidia/Llama-3.1-70B-Instruct-FP8",
+    "meta-llama/Llama-3.3-70B-Instruct",
+    "openai/gpt-oss-120b",
+)
+POPULAR_CARDS = ("RTX-3060-12GB", "L4", "RTX-4090", "RTX-5090", "L40S", "A100-80GB", "H100-80GB", "H200", "B200")
+_MANY_USERS = 256
 
 
 @dataclass(frozen=True)
@@ -60,5 +79,6 @@ class Grid:
 
 
 def _cell(checker: Checker, request: CheckRequest) -> Cell:
-    replica = size_replica(checker, request, _USERS_SIZED_FOR)
+    # Settings for many users take memory that a tight card needs for its first.
+    replica = size_replica(checker, request, _MANY_USERS) or size_replica(checker, request, 1)
     return Cell(replica.request, replica.users) if replica else Cell(request, 0)

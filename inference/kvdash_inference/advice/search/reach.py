@@ -35,7 +35,7 @@ def size_replica(checker: Checker, request: CheckRequest, users: int) -> Replica
         return None
     replica, held = _replica(request, result), _whole_contexts(result)
     # Where the cache holds requests and the start is still refused, vLLM wants a block of state for each sequence.
-    worth_another = held and (replica is None or _USUAL_SEQUENCES < min(held, wanted))
+    worth_another = held and (replica is None or min(held, wanted) > _USUAL_SEQUENCES)
     if not worth_another:
         return replica
     request = request.with_settings(max_num_seqs=min(held, wanted))

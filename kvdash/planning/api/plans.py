@@ -1,0 +1,103 @@
+from typing import Any, Literal
+
+from ninja import Field, Query, Router, Schema
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.roles import Role
+from kvdash.planning.links import check_url
+from kvdash.planning.searching import find_plans, plan_url, read_grid
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.json_body import Body, example
+from kvdash_inference.advice.search.demand import Demand
+
+router = Router(tags=["Plans"])
+
+
+class PlanIn(Body):
+    model_config = example({"model": "Qwen/Qwen3-32B", "context": 8192, "users": 50, "prices": {"L40S": 1.1}})
+
+    model: str | dict[str, Any] = Field(description="A name, as in a check, or the content of a config.json.")
+    context: int | str = Field(description="Each user's longest request, in tokens.")
+    users: int | str = Field(description="How many hold that context at the same time.")
+    engine: Literal["kvdash", "vllm"] = "kvdash"
+    engine_version: str | None = None
+    settings: dict[str, Any] | None = Field(None, description="A parallel size or cache dtype set here is kept.")
+    prices: dict[str, float] | None = Field(None, description="Of one card for an hour, over the stored prices.")
+    owned: dict[str, int] | None = Field(None, description="How many of each card, over the stored counts.")
+    only_owned: bool = False
+
+
+class SetUpOut(Schema):
+    gpu: str
+    gpu_count: int = Field(description="Of all replicas together.")
+    replicas: int
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    kv_cache_dtype: str
+    users: int = Field(description="Whole contexts that the caches hold, at the low end of their estimate.")
+    cost_per_hour: float | None
+    owned: bool
+    ceiling_tokens_per_s: float | None = Field(description="What memory bandwidth allows; real engines stay below.")
+    user_ceiling_tokens_per_s: float | None
+    basis: str
+    request: dict[str, Any] = Field(description="The check of one replica.")
+    command: str = Field(description="Starts one replica.")
+    url: str = Field(description="The page of that check.")
+
+
+class PlanOut(Schema):
+    engine: str
+    engine_version: str | None
+    context: int
+    users: int
+    count: int
+    setups: list[SetUpOut]
+    reach: list[dict[str, int]] = Field(description="For the first set-up, the longest `context` by `users`.")
+    warnings: list[dict[str, str]]
+    url: str = Field(description="The page of this search.")
+
+
+class GridIn(Schema):
+    models: list[str] = Field([], description="Popular ones by default.")
+    gpus: list[str] = Field([], description="By default those that you own, then popular ones.")
+    count: int = Field(1, description="Cards that serve a model together.")
+    context: str = "8192"
+    engine: Literal["kvdash", "vllm"] = "kvdash"
+    engine_version: str | None = None
+
+
+class CellOut(Schema):
+    gpu: str
+    users: int
+    request: dict[str, Any]
+
+
+class RowOut(Schema):
+    model: str
+    context: int = Field(description="As asked, or the model's own limit if that is less.")
+    cells: list[CellOut]
+
+
+class GridOut(Schema):
+    engine: str
+    items: list[RowOut]
+
+
+@router.post("/plans", response=PlanOut)
+@requires(Role.VIEWER)
+def find_setups(request: Request, body: PlanIn, limit: int = Query(100, ge=1)) -> dict[str, Any]:
+    """The set-ups that serve a context to a number of users, cheapest first. Nothing is stored."""
+    demand = Demand.from_json(body.model_dump())
+    (plan,) = find_plans(demand)
+    answer = plan.to_json(limit)
+    for fields, setup in zip(answer["setups"], plan.setups, strict=False):
+        fields["url"] = check_url(setup.replica.request)
+    return answer | {"url": plan_url(demand)}
+
+
+@router.get("/grid", response=GridOut)
+def get_grid(request: Request, asked: Query[GridIn]) -> dict[str, Any]:
+    """How many users each model holds on each card."""
+    lookup = StoredLookup()
+    grid = read_grid(asked.model_dump(), lookup)
+    return {"engine": grid.engine, "items": [row.to_json() for row in grid.rows(lookup)]}

@@ -1,0 +1,99 @@
+"""Searches as the web asks them: at the stored prices, on the stored cards, and with an address to share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from django.urls import reverse
+
+from kvdash.planning.links import pack_config, query_string
+from kvdash.profiles.lookup import StoredLookup
+from kvdash_inference.advice.request import read_engine, read_name
+from kvdash_inference.advice.search.demand import Demand, read_context
+from kvdash_inference.advice.search.grid import MAX_CARDS, MAX_COUNT, MAX_MODELS, POPULAR_CARDS, POPULAR_MODELS, Grid
+from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.plan import Plan, search_engines
+from kvdash_inference.capacity.setting_values import count_up_to
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Equal where the answer is."""
+
+    address: str
+    shape: ModelShape
+    offers: tuple[Offer, ...]
+    demand: Demand = field(compare=False)
+    lookup: StoredLookup = field(compare=False)
+
+
+def find_plans(demand: Demand) -> list[Plan]:
+    lookup = StoredLookup()
+    offers = (Offer(profile.device, profile.price_per_hour, profile.owned) for profile in lookup.profiles.values())
+    shape = lookup.model(demand.model, demand.settings.revision)
+    return _plans(_Search(plan_url(demand), shape, tuple(offers), demand, lookup))
+
+
+@lru_cache(maxsize=3)
+def _plans(search: _Search) -> list[Plan]:
+    """Kept, because sorting, paging and exporting ask the same again."""
+    return search_engines(search.demand, search.lookup, search.offers)
+
+
+def plan_url(demand: Demand) -> str:
+    model = {"model": demand.model} if isinstance(demand.model, str) else {"config": pack_config(demand.model)}
+    fields = {
+        **model,
+        "context": demand.context,
+        "users": demand.users,
+        "engine": demand.engine,
+        "engine_version": demand.engine_version,
+        "prices": _by_card(demand.prices),
+        "owned": _by_card(demand.owned),
+        "only_owned": demand.only_owned or None,
+        **demand.settings.to_json(),
+    }
+    return f"{reverse('planning:plan')}?{query_string(fields)}"
+
+
+def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> Grid:
+    """`models` and `gpus` are lists of names. Left out, the cards are those owned and then popular ones."""
+    fields = {name: value for name, value in asked.items() if value not in (None, "")}
+    engine, engine_version = read_engine(fields)
+    owned = [profile.name for profile in lookup.profiles.values() if profile.owned]
+    gpus = _names(fields, "gpus", MAX_CARDS)
+    usual = (*owned, *POPULAR_CARDS)[:MAX_CARDS]
+    devices = dict.fromkeys(_gpu(name, lookup) for name in gpus or usual)
+    return Grid(
+        models=_names(fields, "models", MAX_MODELS) or POPULAR_MODELS,
+        devices=list(devices),
+        context=read_context(fields.get("context", 8192)),
+        count=count_up_to(MAX_COUNT)(fields.get("count", 1), field="count"),
+        engine=engine or "kvdash",
+        engine_version=engine_version,
+    )
+
+
+def _names(fields: Mapping[str, Any], kind: str, most: int) -> Sequence[str]:
+    names = dict.fromkeys(read_name(name, kind, "be names") for name in fields.get(kind, ()) if name.strip())
+    if len(names) > most:
+        raise InputError(f"A grid takes at most {most} {kind}, not {len(names):,}.", field=kind)
+    return list(names)
+
+
+def _gpu(name: str, lookup: StoredLookup) -> Device:
+    try:
+        device = lookup.device(name)
+    except InputError as error:
+        raise InputError(str(error), field="gpus") from error
+    if device.is_cpu:
+        raise InputError("A grid covers GPUs only; leave cpu out.", field="gpus")
+    return device
+
+
+def _by_card(figures: Mapping[str, float]) -> str:
+    return "; ".join(f"{card}={figure}" for card, figure in figures.items())

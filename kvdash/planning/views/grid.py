@@ -1,0 +1,50 @@
+"""Models against hardware."""
+
+import re
+
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from kvdash.accounts.access import Request
+from kvdash.planning.forms import chosen
+from kvdash.planning.links import check_url
+from kvdash.planning.searching import read_grid
+from kvdash.profiles.forms import typed
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.forms import errors_into
+from kvdash.web.spreadsheets import csv_response
+from kvdash_inference.advice.search.grid import Grid, Row
+
+
+class GridForm(forms.Form):
+    models = typed("Models", "Separated by commas.", placeholder="popular ones")
+    gpus = typed("Cards", "Separated by commas.", placeholder="yours, then popular ones")
+    count = typed("Cards together", inputmode="numeric", placeholder="1")
+    context = typed("Context", placeholder="8192")
+    engine = chosen("Engine", {"": "kvdash", "vllm": "vLLM"})
+    engine_version = typed("vLLM version", placeholder="newest")
+
+    def grid(self, lookup: StoredLookup) -> Grid:
+        lists = {name: re.split("[,;]", self.cleaned_data[name]) for name in ("models", "gpus")}
+        return read_grid(self.cleaned_data | lists, lookup)
+
+
+@require_safe
+def grid(request: Request) -> HttpResponse:
+    form, lookup = GridForm(request.GET), StoredLookup()
+    if form.is_valid():
+        with errors_into(form):
+            asked = form.grid(lookup)
+            return _answer(request, form, asked, asked.rows(lookup))
+    return render(request, "planning/grid.html", {"form": form})
+
+
+def _answer(request: Request, form: GridForm, asked: Grid, rows: list[Row]) -> HttpResponse:
+    if request.GET.get("format") == "csv":
+        header = ["model", "context", *(device.name for device in asked.devices)]
+        return csv_response("grid", header, ([row.model, row.context, *(c.users for c in row.cells)] for row in rows))
+    linked = [(row, [(cell, check_url(cell.request)) for cell in row.cells]) for row in rows]
+    context = {"form": form, "grid": asked, "rows": linked, "link": request.build_absolute_uri()}
+    return render(request, "planning/grid.html", context)
