@@ -108,11 +108,13 @@ def _default_block_size(shape: ModelShape, cache_dtype: str, device: Device) -> 
 def _batch_sizes(asked: Settings, length: int, device: Device, release: Release) -> dict[str, Any]:
     if release.has_blackwell_defaults and device.memory_bytes >= 160 * GIB:
         step_tokens, sequences = 16384, 1024
-    elif device.memory_bytes >= 70 * GIB and "a100" not in device.name.lower():
+    elif device.memory_bytes >= 70 * GIB and "a100" not in device.name.lower() and not release.is_first_engine:
         step_tokens, sequences = 8192, 1024
     else:
         step_tokens, sequences = 2048, 256
-    chunked = asked.enable_chunked_prefill is not False
+    chunked = asked.enable_chunked_prefill
+    if chunked is None:
+        chunked = not release.is_first_engine or length > 32 * 1024 or bool(asked.max_num_batched_tokens)
     if not chunked:
         step_tokens = max(step_tokens, length)
     step_tokens = asked.max_num_batched_tokens or min(step_tokens, (asked.max_num_seqs or sequences) * length)

@@ -33,6 +33,11 @@ class Release:
         return self.number[:2] == MEASURED[:2]
 
     @property
+    def is_first_engine(self) -> bool:
+        """Far older than the releases that we know. It profiled a whole prompt in one step, up to 32K tokens."""
+        return self.number < (0, 8)
+
+    @property
     def sorts_logits(self) -> bool:
         """Older than the releases that we know, but logs of them abound, and the sampler took thrice the memory."""
         return self.number < (0, 17)
