@@ -82,8 +82,8 @@ def _read_body(request: Request) -> tuple[Iterable[bytes], dict[str, Any]]:
         fields = request.POST.dict()
     else:
         return iter(partial(request.read, MIB), b""), {}
-    if file := next(request.FILES.values(), None):
-        return file.chunks(), fields
+    if files := request.FILES.getlist("log") or request.FILES.getlist("file"):
+        return files[0].chunks(), fields
     if not isinstance(fields.get("log"), str):
         raise InputError("log must be the text of a start-up log.", field="log")
     return [fields["log"].encode()], fields

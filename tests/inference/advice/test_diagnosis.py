@@ -96,6 +96,22 @@ def test_a_start_that_worked_gets_no_remedy():
     assert diagnosed(sample("vllm-started")).remedies == ()
 
 
+def test_reported_refusals_get_a_length_that_their_cache_holds(shared_data):
+    rows = map(json.loads, (shared_data / "reports.jsonl").read_text().splitlines())
+    refusals = [row for row in rows if row["outcome"] == "refused" and "max_model_len" in row["settings"]]
+    for row in (row for row in refusals if {"kv_needed_gib", "kv_tokens"} & row["reported"].keys()):
+        figures, asked = row["reported"], row["settings"]["max_model_len"]
+        if held := figures.get("kv_tokens"):
+            error = f"is larger than the maximum number of tokens that can be stored in KV cache ({held})"
+        else:
+            needed_gib, available_gib = figures["kv_needed_gib"], figures["kv_available_gib"]
+            held = asked * available_gib / needed_gib
+            error = f"{needed_gib} GiB KV cache is needed, larger than available KV cache memory ({available_gib} GiB)"
+        log = f"non-default args: {row['settings'] | {'model': row['model']}}\nmax seq len ({asked}) {error}"
+        lengths = [read_command(remedy.command).settings["max_model_len"] for remedy in diagnosed(log).remedies]
+        assert 0.95 * held <= min(lengths) <= held, row["id"]
+
+
 LINES = "\n".join([*(path.read_text().strip() for path in sorted(LOGS.glob("*.log"))), *FAILURES]).splitlines()
 
 

@@ -138,7 +138,7 @@ def test_a_measurement_that_would_mislead_is_not_saved(operator_api, log, gpu, r
 def test_the_page_saves_lists_and_deletes(operator):
     link = operator.post("/diagnoses", {"log": REFUSED, "gpu": "rtx 3060"}).url
     check_link = operator.post(link, {"save": ""}).url
-    assert operator.get(check_link).text.count("measured") > 1  # once in the message, and then in the answer
+    assert "at most 26,608 fit" in operator.get(check_link).text
     assert "Qwen/Qwen3-8B-AWQ" in operator.get("/measurements?q=awq").text
     operator.post(f"/measurements/{SavedMeasurement.objects.get().pk}/delete")
     assert "No measurements yet" in operator.get("/measurements").text

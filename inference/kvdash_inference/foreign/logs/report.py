@@ -34,4 +34,5 @@ class Report:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":
-        return cls(**stored | {name: frozenset(stored[name]) for name in ("defaulted", "tags")})
+        sets: dict[str, Any] = {name: frozenset(stored[name]) for name in ("defaulted", "tags")}
+        return cls(**stored | sets)
