@@ -1,16 +1,43 @@
-"""The API's reference page, drawn from its OpenAPI description with no script and no other host."""
+"""The API's OpenAPI description, and the reference page drawn from it with no script and no other host."""
 
 import json
 import shlex
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from ninja import NinjaAPI
 from ninja.openapi.docs import DocsBase
+from ninja.openapi.schema import OpenAPISchema
+
+from kvdash.web.problems import PROBLEM_JSON
 
 Json = dict[str, Any]
+
+_PROBLEM = {
+    "type": "object",
+    "required": ["title", "status", "detail"],
+    "properties": {"title": {"type": "string"}, "status": {"type": "integer"}, "detail": {"type": "string"}},
+}
+
+
+class DescribedApi(NinjaAPI):
+    """Its description includes the errors, and is built once: that takes a tenth of a second."""
+
+    def get_openapi_schema(self, **_: Any) -> OpenAPISchema:
+        return self._description
+
+    @cached_property
+    def _description(self) -> OpenAPISchema:
+        description = super().get_openapi_schema()
+        description["components"]["schemas"]["Problem"] = _PROBLEM
+        content = {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+        for operations in description["paths"].values():
+            for operation in operations.values():
+                operation["responses"]["4XX"] = {"description": "`detail` names the cause.", "content": content}
+        return description
 
 
 class ReferencePage(DocsBase):
