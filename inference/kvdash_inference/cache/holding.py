@@ -37,6 +37,8 @@ class Holding:
         self._entries: dict[Lane, deque[Entry]] = {lane: deque() for lane in index.lanes}
         self._state: Entry | None = None
         self._adopt(hit)
+        self.advances_at = self._next_advance(hit.tokens)
+        """`advance` has nothing to do until this many tokens are computed."""
 
     @property
     def held_blocks(self) -> int:
@@ -67,11 +69,12 @@ class Holding:
             self._publish(keys, computed // self._block_size)
         for lane in self._windows:
             self._slide(lane, computed)
+        self.advances_at = self._next_advance(computed)
 
     def snapshot(self, keys: Sequence[Key], computed: int, decoding: bool) -> None:
-        """Keep the state as it is before this step, if that is at a block edge and there is room to spare."""
-        blocks, rest = divmod(computed, self._block_size)
-        if rest or blocks <= self._snapshotted or not (self._state and self.checkpoints):
+        """Keep the state as it is before a step that starts at a block edge, if there is room to spare."""
+        blocks = computed // self._block_size
+        if blocks <= self._snapshotted or not (self._state and self.checkpoints):
             return
         self._snapshotted = blocks
         lane, key = self._state.lane, keys[blocks - 1]
@@ -106,6 +109,10 @@ class Holding:
     def close(self) -> None:
         for entry in self._in_eviction_order():
             self._release(entry, votes=1)
+
+    def _next_advance(self, computed: int) -> int:
+        size = self._block_size
+        return min([(computed // size + 1) * size, *(lane.next_slide(computed, size) for lane in self._windows)])
 
     def _adopt(self, hit: Hit) -> None:
         found = [entry for entries in hit.entries for entry in entries]

@@ -17,6 +17,13 @@ class Lane:
     """The lane's groups, as rows of a block table."""
     group: Group = _FULL
 
+    def next_slide(self, position: int, block_size: int) -> int:
+        """The next position at which this window may leave a block behind."""
+        window = self.group.window_tokens
+        if self.group.kind == "chunked":
+            return (position // window + 1) * window
+        return (self.group.first_needed_token(position) // block_size + 1) * block_size + window - 1
+
 
 def attention_lanes(layout: PoolLayout) -> tuple[Lane, ...]:
     rows: dict[Group, list[int]] = {}

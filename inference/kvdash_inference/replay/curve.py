@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from kvdash_inference.hardware.units import format_bytes
+from kvdash_inference.hardware.units import GIB, format_bytes
 
 # Less than half a point of hit rate is not worth a host tier.
 _WORTHWHILE_GAIN = 0.005
@@ -51,7 +51,10 @@ class Curve:
             )
         knee = f"A host tier of {self.knee.size} lifts the hit rate from {without:.1%} to {self.knee.hit_rate:.1%}"
         enough = "" if self.enough == self.knee else f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
-        return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}."
+        setting = (
+            f" For the knee, set kv_offloading_size to {size / GIB:.8g}." if (size := self.knee.host_bytes) else ""
+        )
+        return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}.{setting}"
 
 
 def draw_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_bytes: int | None) -> Curve:

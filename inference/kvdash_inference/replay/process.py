@@ -25,7 +25,7 @@ def replay_apart(trace: Trace, request: ReplayRequest, setup: Setup) -> Generato
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdin and child.stdout
         try:
-            with child.stdin:
+            with suppress(BrokenPipeError), child.stdin:
                 pickle.dump((trace, request, setup), child.stdin)
             for message in map(json.loads, child.stdout):
                 if isinstance(message, dict):

@@ -50,13 +50,13 @@ class Observations:
 
 
 class Simulation:
-    def __init__(self, trace: Trace, setup: Setup, *, skips_ahead: bool = True) -> None:
+    def __init__(self, trace: Trace, setup: Setup) -> None:
         self.scheduler = Scheduler.from_settings(
             setup.layout, setup.device_blocks + 1, setup.host_blocks, setup.settings, max_waiting=sys.maxsize
         )
         self.now_s = 0.0
         self.seen = Observations()
-        self._trace, self._pace, self._skips_ahead = trace, setup.pace, skips_ahead
+        self._trace, self._pace = trace, setup.pace
         self._coming = deque(arrival for arrival in trace.arrivals if arrival.tokens <= self.scheduler.max_model_len)
         self._queued: deque[TracedRequest] = deque()
         self._prefilling: list[TracedRequest] = []
@@ -66,7 +66,7 @@ class Simulation:
         total, reported = len(self._coming), 0
         while self._coming or self.scheduler.has_work:
             self._receive()
-            if self._step() and self._skips_ahead:
+            if self._step():
                 self._skip_ahead()
             if len(self.seen.waits_s) > reported + total // _REPORTS:
                 reported = len(self.seen.waits_s)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from kvdash_inference.cache.holding import Holding
-from kvdash_inference.cache.lanes import attention_lanes
 from kvdash_inference.cache.prefix import PrefixIndex
 from kvdash_inference.cache.tiers import Tiers
 from kvdash_inference.capacity.defaults import EngineSettings
@@ -62,7 +61,6 @@ class Scheduler:
         step_blocks = ceil_div(max_num_batched_tokens, layout.block_size) * len(layout.groups) + layout.state_blocks
         self.tiers = Tiers(num_blocks, host_blocks, write_ahead_blocks=step_blocks)
         self._admission = Admission(layout, PrefixIndex(layout, self.tiers), enable_prefix_caching)
-        self.windows = [lane.group for lane in attention_lanes(layout) if lane.kind == "window"]
         self._preemptions = self._finished_requests = 0
 
     @classmethod
@@ -110,12 +108,13 @@ class Scheduler:
         self._admission.stalled = False
 
     def schedule(self) -> Step:
-        chunks = self._decodes()
+        chunks, block_size = self._decodes(), self.layout.block_size
         self._add_prefills(chunks)
         if self.layout.state_blocks and self._prefix_caching:
             # Last, so that snapshots take only the blocks that no request needs.
             for request, holding, start, _, _ in chunks:
-                holding.snapshot(request.block_keys(self.layout.block_size), start, start >= request.prompt_length)
+                if start % block_size == 0:
+                    holding.snapshot(request.block_keys(block_size), start, start >= request.prompt_length)
         return Step(self.layout, chunks, self.tiers.end_step())
 
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
@@ -128,7 +127,7 @@ class Scheduler:
             if request.finished:
                 continue
             request.computed = stop
-            if self.windows or stop // block_size > start // block_size:
+            if stop >= holding.advances_at:
                 holding.advance(request.block_keys(block_size), stop)
             if start < request.prompt_length:
                 self._admission.stalled = False

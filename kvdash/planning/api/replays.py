@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
@@ -38,7 +38,7 @@ class ReplayRow(Schema):
     id: int
     name: str
     setup: str
-    state: Replay.State
+    state: Literal["queued", "running", "done", "failed"]
     progress: float
     hit_rate: float | None
     created_by: str
@@ -55,7 +55,7 @@ _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": 
 def add_replay(request: Request) -> Status[dict[str, Any]]:
     """Uploads a trace and queues its replay: `curl -F trace=@FILE -F model=Qwen/Qwen3-8B -F gpu=H100-80GB`.
 
-    Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll the replay until it is `done`.
+    Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it is `done`.
     """
     if not (file := request.FILES.get("trace")):
         raise InputError("Send a form with the file in its field trace, as curl -F trace=@FILE does.", field="trace")

@@ -29,7 +29,9 @@ class SetupForm(SettingsForm):
     host_blocks = typed("Host blocks", "Of the trace's own size.", inputmode="numeric")
     step_ms = typed("A step's fixed time, in ms", inputmode="decimal", placeholder="estimated")
     tokens_per_s = typed("Tokens computed a second", inputmode="numeric", placeholder="estimated")
-    serial = forms.BooleanField(label="One request at a time: quick, with no queueing", required=False)
+    serial = forms.BooleanField(
+        label="One request at a time", help_text="Quick, and shows no queueing.", required=False
+    )
 
     def sections(self) -> list[dict[str, object]]:
         fields = [self[name] for name in OPTIONS if name != "serial"]

@@ -26,7 +26,7 @@ _NAMES = {
 _START_WITHIN_LINES = 30
 _SEPARATORS = ",;\t|"
 # What may lie between two objects: the punctuation of an array, and comments.
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//).*)*+")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//|```).*)*+")
 
 
 class Row(NamedTuple):
@@ -74,7 +74,7 @@ def _table(lines: list[str], start: int, separator: str) -> Iterator[Row]:
             row = Row(start + reader.line_num, dict(zip(names, cells, strict=False)))
             if any(cells[len(names) :]):
                 raise row.error(f"it has {len(cells)} values under {len(names)} headings. Quote a value with a comma.")
-            if any(cells) and cells != headings and not cells[0].startswith("#"):
+            if any(cells) and cells != headings and not cells[0].startswith(("#", "```")):
                 yield row
     except csv.Error as error:
         raise Row(start + reader.line_num, {}).error(f"it cannot be read: {error}.") from error

@@ -63,8 +63,10 @@ def _checked(row: Row) -> Row:
 
 def _keys(row: Row, ids: object) -> Sequence[int]:
     """Each id is joined to those before it, so a trace may also name blocks by their content alone."""
-    if not isinstance(ids, list) or not set(map(type, ids)) <= {int, float, str}:
+    if not isinstance(ids, list) or not (types := set(map(type, ids))) <= {int, float, str}:
         raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.")
+    if str in types:
+        ids = [int(each) if isinstance(each, str) and re.fullmatch(r"-?[0-9]{1,80}", each) else each for each in ids]
     return array("q", accumulate(ids, lambda before, block: hash((before, block)), initial=0))[1:]
 
 
