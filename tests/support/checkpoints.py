@@ -18,7 +18,10 @@ class Tiny:
     def __init__(self, config, auto_class=AutoModelForCausalLM, **saving):
         self.config = config
         self.model = auto_class.from_config(
-            AutoConfig.for_model(**copy.deepcopy(config)), attn_implementation="eager", dtype=torch.float32
+            AutoConfig.for_model(**copy.deepcopy(config)),
+            attn_implementation="eager",
+            experts_implementation="eager",
+            dtype=torch.float32,
         ).eval()
         _randomise(self.model)
         self._directory = tempfile.TemporaryDirectory(prefix="tiny-")

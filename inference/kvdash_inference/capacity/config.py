@@ -55,11 +55,11 @@ class Config:
         value = self._find(keys)[1]
         return 0 if value is None or value == 0 or value == "auto" else self.size(*keys)
 
-    def number(self, *keys: str, default: float) -> float:
+    def number(self, *keys: str, default: float, most: float = 2**20) -> float:
         key, value = self._find(keys)
         if value is None:
             return default
-        if type(value) not in (int, float) or not 0 < value <= 2**20:
+        if type(value) not in (int, float) or not 0 < value <= most:
             raise self.invalid(key, "a positive number")
         return value
 

@@ -1,5 +1,6 @@
 """What our engine can load, out of all that kvdash can size."""
 
+from kvdash_inference.capacity.layers import Experts
 from kvdash_inference.capacity.shape import ModelShape
 
 RUNNABLE_FAMILIES = frozenset(
@@ -18,6 +19,7 @@ RUNNABLE_FAMILIES = frozenset(
         "qwen3_next",
     }
 )
+RUNNABLE_ROPES = ("default", "linear", "llama3", "yarn")
 _LISTED = ", ".join(sorted(RUNNABLE_FAMILIES))
 
 
@@ -31,4 +33,13 @@ def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str 
         )
     if quantization not in (None, "int8"):
         return f"kvdash can size quantization {quantization}, but its engine makes only int8."
+    if shape.rope and shape.rope.kind not in RUNNABLE_ROPES:
+        return (
+            f"kvdash can size this model, but its engine cannot run the rope type {shape.rope.kind!r:.60}. "
+            f"It runs {', '.join(RUNNABLE_ROPES)}."
+        )
+    if any(
+        isinstance(layer.feed_forward, Experts) and layer.feed_forward.latent_width for layer in shape.distinct_layers
+    ):
+        return "kvdash can size this model, but its engine cannot run experts on a latent (moe_latent_size). Use vLLM."
     return None

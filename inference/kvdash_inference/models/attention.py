@@ -5,6 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from kvdash_inference.capacity import layers
+from kvdash_inference.errors import InputError
 from kvdash_inference.models.weights import Projection, Weights
 from kvdash_kernels import ops
 from kvdash_kernels.paging import Region
@@ -24,6 +25,8 @@ def attention(
     norm_offset: float = 0.0,
 ) -> ops.Attention:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.heads * spec.head_dim
+    if rotary and 2 * len(rotary.frequencies) > spec.head_dim:
+        raise _unpaired(rotary, spec.head_dim)
     q = weights.projection("q_proj", width * (1 + spec.gated), hidden_size, spec.qkv_bias).pick(shard.of)
     k, v = (
         weights.projection(name, spec.kv_heads * spec.head_dim, hidden_size, spec.qkv_bias).pick(
@@ -62,6 +65,8 @@ def latent_attention(
 ) -> ops.LatentAttention:
     """The keys' expansion is applied to the query instead, and the values' to the result: only the latent is cached."""
     hidden_size, shard = len(norm.weight), weights.shard
+    if 2 * len(rotary.frequencies) != spec.rope_dim:
+        raise _unpaired(rotary, spec.rope_dim)
     q_width = spec.heads * (spec.nope_dim + spec.rope_dim)
     if spec.q_rank:
         q = weights.projection("q_a_proj", spec.q_rank, hidden_size, bias)
@@ -85,6 +90,13 @@ def latent_attention(
         rotary=rotary,
         q_norm=q_norm,
         q_up=q_up,
+    )
+
+
+def _unpaired(rotary: Rotary, size: int) -> InputError:
+    pairs = len(rotary.frequencies)
+    return InputError(
+        f"The config rotates {pairs} pairs of numbers in a head that has {size} to rotate.", field="model"
     )
 
 

@@ -15,16 +15,20 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from kvdash_inference.capacity.headers import MAX_HEADER_BYTES
 from kvdash_inference.errors import InputError
 
 _WRAPPER = re.compile(r"^((model|language_model|backbone)\.)*")
 _INDEX = "model.safetensors.index.json"
 _SINGLE_FILE = "model.safetensors"
-_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_LFS_POINTER = b"version https://git-lfs"
 _UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
 class Checkpoint(Protocol):
+    def has(self, name: str) -> bool:
+        """For tensors that a checkpoint may store in more than one way."""
+
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """The whole tensor, on the host. It may be a view of a file, which is read only where it is used."""
 
@@ -37,6 +41,9 @@ class SafetensorsCheckpoint:
         files = [_open(path) for path in _shard_paths(folder)]
         self._stored = {_WRAPPER.sub("", name): (name, file) for file in files for name in file.offset_keys()}
         self._unread = {name for name in self._stored if not name.endswith("rotary_emb.inv_freq")}
+
+    def has(self, name: str) -> bool:
+        return name in self._stored
 
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
         if name not in self._stored:
@@ -70,6 +77,9 @@ class RandomCheckpoint:
     def __init__(self) -> None:
         # Drawing billions of numbers would take minutes, so a prime count of them is repeated.
         self._noise = torch.randn(1_000_003, generator=torch.Generator().manual_seed(0))
+
+    def has(self, name: str) -> bool:
+        return False
 
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
         size, start = math.prod(shape), zlib.crc32(name.encode()) % len(self._noise)
@@ -105,22 +115,22 @@ def _open(path: Path) -> safe_open:
     try:
         return safe_open(path, "pt")
     except (SafetensorError, OSError) as error:
-        if name := _first_cut_tensor(path):
-            size_bytes = path.stat().st_size
-            raise _damaged(f"{path.name} is cut short: its {size_bytes:,} bytes end in the tensor {name}.") from None
-        raise _damaged(f"{path.name} cannot be read as safetensors: {error}.") from None
+        raise _explain(path) or _damaged(f"{path.name} cannot be read as safetensors: {error}.") from None
 
 
-def _first_cut_tensor(path: Path) -> str | None:
-    """The library refuses a truncated file without saying what is missing."""
+def _explain(path: Path) -> InputError | None:
+    """The library refuses a file without saying what is missing."""
     try:
         with path.open("rb") as file:
-            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)))
-            data_bytes = path.stat().st_size - file.tell()
+            if file.peek().startswith(_LFS_POINTER):
+                return InputError(f"{path.name} is only a pointer. Fetch the weights: git lfs pull.", field="model")
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), MAX_HEADER_BYTES)))
+            size_bytes, data_start = path.stat().st_size, file.tell()
         ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
-        return next((name for end, name in ends if end > data_bytes), None)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        cut = next(name for end, name in ends if data_start + end > size_bytes)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration):
         return None
+    return _damaged(f"{path.name} is cut short: its {size_bytes:,} bytes end in the tensor {cut}.")
 
 
 def _mismatch(what: str) -> InputError:

@@ -15,7 +15,7 @@ from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.layout import Stage
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.models import attention, feedforward, rope
-from kvdash_inference.models.weights import Weights
+from kvdash_inference.models.weights import Projection, Weights
 from kvdash_kernels import ops
 from kvdash_kernels.paging import Region
 from kvdash_kernels.weights import Activation, Linear, Norm, Rotary
@@ -50,8 +50,11 @@ class Decoder:
         ]
 
     def logits(self) -> ops.Logits:
-        head = self._embedding if self.shape.tied_embeddings else self._table("lm_head")
-        return ops.Logits(self.norm(self.weights, self.final_norm_name), head)
+        head = self._embedding if self._is_tied() else self._table("lm_head")
+        norm = self.norm(self.weights, self.final_norm_name)
+        for part in (self.final_norm_name, "lm_head.bias"):
+            self.weights.checkpoint.require_all_read(part)
+        return ops.Logits(norm, head)
 
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         return self.attention(weights / "self_attn", index, norm, self.rotary)
@@ -98,13 +101,15 @@ class Decoder:
 
     @cached_property
     def rotary(self) -> Rotary:
-        return self.rotary_of(self.config.values)
+        return self.rotary_of(self.rope_parameters)
 
-    def rotary_of(self, config: Mapping[str, Any], interleaved: bool = False) -> Rotary:
+    @property
+    def rope_parameters(self) -> Config:
+        return rope.rope_parameters(self.config, self.shape.max_positions)
+
+    def rotary_of(self, parameters: Config, interleaved: bool = False) -> Rotary:
         assert self.shape.rope is not None
-        frequencies, gain = rope.frequencies(
-            rope.rope_parameters(config, self.shape.max_positions), self.shape.rope.dim
-        )
+        frequencies, gain = rope.frequencies(parameters, self.shape.rope.dim)
         return Rotary(self.weights.vector(frequencies), gain, interleaved)
 
     @property
@@ -113,8 +118,19 @@ class Decoder:
 
     @cached_property
     def _embedding(self) -> Linear:
-        return self._table(self.embedding_name)
+        # Of two tied tables, a checkpoint may keep either.
+        only_head = self.weights.has("lm_head.weight") and not self.weights.has(f"{self.embedding_name}.weight")
+        return self._table("lm_head" if only_head and self.shape.tied_embeddings else self.embedding_name)
+
+    def _is_tied(self) -> bool:
+        """As in transformers, a stored output layer of its own wins over a config that ties it."""
+        names = "lm_head", self.embedding_name
+        if self.shape.tied_embeddings and all(self.weights.has(f"{name}.weight") for name in names):
+            return torch.equal(*(self._stored_table(name).weight for name in names))
+        return self.shape.tied_embeddings
 
     def _table(self, name: str) -> Linear:
-        table = self.weights.projection(name, self.shape.vocab_size, self.shape.hidden_size)
-        return self.weights.pack(table.pick(self.weights.shard.of))
+        return self.weights.pack(self._stored_table(name).pick(self.weights.shard.of))
+
+    def _stored_table(self, name: str) -> Projection:
+        return self.weights.projection(name, self.shape.vocab_size, self.shape.hidden_size)

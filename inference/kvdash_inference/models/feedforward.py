@@ -37,7 +37,10 @@ def mlp(weights: Weights, spec: layers.Mlp, hidden_size: int, activation: Activa
 
 
 def experts(weights: Weights, spec: layers.Experts, hidden_size: int, activation: Activation) -> Feedforward:
-    """From one set of tensors an expert."""
+    """From one set of tensors an expert, as published, or from the stacks that transformers holds them in."""
+    if weights.has("gate_up_proj"):
+        gate_and_up = weights.read("gate_up_proj", spec.count, 2 * spec.width, hidden_size)
+        return fused(weights, gate_and_up, weights.read("down_proj", spec.count, hidden_size, spec.width), activation)
 
     def stack(name: str, shape: tuple[int, int], divided_dim: int) -> Linear:
         each = (weights.read(f"{expert}.{name}.weight", *shape) for expert in range(spec.count))
@@ -64,9 +67,7 @@ def grouped_experts(
 ) -> ops.Experts:
     """DeepSeek's arrangement, which others have taken over with its tensor names and config fields."""
     hidden_size, gate = len(norm.weight), weights / "gate"
-    groups = config.optional_size("n_group") or 1
-    if spec.count % groups:
-        raise config.invalid("n_group", f"a divisor of the {spec.count} experts")
+    groups, top_groups = _expert_groups(spec, config)
     router = Router(
         router_logits(gate, spec, hidden_size),
         spec.active,
@@ -75,8 +76,22 @@ def grouped_experts(
         scale=config.number("routed_scaling_factor", default=1),
         bias=gate.vector(gate.read("e_score_correction_bias", spec.count)) if spec.score_bias else None,
         groups=groups,
-        top_groups=min(groups, config.optional_size("topk_group") or groups),
+        top_groups=top_groups,
     )
     shared_spec = layers.Mlp(spec.shared_width, spec.gated, config.flag("mlp_bias"))
     shared = mlp(weights / "shared_experts", shared_spec, hidden_size, activation) if spec.shared_width else None
     return ops.Experts(norm, router, experts(weights / "experts", spec, hidden_size, activation), shared)
+
+
+def _expert_groups(spec: layers.Experts, config: Config) -> tuple[int, int]:
+    """How many groups the experts form, and from how many of them a token picks."""
+    groups = config.optional_size("n_group") or 1
+    top_groups = min(groups, config.optional_size("topk_group") or groups)
+    if top_groups == groups:
+        return 1, 1
+    # Under sigmoid scoring a group is worth its best two experts.
+    if spec.count % groups or (spec.score_bias and groups == spec.count):
+        raise config.invalid("n_group", f"a number of equal groups of the {spec.count} experts")
+    if top_groups * spec.count // groups < spec.active:
+        raise config.invalid("topk_group", f"enough groups for the {spec.active} experts of a token")
+    return groups, top_groups

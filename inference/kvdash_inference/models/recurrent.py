@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from kvdash_inference.capacity import layers
+from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.layout import State
+from kvdash_inference.errors import InputError
 from kvdash_inference.models.shard import Shard
 from kvdash_inference.models.weights import Projection, Weights
 from kvdash_kernels import ops
@@ -19,10 +21,9 @@ Sections = Sequence[tuple[int, int]]
 """The heads and the head size of each part of a fused tensor."""
 
 
-def mamba2(
-    weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias: bool, dt_limits: object
-) -> ops.Mamba2:
+def mamba2(weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias: bool, config: Config) -> ops.Mamba2:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.heads * spec.head_dim
+    _require_even(spec.heads, "Mamba heads", spec.groups, "groups")
     convolved = [(spec.heads, spec.head_dim), (spec.groups, spec.state_dim), (spec.groups, spec.state_dim)]
     projected = [(spec.heads, spec.head_dim), *convolved, (spec.heads, 1)]
     into = weights.projection("in_proj", _size(projected), hidden_size, bias)
@@ -41,13 +42,14 @@ def mamba2(
         head_dim=spec.head_dim,
         groups=max(1, spec.groups // shard.count),
         state_dim=spec.state_dim,
-        dt_limits=_limits(dt_limits),
+        dt_limits=_step_limits(config),
         average_ranks=shard.average if spec.groups < shard.count else None,
     )
 
 
 def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State) -> ops.DeltaNet:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.value_heads * spec.value_dim
+    _require_even(spec.value_heads, "linear-attention value heads", spec.key_heads, "key heads")
     values_a_key = spec.value_heads // spec.key_heads
 
     def by_key_head(name: str, sizes: list[int]) -> list[Projection]:
@@ -76,6 +78,11 @@ def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State)
     )
 
 
+def _require_even(count: int, noun: str, parts: int, parts_noun: str) -> None:
+    if count % parts:
+        raise InputError(f"The config's {parts} {parts_noun} do not divide its {count} {noun}.", field="model")
+
+
 def _convolution(weights: Weights, sections: Sections, taps: int, bias: bool) -> Convolution:
     channels, share = _size(sections), partial(_share_of_each, weights.shard, sections)
     weight = weights.vector(share(weights.read("conv1d.weight", channels, 1, taps))[:, 0].T)
@@ -99,9 +106,11 @@ def _region(offset_bytes: int) -> Region:
     return Region(0, offset_bytes, torch.float32)
 
 
-def _limits(given: object) -> tuple[float, float]:
-    if not isinstance(given, list | tuple):
-        return 0.0, math.inf
-    # JSON has no infinity, so transformers writes {"__float__": "Infinity"}.
-    low, high = (float(limit["__float__"] if isinstance(limit, dict) else limit) for limit in given)
+def _step_limits(config: Config) -> tuple[float, float]:
+    given = config.values.get("mamba_dt_limit") or config.values.get("time_step_limit") or (0, math.inf)
+    try:
+        # JSON has no infinity, so transformers writes {"__float__": "Infinity"}.
+        low, high = (float(limit["__float__"] if isinstance(limit, dict) else limit) for limit in given)
+    except (TypeError, ValueError, KeyError):
+        raise config.invalid("time_step_limit", "a lower and an upper limit") from None
     return low, high

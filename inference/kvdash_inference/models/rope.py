@@ -1,76 +1,86 @@
 """Rotary position frequencies, for each way that a config may stretch them."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
-from kvdash_inference.errors import InputError
+from kvdash_inference.capacity.config import Config
 
-Parameters = Mapping[str, Any]
+_LARGEST_THETA = 1e30
 
 
-def rope_parameters(config: Parameters, max_positions: int) -> dict[str, Any]:
-    """One dictionary from either spelling: `rope_parameters`, or the older `rope_theta` and `rope_scaling`."""
-    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    return {
-        "rope_type": given.get("type", "default"),
-        "rope_theta": config.get("rope_theta", 10_000.0),
+def rope_parameters(config: Config, max_positions: int) -> Config:
+    """From either spelling: `rope_parameters`, or the older `rope_theta` and `rope_scaling`."""
+    defaults = {
+        "rope_theta": config.values.get("rope_theta", 10_000),
         "original_max_position_embeddings": max_positions,
-        **{name: value for name, value in given.items() if value is not None},
     }
+    return config.section("rope_scaling", "rope_parameters").over(defaults)
 
 
-def frequencies(parameters: Parameters, rotary_dim: int) -> tuple[torch.Tensor, float]:
+def frequencies(parameters: Config, rotary_dim: int) -> tuple[Tensor, float]:
     """The angle that each rotated pair turns by for a token, and the factor on its cosine and sine."""
-    kind = parameters["rope_type"]
-    if kind not in _STRETCHES:
-        raise InputError(f"The engine cannot run rope type {kind!r}; it runs {', '.join(_STRETCHES)}.", field="model")
-    try:
-        plain = 1.0 / parameters["rope_theta"] ** (torch.arange(0, rotary_dim, 2, dtype=torch.float32) / rotary_dim)
-        return _STRETCHES[kind](plain, parameters)
-    except KeyError as missing:
-        raise InputError(f"The config's {kind} rope scaling lacks {missing}.", field="model") from None
-    except (TypeError, ValueError, ZeroDivisionError):
-        raise InputError(
-            f"The config's rope parameters must be positive numbers: {parameters}.", field="model"
-        ) from None
+    kind = parameters.text("rope_type", "type") or "default"
+    if kind not in STRETCHES:
+        raise parameters.invalid("rope_type", f"one of {', '.join(STRETCHES)}")
+    plain = 1.0 / _theta(parameters) ** (torch.arange(0, rotary_dim, 2, dtype=torch.float32) / rotary_dim)
+    return STRETCHES[kind](plain, parameters)
 
 
-def yarn_gain(factor: float, strength: float = 1.0) -> float:
-    return 1.0 + 0.1 * strength * math.log(max(factor, 1.0))
+def yarn_gain(parameters: Config, strength: float = 1.0) -> float:
+    return 1.0 + 0.1 * strength * math.log(max(_factor(parameters), 1.0)) if strength else 1.0
 
 
-def _llama3(plain: torch.Tensor, parameters: Parameters) -> tuple[torch.Tensor, float]:
-    turns = plain * parameters["original_max_position_embeddings"] / math.tau
-    low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
+def yarn_strength(parameters: Config, key: str) -> float:
+    """0 where the config has none, which DeepSeek's configs may also write as 0."""
+    return parameters.number(key, default=0) if parameters.values.get(key) else 0
+
+
+def _theta(parameters: Config) -> float:
+    if (theta := parameters.number("rope_theta", default=0, most=_LARGEST_THETA)) <= 1:
+        raise parameters.invalid("rope_theta", "a number above 1")
+    return theta
+
+
+def _factor(parameters: Config) -> float:
+    if not (factor := parameters.number("factor", default=0)):
+        raise parameters.invalid("factor", "a positive number")
+    return factor
+
+
+def _llama3(plain: Tensor, parameters: Config) -> tuple[Tensor, float]:
+    turns = plain * parameters.size("original_max_position_embeddings") / math.tau
+    low, high = parameters.number("low_freq_factor", default=1), parameters.number("high_freq_factor", default=4)
     kept = ((turns - low) / max(high - low, 1e-6)).clamp(0, 1)
-    return torch.lerp(plain / parameters["factor"], plain, kept), 1.0
+    return torch.lerp(plain / _factor(parameters), plain, kept), 1.0
 
 
-def _yarn(plain: torch.Tensor, parameters: Parameters) -> tuple[torch.Tensor, float]:
-    pairs, factor = len(plain), parameters["factor"]
+def _yarn(plain: Tensor, parameters: Config) -> tuple[Tensor, float]:
+    pairs = len(plain)
 
     def pair_that_makes(turns: float) -> float:
-        wavelength = parameters["original_max_position_embeddings"] / turns
-        return pairs * math.log(wavelength / math.tau, parameters["rope_theta"])
+        wavelength = parameters.size("original_max_position_embeddings") / turns
+        return pairs * math.log(wavelength / math.tau, _theta(parameters))
 
-    first, last = pair_that_makes(parameters.get("beta_fast", 32)), pair_that_makes(parameters.get("beta_slow", 1))
-    if parameters.get("truncate", True):
+    first = pair_that_makes(parameters.number("beta_fast", default=32))
+    last = pair_that_makes(parameters.number("beta_slow", default=1))
+    if parameters.over({"truncate": True}).flag("truncate"):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
     stretched = ((torch.arange(pairs) - first) / (last - first or 1e-3)).clamp(0, 1)
 
-    gain = yarn_gain(factor)
-    if parameters.get("mscale") and parameters.get("mscale_all_dim"):
-        gain = yarn_gain(factor, parameters["mscale"]) / yarn_gain(factor, parameters["mscale_all_dim"])
-    return torch.lerp(plain, plain / factor, stretched), parameters.get("attention_factor", gain)
+    own, overall = yarn_strength(parameters, "mscale"), yarn_strength(parameters, "mscale_all_dim")
+    gain = yarn_gain(parameters, own) / yarn_gain(parameters, overall) if own and overall else yarn_gain(parameters)
+    return torch.lerp(plain, plain / _factor(parameters), stretched), parameters.number(
+        "attention_factor", default=gain
+    )
 
 
-_STRETCHES: dict[str, Callable[[torch.Tensor, Parameters], tuple[torch.Tensor, float]]] = {
+STRETCHES: dict[str, Callable[[Tensor, Config], tuple[Tensor, float]]] = {
     "default": lambda plain, _: (plain, 1.0),
-    "linear": lambda plain, parameters: (plain / parameters["factor"], 1.0),
+    "linear": lambda plain, parameters: (plain / _factor(parameters), 1.0),
     "llama3": _llama3,
     "yarn": _yarn,
 }

@@ -44,6 +44,9 @@ class Weights:
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
 
+    def has(self, name: str) -> bool:
+        return self.checkpoint.has(self.prefix + name)
+
     def read(self, name: str, *shape: int) -> Tensor:
         return self.checkpoint.read(self.prefix + name, shape)
 

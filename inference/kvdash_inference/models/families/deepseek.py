@@ -17,8 +17,7 @@ class DeepseekV2(Decoder):
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         spec = self.shape.layers[index].mixer
         assert isinstance(spec, layers.LatentAttention)
-        scaling = rope.rope_parameters(self.config.values, self.shape.max_positions)
-        gain = rope.yarn_gain(scaling.get("factor", 1), scaling.get("mscale_all_dim", 0))
+        gain = rope.yarn_gain(self.rope_parameters, rope.yarn_strength(self.rope_parameters, "mscale_all_dim"))
         scale = gain**2 * (spec.nope_dim + spec.rope_dim) ** -0.5
         cache, bias = self.cache(index), self.config.flag("attention_bias")
         return attention.latent_attention(weights / "self_attn", spec, norm, cache, self.rotary, scale, bias)
@@ -32,7 +31,7 @@ class DeepseekV2(Decoder):
 
     @cached_property
     def rotary(self) -> Rotary:
-        return self.rotary_of(self.config.values, interleaved=self.config.flag("rope_interleave"))
+        return self.rotary_of(self.rope_parameters, interleaved=self.config.flag("rope_interleave"))
 
 
 class DeepseekV3(DeepseekV2):

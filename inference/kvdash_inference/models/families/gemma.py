@@ -1,8 +1,11 @@
 """Gemma 2 and 3, which normalise a branch's output as well as its input."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from kvdash_inference.capacity.config import Config
 from kvdash_inference.models.decoder import Decoder
 from kvdash_inference.models.weights import Weights
 from kvdash_kernels import ops
@@ -30,6 +33,8 @@ class Gemma2(Decoder):
         ]
 
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Attention:
+        if self.config.flag("use_bidirectional_attention"):
+            raise self.config.invalid("use_bidirectional_attention", "false in a model that generates text")
         scale = self.config.number("query_pre_attn_scalar", default=256) ** -0.5
         soft_cap = self.config.number("attn_logit_softcapping", default=0) or None
         return self.attention(weights / "self_attn", index, norm, self.rotary, scale, soft_cap)
@@ -49,12 +54,14 @@ class Gemma3(Gemma2):
 
     @cached_property
     def rotary(self) -> Rotary:
-        given = self.config.section("rope_parameters").section("full_attention").values
-        scaled = {**given, **self.config.section("rope_scaling").values}
-        return self.rotary_of({"rope_theta": self.config.values.get("rope_theta", 1e6), "rope_parameters": scaled})
+        scaling = self.config.section("rope_scaling").values
+        return self._rotary_for("full_attention", self.config.values.get("rope_theta", 1e6), scaling)
 
     @cached_property
     def window_rotary(self) -> Rotary:
-        given = self.config.section("rope_parameters").section("sliding_attention").values
-        theta = self.config.number("rope_local_base_freq", default=1e4)
-        return self.rotary_of({"rope_theta": theta, "rope_parameters": given})
+        return self._rotary_for("sliding_attention", self.config.values.get("rope_local_base_freq", 1e4), {})
+
+    def _rotary_for(self, layer_type: str, theta: object, scaling: Mapping[str, Any]) -> Rotary:
+        own = self.config.section("rope_parameters").section(layer_type)
+        defaults = {**self.rope_parameters.defaults, "rope_theta": theta}
+        return self.rotary_of(Config({**own.values, **scaling}, defaults, own.path))

@@ -22,8 +22,8 @@ class GraniteHybrid(Decoder):
 
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         if isinstance(spec := self.shape.layers[index].mixer, layers.Mamba2):
-            bias, dt_limits = self.config.flag("mamba_proj_bias"), self.config.values.get("time_step_limit")
-            return recurrent.mamba2(weights / "mamba", spec, norm, self.stage.states[index], bias, dt_limits)
+            bias = self.config.flag("mamba_proj_bias")
+            return recurrent.mamba2(weights / "mamba", spec, norm, self.stage.states[index], bias, self.config)
         rotary = self.rotary if self.config.text("position_embedding_type") == "rope" else None
         return self.attention(
             weights / "self_attn", index, norm, rotary, self.config.number("attention_multiplier", default=1)
@@ -37,7 +37,7 @@ class GraniteHybrid(Decoder):
         routed = weights / "block_sparse_moe"
         logits = feedforward.router_logits(routed / "router.layer", spec, self.shape.hidden_size)
         experts = self._fused(routed, spec.width, spec.count)
-        shared = self._fused(weights / "shared_mlp", spec.shared_width)
+        shared = self._fused(weights / "shared_mlp", spec.shared_width) if spec.shared_width else None
         return ops.Experts(norm, Router(logits, spec.active, normalise=True), experts, shared)
 
     def _fused(self, weights: Weights, width: int, *stack: int) -> Feedforward:

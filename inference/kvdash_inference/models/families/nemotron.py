@@ -21,8 +21,8 @@ class NemotronH(Decoder):
 
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         if isinstance(spec := self.shape.layers[index].mixer, layers.Mamba2):
-            bias, dt_limits = self.config.flag("use_bias"), self.config.values.get("time_step_limit")
-            return recurrent.mamba2(weights, spec, norm, self.stage.states[index], bias, dt_limits)
+            bias = self.config.flag("use_bias")
+            return recurrent.mamba2(weights, spec, norm, self.stage.states[index], bias, self.config)
         return self.attention(weights, index, norm, rotary=None)
 
     def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
