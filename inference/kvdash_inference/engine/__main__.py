@@ -9,19 +9,13 @@ from typing import Any
 
 from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.launch import Launch
+from kvdash_inference.engine.lifeline import exit_with_parent
 from kvdash_inference.errors import InputError
-
-
-def exit_with_supervisor() -> None:
-    """Standard input closes however the supervisor ends, `kill -9` included, so no engine is orphaned."""
-    while os.read(0, 4096):
-        pass
-    os._exit(0)
 
 
 def main() -> int:
     launch = Launch.from_json(sys.stdin.readline())
-    threading.Thread(target=exit_with_supervisor, name="supervisor", daemon=True).start()
+    exit_with_parent()
     # Whatever a library or a rank prints goes to the log, and cannot break an event.
     events = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)

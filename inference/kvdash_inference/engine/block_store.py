@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kvdash_inference.cache.tiers import Copies
-from kvdash_inference.engine.transfers import copy_lane, host_bytes
+from kvdash_inference.engine.transfers import Wait, copy_lane, host_bytes
 from kvdash_kernels.backend import Backend
 from kvdash_kernels.paging import Pool
 
@@ -18,18 +18,23 @@ class BlockStore:
         self._device = pool.blocks
         self._host = host_bytes(host_blocks * block_bytes, backend.device).view(host_blocks, block_bytes)
         self._lane = copy_lane(backend.device)
+        self._exchanged: Wait | None = None
 
     def copy_around(self, copies: Copies, compute: Callable[[], T]) -> T:
-        """Make a step's copies: first those that the computation depends on, then the others alongside it."""
+        """Make a step's copies: first those that the computation depends on, then the others alongside it.
+
+        Only the next step waits for those, so they also overlap with sampling and scheduling.
+        """
+        if self._exchanged:
+            self._exchanged()
+            self._exchanged = None
         if copies.evictions:
             self._copy(self._device, self._host, copies.evictions)
         if copies.states:
             self._copy(self._device, self._device, copies.states)
         if not (copies.stores or copies.loads):
             return compute()
-        wait = self._lane.start(lambda: self._exchange(copies))
-        result = compute()
-        wait()
+        result, self._exchanged = self._lane.start(lambda: self._exchange(copies), compute)
         return result
 
     def _exchange(self, copies: Copies) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.offload import plan_offload
@@ -40,7 +41,7 @@ class ModelFiles:
             return RandomCheckpoint()
         checkpoint = SafetensorsCheckpoint(self.folder)
         # Layers that predict further tokens are stored after the model's own, and are not run.
-        stored_layers = len(self.shape.layers) + (self.text_config.get("num_nextn_predict_layers") or 0)
+        stored_layers = len(self.shape.layers) + Config(self.text_config).optional_size("num_nextn_predict_layers")
         checkpoint.require_all_read(f"layers.{stored_layers}.")
         return checkpoint
 
@@ -81,7 +82,7 @@ def load_stage(
 def _offloaded_positions(shape: ModelShape, settings: EngineSettings, stage: int) -> tuple[int, ...]:
     tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
     planned = stage_weights(shape, tp, pp, settings.dtype, settings.quantization)[stage]
-    return plan_offload(planned.layer_bytes, settings.cpu_offload_gb).layers
+    return plan_offload(planned.movable_bytes, settings.cpu_offload_gb).layers
 
 
 def _load_layer(decoder: Decoder, index: int) -> list[Op]:

@@ -1,12 +1,15 @@
 """What a model takes on its device beside its weights, measured by running the largest batches."""
 
+import gc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels.backend import Program
 from kvdash_kernels.paging import Batch, Limits
@@ -25,7 +28,7 @@ def measure_gpu(
     record: Callable[[], Program], weights_bytes: int, device: Device, layout: PoolLayout, limits: Limits, length: int
 ) -> Measured:
     """The peak is of reserved memory, with the program recorded: CUDA graphs and fragmentation are inside it."""
-    torch.cuda.empty_cache()
+    release_unused()
     torch.cuda.reset_peak_memory_stats()
     program = record()
     for batch in largest_batches(layout, limits, length):
@@ -38,6 +41,24 @@ def measure_gpu(
         activation_bytes=max(0, torch.cuda.max_memory_reserved() - weights_bytes),
         overhead_bytes=max(0, outside_torch_bytes),
     )
+
+
+def release_unused() -> None:
+    """A dropped program's graphs and buffers may sit in a reference cycle, where they would keep their memory."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@contextmanager
+def explaining_exhaustion(doing: str, way_out: str) -> Iterator[None]:
+    """For a start only: it is there that an estimate can prove wrong, or another process can take the device."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        figures = str(error).partition(" If reserved")[0]
+        raise InputError(
+            f"The device ran out of memory while {doing}. {way_out}. {figures}", field="settings"
+        ) from None
 
 
 def largest_batches(layout: PoolLayout, limits: Limits, length: int) -> Iterator[Batch]:

@@ -35,6 +35,7 @@ class Rank:
     def describe(self) -> Device:
         return self._device
 
+    @profiling.explaining_exhaustion("loading the weights", "Use more devices, cpu_offload_gb or quantization int8")
     def load(self, files: ModelFiles, settings: EngineSettings, backend_name: str | None) -> None:
         backend_name = backend_name or choose_backend(self._device.kind, self._device.capability)
         self._backend = load_backend(backend_name, self._torch_device, getattr(torch, settings.dtype))
@@ -42,8 +43,12 @@ class Rank:
         self._layout = plan_layout(files.shape, settings)
         self._model = load_stage(files, settings, self._backend, self._mesh, partial(self._progress, "load"))
 
+    @profiling.explaining_exhaustion("running the largest batch", "Lower max_num_batched_tokens or max_num_seqs")
     def measure(self) -> Measured:
-        pool, length = self._pool(profiling.PROFILE_BLOCKS), self._settings.max_model_len
+        pool, length = (
+            self._pool(profiling.PROFILE_BLOCKS),
+            min(self._settings.max_model_len, self._shape.max_model_len),
+        )
         pool.blocks.zero_()
         record, weights_bytes = partial(self._record, pool, length), self._model.device_bytes
         if self._device.is_cpu:
@@ -51,15 +56,17 @@ class Rank:
         self._progress("profile", 0, 1)
         return profiling.measure_gpu(record, weights_bytes, self._device, self._layout, self._limits(length), length)
 
+    @profiling.explaining_exhaustion("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
     def allocate(self, num_blocks: int, host_blocks: int, length: int) -> None:
-        torch.cuda.empty_cache()
+        if not self._device.is_cpu:
+            profiling.release_unused()
         pool = self._pool(num_blocks)
         self._blocks = BlockStore(self._backend, pool, host_blocks)
         self._program = self._record(pool, length)
 
     def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
         """This rank's columns of the logits, if it has any."""
-        return self._blocks.copy_around(copies, lambda: batch and self._program.run(batch))
+        return self._blocks.copy_around(copies, lambda: None if batch is None else self._program.run(batch))
 
     def _pool(self, num_blocks: int) -> Pool:
         block_bytes = self._layout.stages[self._mesh.seat.stage].block_bytes

@@ -58,10 +58,14 @@ def serve(front_end: Connection) -> None:
 
 
 def _obey(front_end: Connection, greeting: Greeting) -> None:
+    def progress(*report: object) -> None:
+        if seat.rank == 0:
+            front_end.send(("progress", report))
+
     seat = greeting.seat
     torch_device, device = open_device(greeting.device_kind, seat.rank)
     mesh = Mesh.join(seat, torch_device, greeting.port, greeting.listener_fd)
-    rank = Rank(torch_device, device, mesh, lambda *report: seat.rank == 0 and front_end.send(("progress", report)))
+    rank = Rank(torch_device, device, mesh, progress)
     own_logits = mesh.shard.of(greeting.logits.map(), dim=1)
     while True:
         method, arguments = front_end.recv()

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 from torch import Tensor
 
@@ -20,6 +22,8 @@ from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.rank_server import Greeting, SharedLogits
 from kvdash_inference.errors import InputError
 from kvdash_kernels.paging import Batch
+
+_DEATH_NOTICE_S = 1
 
 
 class Ranks(Protocol):
@@ -60,41 +64,44 @@ class ChildRanks:
         self._progress = progress
         self._on_failure = on_failure
         self._ending = threading.Lock()
-        self._why_ended: str | None = None
+        self._why_ended: Future[str] = Future()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
         with (
             socket.create_server((LOOPBACK, 0)) as listener,
             os.fdopen(os.memfd_create("logits"), "rb+") as logits_file,
+            ExitStack() as unless_spawned,
         ):
+            unless_spawned.callback(self.close)
             shared = SharedLogits(logits_file.fileno(), *logits_shape)
             self._logits = shared.map()
             for rank in range(sizes[0] * sizes[1]):
                 listener_fd = listener.fileno() if rank == 0 else None
                 self._spawn(Greeting(Seat(rank, *sizes), device_kind, listener.getsockname()[1], listener_fd, shared))
+            unless_spawned.pop_all()
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
         message = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
-        results: dict[Connection, Any] = {}
-        connection = None
-        try:
-            for connection in self._connections:
+        for rank, connection in enumerate(self._connections):
+            try:
                 connection.send_bytes(message)
-            while pending := [each for each in self._connections if each not in results]:
-                for connection in wait(pending):
-                    self._receive(connection, results)
-        except (EOFError, OSError):
-            self._fail(self._obituary(self._connections.index(connection)))
+            except OSError:
+                self._fail(self._obituary(rank))
+        results: dict[Connection, Any] = {}
+        while pending := [each for each in self._connections if each not in results]:
+            for connection in cast(list[Connection], wait(pending)):
+                self._receive(connection, results)
         return [results[connection] for connection in self._connections]
 
     def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
         self.call(Rank.execute, batch, copies)
-        return batch and self._logits[: len(batch.logit_rows)]
+        return None if batch is None else self._logits[: len(batch.logit_rows)]
 
     def close(self) -> None:
         self._end("The engine was closed.")
         for process, connection in zip(self._processes, self._connections, strict=True):
             process.wait()
+            assert process.stdin
             process.stdin.close()
             connection.close()
 
@@ -115,7 +122,12 @@ class ChildRanks:
         threading.Thread(target=self._watch, args=(greeting.seat.rank,), name="rank-watcher", daemon=True).start()
 
     def _receive(self, connection: Connection, results: dict[Connection, Any]) -> None:
-        match connection.recv():
+        rank = self._connections.index(connection)
+        try:
+            answer = connection.recv()
+        except (EOFError, OSError):
+            self._fail(self._obituary(rank))
+        match answer:
             case "result", result:
                 results[connection] = result
             case "progress", report:
@@ -123,7 +135,10 @@ class ChildRanks:
             case "bad input", InputError() as error:
                 raise error
             case "failure", text:
-                self._fail(f"Rank {self._connections.index(connection)} failed: {text}")
+                # A rank fails when its peer dies, and may say so before the death is seen.
+                with suppress(TimeoutError):
+                    self._why_ended.result(_DEATH_NOTICE_S)
+                self._fail(f"Rank {rank} failed: {text}")
 
     def _watch(self, rank: int) -> None:
         if self._end(why := self._obituary(rank)):
@@ -137,12 +152,13 @@ class ChildRanks:
     def _fail(self, why: str) -> NoReturn:
         if self._end(why):
             self._on_failure(why)
-        raise RankFailed(self._why_ended) from None
+        raise RankFailed(self._why_ended.result()) from None
 
     def _end(self, why: str) -> bool:
         """Kill every rank. True for the first reason given, which is the cause of the others."""
         with self._ending:
-            is_first, self._why_ended = self._why_ended is None, self._why_ended or why
+            if is_first := not self._why_ended.done():
+                self._why_ended.set_result(why)
             for process in self._processes:
                 process.kill()
         return is_first
@@ -151,4 +167,5 @@ class ChildRanks:
 def _environment(world_size: int) -> dict[str, str]:
     threads = str(max(1, len(os.sched_getaffinity(0)) // world_size))
     shared_cores = {"OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"}
-    return shared_cores | dict(os.environ) | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    same_code = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return shared_cores | dict(os.environ) | same_code | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -22,7 +22,7 @@ from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
-from kvdash_inference.engine.sizing import require_hope, require_host_memory, tightest_device, tightest_of_each_stage
+from kvdash_inference.engine.sizing import require_hope, tightest_device, tightest_of_each_stage
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.step import Step
 from kvdash_kernels.paging import Batch
@@ -70,7 +70,6 @@ class Runner:
             if check.max_model_len is None:
                 raise StartRefused(check)
             runner = cls(ranks, files.shape, resolved, check)
-            require_host_memory(resolved, check, tightest)
             ranks.call(Rank.allocate, runner.num_blocks, runner.host_blocks, check.max_model_len)
             unless_started.pop_all()
         return runner

@@ -1,10 +1,10 @@
 """From what the ranks found to what the check is asked, and the refusals that need no model loaded."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
@@ -13,7 +13,7 @@ from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.device import Device
-from kvdash_inference.hardware.units import GIB, format_bytes
+from kvdash_inference.hardware.units import format_bytes
 
 
 def tightest_device(devices: Sequence[Device]) -> Device:
@@ -39,15 +39,20 @@ def require_hope(shape: ModelShape, settings: Settings, device: Device) -> None:
     is_settled = best.basis == "exact" or not best.longest_model_len or best.asked_max_model_len > shape.max_model_len
     if best.verdict == "refused" and is_settled:
         raise StartRefused(fit(shape, settings, device))
+    _require_host_memory(best, math.prod(settings.parallel_sizes()), device)
 
 
-def require_host_memory(settings: EngineSettings, check: CheckResult, device: Device) -> None:
-    """Memory is taken as blocks are first written, so a tier that is too large would end the engine hours later."""
-    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
-    free_bytes = max(0, cpu_device().usable_bytes - device.is_cpu * ranks * check.kv_available_bytes)
-    if (asked_bytes := int(settings.kv_offloading_size * GIB)) > free_bytes:
-        raise InputError(
-            f"kv_offloading_size asks for {format_bytes(asked_bytes)} of host memory, but {format_bytes(free_bytes)} "
-            "is free. Lower it: the host tier buys reuse, and the context length does not depend on it.",
-            field="kv_offloading_size",
-        )
+def _require_host_memory(check: CheckResult, ranks: int, device: Device) -> None:
+    """Memory is taken as it is first written, so a tier that is too large would end the engine hours later."""
+    free_bytes = cpu_device().usable_bytes - device.is_cpu * ranks * (check.weights_bytes + check.kv_available_bytes)
+    for setting, rank_bytes in (
+        ("cpu_offload_gb", check.host_weights_bytes),
+        ("kv_offloading_size", check.host_cache_bytes),
+    ):
+        if (asked_bytes := ranks * rank_bytes) > max(0, free_bytes):
+            raise InputError(
+                f"{setting} asks for {format_bytes(asked_bytes)} of host memory, but "
+                f"{format_bytes(max(0, free_bytes))} is left. Lower it.",
+                field=setting,
+            )
+        free_bytes -= asked_bytes

@@ -57,7 +57,7 @@ class OffloadedLayers:
     def _fetch(self, turn: int) -> None:
         stored = self._stored[turn]
         buffer = self._buffers[turn % STAGING_BUFFERS][: len(stored)]
-        self._arrivals[turn] = self._lane.start(lambda: buffer.copy_(stored, non_blocking=True))
+        _, self._arrivals[turn] = self._lane.start(lambda: buffer.copy_(stored, non_blocking=True), lambda: None)
 
 
 def _move(layer: Sequence[Op], place: Place) -> list[Op]:
