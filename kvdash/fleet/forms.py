@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from kvdash.fleet.models import Host
+from kvdash.fleet.models import Deployment, Host
 from kvdash.fleet.services.deployments import MAX_REPLICAS, Order
 from kvdash.planning.forms import SettingsForm
 from kvdash.profiles.forms import typed
@@ -19,7 +19,7 @@ class HostField(forms.ChoiceField):
 
 class DeployForm(SettingsForm):
     model = typed("Model", "A profile, a Hugging Face id or a folder.", list="model-names", required="required")
-    name = typed("Name", "What clients give as `model`. By default, the model's own.")
+    name = typed("Name", "The model name that clients send to /v1. By default, the model's own.")
     host = HostField("any where it fits")
     count = typed("Devices a replica", inputmode="numeric", placeholder="1")
     devices = typed("Which devices", "Indices, UUIDs or cpu.", placeholder="any")
@@ -32,6 +32,7 @@ class DeployForm(SettingsForm):
     record_trace = forms.BooleanField(
         label="Record a trace for replay", help_text="Lengths and salted hashes, never text.", required=False
     )
+    replaces = forms.ModelChoiceField(Deployment.objects.served(), required=False, widget=forms.HiddenInput)
 
     def order(self) -> Order:
         given = self.cleaned_data

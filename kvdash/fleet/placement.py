@@ -74,7 +74,7 @@ class Placer:
         """The sets of devices from which all the ranks may be taken: those named, or the cards of one model."""
         usable = [each for each in host.offered_devices if each.device.kind == self._kind and not each.lost]
         if self._deployment.devices:
-            return [[_named(usable, name) for name in self._deployment.devices]]
+            return [_named(usable, self._deployment.devices)]
         by_card = defaultdict(list)
         for each in usable:
             # CUDA shows a process one MIG slice at most.
@@ -85,7 +85,8 @@ class Placer:
         if self._kind == "cpu":
             raise InputError("It does not offer its CPU. `kvdash worker --cpu` does.")
         most = max(map(len, by_card.values()), default=0)
-        raise InputError(f"It has {most} of the {self._count} × {self._deployment.card or 'equal GPUs'} needed.")
+        wanted = self._deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
+        raise InputError(f"It takes {self._count} {wanted}, and the host has {most or 'none'}.")
 
     def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Spot | Obstacle:
         smallest = min((each.device for each in group), key=lambda device: device.memory_bytes)
@@ -136,9 +137,12 @@ def preference(spot: Spot) -> tuple[int, int]:
     return -(spot.result.max_model_len or 0), spot.smallest_device.memory_bytes
 
 
-def _named(devices: Sequence[HostDevice], name: str) -> HostDevice:
-    matches = [device for device in devices if device.answers_to(name)]
-    if len(matches) != 1:
-        offered = ", ".join(device.id if device.is_slice else device.label for device in devices) or "none"
-        raise InputError(f"It has no single device named {name}. It offers {offered}.", field="devices")
-    return matches[0]
+def _named(devices: Sequence[HostDevice], names: Sequence[str]) -> list[HostDevice]:
+    chosen: list[HostDevice] = []
+    for name in names:
+        matches = [device for device in devices if device.answers_to(name) and device not in chosen]
+        if len(matches) != 1:
+            offered = ", ".join(device.id if device.is_slice else device.label for device in devices) or "none"
+            raise InputError(f"It has no single device named {name} for a rank. It offers {offered}.")
+        chosen += matches
+    return chosen

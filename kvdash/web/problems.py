@@ -1,10 +1,12 @@
 """Errors: `application/problem+json` (RFC 9457) for programs, a page for people."""
 
+import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
+from django.db import OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from ninja import NinjaAPI
@@ -113,4 +115,6 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    if isinstance(sys.exception(), OperationalError):
+        return refuse(request, 503, "The database does not answer, or its disk is full. Try again.")
     return refuse(request, 500, "kvdash could not answer. The cause is in the server's log.")

@@ -33,6 +33,7 @@
     cachedBar.setAttribute("width", `${active + percent((each) => each.cached_blocks)}%`);
     const queue = `${sum((each) => each.running)} running, ${sum((each) => each.waiting)} waiting`;
     element.lastElementChild.textContent = `${Math.round(active)}% · ${isStale ? "stale" : queue}`;
+    element.title = `${Math.round(percent((each) => each.cached_blocks))}% more keeps prefixes for reuse`;
     element.classList.toggle("is-stale", isStale);
   }
 

@@ -22,12 +22,12 @@ def run_kvdash(home, *arguments, **variables):
     return subprocess.run([KVDASH, *arguments], env=environment(home, **variables), capture_output=True, text=True)
 
 
-def wait_until(condition, timeout_s=120):
+def wait_until(condition, timeout_s=120, every_s=0.05):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return value
 
 

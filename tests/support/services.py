@@ -33,6 +33,13 @@ def redis_server(port=None):
 @contextmanager
 def postgres_server():
     """Gives the URL of an empty database."""
+    with restartable_postgres() as serve, serve() as url:
+        yield url
+
+
+@contextmanager
+def restartable_postgres():
+    """Gives a context manager that serves the same data at the same URL, each time that it is entered."""
     # Debian keeps the server's programs off the path, and PostgreSQL refuses to run as root.
     programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).parent
     user, port = "postgres" if os.getuid() == 0 else None, free_port()
@@ -42,10 +49,15 @@ def postgres_server():
         initdb = [programs / "initdb", "-D", folder, "-U", "kvdash", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(initdb, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         server = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with _process(server, signal.SIGINT, user=user, cwd=folder):
-            url = f"postgres://kvdash@127.0.0.1:{port}/postgres"
-            wait_until(lambda: _opens(lambda: psycopg.connect(url).close(), psycopg.OperationalError))
-            yield url
+
+        @contextmanager
+        def serve():
+            with _process(server, signal.SIGINT, user=user, cwd=folder):
+                url = f"postgres://kvdash@127.0.0.1:{port}/postgres"
+                wait_until(lambda: _opens(lambda: psycopg.connect(url).close(), psycopg.OperationalError))
+                yield url
+
+        yield serve
 
 
 @contextmanager

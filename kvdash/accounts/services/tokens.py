@@ -1,9 +1,10 @@
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -68,7 +69,8 @@ def authenticate_bearer(authorization: str) -> Caller | None:
     if token is None:
         return None
     if token.last_used_at is None or timezone.now() - token.last_used_at > LAST_USE_PRECISION:
-        Token.objects.filter(pk=token.pk).update(last_used_at=timezone.now())
+        with suppress(OperationalError):  # A full disk must not lock everyone out.
+            Token.objects.filter(pk=token.pk).update(last_used_at=timezone.now())
     return token.as_caller()
 
 

@@ -54,6 +54,17 @@ def deploy(caller: Caller, order: Order) -> Deployment:
     return deployment
 
 
+def replace(caller: Caller, old: Deployment, order: Order) -> Deployment:
+    """The new one starts once the old one's bytes are free. If it is refused at once, the old one goes on."""
+    deployment = draft(caller, order)
+    with fleet_change():
+        stop(caller, old)
+        launch(caller, deployment, "deployed")
+        if not deployment.wanted:
+            raise InputError(deployment.message)
+    return deployment
+
+
 def draft(caller: Caller, order: Order) -> Deployment:
     """Checked, and not yet saved. This may ask the Hub, so it holds no lock."""
     settings = parse_settings(order.settings)

@@ -43,7 +43,7 @@ class Fleet:
 
     def place(self, deployment: Deployment) -> None:
         replicas = list(Replica.objects.filter(deployment=deployment, wanted=True).order_by("pk"))
-        displaced = [replica for replica in replicas if self._must_move(replica)]
+        displaced = [each for each in replicas if self._hosts[each.host_id].is_draining or not self._can_run(each)]
         sound = [replica for replica in replicas if replica not in displaced]
         obstacles: dict[Host, Obstacle] | None = None
         while len(sound) < deployment.replica_count and obstacles is None:
@@ -61,10 +61,9 @@ class Fleet:
         elif has_changed or surplus or len(sound) + len(displaced) > len(replicas):
             settle(deployment)
 
-    def _must_move(self, replica: Replica) -> bool:
-        host = self._hosts[replica.host_id]
-        working = {device.id for device in host.offered_devices if not device.lost}
-        return host.pk not in self._reporting or host.is_draining or not working.issuperset(replica.device_ids)
+    def _can_run(self, replica: Replica) -> bool:
+        working = {device.id for device in self._hosts[replica.host_id].offered_devices if not device.lost}
+        return replica.host_id in self._reporting and working.issuperset(replica.device_ids)
 
     def _find(
         self, deployment: Deployment, sound: list[Replica], displaced: list[Replica]
@@ -114,7 +113,7 @@ class Fleet:
         """A replica that still answers on a draining host goes only once its successor serves."""
         count = deployment.replica_count
         sound = sorted(sound, key=lambda replica: not replica.is_serving)
-        answering = [replica for replica in displaced if replica.is_serving and replica.host_id in self._reporting]
+        answering = [replica for replica in displaced if replica.is_serving and self._can_run(replica)]
         answering_kept = max(0, count - sum(replica.is_serving for replica in sound))
         others = [replica for replica in displaced if replica not in answering]
         others_kept = max(0, count - len(sound) - len(answering))

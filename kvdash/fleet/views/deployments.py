@@ -62,6 +62,8 @@ def deploy(request: Request) -> HttpResponse:
     form = DeployForm(request.POST or None, initial=initial)
     if form.is_valid():
         with errors_into(form):
+            if old := form.cleaned_data["replaces"]:
+                return redirect(services.replace(request.caller, old, form.order()))
             return redirect(services.deploy(request.caller, form.order()))
     return form_page(request, form, "Deploy a model", back="fleet:deployments", template="fleet/deploy.html")
 
@@ -104,9 +106,14 @@ def _remedies(deployment: Deployment) -> list[dict[str, str]]:
 
 
 def _deploy_url(deployment: Deployment, settings: dict[str, object]) -> str:
-    fields = {name: getattr(deployment, name) for name in ("model", "name", "host")}
-    fields |= {"devices": ",".join(deployment.devices), "count": deployment.device_count}
-    return f"{reverse('fleet:deploy')}?{query_string(fields | {'replicas': deployment.replica_count} | settings)}"
+    names = ("model", "name", "host", "share_prefix_cache", "record_trace")
+    fields = {name: getattr(deployment, name) or None for name in names} | {
+        "devices": ",".join(deployment.devices),
+        "count": deployment.device_count,
+        "replicas": deployment.replica_count,
+        "replaces": deployment.pk if deployment.wanted else None,
+    }
+    return f"{reverse('fleet:deploy')}?{query_string(fields | settings)}"
 
 
 def _curl(request: Request, deployment: Deployment) -> str:

@@ -139,8 +139,7 @@ def _on_event(replica: Replica, event: EngineEvent) -> None:
 
 def _stream(replica: Replica, event: EngineEvent) -> None:
     subject = {"name": replica.deployment.name, "deployment": replica.deployment_id, "replica": replica.pk}
-    figures = _figures(event) | (read_occupancy(event).figures() if event["event"] == "occupancy" else {})
-    publish_latest({"type": event["event"], **subject, "time_s": time.time(), **figures}, key=replica.pk)
+    publish_latest({"type": event["event"], **subject, "time_s": time.time(), **_figures(event)}, key=replica.pk)
 
 
 def _figures(event: EngineEvent) -> EngineEvent:

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import pytest
+
+from kvdash.fleet.models import Verification
+from kvdash.fleet.services.verifications import conclude
+from kvdash.fleet.trial import Findings, Promise, shortfalls
+from support.fleet import add_host, measure, places, start
+
+HELD = Findings(8192, 1.0, True, 4, 4, 4, 2.0, 0, [])
+CHECK = {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "H100-80GB"}, "settings": {"max_model_len": 8192}}
+
+
+def verify(client, body=None, **check):
+    check_id = client.post("/api/v1/checks", CHECK | check).json()["id"]
+    return client.post(f"/api/v1/checks/{check_id}/verify", body or {})
+
+
+def test_the_engine_starts_on_the_checks_own_card_and_is_no_deployment(operator_api):
+    add_host("a", "L40S", "H100-80GB")
+
+    assert verify(operator_api).json()["random_weights"] is False
+    assert places(Verification.objects.get().deployment) == [["GPU-a-1"]]
+    assert operator_api.get("/api/v1/deployments").json()["items"] == []
+
+
+def test_another_card_is_used_only_on_a_named_host_and_predicted_anew(operator_api):
+    add_host("a", "L40S")
+    on_l40s = operator_api.post("/api/v1/checks", CHECK | {"hardware": {"gpu": "L40S"}}).json()
+
+    assert "they offer L40S" in verify(operator_api).json()["detail"]
+    assert verify(operator_api, {"host": "a"}).json()["predicted"]["num_blocks"] == on_l40s["num_blocks"]
+
+
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ({"engine": "vllm"}, "is for vllm"),
+        ({"hardware": {"gpu": "T4"}}, "promises nothing"),
+        ({"model": "openai/gpt-oss-20b"}, "gpt_oss"),
+    ],
+)
+def test_what_our_engine_cannot_prove_is_refused(operator_api, check, words):
+    add_host("a", "H100-80GB")
+
+    assert words in verify(operator_api, **check).json()["detail"]
+    assert not Verification.objects.exists()
+
+
+def test_a_broken_promise_is_recorded_beside_the_prediction_and_the_engine_is_stopped(operator, operator_api):
+    add_host("a", "H100-80GB")
+    path = f"/verifications/{verify(operator_api).json()['id']}"
+    trial = start(Verification.objects.get().deployment)
+    replica = trial.replicas.get()
+
+    conclude(replica, replace(measure(replica), max_concurrency=3.5), HELD)
+
+    assert operator_api.get(f"/api/v1{path}").json()["state"] == "failed"
+    assert "the engine has room for 3." in operator.get(path).text
+    assert places(trial) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"longest_completed_tokens": 0}, "did not complete"),
+        ({"one_more_was_refused": False}, "was not refused"),
+        ({"requests_completed": 3}, "Only 3 of 4"),
+        ({"preemptions": 2}, "preempted 2 times"),
+    ],
+)
+def test_each_way_to_fall_short_is_named(change, words):
+    promise = Promise(8192, 4)
+
+    assert shortfalls(promise, promise, HELD) == []
+    [shortfall] = shortfalls(promise, promise, replace(HELD, **change))
+    assert words in shortfall
+
+
+def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_trial(operator):
+    add_host("a", "H100-80GB")
+
+    form = operator.post("/check/verify?model=Qwen/Qwen3-8B&gpu=H100-80GB&engine=kvdash").url
+
+    assert operator.post(form).url == Verification.objects.get().get_absolute_url()
