@@ -65,7 +65,7 @@ def serve(launch: Launch, report: Report) -> None:
             signal.signal(number, server.on_signal)
 
         report({"event": "ready", "port": listener.getsockname()[1], "check": runner.check.to_json()})
-        stack.enter_context(_reporting_occupancy(step_loop, report))
+        stack.enter_context(reporting_occupancy(step_loop, report))
         try:
             step_loop.run(switchboard.announce)
         except Exception as error:
@@ -82,7 +82,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _reporting_occupancy(step_loop: StepLoop, report: Report) -> Iterator[None]:
+def reporting_occupancy(step_loop: StepLoop, report: Report) -> Iterator[None]:
     """From a thread of its own, so that a slow reader never holds up a step."""
     is_over = threading.Event()
 
