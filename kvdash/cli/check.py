@@ -1,10 +1,12 @@
 """`kvdash check`: does this model, at this length, fit these devices?"""
 
+import codecs
 import json
 import sys
 from dataclasses import replace
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
@@ -31,12 +33,14 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 @click.option("--command", "pasted", metavar="LINE", help="A 'vllm serve ...' line. MODEL and other flags win over it.")
 @click.option(
     "--batch",
-    type=click.File(encoding="utf-8-sig", errors="replace"),
+    type=click.File("rb"),
     help='A file with one {"id", "request"} on each line; - for standard input.',
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @settings_options
-def command(batch: TextIO | None, pasted: str | None, as_json: bool, settings: dict[str, Any], **named: Any) -> None:
+def command(
+    batch: BufferedReader | None, pasted: str | None, as_json: bool, settings: dict[str, Any], **named: Any
+) -> None:
     """Check whether MODEL fits, and if not, what would.
 
     MODEL is a Hugging Face id, a catalogue name, a model's folder or a config.json.
@@ -77,8 +81,10 @@ def _read_request(line: Command | None, named: dict[str, str], settings: dict[st
     return CheckRequest.from_json(fields | {"hardware": hardware, "settings": settings})
 
 
-def _run_batch(batch: TextIO) -> None:
+def _run_batch(batch: BufferedReader) -> None:
     # Standard input has no folder: its name's parent is the working directory.
     lookup = BatchLookup(Path(getattr(batch, "name", "")).parent)
-    for answer in check_batch(batch, lookup):
+    # Windows PowerShell writes UTF-16.
+    encoding = "utf-16" if batch.peek(2).startswith(codecs.BOM_UTF16_LE) else "utf-8"
+    for answer in check_batch(TextIOWrapper(batch, encoding, errors="replace"), lookup):
         sys.stdout.write(json.dumps(answer) + "\n")

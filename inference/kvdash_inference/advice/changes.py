@@ -1,65 +1,21 @@
-"""What an operator could change. Each kind of change offers its candidates, mildest first; `remedies` checks them."""
+"""Settings that an operator could change. Each kind offers its candidates, mildest first; `remedies` checks them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
 from math import ceil
 
-from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.advice.situation import Change, Situation
 from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.offload import HOST_LINK_GB_S
-from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
-from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.foreign.vllm.launch import BLACKWELL, HOPPER
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
-MOST_DEVICES = 64
-NODE_DEVICES = 8
 _HIGHEST_UTILIZATION_PERCENT = 96
 _LOWEST_UTILIZATION_PERCENT = 30
-_CARDS_TRIED = 4
 _AMPERE, _ADA = (8, 0), (8, 9)
 _SMALL_BATCHES = ((64, 2048), (16, 1024))
-
-
-@dataclass(frozen=True)
-class Situation:
-    checker: Checker
-    request: CheckRequest
-    result: CheckResult
-
-    @cached_property
-    def missing_bytes(self) -> int:
-        """What the cache lacks at the low end of its range; more where the weights alone overrun the budget."""
-        result, memory = self.result, self.result.memory
-        low_bytes = result.kv_available_range_bytes[0]
-        if low_bytes <= 0 and not self.has_given_cache:
-            budget_bytes = int(memory.device_bytes * result.settings["gpu_memory_utilization"])
-            low_bytes = min(0, budget_bytes - (memory.used_bytes - memory.cache_bytes))
-        return result.kv_needed_bytes - low_bytes
-
-    @property
-    def has_given_cache(self) -> bool:
-        """Then memory that a change frees does not reach the cache."""
-        return bool(self.request.settings.kv_cache_memory_bytes)
-
-    @property
-    def utilization_percent(self) -> float:
-        return round(self.result.settings["gpu_memory_utilization"] * 100, 6)
-
-
-@dataclass(frozen=True)
-class Change:
-    summary: str
-    cost: str
-    request: CheckRequest
-
-
-Kind = Callable[[Situation], Iterator[Change]]
 
 
 def has_fp8_cache(engine: str | None, shape: ModelShape, device: Device) -> bool:
@@ -70,12 +26,6 @@ def has_fp8_cache(engine: str | None, shape: ModelShape, device: Device) -> bool
         return device.capability[0] in (HOPPER, BLACKWELL)
     has_sinks = any(isinstance(mixer, Attention) and mixer.sinks for mixer in shape.mixers)
     return device.capability >= (_ADA if has_sinks else _AMPERE)
-
-
-def widest_tensor_size(shape: ModelShape, count: int) -> int:
-    """The most of `count` devices that can share a layer, within one node."""
-    sizes = (size for size in range(min(count, NODE_DEVICES), 0, -1) if count % size == 0)
-    return next(size for size in sizes if not tensor_parallel_obstacle(shape, size))
 
 
 def larger_budget(now: Situation) -> Iterator[Change]:
@@ -170,43 +120,19 @@ def weight_offload(now: Situation) -> Iterator[Change]:
         yield Change(f"Move weights to the host: set cpu_offload_gb to {size_gib}", cost, changed)
 
 
-def more_devices(now: Situation) -> Iterator[Change]:
-    if now.checker.device.is_cpu:
-        return
-    hardware, shape = now.request.hardware, now.checker.shape
-    tp, pp = now.request.settings.parallel_sizes(hardware.count)
-    result, given_bytes = now.result, now.request.settings.kv_cache_memory_bytes
-    # At best, weights and cache divide evenly.
-    overload = (result.weights_bytes + result.kv_needed_bytes) / result.memory.device_bytes
-    least = max(tp * pp + 1, tp * pp * max(overload, result.kv_needed_bytes / given_bytes if given_bytes else 0))
-    counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
-    for count in sorted(count for count in counts if count >= least):
-        # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
-        for new_tp in dict.fromkeys((widest_tensor_size(shape, count), tp if count % tp == 0 else 1)):
-            changed = now.request.with_settings(tensor_parallel_size=new_tp, pipeline_parallel_size=count // new_tp)
-            yield Change(
-                f"Use {count} devices (TP {new_tp}, PP {count // new_tp})",
-                f"{count - tp * pp} more {now.checker.device.name}, and traffic between the devices at every step.",
-                replace(changed, hardware=replace(hardware, count=max(count, hardware.count))),
-            )
+def model_limit(now: Situation) -> Change | None:
+    asked = now.result.asked_max_model_len
+    if asked <= now.result.longest_model_len or now.request.settings.max_model_len != asked:
+        return None
+    limit = now.checker.model_limit(now.request)
+    changed = now.request.with_settings(max_model_len=limit)
+    summary = f"Lower max_model_len to the model's limit, {limit:,}"
+    return Change(summary, f"Requests over {limit:,} tokens are refused.", changed) if asked > limit else None
 
 
-def larger_card(now: Situation) -> Iterator[Change]:
-    if now.checker.device.is_cpu:
-        return
-    memory = now.result.memory
-    held_bytes = memory.used_bytes - memory.cache_bytes + now.result.kv_needed_bytes
-    least_bytes = max(memory.device_bytes + GIB, held_bytes / now.result.settings["gpu_memory_utilization"])
-    oldest = min(now.checker.device.capability or _AMPERE, _AMPERE)
-    cards = [
-        card
-        for card in now.checker.lookup.larger_cards()
-        if card.memory_bytes >= least_bytes and (card.capability or oldest) >= oldest
-    ]
-    request = now.request.with_settings(kv_cache_memory_bytes=None)
-    for card in dict.fromkeys((*cards[:_CARDS_TRIED], *cards[_CARDS_TRIED::_CARDS_TRIED], *cards[-1:])):
-        yield Change(
-            f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
-            f"{request.hardware.count} {card.name} in place of {now.checker.device.name}.",
-            replace(request, hardware=Hardware(card.name, request.hardware.count)),
-        )
+def default_budget(now: Situation) -> Change | None:
+    """For settings that stand in the way of every other change."""
+    names = ("gpu_memory_utilization", "kv_cache_memory_bytes", "enable_chunked_prefill")
+    given = [name for name in names if getattr(now.request.settings, name) is not None]
+    changed = now.request.with_settings(**dict.fromkeys(given))
+    return Change(f"Leave out {' and '.join(given)}", "The engine's defaults apply.", changed) if given else None

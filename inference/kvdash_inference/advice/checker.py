@@ -11,6 +11,7 @@ from kvdash_inference.capacity.fit import fit as fit_kvdash
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.vllm.fit import fit as fit_vllm
+from kvdash_inference.foreign.vllm.launch import model_limit
 from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
@@ -39,8 +40,7 @@ class Checker:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        same_card = request.hardware.gpu == self._request.hardware.gpu
-        device = self.device if same_card else self._device(request.hardware)
+        same_card, device = request.hardware.gpu == self._request.hardware.gpu, self.device_of(request.hardware)
         if self._measurement is None or not same_card or _ranks(request) != _ranks(self._request):
             return self._fit(request, device, (), with_reasons)
         return self._fit(request, device, (self._carried_over(self._measurement, request),), with_reasons)
@@ -51,6 +51,14 @@ class Checker:
             return self.answer(request, with_reasons=False)
         except InputError:
             return None
+
+    def device_of(self, hardware: Hardware) -> Device:
+        return self.device if hardware.gpu == self._request.hardware.gpu else self._device(hardware)
+
+    def model_limit(self, request: CheckRequest) -> int:
+        if request.engine == "vllm":
+            return model_limit(self.shape, find_release(request.engine_version))
+        return self.shape.max_model_len
 
     def _device(self, hardware: Hardware) -> Device:
         return self._devices.get(hardware.gpu) or self.lookup.hardware(hardware)

@@ -1,19 +1,22 @@
 """Remedies: changes that were checked again, and hold even at the low end of an estimated budget."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kvdash_inference.advice import changes
-from kvdash_inference.advice.changes import Change, Kind, Situation
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.hardware_changes import larger_card, largest_card, more_devices
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.situation import Change, Kind, Situation
 from kvdash_inference.capacity.result import CheckResult, Remedy
+from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.vllm.notices import WARM_UP_CODE
 from kvdash_inference.hardware.units import format_bytes
 
 # These free device memory. That gives the cache more only where the cache takes what is left.
 _FREEING: tuple[Kind, ...] = (changes.smaller_batches, changes.smaller_weights)
 _SHORTENING: tuple[Kind, ...] = (changes.shorter_length, changes.attention_window)
-_OTHER_HARDWARE: tuple[Kind, ...] = (changes.more_devices, changes.larger_card)
+_OTHER_HARDWARE: tuple[Kind, ...] = (more_devices, larger_card)
 _MORE_ROOM: tuple[Kind, ...] = (changes.smaller_budget, changes.no_graphs, changes.smaller_batches)
 _LACKS_ROOM = ("device_memory_in_use", "cache_exceeds_device")
 
@@ -24,29 +27,36 @@ def find_remedies(
     now = Situation(checker, request, result)
     if result.verdict == "fits":
         return tuple(_each(now, _MORE_ROOM)) if ran_out or may_run_out(result) else ()
-    if result.warnings[0].code == "length_over_model_limit":
-        return _within_model_limit(now)
+    # No memory helps a length that the model does not have.
+    if lowered := changes.model_limit(now):
+        return _starting_with(lowered, now)
     if _lacks_room(result):
         remedies = _each(now, (changes.smaller_budget, changes.smaller_weights, *_OTHER_HARDWARE))
     else:
         remedies = _for_more_cache(now)
-    return tuple(remedies or _last_resorts(now))
+    if not remedies and (reset := changes.default_budget(now)):
+        return _starting_with(reset, now)
+    return tuple(remedies or _on_the_largest_cards(now))
 
 
 def _for_more_cache(now: Situation) -> list[Remedy]:
     """Those that keep both the length and the hardware come first, and weight offload, the slowest, last."""
     batches = (changes.smaller_batches,) if now.result.engine == "vllm" else ()  # vLLM's windows and states follow them
     savings = (changes.fp8_cache, *(batches if now.has_given_cache else _FREEING))
-    enlarged = _each(now, (changes.larger_budget,))
-    remedies = enlarged + _each(now, savings) or list(_together(now, savings))
-    remedies += _each(now, _SHORTENING)
-    remedies += _each(now, (changes.more_devices,) if enlarged and now.has_given_cache else _OTHER_HARDWARE)
+    enlarged, remedies = [], []
+    if not now.is_beyond_settings or now.result.host_weights_bytes:
+        enlarged = _each(now, (changes.larger_budget,))
+        remedies = enlarged + _each(now, savings) or list(_together(now, savings))
+        remedies += _each(now, _SHORTENING)
+    remedies += _each(now, (more_devices,) if enlarged and now.has_given_cache else _OTHER_HARDWARE)
     return remedies if now.has_given_cache else remedies + _each(now, (changes.weight_offload,))
 
 
-def _last_resorts(now: Situation) -> Iterator[Remedy]:
-    budget = (changes.smaller_budget,) if now.has_given_cache or _lacks_room(now.result) else ()
-    return _together(now, (*budget, changes.fp8_cache, *_FREEING, changes.larger_card, changes.more_devices))
+def _on_the_largest_cards(now: Situation) -> Iterator[Remedy]:
+    for moved in largest_card(now):
+        result = now.checker.attempt(moved.request)
+        if result and (remedy := _finished_by(more_devices, now, moved, Situation(now.checker, moved.request, result))):
+            yield remedy
 
 
 def _each(now: Situation, kinds: Iterable[Kind]) -> list[Remedy]:
@@ -84,7 +94,7 @@ def _together(start: Situation, kinds: Iterable[Kind]) -> Iterator[Remedy]:
             if _is_remedy(start, result):
                 yield _as_remedy(start, step[0], result)
                 return
-            if kind is changes.smaller_budget or step[1].missing_bytes < now.missing_bytes:
+            if step[1].missing_bytes < now.missing_bytes:
                 made, now = step
                 break
         if now is not start and (remedy := _finished_by(changes.larger_budget, start, made, now)):
@@ -98,23 +108,28 @@ def _finished_by(kind: Kind, start: Situation, made: Change, now: Situation) -> 
     return _first_that_holds(start, (_after(made, change) for change in kind(now)))
 
 
-def _within_model_limit(now: Situation) -> tuple[Remedy, ...]:
-    """No memory helps a length that the model does not have, so every remedy starts from the model's own limit."""
-    request = now.request.with_settings(max_model_len=None)
-    limit = now.checker.answer(request).asked_max_model_len
-    request = request.with_settings(max_model_len=limit)
-    summary, cost = (
-        f"Lower max_model_len to the model's limit, {limit:,}",
-        f"Requests over {limit:,} tokens are refused.",
-    )
-    if remedy := _first_that_holds(now, [Change(summary, cost, request)]):
-        return (remedy,)
+def _starting_with(first: Change, now: Situation) -> tuple[Remedy, ...]:
+    """That change alone if it is enough, else the remedies of what it leads to."""
+    try:
+        result = now.checker.answer(first.request)
+    except InputError:
+        return ()
+    if _is_remedy(now, result):
+        return (_as_remedy(now, first, result),)
+    # What fits, but not for certain, takes the remedies of a refusal.
+    further = find_remedies(now.checker, first.request, result if holds(result) else replace(result, verdict="refused"))
     return tuple(
-        remedy
-        if remedy.request["settings"]["max_model_len"] != limit
-        else Remedy(f"{summary}; {_continued(remedy.summary)}", remedy.request, remedy.gain, f"{cost} {remedy.cost}")
-        for remedy in find_remedies(now.checker, request, now.checker.answer(request))
+        replace(remedy, summary=f"{first.summary}; {_continued(remedy.summary)}", cost=f"{first.cost} {remedy.cost}")
+        if _keeps(remedy, first, now.request)
+        else remedy
+        for remedy in further
     )
+
+
+def _keeps(remedy: Remedy, first: Change, before: CheckRequest) -> bool:
+    """Whether anything of the first change is left, which is not so where a length is lowered twice."""
+    old, new = vars(before.settings), vars(first.request.settings)
+    return any(remedy.request["settings"].get(name) == new[name] != old[name] for name in new)
 
 
 def _after(first: Change, second: Change) -> Change:
@@ -132,7 +147,7 @@ def may_run_out(result: CheckResult) -> bool:
 
 
 def _lacks_room(result: CheckResult) -> bool:
-    return result.warnings[0].code in _LACKS_ROOM
+    return bool(result.warnings) and result.warnings[0].code in _LACKS_ROOM
 
 
 def _gain(before: CheckResult, after: CheckResult) -> str:

@@ -1,6 +1,6 @@
 """A model's shape: all that memory depends on, and nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mixer, StateMixer
@@ -63,7 +63,7 @@ class Stored:
     packed_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelShape:
     family: str
     hidden_size: int
@@ -89,8 +89,16 @@ class ModelShape:
     """Main dimensions that the config left to the family's defaults, which real configs never do."""
 
     def __hash__(self) -> int:
-        # Shapes key the caches that keep a check under a millisecond, so hashing must not walk the layers.
-        return hash((self.family, self.hidden_size, self.vocab_size, len(self.layers)))
+        return hash(self._fingerprint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModelShape) and self._fingerprint == other._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """Shapes key the caches that keep a check under a millisecond, so comparing them must not walk the layers."""
+        others = [getattr(self, field.name) for field in fields(self) if field.name != "layers"]
+        return repr((others, self.distinct_layers, [self.distinct_layers.index(layer) for layer in self.layers]))
 
     @cached_property
     def max_model_len(self) -> int:

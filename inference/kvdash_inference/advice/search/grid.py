@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kvdash_inference.advice.changes import widest_tensor_size
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.hardware_changes import widest_tensor_size
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.search.reach import size_replica

@@ -66,8 +66,7 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
     # What is wrong on the largest card is wrong on all, and must not pass for "nothing serves this".
     probed = checker.answer(probe)
-    if probed.warnings and probed.warnings[0].code == "length_over_model_limit":
-        limit = checker.answer(probe.with_settings(max_model_len=None)).asked_max_model_len
+    if demand.context > (limit := checker.model_limit(probe)):
         raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
     variants = list(_variants(demand, checker))
     setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker, variants, probed.weights_bytes)]

@@ -38,7 +38,7 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         raise InputError("kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine.", field="hardware.gpu")
     tp, pp = asked.parallel_sizes(count)
     require_divisible(shape, tp, pp)
-    limit = _model_limit(shape, release)
+    limit = model_limit(shape, release)
     length = asked.max_model_len if isinstance(asked.max_model_len, int) else limit
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
@@ -78,7 +78,7 @@ def generation(device: Device) -> int:
     return device.capability[0] if device.capability else HOPPER
 
 
-def _model_limit(shape: ModelShape, release: Release) -> int:
+def model_limit(shape: ModelShape, release: Release) -> int:
     rope = shape.rope
     if release.scales_yarn_length and rope and rope.kind == "yarn" and rope.original_positions:
         return int(rope.original_positions * rope.factor)

@@ -1,0 +1,121 @@
+from itertools import product
+
+import pytest
+
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.request import ENGINES, CheckRequest
+from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.advice.search.grid import Grid
+from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.plan import search
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import find_gpu
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB
+from support.checks import ask
+
+PRICES = {"L40S": 1.1, "h100": 2.5, "H200": 3.6}
+
+
+def setups(model="llama-3.3-70b", context=8192, users=200, known=(), **more):
+    demand = Demand.from_json({"model": model, "context": context, "users": users, **more})
+    return search(demand, Lookup(), known).setups
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("model", "users"), [("llama-3.3-70b", 200), ("qwen3.5-27b", 3), ("gemma-3-4b", 3000)])
+def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
+    found = setups(model, users=users, engine=engine)
+    assert len(found) > 100
+    for setup in (each.to_json() for each in found):
+        result = check(CheckRequest.from_json(setup["request"]))
+        assert (result.verdict, result.max_model_len, result.remedies) == ("fits", 8192, ())
+        assert setup["replicas"] * min(int(result.max_concurrency), result.settings["max_num_seqs"]) >= users
+
+
+def test_the_first_is_as_cheap_as_any_that_plain_checks_find():
+    costs = []
+    for (gpu, price), tp, pp, cache in product(PRICES.items(), (1, 2, 4, 8), (1, 2, 3, 4, 8), ("auto", "fp8")):
+        sizes = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp, "max_num_seqs": 200}
+        result = ask("llama-3.3-70b", gpu, max_model_len=8192, kv_cache_dtype=cache, **sizes)
+        if users := result.kv_available_range_bytes[0] // result.kv_needed_bytes:
+            costs.append(price * tp * pp * -(-200 // users))
+    found = [setup.cost_per_hour for setup in setups(engine="vllm", prices=PRICES)]
+    priced = found[: found.index(None)]
+    assert priced == sorted(priced)
+    assert set(found[len(priced) :]) == {None}
+    assert priced[0] == pytest.approx(min(costs))
+
+
+def test_without_prices_fewer_cards_come_first_and_then_smaller_ones():
+    sizes = [(setup.gpu_count, setup.offer.device.memory_bytes) for setup in setups()]
+    assert sizes == sorted(sizes)
+
+
+def test_a_search_can_be_kept_to_the_cards_that_are_owned():
+    found = setups(owned={"h100": 8, "L4": 2}, only_owned=True)
+    assert {setup.offer.device.name for setup in found} == {"H100-80GB"}
+    assert max(setup.gpu_count for setup in found) == 8
+
+
+def test_a_card_of_ones_own_is_searched_and_a_demands_price_wins_over_its_known_one():
+    known = [Offer(Device("Big", 500 * GIB), price_per_hour=9)]
+    (best, *_) = setups(known=known, prices={"big": 2})
+    assert (best.offer.device.name, best.gpu_count, best.cost_per_hour) == ("Big", 1, 2)
+    assert best.ceiling_tokens_per_s is None
+
+
+def test_a_setting_that_is_given_is_not_searched():
+    found = [setup.to_json() for setup in setups(settings={"kv_cache_dtype": "auto", "pipeline_parallel_size": 1})]
+    assert {setup["pipeline_parallel_size"] for setup in found} == {1}
+    assert "fp8" not in {setup["kv_cache_dtype"] for setup in found}
+
+
+def test_the_ceiling_is_bandwidth_over_the_bytes_of_a_step():
+    (best, *_) = setups("llama-3.1-8b", users=10, owned={"h100": 1}, only_owned=True)
+    weights_bytes, cache_bytes = 2 * (8_030_261_248 - 128256 * 4096), 8192 * 131072
+    assert best.ceiling_tokens_per_s == pytest.approx(10 * 3350e9 / (weights_bytes + 10 * cache_bytes), rel=0.001)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_point_of_the_reach_holds_when_checked(engine):
+    (best, *_) = setups("gemma-3-27b", users=20, engine=engine, owned={"H200": 1}, only_owned=True)
+    reach = best.reach()
+    assert reach[0][1] > reach[-1][1] >= 8192
+    for users, context in reach:
+        assert check(best.replica.request.with_settings(max_model_len=context)).max_concurrency >= users
+
+
+def test_a_grid_counts_users_and_keeps_to_each_models_limit():
+    qwen, phi = Grid(["qwen3-32b", "phi-2"], [find_gpu("L4"), find_gpu("H200")], 8192).rows(Lookup())
+    assert qwen.cells[0].users == 0
+    assert 0 < qwen.cells[1].users <= check(qwen.cells[1].request).max_concurrency
+    assert (qwen.context, phi.context) == (8192, 2048)
+
+
+@pytest.mark.parametrize("text", ["L40S=1.1, h100=2.5", "L40S = 1,1; h100 = €2,50;", "L40S=1,1,h100=$2.5"])
+def test_prices_are_read_as_people_type_them(text):
+    demand = Demand.from_json({"model": "phi-2", "context": 1, "users": 1, "prices": text})
+    assert demand.prices == {"L40S": 1.1, "h100": 2.5}
+
+
+@pytest.mark.parametrize(
+    ("asked", "field", "words"),
+    [
+        ({"context": 200_000}, "context", "limit of 131,072"),
+        ({"users": 0}, "users", "from 1 to"),
+        ({"prices": {"a100": 1}}, "prices", "could mean"),
+        ({"prices": {"h100": 1, "H100-80GB": 2}}, "prices", "two figures"),
+        ({"prices": "h100"}, "prices", "as in L40S=2"),
+        ({"prices": {"cpu": 1}}, "prices", "GPUs only"),
+        ({"owned": {"L4": -1}}, "owned", "negative"),
+        ({"only_owned": True}, "only_owned", "none is listed"),
+        ({"settings": {"max_model_len": 5}}, "max_model_len", "as the context"),
+        ({"settings": {"tensor_parallel_size": 5}}, "tensor_parallel_size", "does not divide"),
+    ],
+)
+def test_a_bad_demand_names_its_field(asked, field, words):
+    with pytest.raises(InputError, match=words) as raised:
+        setups(**asked)
+    assert raised.value.field == field
