@@ -1,10 +1,23 @@
 """This machine's CPU as a device."""
 
+import sys
+from pathlib import Path
+
 from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import KIB
 
 
 def cpu_device() -> Device:
-    import psutil  # only checks for the CPU pay for this import
+    total_bytes, available_bytes = _memory_bytes()
+    return Device("cpu", total_bytes, kind="cpu", free_bytes=available_bytes)
+
+
+def _memory_bytes() -> tuple[int, int]:
+    """The total and what is available. The engine must start on a GPU machine, which is Linux, without psutil."""
+    if sys.platform == "linux":
+        kib = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+        return int(kib["MemTotal:"]) * KIB, int(kib["MemAvailable:"]) * KIB
+    import psutil
 
     memory = psutil.virtual_memory()
-    return Device("cpu", memory.total, kind="cpu", free_bytes=memory.available)
+    return memory.total, memory.available
