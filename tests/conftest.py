@@ -1,8 +1,15 @@
+import os
+import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# Triton reads this once, when it is imported, which transformers may do in any test.
+if not (shutil.which("nvidia-smi") and import_module("torch").cuda.is_available()):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 @pytest.fixture(scope="session")

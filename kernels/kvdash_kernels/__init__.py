@@ -10,12 +10,16 @@ from kvdash_kernels.backend import Backend
 BACKENDS = {
     "reference": ("kvdash_kernels.reference.backend", "ReferenceBackend"),
     "cpu": ("kvdash_kernels.cpu.backend", "CpuBackend"),
+    "gpu": ("kvdash_kernels.gpu.backend", "GpuBackend"),
 }
+_OLDEST_FOR_TRITON = (8, 0)
 
 
 def choose_backend(device_type: str, capability: tuple[int, int] | None = None) -> str:
     """The name of the fastest back end for a device."""
-    return "cpu" if device_type == "cpu" else "reference"
+    if device_type == "cpu":
+        return "cpu"
+    return "gpu" if capability and capability >= _OLDEST_FOR_TRITON else "reference"
 
 
 def load_backend(name: str, device: torch.device, dtype: torch.dtype) -> Backend:

@@ -1,0 +1,44 @@
+"""Launches a model's kernels for one step. Nothing here waits for the device or reads from it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from kvdash_kernels import ops
+from kvdash_kernels.gpu.branches import BRANCHES
+from kvdash_kernels.gpu.kernels.products import project
+from kvdash_kernels.gpu.kernels.rows import add_and_normalise, embed, normalise
+from kvdash_kernels.gpu.step import Step
+
+
+@torch.no_grad()
+def forward(model: Sequence[ops.Op], step: Step, hidden_size: int, dtype: torch.dtype, logits: Tensor) -> None:
+    hidden, update = (step.tokens.new_empty(len(step.tokens), hidden_size, dtype=dtype) for _ in range(2))
+    normalised = None
+    for op, following in pairwise([*model, None]):
+        match op, following:
+            case ops.Embed() as embedding, _:
+                hidden = embed(step.tokens, embedding, dtype)
+            case ops.Add(norm, scale), branch if type(branch) in BRANCHES:
+                hidden, normalised = add_and_normalise(hidden, normalise(update, norm), scale, branch.norm)
+            case ops.Add(norm, scale), _:
+                hidden = hidden.add(normalise(update, norm), alpha=scale)
+            case ops.Call(function), _:
+                function(hidden, update)
+            case ops.Logits() as head, _:
+                _write_logits(logits[: len(step.logit_rows)], hidden.index_select(0, step.logit_rows), head)
+            case branch, _:
+                x, normalised = normalise(hidden, branch.norm) if normalised is None else normalised, None
+                update = BRANCHES[type(branch)](x, branch, step)
+
+
+def _write_logits(logits: Tensor, hidden: Tensor, op: ops.Logits) -> None:
+    if not len(logits):
+        return
+    logits.copy_(project(normalise(hidden, op.norm), op.head))
+    if op.soft_cap:
+        logits.mul_(op.scale / op.soft_cap).tanh_().mul_(op.soft_cap)
+    elif op.scale != 1:
+        logits.mul_(op.scale)

@@ -1,0 +1,101 @@
+"""Experts' matrix products, grouped on the device so that the host never learns a token's choice.
+
+A pair is one token with one of its experts; pair `token * top_k + rank` is that row of every result.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kvdash_kernels.gpu.kernels.products import Tile, multiply_tile
+from kvdash_kernels.gpu.kernels.rows import row_tile
+from kvdash_kernels.gpu.kernels.tiles import load_rows, store_rows, tile_rows
+from kvdash_kernels.weights import Linear
+
+_ENLIST_WARPS = 4
+
+
+class Assignment:
+    """Each expert's pairs, and a list of the tiles that they fill. Their order varies, and no result depends on it."""
+
+    def __init__(self, chosen: Tensor, experts: int, dtype: torch.dtype) -> None:
+        self._tokens, self._pairs = len(chosen), chosen.numel()
+        self._tile = Tile.for_rows(triton.cdiv(self._pairs, experts), dtype)
+        self._counts = chosen.new_zeros(experts + 1)  # the last is of the tiles
+        self._members = chosen.new_empty(experts, self._tokens)
+        self._tiles = chosen.new_empty(min(self._pairs, experts + self._pairs // self._tile.rows), 2)
+        threads = 32 * _ENLIST_WARPS
+        _enlist[(triton.cdiv(self._pairs, threads),)](
+            chosen, self._counts, self._members, self._tiles, self._tokens, self._pairs,
+            experts, self._tile.rows, threads, num_warps=_ENLIST_WARPS,
+        )  # fmt: skip
+
+    def project(self, x: Tensor, stack: Linear) -> Tensor:
+        """From contiguous rows, one a token or one a pair, to [pairs, outputs]."""
+        out, tile = x.new_empty(self._pairs, stack.outputs), self._tile
+        _project[(len(self._tiles), triton.cdiv(stack.outputs, tile.columns))](
+            x, out, stack.weight, stack.scales, self._counts, self._members, self._tiles, self._tokens,
+            self._pairs // len(x), len(self._members), stack.inputs, stack.outputs, tile.rows, tile.columns, tile.depth,
+            num_warps=tile.warps, num_stages=tile.stages,
+        )  # fmt: skip
+        return out
+
+
+def mix(routed: Tensor, weights: Tensor, shared: Tensor | None, shared_gate: Tensor | None) -> Tensor:
+    """Each token's weighted sum of its pairs, plus `shared * sigmoid(shared_gate)`."""
+    (tokens, top_k), width = weights.shape, routed.shape[1]
+    out, (rows, warps) = routed.new_empty(tokens, width), row_tile(width)
+    _mix[(triton.cdiv(tokens, rows),)](
+        routed, weights, shared, shared_gate, out, tokens, top_k, width, rows, num_warps=warps
+    )
+    return out
+
+
+@triton.jit(do_not_specialize=["tokens", "pairs"])
+def _enlist(
+    chosen, counts, members, tiles, tokens, pairs, EXPERTS: tl.constexpr, ROWS: tl.constexpr, THREADS: tl.constexpr
+):
+    pair = tl.program_id(0) * THREADS + tl.arange(0, THREADS)
+    live = pair < pairs
+    expert = tl.load(chosen + pair, live, 0)
+    place = tl.atomic_add(counts + expert, 1, live, sem="relaxed")
+    tl.store(members + expert * tokens + place, pair, live)
+    opens_tile = live & (place % ROWS == 0)
+    tile = tl.atomic_add(counts + tl.full([THREADS], EXPERTS, tl.int32), 1, opens_tile, sem="relaxed")
+    tl.store(tiles + 2 * tile, expert, opens_tile)
+    tl.store(tiles + 2 * tile + 1, place, opens_tile)
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def _project(
+    x, out, weight, scales, counts, members, tiles, tokens,
+    PAIRS_A_ROW: tl.constexpr, EXPERTS: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    tile = tl.program_id(0)
+    if tile >= tl.load(counts + EXPERTS):
+        return
+    expert, places = tl.load(tiles + 2 * tile), tl.load(tiles + 2 * tile + 1) + tl.arange(0, ROWS)
+    live = places < tl.load(counts + expert)
+    pairs = tl.load(members + expert * tokens + places, live, 0).to(tl.int64)
+    multiply_tile(
+        x + pairs // PAIRS_A_ROW * INPUTS, out + pairs * OUTPUTS, live,
+        weight, scales, None, expert, tl.program_id(1), INPUTS, OUTPUTS, COLUMNS, DEPTH,
+    )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def _mix(
+    routed, weights, shared, shared_gate, out, tokens, TOP_K: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr
+):
+    rows = tile_rows(tl.program_id(0), ROWS)
+    live, y = rows < tokens, 0.0
+    if shared is not None:
+        y = load_rows(shared + rows * WIDTH, live, WIDTH).to(tl.float32)
+    if shared_gate is not None:
+        y *= tl.sigmoid(tl.load(shared_gate + rows, live, 0).to(tl.float32))[:, None]
+    for rank in tl.static_range(TOP_K):
+        pairs = rows * TOP_K + rank
+        y += tl.load(weights + pairs, live, 0)[:, None] * load_rows(routed + pairs * WIDTH, live, WIDTH).to(tl.float32)
+    store_rows(out + rows * WIDTH, live, y, WIDTH)

@@ -1,0 +1,56 @@
+"""Loading and storing rows of any width, in any of the cache's formats. An fp8 cache is passed as its bytes."""
+
+import triton
+import triton.language as tl
+
+
+@triton.constexpr_function
+def padded(width):
+    """A tile's side is a power of two, and a matrix product's at least 16."""
+    return max(16, 1 << (width - 1).bit_length())
+
+
+@triton.jit
+def load_rows(starts, live, WIDTH: tl.constexpr, STRIDE: tl.constexpr = 1):
+    """[rows, padded(WIDTH)] from a pointer for each row. It is zero in the padding and where a row is not live."""
+    columns = tl.arange(0, padded(WIDTH))[None, :]
+    return tl.load(starts[:, None] + columns * STRIDE, live[:, None] & (columns < WIDTH), 0)
+
+
+@triton.jit
+def store_rows(starts, live, rows, WIDTH: tl.constexpr, STRIDE: tl.constexpr = 1):
+    """Stores float32 rows in the pointers' format."""
+    columns = tl.arange(0, padded(WIDTH))[None, :]
+    if starts.dtype.element_ty == tl.uint8:
+        rows = to_fp8(rows)
+    tl.store(starts[:, None] + columns * STRIDE, rows, live[:, None] & (columns < WIDTH))
+
+
+@triton.jit
+def to_fp8(x):
+    """The e4m3 byte nearest to a float32, ties to even, saturating. Cards below 8.9 have no instruction for it."""
+    size = tl.minimum(tl.abs(x), 448.0)
+    bits = size.to(tl.int32, bitcast=True)
+    normal = ((bits + 0x7FFFF + ((bits >> 20) & 1)) >> 20) - ((127 - 7) << 3)
+    # Beside 2**14 a float32 counts in steps of 2**-9, as e4m3 does below 2**-6.
+    subnormal = (size + 16384.0).to(tl.int32, bitcast=True) & 0xF
+    sign = (x.to(tl.int32, bitcast=True) >> 24) & 0x80
+    return (tl.where(size < 0.015625, subnormal, normal) | sign).to(tl.uint8)
+
+
+@triton.jit
+def from_fp8(stored, CONVERTS_FP8: tl.constexpr):
+    """e4m3 bytes as float16, exactly."""
+    if CONVERTS_FP8:
+        x = stored.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    else:
+        # The same fields in a float16 are 2**8 too small, subnormals included.
+        bits = stored.to(tl.uint16)
+        x = (((bits & 0x80) << 8) | ((bits & 0x7F) << 7)).to(tl.float16, bitcast=True) * 256.0
+    return x
+
+
+@triton.jit
+def tile_rows(tile, ROWS: tl.constexpr):
+    """As int64, because a row times its stride can pass 2**31."""
+    return tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)

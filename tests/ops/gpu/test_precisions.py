@@ -1,0 +1,48 @@
+"""In a narrow format the back end must stay about as close to float32 as the reference does in that format."""
+
+import pytest
+import torch
+
+from kvdash_kernels import ops
+from support.gpu import DEVICE, FP8, HALF, IS_INTERPRETED, LAYERS, PublishedBench
+from support.operations import BRANCHES, Bench
+
+STEPS = ((19, 1), (1, 1))
+
+
+def assert_as_accurate_as_reference(bench_type, branch, steps, dtype=HALF, **options):
+    def logits(name, dtype, device="cpu"):
+        bench = bench_type(name, dtype, device=device, **options)
+        layer = branch(bench)
+        return layer, bench.play(bench.model(layer, ops.Add()), steps)
+
+    layer, exact = logits("reference", torch.float32)
+    ours, theirs = ((logits(*run)[1] - exact).abs().mean(1) for run in (("gpu", dtype, DEVICE), ("reference", dtype)))
+    # Rounding may flip a router's choice for a token here and there.
+    worst = 0.75 if isinstance(layer, ops.Experts) else 1.0
+    assert ours.isfinite().all()
+    assert ours.median() < 2 * theirs.median()
+    assert ours.quantile(worst) < 4 * theirs.quantile(worst)
+
+
+@pytest.mark.parametrize("branch", ["attention", "gelu mlp with biases", "experts", "latent attention"])
+def test_int8_weights(branch):
+    assert_as_accurate_as_reference(Bench, BRANCHES[branch], STEPS, int8=True)
+
+
+@pytest.mark.parametrize("branch", ["sliding attention with a soft cap", "latent attention"])
+def test_an_fp8_cache(branch):
+    assert_as_accurate_as_reference(Bench, BRANCHES[branch], STEPS, **FP8)
+
+
+@pytest.mark.parametrize("branch", [lambda bench: bench.mamba2(2, 8), lambda bench: bench.delta_net(2, 8)])
+def test_recurrent_steps_at_16_bits(branch):
+    assert_as_accurate_as_reference(Bench, branch, STEPS)
+
+
+@pytest.mark.skipif(IS_INTERPRETED, reason="needs a GPU")
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_of_published_sizes(name):
+    options, branch = LAYERS[name]
+    steps = ((300, 0, 1), (1, 37, 16), (1, 1, 1), (130, 1, 0), (1, 0, 0))
+    assert_as_accurate_as_reference(PublishedBench, branch, steps, hidden=1024, **options)

@@ -1,0 +1,35 @@
+"""Tiny checkpoints through the engine on the GPU back end, against transformers."""
+
+import pytest
+
+from support.architectures import FAMILIES
+from support.checkpoints import Tiny, random_prompts, tiny
+from support.engines import assert_as_transformers, complete, started
+from support.gpu import DEVICE, IS_INTERPRETED
+
+needs_gpu = pytest.mark.skipif(IS_INTERPRETED, reason="needs a GPU")
+HOST_TIER = {"kv_offloading_size": 0.01}
+
+
+def test_a_prefix_that_went_to_the_host_tier_and_back_gives_the_same_tokens():
+    model = Tiny(FAMILIES["qwen3"] | {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1})
+    first, *others = random_prompts(19, 9, 14)
+    with started(model, "gpu", DEVICE, pool_tokens=32, **HOST_TIER) as engine:
+        generations = [each for prompts in ([first], others, [first]) for each in complete(engine, prompts, 2)]
+        assert engine.scheduler.occupancy().host_cached_tokens == 16
+    assert_as_transformers(model, generations)
+
+
+@needs_gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_in_a_crowded_pool(family):
+    with started(tiny(family), "gpu", DEVICE, pool_tokens=96, requests=2, max_num_seqs=8, **HOST_TIER) as engine:
+        generations = complete(engine, random_prompts(20, 3, 17, 25, 9), max_tokens=70)
+    assert_as_transformers(tiny(family), generations)
+
+
+@needs_gpu
+@pytest.mark.parametrize("settings", [{"enforce_eager": True}, {"cpu_offload_gb": 1}], ids=str)
+def test_without_graphs(settings):
+    with started(tiny("llama"), "gpu", DEVICE, requests=3, **settings) as engine:
+        assert_as_transformers(tiny("llama"), complete(engine, random_prompts(5, 70, 200)))

@@ -1,0 +1,81 @@
+"""Compiles the GPU back end for a card that is not there: `python -m support.compiling CARD [LAYER ...]`.
+
+The back end records layers of published sizes on torch's meta device, so Triton is asked for the very kernels that a
+start asks for. A meta tensor cannot be read, so any wait for the device raises. Prints a JSON line for each kernel.
+It is a process of its own because Triton either interprets or compiles, as decided when it is imported.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from kvdash_kernels import ops
+from kvdash_kernels.gpu.card import Card
+from support.gpu import LAYERS, PublishedBench
+
+CARDS = {
+    "sm_80": Card((8, 0), 108, 163 << 10),
+    "sm_86": Card((8, 6), 84, 99 << 10),
+    "sm_89": Card((8, 9), 142, 99 << 10),
+    "sm_90": Card((9, 0), 132, 227 << 10),
+}
+STEPS = ((1, 1, 1), (300, 7, 1), (1, 1, 0), (1, 0, 0), (17, 0, 0))
+SHORT_STEPS = ((1, 1, 1), (7, 7, 1), (1, 0, 0))
+
+
+class MetaBench(PublishedBench):
+    def vector(self, *shape, **_):
+        return torch.empty(shape, device="meta")
+
+
+class Compiler:
+    """Stands in for Triton's driver, and makes every launch stop once its kernel is compiled."""
+
+    def __init__(self, card):
+        self.kernels = {}
+        target, run = GPUTarget("cuda", card.capability[0] * 10 + card.capability[1], 32), triton.JITFunction.run
+        triton.runtime.driver.set_active(
+            SimpleNamespace(get_current_device=int, get_current_stream=int, get_current_target=lambda: target)
+        )
+
+        def compile_only(function, *arguments, warmup, **options):
+            kernel = run(function, *arguments, warmup=True, **options)
+            self.kernels.setdefault(kernel.hash, kernel)
+
+        triton.JITFunction.run = compile_only
+
+    def compile(self, bench, branch, steps):
+        """The kernels that are new, each with whether only a step after the recording asked for it."""
+        known, record, recorded = set(self.kernels), bench.backend.record, set()
+
+        def record_and_note(*arguments):
+            program = record(*arguments)
+            recorded.update(self.kernels)
+            return program
+
+        bench.backend.record = record_and_note
+        layer = branch(bench)
+        for _ in bench.run_steps(bench.model(layer, ops.Add(), layer, ops.Add()), steps):
+            pass
+        return [(kernel, key not in recorded) for key, kernel in self.kernels.items() if key not in known]
+
+
+def main(card_name, *names):
+    """Named layers get only short steps, which spares the compiler the larger tiles of their matrix products."""
+    card = CARDS[card_name]
+    compiler = Compiler(card)
+    for name in names or LAYERS:
+        options, branch = LAYERS[name]
+        bench = MetaBench("gpu", **{"dtype": torch.bfloat16, "hidden": 4096, "device": "meta", **options})
+        bench.backend.card = card
+        for kernel, is_late in compiler.compile(bench, branch, SHORT_STEPS if names else STEPS):
+            figures = {"shared_bytes": kernel.metadata.shared, "is_late": is_late, "ptx": kernel.asm["ptx"]}
+            print(json.dumps({"layer": name, "name": kernel.name, **figures}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
