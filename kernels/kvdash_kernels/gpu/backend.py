@@ -30,7 +30,11 @@ class GpuBackend(ReferenceBackend):
 
     def copy_blocks(self, source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]]) -> None:
         """Host memory must be pinned."""
-        copy_blocks(source, target, pairs, self.device)
+        if self.device.type == "cpu":
+            # This may be a second thread, and the interpreter can run only one kernel at a time.
+            super().copy_blocks(source, target, pairs)
+        else:
+            copy_blocks(source, target, pairs, self.device)
 
     def record(
         self, ops: Sequence[Op], hidden_size: int, pool: Pool, limits: Limits, progress: Progress | None = None

@@ -73,6 +73,7 @@ def _convolved_inputs(x: Tensor, op: ops.Mamba2 | ops.DeltaNet, gates: int, step
     return z, recurrent.convolve(mixed, op.convolution, op.convolution_state, step), raw_gates
 
 
+Branch = ops.Attention | ops.LatentAttention | ops.Mlp | ops.Experts | ops.Mamba2 | ops.DeltaNet
 BRANCHES: dict[type, Callable[[Tensor, Any, Step], Tensor]] = {
     ops.Attention: attention,
     ops.LatentAttention: latent_attention,

@@ -1,13 +1,12 @@
 """Launches a model's kernels for one step. Nothing here waits for the device or reads from it."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from kvdash_kernels import ops
-from kvdash_kernels.gpu.branches import BRANCHES
+from kvdash_kernels.gpu.branches import BRANCHES, Branch
 from kvdash_kernels.gpu.kernels.products import project
 from kvdash_kernels.gpu.kernels.rows import add_and_normalise, embed, normalise
 from kvdash_kernels.gpu.step import Step
@@ -17,21 +16,21 @@ from kvdash_kernels.gpu.step import Step
 def forward(model: Sequence[ops.Op], step: Step, hidden_size: int, dtype: torch.dtype, logits: Tensor) -> None:
     hidden, update = (step.tokens.new_empty(len(step.tokens), hidden_size, dtype=dtype) for _ in range(2))
     normalised = None
-    for op, following in pairwise([*model, None]):
-        match op, following:
-            case ops.Embed() as embedding, _:
-                hidden = embed(step.tokens, embedding, dtype)
-            case ops.Add(norm, scale), branch if type(branch) in BRANCHES:
-                hidden, normalised = add_and_normalise(hidden, normalise(update, norm), scale, branch.norm)
-            case ops.Add(norm, scale), _:
+    for op, following in zip(model, [*model[1:], None], strict=True):
+        match op:
+            case ops.Embed():
+                hidden = embed(step.tokens, op, dtype)
+            case ops.Add(norm, scale) if isinstance(following, Branch):
+                hidden, normalised = add_and_normalise(hidden, normalise(update, norm), scale, following.norm)
+            case ops.Add(norm, scale):
                 hidden = hidden.add(normalise(update, norm), alpha=scale)
-            case ops.Call(function), _:
+            case ops.Call(function):
                 function(hidden, update)
-            case ops.Logits() as head, _:
-                _write_logits(logits[: len(step.logit_rows)], hidden.index_select(0, step.logit_rows), head)
-            case branch, _:
-                x, normalised = normalise(hidden, branch.norm) if normalised is None else normalised, None
-                update = BRANCHES[type(branch)](x, branch, step)
+            case ops.Logits():
+                _write_logits(logits[: len(step.logit_rows)], hidden.index_select(0, step.logit_rows), op)
+            case _:
+                x = normalise(hidden, op.norm) if normalised is None else normalised
+                update, normalised = BRANCHES[type(op)](x, op, step), None
 
 
 def _write_logits(logits: Tensor, hidden: Tensor, op: ops.Logits) -> None:

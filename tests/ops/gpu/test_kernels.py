@@ -8,7 +8,7 @@ from kvdash_inference.engine.transfers import host_bytes
 from kvdash_kernels import choose_backend, load_backend, ops
 from kvdash_kernels.gpu.card import Card
 from kvdash_kernels.gpu.kernels.attention import attend
-from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES
+from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES, copy_blocks
 from kvdash_kernels.gpu.kernels.routing import route
 from kvdash_kernels.gpu.kernels.tiles import from_fp8, to_fp8
 from kvdash_kernels.gpu.step import Uploader
@@ -71,7 +71,7 @@ def tier(name, blocks, block_bytes):
 def test_only_the_listed_blocks_are_copied(tiers, block_bytes):
     contents = torch.randint(256, (9, block_bytes), dtype=torch.uint8)
     source, target = tier(tiers[0], 9, block_bytes).copy_(contents), tier(tiers[1], 5, block_bytes).zero_()
-    BACKEND.copy_blocks(source, target, [(8, 0), (2, 4), (2, 1)])
+    copy_blocks(source, target, [(8, 0), (2, 4), (2, 1)], BACKEND.device)
     if not IS_INTERPRETED:
         torch.cuda.synchronize()
     assert torch.equal(target.cpu()[[0, 1, 4]], contents[[8, 2, 2]])
@@ -82,7 +82,7 @@ def test_only_the_listed_blocks_are_copied(tiers, block_bytes):
 def test_a_block_outside_the_pool_is_refused(pair):
     blocks = tier("device", 4, 64)
     with pytest.raises(IndexError, match="outside"):
-        BACKEND.copy_blocks(blocks, blocks, [pair])
+        copy_blocks(blocks, blocks, [pair], BACKEND.device)
 
 
 def test_cards_that_triton_does_not_support_get_the_reference():

@@ -15,12 +15,13 @@ from torch import Tensor
 from kvdash_kernels.gpu.card import Card
 from kvdash_kernels.gpu.kernels.cache import find_entries, layer_cache
 from kvdash_kernels.gpu.kernels.tiles import from_fp8, load_rows, padded, store_rows
-from kvdash_kernels.gpu.pieces import PROMPT_PIECE_TOKENS
+from kvdash_kernels.gpu.pieces import PIECE_NUMBERS, PROMPT_PIECE_TOKENS
 from kvdash_kernels.gpu.step import Step
 from kvdash_kernels.ops import Attention, LatentAttention
 
 _LOG2_E = math.log2(math.e)
 _MERGE_TILE_NUMBERS = 4096
+_PIECE_NUMBERS = tl.constexpr(PIECE_NUMBERS)
 # Below any score, yet finite, so that a row that has seen no key subtracts no infinity from another.
 _FLOOR = tl.constexpr(-1e30)
 
@@ -159,7 +160,7 @@ def _merge(partials, log_sums, out, pieces, first_pieces, HEADS: tl.constexpr, D
 
 @triton.jit
 def _read_piece(pieces, index):
-    piece = pieces + index * 5
+    piece = pieces + index * _PIECE_NUMBERS
     return tl.load(piece), tl.load(piece + 1), tl.load(piece + 2), tl.load(piece + 3), tl.load(piece + 4)
 
 

@@ -1,0 +1,115 @@
+"""The whole engine on an 8B shape with random weights: its budget, its speed, offloading, and a full pool."""
+
+import gc
+import statistics
+import time
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from benchmarks.gpu import peer
+from benchmarks.gpu.rig import DEVICE, IS_TOY, show, synchronize
+from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, fresh_prompts
+from kvdash_inference.cache.tiers import Copies
+from kvdash_inference.capacity.families import shape_from_config
+from kvdash_inference.capacity.fit import fit
+from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engine.devices import open_device
+from kvdash_inference.engine.engine import Engine
+from kvdash_inference.engine.generation import Generation
+from kvdash_inference.engine.runner import Runner
+from kvdash_inference.engine.sampling import SamplingParams
+from kvdash_inference.hardware.units import GIB, MIB
+
+_TOY_SETTINGS = {"dtype": "float16", "kv_cache_memory_bytes": 5 << 10, "kv_offloading_size": 0.001}
+SETTINGS = parse_settings(_TOY_SETTINGS if IS_TOY else {"kv_offloading_size": 4})
+# Four times what 256 decoding requests fill in a step.
+OFFLOADED_BLOCKS = 2 if IS_TOY else 64
+
+
+def budget(runner: Runner) -> None:
+    card = replace(open_device(DEVICE.type, 0)[1], free_bytes=None)
+    estimated, profiled = fit(shape_from_config(CONFIG), SETTINGS, card), runner.check
+    show("Cache budget, estimated", estimated.kv_available_bytes / MIB, "MiB")
+    show("Cache budget, profiled", profiled.kv_available_bytes / MIB, "MiB")
+    show(
+        "  the estimate is off by",
+        100 * abs(estimated.kv_available_bytes / profiled.kv_available_bytes - 1),
+        "%",
+        at_most=1,
+    )
+    for part in ("weights_bytes", "activation_bytes", "overhead_bytes"):
+        more_bytes = getattr(profiled.memory, part) - getattr(estimated.memory, part)
+        show(f"  {part}, profiled less estimated", more_bytes / MIB, "MiB")
+
+
+def tokens_s(engine: Engine) -> float:
+    engine.generate(fresh_prompts(2), SamplingParams(2))
+    prompts, started_s = fresh_prompts(), time.perf_counter()
+    engine.generate(prompts, SamplingParams(NEW_TOKENS))
+    return REQUESTS * NEW_TOKENS / (time.perf_counter() - started_s)
+
+
+def offloading(engine: Engine) -> None:
+    """Every other decode step also sends scattered blocks to the host tier, which must hold nothing yet."""
+    runner, random, times_s = engine.runner, np.random.default_rng(0), ([], [])
+    generations = [Generation(prompt, SamplingParams(NEW_TOKENS)) for prompt in fresh_prompts()]
+    engine.add(*generations)
+    while not generations[-1].tokens:
+        engine.step()
+    execute, copies = runner.execute, Copies()
+    with patch.object(runner, "execute", lambda step: execute(replace(step, copies=copies))):
+        while not generations[0].is_finished:
+            offloads = len(generations[0].tokens) % 2
+            blocks = random.choice(min(runner.num_blocks, runner.host_blocks), (2, OFFLOADED_BLOCKS), replace=False)
+            copies, started_s = Copies(stores=list(zip(*blocks.tolist(), strict=True)) * offloads), time.perf_counter()
+            engine.step()
+            synchronize()
+            times_s[offloads].append(time.perf_counter() - started_s)
+    engine.end(*generations)
+    alone_s, beside_s = map(statistics.median, times_s)
+    show(f"A decode step of {REQUESTS} requests", 1000 * alone_s, "ms")
+    show(f"  slowed by offloading {OFFLOADED_BLOCKS} blocks in it", 100 * (beside_s / alone_s - 1), "%", at_most=5)
+
+
+def full_load(engine: Engine) -> None:
+    """Sampled requests that need more than the whole pool. Running out of memory raises."""
+    check, fullest = engine.runner.check, 0.0
+    prompts = fresh_prompts(min(check.kv_tokens * 9 // 8 // REQUESTS, check.max_model_len - NEW_TOKENS))
+    params = SamplingParams(check.max_model_len - len(prompts[0]), temperature=1.0, logprobs=1, seed=0)
+    engine.add(*(Generation(prompt, params) for prompt in prompts))
+    while engine.scheduler.has_work and not (occupancy := engine.scheduler.occupancy()).preemptions:
+        fullest = max(fullest, occupancy.active_blocks / occupancy.total_blocks)
+        engine.step()
+    show("At full load without running out of memory: blocks in use", 100 * fullest, "%")
+    if not IS_TOY:
+        free_bytes, total_bytes = torch.cuda.mem_get_info()
+        allowed_gib = engine.runner.settings.gpu_memory_utilization * total_bytes / GIB
+        show("  device memory in use", (total_bytes - free_bytes) / GIB, "GiB")
+        show("  what gpu_memory_utilization allows", allowed_gib, "GiB")
+
+
+def measure_ours() -> float:
+    started_s = time.perf_counter()
+    with Runner.start(CONFIG, SETTINGS, DEVICE.type, backend="gpu") as runner:
+        show("Start, with random weights", time.perf_counter() - started_s, "s")
+        budget(runner)
+        engine = Engine(runner)
+        show(f"kvdash, {REQUESTS} requests", ours := tokens_s(engine), "tokens/s")
+        offloading(engine)
+        full_load(engine)
+    return ours
+
+
+def main() -> None:
+    ours = measure_ours()
+    gc.collect()
+    torch.cuda.empty_cache()
+    show("transformers' continuous batching", theirs := peer.tokens_s(), "tokens/s")
+    show("kvdash against it", ours / theirs, "×", at_least=2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Scattered blocks between the tiers, against one contiguous pinned copy and against a copy for each block."""
+
+import numpy as np
+from torch import Tensor
+
+from benchmarks.gpu.rig import DEVICE, DTYPE, IS_TOY, median_s, show
+from kvdash_inference.engine.transfers import host_bytes
+from kvdash_kernels import load_backend
+from kvdash_kernels.backend import Backend
+
+# Blocks of 16 tokens: of Llama 3.1 8B, of the same on each of 8 ranks, and of Gemma 3 1B.
+BLOCKS_KIB = [1] if IS_TOY else [2048, 256, 32]
+MOVED_KIB = 4 if IS_TOY else 256 << 10
+
+
+def compare(name: str, backend: Backend, source: Tensor, target: Tensor) -> None:
+    random, count = np.random.default_rng(0), len(source) // 4
+    pairs = list(zip(*(random.permutation(len(source))[:count].tolist() for _ in range(2)), strict=True))
+
+    def copy_each() -> None:
+        for origin, place in pairs:
+            target[place].copy_(source[origin], non_blocking=True)
+
+    ours_s = median_s(lambda: backend.copy_blocks(source, target, pairs))
+    contiguous_s = median_s(lambda: target[:count].copy_(source[:count], non_blocking=True))
+    each_s = median_s(copy_each)
+    show(name, source[:count].nbytes / ours_s / 1e9, "GB/s")
+    show("  against one contiguous copy", 100 * contiguous_s / ours_s, "%", at_least=90)
+    show("  against a copy for each block", each_s / ours_s, "×", at_least=2)
+    show("  the most that the bus allows against it", each_s / contiguous_s, "×")
+
+
+def main() -> None:
+    backend = load_backend("gpu", DEVICE, DTYPE)
+    pinned = host_bytes(4 * MOVED_KIB << 10, DEVICE)
+    for kib in BLOCKS_KIB:
+        host = pinned.view(-1, kib << 10)
+        pool = backend.allocate_pool(*host.shape, block_size=16).blocks
+        compare(f"Offload, blocks of {kib:,} KiB", backend, pool, host)
+        compare(f"Restore, blocks of {kib:,} KiB", backend, host, pool)
+
+
+if __name__ == "__main__":
+    main()
