@@ -1,9 +1,12 @@
-"""The scheduler's own time: `python -m benchmarks.scheduling`."""
+"""The scheduler's and the sampler's own time: `python -m benchmarks.scheduling`."""
 
 import time
 
-from benchmarks.report import show
+import torch
+
+from benchmarks.report import median_s, show
 from kvdash_inference.capacity.layout import Group, PoolLayout
+from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
 
@@ -13,6 +16,8 @@ LAYOUTS = {
     "recurrent state": PoolLayout(16, (Group("full"),), state_blocks=40),
 }
 PROMPT_TOKENS, STEPS = 512, 256
+# Of SmolLM2-135M.
+VOCABULARY = 49_152
 
 
 def step(scheduler: Scheduler) -> None:
@@ -35,6 +40,14 @@ def decode_step_s(layout: PoolLayout, requests: int) -> float:
     return (time.process_time() - started) / STEPS
 
 
+def sampling_s(requests: int, temperature: float) -> float:
+    samplers = [Sampler(SamplingParams(temperature=temperature), [0]) for _ in range(requests)]
+    logits = torch.randn(requests, VOCABULARY)
+    copy = logits.clone()
+    # Sampling overwrites the logits, so each call gets a new copy, whose time is taken off.
+    return median_s(lambda: sample(copy.copy_(logits), samplers), 99) - median_s(lambda: copy.copy_(logits), 99)
+
+
 def cached_admission_s(tokens: int) -> float:
     scheduler, prompt = Scheduler(LAYOUTS["full attention"], 2**20), range(tokens)
     for _ in range(2):
@@ -49,4 +62,6 @@ if __name__ == "__main__":
     for name, layout in LAYOUTS.items():
         for requests in (1, 32, 256):
             show(f"A decode step of {requests} requests, {name}", decode_step_s(layout, requests) * 1e6, "µs")
+    for name, temperature in (("greedily", 0), ("at temperature 1", 1)):
+        show(f"Sampling for 32 requests, {name}", sampling_s(32, temperature) * 1e6, "µs")
     show("Hashing, finding and releasing a cached prompt of 32,768 tokens", cached_admission_s(32_768) * 1e3, "ms")

@@ -51,9 +51,7 @@ class Curve:
             )
         knee = f"A host tier of {self.knee.size} lifts the hit rate from {without:.1%} to {self.knee.hit_rate:.1%}"
         enough = "" if self.enough == self.knee else f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
-        setting = (
-            f" For the knee, set kv_offloading_size to {size / GIB:.8g}." if (size := self.knee.host_bytes) else ""
-        )
+        setting = f" For the knee, set kv_offloading_size to {size / GIB:g}." if (size := self.knee.host_bytes) else ""
         return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}.{setting}"
 
 

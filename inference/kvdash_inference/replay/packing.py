@@ -24,7 +24,7 @@ def pack(trace: Trace) -> bytes:
     return packed.getvalue()
 
 
-def unpack(packed: bytes) -> Trace:
+def unpack(packed: bytes | memoryview) -> Trace:
     parts = np.load(io.BytesIO(packed))
     head, keys = json.loads(parts["head"].item()), array("q", parts["keys"].tobytes())
     arrivals, start = [], 0

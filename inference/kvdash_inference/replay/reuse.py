@@ -7,7 +7,8 @@ request, the blocks that it was the last to touch, and a run of blocks has conse
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cache, partial
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class Reuse:
 def measure_reuse(visits: Sequence[Visit], layout: PoolLayout) -> Reuse:
     """Exact for full attention. Windows and state are counted as room that each request takes beside its blocks."""
     width = sum(lane.width for lane in attention_lanes(layout) if lane.kind == "full")
+    checkpoint_blocks = cache(partial(_checkpoint_blocks, layout))
     held = _Sums(len(visits))
     last_visit: dict[int, int] = {}
     distances, lengths = [], []
@@ -58,8 +60,8 @@ def measure_reuse(visits: Sequence[Visit], layout: PoolLayout) -> Reuse:
                 lengths.append(min(length, wanted_blocks - depth))
             held.add(earlier, -length * width)
             depth += length
-        last_visit.update(dict.fromkeys(keys, index))
-        held.add(index, kept_blocks * width + _checkpoint_blocks(layout, kept_blocks))
+        last_visit.update(zip(keys, repeat(index)))
+        held.add(index, kept_blocks * width + checkpoint_blocks(kept_blocks))
     runs = np.array(lengths, np.int64)
     places = np.arange(1, runs.sum() + 1) - np.repeat(runs.cumsum() - runs, runs)
     return Reuse(np.sort(np.repeat(np.array(distances, np.int64), runs) + places * width))

@@ -109,3 +109,15 @@ def test_the_promised_number_of_full_length_requests_decode_together_without_pre
 
         assert max(len(step.sampled) for step in memory.steps) == users
         assert scheduler.occupancy().preemptions == 0
+
+
+def test_the_promise_holds_for_long_prompts_over_a_cache_that_is_already_full():
+    for rng in map(random.Random, range(CASES // 5)):
+        layout, users, length = random_layout(rng), rng.randint(2, 4), rng.randint(20, 60)
+        scheduler = random_scheduler(rng, layout, users * layout.blocks_for_request(length), max_num_seqs=8)
+        memory, earlier = SimulatedMemory(scheduler), []
+
+        for _ in range(3):
+            earlier += memory.run(*(random_request(rng, length, earlier) for _ in range(users)))
+
+        assert scheduler.occupancy().preemptions == 0

@@ -4,7 +4,7 @@ import json
 import re
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate, islice
+from itertools import islice
 
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.errors import InputError
@@ -67,7 +67,8 @@ def _keys(row: Row, ids: object) -> Sequence[int]:
         raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.")
     if str in types:
         ids = [int(each) if isinstance(each, str) and re.fullmatch(r"-?[0-9]{1,80}", each) else each for each in ids]
-    return array("q", accumulate(ids, lambda before, block: hash((before, block)), initial=0))[1:]
+    key = 0
+    return array("q", [key := hash((key, block)) for block in ids])
 
 
 def _arrival(row: Row, time_s: float, has_keys: bool) -> Arrival:
