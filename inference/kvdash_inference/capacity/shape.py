@@ -98,7 +98,7 @@ class ModelShape:
     def _fingerprint(self) -> str:
         """Shapes key the caches that keep a check under a millisecond, so comparing them must not walk the layers."""
         others = [getattr(self, field.name) for field in fields(self) if field.name != "layers"]
-        return repr((others, self.distinct_layers, [self.distinct_layers.index(layer) for layer in self.layers]))
+        return repr((others, self.distinct_layers, self.layer_order))
 
     @cached_property
     def max_model_len(self) -> int:
@@ -109,6 +109,12 @@ class ModelShape:
     @cached_property
     def distinct_layers(self) -> tuple[Layer, ...]:
         return tuple(dict.fromkeys(self.layers))
+
+    @cached_property
+    def layer_order(self) -> tuple[int, ...]:
+        """Each layer's place among the distinct ones."""
+        places = {layer: place for place, layer in enumerate(self.distinct_layers)}
+        return tuple(places[layer] for layer in self.layers)
 
     @cached_property
     def mixers(self) -> tuple[Mixer, ...]:

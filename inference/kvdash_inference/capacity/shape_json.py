@@ -29,7 +29,7 @@ _PART_NAMED = {part.__name__: part for part in _PARTS}
 def shape_to_json(shape: ModelShape) -> dict[str, Any]:
     """`order` lists runs of layers, each as a position in `layers` and a count."""
     distinct = shape.distinct_layers
-    order = [[distinct.index(layer), len(list(run))] for layer, run in groupby(shape.layers)]
+    order = [[place, len(list(run))] for place, run in groupby(shape.layer_order)]
     return _fields(shape, but="layers") | {"layers": _encode(distinct), "order": order}
 
 

@@ -93,8 +93,8 @@ def rotary_bytes(shape: ModelShape, dtype: str) -> int:
 
 
 def for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
-    sizes = {layer: measure(layer) for layer in shape.distinct_layers}
-    return [sizes[layer] for layer in shape.layers]
+    sizes = [measure(layer) for layer in shape.distinct_layers]
+    return [sizes[place] for place in shape.layer_order]
 
 
 def _layer_bytes(

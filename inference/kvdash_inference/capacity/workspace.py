@@ -33,8 +33,9 @@ _GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
 _COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
 # The hidden state, a branch's update, and the normalised input.
 _HIDDEN_COPIES = 3
-# The logits, and the probabilities that sampling makes of them.
-_LOGIT_COPIES = 2
+# In float32: the logits, and the probabilities that sampling makes of them. On a GPU the program has a buffer of its
+# own too, and the 16-bit product exists twice, once in the graphs' pool.
+_LOGIT_COPIES = {"cpu": 2, "cuda": 4}
 
 
 def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device) -> list[Estimate]:
@@ -42,7 +43,8 @@ def estimate_activations(shape: ModelShape, settings: EngineSettings, device: De
     tokens = settings.max_num_batched_tokens
     element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
     workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
-    logit_bytes = _LOGIT_COPIES * min(tokens, settings.max_num_seqs) * shape.vocab_size * DTYPE_BYTES["float32"]
+    logits = min(tokens, settings.max_num_seqs) * shape.vocab_size
+    logit_bytes = _LOGIT_COPIES[device.kind] * logits * DTYPE_BYTES["float32"]
     earlier_stages = settings.pipeline_parallel_size - 1
     return [_within_half(workspace_bytes)] * earlier_stages + [_within_half(workspace_bytes + logit_bytes)]
 
