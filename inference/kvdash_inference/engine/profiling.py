@@ -1,7 +1,7 @@
 """What a model takes on its device beside its weights, measured by running the largest batches."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -25,13 +25,13 @@ def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
 
 
 def measure_gpu(
-    record: Callable[[], Program], weights_bytes: int, device: Device, layout: PoolLayout, limits: Limits, length: int
+    record: Callable[[], Program], batches: Iterable[Batch], weights_bytes: int, device: Device
 ) -> Measured:
     """The peak is of reserved memory, with the program recorded: CUDA graphs and fragmentation are inside it."""
     release_unused()
     torch.cuda.reset_peak_memory_stats()
     program = record()
-    for batch in largest_batches(layout, limits, length):
+    for batch in batches:
         if (logits := program.run(batch)) is not None:
             logits.new_empty(_SAMPLER_COPIES, *logits.shape)
     torch.cuda.synchronize()

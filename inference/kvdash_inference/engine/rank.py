@@ -39,30 +39,28 @@ class Rank:
     def load(self, files: ModelFiles, settings: EngineSettings, backend_name: str | None) -> None:
         backend_name = backend_name or choose_backend(self._device.kind, self._device.capability)
         self._backend = load_backend(backend_name, self._torch_device, getattr(torch, settings.dtype))
-        self._shape, self._settings = files.shape, settings
+        self._hidden_size = files.shape.hidden_size
         self._layout = plan_layout(files.shape, settings)
         self._model = load_stage(files, settings, self._backend, self._mesh, partial(self._progress, "load"))
 
     @profiling.explaining_exhaustion("running the largest batch", "Lower max_num_batched_tokens or max_num_seqs")
-    def measure(self) -> Measured:
-        pool, length = (
-            self._pool(profiling.PROFILE_BLOCKS),
-            min(self._settings.max_model_len, self._shape.max_model_len),
-        )
+    def measure(self, settings: EngineSettings) -> Measured:
+        pool = self._pool(profiling.PROFILE_BLOCKS)
         pool.blocks.zero_()
-        record, weights_bytes = partial(self._record, pool, length), self._model.device_bytes
+        record, weights_bytes = partial(self._record, pool, settings), self._model.device_bytes
         if self._device.is_cpu:
             return profiling.measure_cpu(record, weights_bytes)
         self._progress("profile", 0, 1)
-        return profiling.measure_gpu(record, weights_bytes, self._device, self._layout, self._limits(length), length)
+        batches = profiling.largest_batches(self._layout, _limits(settings), settings.max_model_len)
+        return profiling.measure_gpu(record, batches, weights_bytes, self._device)
 
     @profiling.explaining_exhaustion("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
-    def allocate(self, num_blocks: int, host_blocks: int, length: int) -> None:
+    def allocate(self, settings: EngineSettings, num_blocks: int, host_blocks: int) -> None:
         if not self._device.is_cpu:
             profiling.release_unused()
         pool = self._pool(num_blocks)
         self._blocks = BlockStore(self._backend, pool, host_blocks)
-        self._program = self._record(pool, length)
+        self._program = self._record(pool, settings)
 
     def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
         """This rank's columns of the logits, if it has any."""
@@ -72,14 +70,15 @@ class Rank:
         block_bytes = self._layout.stages[self._mesh.seat.stage].block_bytes
         return self._backend.allocate_pool(num_blocks, block_bytes, self._layout.block_size)
 
-    def _record(self, pool: Pool, length: int) -> Program:
+    def _record(self, pool: Pool, settings: EngineSettings) -> Program:
         ops = self._model.ops
-        if self._settings.enforce_eager and not self._device.is_cpu:
+        if settings.enforce_eager and not self._device.is_cpu:
+            # A call that cannot be captured keeps the whole program out of CUDA graphs.
             ops = [Call(lambda *_: None, capturable=False), *ops]
-        progress = partial(self._progress, "compile")
-        return self._backend.record(ops, self._shape.hidden_size, pool, self._limits(length), progress)
+        return self._backend.record(ops, self._hidden_size, pool, _limits(settings), partial(self._progress, "compile"))
 
-    def _limits(self, length: int) -> Limits:
-        tokens = min(self._settings.max_num_batched_tokens, self._settings.max_num_seqs * length)
-        chunks = min(self._settings.max_num_seqs, tokens)
-        return Limits(tokens, chunks, ceil_div(length, self._layout.block_size), logit_rows=chunks)
+
+def _limits(settings: EngineSettings) -> Limits:
+    tokens = min(settings.max_num_batched_tokens, settings.max_num_seqs * settings.max_model_len)
+    chunks = min(settings.max_num_seqs, tokens)
+    return Limits(tokens, chunks, ceil_div(settings.max_model_len, settings.block_size), logit_rows=chunks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from kvdash_inference.capacity.defaults import EngineSettings, resolve
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.result import CheckResult
@@ -22,7 +22,7 @@ from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
-from kvdash_inference.engine.sizing import require_hope, tightest_device, tightest_of_each_stage
+from kvdash_inference.engine.sizing import at_length, measured_check, require_hope, tightest_device
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.step import Step
 from kvdash_kernels.paging import Batch
@@ -62,15 +62,13 @@ class Runner:
             ranks = _start_ranks(files.shape, settings, device, progress or _ignore, on_failure or _ignore)
             unless_started.callback(ranks.close)
             tightest = tightest_device(ranks.call(Rank.describe))
-            resolved = resolve(settings, files.shape, tightest)
             require_hope(files.shape, settings, tightest)
-            ranks.call(Rank.load, files, resolved, backend)
-            measured = tightest_of_each_stage(ranks.call(Rank.measure), resolved.tensor_parallel_size)
-            check = fit(files.shape, settings, tightest, measured=measured)
+            ranks.call(Rank.load, files, resolve(settings, files.shape, tightest), backend)
+            check = measured_check(files.shape, settings, tightest, partial(ranks.call, Rank.measure))
             if check.max_model_len is None:
                 raise StartRefused(check)
-            runner = cls(ranks, files.shape, resolved, check)
-            ranks.call(Rank.allocate, runner.num_blocks, runner.host_blocks, check.max_model_len)
+            runner = cls(ranks, files.shape, at_length(settings, files.shape, tightest, check.max_model_len), check)
+            ranks.call(Rank.allocate, runner.settings, runner.num_blocks, runner.host_blocks)
             unless_started.pop_all()
         return runner
 

@@ -1,10 +1,11 @@
 """From what the ranks found to what the check is asked, and the refusals that need no model loaded."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.defaults import EngineSettings, resolve
 from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
@@ -14,6 +15,34 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes
+
+
+def at_length(settings: Settings, shape: ModelShape, device: Device, tokens: int) -> EngineSettings:
+    return resolve(replace(settings, max_model_len=tokens), shape, device)
+
+
+def measured_check(
+    shape: ModelShape, settings: Settings, device: Device, measure: Callable[[EngineSettings], Sequence[Measured]]
+) -> CheckResult:
+    """A step's memory may grow with the length, so no more is granted than was measured.
+
+    Measuring starts at the length that is likely to fit: at the asked one it could run out of memory, or keep a
+    workspace for a length that is never granted.
+    """
+    tokens = max(1, _longest_offered(fit(shape, settings, device)))
+    while True:
+        trial = at_length(settings, shape, device, tokens)
+        check = fit(
+            shape, settings, device, measured=tightest_of_each_stage(measure(trial), trial.tensor_parallel_size)
+        )
+        if _longest_offered(check) <= tokens:
+            return check
+        tokens = _longest_offered(check)
+
+
+def _longest_offered(check: CheckResult) -> int:
+    """As a grant, or as a refusal's way out."""
+    return min(check.asked_max_model_len, check.longest_model_len)
 
 
 def tightest_device(devices: Sequence[Device]) -> Device:
@@ -35,7 +64,9 @@ def tightest_of_each_stage(ranks: Sequence[Measured], tensor_parallel_size: int)
 
 def require_hope(shape: ModelShape, settings: Settings, device: Device) -> None:
     """Refuse at once where measuring could change nothing, and loading might run out of memory."""
-    best = fit(shape, settings, device, measured=[Measured(activation_bytes=0, overhead_bytes=0)])
+    # A check counts a vision tower, which is never loaded.
+    loaded = replace(shape, tower=None, stored_layers=(), stored_rest=None)
+    best = fit(loaded, settings, device, measured=[Measured(activation_bytes=0, overhead_bytes=0)])
     is_settled = best.basis == "exact" or not best.longest_model_len or best.asked_max_model_len > shape.max_model_len
     if best.verdict == "refused" and is_settled:
         raise StartRefused(fit(shape, settings, device))

@@ -3,18 +3,21 @@
 import pytest
 import torch
 
-from kvdash_inference.capacity.families import shape_from_config
+from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine import ranks
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.runner import Runner
+from kvdash_inference.engine.sizing import measured_check
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import MIB
 from kvdash_kernels.reference.backend import ReferenceBackend
 from support.architectures import FAMILIES
 from support.engines import complete
+from support.shapes import shape_of
 
 SMALL = {"max_num_seqs": 3, "max_num_batched_tokens": 24, "max_model_len": 40}
 
@@ -56,7 +59,7 @@ def test_the_profile_runs_the_most_requests_and_the_longest_chunk(monkeypatch):
     batches, execute = [], ReferenceBackend.execute
     monkeypatch.setattr(ReferenceBackend, "execute", lambda *given: batches.append(given[-1].batch) or execute(*given))
     start(FAMILIES["llama"]).close()
-    assert [(batch.starts.tolist(), batch.positions.max()) for batch in batches] == [
+    assert [(batch.starts.tolist(), batch.positions.max()) for batch in batches[-2:]] == [
         ([0, 8, 16, 24], 39),
         ([0, 24], 39),
     ]
@@ -67,7 +70,7 @@ def test_weights_larger_than_the_card_are_refused_without_loading(monkeypatch):
     config = FAMILIES["llama"] | {"vocab_size": 500_000}
     with pytest.raises(StartRefused) as refusal:
         start(config)
-    assert refusal.value.check.weights_bytes > 4 * shape_from_config(config).vocab_size * 64
+    assert refusal.value.check.weights_bytes > 4 * 500_000 * 64
 
 
 def test_running_out_of_memory_in_the_profile_names_the_way_out(monkeypatch):
@@ -77,3 +80,19 @@ def test_running_out_of_memory_in_the_profile_names_the_way_out(monkeypatch):
     monkeypatch.setattr(ReferenceBackend, "execute", exhausted)
     with pytest.raises(InputError, match=r"largest batch. Lower max_num_batched_tokens .* allocate 2.00 GiB.$"):
         start(FAMILIES["llama"])
+
+
+@pytest.mark.parametrize("token_bytes", [1_000, 1_000_000])
+def test_no_longer_a_length_is_granted_than_was_measured_and_the_models_own_is_never_tried(token_bytes):
+    """Without chunked prefill a step is as long as a prompt, and here takes far less or far more than estimated."""
+    tried = []
+
+    def measure(settings):
+        tried.append(settings.max_num_batched_tokens)
+        return [Measured(activation_bytes=tried[-1] * token_bytes // 4)]
+
+    settings = Settings(max_model_len="auto", enable_chunked_prefill=False)
+    check = measured_check(shape_of("meta-llama/Llama-3.1-8B-Instruct"), settings, find_gpu("RTX 4090"), measure)
+    assert 0 < check.max_model_len <= tried[-1] < 131_072
+    assert check.memory.activation_bytes == tried[-1] * token_bytes // 4
+    assert len(tried) == (2 if token_bytes == 1_000 else 1)
