@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import environ
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from kvdash.environment import each, one_of, url_with, variable
 from kvdash.home import open_home, private_file, secret_key
 
 env = environ.Env()
@@ -19,15 +20,17 @@ _package = Path(__file__).resolve().parent
 _assets = _package if (_package / "templates").is_dir() else _package.parent
 
 KVDASH_HOME = open_home()
-KVDASH_URL = env.str("KVDASH_URL", "").rstrip("/")
+KVDASH_URL = variable("KVDASH_URL", url_with("http", "https"), "such as https://kvdash.example.com").rstrip("/")
 _model_folders = env.list("KVDASH_MODEL_FOLDERS", default=[]) or [str(KVDASH_HOME / "models"), HF_HUB_CACHE]
 KVDASH_MODEL_FOLDERS = [Path(folder.strip()).expanduser().resolve() for folder in _model_folders]
-KVDASH_TRUSTED_PROXIES = [ip_network(network.strip()) for network in env.list("KVDASH_TRUSTED_PROXIES", default=[])]
+KVDASH_TRUSTED_PROXIES = variable("KVDASH_TRUSTED_PROXIES", each(ip_network), "a list such as 127.0.0.1,10.0.0.0/8")
 KVDASH_PROXY_USER_HEADER = env.str("KVDASH_PROXY_USER_HEADER", "")
-KVDASH_PROXY_ROLE = env.str("KVDASH_PROXY_ROLE", "viewer")
-KVDASH_CHANGES_A_MINUTE = env.int("KVDASH_CHANGES_A_MINUTE", 3000)
-REDIS_URL = env.str("REDIS_URL", "")
-DATABASE_URL = env.str("DATABASE_URL", "")
+KVDASH_PROXY_ROLE = variable("KVDASH_PROXY_ROLE", one_of("viewer", "operator", "admin"), "a role", "viewer")
+KVDASH_CHANGES_A_MINUTE = variable("KVDASH_CHANGES_A_MINUTE", int, "a whole number", "3000")
+REDIS_URL = variable("REDIS_URL", url_with("redis", "rediss"), "such as redis://redis:6379/0")
+DATABASE_URL = variable(
+    "DATABASE_URL", url_with("postgres", "postgresql", "sqlite"), "such as postgres://USER@HOST/NAME"
+)
 
 SECRET_KEY = env.str("KVDASH_SECRET_KEY", "") or secret_key(KVDASH_HOME)
 DEBUG = False
@@ -172,6 +175,8 @@ KVDASH_BODY_LIMITS_BYTES = {
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * MIB
 FILE_UPLOAD_PERMISSIONS = 0o600
 
+_levels = ("debug", "info", "warning", "error")
+_log_level = variable("KVDASH_LOG_LEVEL", one_of(*_levels), f"one of {', '.join(_levels)}", "info")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -180,6 +185,6 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"level": "ERROR", "handlers": []},
-        "kvdash": {"level": env.str("KVDASH_LOG_LEVEL", "INFO").upper()},
+        "kvdash": {"level": _log_level.upper()},
     },
 }
