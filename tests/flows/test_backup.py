@@ -1,0 +1,77 @@
+import json
+import re
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import datetime
+from threading import Event
+
+import httpx
+
+from support.server import run_kvdash, running, wait_until
+from support.services import postgres_server
+
+CHECK = {
+    "model": "Qwen/Qwen3-8B",
+    "hardware": {"gpu": "L4"},
+    "settings": {"max_model_len": "auto"},
+}
+
+
+def rows_of(backup):
+    """By table, less the record of the migrations and that of restores."""
+    with closing(sqlite3.connect(backup)) as database:
+        names = [name for (name,) in database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
+        tables = {name: database.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names}
+    tables["accounts_activity"] = [row for row in tables["accounts_activity"] if "restored" not in row]
+    return {
+        name: [list(map(decoded, row)) for row in rows]
+        for name, rows in tables.items()
+        if name not in ("django_migrations", "sqlite_sequence")
+    }
+
+
+def decoded(value):
+    """PostgreSQL keeps JSON's meaning but not its order, and its clock has more digits than SQLite's."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        return json.loads(value)
+    return datetime.fromisoformat(value) if re.fullmatch(r"\d{4}-\d\d-\d\d [\d:.]+", str(value)) else value
+
+
+def test_embedded_data_moves_to_postgresql_and_back_whole(tmp_path, full_backup):
+    with postgres_server() as url:
+        restored = run_kvdash(tmp_path, "restore", full_backup, DATABASE_URL=url)
+        assert restored.returncode == 0, restored.stderr
+        with running(tmp_path, "web", DATABASE_URL=url) as server:
+            server.run("backup", tmp_path / "back.db")
+            assert server.client().post("/api/v1/checks", json=CHECK).json()["id"] > 2
+    original, back = rows_of(full_backup), rows_of(tmp_path / "back.db")
+    # The server has printed a link, since no one had signed in.
+    for table in ("accounts_signinlink", "accounts_activity"):
+        back[table].pop()
+    assert back == original
+
+
+def test_a_backup_taken_amid_writes_restores_into_the_running_product(tmp_path):
+    backup, done = tmp_path / "kvdash.db", Event()
+    with running(tmp_path / "home") as server, server.client() as admin, ThreadPoolExecutor() as pool:
+
+        def keep_checking():
+            while not done.wait(0.1):
+                admin.post("/api/v1/checks", json=CHECK).raise_for_status()
+
+        writer = pool.submit(keep_checking)
+        try:
+            server.run("backup", backup)
+        finally:
+            done.set()
+        writer.result()
+        later = admin.post("/api/v1/tokens", json={"name": "later"}).json()["token"]
+        server.run("restore", backup, "--replace")
+
+        checks, warnings = (admin.get(f"/api/v1/{name}").json()["count"] for name in ("checks", "warnings"))
+        assert checks == warnings == len(rows_of(backup)["planning_check"]) > 0
+        assert httpx.get(f"{server.url}/api/v1/me", headers={"Authorization": f"Bearer {later}"}).status_code == 401
+        assert len(rows_of(server.home / "before-restore.db")["accounts_token"]) == 2
+        wait_until(lambda: [host["state"] for host in admin.get("/api/v1/hosts").json()["items"]] == ["online"])
+    assert backup.stat().st_mode & 0o777 == 0o600
