@@ -1,5 +1,6 @@
 """An engine's life: fetch the model, start, serve until told to stop, and report as it goes."""
 
+import gc
 import signal
 import socket
 import sys
@@ -37,6 +38,8 @@ def serve(launch: Launch, report: Report) -> None:
     def progress(stage: str, done: int, total: int) -> None:
         report({"event": "progress", "stage": stage, "done": done, "total": total})
 
+    # What is imported and loaded lives for good. Frozen, it is not looked through again during the start or a step.
+    gc.freeze()
     with ExitStack() as stack:
         settings = parse_settings(launch.settings)
         listener = stack.enter_context(_listen(launch.host, launch.port))
@@ -58,6 +61,8 @@ def serve(launch: Launch, report: Report) -> None:
         tokenizer = load_tokenizer(folder) if folder else None
         eos = eos_token_ids(folder, tokenizer) if folder else frozenset()
         app = Api(launch.name, runner.check.max_model_len, switchboard, tokenizer, eos).app()
+        gc.collect()
+        gc.freeze()
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         server = ServerThread(behind_key(app, launch.api_key) if launch.api_key else app, listener, step_loop.stop)
         stack.enter_context(server)

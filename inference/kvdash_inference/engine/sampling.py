@@ -83,13 +83,11 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
             sampler.penalise(logits[row])
 
     drawn = [row for row, sampler in enumerate(samplers) if not sampler.is_greedy]
-    if len(drawn) == len(samplers):
-        tokens = _draw(logits, samplers)
-    else:
-        tokens = _most_likely(logits)
-        if drawn:
-            for row, token in zip(drawn, _draw(logits[drawn], [samplers[row] for row in drawn]), strict=True):
-                tokens[row] = token
+    tokens = _most_likely(logits) if len(drawn) < len(samplers) else [0] * len(drawn)
+    if drawn:
+        draw = draw_with_kernel if logits.is_cpu else draw_with_torch
+        for row, token in zip(drawn, draw(logits, drawn, [samplers[row] for row in drawn]), strict=True):
+            tokens[row] = token
 
     for sampler, token in zip(samplers, tokens, strict=True):
         sampler.generated[token] += 1
@@ -104,12 +102,20 @@ def _most_likely(logits: Tensor) -> list[int]:
     return (logits.numpy() if logits.is_cpu else logits).argmax(1).tolist()
 
 
-def _draw(logits: Tensor, samplers: Sequence[Sampler]) -> list[int]:
+def draw_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
+    from kvdash_kernels.cpu.drawing import draw  # An engine on a GPU never imports numba.
+
+    cuts = [(each.params.temperature, each.params.top_p, each.params.top_k, each.params.min_p) for each in samplers]
+    return draw(logits, rows, cuts, [each.random for each in samplers])
+
+
+def draw_with_torch(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
     """Draw from each row's distribution, cut by top-k, top-p and min-p, without sorting the vocabulary.
 
     Each cut keeps some run of the most likely tokens. So a drawn token that lies outside it shows that every token
     no more likely lies outside too: those are struck out and the row is drawn again. A few rounds settle it.
     """
+    logits = logits if len(rows) == len(logits) else logits[rows]
     temperatures = logits.new_tensor([sampler.params.temperature for sampler in samplers])
     weights = logits.sub_(logits.amax(1, keepdim=True)).div_(temperatures[:, None]).exp_()
     tokens = _pick(weights, samplers)

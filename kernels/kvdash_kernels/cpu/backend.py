@@ -9,6 +9,7 @@ from kvdash_kernels import ops
 from kvdash_kernels.backend import Backend, Program, Progress
 from kvdash_kernels.cpu.branches import BRANCHES
 from kvdash_kernels.cpu.compiler import bind
+from kvdash_kernels.cpu.drawing import draw
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Ending
 from kvdash_kernels.cpu.memory import Arena, map_pages
@@ -57,8 +58,9 @@ class CpuBackend(Backend):
         tape.state_blocks = state_blocks(ops, pool)
         logits = _record(tape, list(ops))
         calls = tape.finish(progress)
-        # So that the first eviction does not wait for the compiler.
+        # So that neither the first eviction nor the first draw waits for the compiler.
         self.copy_blocks(pool.blocks, pool.blocks, [])
+        draw(tape.hidden, [], [], [])
 
         def run(batch: Batch) -> Tensor | None:
             tape.load(batch)

@@ -31,7 +31,7 @@ def _attention(tape: Recorder, op: ops.Attention, out: Tensor, ending: Ending) -
         tape.rotate(x, op.rotary, op.heads + op.kv_heads, dim)
     pages = _pages(tape, op.cache, pairing(tape.dtype, op.cache.dtype, dim, tape.pool.block_size), dim, dim)
     tape.add(cache.write_heads, Work(), kv, op.kv_heads, pages, tape.rows)
-    form = _form(tape, op.heads // op.kv_heads, SPAN_TOKENS, op.scale, op.window_tokens, op.soft_cap)
+    form = _form(tape, op.kv_heads, op.heads // op.kv_heads, SPAN_TOKENS, op.scale, op.window_tokens, op.soft_cap)
     y = tape.operand("attended", op.out)
     scratch = _scratch(tape, pages, form)
     tape.add(
@@ -67,7 +67,7 @@ def _latent_attention(tape: Recorder, op: ops.LatentAttention, out: Tensor, endi
     tape.add(dense.copy_heads, Work(), absorbed[:, rank:], rank + rope, q[:, nope:], nope + rope, heads, rope)
     tape.project(absorbed, plain, op.key_up, stack=Stack(nope, rank + rope, NO_ROWS))
 
-    form = _form(tape, heads, LATENT_SPAN_TOKENS, op.scale)
+    form = _form(tape, 1, heads, LATENT_SPAN_TOKENS, op.scale)
     strips = form.span_tokens // pages.block_size * -(-pages.block_size // LANES)
     turned = tape.scratch("turned", strips * (rank + rope + LANES) * LANES)
     y, scratch = tape.operand("latents", op.value_up, copies=heads), _scratch(tape, pages, form)
@@ -84,11 +84,17 @@ def _pages(tape: Recorder, region: Region, pair: int, key_dim: int, value_dim: i
 
 
 def _form(
-    tape: Recorder, group: int, span: int, scale: float, window: int | None = None, soft_cap: float | None = None
+    tape: Recorder,
+    kv_heads: int,
+    group: int,
+    span: int,
+    scale: float,
+    window: int | None = None,
+    soft_cap: float | None = None,
 ) -> attention.Form:
     span = max(1, span // tape.pool.block_size) * tape.pool.block_size
     return attention.Form(
-        group, max(1, QUERY_ROWS // group), span, window or NO_WINDOW, float(scale), float(soft_cap or 0)
+        kv_heads, group, max(1, QUERY_ROWS // group), span, window or NO_WINDOW, float(scale), float(soft_cap or 0)
     )
 
 

@@ -54,7 +54,7 @@ def decode(builder: ir.IRBuilder, bits: ir.Value, dtype: torch.dtype) -> ir.Valu
     floats = like(bits, F32)
     if dtype == torch.float32:
         return builder.bitcast(bits, floats)
-    if dtype == torch.int8:
+    if dtype in (torch.int8, torch.int16):
         return builder.sitofp(bits, floats)
     if dtype == torch.bfloat16:
         wide = builder.zext(bits, like(bits, I32))
@@ -84,6 +84,9 @@ def encode(builder: ir.IRBuilder, x: ir.Value, dtype: torch.dtype) -> ir.Value:
     result = like(x, stored(dtype))
     if dtype == torch.float32:
         return builder.bitcast(x, result)
+    if dtype == torch.int16:
+        # Adding this rounds to a whole number, and leaves it in the low bits.
+        return builder.trunc(builder.bitcast(builder.fadd(x, filled(x, 1.5 * 2**23)), like(x, I32)), result)
     if dtype != torch.bfloat16:
         return builder.trunc(_encode_short(builder, x, torch.finfo(dtype)), result)
     if BF16_DOT and x.type.count == 32:

@@ -7,7 +7,7 @@ from torch import Tensor
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Ending, Matrix, Scaling, Shape, Stack
 from kvdash_kernels.cpu.tape import Count, Tape, Work
-from kvdash_kernels.cpu.target import BF16_DOT, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.target import BF16_DOT, INTEGER_DOT, TILE_ROWS, WIDTH
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Feedforward, Linear, Norm, Rotary
 
@@ -15,13 +15,13 @@ NO_FLOATS = torch.empty(0)
 NO_ROWS = torch.empty(0, dtype=torch.int64)
 ONE_MATRIX = Stack(0, 0, NO_ROWS)
 PLAIN = Ending()
-BF16_HOLDS = (torch.bfloat16, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+BF16_HOLDS = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def pairing(model_dtype: torch.dtype, stored: torch.dtype, *depths: int) -> int:
-    """How many numbers a step of a product takes: two where bfloat16's dot product can be used."""
-    even = all(depth % 2 == 0 for depth in depths)
-    return 2 if BF16_DOT and model_dtype == torch.bfloat16 and stored in BF16_HOLDS and even else 1
+    """How many numbers a step of a product takes: two where the processor has a dot product for them."""
+    has_dot = INTEGER_DOT if stored == torch.int8 else BF16_DOT and stored in BF16_HOLDS
+    return 2 if has_dot and model_dtype == torch.bfloat16 and all(depth % 2 == 0 for depth in depths) else 1
 
 
 def operand_dtype(pair: int) -> torch.dtype:
@@ -110,13 +110,18 @@ class Recorder(Tape):
         stack: Stack = ONE_MATRIX,
         count: Count = Count.TOKENS,
     ) -> Tensor:
-        up = matrix(linear)
+        """`left` is used up: for int8 weights it is rounded in place."""
+        up, units = matrix(linear), NO_FLOATS
         work = Work(count, dense.PRODUCT_ROWS, len(up.weight))
         if stack.segments.numel():
             work = Work(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
+        if linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
+            units, rows = self.dense("units", 1, len(left)), Count.EXPERT_ROWS if stack.segments.numel() else count
+            self.add(dense.round_rows, Work(rows), left.view(torch.int16), units, left, left.shape[1])
+            left = left.view(torch.int16)
         gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])
         scratch = self.scratch("tiles", (TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
-        self.add(dense.project, work, out, left, up, gating, shape(linear), stack, ending, scratch)
+        self.add(dense.project, work, out, left, units, up, gating, shape(linear), stack, ending, scratch)
         return out
 
     def projected(self, name: str, x: Tensor, norm: Norm | None, linear: Linear) -> Tensor:

@@ -12,6 +12,7 @@ _enabled = {feature[1:] for feature in FEATURES.split(",") if feature.startswith
 X86 = TRIPLE.startswith("x86")
 AVX512 = "avx512bw" in _enabled
 BF16_DOT = AVX512 and "avx512bf16" in _enabled
+INTEGER_DOT = "avx2" in _enabled
 HALF_FLOATS = "f16c" in _enabled or TRIPLE.startswith(("aarch64", "arm64"))
 
 # A tile of a product is TILE_ROWS by two strips of LANES, so that its sums stay in registers: 16 of AVX-512's 32, 12

@@ -7,14 +7,15 @@ lost its core to another process, costs no more than the task that it holds. Nob
 
 import os
 import threading
+from array import array
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kvdash_kernels.cpu.compiler import Task, bind, kernel
+from kvdash_kernels.cpu.compiler import Task, Variant, address, bind, kernel, words
 from kvdash_kernels.cpu.system import address_of, enter, exchange, fetch_add, pause, peek, read, usleep, write
 from kvdash_kernels.cpu.views import View, at
 
@@ -109,6 +110,8 @@ class Team:
     def __init__(self, threads: int) -> None:
         self._crew = Crew(torch.zeros(SHARES + threads, 16, dtype=torch.int64), threads, *os.pipe())
         self._leading = threading.Lock()
+        lone = torch.zeros(1, TOTAL + 1, dtype=torch.int64)
+        self._lone, self._lead_lone = lone.numpy()[0], bind(lead, self._crew, lone, lone)
         for thread in range(1, threads):
             task = Task(0, 0, 0, thread)
             threading.Thread(target=bind(assist, self._crew), args=task, name="kernels", daemon=True).start()
@@ -122,6 +125,14 @@ class Team:
                 entry(first, last, 0, 0)
 
         return play
+
+    def run(self, function: Any, rows: int, *arguments: Any) -> None:
+        """Run one kernel now, with a task for each row."""
+        entry, packed = address(Variant.of(function, arguments)), array("q", words(arguments))
+        with self._leading:
+            # The instruction is its own list of counts.
+            self._lone[:] = entry, packed.buffer_info()[0], TOTAL, 1, 1, rows
+            self._lead_lone(0, 1, 0, 0)
 
 
 @cache

@@ -1,8 +1,8 @@
 """The register-blocked product behind every projection and all of attention, generated for the target.
 
 A tile is up to `TILE_ROWS` rows of `left` times a panel: two strips of `LANES` columns. A float32 `left` meets one row
-of the panel a step. A bfloat16 `left` meets two, stored interleaved, through AVX-512's dot product. Either way a row's
-sum is formed in one order, so a token's result does not depend on what it is batched with.
+of the panel a step. A 16-bit `left` meets two, stored interleaved, through a dot product instruction: bfloat16 with
+bfloat16, or int16 with int8. A row's sum is formed in one order, so it does not depend on what it is batched with.
 """
 
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kvdash_kernels.cpu.formats import BF16, F32, I8, I32, I64, call, decode, encode, like, pick, splat
-from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, like, pick, splat
+from kvdash_kernels.cpu.memory import LINE_BYTES
+from kvdash_kernels.cpu.target import AVX512, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.vectors import FUSED
 from kvdash_kernels.cpu.views import View, ViewType, element, load, store
 
 STRIP = ir.VectorType(F32, LANES)
-LINE_BYTES = 64
+WHOLE_STRIP = ir.VectorType(I32, LANES)
+PAIRED_PRODUCTS = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
 
 
 class Panel(NamedTuple):
@@ -43,13 +45,14 @@ class _Tile:
 
     @property
     def pair(self) -> int:
-        return 2 if self.left_dtype == torch.bfloat16 else 1
+        return 4 // self.left_dtype.itemsize
 
     def emit(self, out: ir.Value, left: ir.Value, panel: ir.Value, steps: ir.Value, *paging: ir.Value) -> None:
         builder = self.builder
         columns = (I64(0), builder.extract_value(panel, 3))
         places = [element(builder, out, torch.float32, I64(row), c) for row in range(self.rows) for c in columns]
-        starts = [builder.bitcast(load(builder, place, LANES), STRIP) if paging else STRIP(None) for place in places]
+        kind = WHOLE_STRIP if self.left_dtype == torch.int16 else STRIP
+        starts = [builder.bitcast(load(builder, place, LANES), kind) if paging else kind(None) for place in places]
         sums = [cgutils.alloca_once_value(builder, start) for start in starts]
         if paging:
             pages, page_steps = paging
@@ -62,7 +65,7 @@ class _Tile:
         else:
             self.run(sums, left, panel, I64(0), steps, I64(0), I64(0))
         for place, value in zip(places, sums, strict=True):
-            store(builder, place, builder.load(value))
+            store(builder, place, builder.load(value) if kind == STRIP else builder.sitofp(builder.load(value), STRIP))
 
     def run(self, sums: list[ir.Value], left: ir.Value, panel: ir.Value, *extent: ir.Value) -> None:
         builder = self.builder
@@ -83,6 +86,8 @@ class _Tile:
         bits = load(builder, element(builder, view, self.right_dtype, step, column), LANES * self.pair)
         if self.pair == 1:
             return decode(builder, bits, self.right_dtype)
+        if self.left_dtype == torch.int16:
+            return builder.sext(bits, like(bits, I16))
         if self.right_dtype != torch.bfloat16:
             bits = encode(builder, decode(builder, bits, self.right_dtype), torch.bfloat16)
         return builder.bitcast(bits, like(bits, BF16))
@@ -90,6 +95,8 @@ class _Tile:
     def add_product(self, value: ir.Value, factor: ir.Value, strip: ir.Value) -> ir.Value:
         builder = self.builder
         factor = builder.bitcast(factor, strip.type)
+        if self.left_dtype == torch.int16:
+            return builder.add(value, call(builder, PAIRED_PRODUCTS, WHOLE_STRIP, strip, factor))
         if self.pair == 2:
             return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", STRIP, value, strip, factor)
         return builder.fadd(value, builder.fmul(factor, strip, flags=FUSED), flags=FUSED)

@@ -68,6 +68,12 @@ def maximum(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return extreme(builder, ">", x, y)
 
 
+@_function(VECTOR)
+def exceeds(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """1 where `x > y`, and 0 elsewhere."""
+    return builder.select(builder.fcmp_ordered(">", x, y), filled(x, 1.0), filled(x, 0.0))
+
+
 @_function(types.float32)
 def largest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return call(builder, f"llvm.vector.reduce.fmax.v{WIDTH}f32", F32, x, fastmath=("nnan", "nsz"))

@@ -8,7 +8,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
+from kvdash_inference.engine.sampling import Sampler, SamplingParams, draw_with_kernel, draw_with_torch, sample
 
 
 def random_logits(rows, vocabulary):
@@ -19,6 +19,7 @@ def tokens_of(logits, samplers):
     return [token for token, _ in sample(logits.clone(), samplers)]
 
 
+@pytest.mark.parametrize("draw", [draw_with_kernel, draw_with_torch])
 @pytest.mark.parametrize("vocabulary", [24, 23])
 @pytest.mark.parametrize(
     ("cut", "warpers"),
@@ -30,7 +31,7 @@ def tokens_of(logits, samplers):
         ({"top_k": 6, "top_p": 0.8}, [TopKLogitsWarper(6), TopPLogitsWarper(0.8)]),
     ],
 )
-def test_draws_follow_the_distribution_that_transformers_leaves(vocabulary, cut, warpers):
+def test_draws_follow_the_distribution_that_transformers_leaves(draw, vocabulary, cut, warpers):
     draws = 4000
     logits = scores = random_logits(1, vocabulary)
     for warper in [TemperatureLogitsWarper(1.5), *warpers]:
@@ -38,7 +39,8 @@ def test_draws_follow_the_distribution_that_transformers_leaves(vocabulary, cut,
     expected = scores.softmax(1)[0]
 
     samplers = [Sampler(SamplingParams(temperature=1.5, seed=seed, **cut), []) for seed in range(draws)]
-    seen = torch.bincount(torch.tensor(tokens_of(logits.repeat(draws, 1), samplers)), minlength=vocabulary) / draws
+    tokens = draw(logits.repeat(draws, 1), list(range(draws)), samplers)
+    seen = torch.bincount(torch.tensor(tokens), minlength=vocabulary) / draws
 
     assert seen[expected == 0].sum() == 0
     assert ((seen - expected).abs() <= 4 * (expected * (1 - expected) / draws).sqrt()).all()

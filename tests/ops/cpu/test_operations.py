@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from kvdash_kernels import ops
-from kvdash_kernels.weights import map_matrices
+from kvdash_kernels.weights import Norm, map_matrices
 from support.operations import BRANCHES, MIXED_STEPS, VOCABULARY, Bench
 
 EXACT = {"atol": 3e-5, "rtol": 0}
@@ -27,6 +27,13 @@ def test_float32_equals_the_reference(branch):
 @pytest.mark.parametrize("branch", BRANCHES)
 def test_bfloat16_is_near_the_reference(branch, int8):
     assert_near(*both(lambda bench: bench.logits(branch), dtype=torch.bfloat16, int8=int8), 0.012)
+
+
+def test_int8_weights_of_one_sign_do_not_overflow_a_sum():
+    bench, width = Bench("cpu", torch.bfloat16), 16384
+    bench.hidden, ones = width, bench.backend.pack(torch.ones(VOCABULARY, width), int8=True)
+    logits = bench.play([ops.Embed(ones), ops.Logits(Norm(torch.ones(width), 0.0), ones)], steps=[(9,)])
+    torch.testing.assert_close(logits, torch.full_like(logits, width), rtol=1e-3, atol=0)
 
 
 def test_float16_is_near_the_reference():
@@ -68,6 +75,13 @@ def test_post_norms_scales_calls_and_caps_equal_the_reference():
         return bench.play(model)
 
     torch.testing.assert_close(*both(logits), **EXACT)
+
+
+@pytest.mark.parametrize("branch", ["attention", "experts", "mamba2"])
+def test_the_number_of_threads_does_not_change_one_bit(branch):
+    alone, crowd = Bench("cpu"), Bench("cpu")
+    alone.backend.threads, crowd.backend.threads = 1, 5
+    assert torch.equal(alone.logits(branch), crowd.logits(branch))
 
 
 def test_layers_can_take_turns_in_one_staging_buffer():

@@ -18,9 +18,12 @@ HIDDEN = -1e30
 # Far above HIDDEN, so that a span which a row cannot see at all gets no weight.
 LOWEST_PEAK = -1e29
 WHOLE = Lanes(0, WIDTH)
+# The rows of `Scratch.places`: three for a span's pages, and three for the strips of its keys.
+BLOCK, VALUES_AHEAD, AHEAD, KEYS, TOKEN, KEYS_AHEAD = range(6)
 
 
 class Form(NamedTuple):
+    kv_heads: int
     group: int  # query heads to a KV head
     tile_tokens: int
     span_tokens: int  # a multiple of the block size
@@ -38,23 +41,51 @@ class Scratch(NamedTuple):
     weights: View
     sums: View
     running: View  # a vector of partial totals, then the highest score so far
-    places: View  # rows 0 and 1: this span's blocks and the next one's; rows 2 to 4: the strips of keys
+    places: View
+
+
+class Route(NamedTuple):
+    """The pages that a task reads, and where the same thread is likely to go next."""
+
+    table: View
+    head: int
+    next_table: View
+    next_head: int
+    end_page: int
+    page_count: int
+    lead_pages: int
 
 
 @kernel
-def _find_strips(places: View, pages: Pages, table: View, start: int, stop: int, end: int, span_tokens: int) -> int:
-    """List the blocks from `start` to `stop`, and for each strip of their keys its place, its token and its values."""
+def _find_strips(places: View, pages: Pages, table: View, start: int, stop: int) -> int:
+    """List the blocks from `start` to `stop`, and for each strip of their keys its place, token and page."""
     size, strips = pages.block_size, 0
-    first, ahead, last = start // size, span_tokens // size, (end - 1) // size
     for page in range((stop - start + size - 1) // size):
-        block = table[first + page] * pages.blocks.stride
-        places[0, page], places[1, page] = block, table[min(first + page + ahead, last)] * pages.blocks.stride
+        block = places[BLOCK, page] = table[start // size + page] * pages.blocks.stride
         for slot in range(0, min(size, stop - start - page * size), LANES):
-            places[2, strips], places[3, strips] = block + slot * pages.pair, page * size + slot
-            places[4, strips] = block + (size + slot) * pages.key_dim
+            places[KEYS, strips], places[TOKEN, strips] = block + slot * pages.pair, page * size + slot
+            places[KEYS_AHEAD, strips] = places[AHEAD, page] + slot * pages.key_dim
             strips += 1
-    places[3, strips] = stop - start
+    places[TOKEN, strips] = stop - start
     return strips
+
+
+@kernel
+def _look_ahead(places: View, pages: Pages, route: Route, first: int, count: int, parts: int) -> None:
+    """List what to prefetch while `count` pages are read: as many again, a span on, or else of the next task.
+
+    A page has `parts`: keys and values, or latents alone. One is fetched beside each page's keys, and one beside its
+    values, so that memory is busy throughout and is asked for whole pages in order.
+    """
+    for turn in range(2 * count):
+        page, table, head = first + route.lead_pages + turn // parts, route.table, route.head
+        if page >= route.end_page:
+            page, table, head = min(page - route.page_count, route.end_page - 1), route.next_table, route.next_head
+        place = table[page] * pages.blocks.stride + (head * parts + turn % parts) * pages.block_size * pages.key_dim
+        if turn < count:
+            places[AHEAD, turn] = place
+        else:
+            places[VALUES_AHEAD, turn - count] = place
 
 
 @kernel
@@ -63,11 +94,12 @@ def _turn_latents(turned: View, places: View, strips: int, pages: Pages) -> None
     dim = pages.key_dim
     strip_size = (dim + LANES - 1) // LANES * LANES * LANES
     for strip in range(strips):
-        latents = strided(at(pages.blocks, 0, places[4, strip] - pages.block_size * dim), dim)
+        page, slot = divmod(places[TOKEN, strip], pages.block_size)
+        latents = strided(at(pages.blocks, 0, places[BLOCK, page] + slot * dim), dim)
         for column in range(0, dim, LANES):
             out = strided(at(turned, 0, strip * strip_size + column * LANES), LANES)
-            transpose(out, at(latents, 0, column), places[3, strip + 1] - places[3, strip])
-        places[2, strip], places[4, strip] = strip * strip_size, strip * strip_size
+            transpose(out, at(latents, 0, column), places[TOKEN, strip + 1] - places[TOKEN, strip])
+        places[KEYS, strip] = strip * strip_size
 
 
 @kernel
@@ -146,28 +178,42 @@ def attend(
         own.running[row, WHOLE], own.running[row, WIDTH] = 0, LOWEST_PEAK
 
     oldest, end = max(0, position + 1 - form.window_tokens) // size * size, position + tokens
+    end_page, is_last_head = (end + size - 1) // size, task.column + 1 == form.kv_heads
+    route = Route(
+        at(pages.tables, chunk, 0),
+        task.column,
+        at(pages.tables, batch.chunks[task.first + tokens] if is_last_head else chunk, 0),
+        0 if is_last_head else task.column + 1,
+        end_page,
+        end_page - oldest // size,
+        min(end_page - oldest // size, form.span_tokens // size),
+    )
     for span in range(oldest - oldest % form.span_tokens, end, form.span_tokens):
         start, stop = max(span, oldest), min(span + form.span_tokens, end)
-        strips = _find_strips(places, pages, at(pages.tables, chunk, 0), start, stop, end, form.span_tokens)
+        _look_ahead(places, pages, route, start // size, (stop - start + size - 1) // size, 2 if latent is None else 1)
+        strips = _find_strips(places, pages, route.table, start, stop)
         if latent is not None:
             _turn_latents(keys, places, strips, pages)
         for first in range(0, rows, TILE_ROWS):
             height = min(TILE_ROWS, rows - first)
-            # While keys are read their values are fetched, and while values are read the next span's keys.
+            ahead = strided(pages.blocks, 0 if first else WIDTH * pair)
             for a in range(0, strips, 2):
                 b = min(a + 1, strips - 1)
-                ahead = strided(at(keys, 0, places[4, a]), LANES * pair)
+                place, token = places[KEYS, a], places[TOKEN, a]
                 panel = Panel(
-                    at(keys, 0, places[2, a]), ahead, places[2, b] - places[2, a], places[3, b] - places[3, a]
+                    at(keys, 0, place),
+                    at(ahead, 0, places[KEYS_AHEAD, a]),
+                    places[KEYS, b] - place,
+                    places[TOKEN, b] - token,
                 )
-                multiply(at(own.scores, 0, places[3, a]), at(own.queries, first, 0), height, panel, key_dim // pair)
+                multiply(at(own.scores, 0, token), at(own.queries, first, 0), height, panel, key_dim // pair)
             for row in range(height):
                 visible = position + (first + row) // form.group + 1 - start
                 seen = visible - form.window_tokens, visible
                 _weigh(own, first + row, row, seen, stop - start, form.soft_cap, value_dim)
             for column in range(0, value_dim, WIDTH):
                 strip = at(values, 0, column * pair)
-                value_panel = Panel(strip, strided(at(head, 0, column * pair), values.stride), LANES * pair, LANES)
+                value_panel = Panel(strip, at(ahead, 0, column * size), LANES * pair, LANES)
                 steps = (stop - start + pair - 1) // pair
                 add_paged(at(own.sums, first, column), own.weights, height, value_panel, steps, places, size // pair)
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from kvdash_kernels.cpu.compiler import Task, kernel
 from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
-from kvdash_kernels.cpu.vectors import Vector, exp, maximum, spread, total
+from kvdash_kernels.cpu.vectors import Vector, exp, largest, maximum, spread, total
 from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
 
 PLAIN, SILU, GELU_TANH, RELU2, SOFT_CAP = range(5)
 ACTIVATIONS = {"silu": SILU, "gelu_tanh": GELU_TANH, "relu2": RELU2}
 PRODUCT_ROWS = 16 * TILE_ROWS
 # How far ahead of a lone tile its weights are prefetched.
-AHEAD_STEPS = 32
+AHEAD_NUMBERS = 2048
 
 
 class Matrix(NamedTuple):
@@ -128,6 +128,19 @@ def copy_heads(task: Task, out: View, out_step: int, x: View, x_step: int, heads
 
 
 @kernel
+def round_rows(task: Task, out: View, units: View, x: View, width: int) -> None:
+    """Each row as int16 multiples of its own unit, the smallest at which no int8 weights can overflow a 32-bit sum."""
+    for row in range(task.first, task.last):
+        peaks, sums = spread(1e-30), spread(0)
+        for lanes in spans(width):
+            size = maximum(x[row, lanes], -x[row, lanes])
+            peaks, sums = maximum(peaks, size), sums + size
+        unit = units[row] = max(largest(peaks) / (2**15 - 1), total(sums) / 2**24)
+        for lanes in spans(width):
+            out[row, lanes] = x[row, lanes] * (1 / unit)
+
+
+@kernel
 def _activate(x: Vector, activation: int) -> Vector:
     if activation == RELU2:
         return maximum(x, 0) * x
@@ -140,6 +153,7 @@ def project(
     task: Task,
     out: View,
     left: View,
+    units: View,
     up: Matrix,
     gate: Matrix,
     shape: Shape,
@@ -172,13 +186,13 @@ def project(
         for tile in range(tiles):
             start = first + tile * TILE_ROWS
             rows = min(TILE_ROWS, last - start)
-            ahead = at(following, 0, tile * steps * ahead_size) if tiles > 1 else at(weight, 0, AHEAD_STEPS * step_size)
+            ahead = at(following, 0, tile * steps * ahead_size) if tiles > 1 else at(weight, 0, AHEAD_NUMBERS)
             panel = Panel(strided(weight, step_size), strided(ahead, ahead_size), LANES * shape.pair, LANES)
             sums = strided(at(scratch, task.thread, 0), WIDTH)
             ups = at(sums, TILE_ROWS + tile * TILE_ROWS, 0)
             multiply(sums, at(left, start, 0), rows, panel, steps)
             for row in range(rows):
-                y = sums[row, whole] * factors + bias
+                y = sums[row, whole] * (factors * units[start + row] if units else factors) + bias
                 if gate.weight and not part:
                     ups[row, whole] = y
                     continue
