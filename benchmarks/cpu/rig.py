@@ -1,0 +1,51 @@
+"""What a run was asked to measure, and the engines that it starts for that."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from benchmarks.cpu.contenders import Kvdash, LlamaCpp
+from benchmarks.cpu.models import gguf_file, model_folder
+from kvdash_inference.capacity.defaults import resolve
+from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.source import read_path
+from kvdash_inference.hardware.cpu import cpu_device
+
+
+@dataclass(frozen=True)
+class Rig:
+    model: str
+    precision: str
+    threads: int
+    repeats: int
+    store: Path
+    peer: Path | None
+    converter: Path | None
+    flash_attention: Sequence[str]
+    transformers: Sequence[torch.dtype]
+
+    @property
+    def folder(self) -> Path:
+        return model_folder(self.model, self.store)
+
+    @property
+    def quantization(self) -> str | None:
+        return "int8" if self.precision == "int8" else None
+
+    def cache_bytes(self, requests: int, length: int) -> int:
+        shape = read_path(self.folder).shape
+        layout = plan_layout(shape, resolve(Settings(), shape, cpu_device()))
+        return (requests * layout.blocks_for_request(length) + 1) * layout.block_bytes
+
+    def kvdash(self, **settings: object) -> AbstractContextManager[Kvdash]:
+        return Kvdash.start(self.folder, self.threads, quantization=self.quantization, **settings)
+
+    def llama_cpp(
+        self, slots: int, slot_tokens: int, *options: str, host_bytes: int = 0
+    ) -> AbstractContextManager[LlamaCpp]:
+        command = [self.peer, "--model", gguf_file(self.model, self.precision, self.store, self.converter), *options]
+        return LlamaCpp.start(command, self.threads, slots, slot_tokens, host_bytes)

@@ -1,0 +1,104 @@
+"""What this machine's memory and arithmetic allow, and so the least time that a workload can take on it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from timeit import repeat
+from typing import Any
+
+import torch
+
+from benchmarks.cpu.workloads import Workload
+from kvdash_kernels.cpu.compiler import Task, kernel
+from kvdash_kernels.cpu.memory import Arena
+from kvdash_kernels.cpu.recorder import operand_dtype, pairing
+from kvdash_kernels.cpu.tape import Tape, Work
+from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.tile import Panel, multiply
+from kvdash_kernels.cpu.vectors import spread
+from kvdash_kernels.cpu.views import View, at, spans, strided
+
+TASKS = 1024
+TASK_BYTES = 1 << 20
+STEPS, PRODUCTS = 128, 100
+CACHE_BYTES_A_NUMBER = 2
+
+
+@kernel
+def _read(task: Task, out: View, memory: View) -> None:
+    sums = spread(0)
+    for lanes in spans(memory.stride):
+        sums += memory[task.first, lanes]
+    for lanes in spans(WIDTH):
+        out[task.thread, lanes] = sums
+
+
+@kernel
+def _compute(task: Task, out: View, left: View, right: View) -> None:
+    """Products whose operands never leave the first-level cache."""
+    for _ in range(PRODUCTS):
+        panel = Panel(right, strided(right, 0), right.stride // 2, LANES)
+        multiply(at(out, task.thread * TILE_ROWS, 0), left, TILE_ROWS, panel, STEPS)
+
+
+def _best_s(tape: Tape, function: Any, *arguments: Any) -> float:
+    tape.counts[0] = TASKS
+    tape.add(function, Work(rows=1), tape.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
+    [run] = tape.finish(None)
+    return min(repeat(run, number=1, repeat=15))
+
+
+def bytes_a_second(threads: int) -> float:
+    """The faster of torch's sum and ours, over far more memory than any cache holds."""
+    memory = Arena().zeros((TASKS, TASK_BYTES // 4), torch.float32).fill_(1)
+    return memory.nbytes / min(*repeat(memory.sum, number=1, repeat=5), _best_s(Tape(threads), _read, memory))
+
+
+def operations_a_second(threads: int, stored: torch.dtype) -> float:
+    """With the instruction that multiplies weights of this type, and nothing to convert."""
+    pair = pairing(torch.bfloat16, stored)
+    dtype = torch.int16 if pair == 2 and stored == torch.int8 else operand_dtype(pair)
+    tape = Tape(threads)
+    left, right = tape.buffer("left", TILE_ROWS, STEPS * pair, dtype), tape.dense("right", STEPS, WIDTH * pair, dtype)
+    return 2 * TILE_ROWS * right.numel() * PRODUCTS * TASKS / _best_s(tape, _compute, left.fill_(1), right.fill_(1))
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """Of a Llama model. A step takes as long as its weights' bytes or operations, and then its attention's."""
+
+    bytes_a_second: float
+    product_operations_a_second: float
+    attention_operations_a_second: float
+    weight_bytes_a_number: int
+    config: dict[str, Any]
+
+    @classmethod
+    def measure(cls, folder: Path, stored: torch.dtype, threads: int) -> "Roofline":
+        peaks = (operations_a_second(threads, dtype) for dtype in (stored, torch.bfloat16))
+        return cls(bytes_a_second(threads), *peaks, stored.itemsize, json.loads((folder / "config.json").read_text()))
+
+    def rate(self, work: Workload) -> float:
+        prompt_s = self._step_s(work.requests, work.prompt_tokens, work.prompt_tokens)
+        decode_step_s = self._step_s(work.requests, 1, work.prompt_tokens + work.new_tokens / 2)
+        if work.timed == "prompt":
+            return work.requests * work.prompt_tokens / prompt_s
+        if work.timed == "decode":
+            return work.requests / decode_step_s
+        return work.requests * work.new_tokens / (prompt_s + (work.new_tokens - 1) * decode_step_s)
+
+    def _step_s(self, requests: int, new_tokens: int, context_tokens: float) -> float:
+        config = self.config
+        hidden, layers = config["hidden_size"], config["num_hidden_layers"]
+        kv_width = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
+        body = layers * hidden * (2 * hidden + 2 * kv_width + 3 * config["intermediate_size"])
+        head = hidden * config["vocab_size"]
+        products_s = max(
+            (body + head) * self.weight_bytes_a_number / self.bytes_a_second,
+            2 * requests * (new_tokens * body + head) / self.product_operations_a_second,
+        )
+        attention_s = max(
+            2 * kv_width * context_tokens * CACHE_BYTES_A_NUMBER / self.bytes_a_second,
+            4 * hidden * new_tokens * (context_tokens - new_tokens / 2) / self.attention_operations_a_second,
+        )
+        return products_s + requests * layers * attention_s
