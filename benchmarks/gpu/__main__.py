@@ -63,9 +63,8 @@ def run_tests(deadline_s: float) -> Iterator[Outcome]:
     listing = pytest("collecting tests", ["--collect-only", TESTS, "--ignore", COMPILES])
     if listing.failure:
         yield listing
-        return
     tests = [line for line in listing.output.splitlines() if line.startswith(TESTS) and "::" in line]
-    count = min(MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)))
+    count = min(MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)), len(tests))
     shares = {f"tests, {index + 1} of {count}": tests[index::count] for index in range(count)}
     shares["ahead-of-time compiles"] = [COMPILES]
     with ThreadPoolExecutor(len(shares)) as threads:

@@ -35,9 +35,9 @@ def test_an_fp8_cache(branch):
     assert_as_accurate_as_reference(Bench, BRANCHES[branch], STEPS, **FP8)
 
 
-@pytest.mark.parametrize("branch", [lambda bench: bench.mamba2(2, 8), lambda bench: bench.delta_net(2, 8)])
-def test_recurrent_steps_at_16_bits(branch):
-    assert_as_accurate_as_reference(Bench, branch, STEPS)
+@pytest.mark.parametrize("builder", [Bench.mamba2, Bench.delta_net])
+def test_recurrent_steps_at_16_bits(builder):
+    assert_as_accurate_as_reference(Bench, lambda bench: builder(bench, heads=2, dim=8), STEPS)
 
 
 @pytest.mark.skipif(IS_INTERPRETED, reason="needs a GPU")
