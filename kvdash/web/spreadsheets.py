@@ -13,7 +13,7 @@ def csv_response(name: str, header: Iterable[str], rows: Iterable[Iterable[objec
     # Without the mark, Excel reads the file in a legacy encoding.
     response.write("\N{BYTE ORDER MARK}")
     writer = csv.writer(response)
-    writer.writerow(header)
+    writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
     return response
 
