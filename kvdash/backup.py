@@ -64,7 +64,8 @@ def restore(caller: Caller, file: Any, name: str) -> int:
 
 
 def holds_data() -> bool:
-    return any(model._base_manager.exists() for model in _kept_models() if model.__module__.startswith("kvdash."))
+    """Every change is logged, so with an empty log the only rows are the defaults that migrations make."""
+    return Activity.objects.exists()
 
 
 def _kept_models() -> list[type[Model]]:
