@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from kvdash.accounts.access import Allow
 from kvdash.accounts.api import router as accounts
+from kvdash.audits.api import router as audits
 from kvdash.fleet.api.deployments import router as deployments
 from kvdash.fleet.api.hosts import router as hosts
 from kvdash.fleet.api.verifications import router as verifications
@@ -41,4 +42,5 @@ api.add_router("", diagnoses)
 api.add_router("", plans)
 api.add_router("", watched_servers)
 api.add_router("", history)
+api.add_router("", audits)
 api.add_router("", replays)

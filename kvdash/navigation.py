@@ -33,6 +33,10 @@ SECTIONS: dict[str, list[Entry]] = {
     ],
     "Watch": [
         Entry("Watched servers", "watching:servers"),
+        Entry("Findings", "audits:findings"),
+        Entry("Audits", "audits:audits"),
+        Entry("Alert rules", "audits:rules"),
+        Entry("Notifications", "audits:channels", Role.ADMIN),
         Entry("Warnings", "planning:warnings"),
     ],
     "Profiles": [

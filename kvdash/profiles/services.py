@@ -40,6 +40,12 @@ def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfi
     return saved
 
 
+def put_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None) -> HardwareProfile:
+    """Without a price or a count, those of `profile` stay."""
+    kept = {name: getattr(profile, name, None) for name in ("price_per_hour", "owned") if getattr(fields, name) is None}
+    return save_hardware(caller, replace(fields, **kept), profile)
+
+
 def import_hardware(caller: Caller, content: bytes) -> Imported:
     """Adds or updates a profile for each kind of card. A list without prices or counts leaves those as they are."""
     inventory = read_inventory(content)
@@ -47,14 +53,8 @@ def import_hardware(caller: Caller, content: bytes) -> Imported:
         stored = {profile.name.lower(): profile for profile in HardwareProfile.objects.all()}
         saved = []
         for line, fields in inventory.by_line.items():
-            profile = stored.get(fields.name.lower())
-            kept = {
-                name: getattr(profile, name, None)
-                for name in ("price_per_hour", "owned")
-                if getattr(fields, name) is None
-            }
             try:
-                saved.append(save_hardware(caller, replace(fields, **kept), profile))
+                saved.append(put_hardware(caller, fields, stored.get(fields.name.lower())))
             except InputError as error:
                 raise InputError(f"Line {line}: {error}") from error
     return Imported(saved, inventory.ignored_columns)
@@ -66,7 +66,7 @@ def add_model(caller: Caller, name: str, model: str | Mapping[str, Any], revisio
     if not name.strip() and found.origin == "config":
         raise InputError("A config.json does not say what its model is called. Give it a name.", field="name")
     name = name.strip() or (found.folder.name if found.folder else found.name)
-    return _save_model(caller, "created", ModelProfile(name=name), found)
+    return store_model(caller, "created", ModelProfile(name=name), found)
 
 
 def repin_model(caller: Caller, profile: ModelProfile, revision: str | None = None) -> ModelProfile:
@@ -74,11 +74,11 @@ def repin_model(caller: Caller, profile: ModelProfile, revision: str | None = No
     if profile.origin == "config":
         raise InputError(f"{profile} was uploaded, so there is nowhere to read it from. Upload it again.")
     pinned = parse_revision(revision or "main", field="revision")
-    return _save_model(caller, "changed", profile, read_afresh(profile.source, pinned))
+    return store_model(caller, "changed", profile, read_afresh(profile.source, pinned))
 
 
 @transaction.atomic
-def _save_model(caller: Caller, action: str, profile: ModelProfile, model: Model) -> ModelProfile:
+def store_model(caller: Caller, action: str, profile: ModelProfile, model: Model) -> ModelProfile:
     profile.origin, profile.revision = model.origin, model.revision or ""
     profile.source = "" if model.origin == "config" else str(model.folder or model.name)
     profile.config, profile.shape = storable(model.config), shape_to_json(model.shape)

@@ -15,6 +15,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test.client import MULTIPART_CONTENT
 from django.test.utils import setup_test_environment
+from django.utils import timezone
 
 from kvdash_inference.advice.check import check
 from kvdash_inference.hardware.catalogue import find_gpu
@@ -91,6 +92,20 @@ def _watch(post, server_url):
     post("watched-servers", {"name": MARKUP, "url": server_url, "gpu": "L40S"})
     scrape_servers()
     take_samples(time.time())
+
+
+def _audit(server_url):
+    from kvdash.accounts.roles import COMMAND_LINE
+    from kvdash.audits.declared.definition import Definition
+    from kvdash.audits.models import AlertRule, Audit, Channel
+    from kvdash.audits.services import alerts, audits, channels, runs
+
+    pair = {"name": MARKUP, "model": "Qwen/Qwen3-32B", "hardware": {"gpu": "L40S"}}
+    declared = {"name": MARKUP, "cron": "0 0 1 1 *", "deployments": "*", "servers": "*", "pairs": [pair]}
+    audit = audits.save_audit(COMMAND_LINE, Definition.from_json(declared), Audit.objects.first())
+    alerts.save_rule(COMMAND_LINE, AlertRule.objects.first() or AlertRule(), name=MARKUP, metric="queue", fires_at=99)
+    channels.save_channel(COMMAND_LINE, Channel(), url=f"{server_url}/hook", name=MARKUP)
+    runs.perform(runs.run_now(COMMAND_LINE, audit).pk, timezone.now())
 
 
 def _write_backup(path, server_url=None):

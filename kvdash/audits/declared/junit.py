@@ -1,0 +1,43 @@
+"""Reports as JUnit XML: a suite for each audit, and a case for each target."""
+
+import re
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from kvdash.audits.declared.offline import Report
+from kvdash.audits.rules.examining import Outcome
+from kvdash.audits.rules.finding import TITLES, Found, is_at_least
+
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def junit_xml(reports: Iterable[Report], least_severity: str) -> str:
+    root = Element("testsuites", name="kvdash audit")
+    for report in reports:
+        suite = SubElement(root, "testsuite", name=report.audit.name)
+        for outcome in report.outcomes:
+            case = SubElement(suite, "testcase", classname=report.audit.name, name=outcome.target.name)
+            _fill(case, outcome, least_severity)
+        for name in report.skipped:
+            case = SubElement(suite, "testcase", classname=report.audit.name, name=name)
+            SubElement(case, "skipped", message="Only a running kvdash can see these.")
+    for element in (root, *root):
+        element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTED.items()}
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("", tostring(root, encoding="unicode")) + "\n"
+
+
+def _fill(case: Element, outcome: Outcome, least_severity: str) -> None:
+    failing = [found for found in outcome.findings if is_at_least(found.severity, least_severity)]
+    text = "\n\n".join(map(_described, outcome.findings))
+    if first := next(iter(failing or (() if outcome.was_seen else outcome.findings)), None):
+        tag = "failure" if outcome.was_seen else "error"
+        SubElement(case, tag, type=first.kind, message=first.message).text = text
+    elif text:
+        SubElement(case, "system-out").text = text
+
+
+def _described(found: Found) -> str:
+    remedies = (f"- {remedy.summary}" for remedy in found.remedies)
+    return "\n".join((f"{found.severity}: {TITLES[found.kind]}. {found.message}", *remedies))

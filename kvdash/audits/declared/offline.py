@@ -1,0 +1,69 @@
+"""Audits the pairs of a fleet file, with no server and no database."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kvdash.audits.declared.definition import Definition
+from kvdash.audits.declared.fleet_file import FleetFile
+from kvdash.audits.rules.examining import Outcome, examine, status_of
+from kvdash.audits.rules.target import SetUp, Target
+from kvdash.profiles.hardware import as_device
+from kvdash_inference.advice.lookup import BatchLookup
+from kvdash_inference.advice.request import ModelReference
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.hardware.device import Device
+
+
+class FileLookup(BatchLookup):
+    """The file's own profiles first. A path is relative to the file."""
+
+    def __init__(self, fleet: FleetFile, folder: Path) -> None:
+        super().__init__(folder)
+        self._models = {model.name.lower(): model for model in fleet.models}
+        self._cards = {card.name.lower(): as_device(card) for card in fleet.hardware}
+
+    def model(self, model: ModelReference, revision: str | None) -> ModelShape:
+        if profile := self._models.get(model.lower()) if isinstance(model, str) else None:
+            return super().model(profile.model, revision or profile.revision)
+        return super().model(model, revision)
+
+    def source(self, model: ModelReference) -> str | None:
+        """What an engine would load for a profile's name."""
+        profile = self._models.get(model.lower()) if isinstance(model, str) else None
+        return profile and (profile.model if isinstance(profile.model, str) else "MODEL")
+
+    def device(self, name: str) -> Device:
+        if profile := self._cards.get(name.lower()):
+            return profile
+        card = super().device(name)
+        return self._cards.get(card.name.lower(), card)
+
+
+@dataclass(frozen=True)
+class Report:
+    audit: Definition
+    outcomes: list[Outcome]
+
+    @property
+    def skipped(self) -> list[str]:
+        """What only a running kvdash can see."""
+        patterns = {"deployments": self.audit.deployments, "servers": self.audit.servers}
+        return [f"{kind} {', '.join(names)}" for kind, names in patterns.items() if names]
+
+    @property
+    def status(self) -> str:
+        return "incomplete" if self.skipped else status_of(self.outcomes)
+
+    def to_json(self) -> dict[str, Any]:
+        targets = [outcome.to_json() for outcome in self.outcomes]
+        return {"name": self.audit.name, "status": self.status, "skipped": self.skipped, "targets": targets}
+
+
+def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[Report]:
+    for audit in fleet.audits:
+        pairs = audit.pairs or ()
+        targets = (Target("pair", pair.name, read_setup=partial(SetUp, pair.request, lookup)) for pair in pairs)
+        yield Report(audit, [examine(target, audit.policy) for target in targets])

@@ -1,0 +1,91 @@
+"""Values stay text here: the services read them, as they do for the API and a fleet file."""
+
+from typing import Any
+
+from django import forms
+
+from kvdash.audits.models import AlertRule, Audit, Channel
+from kvdash.audits.rules.alerting import METRICS
+from kvdash.audits.rules.finding import SEVERITIES, TITLES
+from kvdash.audits.rules.policy import IGNORABLE, Policy
+from kvdash.planning.forms import SettingsForm, chosen
+from kvdash.profiles.forms import typed
+
+_NAMES = "Names, with commas between them. A * at the end stands for any ending."
+_POLICY = tuple(vars(Policy()))
+
+
+class AuditForm(forms.Form):
+    name = typed("Name", placeholder="nightly")
+    cron = typed("Schedule", "As in cron: 0 6 * * 1-5 is 06:00 on weekdays.", placeholder="0 * * * *")
+    time_zone = typed("Time zone", list="time-zones", placeholder="UTC")
+    enabled = forms.BooleanField(label="Run on this schedule", required=False, initial=True)
+    deployments = typed("Deployments", f"{_NAMES} Their hosts are covered too.")
+    servers = typed("Watched servers")
+    least_context = typed("Least context", placeholder="none")
+    least_users = typed("Least users", "At once, each with that context.", inputmode="numeric", placeholder="none")
+    least_headroom = typed("Least headroom", "The cache that they leave free: 20%.", placeholder="none")
+    upgrade_to = typed("Next vLLM version", "Warn of what it would refuse.", placeholder="none")
+    fills_within_days = typed("Days of notice", "Before the trend fills a cache.", placeholder="14")
+    most_drift = typed("Most drift", "Of measured from predicted capacity.", placeholder="10%")
+    ignore = forms.MultipleChoiceField(
+        choices=[(kind, TITLES[kind]) for kind in IGNORABLE], required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    @staticmethod
+    def initial_of(audit: Audit | None) -> dict[str, Any]:
+        if audit is None:
+            return {"deployments": "*", "servers": "*"}
+        patterns = {"deployments": ", ".join(audit.deployments), "servers": ", ".join(audit.servers)}
+        return vars(audit) | audit.policy | patterns
+
+    def definition(self) -> dict[str, Any]:
+        given = dict(self.cleaned_data)
+        policy = {name: given.pop(name) for name in _POLICY}
+        return given | {"policy": policy}
+
+
+class PairForm(SettingsForm):
+    model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
+    gpu = typed("GPU", list="gpu-names", placeholder="L40S")
+    count = typed("GPUs", inputmode="numeric", placeholder="1")
+    engine = chosen("Engine", {"kvdash": "kvdash", "vllm": "vLLM"})
+    engine_version = typed("vLLM version", placeholder="the newest")
+    name = typed("Name", placeholder="the model and its hardware")
+
+
+class RuleForm(forms.Form):
+    name = typed("Name", "The alert's title.", placeholder="Cache nearly full")
+    metric = chosen("When", METRICS)
+    fires_at = typed("Fires at", "90% for a share, or a count. A clamp or a failure needs none.")
+    clears_at = typed("Clears at", placeholder="four fifths of that")
+    duration_s = typed("For (seconds)", "Before it fires, and before it clears.", inputmode="numeric")
+    severity = chosen("Severity", {severity: severity for severity in SEVERITIES})
+    only = typed("Only for", _NAMES, placeholder="every deployment and server", list="subject-names")
+    enabled = forms.BooleanField(label="On", required=False)
+
+    @staticmethod
+    def initial_of(rule: AlertRule) -> dict[str, Any]:
+        if rule.pk is None:
+            return {"duration_s": 60, "severity": "warning", "enabled": True}
+        levels = {"fires_at": f"{rule.fires_at:g}", "clears_at": f"{rule.clears_at:g}"}
+        return vars(rule) | levels | {"only": ", ".join(rule.only)}
+
+
+class ChannelForm(forms.Form):
+    url = forms.CharField(
+        label="Webhook or address",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "off", "placeholder": "https://hooks.slack.com/services/…"}),
+        help_text="It is a secret, so it is never shown again.",
+    )
+    only = typed("Only about", _NAMES, placeholder="everything", list="subject-names")
+    least_severity = chosen("From this severity up", {severity: severity for severity in SEVERITIES})
+    name = typed("Name", placeholder="the service's")
+    enabled = forms.BooleanField(label="On", required=False)
+
+    @staticmethod
+    def initial_of(channel: Channel) -> dict[str, Any]:
+        return {name: getattr(channel, name) for name in ("name", "least_severity", "enabled")} | {
+            "only": ", ".join(channel.only)
+        }

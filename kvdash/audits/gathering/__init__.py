@@ -1,0 +1,1 @@
+"""Reads the fleet and its history into the plain values that the rules take."""

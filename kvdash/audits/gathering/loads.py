@@ -1,0 +1,46 @@
+"""The traffic that each deployment and server has seen."""
+
+from datetime import datetime
+
+from kvdash.audits.rules.target import Load
+from kvdash.fleet.history.queries import Summary, hourly_peaks, summaries
+from kvdash.fleet.history.sampling import Key
+from kvdash.fleet.history.tiers import DAY_S, HOUR_S
+
+TREND_DAYS = 14
+
+
+def read_loads(now: datetime) -> dict[Key, Load]:
+    """Of those that reported in the last hour."""
+    now_s = now.timestamp()
+    weeks, peaks = summaries(7 * DAY_S, now_s), hourly_peaks(TREND_DAYS * DAY_S, now_s)
+    return {
+        key: _load(hour, weeks.get(key, hour), _daily(peaks.get(key, []), now_s))
+        for key, hour in summaries(HOUR_S, now_s).items()
+    }
+
+
+def _load(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Load:
+    """The week's samples are rolled up by the hour, so the newest traffic is only in the hour's."""
+    host_hit_tokens = [each.host_cached_tokens for each in (week, hour) if each.host_cached_tokens is not None]
+    return Load(
+        hour_usage=hour.usage,
+        hour_preemptions=hour.preemptions or 0,
+        hour_peak_waiting=hour.peak_waiting,
+        week_observed_s=week.observed_s,
+        week_peak_usage=max(week.peak_usage, hour.peak_usage),
+        week_peak_running=max(week.peak_running, hour.peak_running),
+        week_preemptions=max(week.preemptions or 0, hour.preemptions or 0),
+        week_prompt_tokens=week.prompt_tokens or 0,
+        week_host_hit_tokens=max(host_hit_tokens) if host_hit_tokens and week.host_usage else None,
+        daily_peaks=daily_peaks,
+    )
+
+
+def _daily(peaks: list[tuple[int, float]], now_s: float) -> dict[int, float]:
+    """The oldest day is left out: it may be a part of one that lacks the busy hours, which would pass for a rise."""
+    daily: dict[int, float] = {}
+    for start_s, peak in peaks:
+        day = -int((now_s - start_s) // DAY_S)
+        daily[day] = max(peak, daily.get(day, 0))
+    return dict(list(daily.items())[1:])

@@ -1,0 +1,120 @@
+"""What a deployment, a server or a pair would be started as now."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from kvdash.audits.rules.examining import NotDescribed
+from kvdash.audits.rules.target import SetUp
+from kvdash.fleet.models import Deployment, Host, Replica, WatchedServer
+from kvdash.fleet.services.checks import DeployedLookup
+from kvdash.fleet.watching.comparison import check_request, compare
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.profiles.models import ModelProfile, SavedMeasurement
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest, ModelReference
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import format_bytes
+
+
+class RunLookup(StoredLookup):
+    """For many targets: a model that cannot be read is asked for once, and measurements only where there are any."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._failures: dict[tuple[str, str | None], InputError] = {}
+
+    @cached_property
+    def model_names(self) -> set[str]:
+        return {name.lower() for name in ModelProfile.objects.values_list("name", flat=True)}
+
+    @cached_property
+    def _has_measurements(self) -> bool:
+        return SavedMeasurement.objects.exists()
+
+    def model(self, model: ModelReference, revision: str | None) -> ModelShape:
+        if isinstance(model, str) and (failure := self._failures.get((model, revision))):
+            raise failure.with_traceback(None)
+        try:
+            return super().model(model, revision)
+        except InputError as error:
+            if isinstance(model, str):
+                self._failures[model, revision] = error
+            raise
+
+    def measurement(self, request: CheckRequest) -> Measurement | None:
+        return super().measurement(request) if self._has_measurements else None
+
+
+class _HostLookup(DeployedLookup):
+    """Another card, as a remedy proposes, is one of the operator's profiles if they have one of that name."""
+
+    def __init__(self, shape: ModelShape, device: Device, stored: StoredLookup) -> None:
+        super().__init__(shape, device)
+        self._own, self._stored = device, stored
+
+    def device(self, name: str) -> Device:
+        return self._own if name == self._own.name else self._stored.device(name)
+
+
+def of_pair(stored: object, lookup: RunLookup) -> SetUp:
+    request = CheckRequest.from_json(stored)
+    return SetUp(request, lookup, lookup.measurement(request))
+
+
+def of_server(server: WatchedServer, lookup: RunLookup) -> SetUp:
+    """Its cache is the predicted one, scaled to the pool that it reports."""
+    try:
+        check_request(server)
+    except InputError as error:
+        raise NotDescribed(f"Only its traffic is audited. {error}") from error
+    compared = compare(server, lookup)
+    if not compared.predicted:
+        raise InputError(
+            f"It runs, but its check says otherwise, so its model or card is misnamed. {compared.result.summary}"
+        )
+    size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
+    return SetUp(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
+
+
+def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> SetUp:
+    """On its tightest device, beside whatever else is there now, with the model that its name now stands for."""
+    replicas = [replica for replica in deployment.replicas.all() if replica.wanted]
+    if not replicas:
+        raise InputError(deployment.message or "It has no place on any host.")
+    devices = (device for replica in replicas for device in _devices_now(replica, hosts[replica.host_id]))
+    device, place = min(devices, key=lambda each: each[0].usable_bytes)
+    is_uploaded = deployment.config is not None and deployment.model.lower() not in lookup.model_names
+    shape = deployment.model_shape
+    now = shape if is_uploaded else lookup.model(deployment.model, deployment.settings.get("revision"))
+    setup = SetUp(deployment.check_request(device), _HostLookup(now, device, lookup))
+    if not (deployment.started_at and deployment.last_check and deployment.last_check.verdict != "refused"):
+        return setup
+    started = CheckResult.from_json(deployment.last_check.result)
+    if now != shape:
+        request = replace(setup.request, model=deployment.model).with_settings(
+            revision=deployment.settings.get("revision")
+        )
+        return replace(
+            setup, request=request, started=started, change=f"{deployment.model} has changed since it was deployed."
+        )
+    memory, taken_bytes = started.memory, device.memory_bytes - device.usable_bytes
+    sizes = {name: getattr(memory, name) for name in ("weights_bytes", "activation_bytes", "overhead_bytes")}
+    change = f"Other processes hold {format_bytes(taken_bytes)} of {place}." if taken_bytes else ""
+    return replace(setup, profile=Measured(**sizes), started=started, change=change)
+
+
+def _devices_now(replica: Replica, host: Host) -> list[tuple[Device, str]]:
+    """As they would be with this replica stopped, each with its name."""
+    if host.has_left or host.is_silent:
+        raise InputError(f"Its host {host} is {host.state}.")
+    present = {each.id: each for each in host.devices if not each.lost}
+    if not present.keys() >= set(replica.device_ids):
+        raise InputError(f"Its host {host} has lost a device that it was on.")
+    others = {name: size_bytes - replica.claims.get(name, 0) for name, size_bytes in host.claimed.items()}
+    own = (present[name] for name in replica.device_ids)
+    return [(replace(each.device, free_bytes=each.free_bytes(others)), f"{each.label} on {host}") for each in own]

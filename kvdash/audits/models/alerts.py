@@ -1,0 +1,38 @@
+from django.db import models
+from django.urls import reverse
+
+from kvdash.audits.rules.alerting import METRICS, SWITCHES, Band
+
+
+class AlertRule(models.Model):
+    name = models.CharField(max_length=200, unique=True)
+    metric = models.CharField(max_length=20)
+    fires_at = models.FloatField()
+    clears_at = models.FloatField()
+    duration_s = models.PositiveIntegerField()
+    severity = models.CharField(max_length=10)
+    only = models.JSONField(default=list, blank=True)
+    """Patterns of names. None at all stands for every deployment and server."""
+    enabled = models.BooleanField(default=True)
+    pending = models.JSONField(default=dict, blank=True)
+    """For each subject whose figure argues for a change, since when."""
+    pending_seen_s = models.FloatField(default=0)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("audits:edit-rule", args=[self.pk])
+
+    @property
+    def band(self) -> Band:
+        return Band(self.fires_at, self.clears_at, self.duration_s)
+
+    def format(self, value: float) -> str:
+        return f"{value:.0%}" if self.metric == "occupancy" else f"{value:,.0f}"
+
+    @property
+    def condition(self) -> str:
+        if self.metric in SWITCHES:
+            return METRICS[self.metric]
+        return f"{METRICS[self.metric]}: {self.format(self.fires_at)}, until back at {self.format(self.clears_at)}"

@@ -1,0 +1,31 @@
+"""When a live figure fires an alert, and when it clears it."""
+
+from dataclasses import dataclass
+
+METRICS = {
+    "occupancy": "Share of the cache in use",
+    "queue": "Requests waiting",
+    "preemptions": "Preemptions in the last minute",
+    "clamp": "Runs clamped",
+    "failure": "Has failed, or does not answer",
+}
+SWITCHES = ("clamp", "failure")
+"""These are 1 or 0."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """Between the two levels an alert stays as it is, so a figure that hovers at either does not flap."""
+
+    fires_at: float
+    clears_at: float
+    duration_s: float
+
+    def step(
+        self, value: float | None, is_firing: bool, since_s: float | None, now_s: float
+    ) -> tuple[bool, float | None]:
+        """Whether it fires now, and since when the figure has argued for a change. No figure argues for nothing."""
+        if value is None or not (value <= self.clears_at if is_firing else value >= self.fires_at):
+            return is_firing, None
+        since_s = now_s if since_s is None else min(since_s, now_s)
+        return (not is_firing, None) if now_s - since_s >= self.duration_s else (is_firing, since_s)

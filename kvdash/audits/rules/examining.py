@@ -1,0 +1,102 @@
+"""Every rule, on one target."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from kvdash.audits.rules import demands, starting, traffic
+from kvdash.audits.rules.case import Case
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, Found
+from kvdash.audits.rules.policy import Policy
+from kvdash.audits.rules.target import Offers, Target
+from kvdash_inference.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Rule = Callable[..., Found | None]
+POLICY_RULES: tuple[Rule, ...] = (demands.context_too_short, demands.too_few_users, demands.too_little_headroom)
+SETUP_RULES: tuple[Rule, ...] = (
+    starting.would_not_start,
+    starting.verdict_changed,
+    starting.clamped,
+    starting.offload_adds_no_context,
+    starting.upgrade_would_not_fit,
+    starting.capacity_drift,
+    *POLICY_RULES,
+)
+TRAFFIC_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle, traffic.cheaper_setup)
+
+
+class NotDescribed(InputError):
+    """Nothing is broken, but too little is known of a target to check it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    target: Target
+    verdict: str | None
+    findings: tuple[Found, ...]
+    unjudged: frozenset[str]
+    """The kinds that could not be looked for. An open finding of one of them stays open."""
+
+    @property
+    def was_seen(self) -> bool:
+        return all(found.kind != COULD_NOT_LOOK for found in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [found.to_json() for found in self.findings]
+        return {"kind": self.target.kind, "name": self.target.name, "verdict": self.verdict, "findings": findings}
+
+
+def examine(target: Target, policy: Policy, offers: Offers = ()) -> Outcome:
+    """Never raises: whatever goes wrong with a target is a finding of that target."""
+    findings = {found.kind: found for found in target.seen if found.kind not in policy.ignore}
+    unjudged = {rule.__name__ for rule in (*SETUP_RULES, *TRAFFIC_RULES)} - set(policy.ignore)
+
+    def attempt(step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:
+            findings.setdefault(COULD_NOT_LOOK, _failure(target, error))
+
+    def apply(rules: Iterable[Rule], *arguments: object) -> None:
+        for rule in rules:
+            if rule.__name__ in unjudged and (found := rule(*arguments)):
+                findings[found.kind] = found
+            unjudged.discard(rule.__name__)
+
+    case = None
+
+    def look_at_setup() -> None:
+        nonlocal case
+        if target.read_setup:
+            case = Case(target.read_setup(), policy, offers)
+            apply(SETUP_RULES if case.setup.is_modelled else POLICY_RULES, case)
+
+    attempt(look_at_setup)
+    if target.load:
+        attempt(lambda: apply(TRAFFIC_RULES if case else TRAFFIC_RULES[:-1], target.load, policy, case))
+    verdict = case.result.verdict if case and case.setup.is_modelled else None
+    return Outcome(target, verdict, tuple(findings.values()), frozenset(unjudged))
+
+
+def could_not_look(reason: str, severity: str = "warning") -> Found:
+    return Found(COULD_NOT_LOOK, severity, reason)
+
+
+def status_of(outcomes: Iterable[Outcome]) -> str:
+    """`healthy` only if there was something to look at, all of it was seen, and nothing was found."""
+    outcomes = list(outcomes)
+    if not outcomes:
+        return "empty"
+    if not all(outcome.was_seen for outcome in outcomes):
+        return "incomplete"
+    return "findings" if any(outcome.findings for outcome in outcomes) else "healthy"
+
+
+def _failure(target: Target, error: Exception) -> Found:
+    if isinstance(error, InputError):
+        return could_not_look(str(error), "info" if isinstance(error, NotDescribed) else "warning")
+    logger.error("The %s %s could not be audited", target.kind, target.name, exc_info=error)
+    return could_not_look(f"kvdash failed on it with {type(error).__name__}. Its log has the details.")

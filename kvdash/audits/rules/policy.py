@@ -1,0 +1,79 @@
+"""What an audit asks of each of its targets."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
+from kvdash_inference.advice.request import read_name, read_object
+from kvdash_inference.advice.search.demand import MAX_USERS
+from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, one_of
+from kvdash_inference.errors import InputError
+from kvdash_inference.foreign.vllm.versions import find_release
+from kvdash_inference.hardware.units import parse_number
+
+IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)
+
+
+@dataclass(frozen=True)
+class Policy:
+    least_context: int | None = None
+    least_users: int | None = None
+    """Who each hold the least context, or where there is none the whole length, at the same time."""
+    least_headroom: float | None = None
+    """The share of the cache that those users leave free."""
+    upgrade_to: str | None = None
+    fills_within_days: int = 14
+    most_drift: float = 0.1
+    ignore: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, given: object) -> "Policy":
+        fields = read_object(given or {}, "policy", list(_PARSERS), '{"least_context": 8192}')
+        return cls(**{name: _PARSERS[name](value, field=name) for name, value in fields.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        """Only what was set."""
+        fields = {name: value for name, value in vars(self).items() if value != getattr(Policy, name)}
+        return fields | ({"ignore": list(self.ignore)} if self.ignore else {})
+
+
+def parse_share(value: object, *, field: str) -> float:
+    if (share := parse_number(value, field=field)) >= 1:
+        raise InputError(f"{field} must be a share below 1, such as 0.2 or 20%, not {value}.", field=field)
+    return share
+
+
+def parse_words(given: object, *, field: str) -> tuple[str, ...]:
+    """A list of names, or one text with commas between them."""
+    words = re.split(r"[,\n]", given) if isinstance(given, str) else given
+    if not isinstance(words, list | tuple) or len(words) > 1000:
+        raise InputError(f"{field} must be a list of at most 1,000 names.", field=field)
+    named = (word for word in words if not isinstance(word, str) or word.strip())
+    return tuple(dict.fromkeys(read_name(word, field, "hold names") for word in named))
+
+
+def _parse_version(value: object, *, field: str) -> str:
+    version = read_name(value, field, 'be a version of vLLM as text, such as "0.30.0"')
+    try:
+        find_release(version)
+    except InputError as error:
+        raise InputError(str(error), field=field) from error
+    return version
+
+
+def _parse_kinds(value: object, *, field: str) -> tuple[str, ...]:
+    parse = one_of({kind: kind for kind in IGNORABLE})
+    return tuple(parse(word, field=field) for word in parse_words(value, field=field))
+
+
+_PARSERS: dict[str, Callable[..., Any]] = {
+    "least_context": count_up_to(MAX_MODEL_LEN),
+    "least_users": count_up_to(MAX_USERS),
+    "least_headroom": parse_share,
+    "upgrade_to": _parse_version,
+    "fills_within_days": count_up_to(365),
+    "most_drift": parse_share,
+    "ignore": _parse_kinds,
+}

@@ -1,0 +1,69 @@
+"""All that an audit is shown of one deployment, watched server, pair or host."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kvdash.audits.rules.finding import Found
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.result import CheckResult
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """What would be started now."""
+
+    request: CheckRequest
+    lookup: Lookup
+    measurement: Measurement | None = None
+    """Another engine's cache, as it reported it."""
+    profile: Measured | None = None
+    """What our engine measured beside its cache. Unlike the cache, that holds whatever else is on the device."""
+    started: CheckResult | None = None
+    change: str = ""
+    """What is not as it was at that start."""
+    is_modelled: bool = True
+    """False for an engine whose rules we do not know. Only its measured pool is judged."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """The traffic seen. Usages are shares of the cache."""
+
+    hour_usage: float = 0
+    hour_preemptions: int = 0
+    hour_peak_waiting: float = 0
+    week_observed_s: int = 0
+    week_peak_usage: float = 0
+    week_peak_running: float = 0
+    week_preemptions: int = 0
+    week_prompt_tokens: int = 0
+    week_host_hit_tokens: int | None = None
+    """None where no host tier has held anything."""
+    daily_peaks: Mapping[int, float] = field(default_factory=dict)
+    """By day: 0 is the last 24 hours, and -1 those before."""
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    name: str
+    url: str = ""
+    read_setup: Callable[[], SetUp] | None = None
+    """Called late, since it may fail, and that must not stop the other targets."""
+    load: Load | None = None
+    seen: tuple[Found, ...] = ()
+    """What needs no check to be found."""
+
+
+Offers = Sequence[Offer]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """A pattern is a name, or the start of one and `*`. Case does not count."""
+    name = name.casefold()
+    folded = (pattern.casefold() for pattern in patterns)
+    return any(name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern for pattern in folded)

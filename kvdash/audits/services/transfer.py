@@ -1,0 +1,86 @@
+"""Profiles and audits, to and from a fleet file. Channels are left out, since their addresses are secrets."""
+
+from dataclasses import replace
+from typing import Any
+
+import yaml
+from django.db import transaction
+
+from kvdash.accounts.roles import Caller
+from kvdash.audits.declared.definition import placed
+from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
+from kvdash.audits.models import Audit
+from kvdash.audits.services.audits import save_audit
+from kvdash.profiles.models import HardwareProfile, ModelProfile
+from kvdash.profiles.resolve import read_afresh
+from kvdash.profiles.services import put_hardware, store_model
+from kvdash_inference.capacity.source import Model
+
+
+def import_fleet(caller: Caller, fleet: FleetFile) -> None:
+    """Adds what is new and replaces what has the same name, all or nothing. It deletes no profile or audit."""
+    profiles = {profile.name.lower(): profile for profile in ModelProfile.objects.all()}
+    # Reading a model may ask the Hub, which must not hold up other writers.
+    models = {
+        model.name: _read(model) for model in fleet.models if not _is_stored(model, profiles.get(model.name.lower()))
+    }
+    with transaction.atomic():
+        cards = {profile.name.lower(): profile for profile in HardwareProfile.objects.all()}
+        for card in fleet.hardware:
+            with placed(None, f"The hardware profile {card.name}"):
+                put_hardware(caller, card, cards.get(card.name.lower()))
+        for name, model in models.items():
+            with placed(None, f"The model profile {name}"):
+                known = profiles.get(name.lower())
+                store_model(caller, "changed" if known else "created", known or ModelProfile(name=name), model)
+        for audit in fleet.audits:
+            save_audit(caller, replace(audit, pairs=audit.pairs or ()), Audit.objects.filter(name=audit.name).first())
+
+
+def describe(fleet: FleetFile) -> str:
+    return (
+        f"Imported. Hardware profiles: {len(fleet.hardware)}; models: {len(fleet.models)}; audits: {len(fleet.audits)}."
+    )
+
+
+def export_fleet() -> str:
+    fleet = {
+        "hardware": [_card(profile) for profile in HardwareProfile.objects.order_by("name")],
+        "models": [_model(profile) for profile in ModelProfile.objects.defer("shape").order_by("name")],
+        "audits": [_audit(audit) for audit in Audit.objects.prefetch_related("pairs").order_by("name")],
+    }
+    return yaml.dump(fleet, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
+def _read(model: DeclaredModel) -> Model:
+    with placed(None, f"The model profile {model.name}"):
+        return read_afresh(model.model, model.revision)
+
+
+def _is_stored(model: DeclaredModel, profile: ModelProfile | None) -> bool:
+    """A folder is read again, since it has no revision to say whether it changed."""
+    if profile is None or profile.origin == "folder":
+        return False
+    return (model.model, model.revision or "") == (profile.source or profile.config, profile.revision)
+
+
+def _card(profile: HardwareProfile) -> dict[str, Any]:
+    names = ("capability", "bandwidth_gb_s", "tflops", "price_per_hour", "owned")
+    size = {"name": profile.name, "gpu": profile.gpu, "memory": f"{profile.total_bytes >> 20} MiB"}
+    return _given(size | {name: getattr(profile, name) for name in names})
+
+
+def _model(profile: ModelProfile) -> dict[str, Any]:
+    return _given({"name": profile.name, "model": profile.source or profile.config, "revision": profile.revision})
+
+
+def _audit(audit: Audit) -> dict[str, Any]:
+    names = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers")
+    pairs = [
+        {"name": pair.name, **_given(pair.request)} for pair in sorted(audit.pairs.all(), key=lambda pair: pair.pk)
+    ]
+    return _given({name: getattr(audit, name) for name in names} | {"pairs": pairs})
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}

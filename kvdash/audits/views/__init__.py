@@ -1,0 +1,1 @@
+"""The pages of findings, audits, alert rules and channels."""

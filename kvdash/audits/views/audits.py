@@ -1,0 +1,117 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.roles import Role
+from kvdash.audits.declared.definition import DeclaredPair, Definition
+from kvdash.audits.declared.schedule import time_zones
+from kvdash.audits.forms import AuditForm, PairForm
+from kvdash.audits.models import Audit, Pair, Run
+from kvdash.audits.rules.policy import Policy
+from kvdash.audits.services import audits
+from kvdash.planning.links import check_url
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.figures import badge, number
+from kvdash.web.forms import errors_into, form_page
+from kvdash.web.listing import Column, Listing
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.request import CheckRequest
+
+AUDITS = Listing(
+    "audits",
+    [
+        Column("Name", "name", link=Audit.get_absolute_url),
+        Column("Last result", "last_status", show=badge),
+        Column("Last run", "last_run_at"),
+        Column("Schedule", lambda audit: audit.schedule.explain() if audit.enabled else "Off"),
+        Column("Next run", "next_run_at"),
+    ],
+    search=["name"],
+    order="name",
+)
+RUNS = Listing(
+    "runs",
+    [
+        Column("Run", "id", link=Run.get_absolute_url),
+        Column("Result", "status", show=badge),
+        Column("Due", "due_at"),
+        Column("Started by", "trigger"),
+        Column("Targets", "target_count", show=number, numeric=True),
+        Column("Findings", "finding_count", show=number, numeric=True),
+        Column("Changes", "change_count", show=number, numeric=True),
+    ],
+    search=["status", "trigger"],
+)
+PAIRS = Listing(
+    "pairs",
+    [
+        Column("Name", "name", link=lambda pair: check_url(CheckRequest.from_json(pair.request))),
+        Column("Model", lambda pair: model if isinstance(model := pair.request["model"], str) else "config.json"),
+        Column("Hardware", lambda pair: "{count} × {gpu}".format(**pair.request["hardware"])),
+        Column(
+            "Engine", lambda pair: f"{pair.request.get('engine', 'kvdash')} {pair.request.get('engine_version', '')}"
+        ),
+        Column(
+            "Settings", lambda pair: ", ".join(f"{name}={value}" for name, value in pair.request["settings"].items())
+        ),
+    ],
+    search=["name"],
+    order="name",
+    actions="audits/_pair_actions.html",
+)
+
+
+def index(request: Request) -> HttpResponse:
+    return AUDITS.respond(request, Audit.objects.with_last_run(), "audits/audits.html")
+
+
+def show(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    context = {"audit": audit, "policy": Policy.from_json(audit.policy), "pair_count": audit.pairs.count()}
+    return RUNS.respond(request, audit.runs.defer("changes", "targets"), "audits/audit.html", context)
+
+
+@requires(Role.OPERATOR)
+def edit(request: Request, audit_id: int | None = None) -> HttpResponse:
+    audit = None if audit_id is None else get_object_or_404(Audit, pk=audit_id)
+    form = AuditForm(request.POST or None, initial=AuditForm.initial_of(audit))
+    if form.is_valid():
+        with errors_into(form):
+            return redirect(audits.save_audit(request.caller, Definition.from_json(form.definition()), audit))
+    title = f"Edit {audit}" if audit else "New audit"
+    return form_page(request, form, title, back="audits:audits", template="audits/edit.html", zones=time_zones())
+
+
+@require_POST
+def delete(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    audits.delete_audit(request.caller, audit)
+    messages.success(request, f"{audit} was deleted.")
+    return redirect("audits:audits")
+
+
+def pairs(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    return PAIRS.respond(request, audit.pairs.all(), "audits/pairs.html", {"audit": audit})
+
+
+@requires(Role.OPERATOR)
+def add_pair(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    form = PairForm(request.POST or None)
+    if form.is_valid():
+        with errors_into(form):
+            declared = DeclaredPair.from_json(form.cleaned_data)
+            result = check(declared.request, StoredLookup(), remedies=False)
+            messages.success(request, f"Added {audits.add_pair(request.caller, audit, declared)}. {result.summary}")
+            return redirect("audits:pairs", audit.pk)
+    return form_page(request, form, f"Add a pair to {audit}", back="audits:audits", template="audits/add_pair.html")
+
+
+@require_POST
+def delete_pair(request: Request, pair_id: int) -> HttpResponse:
+    pair = get_object_or_404(Pair, pk=pair_id)
+    audits.delete_pair(request.caller, pair)
+    return redirect("audits:pairs", pair.audit_id)

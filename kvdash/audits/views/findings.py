@@ -1,0 +1,58 @@
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request
+from kvdash.audits.models import Finding
+from kvdash.audits.models.findings import STATES
+from kvdash.audits.services import findings
+from kvdash.planning.links import check_url
+from kvdash.web.figures import badge
+from kvdash.web.listing import Column, Listing
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.hardware.units import parse_number
+
+SILENCES = {1: "an hour", 8: "8 hours", 24: "a day", 168: "a week", 720: "30 days"}
+
+FINDINGS = Listing(
+    "findings",
+    [
+        Column("Severity", "severity", show=badge),
+        Column("Finding", "title", link=Finding.get_absolute_url),
+        Column("Target", "target", link=lambda finding: finding.target_url),
+        Column("Type", "target_kind"),
+        Column("State", lambda finding: finding.state, show=badge),
+        Column("From", lambda finding: f"Audit: {finding.source}" if finding.source != finding.title else "Live alert"),
+        Column("Opened", "opened_at"),
+    ],
+    search=["title", "target", "source", "severity"],
+    order="-rank",
+)
+
+
+def index(request: Request) -> HttpResponse:
+    state = request.GET.get("state", "unresolved")
+    rows = Finding.objects.in_state(state).ranked().defer("evidence", "remedies")  # type: ignore[arg-type]
+    return FINDINGS.respond(request, rows, "audits/findings.html", {"state": state, "states": ("unresolved", *STATES)})
+
+
+def show(request: Request, finding_id: int) -> HttpResponse:
+    finding = get_object_or_404(Finding, pk=finding_id)
+    remedies = [remedy | {"url": check_url(CheckRequest.from_json(remedy["request"]))} for remedy in finding.remedies]
+    return render(request, "audits/finding.html", {"finding": finding, "remedies": remedies, "silences": SILENCES})
+
+
+@require_POST
+def acknowledge(request: Request, finding_id: int) -> HttpResponse:
+    return redirect(findings.acknowledge(request.caller, get_object_or_404(Finding, pk=finding_id)))
+
+
+@require_POST
+def silence(request: Request, finding_id: int) -> HttpResponse:
+    finding = get_object_or_404(Finding, pk=finding_id)
+    return redirect(findings.silence(request.caller, finding, parse_number(request.POST.get("hours"), field="hours")))
+
+
+@require_POST
+def reopen(request: Request, finding_id: int) -> HttpResponse:
+    return redirect(findings.reopen(request.caller, get_object_or_404(Finding, pk=finding_id)))

@@ -1,0 +1,30 @@
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request
+from kvdash.audits.exports import export
+from kvdash.audits.models import Audit, Run
+from kvdash.audits.rules.finding import SEVERITIES
+from kvdash.audits.services import runs
+from kvdash.web.listing import ROWS_A_PAGE
+
+
+@require_POST
+def start(request: Request, audit_id: int) -> HttpResponse:
+    return redirect(runs.run_now(request.caller, get_object_or_404(Audit, pk=audit_id)))
+
+
+def show(request: Request, run_id: int) -> HttpResponse:
+    run = get_object_or_404(Run.objects.select_related("audit"), pk=run_id)
+    if "format" in request.GET:
+        return export(run, request.GET["format"])
+    page = Paginator(sorted(run.targets, key=_gravity, reverse=True), ROWS_A_PAGE).get_page(request.GET.get("page"))
+    return render(request, "audits/run.html", {"run": run, "page": page, "changes": run.changes[:ROWS_A_PAGE]})
+
+
+def _gravity(target: dict[str, Any]) -> int:
+    return max((SEVERITIES.index(found["severity"]) for found in target["findings"]), default=-1)

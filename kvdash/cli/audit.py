@@ -1,0 +1,102 @@
+"""`kvdash audit`: a declared fleet against its policy, for a pipeline."""
+
+import json
+import sys
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+import click
+
+from kvdash.audits.declared.document import MAX_BYTES
+from kvdash.audits.declared.fleet_file import FleetFile, read_fleet_file
+from kvdash.audits.declared.junit import junit_xml
+from kvdash.audits.declared.offline import FileLookup, Report, audit_file
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, SEVERITIES, TITLES, is_at_least
+from kvdash.cli._django import start_django
+from kvdash.cli._text import write_remedy, write_wrapped
+from kvdash_inference.advice.printed import serve_command
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.errors import InputError
+
+COLOURS = {"info": "blue", "warning": "yellow", "critical": "red"}
+MOST_TARGETS_EXPLAINED = 50
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option("--fail-on", type=click.Choice(SEVERITIES), default="info", help="The least severity that fails.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--junit", type=click.File("w", encoding="utf-8"), help="Also write JUnit XML to this file.")
+@click.option("--import", "importing", is_flag=True, help="Store the file's profiles and audits instead.")
+@click.option("--export", "exporting", is_flag=True, help="Print the stored profiles and audits as such a file.")
+def command(
+    file: BinaryIO | None, fail_on: str, as_json: bool, junit: TextIO | None, importing: bool, exporting: bool
+) -> None:
+    """Audit the fleet that FILE declares. No server is needed.
+
+    Exits with 0 if nothing is found, 1 on a finding, 2 on bad input, and 3 if nothing
+    is found but a pair could not be checked.
+    """
+    if exporting == bool(file) or ((importing or exporting) and (as_json or junit or importing == exporting)):
+        raise InputError("Use one of: kvdash audit FILE [OPTIONS], kvdash audit FILE --import, kvdash audit --export")
+    if file is None:
+        return _export()
+    fleet = read_fleet_file(file.read(MAX_BYTES + 1))
+    if importing:
+        return _import(fleet)
+    if not any(audit.pairs for audit in fleet.audits):
+        raise InputError("The file has no pairs, so there is nothing to check without a server. List some as `pairs:`.")
+    lookup = FileLookup(fleet, Path(getattr(file, "name", "")).parent)
+    reports = list(audit_file(fleet, lookup))
+    if junit:
+        junit.write(junit_xml(reports, fail_on))
+    if as_json:
+        click.echo(json.dumps({"audits": [report.to_json() for report in reports]}))
+    else:
+        for report in reports:
+            _write(report, lookup)
+    sys.exit(_exit_code(reports, fail_on))
+
+
+def _exit_code(reports: list[Report], fail_on: str) -> int:
+    findings = [found for report in reports for outcome in report.outcomes for found in outcome.findings]
+    if any(found.kind != COULD_NOT_LOOK and is_at_least(found.severity, fail_on) for found in findings):
+        return 1
+    return 3 if any(found.kind == COULD_NOT_LOOK for found in findings) else 0
+
+
+def _write(report: Report, lookup: FileLookup) -> None:
+    troubled = [outcome for outcome in report.outcomes if outcome.findings]
+    for index, outcome in enumerate(troubled):
+        explained = []
+        for found in outcome.findings:
+            severity = click.style(found.severity, fg=COLOURS[found.severity], bold=True)
+            click.echo(f"{severity}  {outcome.target.name}: {TITLES[found.kind]}")
+            if index < MOST_TARGETS_EXPLAINED:
+                write_wrapped("  ", found.message)
+                for number, remedy in enumerate((each for each in found.remedies if each not in explained), 1):
+                    request = CheckRequest.from_json(remedy.request)
+                    write_remedy(number, remedy.summary, serve_command(request, source=lookup.source(request.model)))
+                explained += found.remedies
+                click.echo()
+    if len(troubled) > MOST_TARGETS_EXPLAINED:
+        click.echo("--json and --junit explain every finding.")
+    skipped = f" Skipped, since only a running kvdash sees them: {'; '.join(report.skipped)}." if report.skipped else ""
+    counts = f"{len(troubled):,} of {len(report.outcomes):,} pairs have findings."
+    click.secho(f"{report.audit.name}: {report.status}. {counts}{skipped}", bold=True)
+
+
+def _import(fleet: FleetFile) -> None:
+    start_django()
+    from kvdash.accounts.roles import COMMAND_LINE
+    from kvdash.audits.services.transfer import describe, import_fleet
+
+    import_fleet(COMMAND_LINE, fleet)
+    click.echo(describe(fleet))
+
+
+def _export() -> None:
+    start_django()
+    from kvdash.audits.services.transfer import export_fleet
+
+    click.echo(export_fleet().encode(), nl=False)
