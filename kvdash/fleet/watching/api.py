@@ -71,7 +71,7 @@ class ComparisonOut(Schema):
     unit: str = Field(description="`blocks` for vLLM; `tokens` for SGLang, which is compared with kvdash's engine.")
     measured: int
     predicted: int
-    predicted_range: tuple[int, int]
+    predicted_range: list[int] = Field(min_length=2, max_length=2)
     difference: float | None
     agrees: bool
     request: dict[str, Any]
