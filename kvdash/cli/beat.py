@@ -7,7 +7,7 @@ from kvdash.cli._cluster import join_cluster
 def command() -> None:
     """Run a cluster's scheduler.
 
-    It queues placement, scrapes and audits for the workers. Run one.
+    It queues scrapes, samples and audits for the workers. Run one.
     """
     join_cluster()
     from kvdash.fleet.worker.running import run_beat

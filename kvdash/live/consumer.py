@@ -1,6 +1,7 @@
 """/ws/live. `?after=SEQ` asks for the frames since that one; `?occupancy=NAME` for only that subject's occupancy."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -18,6 +19,8 @@ from kvdash.live.snapshot import greeting
 
 ACCESS_ENDED = 1008
 TRY_AGAIN = 1013
+
+logger = logging.getLogger(__name__)
 
 
 class LiveConsumer(AsyncWebsocketConsumer):
@@ -53,7 +56,8 @@ class LiveConsumer(AsyncWebsocketConsumer):
                 outbox.put_greeting(*await query(greeting, after_seq))
                 while (text := await outbox.take()) is not None:
                     await self.base_send({"type": "websocket.send", "text": text})
-            except (FellBehind, DatabaseError):
+            except (FellBehind, DatabaseError) as error:
+                logger.warning("A websocket is told to come back: %r", error)
                 await self.close(TRY_AGAIN, "Connect again with ?after= and the last seq that you got.")
             else:
                 await self.close(ACCESS_ENDED, "The token or the session has ended.")

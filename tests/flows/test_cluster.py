@@ -294,7 +294,6 @@ def test_tasks_are_json_and_one_that_is_delivered_twice_does_no_harm(cluster):
     with Celery(broker=url) as sender, redis.Redis.from_url(url) as broker:
         for _ in range(2):
             sender.send_task("kvdash.fleet.tasks.reconcile_host", task_id="once", queue=queue)
-            sender.send_task("kvdash.fleet.tasks.place_replicas", task_id="twice", queue="kvdash")
         wait_until(lambda: not broker.llen(queue))
         with broker.monitor() as monitor:
             pushed = next(each["command"] for each in monitor.listen() if each["command"].startswith("LPUSH"))

@@ -4,6 +4,7 @@ import re
 import resource
 import shutil
 
+import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -89,7 +90,7 @@ def test_after_a_kill_and_through_a_full_disk_one_engine_serves_and_nothing_stor
         warnings = client.get("/api/v1/warnings").json()
         with answer_under_way(client, "tiny") as finish:
             server.process.kill()
-            with pytest.raises(Exception, match="closed connection|reset"):
+            with pytest.raises(httpx.TransportError):
                 finish()
 
     with running(tmp_path) as server, server.client() as client:
@@ -112,8 +113,7 @@ def test_after_a_kill_and_through_a_full_disk_one_engine_serves_and_nothing_stor
 
 
 def test_an_engine_that_keeps_crashing_backs_off_shows_its_log_and_returns_once_it_can(tmp_path):
-    variables = without_torch(tmp_path)
-    with running(tmp_path, **variables) as server, server.client() as client:
+    with running(tmp_path, **without_torch(tmp_path)) as server, server.client() as client:
         path = deploy(client, "tiny", save_tiny_model(tmp_path / "models" / "tiny"), ROOMY)
 
         failed = read_until(client, path, lambda deployment: deployment["state"] == "failed")
@@ -122,7 +122,7 @@ def test_an_engine_that_keeps_crashing_backs_off_shows_its_log_and_returns_once_
         assert "Traceback" in client.get(path.removeprefix("/api/v1")).text
         assert complete(client, "tiny").status_code == 503
 
-        shutil.rmtree(variables["PYTHONPATH"])
+        shutil.rmtree(tmp_path / "no-torch")
         serving(client, path)
         assert client.get(path).json()["message"] == ""
 

@@ -1,6 +1,7 @@
 """What a script does with a running kvdash: deploy, wait, send prompts and listen."""
 
 import json
+import os
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -40,7 +41,7 @@ def without_torch(folder):
     """The environment variables under which importing torch fails."""
     (folder / "no-torch").mkdir()
     (folder / "no-torch" / "torch.py").write_text("raise ModuleNotFoundError('torch is not installed here')")
-    return {"PYTHONPATH": str(folder / "no-torch")}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "no-torch"), os.environ.get("PYTHONPATH")]))}
 
 
 def deploy(client, name, model, settings, **fields):

@@ -60,7 +60,9 @@ class Agent:
         folders = Deployment.objects.filter(wanted=True).exclude(folder="").values_list("folder", flat=True)
         report = look_around(host.devices, self._engines.pids, folders.distinct(), offers_cpu=host.offers_cpu)
         hosts.store_report(host, report)
-        if host.has_left or report.folders.items() - host.folders.items():
+        # The oldest host that reports does the fleet's placing, so replicas move even without Redis or the scheduler.
+        is_oldest = not Host.objects.reporting().filter(pk__lt=host.pk).exists()
+        if is_oldest or host.has_left or report.folders.items() - host.folders.items():
             place_replicas()
 
     def _replicas(self) -> list[Replica]:

@@ -41,6 +41,7 @@ class Engines:
         engine = self._by_replica.get(replica.pk)
         if engine is None and not replica.wanted:
             observed.release(replica)
+            alarm.set()  # Another deployment may be waiting for these bytes.
         elif engine is None:
             if replica.retry_at is None or replica.retry_at <= timezone.now():
                 self._start(replica)

@@ -6,13 +6,13 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NoReturn
 
 from celery.beat import Service
 from celery.worker import state
 from django.db import Error as DatabaseError
-from django.db import close_old_connections
+from django.db import close_old_connections, connections
 from kombu.exceptions import OperationalError
 
 from kvdash.celery import SHARED_QUEUE, app
@@ -32,7 +32,7 @@ def machine_name() -> str:
 
 
 @contextmanager
-def running_worker(name: str, address: str, *, offers_cpu: bool) -> Iterator[Host]:
+def running_worker(name: str, address: str = "127.0.0.1", *, offers_cpu: bool) -> Iterator[Host]:
     """The host is registered on entry. On exit its engines finish their requests."""
     app.loader.import_default_modules()
     with claim_identity(name, address, offers_cpu=offers_cpu) as identity:
@@ -51,7 +51,9 @@ def running_worker(name: str, address: str, *, offers_cpu: bool) -> Iterator[Hos
 
 @contextmanager
 def embedded_worker() -> Iterator[None]:
-    with running_worker(machine_name(), "127.0.0.1", offers_cpu=True):
+    # SQLite drops its log and index when its last connection closes, and on a full disk could then not even read.
+    with closing(connections.create_connection("default")) as held, running_worker(machine_name(), offers_cpu=True):
+        held.introspection.table_names()
         threading.Thread(target=run_beat, name="beat", daemon=True).start()
         yield
 
