@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kvdash.audits.rules.case import Case
-from kvdash_inference.advice.changes import Change, has_fp8_cache
+from kvdash_inference.advice.changes import Change
 from kvdash_inference.advice.remedies import holds, may_run_out
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.result import CheckResult, Remedy
@@ -93,7 +93,7 @@ def _larger_budget(case: Case, request: CheckRequest) -> Iterator[Change]:
 
 def _fp8_cache(case: Case, request: CheckRequest) -> Iterator[Change]:
     is_fp8 = case.result.settings["kv_cache_dtype"] == "fp8"
-    if not is_fp8 and has_fp8_cache(request.engine, case.checker.shape, case.checker.device):
+    if not is_fp8:
         cost = "Keys and values are rounded: test the answers' quality."
         yield Change("Set kv_cache_dtype to fp8", cost, request.with_settings(kv_cache_dtype="fp8"))
 
