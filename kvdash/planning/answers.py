@@ -6,13 +6,16 @@ from functools import cached_property
 
 from kvdash.planning.links import check_query, check_url
 from kvdash.planning.question import Question
+from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.resolve import pinned_source
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.printed import serve_command
+from kvdash_inference.advice.printed import check_command, serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Remedy
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import find_gpu
+from kvdash_inference.hardware.units import GIB
 
 _LENGTHS = (2048, 8192, 32768, 131072)
 
@@ -65,6 +68,20 @@ def answer_question(question: Question, lookup: Lookup) -> list[Answer]:
             answer = replace(answer, result=warned, other_flags=question.other_flags)
         answers.append(answer)
     return answers
+
+
+def command_line_check(request: CheckRequest, lookup: StoredLookup) -> str | None:
+    """`kvdash check` knows no profiles, so it is given what they stand for. None for a card that it does not know."""
+    hardware = request.hardware
+    if card := lookup.profiles.get(hardware.gpu.lower()):
+        if not card.gpu:
+            return None
+        is_resized = card.memory_bytes != find_gpu(card.gpu).memory_bytes
+        memory_gib = hardware.memory_gib or (round(card.memory_bytes / GIB, 3) if is_resized else None)
+        hardware = replace(hardware, gpu=card.gpu, memory_gib=memory_gib)
+    source, revision = pinned_source(request.model)
+    pinned = request.with_settings(revision=request.settings.revision or revision)
+    return check_command(replace(pinned, model=source or request.model, hardware=hardware))
 
 
 def _room(asked: CheckRequest, result: CheckResult, lookup: Lookup) -> Iterator[tuple[int, int]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from django import template
 
+from kvdash_inference.advice import printed
 from kvdash_inference.capacity.result import CheckResult
 
 register = template.Library()
@@ -22,7 +23,7 @@ class Part:
 
 @register.filter
 def engine_name(result: CheckResult) -> str:
-    return f"vLLM {result.engine_version}" if result.engine == "vllm" else result.engine
+    return printed.engine_name(result.engine, result.engine_version)
 
 
 @register.filter

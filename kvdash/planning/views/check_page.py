@@ -12,14 +12,13 @@ from django.views.decorators.http import require_POST, require_safe
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
-from kvdash.planning.answers import answer_question
+from kvdash.planning.answers import answer_question, command_line_check
 from kvdash.planning.links import query_string
 from kvdash.planning.models import Check
 from kvdash.planning.question import CheckForm, pasted_fields, uploaded_fields
 from kvdash.planning.services.checks import store_check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import HardwareProfile
-from kvdash_inference.advice.printed import check_command
 from kvdash_inference.errors import InputError
 
 _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
@@ -69,10 +68,10 @@ def _outcome(form: CheckForm, fields: dict[str, Any]) -> dict[str, Any]:
         own = HardwareProfile.objects.order_by("-owned", "name").values_list("name", flat=True)[:4]
         return {"cards": [(name, _address(fields | {"gpu": name})) for name in dict.fromkeys([*own, *_COMMON_CARDS])]}
     try:
-        question = form.question()
+        question, lookup = form.question(), StoredLookup()
         return {
-            "answers": answer_question(question, StoredLookup()),
-            "check_command": check_command(question.request),
+            "answers": answer_question(question, lookup),
+            "check_command": command_line_check(question.request, lookup),
             "check_json": json.dumps(question.request.to_json()),
         }
     except InputError as error:

@@ -135,6 +135,13 @@ def test_the_command_for_a_profile_names_its_source_and_pin(operator, operator_a
     assert answer.command == f"vllm serve owner/open --revision {COMMIT}"
 
 
+def test_the_check_to_copy_needs_no_profile(operator, operator_api, hub):
+    operator_api.post("/api/v1/model-profiles", {"model": "owner/open", "name": "mine"})
+    operator_api.post("/api/v1/hardware-profiles", {"gpu": "L4", "name": "Edge"})
+    command = operator.get("/check", {"model": "mine", "gpu": "edge"}).context["check_command"]
+    assert command == f"kvdash check owner/open --revision {COMMIT} --gpu L4"
+
+
 def test_a_saved_check_is_listed_shown_and_can_be_asked_again(operator, viewer):
     query = operator.get("/check", QWEN | {"max_model_len": "auto"}).context["answers"][0].query
     page = operator.post(f"/check/save?{query}", follow=True)
