@@ -26,10 +26,11 @@ SERVICES = {
 }
 _SERVICE_OF = {scheme: service for service, schemes in SERVICES.items() for scheme in schemes}
 # Likewise its options: `template`, `pgppub` and others name files to read. Retries are ours, so that each is logged.
-_OPTIONS = frozenset(
-    "to cc bcc from name reply user pass smtp mode port verify method channel channels team botname thread topic token "
-    "key region group class priority tags image footer sig sp sv api-version".split()  # noqa: SIM905
-)
+_OPTIONS = {
+    *("to", "cc", "bcc", "from", "name", "reply", "user", "pass", "smtp", "mode", "port", "verify", "method"),
+    *("channel", "channels", "team", "botname", "thread", "topic", "token", "key", "image", "footer"),
+    *("region", "group", "class", "priority", "tags", "sig", "sp", "sv", "api-version"),
+}
 _TONES = {"info": "info", "warning": "warning", "critical": "failure", "resolved": "success"}
 _EXPECTED = (
     "Paste a Slack or Discord webhook, any other https:// webhook, or one of Apprise's addresses such as "

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
@@ -13,6 +13,7 @@ from kvdash.web.json_body import Body, example
 
 router = Router(tags=["Findings and alerts"])
 State = Literal["unresolved", "open", "acknowledged", "silenced", "resolved", "all"]
+Id = Annotated[int, Field(ge=1, le=2**53)]
 
 
 class FindingOut(Schema):
@@ -44,10 +45,10 @@ class SilenceIn(Body):
 
 @router.get("/findings", response=list[FindingOut])
 @paginate
-def list_findings(request: Request, state: State = "unresolved", audit_id: int | None = None) -> QuerySet[Finding]:
+def list_findings(request: Request, state: State = "unresolved", audit_id: Id | None = None) -> QuerySet[Finding]:
     """Findings and live alerts, newest first."""
     found = Finding.objects.in_state(state).order_by("-pk")
-    return found if audit_id is None else found.filter(audit__pk__exact=min(max(audit_id, 0), 2**62))
+    return found if audit_id is None else found.filter(audit=audit_id)
 
 
 @router.get("/alerts", response=list[FindingOut])

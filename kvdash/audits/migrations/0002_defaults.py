@@ -1,4 +1,4 @@
-"""An installation starts with an audit of everything and with alert rules. They are ordinary rows, to edit or delete."""
+"""An installation starts with an audit of everything and with alert rules. Users may edit or delete them."""
 
 from typing import Any
 

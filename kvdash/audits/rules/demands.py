@@ -11,7 +11,7 @@ def context_too_short(case: Case) -> Found | None:
     if not (granted and least) or granted >= least:
         return None
     message = f"It takes {granted:,} tokens, and the policy asks for {least:,}."
-    if least > (limit := case.checker.shape.max_model_len):
+    if least > (limit := case.checker.model_limit(case.request)):
         message += f" The model's own limit is {limit:,}, so only another model will do."
     evidence = {"max_model_len": granted, "least_context": least, "longest_model_len": case.running.longest_model_len}
     return Found("context_too_short", "warning", message, evidence, _meeting_policy(case))
@@ -53,6 +53,6 @@ def _meeting_policy(case: Case) -> tuple[Remedy, ...]:
     """A remedy meets the whole policy, so that following it opens no other finding."""
     policy = case.policy
     context, users = policy.least_context or case.running.max_model_len or 0, policy.least_users or 1
-    if context > case.checker.shape.max_model_len:
+    if context > case.checker.model_limit(case.request):
         return ()
     return more_room(case, context, users / (1 - (policy.least_headroom or 0)), users)

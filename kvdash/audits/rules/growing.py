@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kvdash.audits.rules.case import Case
-from kvdash_inference.advice.changes import Change
 from kvdash_inference.advice.remedies import holds, may_run_out
 from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.advice.situation import Change
 from kvdash_inference.capacity.result import CheckResult, Remedy
 
 _FULLEST_UTILIZATION = 0.95

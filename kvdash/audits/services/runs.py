@@ -61,10 +61,11 @@ def perform(run_id: int, now: datetime) -> None:
     if not claimable.update(status="running", attempts=run.attempts, claimable_at=now + LEASE):
         return
     if run.attempts > MOST_ATTEMPTS:
-        return _finish(run, None)
+        _finish(run, None)
+        return
     targets, offers = gather(run.audit, now)
     policy = Policy.from_json(run.audit.policy)
-    return _finish(run, [examine(target, policy, offers) for target in targets])
+    _finish(run, [examine(target, policy, offers) for target in targets])
 
 
 def _queue(run_id: int) -> None:
