@@ -3,13 +3,14 @@
 import json
 
 import pytest
+import torch
 from transformers import AutoModelForImageTextToText
 
 from kvdash_inference.capacity.runnable import RUNNABLE_FAMILIES
 from kvdash_inference.models import families
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
-from support.engines import assert_as_transformers, complete, started
+from support.engines import assert_as_transformers, complete, started, token_ids
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 ODD = {"hidden_size": 54, "intermediate_size": 70, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 18}
@@ -148,3 +149,19 @@ def test_a_model_with_a_vision_tower_runs_its_text_side(wrapper, family):
         "tie_word_embeddings": wrapper == "gemma3",
     }
     assert_runs_as_transformers(Tiny(config, AutoModelForImageTextToText))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_at_the_default_16_bits_the_error_is_like_transformers_own(family):
+    """Medians, because rounding now and then sends a token to another expert."""
+    model = Tiny(FAMILIES[family])
+    with started(model, dtype="auto") as engine:
+        [generation] = complete(engine, random_prompts(20), 60)
+
+    def by_transformers():
+        output = token_ids(generation)
+        return model.logits(generation.prompt, output).float().log_softmax(1)[range(len(output)), output]
+
+    exact, ours = by_transformers(), torch.tensor([token.logprobs.chosen for token in generation.tokens])
+    model.model.bfloat16()
+    assert (ours - exact).abs().median() < 2 * (by_transformers() - exact).abs().median()
