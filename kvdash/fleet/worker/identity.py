@@ -37,6 +37,11 @@ def claim_identity(name: str, address: str, *, offers_cpu: bool) -> Iterator[Ide
         yield Identity(name, address, offers_cpu, path.read_text(), lock)
 
 
+def own_keys() -> list[str]:
+    """Of every worker that has run with this home."""
+    return [path.read_text() for path in settings.KVDASH_HOME.glob("hosts/*.lock")]
+
+
 def _acquire(lock: IO[bytes], name: str) -> None:
     """The engines of a killed worker hold the lock for the moment that they take to exit."""
     deadline = time.monotonic() + LOCK_WAIT_S
