@@ -3,7 +3,9 @@ BIN := .venv/bin
 
 .PHONY: install run test lint
 
+# pip compiles the dependencies, but not a checkout, and PYTHONDONTWRITEBYTECODE would leave that to every start.
 install: .venv/installed
+	$(BIN)/python -m compileall -q kvdash inference kernels
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
@@ -14,6 +16,7 @@ run: install
 	$(BIN)/kvdash up
 
 test: install
+	.ci/programs
 	$(BIN)/pytest
 
 lint: install
