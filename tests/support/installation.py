@@ -49,6 +49,7 @@ def populate(server_url):
     _plan(post)
     _deploy(post, server_url)
     _watch(post, server_url)
+    _audit(server_url)
 
 
 def _plan(post):

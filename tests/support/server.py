@@ -15,11 +15,13 @@ KVDASH = str(Path(sys.executable).with_name("kvdash"))
 
 
 def environment(home, **variables):
-    return {**os.environ, "KVDASH_HOME": str(home), **variables}
+    """`kvdash` is this Python's, unless `PATH` is given."""
+    path = os.pathsep.join([str(Path(KVDASH).parent), os.environ["PATH"]])
+    return {**os.environ, "KVDASH_HOME": str(home), "PATH": path, **variables}
 
 
 def run_kvdash(home, *arguments, **variables):
-    return subprocess.run([KVDASH, *arguments], env=environment(home, **variables), capture_output=True, text=True)
+    return subprocess.run(["kvdash", *arguments], env=environment(home, **variables), capture_output=True, text=True)
 
 
 def wait_until(condition, timeout_s=120, every_s=0.05):
@@ -70,7 +72,7 @@ def running(home, command="up", port=0, **variables):
     home.mkdir(parents=True, exist_ok=True)
     log = home / f"{command}-{time.monotonic_ns()}.log"
     with log.open("w") as output:
-        arguments = [KVDASH, command, "--port", str(port)]
+        arguments = ["kvdash", command, "--port", str(port)]
         process = subprocess.Popen(arguments, env=environment(home, **variables), stdout=output, stderr=output)
     try:
         server = Server(home, variables, process, log)

@@ -35,6 +35,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         return self.wfile.write(body)
 
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def log_message(self, *arguments):
         pass
 
@@ -47,6 +51,7 @@ def stand_in(metrics=None):
     server.url, server.asked = f"http://127.0.0.1:{server.server_port}", []
     server.answers = {
         "/metrics": metrics or vllm_metrics(),
+        "/hook": 200,
         "/version": {"version": "0.19.0"},
         "/v1/models": {"data": [{"id": "chat", "root": "Qwen/Qwen3-8B", "max_model_len": 8192}]},
     }
