@@ -27,6 +27,15 @@ def find_model(name: str) -> tuple[str, ModelShape] | None:
     return (hub_ids[0], _shape(hub_ids[0])) if hub_ids else None
 
 
+def model_in_folder(path: str) -> tuple[str, ModelShape] | None:
+    """The model that a folder of another machine holds, going by the folder's name."""
+    cached = re.search(r"models--([^/]+)--([^/]+)", path)
+    try:
+        return find_model("/".join(cached.groups()) if cached else path.rstrip("/").rpartition("/")[2])
+    except InputError:
+        return None
+
+
 def similar_names(name: str) -> list[str]:
     """Models whose id holds every word of this name, for a message."""
     words = re.findall(r"[a-z]+|[\d.]+b?", name[:200].lower())

@@ -15,7 +15,7 @@ MAX_HEADER_BYTES = 100_000_000
 _INDEX = "model.safetensors.index.json"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d{1,9})\.")
-_TOWER = re.compile(r"vis(ual|ion)|projector")
+_TOWER = re.compile(r"vis(ual|ion)|audio|projector")
 # Prediction heads for speculative decoding, and buffers that old checkpoints saved.
 _NEVER_LOADED = re.compile(r"(^|\.)mtp[._]|\.attn\.(masked_)?bias$|\.attention\.(masked_)?bias$|rotary_emb\.")
 

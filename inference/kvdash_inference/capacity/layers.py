@@ -20,6 +20,10 @@ class Attention:
     """Whether queries and keys are normalised, with one weight for all heads or over their whole width."""
     gated: bool = False
     sinks: bool = False
+    keys_are_values: bool = False
+    """One matrix makes both. They are still cached apart."""
+    borrows_cache: bool = False
+    """It reads an earlier layer's keys and values, and has none of its own."""
 
     def rank_kv_heads(self, tp: int) -> int:
         """Past one head a rank, heads are copied."""
@@ -154,3 +158,9 @@ class Layer:
     feed_forward: Mlp | Experts | None
     norm_vectors: int = 2
     """Vectors of the hidden size that the layer's norms hold, biases included."""
+    side_width: int = 0
+    """Where each layer looks the token up in an embedding of its own, that embedding's size."""
+
+    @property
+    def caching_mixer(self) -> Mixer | None:
+        return None if isinstance(self.mixer, Attention) and self.mixer.borrows_cache else self.mixer

@@ -167,7 +167,7 @@ def _group_layers(shape: ModelShape, spans: tuple[range, ...]) -> tuple[Group, .
     kinds: dict[tuple[GroupKind, int], list[list[int]]] = {}
     for stage, span in enumerate(spans):
         for index in span:
-            if isinstance(mixer := shape.layers[index].mixer, TokenMixer):
+            if isinstance(mixer := shape.layers[index].caching_mixer, TokenMixer):
                 if (kind := (mixer.kind, mixer.window_tokens)) not in kinds:
                     kinds[kind] = [[] for _ in spans]
                 kinds[kind][stage].append(index)

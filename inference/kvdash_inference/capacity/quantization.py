@@ -23,13 +23,13 @@ _SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_mod
 _ROLE_WORDS = {
     "attention": {"self_attn", "attn"},
     "expansion": {"self_attn", "attn"},
-    "state": {"linear_attn", "mamba", "mixer", "conv"},
+    "state": {"linear_attn", "attn", "mamba", "mixer", "conv"},
     "shared": {"shared_expert", "shared_experts", "shared_mlp"},
     "experts": {"experts"},
     "mlp": {"mlp", "feed_forward"},
 }
 _OUTPUT_ROLES = {"o_proj": "attention", "down_proj": "mlp", "w2": "mlp", "out_proj": "state"}
-_OUTSIDE_LAYERS = re.compile(r"vis(ual|ion)|projector|mtp")
+_OUTSIDE_LAYERS = re.compile(r"vis(ual|ion)|audio|projector|mtp")
 _LAYER_INDEX = re.compile(r"layers\\?\.(\d{1,4})\b")
 
 
@@ -59,6 +59,8 @@ def read_quantization(scheme: Config) -> Quantization | None:
         )
     quantization = _READERS[method](scheme)
     names = [name for key in _SKIP_KEYS for name in _modelopt_part(scheme).items(key, of=str)]
+    # GPTQ's own list holds patterns, of which those after a minus sign are left out.
+    names += [pattern[2:] for pattern in scheme.section("dynamic").values if pattern.startswith("-:")]
     return _with_skipped(quantization, names) if quantization else None
 
 
@@ -101,10 +103,24 @@ def _modelopt(scheme: Config) -> Quantization | None:
     algorithm = part.text("quant_algo").upper()
     if not algorithm:
         return None
+    if algorithm == "MIXED_PRECISION" and (modules := part.section("quantized_layers")).values:
+        return _mixed(modules)
     for word, usual in (("NVFP4", _NVFP4), ("MXFP4", _MXFP4), ("AWQ", _AWQ), ("FP8", _FP8)):
         if word in algorithm:
             return replace(usual, method="modelopt" if usual is _FP8 else usual.method)
     raise part.invalid("quant_algo", "a kind of FP8, NVFP4, MXFP4 or AWQ")
+
+
+def _mixed(modules: Config) -> Quantization:
+    """Each module has its own format. Without the headers, a role takes the one that most of its modules have."""
+    votes: dict[str, list[bool]] = {}
+    for name in modules.values:
+        is_wide = "FP8" in modules.section(name).text("quant_algo").upper()
+        roles = ["head"] if name.endswith("lm_head") else _roles_in(name)
+        for role in roles:
+            votes.setdefault(role, []).append(is_wide)
+    wide = tuple(sorted(role for role, cast in votes.items() if 2 * sum(cast) >= len(cast)))
+    return replace(_NVFP4, skipped=tuple(sorted({"head", "router", *_ROLE_WORDS} - votes.keys())), in_eight_bits=wide)
 
 
 def _bitsandbytes(scheme: Config) -> Quantization:
@@ -147,19 +163,19 @@ def _with_skipped(quantization: Quantization, names: list[str]) -> Quantization:
     """Patterns are read for their words and never run: a config may come from anyone."""
     everywhere, in_layers = set(quantization.skipped), set()
     for name in names:
-        if not _OUTSIDE_LAYERS.search(name):
-            index = _LAYER_INDEX.search(name)
-            for role in _roles_named(re.findall(r"[a-z_]\w*", name.removeprefix("re:"))):
-                if index:
-                    in_layers.add((int(index[1]), role))
-                else:
-                    everywhere.add(role)
+        index = _LAYER_INDEX.search(name)
+        for role in _roles_in(name):
+            if index:
+                in_layers.add((int(index[1]), role))
+            else:
+                everywhere.add(role)
     return replace(quantization, skipped=tuple(sorted(everywhere)), skipped_in_layers=tuple(sorted(in_layers)))
 
 
-def _roles_named(words: list[str]) -> list[str]:
+def _roles_in(name: str) -> list[str]:
     """A module counts when it is named whole or by its output projection; the small matrices in it do not."""
-    if not words:
+    words = re.findall(r"[a-z_]\w*", name.removeprefix("re:"))
+    if not words or _OUTSIDE_LAYERS.search(name):
         return []
     if words[-1] == "layers":
         return list(_ROLE_WORDS)

@@ -14,6 +14,8 @@ class Settings:
     """None stands for a setting that was left out: each engine has its own default for it."""
 
     max_model_len: int | Literal["auto"] | None = None
+    raised_model_limit: int | None = None
+    """What vLLM was told to take for the model's own limit, by a RoPE scaling or its environment. Ours ignores it."""
     gpu_memory_utilization: float | None = None
     kv_cache_memory_bytes: int | None = None
     tensor_parallel_size: int | None = None
@@ -60,6 +62,7 @@ MAX_PARALLEL_SIZE = 1024
 
 _PARSERS: dict[str, Callable[..., Any]] = {
     "max_model_len": values.parse_length,
+    "raised_model_limit": values.count_up_to(values.MAX_MODEL_LEN),
     "gpu_memory_utilization": values.parse_fraction,
     "kv_cache_memory_bytes": values.parse_budget,
     "tensor_parallel_size": values.count_up_to(MAX_PARALLEL_SIZE),

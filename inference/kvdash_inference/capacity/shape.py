@@ -36,6 +36,8 @@ class Quantization:
     skipped: tuple[str, ...] = ("head", "router")
     """The roles of matrices that stay unquantised: see `capacity.tensors.Role`."""
     skipped_in_layers: tuple[tuple[int, str], ...] = ()
+    in_eight_bits: tuple[str, ...] = ()
+    """In a checkpoint of mixed precision, the roles that are kept in FP8."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,14 @@ class ModelShape:
     layers: tuple[Layer, ...]
     max_positions: int
     rope: Rope | None = None
+    stated_max_len: int = 0
+    """The config's `model_max_length`, which vLLM takes over `max_positions`."""
     tied_embeddings: bool = False
     final_norm_vectors: int = 1
     learned_positions: bool = False
     head_bias: bool = False
+    side_vocab_size: int = 0
+    """Of the layers' own embeddings: see `Layer.side_width`."""
     tower: Tower | None = None
     dtype: str | None = None
     quantization: Quantization | None = None

@@ -36,6 +36,8 @@ class Tensor(NamedTuple):
 
 def layer_tensors(layer: Layer, hidden: int, tp: int) -> Iterator[Tensor]:
     yield Tensor("plain", layer.norm_vectors * hidden)
+    if layer.side_width:
+        yield Tensor("plain", 2 * layer.side_width + 1, hidden)
     match mixer := layer.mixer:
         case Attention():
             yield from _attention(mixer, hidden, tp)
@@ -57,9 +59,10 @@ def layer_tensors(layer: Layer, hidden: int, tp: int) -> Iterator[Tensor]:
 
 
 def _attention(mixer: Attention, hidden: int, tp: int) -> Iterator[Tensor]:
-    queries, keys = mixer.heads // tp * mixer.head_dim, mixer.rank_kv_heads(tp) * mixer.head_dim
-    projected = queries * (2 if mixer.gated else 1) + 2 * keys
-    norms = {"none": 0, "head": 2 * mixer.head_dim, "width": queries + keys}[mixer.qk_norm]
+    has_keys = not mixer.borrows_cache
+    queries, keys = mixer.heads // tp * mixer.head_dim, has_keys * mixer.rank_kv_heads(tp) * mixer.head_dim
+    projected = queries * (2 if mixer.gated else 1) + keys * (1 if mixer.keys_are_values else 2)
+    norms = {"none": 0, "head": (1 + has_keys) * mixer.head_dim, "width": queries + keys}[mixer.qk_norm]
     yield Tensor("attention", projected, hidden)
     yield Tensor("attention", hidden, queries)
     yield Tensor(

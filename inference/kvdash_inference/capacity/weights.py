@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
-from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.layers import Attention, Experts, Layer
 from kvdash_inference.capacity.parallel import split_layers
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import ceil_div, round_up
@@ -13,7 +13,7 @@ from kvdash_inference.capacity.shape import ModelShape, Quantization, Stored
 from kvdash_inference.capacity.tensors import Tensor, layer_tensors
 
 # Engines pad the vocabulary so that it divides among ranks.
-_VOCABULARY_STEP = 64
+VOCABULARY_STEP = 64
 # M-RoPE's tables leave room for the positions of a video.
 _MULTIMODAL_POSITIONS = 4
 
@@ -89,7 +89,8 @@ def rotary_bytes(shape: ModelShape, dtype: str) -> int:
     elif rope.kind in ("linear", "dynamic"):
         positions = int(positions * rope.factor)
     positions *= _MULTIMODAL_POSITIONS if rope.multimodal else 1
-    return (positions + (rope.tables - 1) * shape.max_positions) * rope.dim * DTYPE_BYTES[dtype]
+    local_dim = next((mixer.head_dim for mixer in shape.mixers if isinstance(mixer, Attention)), rope.dim)
+    return (positions * rope.dim + (rope.tables - 1) * shape.max_positions * local_dim) * DTYPE_BYTES[dtype]
 
 
 def for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
@@ -117,7 +118,7 @@ def _other_tensors(
     stage: int,
     pp: int,
     scheme: Quantization | None,
-    vocabulary_step: int = _VOCABULARY_STEP,
+    vocabulary_step: int = VOCABULARY_STEP,
 ) -> Iterator[Tensor]:
     vocabulary, hidden = ceil_div(round_up(shape.vocab_size, vocabulary_step), tp), shape.hidden_size
     first, last = stage == 0, stage == pp - 1
@@ -125,6 +126,9 @@ def _other_tensors(
         # Our int8 packs the embedding as it does the output layer. Checkpoints leave it alone.
         yield Tensor("head" if scheme and scheme.method == "int8" else "plain", vocabulary, hidden)
         yield Tensor("plain", shape.learned_positions * shape.max_positions, hidden)
+        if side_width := shape.layers[0].side_width:
+            yield Tensor("plain", len(shape.layers) * side_width, (shape.side_vocab_size + hidden) // tp)
+            yield Tensor("plain", side_width)
     if last:
         yield Tensor("plain", shape.final_norm_vectors * hidden + shape.head_bias * vocabulary)
         if not (shape.tied_embeddings and first):
@@ -146,6 +150,8 @@ def _bytes(
 
 
 def _quantised_bytes(matrix: Tensor, scheme: Quantization) -> int:
+    if matrix.role in scheme.in_eight_bits:
+        return matrix.elements
     rows, columns = matrix.rows, matrix.columns
     scales = ceil_div(rows, scheme.group_rows or rows or 1) * ceil_div(columns, scheme.group_columns or columns or 1)
     bits = rows * columns * scheme.bits + scales * scheme.scale_bits

@@ -11,9 +11,10 @@ from kvdash_inference.capacity.families.registry import FAMILIES, MULTIMODAL
 from kvdash_inference.capacity.layers import Attention, StateMixer
 from kvdash_inference.capacity.weights import parameter_count
 
-TEXT_SIDES = {text for text, _ in MULTIMODAL.values()} - {"mistral"}
+TEXT_SIDES = {text for text, _ in MULTIMODAL.values()} - {"mistral", "deepseek_v3"}
 # What transformers leaves without a usable default.
 NEEDED = {
+    "bamba": {"attn_layer_indices": [2]},
     "deepseek_v2": {"num_experts_per_tok": 6},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 3},
     "lfm2": {"full_attn_idxs": [1, 4]},
@@ -30,6 +31,7 @@ def assert_agrees_with_transformers(values, auto_model):
     with torch.device("meta"):
         model = auto_model.from_config(config)
     saved = {name: tensor for name, tensor in model.state_dict().items() if "lm_head.weight" not in name}
+    saved = {name: tensor for name, tensor in saved.items() if not name.endswith("layer_scalar")}
     head_elements = 0 if config.tie_word_embeddings else model.get_output_embeddings().weight.numel()
     assert parameter_count(shape) == sum(tensor.numel() for tensor in saved.values()) + head_elements
 
@@ -70,6 +72,10 @@ def test_a_tower_and_its_text_side_have_transformers_shape(family):
         {"model_type": "deepseek_v3", "q_lora_rank": None, "first_k_dense_replace": 1, "n_shared_experts": 2},
         {"model_type": "granitemoehybrid", "num_local_experts": 0, "layer_types": ["mamba", "attention"] * 3},
         {"model_type": "nemotron_h", "hybrid_override_pattern": "MEM*E-", "moe_latent_size": 512},
+        {"model_type": "gemma4_text", "num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+        | {"layer_types": ["sliding_attention", "full_attention"] * 3},
+        {"model_type": "gemma4_text", "attention_k_eq_v": True, "num_global_key_value_heads": 2}
+        | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 704},
         {"model_type": "cohere", "use_qk_norm": True, "num_key_value_heads": 8},
         {"model_type": "llama4_text", "interleave_moe_layer_step": 2, "no_rope_layers": [1, 0, 1, 1, 0, 1]},
     ],

@@ -110,3 +110,18 @@ def test_rotary_tables_follow_the_scaling():
     assert rotary_bytes(shape_of("gemma-3-4b"), "bfloat16") == (8 + 1) * 131072 * 256 * 2
     assert rotary_bytes(shape_of("DeepSeek-V2-Lite"), "bfloat16") == 40 * 4096 * 64 * 2
     assert rotary_bytes(shape_of("gpt2"), "bfloat16") == 0
+
+
+def test_a_checkpoint_of_mixed_precision_is_sized_role_by_role():
+    modules = {f"model.layers.{n}.self_attn.o_proj": {"quant_algo": "FP8"} for n in range(2)}
+    modules |= {f"model.layers.{n}.mlp.down_proj": {"quant_algo": "NVFP4"} for n in range(2)}
+    scheme = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": modules}
+    saved_bytes = total_bytes(shape_of(SMALL)) - total_bytes(shape_of(SMALL | {"quantization_config": scheme}))
+    assert saved_bytes == 2 * MATRIX * (4 * (2 - 1) + 3 * (2 - 4.5 / 8))
+
+
+def test_gptqs_negative_patterns_are_left_unquantised():
+    def size(**scheme):
+        return total_bytes(shape_of(SMALL | {"quantization_config": {"quant_method": "gptq", **scheme}}))
+
+    assert size(dynamic={"-:.*attn.*": {}}) == size(modules_to_not_convert=["self_attn"]) > size()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kvdash_inference.capacity.config import Config
+from kvdash_inference.capacity.config import MAX_DIMENSION, Config
 from kvdash_inference.capacity.families.parts import Family
 from kvdash_inference.capacity.families.registry import FAMILIES, MULTIMODAL
 from kvdash_inference.capacity.layers import Attention, LatentAttention, Layer
@@ -35,10 +35,12 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
         layers=layers,
         max_positions=text.size("max_position_embeddings", "n_positions"),
         rope=_rope(text, family, layers),
+        stated_max_len=_stated_max_len(text),
         tied_embeddings=ties.flag("tie_word_embeddings", "tie_embedding"),
         final_norm_vectors=family.final_norm_vectors,
         learned_positions=family.learned_positions,
         head_bias=family.head_bias,
+        side_vocab_size=text.size("vocab_size_per_layer_input") if layers[0].side_width else 0,
         tower=MULTIMODAL[model_type][1](root, text.hidden_size) if model_type in MULTIMODAL else None,
         dtype=FLOAT_DTYPES.get(root.text("dtype", "torch_dtype") or text.text("dtype", "torch_dtype")),
         quantization=read_quantization(scheme),
@@ -81,6 +83,12 @@ def _assumed_dimensions(text: Config) -> tuple[str, ...]:
     return missing
 
 
+def _stated_max_len(text: Config) -> int:
+    """Copied from a tokenizer, the key may hold a huge number that stands for no limit."""
+    stated = text.values.get("model_max_length")
+    return stated if type(stated) is int and 0 < stated <= MAX_DIMENSION else 0
+
+
 def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | None:
     mixer = next((layer.mixer for layer in layers if isinstance(layer.mixer, Attention | LatentAttention)), None)
     if mixer is None or not family.rotary_tables or text.text("position_embedding_type") == "nope":
@@ -88,19 +96,23 @@ def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | Non
     rope = text.section("rope_scaling", "rope_parameters")
     if "full_attention" in rope.values:
         rope = rope.section("full_attention")
+    kind = rope.text("rope_type", "type") or "default"
     if isinstance(mixer, LatentAttention):
         dim = mixer.rope_dim
+    elif kind == "proportional":
+        # The table of such layers has the whole width of their heads, which are the widest.
+        dim = max(layer.mixer.head_dim for layer in layers if isinstance(layer.mixer, Attention))
     else:
         share = rope.number(
             "partial_rotary_factor", default=text.number("partial_rotary_factor", "rotary_pct", default=1)
         )
         dim = text.optional_size("rotary_dim") or int(mixer.head_dim * share)
-    kind = rope.text("rope_type", "type") or "default"
+    original = text if kind == "longrope" else rope
     return Rope(
         dim=dim,
         kind=kind,
         factor=max(1.0, float(rope.number("factor", default=1))),
-        original_positions=rope.optional_size("original_max_position_embeddings"),
+        original_positions=original.optional_size("original_max_position_embeddings"),
         stretches=family.scaling_stretches and kind in ("linear", "dynamic"),
         multimodal="mrope_section" in rope.values,
         tables=family.rotary_tables,

@@ -1,8 +1,10 @@
-"""Gemma 1 to 3. From Gemma 2 on, each branch has a norm after it too."""
+"""Gemma 1 to 4. From Gemma 2 on, each branch has a norm after it too."""
+
+from dataclasses import replace
 
 from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.families.parts import Family, attention, dimensions, mlp, stack, windowed
-from kvdash_inference.capacity.layers import Layer
+from kvdash_inference.capacity.layers import Attention, Experts, Layer, Mlp
 
 
 def _gemma(config: Config) -> list[Layer]:
@@ -18,6 +20,44 @@ def _gemma3(config: Config) -> list[Layer]:
     period = config.size("sliding_window_pattern", "_sliding_window_pattern")
     mixers = windowed(config, attention(config, qk_norm="head"), lambda index: (index + 1) % period != 0)
     return stack(config, mixers, mlp(config), norm_vectors=4)
+
+
+def _gemma4(config: Config) -> list[Layer]:
+    count, local = config.layer_count, attention(config, qk_norm="head")
+    mixers = windowed(config, local, lambda index: (index + 1) % 6 != 0 and index < count - 1)
+    whole = _gemma4_global(config, local)
+    first_borrowing = count - config.optional_size("num_kv_shared_layers")
+    if first_borrowing < 1:
+        raise config.invalid("num_kv_shared_layers", f"less than num_hidden_layers, {count}")
+    side_width, layers = config.optional_size("hidden_size_per_layer_input"), []
+    for index, mixer in enumerate(mixers):
+        borrows = index >= first_borrowing
+        part = _gemma4_feed_forward(config, is_doubled=borrows and config.flag("use_double_wide_mlp"))
+        own = replace(mixer if mixer.window_tokens else whole, borrows_cache=borrows)
+        # Experts bring three more norms, and a scale for the router's input.
+        layers.append(Layer(own, part, 8 if isinstance(part, Experts) else 4, side_width))
+    return layers
+
+
+def _gemma4_global(config: Config, local: Attention) -> Attention:
+    """Full layers have wider heads, and may have fewer. Newer configs list those figures for each such layer."""
+    by_layer, is_shared = config.section("per_layer_config"), config.flag("attention_k_eq_v")
+    named = {
+        "head_dim": config.size("global_head_dim"),
+        "num_key_value_heads": (is_shared and config.optional_size("num_global_key_value_heads")) or local.kv_heads,
+    }
+    own = by_layer.section(next(iter(by_layer.values), "")).over(named)
+    return replace(
+        local, head_dim=own.size("head_dim"), kv_heads=own.size("num_key_value_heads"), keys_are_values=is_shared
+    )
+
+
+def _gemma4_feed_forward(config: Config, *, is_doubled: bool) -> Mlp | Experts:
+    width = config.size("intermediate_size") * (1 + is_doubled)
+    if not config.flag("enable_moe_block"):
+        return Mlp(width)
+    count, expert_width = config.size("num_experts"), config.size("moe_intermediate_size", "expert_intermediate_size")
+    return Experts(count, config.size("top_k_experts", most=count), expert_width, shared_width=width, score_bias=True)
 
 
 _ALL = {"head_dim": 256, "tie_word_embeddings": True}
@@ -36,4 +76,16 @@ GEMMA3 = Family(
     _2B | {"vocab_size": 262208, "max_position_embeddings": 131072, "sliding_window_pattern": 6},
     rotary_tables=2,
     scaling_stretches=False,
+)
+GEMMA4 = Family(
+    _gemma4,
+    dimensions(vocab=262144, hidden=2304, mlp=9216, layers=30, heads=8, kv_heads=4, positions=131072)
+    | _ALL
+    | {
+        "sliding_window": 512,
+        "global_head_dim": 512,
+        "hidden_size_per_layer_input": 256,
+        "vocab_size_per_layer_input": 262144,
+    },
+    rotary_tables=2,
 )

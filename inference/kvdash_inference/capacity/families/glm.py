@@ -6,6 +6,10 @@ from kvdash_inference.capacity.families.parts import Family, attention, dimensio
 from kvdash_inference.capacity.layers import Layer
 
 
+def _glm(config: Config) -> list[Layer]:
+    return stack(config, attention(config, out_bias=False), mlp(config))
+
+
 def _glm4(config: Config) -> list[Layer]:
     return stack(config, attention(config, out_bias=False), mlp(config), norm_vectors=4)
 
@@ -20,6 +24,7 @@ GLM4 = Family(
     dimensions(vocab=151552, hidden=4096, mlp=13696, layers=40, heads=32, kv_heads=2, positions=131072)
     | {"head_dim": 128, "attention_bias": True, "partial_rotary_factor": 0.5},
 )
+GLM = Family(_glm, GLM4.defaults)
 GLM4_MOE = Family(
     _glm4_moe,
     dimensions(vocab=151552, hidden=4096, mlp=10944, layers=46, heads=96, kv_heads=8, positions=131072)

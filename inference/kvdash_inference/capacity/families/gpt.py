@@ -10,6 +10,13 @@ def _gpt2(config: Config) -> list[Layer]:
     return stack(config, attention(config, qkv_bias=True, out_bias=True), feed_forward, norm_vectors=4)
 
 
+def _opt(config: Config) -> list[Layer]:
+    if config.optional_size("word_embed_proj_dim") not in (0, config.hidden_size):
+        raise config.invalid("word_embed_proj_dim", f"the hidden size, {config.hidden_size}, for kvdash to size it")
+    feed_forward = Mlp(config.size("ffn_dim"), gated=False, bias=True)
+    return stack(config, attention(config, qkv_bias=True, out_bias=True), feed_forward, norm_vectors=4)
+
+
 def _gpt_neox(config: Config) -> list[Layer]:
     return stack(config, attention(config), mlp(config, gated=False, bias=True), norm_vectors=4)
 
@@ -29,6 +36,14 @@ GPT2 = Family(
     _gpt2,
     {"vocab_size": 50257, "n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024, "tie_word_embeddings": True},
     final_norm_vectors=2,
+    learned_positions=True,
+    rotary_tables=0,
+)
+OPT = Family(
+    _opt,
+    dimensions(vocab=50272, hidden=768, mlp=3072, layers=12, heads=12, kv_heads=None, positions=2048)
+    | {"ffn_dim": 3072, "tie_word_embeddings": True},
+    final_norm_vectors=4,  # with the two rows by which its table of positions is offset
     learned_positions=True,
     rotary_tables=0,
 )

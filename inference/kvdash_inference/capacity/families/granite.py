@@ -1,7 +1,7 @@
-"""Granite with experts, and the Mamba-2 hybrid Granite 4 H. Dense Granite has the shape of Llama."""
+"""Granite with experts, and the Mamba-2 hybrids Granite 4 H and Bamba. Dense Granite has the shape of Llama."""
 
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, hybrid, stack
+from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, hybrid, mlp, stack
 from kvdash_inference.capacity.layers import Layer, Mamba2, Mlp
 
 
@@ -9,10 +9,10 @@ def _granite_moe(config: Config) -> list[Layer]:
     return stack(config, attention(config), experts(config, "intermediate_size"))
 
 
-def _granite_hybrid(config: Config) -> list[Layer]:
+def _mamba(config: Config) -> Mamba2:
     heads = config.size("mamba_n_heads")
     head_dim = config.optional_size("mamba_d_head") or config.size("mamba_expand") * config.hidden_size // heads
-    mamba = Mamba2(
+    return Mamba2(
         heads=heads,
         head_dim=head_dim,
         groups=config.size("mamba_n_groups"),
@@ -21,7 +21,15 @@ def _granite_hybrid(config: Config) -> list[Layer]:
         conv_bias=config.flag("mamba_conv_bias"),
         chunk_tokens=config.size("mamba_chunk_size"),
     )
-    mixers = hybrid(config, attention(config), mamba, lambda _: False)
+
+
+def _bamba(config: Config) -> list[Layer]:
+    attends = set(config.items("attn_layer_indices", of=int))
+    return stack(config, hybrid(config, attention(config), _mamba(config), attends.__contains__), mlp(config))
+
+
+def _granite_hybrid(config: Config) -> list[Layer]:
+    mixers = hybrid(config, attention(config), _mamba(config), lambda _: False)
     if not config.optional_size("num_local_experts"):
         return stack(config, mixers, Mlp(config.size("shared_intermediate_size")))
     shared_width = config.optional_size("shared_intermediate_size")
@@ -44,3 +52,9 @@ _MAMBA = {
 
 GRANITE_MOE = Family(_granite_moe, _SPARSE)
 GRANITE_HYBRID = Family(_granite_hybrid, _SPARSE | _MAMBA | {"shared_intermediate_size": 1024})
+BAMBA = Family(
+    _bamba,
+    dimensions(vocab=128000, hidden=4096, mlp=14336, layers=32, heads=32, kv_heads=8, positions=262144)
+    | _MAMBA
+    | {"partial_rotary_factor": 0.5},
+)

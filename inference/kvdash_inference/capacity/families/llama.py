@@ -46,6 +46,9 @@ SMOLLM3 = Family(
         vocab=128256, hidden=2048, mlp=11008, layers=36, heads=16, kv_heads=4, positions=32768, tie_word_embeddings=True
     ),
 )
+INTERNLM3 = Family(
+    _llama, dimensions(vocab=128512, hidden=4096, mlp=10240, layers=48, heads=32, kv_heads=2, positions=32768)
+)
 SEED_OSS = Family(
     _seed_oss,
     dimensions(vocab=155136, hidden=4096, mlp=27648, layers=64, heads=80, kv_heads=8, positions=524288)

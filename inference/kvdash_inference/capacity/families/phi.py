@@ -1,7 +1,7 @@
 """Phi 1 to 4. Phi-4 is of the family `phi3`."""
 
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.families.parts import Family, attention, dimensions, mlp, stack, windowed
+from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, mlp, stack, windowed
 from kvdash_inference.capacity.layers import Layer
 
 
@@ -14,6 +14,11 @@ def _phi3(config: Config) -> list[Layer]:
     return stack(config, windowed(config, attention(config), lambda _: True), mlp(config))
 
 
+def _phi_moe(config: Config) -> list[Layer]:
+    mixers = windowed(config, attention(config), lambda _: True)
+    return stack(config, mixers, experts(config, "intermediate_size"), norm_vectors=4)
+
+
 PHI = Family(
     _phi,
     dimensions(vocab=51200, hidden=2048, mlp=8192, layers=24, heads=32, kv_heads=None, positions=2048)
@@ -22,3 +27,9 @@ PHI = Family(
     head_bias=True,
 )
 PHI3 = Family(_phi3, dimensions(vocab=32064, hidden=3072, mlp=8192, layers=32, heads=32, kv_heads=None, positions=4096))
+PHI_MOE = Family(
+    _phi_moe,
+    dimensions(vocab=32064, hidden=4096, mlp=6400, layers=32, heads=32, kv_heads=8, positions=131072)
+    | {"num_local_experts": 16, "num_experts_per_tok": 2},
+    final_norm_vectors=2,
+)

@@ -6,6 +6,8 @@ from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.families import (
     cohere,
     deepseek,
+    ernie,
+    exaone,
     gemma,
     glm,
     gpt,
@@ -26,13 +28,19 @@ from kvdash_inference.capacity.families.parts import Family
 from kvdash_inference.capacity.shape import Tower
 
 FAMILIES: dict[str, Family] = {
+    "bamba": granite.BAMBA,
     "cohere": cohere.COHERE,
     "cohere2": cohere.COHERE2,
     "deepseek_v2": deepseek.DEEPSEEK_V2,
     "deepseek_v3": deepseek.DEEPSEEK_V3,
+    "ernie4_5": ernie.ERNIE,
+    "ernie4_5_moe": ernie.ERNIE_MOE,
+    "exaone4": exaone.EXAONE4,
     "gemma": gemma.GEMMA,
     "gemma2": gemma.GEMMA2,
     "gemma3_text": gemma.GEMMA3,
+    "gemma4_text": gemma.GEMMA4,
+    "glm": glm.GLM,
     "glm4": glm.GLM4,
     "glm4_moe": glm.GLM4_MOE,
     "glm4_moe_lite": deepseek.GLM4_MOE_LITE,
@@ -42,6 +50,7 @@ FAMILIES: dict[str, Family] = {
     "granite": llama.LLAMA,
     "granitemoe": granite.GRANITE_MOE,
     "granitemoehybrid": granite.GRANITE_HYBRID,
+    "internlm3": llama.INTERNLM3,
     "jamba": jamba.JAMBA,
     "kimi_k2": deepseek.DEEPSEEK_V3,
     "lfm2": lfm.LFM2,
@@ -57,8 +66,10 @@ FAMILIES: dict[str, Family] = {
     "olmo2": olmo.OLMO2,
     "olmo3": olmo.OLMO3,
     "olmoe": olmo.OLMOE,
+    "opt": gpt.OPT,
     "phi": phi.PHI,
     "phi3": phi.PHI3,
+    "phimoe": phi.PHI_MOE,
     "qwen2": qwen.QWEN2,
     "qwen2_5_vl_text": qwen.QWEN2_VL,
     "qwen2_moe": qwen.QWEN2_MOE,
@@ -78,6 +89,8 @@ FAMILIES: dict[str, Family] = {
 # The family of the text side, where `text_config` names none, and the tower.
 MULTIMODAL: dict[str, tuple[str, Callable[[Config, int], Tower]]] = {
     "gemma3": ("gemma3_text", towers.gemma3),
+    "gemma4": ("gemma4_text", towers.gemma4),
+    "kimi_k25": ("deepseek_v3", towers.kimi_k25),
     "llama4": ("llama4_text", towers.llama4),
     "mistral3": ("mistral", towers.mistral3),
     "qwen2_5_vl": ("qwen2_5_vl_text", towers.qwen2_5_vl),

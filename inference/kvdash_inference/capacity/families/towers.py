@@ -7,6 +7,8 @@ from kvdash_inference.capacity.shape import Tower
 _QWEN_IMAGE_TOKENS = 16384
 # Llama 4 cuts an image into at most 16 tiles, and adds one of the whole.
 _LLAMA4_TILES = 17
+# Kimi's processor stops at this many patches for an image.
+_KIMI_PATCHES = 16384
 _QWEN = {"num_heads": 16, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584}
 
 
@@ -27,6 +29,52 @@ def gemma3(config: Config, text_size: int) -> Tower:
     copied += hidden * text_size + hidden
     image_tokens = config.optional_size("mm_tokens_per_image") or 256
     return Tower(hidden, width, layers, heads, patches, image_tokens, _patch_elements(vision), split, copied)
+
+
+def gemma4(config: Config, text_size: int) -> Tower:
+    vision = _vision(
+        config,
+        hidden_size=768,
+        intermediate_size=3072,
+        num_hidden_layers=16,
+        num_attention_heads=12,
+        patch_size=16,
+        pooling_kernel_size=3,
+        position_embedding_size=10240,
+    )
+    hidden, width, layers, heads = _dimensions(vision)
+    # Engines run these towers as transformers builds them, whole on every rank.
+    elements = (
+        sum(_blocks(layers, hidden, width, gated=True, bias=False, norm_vectors=4)) + layers * 2 * hidden // heads
+    )
+    rows = _patch_elements(vision) + 2 * vision.size("position_embedding_size") + 2 * vision.flag("standardize")
+    elements += (rows + text_size) * hidden + _gemma4_audio_elements(config.section("audio_config"), text_size)
+    tokens = config.optional_size("vision_soft_tokens_per_image") or 280
+    patches = tokens * vision.size("pooling_kernel_size") ** 2
+    return Tower(hidden, width, layers, heads, patches, tokens, _patch_elements(vision), 0, elements)
+
+
+def _gemma4_audio_elements(audio: Config, text_size: int) -> int:
+    """The matrices of a conformer: two MLPs, attention with relative positions, and a gated convolution."""
+    if not audio.values:
+        return 0
+    audio = audio.over({"hidden_size": 1024, "num_hidden_layers": 12, "output_proj_dims": 1536})
+    hidden = audio.hidden_size
+    return (audio.layer_count * (16 + 5 + 3) + 1) * hidden**2 + (hidden + text_size) * audio.size("output_proj_dims")
+
+
+def kimi_k25(config: Config, text_size: int) -> Tower:
+    """Moonshot's own configs put `vt_` before the main dimensions."""
+    given = config.section("vision_config")
+    usual = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
+    vision = _vision(config, patch_size=14, **{key: given.values.get(f"vt_{key}", size) for key, size in usual.items()})
+    hidden, width, layers, heads = _dimensions(vision)
+    split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
+    joined = 4 * hidden
+    copied += (_patch_elements(vision) + 64 * 64 + 5) * hidden + (joined + 1) * (joined + text_size)
+    return Tower(
+        hidden, width, layers, heads, _KIMI_PATCHES, _KIMI_PATCHES // 4, _patch_elements(vision), split, copied
+    )
 
 
 def mistral3(config: Config, text_size: int) -> Tower:
