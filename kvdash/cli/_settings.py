@@ -8,6 +8,7 @@ import click
 
 _VALUES = {
     "max_model_len": ("TOKENS", "The longest request, such as 8192 or 32K; auto for the longest that fits."),
+    "raised_model_limit": ("TOKENS", "For vLLM: the model's limit, where YaRN or an override raises it."),
     "gpu_memory_utilization": ("FRACTION", "The share of each device that the engine may use."),
     "kv_cache_memory_bytes": ("SIZE", "The cache of each device, such as 4GiB. Replaces the estimate."),
     "tensor_parallel_size": ("N", "Devices that share each layer."),

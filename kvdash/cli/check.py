@@ -15,6 +15,7 @@ from kvdash.cli._settings import settings_options
 from kvdash_inference.advice.batch import check_batch
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import BatchLookup
+from kvdash_inference.advice.pasted import with_known_model
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.errors import InputError
@@ -53,8 +54,10 @@ def command(
         _run_batch(batch)
         return
     line = None if pasted is None else read_command(pasted)
-    request = _read_request(line, named, settings)
     lookup = BatchLookup()
+    if line and "model" not in named:
+        line = with_known_model(line, lookup)
+    request = _read_request(line, named, settings)
     results = [check(request, lookup)] if as_json else check_engines(request, lookup)
     notices: tuple[Notice, ...] = line.warnings if line else ()
     results = [replace(result, warnings=result.warnings + notices) for result in results]

@@ -20,7 +20,14 @@ _SECTIONS = {
         "block_size",
         "enable_chunked_prefill",
     ),
-    "More settings": ("dtype", "enable_prefix_caching", "enforce_eager", "trust_remote_code", "revision"),
+    "More settings": (
+        "dtype",
+        "enable_prefix_caching",
+        "enforce_eager",
+        "trust_remote_code",
+        "revision",
+        "raised_model_limit",
+    ),
 }
 
 
@@ -57,6 +64,7 @@ class SettingsForm(forms.Form):
     enforce_eager = chosen("enforce_eager", _SWITCH)
     trust_remote_code = chosen("trust_remote_code", _SWITCH)
     revision = typed("revision", placeholder="as pinned")
+    raised_model_limit = typed("raised_model_limit", "For vLLM, under YaRN.", placeholder="the model's own")
 
     def settings(self) -> dict[str, Any]:
         """Those that are filled in."""

@@ -9,7 +9,9 @@ from django import forms
 from kvdash.planning.forms import SettingsForm, chosen
 from kvdash.planning.links import MAX_PACKED_CHARACTERS, pack_config, unpack_config
 from kvdash.profiles.forms import typed
+from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import storable
+from kvdash_inference.advice.pasted import with_known_model
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.config import parse_config
 from kvdash_inference.capacity.result import Notice
@@ -60,7 +62,7 @@ class CheckForm(SettingsForm):
 
 def pasted_fields(text: str) -> tuple[dict[str, Any], list[Notice]]:
     """The form's fields for a command, and those of its warnings that the fields alone would not raise again."""
-    line = read_command(text)
+    line = with_known_model(read_command(text), StoredLookup())
     fields = {"model": line.model, "count": line.gpu_count, "engine": "vllm", "engine_version": line.engine_version}
     fields |= line.settings | {"flags": shlex.join(line.other_flags)}
     if "pipeline_parallel_size" not in fields:

@@ -4,28 +4,13 @@ from collections.abc import Iterator
 from math import ceil
 
 from kvdash_inference.advice.situation import Change, Situation
-from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.offload import HOST_LINK_GB_S
 from kvdash_inference.capacity.rounding import ceil_div, round_up
-from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.foreign.vllm.launch import BLACKWELL, HOPPER
-from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
 _HIGHEST_UTILIZATION_PERCENT = 96
 _LOWEST_UTILIZATION_PERCENT = 30
-_AMPERE, _ADA = (8, 0), (8, 9)
 _SMALL_BATCHES = ((64, 2048), (16, 1024))
-
-
-def has_fp8_cache(engine: str | None, shape: ModelShape, device: Device) -> bool:
-    """Whether to propose one. vLLM's kernels for latent attention and for attention sinks need newer cards for it."""
-    if engine != "vllm" or device.capability is None:
-        return True
-    if shape.has_latent:
-        return device.capability[0] in (HOPPER, BLACKWELL)
-    has_sinks = any(isinstance(mixer, Attention) and mixer.sinks for mixer in shape.mixers)
-    return device.capability >= (_ADA if has_sinks else _AMPERE)
 
 
 def larger_budget(now: Situation) -> Iterator[Change]:
@@ -59,8 +44,7 @@ def smaller_budget(now: Situation) -> Iterator[Change]:
 
 
 def fp8_cache(now: Situation) -> Iterator[Change]:
-    is_open = now.result.settings["kv_cache_dtype"] != "fp8"
-    if is_open and has_fp8_cache(now.result.engine, now.checker.shape, now.checker.device):
+    if now.result.settings["kv_cache_dtype"] != "fp8":
         cost = "Keys and values are rounded to 8 bits, which can cost a little accuracy on long prompts."
         yield Change("Keep the cache in fp8", cost, now.request.with_settings(kv_cache_dtype="fp8"))
 

@@ -12,6 +12,7 @@ from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.vllm.fit import fit as fit_vllm
 from kvdash_inference.foreign.vllm.launch import model_limit
+from kvdash_inference.foreign.vllm.notices import CUT_GROUP_CODE
 from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
@@ -48,16 +49,19 @@ class Checker:
     def attempt(self, request: CheckRequest) -> CheckResult | None:
         """The figures of one candidate among many; None if the engine would reject it, as bfloat16 on a T4."""
         try:
-            return self.answer(request, with_reasons=False)
+            result = self.answer(request, with_reasons=False)
         except InputError:
             return None
+        # A split that the operator chose is theirs to keep: they may have turned expert parallelism on.
+        is_cut = any(warning.code == CUT_GROUP_CODE for warning in result.warnings)
+        return None if is_cut and _ranks(request)[0] != _ranks(self._request)[0] else result
 
     def device_of(self, hardware: Hardware) -> Device:
         return self.device if hardware.gpu == self._request.hardware.gpu else self._device(hardware)
 
     def model_limit(self, request: CheckRequest) -> int:
         if request.engine == "vllm":
-            return model_limit(self.shape, find_release(request.engine_version))
+            return model_limit(self.shape, find_release(request.engine_version), request.settings)
         return self.shape.max_model_len
 
     def _device(self, hardware: Hardware) -> Device:

@@ -15,6 +15,7 @@ from kvdash.planning.services.checks import store_check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.check import check
+from kvdash_inference.advice.pasted import with_known_model
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
@@ -111,7 +112,8 @@ def list_warnings(request: Request, name: str | None = None) -> QuerySet[StoredW
 
 def _run(body: CheckIn) -> tuple[CheckRequest, CheckResult]:
     given = body.model_dump(exclude={"command"}, exclude_none=True)
-    line = None if body.command is None else read_command(body.command)
+    lookup = StoredLookup()
+    line = None if body.command is None else with_known_model(read_command(body.command), lookup)
     if line:
         if "model" in given:
             raise InputError("Give model or command, not both.", field="model")
@@ -119,5 +121,5 @@ def _run(body: CheckIn) -> tuple[CheckRequest, CheckResult]:
         settings = {"tensor_parallel_size": 1, **line.settings, **(body.settings or {})}
         given = line.request(body.hardware.gpu) | given | {"settings": settings}
     asked = CheckRequest.from_json(given)
-    result = check(asked, StoredLookup())
+    result = check(asked, lookup)
     return asked, replace(result, warnings=result.warnings + line.warnings) if line else result

@@ -125,3 +125,15 @@ def test_any_mix_of_lines_and_figures_is_diagnosed_without_its_secrets(lines, ra
     assert "correct-horse" not in json.dumps(answer, allow_nan=False)
     assert (answer["cause"] is not None) == (answer["outcome"] == "failed")
     assert answer["remedies"] or not answer["cause"]
+
+
+def test_a_remedy_keeps_what_let_the_start_get_that_far():
+    log = (
+        "non-default args: {'model_tag': 'Qwen/Qwen3-8B', 'max_model_len': 131072, 'kv_cache_dtype': 'nvfp4'}\n"
+        "WARNING VLLM_ALLOW_LONG_MAX_MODEL_LEN must be used with extreme caution.\n"
+        "ValueError: To serve at least one request with the model's max seq len (131072), (5.0 GiB KV cache is needed, "
+        "which is larger than the available KV cache memory (4.0 GiB). The estimated maximum model length is 104848."
+    )
+    assert [remedy.command for remedy in diagnosed(log).remedies] == [
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve Qwen/Qwen3-8B --max-model-len 104848 --kv-cache-dtype nvfp4"
+    ]

@@ -36,6 +36,13 @@ FORMS = {
     "argument list": f'- --model\n    - {MODEL}\n    - --max-model-len\n    - "32000"\n    - --tensor-parallel-size=2',
     "json list": f'["--model", "{MODEL}", "--max-model-len", 32000, "-tp", "2"]',
     "config": f"# ours\nmodel: {MODEL}\nmax-model-len: 32k\ntensor_parallel_size: 2\n",
+    "half-mended dashes": f"uvx vllm@latest serve {MODEL} –-max-model-len 32000 -tp 2",
+    "substitution": f"docker container run -u $(id -u | head) vllm/vllm-openai {MODEL} {FLAGS}",
+    "apptainer": f"apptainer run --nv vllm.sif --model {MODEL} {FLAGS}",
+    "defaults": f': ${{M:={MODEL}}}\nsrun vllm serve --headless $M {FLAGS} "$@"',
+    "systemd's variables": f'[Service]\nEnvironment="M={MODEL}"\nExecStart=/opt/vllm serve ${{M}} {FLAGS}',
+    "compose, through a shell": "services:\n  llm:\n    entrypoint: [bash, -c, 'exec vllm serve $$M \"$$@\"', --]\n"
+    f"    command: {FLAGS}\n    environment: [M={MODEL}]",
     "bare flags": f"--model {MODEL}\n--max-model-len 32000\n--tensor-parallel-size 2",
 }
 
@@ -53,8 +60,29 @@ def test_switches_and_sizes_mean_what_they_mean_to_vllm():
     assert (command.model, command.settings) == ("m", expected)
 
 
-def test_an_images_tag_gives_the_version():
-    assert read_command("docker run vllm/vllm-openai:v0.19.1 --model m").engine_version == "0.19.1"
+@pytest.mark.parametrize(
+    "text",
+    [
+        "docker run vllm/vllm-openai:v0.19.1 --model m",
+        "base: &base\n  image: vllm/vllm-openai:${TAG:-v0.19.1}\nllm:\n  <<: *base\n  command: m",
+    ],
+)
+def test_an_images_tag_gives_the_version(text):
+    assert read_command(text).engine_version == "0.19.1"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m",
+        "vllm serve m --hf-overrides.max_position_embeddings 131072",
+        """vllm serve m --rope-scaling '{"rope_type":"yarn","factor":4.0,"original_max_position_embeddings":32768}'""",
+    ],
+)
+def test_a_command_may_raise_the_models_limit(line):
+    settings = read_command(f"{line} --max-model-len 128K").settings
+    assert settings == {"max_model_len": 131072, "raised_model_limit": 131072}
+    assert read_command(render_command("vllm", "m", settings)).settings == settings
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,24 @@ def test_a_log_saved_by_powershell_is_read(encoding):
             {"kv_needed_gib": 0.95, "kv_available_gib": 0.93},
         ),
         (
+            "Max tokens in paged KV cache: 128. Allocating 1073741824 bytes.\nAssertion failed: "
+            "maxTokensInPagedKvCache (128) must be large enough to process at least 1 sequence to completion",
+            "kv_cache_too_small",
+            {"kv_tokens": 128, "kv_available_gib": 1.0},
+        ),
+        (
+            "[TRT-LLM] [E] Executor creation failed due to insufficient GPU memory.\nTotal GPU memory (GiB): 79.19",
+            "out_of_memory",
+            {"gpu_total_gib": 79.19},
+        ),
+        (
+            "RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache.",
+            "no_memory_for_cache",
+            {},
+        ),
+        ("ValueError: 192 is not divisible by weight quantization block_n = 128.", "parallel_size_invalid", {}),
+        ("vllm: error: unrecognized arguments: --rope-scaling", "other", {}),
+        (
             "Available KV cache memory: -1.05 GiB\nValueError: No available memory for the cache blocks.",
             "no_memory_for_cache",
             {"kv_available_gib": -1.05},
@@ -155,3 +173,14 @@ def test_real_logs_give_what_is_expected(shared_data, damage):
         report = report_of(DAMAGE.get(damage, str)((shared_data / "logs" / row["log"]).read_text()))
         assert (report.outcome, report.cause) == (row["outcome"], row["cause"]), row["log"]
         assert row["reported"].items() <= report.figures.items(), row["log"]
+
+
+def test_sglangs_arguments_are_read_from_a_dict_too():
+    report = report_of("server_args={'model_path': 'Qwen/Qwen3-32B', 'api_key': 'x', 'tp_size': 2, 'port': 80}")
+    assert (report.engine, report.model) == ("sglang", "Qwen/Qwen3-32B")
+    assert (report.settings, report.other_flags) == ({"tensor_parallel_size": 2}, {"port": 80})
+
+
+def test_of_a_validation_error_the_reason_is_quoted():
+    log = "Traceback (most recent call last):\nValidationError: 1 validation error for X\n  Value error, no such task"
+    assert report_of(log).error == "ValueError: no such task"

@@ -50,6 +50,8 @@ def _remedy(proposal: Proposal, report: Report) -> Remedy:
     given = {name: value for name, value in report.settings.items() if name not in report.defaulted}
     other_flags = [word for name, value in report.other_flags.items() for word in flag_words(name, value)]
     changed = {**given, **proposal.changes}
+    if "long_length_allowed" in report.tags and report.cause != "length_over_model_limit":
+        changed["raised_model_limit"] = report.settings.get("max_model_len")
     settings = {name: value for name, value in changed.items() if value != _GOES_WITHOUT_SAYING.get(name)}
     line = render_command(report.engine or "vllm", report.model or UNKNOWN_MODEL, settings, other_flags)
     return Remedy(

@@ -69,6 +69,8 @@ def _out_of_memory(report: Report) -> str:
     beside = " The cache had fitted, but it left too little beside it."
     if "warming_sampler" in report.tags:
         return f"The GPU ran out of memory while the sampler warmed up{asked}.{beside}"
+    if "allocating_cache" in report.tags:
+        return "The GPU ran out of memory while the cache was allocated: its share is more than the device has left."
     if "capturing_graphs" in report.tags and "graphs_captured" not in report.tags:
         return f"The GPU ran out of memory while CUDA graphs were captured{asked}.{beside}"
     if {"kv_available_gib", "kv_tokens", "num_blocks"} & figures.keys():
@@ -90,6 +92,8 @@ def _parallel(report: Report) -> str:
     if "too_few_devices" in report.tags:
         seen = f" It sees {report.figures['visible_gpus']}." if "visible_gpus" in report.figures else ""
         return f"The parallel sizes need more GPUs than the process sees.{seen}"
+    if "groups_cut" in report.tags:
+        return "Tensor parallelism cuts through the groups of weights that the checkpoint was quantised in."
     undivided = report.figures.get("undivided")
     reason = f": one of its dimensions, {undivided:,}, does not divide" if undivided else ""
     return f"The model cannot be split evenly {f'{tp} ways' if tp and tp > 1 else 'as asked'}{reason}."
@@ -109,8 +113,15 @@ def _not_loaded(report: Report) -> str:
 
 
 def _other(report: Report) -> str:
-    if "no_bfloat16" in report.tags:
-        return "The model runs in bfloat16, which this GPU does not have."
+    reasons = {
+        "no_bfloat16": "The model runs in bfloat16, which this GPU does not have.",
+        "no_fp8": "A kernel computes in fp8, for the cache or the weights, which needs compute capability 8.9.",
+        "card_too_old": "The GPU is too old for the kernels of this checkpoint's quantisation.",
+        "bad_flag": "This version of the engine does not take one of the command's flags, or its value.",
+        "port_taken": "Another process, often an earlier server, holds the port.",
+    }
+    if reason := next((reason for tag, reason in reasons.items() if tag in report.tags), None):
+        return reason
     if report.error:
         return f"The start failed for a reason that kvdash does not know. The first error was: {report.error}"
     return "The start failed, but the log shows only the last report of it. The cause stands further up."

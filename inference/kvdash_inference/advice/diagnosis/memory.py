@@ -38,7 +38,7 @@ def for_more_cache(report: Report) -> Iterator[Proposal]:
 def for_more_room(report: Report) -> Iterator[Proposal]:
     """Before the cache is sized its share is not the trouble. After, it took what graphs and sampling needed."""
     is_sized = {"kv_available_gib", "kv_tokens", "num_blocks"} & report.figures.keys()
-    if not is_sized and not {"warming_sampler", "capturing_graphs"} & report.tags:
+    if not is_sized and not {"warming_sampler", "capturing_graphs", "allocating_cache"} & report.tags:
         if "weights_gib" in report.figures:
             yield _smaller_steps(report)
         yield from _fewer_weights(report)
@@ -73,8 +73,8 @@ def _shorter_length(report: Report) -> Iterator[Proposal]:
 
 def _fp8_cache(report: Report) -> Iterator[Proposal]:
     share = _held_share(report)
-    is_fp8 = str(report.settings.get("kv_cache_dtype", "")).startswith("fp8")
-    if share and share > 0.52 and not is_fp8 and report.engine != "trtllm":
+    is_rounded = report.settings.get("kv_cache_dtype") == "fp8" or "kv_cache_dtype" in report.other_flags
+    if share and share > 0.52 and not is_rounded and report.engine != "trtllm":
         cost = "Keys and values are rounded to 8 bits. It needs an Ampere card or a newer one."
         gain = f"A token takes half the bytes, so the cache holds {2 * share:.2f} requests."
         yield Proposal("Keep the cache in fp8.", {"kv_cache_dtype": "fp8"}, cost, "log", gain)

@@ -112,6 +112,14 @@ def _not_loaded(report: Report) -> Iterator[Proposal]:
 def _other(report: Report) -> Iterator[Proposal]:
     if "no_bfloat16" in report.tags:
         yield Proposal("Run in float16, which this card has.", {"dtype": "float16"}, "A few models overflow in it.")
+    elif "no_fp8" in report.tags and report.settings.get("kv_cache_dtype") == "fp8":
+        yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, "It holds half the tokens.")
+    elif {"no_fp8", "card_too_old"} & report.tags:
+        yield Proposal("Use a newer card, or a checkpoint that is unquantised or in GPTQ.")
+    elif "bad_flag" in report.tags:
+        yield Proposal("Compare the flag that the error names with this version's --help: flags come and go.")
+    elif "port_taken" in report.tags:
+        yield Proposal("Stop the process that holds the port, or give another --port.")
     elif "capturing_graphs" in report.tags and "graphs_captured" not in report.tags:
         yield memory.NO_GRAPHS
     else:

@@ -1,6 +1,5 @@
 """The check that a vLLM log describes: its model, its card, its settings and the budget that it measured."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -8,12 +7,14 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
-from kvdash_inference.capacity.catalogue import find_model
+from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.logs import Report
+from kvdash_inference.foreign.vllm.launch import model_limit
+from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.catalogue import GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, format_bytes
@@ -61,6 +62,8 @@ def find_setup(
         notices.append(Notice("model_assumed", f"The log's model is taken to be {name}. Name it if it is another."))
     device = device or _named_card(report.gpu)
     request: CheckRequest | None = request_of(report, name, (device or _CURRENT_CARDS[0]).name)
+    if request and report.cause != "length_over_model_limit":
+        request = _past_model_limit(request, shape)
     if request and device is None:
         request = _on_likely_card(request, report, lookup)
         notices.append(_card_notice(request))
@@ -75,6 +78,15 @@ def request_of(report: Report, model: str, gpu: str) -> CheckRequest:
     return CheckRequest(model, Hardware(gpu, tp * pp), settings, "vllm", report.engine_version)
 
 
+def _past_model_limit(request: CheckRequest, shape: ModelShape) -> CheckRequest:
+    """A start that got as far as memory was allowed its length."""
+    length, limit = (
+        request.settings.max_model_len,
+        model_limit(shape, find_release(request.engine_version), request.settings),
+    )
+    return request.with_settings(raised_model_limit=length) if isinstance(length, int) and length > limit else request
+
+
 def measurement_of(figures: Mapping[str, float]) -> Measurement | None:
     if "kv_available_gib" not in figures:
         return None
@@ -86,12 +98,7 @@ def _find_logged(logged: str, revision: str | None, lookup: Lookup) -> tuple[str
     try:
         return logged, lookup.model(logged, revision)
     except InputError:
-        pass
-    cached = re.search(r"models--([^/]+)--([^/]+)", logged)
-    try:
-        return find_model("/".join(cached.groups()) if cached else logged.rstrip("/").rpartition("/")[2])
-    except InputError:
-        return None
+        return model_in_folder(logged)
 
 
 def _named_card(logged: str | None) -> Device | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
-from kvdash_inference.advice.changes import has_fp8_cache
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import ENGINES, CheckRequest, Hardware
@@ -110,8 +109,6 @@ def _setups_on(
 ) -> Iterator[SetUp]:
     room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
     for by_depth in variants:
-        if by_depth[0].kv_cache_dtype == "fp8" and not has_fp8_cache(demand.engine, checker.shape, offer.device):
-            continue
         for settings in by_depth:
             request = _request(demand, offer, settings)
             if weights_bytes > request.hardware.count * room_bytes:

@@ -8,6 +8,20 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.commands import flags
 
 _FLAG = re.compile(r"(--?)([A-Za-z][\w.+-]{0,99})(?:=(.*))?", re.DOTALL)
+_LISTS = {
+    "allowed_media_domains",
+    "cpu_offload_params",
+    "cuda_graph_sizes",
+    "cudagraph_capture_sizes",
+    "ignore_patterns",
+    "kv_cache_dtype_skip_layers",
+    "logits_processors",
+    "lora_modules",
+    "lora_target_modules",
+    "offload_params",
+    "served_model_name",
+}
+_ALIASES = {"model_tag": "model", "device_memory_utilization": "gpu_memory_utilization"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ def read_flags(arguments: Sequence[str]) -> list[Flag]:
         elif takes_value or (found and flags.is_switch(found[-1][0]) and word.lower() in ("true", "false")):
             found[-1][1].append(word)
             takes_value = takes_value and _takes_several(found[-1][0])
+        elif word in ("$@", "${@}", "$*"):
+            continue  # a script's own arguments, of which a paste has none
         elif not has_model:
             found.append(("model", [word]))
             has_model = True
@@ -53,8 +69,7 @@ def read_flags(arguments: Sequence[str]) -> list[Flag]:
 
 
 def _takes_several(name: str) -> bool:
-    several = ("served_model_name", "lora_modules", "cuda_graph_sizes", "cudagraph_capture_sizes", "cpu_offload_params")
-    return name in (*several, "kv_cache_dtype_skip_layers") or name.partition(".")[0] not in flags.KNOWN
+    return name in _LISTS or name.partition(".")[0] not in flags.KNOWN
 
 
 def _full_name(typed: str, *, short: bool) -> str:
@@ -62,8 +77,8 @@ def _full_name(typed: str, *, short: bool) -> str:
     name = head.replace("-", "_")
     if name in flags.SHORT_FLAGS and (short or name in ("tp", "pp", "dp")):
         name = "compilation_config" if name == "O" and dot else flags.SHORT_FLAGS[name]
-    elif name == "model_tag":
-        name = "model"
+    elif name in _ALIASES:
+        name = _ALIASES[name]
     elif name not in flags.KNOWN:
         # argparse takes any unambiguous beginning, and vLLM's own log suggests one: --kv-cache-memory.
         completions = [known for known in flags.KNOWN if known.startswith(name)]

@@ -66,7 +66,10 @@ def _too_large() -> InputError:
 
 
 def _container(node: dict[str, Any]) -> list[Invocation]:
-    words = [word for key in _WORD_KEYS for word in _words(node.get(key))]
+    if isinstance(merged := node.get("<<"), dict):
+        node = merged | node
+    # Compose and Kubernetes both write $$ for the $ that the container's shell is to see.
+    words = [word.replace("$$", "$") for key in _WORD_KEYS for word in _words(node.get(key))]
     image = node["image"] if isinstance(node.get("image"), str) else None
     return invocations_in_container(image, words, _environment(node.get("environment") or node.get("env")))
 
@@ -106,7 +109,9 @@ def _config_entry(key: str, value: Any) -> list[str]:
         return [f"{flag}={json.dumps(_typed(value))}"]
     if value.lower() in ("", "null", "~"):
         return []
-    return {"true": [flag], "false": [f"--no-{flag[2:]}"]}.get(value.lower(), [f"{flag}={value}"])
+    # What `disable-...: false` asks for is the default, and some of those flags have no opposite.
+    off = [] if flag.startswith("--disable") else [f"--no-{flag[2:]}"]
+    return {"true": [flag], "false": off}.get(value.lower(), [f"{flag}={value}"])
 
 
 def _typed(node: Any) -> Any:

@@ -27,13 +27,17 @@ SHORT_FLAGS = {
 
 # Flags that move memory in ways that a check does not count, by what they are for.
 _UNMODELLED = {
-    "LoRA adapters": "enable_lora lora_modules max_loras max_lora_rank max_cpu_loras lora_dtype fully_sharded_loras",
-    "speculative decoding": "speculative_config speculative_model num_speculative_tokens ngram_prompt_lookup_max",
+    "LoRA adapters": "enable_lora lora_modules max_loras max_lora_rank max_cpu_loras lora_dtype fully_sharded_loras"
+    " lora_target_modules default_mm_loras",
+    "speculative decoding": "speculative_config speculative_model num_speculative_tokens ngram_prompt_lookup_max"
+    " spec_method spec_model spec_tokens",
     "data or expert parallelism": "data_parallel_size data_parallel_size_local enable_expert_parallel enable_eplb"
     " eplb_config all2all_backend enable_dbo",
     "context parallelism": "decode_context_parallel_size prefill_context_parallel_size",
     "the memory for images, audio and video": "limit_mm_per_prompt mm_processor_kwargs mm_encoder_tp_mode"
-    " skip_mm_profiling language_model_only",
+    " skip_mm_profiling language_model_only mm_encoder_only mm_encoder_attn_backend",
+    "other kernels": "moe_backend linear_backend mamba_backend gdn_prefill_backend kernel_config quantization_config",
+    "other batch sizes": "performance_mode",
     "changes to the model's config": "hf_overrides rope_scaling rope_theta disable_sliding_window hf_config_path"
     " model_impl runner task convert",
     "changes to CUDA graphs": "compilation_config optimization_level cuda_graph_sizes cudagraph_capture_sizes"
@@ -42,13 +46,15 @@ _UNMODELLED = {
     " mamba_ssm_cache_dtype mamba_block_size mamba_cache_mode kv_sharing_fast_prefill kv_cache_dtype_skip_layers"
     " attention_backend attention_config",
     "a KV connector's buffers": "kv_transfer_config",
-    "another way to offload weights": "offload_backend offload_group_size offload_num_in_group cpu_offload_params",
+    "another way to offload weights": "offload_backend offload_group_size offload_num_in_group cpu_offload_params"
+    " offload_params offload_prefetch_step",
     "a file of further settings": "config",
 }
 UNMODELLED = {name: purpose for purpose, names in _UNMODELLED.items() for name in names.split()}
 
+LONG_LENGTH_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 UNMODELLED_VARIABLES = {
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "lengths beyond the model's own limit",
+    "VLLM_USE_V2_MODEL_RUNNER": "other kernels",
     "VLLM_ATTENTION_BACKEND": "another cache layout",
     "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS": "changes to CUDA graphs",
     "VLLM_PP_LAYER_PARTITION": "uneven pipeline stages",
@@ -67,11 +73,19 @@ _HARMLESS = """
     api_server_count max_logprobs prefix_caching_hash_algo kv_offloading_backend calculate_kv_scales enable_sleep_mode
     mm_processor_cache_gb mm_processor_cache_type safetensors_load_strategy max_parallel_loading_workers nnodes
     node_rank master_addr master_port otlp_traces_endpoint stream_interval long_prefill_token_threshold device
+    headless data_parallel_address data_parallel_backend data_parallel_rank data_parallel_rpc_port
+    data_parallel_start_rank model_loader_extra_config skip_tokenizer_init trust_request_chat_template middleware
+    allowed_media_domains allow_credentials disable_access_log_for_endpoints disable_cascade_attn log_config_file
+    log_error_stack kv_events_config logprobs_mode logits_processors return_tokens_as_token_ids reasoning_config
+    tool_server exclude_tools_when_tool_choice_none max_num_partial_prefills max_long_partial_prefills media_io_kwargs
+    enable_server_load_tracking enable_tokenizer_info_endpoint shutdown_timeout use_tqdm_on_load ignore_patterns
 """
 HARMLESS = frozenset(_HARMLESS.split())
 KNOWN = SETTINGS | HARMLESS | set(UNMODELLED) | {"model"}
 
-_SWITCH = re.compile(r"(no|enable|disable|skip|fully)_.*|async_scheduling|calculate_kv_scales|language_model_only")
+_SWITCH = re.compile(
+    r"(no|enable|skip|fully|trust|use)_.*|disable_(?!access).*|.*_only|async_scheduling|calculate_kv_scales|headless"
+)
 _SECRET_NAME = re.compile(r"(?<![a-z])(\w{0,8}key|keys|token|secret|passw\w*|credentials?|auth\w*|headers?)(?![a-z])")
 _SECRET_VALUE = re.compile(r"://[^/\s]{0,256}@|://[^?\s]{0,512}\?|\b(hf_|sk-|gh[pousr]_|nvapi-|AKIA)[\w-]{12}|Bearer")
 

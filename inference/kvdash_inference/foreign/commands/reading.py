@@ -10,6 +10,7 @@ from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.errors import InputError
 from kvdash_inference.foreign.commands import flags
 from kvdash_inference.foreign.commands.arguments import Flag, read_flags
+from kvdash_inference.foreign.commands.lengthening import raised_limit
 from kvdash_inference.foreign.commands.shell import Invocation, invocations_in_script
 
 MAX_COMMAND_CHARS = 65_536
@@ -56,7 +57,7 @@ def read_command(text: str) -> Command:
 
 def _plain(text: str) -> str:
     """Undoes what chat windows and word processors do to a command."""
-    text = "\n".join(text.translate(_TYPOGRAPHY).splitlines()) + "\n"
+    text = "\n".join(re.sub("[–—]-|-[–—]", "--", text).translate(_TYPOGRAPHY).splitlines()) + "\n"
     text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     text = re.sub(r"\A\s*+# (?=(?:vllm serve|docker run) (?:.*\\\n)*+.*\s*+\Z)", "", text)  # root's prompt
     return re.sub(r"\A\s*+`+([^`]*)`+\s*\Z", r"\1", text)
@@ -82,9 +83,14 @@ def _command(invocation: Invocation) -> Command:
     dropped = set(secret)
     others = [flag for flag in given if not _is_setting(flag) and flag.name != "model"]
     version = re.search(r"vllm[^:]*:v?([01]\.\d{1,3}\.\d{1,3})", (invocation.image or "")[:256].lower())
+    model, settings = _model(given), _settings([flag for flag in given if _is_setting(flag)])
+    if limit := raised_limit(others, invocation.environment, settings.get("max_model_len")):
+        settings["raised_model_limit"] = limit
+    if Flag("load_format", ("bitsandbytes",)) in others:
+        settings["quantization"] = "bitsandbytes"
     return Command(
-        model=_model(given),
-        settings=_settings([flag for flag in given if _is_setting(flag)]),
+        model=model,
+        settings=settings,
         engine_version=version[1] if version else None,
         other_flags=tuple(word for flag in others if flag not in dropped for word in flag.words),
         warnings=tuple(_warnings(others, secret, invocation)),
@@ -101,7 +107,9 @@ def _model(given: Sequence[Flag]) -> str:
         in_file = any(flag.name == "config" for flag in given)
         way_out = "Paste the content of its --config file instead" if in_file else "Add it, in YAML as `model: NAME`"
         raise _bad(f"The command names no model. {way_out}.")
-    model = _value(named[-1])
+    # The folders above a model's own may stay unknown: its name can still tell which model it is.
+    in_folder = named[-1].values and re.fullmatch(r"\$.*/[\w.-]+/?", named[-1].values[0][:512])
+    model = named[-1].values[0] if in_folder else _value(named[-1])
     if flags.looks_secret(model):
         raise _bad("The model's address holds credentials. Give its Hugging Face id instead.")
     return model
@@ -122,7 +130,8 @@ def _value(flag: Flag) -> str:
     if not flag.values or not flag.values[0]:
         raise _bad(f"{flags.spelled(flag.name)} has no value.")
     if variable := re.search(r"\$[{(]?\w{1,64}[})]?|\{\{", flag.values[0]):
-        name = "a template" if variable[0] == "{{" else variable[0]
+        is_output = variable[0].startswith("$(") and not variable[0].endswith(")")
+        name = "a template" if variable[0] == "{{" else "a command's output" if is_output else variable[0]
         raise _bad(f"{flags.spelled(flag.name)} uses {name}, which the paste does not define. Write its value in.")
     return flag.values[0]
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kvdash_inference.foreign.commands.flags import spelled
+from kvdash_inference.foreign.commands.flags import LONG_LENGTH_VARIABLE, spelled
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ _ENGINES: dict[str, tuple[tuple[str, ...], Callable[[str, object], Iterator[str]
 def render_command(engine: str, model: str, settings: Mapping[str, object], other_flags: Sequence[str] = ()) -> str:
     """`settings` carry the names of a check; `other_flags` are that engine's own words, and are passed on."""
     program, words_of = _ENGINES[engine]
+    if engine == "vllm" and settings.get("raised_model_limit"):
+        program, settings = (f"{LONG_LENGTH_VARIABLE}=1", *program), {**settings, "raised_model_limit": None}
     chosen = [word for name, value in settings.items() if value is not None for word in words_of(name, value)]
     # A folder named like a flag must not become one.
     words = [*program, f"./{model}" if model.startswith("-") else model, *chosen, *other_flags]

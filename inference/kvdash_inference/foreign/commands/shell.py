@@ -13,15 +13,21 @@ MAX_EXPANDED_CHARS = 4096
 MAX_ARRAY_USES = 16
 
 _OPERATORS = ";<>|&\n"
-_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*")|(<\w[\w ./-]{0,60}(?<! )>)|(?<!\S)#.*""")
+_QUOTED_OR_COMMENT = re.compile(
+    r"""('[^']*'|"(?:\\.|[^"\\])*")|(<\w[\w ./-]{0,60}(?<! )>|\$\([^()'"\n]{1,200}\))|(?<!\S)#.*"""
+)
 _ARRAY = re.compile(r"(?<!\S)(\w{1,64})=\(([^()]{0,4096})\)")
 _CONTINUATION = re.compile(r"[\\`^][ \t]*\n(?:> )?|(?<=\s)\\(?=\s|$)|\n(?=[ \t]*--?[a-zA-Z])")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]([^{}]*))?\})")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# Also as a systemd unit writes it, and as the shell's `${NAME:=default}`.
+_ASSIGNMENT = re.compile(
+    r"(?:Environment=|(?P<braced>\$\{))?(?P<name>[A-Za-z_]\w*):?=(?P<text>.*)(?(braced)\})", re.DOTALL
+)
+_PROGRAM = re.compile(r"(?:.*/|ExecStart=|!)?vllm(?:@[\w.]+)?")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
-_CONTAINER_TOOLS = {"docker", "podman", "nerdctl"}
+_CONTAINER_TOOLS = {"docker", "podman", "nerdctl", "container", "apptainer", "singularity"}
 _CONTAINER_SWITCH = re.compile(
-    r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all|no-healthcheck)"
+    r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all|no-healthcheck|nv)"
 )
 
 
@@ -36,7 +42,7 @@ class Invocation:
 
 def split_words(text: str) -> list[list[str]]:
     """The words of each statement. Lines that lost their backslash still continue when they open with a flag."""
-    # A placeholder such as <your key> is one word. As two redirections it would hide the flags after it.
+    # <your key> and $(a | b) are one word each. Read as operators, they would hide the flags after them.
     text = _QUOTED_OR_COMMENT.sub(lambda match: match[1] or (f"'{match[2]}'" if match[2] else ""), text)
     text = _with_arrays_expanded(text)
     text = re.sub(r"\s\d>", " >", _CONTINUATION.sub(" ", text))
@@ -67,19 +73,31 @@ def invocations_in_words(words: Sequence[str], variables: dict[str, str], depth:
     """Walks past `sudo`, `nohup`, assignments (which it adds to `variables`) and wrappers, to where vLLM starts."""
     for index, word in enumerate(words):
         following = words[index + 1] if index + 1 < len(words) else ""
-        if word.rpartition("/")[2].removeprefix("ExecStart=").removeprefix("!") == "vllm" and following == "serve":
+        if following == "serve" and _PROGRAM.fullmatch(word):
             yield invocation(words[index + 2 :], variables)
         elif word.startswith("vllm.entrypoints."):
             yield invocation(words[index + 1 + (following == "serve") :], variables)
         elif word.rpartition("/")[2] in _CONTAINER_TOOLS and following in ("run", "create"):
             yield from _container_run(words[index + 2 :], variables, depth)
         elif _SHELL.fullmatch(word) and re.fullmatch(r"-[a-z]*c[a-z]*", following):
-            yield from invocations_in_script(" ".join(words[index + 2 :]), variables, depth + 1)
+            yield from invocations_in_script(_script(words[index + 2 :]), variables, depth + 1)
         else:
-            if assignment := _ASSIGNMENT.fullmatch(word):
-                variables[assignment[1]] = _expand(assignment[2], variables)
+            _assign(word, variables)
             continue
         return
+
+
+def _script(words: Sequence[str]) -> str:
+    """After `sh -c` come the script, its name, and what it passes on as "$@"."""
+    if len(words) > 2 and "$@" in words[0]:
+        return words[0].replace('"$@"', "$@").replace("$@", shlex.join(words[2:]), MAX_ARRAY_USES)
+    return " ".join(words)
+
+
+def _assign(word: str, variables: dict[str, str]) -> None:
+    assignment = _ASSIGNMENT.fullmatch(word)
+    if assignment and not (assignment["braced"] and assignment["name"] in variables):
+        variables[assignment["name"]] = _expand(assignment["text"], variables)
 
 
 def invocations_in_container(
@@ -88,6 +106,7 @@ def invocations_in_container(
     """vLLM's image has `vllm serve` as its entry point, so its words may be bare arguments."""
     if depth > MAX_NESTED_SHELLS:
         raise InputError(f"The command nests more than {MAX_NESTED_SHELLS} containers.", field="command")
+    image = image and _expand(image, variables)
     found = list(invocations_in_words(words, variables, depth + 1))
     bare = words[1:] if words and words[0] == "serve" else words
     if not found and _are_arguments(bare, image):
@@ -121,14 +140,13 @@ def _container_run(words: Sequence[str], variables: dict[str, str], depth: int) 
         if not equals and not _CONTAINER_SWITCH.fullmatch(option) and (option.startswith("--") or len(option) == 2):
             value = words[index] if index < len(words) else ""
             index += 1
-        if option in ("-e", "--env") and (assignment := _ASSIGNMENT.fullmatch(value)):
-            variables[assignment[1]] = _expand(assignment[2], variables)
+        if option in ("-e", "--env"):
+            _assign(value, variables)
         elif option == "--entrypoint":
             entry_point = value.split()
     if index >= len(words):
         return []
-    image = _expand(words[index], variables)
-    return invocations_in_container(image, [*entry_point, *words[index + 1 :]], variables, depth)
+    return invocations_in_container(words[index], [*entry_point, *words[index + 1 :]], variables, depth)
 
 
 def _expand(word: str, variables: Mapping[str, str]) -> str:

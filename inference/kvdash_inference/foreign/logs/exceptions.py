@@ -6,9 +6,9 @@ from kvdash_inference.foreign.logs.cleaning import Text
 
 MAX_WORDS = 40
 
-_EXCEPTION = re.compile(r"(?:Error|Exception):")
+_EXCEPTION = re.compile(r"(?:Error|Exception):|(?<=Value)error,")  # pydantic's own, on the line after its summary
 _NAME_BEFORE = re.compile(r"[A-Za-z]{0,60}$")
-_WRAPPER = re.compile(r"see(root|stack)|initializationfailed|failedtostart|traceback")
+_WRAPPER = re.compile(r"see(root|stack)|initializationfailed|failedtostart|traceback|validationerrorfor")
 _PLAIN_WORD = re.compile(
     r"[(\['-]{0,2}(?:[A-Za-z][a-z]{0,15}(?:[_.'-][a-z]{1,15}){0,4}|[A-Z]{2,6}|\d{1,6}(?:\.\d{1,4})?)[)\]'.,:;]{0,3}"
 )
@@ -24,7 +24,8 @@ def first_exception(text: Text, start: int, stop: int) -> str | None:
             return None
         name = _NAME_BEFORE.findall(text.spaced[max(found.start() - 60, 0) : found.start()])[0]
         line = re.split(r"[\n\x01-\x03]", text.spaced[found.start() : found.start() + 1000])[0]
-        return " ".join([name + raised[0], *_plain_words(line.partition(":")[2])])
+        label = "ValueError:" if raised[0].endswith(",") else name + raised[0]
+        return " ".join([label, *_plain_words(line.partition(raised[0][-1])[2])])
     return None
 
 

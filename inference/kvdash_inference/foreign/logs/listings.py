@@ -45,7 +45,7 @@ def flag_words(name: str, value: Any) -> tuple[str, ...]:
 
 def _items(packed: str, start: int) -> Iterator[tuple[int, int]]:
     """The spans between the listing's own commas. An item that a pager cut is left out."""
-    start += len(re.findall(r"^:?[({]?", packed[start : start + 2])[0])
+    start += len(re.findall(r"^(?:',|:?[({]?)", packed[start : start + 2])[0])
     depth = 0
     for token in _TOKEN.finditer(packed, start, start + MAX_LISTING_CHARS):
         mark = token[0][:1]

@@ -86,6 +86,8 @@ LINES = (
         fatal=False,
         tag="needs_remote_code",
     ),
+    *_failures("other", "error: unrecognized arguments", "error: argument ...invalid [choice|int]", tag="bad_flag"),
+    *_failures("other", "Address already in use", fatal=False, tag="port_taken"),
     *_failures("other", "Traceback (most recent call last)", fatal=False),
     Line("device_name={gpu}"),
     Line("Application startup complete", tag="http_ready"),

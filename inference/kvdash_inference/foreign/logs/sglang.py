@@ -8,6 +8,7 @@ from kvdash_inference.foreign.logs.lines import Line, Stage
 
 _LINES = (
     Line("server_args=ServerArgs", Stage.LAUNCH, lists="all"),
+    Line("server_args=('model_path': '{model}", Stage.LAUNCH, lists="all"),  # a dict, in newer releases
     Line("Load weight begin. avail mem={free_before_weights_gib}"),
     Line("Load weight end. ...avail mem={free_after_weights_gib}[, mem usage={weights_gib}|]", Stage.WEIGHTS),
     Line(
@@ -25,6 +26,8 @@ _LINES = (
     Line("max_running_requests={_requests}, context_len={max_model_len}"),
     Line("Capture cuda graph begin", tag="capturing_graphs"),
     Line("Capture cuda graph end", tag="graphs_captured"),
+    Line("CUDA graph begin. backend=", tag="capturing_graphs"),
+    Line("CUDA graph end. elapsed=", tag="graphs_captured"),
     Line("The server is fired up and ready to roll", Stage.READY),
     Line("User-specified context_length ({max_model_len})"),
     Line(
@@ -33,9 +36,10 @@ _LINES = (
     ),
     Line("Raise --mem-fraction-static above {least_fraction}", cause="no_memory_for_cache"),
     Line("Not enough memory. Please try to increase --mem-fraction-static", cause="no_memory_for_cache"),
+    Line("Not enough GPU memory for hybrid (mamba/linear-attention) state cache", cause="no_memory_for_cache"),
     Line("The memory capacity is unbalanced", cause="device_memory_in_use", fatal=False),
     Line("No accelerator (CUDA...is available", cause="no_visible_device"),
-    Line("Capture cuda graph failed", cause="other", tag="capturing_graphs"),
+    Line("Capture [prefill|] cuda graph failed", cause="other", tag="capturing_graphs"),
     Line("Scheduler hit an exception", cause="other", tag="engine_died"),
     Line(
         "Input length ({input_tokens} tokens) exceeds the maximum allowed length ({longest_model_len} tokens)",

@@ -1,5 +1,6 @@
 """Sums up the lines of one run."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from kvdash_inference.foreign.logs.report import Outcome, Report
 from kvdash_inference.foreign.logs.runs import failures_of, is_ready
 
 _TRACEBACK_CHARS = 200_000
+_UNSIZED_CACHE = re.compile(r"(\w{1,8}quant|octave|nvfp4|fp4|int[48]|fp8_(ds|inc|per))\w{0,24}")
 
 
 def summarise(events: Sequence[Event], dialect: Dialect, text: Text) -> Report:
@@ -34,7 +36,7 @@ def summarise(events: Sequence[Event], dialect: Dialect, text: Text) -> Report:
         gpu=figures.pop("gpu", None),
         settings=settings,
         defaulted=_defaulted(settings, given, has_listing=bool(listings["asked"] or listings["all"])),
-        other_flags=_other_flags(listings, dialect, names),
+        other_flags=_other_flags(listings, dialect, names) | _unsized_cache_format(listings),
         figures=figures,
         tags=frozenset(event.line.tag for event in (*failures, *_progress(events)) if event.line.tag),
         outcome=_outcome(cause, events),
@@ -87,6 +89,12 @@ def _other_flags(listings: Mapping[str, Mapping[str, Any]], dialect: Dialect, na
     }
     asked = {name: value for name, value in listings["asked"].items() if name not in names and name != "model"}
     return plain | asked
+
+
+def _unsized_cache_format(listings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """No check takes it as a setting, but a remedy's command must not lose it."""
+    given = (listings["all"] | listings["asked"]).get("kv_cache_dtype")
+    return {"kv_cache_dtype": given} if isinstance(given, str) and _UNSIZED_CACHE.fullmatch(given) else {}
 
 
 def _cause(failures: Sequence[Event], figures: Mapping[str, Any], events: Sequence[Event]) -> str | None:

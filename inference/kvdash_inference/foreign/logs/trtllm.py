@@ -20,6 +20,7 @@ _LINES = (
     Line("max_seq_len={max_model_len}, max_num_requests={max_num_seqs}, max_num_tokens={max_num_batched_tokens}"),
     Line("Allocate {kv_available_gib} for k/v cache", Stage.BUDGET),
     Line("Using {kv_tokens} [total|] tokens in paged KV cache", Stage.BUDGET),
+    Line("Max tokens in paged KV cache: {kv_tokens}. Allocating {kv_available_gib}", Stage.BUDGET),
     Line("max tokens in paged kv cache: total: {gpu_total_gib}, available: {free_after_weights_gib}"),
     Line("Number of blocks in KV cache primary pool: {num_blocks}", Stage.BUDGET),
     Line("tokens per block={block_size}, primary blocks={num_blocks}", Stage.BUDGET),
@@ -32,6 +33,9 @@ _LINES = (
     Line("must be large enough to process at least 1 sequence to completion", cause="kv_cache_too_small"),
     Line("CUDA runtime error in ...out of memory", cause="out_of_memory"),
     Line("Requested amount of GPU memory ...could not be allocated", cause="out_of_memory"),
+    Line("Executor creation failed due to insufficient GPU memory", cause="out_of_memory"),
+    Line("The following component could not be created: KV cache", tag="allocating_cache"),
+    Line("Total GPU memory (GiB): {gpu_total_gib:bare}"),
     Line("Executor worker returned error", cause="other"),
 )
 _POOL_FIGURES = ("kv_available_gib", "kv_tokens", "num_blocks")

@@ -14,6 +14,7 @@ _LAUNCH = (
     Line("LLM engine (v{engine_version}", Stage.LAUNCH),
     Line("Using max model len {max_model_len}"),
     Line("User-specified max_model_len ({max_model_len})"),
+    Line("VLLM_ALLOW_LONG_MAX_MODEL_LEN must be used with extreme caution", tag="long_length_allowed"),
     Line("Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}"),
     Line("Starting to load model {model}"),
 )
@@ -86,7 +87,8 @@ _FAILURES = (
         "attention heads ({undivided}) must be divisible by tensor parallel size [({tensor_parallel_size})|]",
         cause="parallel_size_invalid",
     ),
-    Line("is not aligned with the quantized weight shape", cause="parallel_size_invalid"),
+    Line("is not aligned with the quantized weight shape", cause="parallel_size_invalid", tag="groups_cut"),
+    Line("is not divisible by weight quantization block", cause="parallel_size_invalid", tag="groups_cut"),
     Line("Pipeline parallelism is not supported for this model", cause="parallel_size_invalid"),
     Line(
         "is larger than the number of available GPUs [({visible_gpus})|]",
@@ -104,6 +106,9 @@ _FAILURES = (
     Line("CUDA_VISIBLE_DEVICES is set to empty string", cause="no_visible_device"),
     Line("Current node has no GPU available", cause="no_visible_device"),
     Line("Bfloat16 is only supported on GPUs with compute capability", cause="other", tag="no_bfloat16"),
+    Line("FP8 KV cache is not supported by the Triton", cause="other", tag="no_fp8"),
+    Line("type fp8e4nv not supported in this architecture", cause="other", tag="no_fp8"),
+    Line("is not supported for the current GPU. Minimum capability", cause="other", tag="card_too_old"),
     Line("EngineCore failed to start", cause="other"),
     Line("WorkerProc failed to start", cause="other"),
     Line("Engine core initialization failed", cause="other"),

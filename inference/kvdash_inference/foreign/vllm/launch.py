@@ -8,6 +8,7 @@ from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
+from kvdash_inference.foreign.vllm.kernels import require_kernels
 from kvdash_inference.foreign.vllm.versions import Release
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
@@ -16,8 +17,7 @@ KERNEL_BLOCK_TOKENS = 16
 HOPPER, BLACKWELL = 9, 10
 
 # Their activations overflow float16, so vLLM runs them in float32 on a card that has no bfloat16.
-_NEVER_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
-_OLDEST_CARD_BY_METHOD = {"awq": (7, 5), "fp8": (7, 5), "nvfp4": (7, 5), "mxfp4": (8, 0)}
+_NEVER_FLOAT16 = ("gemma2", "gemma3_text", "glm4")
 
 
 class Launch(NamedTuple):
@@ -38,8 +38,8 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         raise InputError("kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine.", field="hardware.gpu")
     tp, pp = asked.parallel_sizes(count)
     require_divisible(shape, tp, pp)
-    limit = model_limit(shape, release)
-    length = asked.max_model_len if isinstance(asked.max_model_len, int) else limit
+    limit = model_limit(shape, release, asked)
+    length = asked.max_model_len if isinstance(asked.max_model_len, int) else default_length(shape, limit)
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
     cache_dtype = cache_dtype or shape.kv_cache_dtype or dtype
@@ -63,8 +63,8 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         kv_offloading_size=asked.kv_offloading_size,
         **_batch_sizes(asked, min(length, limit), device, release),
     )
-    _require_accepted(shape, settings)
-    _require_kernels(shape, settings, device)
+    _require_accepted(shape, settings, limit)
+    require_kernels(shape, settings, device, release)
     second_runner = release.uses_second_runner(
         shape.family,
         experts=shape.has_experts,
@@ -78,17 +78,28 @@ def generation(device: Device) -> int:
     return device.capability[0] if device.capability else HOPPER
 
 
-def model_limit(shape: ModelShape, release: Release) -> int:
+def model_limit(shape: ModelShape, release: Release, asked: Settings) -> int:
     rope = shape.rope
     if release.scales_yarn_length and rope and rope.kind == "yarn" and rope.original_positions:
-        return int(rope.original_positions * rope.factor)
-    return shape.max_model_len
+        own = int(rope.original_positions * rope.factor)
+    else:
+        own = shape.stated_max_len or shape.max_model_len
+    return max(own, asked.raised_model_limit or 0)
+
+
+def default_length(shape: ModelShape, limit: int) -> int:
+    """Under LongRoPE a longer limit would switch short requests to the long scaling too, so vLLM waits to be asked."""
+    rope = shape.rope
+    return min(limit, rope.original_positions or limit) if rope and rope.kind == "longrope" else limit
 
 
 def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
+    if asked == "float16" and shape.family in _NEVER_FLOAT16:
+        other = "bfloat16" if device.has_bfloat16 else "float32"
+        raise InputError(f"vLLM refuses float16 for this family, which overflows in it. Use {other}.", field="dtype")
     if asked not in (None, "auto"):
         return resolve_dtype(asked, device)
-    if shape.dtype == "float16":
+    if shape.dtype == "float16" and shape.family not in _NEVER_FLOAT16:
         return "float16"
     if device.has_bfloat16:
         return "bfloat16"
@@ -125,7 +136,7 @@ def _batch_sizes(asked: Settings, length: int, device: Device, release: Release)
     }
 
 
-def _require_accepted(shape: ModelShape, settings: EngineSettings) -> None:
+def _require_accepted(shape: ModelShape, settings: EngineSettings, limit: int) -> None:
     """Settings that vLLM rejects before it looks at memory."""
     step_tokens = settings.max_num_batched_tokens
     if settings.block_size % KERNEL_BLOCK_TOKENS:
@@ -140,7 +151,7 @@ def _require_accepted(shape: ModelShape, settings: EngineSettings) -> None:
             f"({settings.max_num_seqs:,}). Raise the one or lower the other.",
             field="max_num_batched_tokens",
         )
-    if not settings.enable_chunked_prefill and step_tokens < min(settings.max_model_len, shape.max_model_len):
+    if not settings.enable_chunked_prefill and step_tokens < min(settings.max_model_len, limit):
         raise InputError(
             f"Without chunked prefill vLLM needs max_num_batched_tokens ({step_tokens:,}) to be at least "
             f"max_model_len ({settings.max_model_len:,}). Raise it, leave it out, or turn chunked prefill on.",
@@ -153,14 +164,3 @@ def _require_accepted(shape: ModelShape, settings: EngineSettings) -> None:
                 f"Lower tensor_parallel_size to {mixer.kv_heads}, and add pipeline stages.",
                 field="tensor_parallel_size",
             )
-
-
-def _require_kernels(shape: ModelShape, settings: EngineSettings, device: Device) -> None:
-    method = shape.quantization.method if shape.quantization else settings.quantization or ""
-    oldest = _OLDEST_CARD_BY_METHOD.get(method)
-    if oldest and device.capability and device.capability < oldest:
-        raise InputError(
-            f"vLLM's {method} kernels need compute capability {oldest[0]}.{oldest[1]}, which {device.name} lacks. "
-            "Use a newer card, or another checkpoint.",
-            field="hardware.gpu",
-        )

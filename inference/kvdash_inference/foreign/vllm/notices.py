@@ -6,11 +6,13 @@ from functools import lru_cache
 from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
 from kvdash_inference.capacity.result import Basis, Notice
 from kvdash_inference.foreign.vllm.budget import StageBudget
-from kvdash_inference.foreign.vllm.launch import Launch
+from kvdash_inference.foreign.vllm.kernels import cut_group
+from kvdash_inference.foreign.vllm.launch import Launch, default_length
 from kvdash_inference.foreign.vllm.versions import MEASURED, NEWEST, OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
 WARM_UP_CODE = "warm_up_may_run_out"
+CUT_GROUP_CODE = "split_cuts_quantised_groups"
 
 
 def budget_beyond_free_memory(launch: Launch, budget: StageBudget) -> Notice | None:
@@ -47,6 +49,20 @@ def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
 
 
 def caveats(launch: Launch, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
+    settings, limit = launch.settings, launch.model_limit
+    if cut := cut_group(launch.shape, settings.tensor_parallel_size, launch.release):
+        yield Notice(
+            CUT_GROUP_CODE,
+            f"vLLM is likely to stop while it loads the weights: tensor_parallel_size {settings.tensor_parallel_size} "
+            f"leaves a rank {cut[0]:,} channels, and the checkpoint is quantised in groups of {cut[1]}. Halve it and "
+            "add pipeline stages, or, where experts are cut, add --enable-expert-parallel.",
+        )
+    if settings.max_model_len == default_length(launch.shape, limit) < limit:
+        yield Notice(
+            "length_below_model_limit",
+            f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless max_model_len names more. "
+            f"The model takes {limit:,}.",
+        )
     if budget.host_weights_bytes:
         yield Notice(
             "weight_offload_cost",

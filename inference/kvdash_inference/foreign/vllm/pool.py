@@ -1,7 +1,8 @@
 """How vLLM cuts a budget into blocks, and how many of them a request needs.
 
 All layers get pages of one size, and are dealt into groups of one width. A block holds one page for each layer of a
-group, so a short group, or a state smaller than its page, is padded.
+group, so a short group, or a state smaller than its page, is padded. A layer with less to cache for a token takes
+more tokens to a page.
 """
 
 from bisect import bisect_right
@@ -30,20 +31,29 @@ class Groups(NamedTuple):
     number: int
 
 
+class Window(NamedTuple):
+    groups: int
+    block_tokens: int
+    held_tokens: int
+    """The most that one group holds of a request."""
+    spare_blocks: int
+
+
 class Pool(NamedTuple):
     block_size: int
+    """The smallest, which divides every group's."""
     stage_block_bytes: tuple[int, ...]
     group_count: int
     growing_groups: int
     """Groups that hold every token of a request."""
-    windows: tuple[tuple[int, int, int], ...]
-    """For each kind of window: its groups, the tokens that one holds at most, and its spare blocks."""
+    growing_block_tokens: int
+    windows: tuple[Window, ...]
     state_blocks: int
 
     def blocks_for_request(self, tokens: int) -> int:
-        blocks = self.growing_groups * ceil_div(tokens, self.block_size) + self.state_blocks
-        for groups, held_tokens, spare_blocks in self.windows:
-            blocks += groups * (ceil_div(min(held_tokens, tokens), self.block_size) + spare_blocks)
+        blocks = self.growing_groups * ceil_div(tokens, self.growing_block_tokens) + self.state_blocks
+        for groups, block_tokens, held_tokens, spare_blocks in self.windows:
+            blocks += groups * (ceil_div(min(held_tokens, tokens), block_tokens) + spare_blocks)
         return blocks
 
     def longest_request(self, blocks: int, limit: int) -> int:
@@ -51,9 +61,11 @@ class Pool(NamedTuple):
             return limit
         if self.growing_groups:
             # Once every window is full, only the other groups grow.
-            full_tokens = round_up(max((held_tokens for _, held_tokens, _ in self.windows), default=0), self.block_size)
+            full_tokens = round_up(
+                max((window.held_tokens for window in self.windows), default=0), self.growing_block_tokens
+            )
             if (spare_blocks := blocks - self.blocks_for_request(full_tokens)) >= 0:
-                return full_tokens + spare_blocks // self.growing_groups * self.block_size
+                return full_tokens + spare_blocks // self.growing_groups * self.growing_block_tokens
             limit = min(limit, full_tokens)
         block_edges = range(self.block_size, limit, self.block_size)
         return bisect_right(block_edges, blocks, key=self.blocks_for_request) * self.block_size
@@ -63,23 +75,30 @@ def plan_pool(launch: Launch) -> Pool:
     settings = launch.settings
     one_group = settings.kv_offloading_size > 0 and not launch.release.keeps_windows_with_host_cache
     one_group = one_group and not launch.shape.has_state
+    if one_group and len({_tokens_per_slot(launch, mixer) for mixer in launch.shape.mixers}) > 1:
+        raise InputError(
+            f"kvdash does not know how vLLM {launch.release} pages layers of unequal size beside a host cache. "
+            "Leave kv_offloading_size out, or name 0.22 or later.",
+            field="kv_offloading_size",
+        )
     all_groups, stage_widths = _deal_layers(launch.shape, settings.pipeline_parallel_size, one_group)
     token_bytes = _token_elements(launch.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
     block_size = _block_size(launch, token_bytes)
-    growing, state_blocks, windows = 0, 0, []
+    growing, growing_block_tokens, state_blocks, windows = 0, block_size, 0, []
     for groups in all_groups:
-        mixer = groups.mixer
+        mixer, block_tokens = groups.mixer, block_size * _tokens_per_slot(launch, groups.mixer)
         if isinstance(mixer, StateMixer) and not _caches_every_state(launch, mixer):
             state_blocks += groups.number * _state_blocks(launch, mixer)
         elif isinstance(mixer, TokenMixer) and mixer.window_tokens and not one_group:
-            windows.append((groups.number, *_window(launch, mixer)))
+            windows.append(Window(groups.number, block_tokens, *_window(launch, mixer)))
         else:
-            growing += groups.number
+            growing, growing_block_tokens = growing + groups.number, block_tokens
     return Pool(
         block_size=block_size,
         stage_block_bytes=tuple(width * block_size * token_bytes for width in stage_widths),
         group_count=sum(groups.number for groups in all_groups),
         growing_groups=growing,
+        growing_block_tokens=growing_block_tokens,
         windows=tuple(windows),
         state_blocks=state_blocks,
     )
@@ -91,7 +110,7 @@ def _deal_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Gro
     kinds: dict[object, list[tuple[int, Mixer]]] = {}
     for stage, span in enumerate(split_layers(len(shape.layers), pp)):
         for index in span:
-            if mixer := shape.layers[index].mixer:
+            if mixer := shape.layers[index].caching_mixer:
                 kind = None if one_group else (mixer.kind, getattr(mixer, "window_tokens", 0))
                 kinds.setdefault(kind, []).append((stage, mixer))
     fewest, most = min(map(len, kinds.values())), max(map(len, kinds.values()))
@@ -109,12 +128,20 @@ def _deal_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Gro
 
 @lru_cache(maxsize=1024)
 def _token_elements(shape: ModelShape, tp: int) -> int:
-    """What one token takes in one attention layer."""
-    sizes = {mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer)}
-    if len(sizes) != 1:
-        what = "attention layers of unequal size" if sizes else "no attention layer"
-        raise InputError(f"kvdash does not know how vLLM pages a model with {what}.", field="model")
-    return sizes.pop()
+    """What one token takes in the largest attention layer."""
+    sizes = [mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer)]
+    if not sizes:
+        raise InputError("kvdash does not know how vLLM pages a model with no attention layer.", field="model")
+    return max(sizes)
+
+
+def _tokens_per_slot(launch: Launch, mixer: Mixer) -> int:
+    """How many of its tokens take the room of one of the largest layer's. Where that is no whole number, it pads."""
+    if not isinstance(mixer, TokenMixer):
+        return 1
+    tp = launch.settings.tensor_parallel_size
+    ratio, rest = divmod(_token_elements(launch.shape, tp), mixer.token_elements(tp))
+    return 1 if rest else ratio
 
 
 def _block_size(launch: Launch, token_bytes: int) -> int:
@@ -148,10 +175,12 @@ def _caches_every_state(launch: Launch, mixer: StateMixer) -> bool:
 
 
 def _checkpoints(launch: Launch, mixer: StateMixer) -> bool:
-    if not (launch.settings.enable_prefix_caching and launch.release.checkpoints_state):
+    if not launch.settings.enable_prefix_caching:
         return False
+    if isinstance(mixer, Mamba2):
+        return launch.release.checkpoints_mamba
     # A delta net's checkpoints come from FlashInfer's prefill kernel, which older cards lack.
-    return isinstance(mixer, Mamba2) or (isinstance(mixer, DeltaNet) and launch.generation >= HOPPER)
+    return isinstance(mixer, DeltaNet) and launch.release.checkpoints_delta_nets and launch.generation >= HOPPER
 
 
 def _window(launch: Launch, mixer: TokenMixer) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Capability
 
 Number = tuple[int, int, int]
 
@@ -72,6 +73,10 @@ class Release:
         return self.number >= (0, 22)
 
     @property
+    def oldest_card_for_flashinfer(self) -> Capability:
+        return (8, 0) if self.number >= (0, 24) else (7, 5)
+
+    @property
     def counts_batches_in_flight(self) -> bool:
         """A window keeps the tokens of every batch under way; earlier, those of one."""
         return self.number >= (0, 26)
@@ -80,6 +85,11 @@ class Release:
     def counts_allocator_slack(self) -> bool:
         """What torch reserves and does not use comes out of the budget."""
         return self.number >= (0, 27)
+
+    @property
+    def oldest_card_for_modelopt(self) -> Capability:
+        """For its FP8 checkpoints."""
+        return (8, 0) if self.number >= (0, 27) else (8, 9)
 
     @property
     def caches_hybrid_prefixes(self) -> bool:
@@ -96,14 +106,23 @@ class Release:
         return self.number >= (0, 29)
 
     @property
+    def regroups_fp8_experts(self) -> bool:
+        """Where a rank's share of an expert cuts a block of scales, smaller blocks are made; earlier, it stopped."""
+        return self.number >= (0, 29)
+
+    @property
     def scales_yarn_length(self) -> bool:
         """The model's limit under YaRN is the original length x the factor."""
         return self.number < (0, 30)
 
     @property
-    def checkpoints_state(self) -> bool:
-        """With prefix caching, some kinds of state take one more block, for a checkpoint in mid-prefill."""
+    def checkpoints_mamba(self) -> bool:
+        """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
         return self.number >= (0, 32)
+
+    @property
+    def checkpoints_delta_nets(self) -> bool:
+        return self.number >= (0, 33)
 
     @property
     def profiles_sampling_options(self) -> bool:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
-from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.layers import Attention, Experts, Layer
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization
@@ -42,9 +42,14 @@ def stores_mxfp4(shape: ModelShape) -> bool:
 def _added_by_layer(shape: ModelShape, tp: int, dtype: str, quantization: str | None) -> list[int]:
     scheme = effective_quantization(shape, quantization)
 
+    bits = scheme.bits if scheme and "attention" not in scheme.skipped else 8 * DTYPE_BYTES[dtype]
+
     def added_bytes(layer: Layer) -> int:
         tensors = layer_tensors(layer, shape.hidden_size, tp)
-        return _tile_padding_bytes(shape, layer, tp) + sum(_added_bytes(tensor, dtype, scheme) for tensor in tensors)
+        padding_bytes = _tile_padding_bytes(shape, layer, tp) + sum(
+            _added_bytes(each, dtype, scheme) for each in tensors
+        )
+        return padding_bytes + _copied_key_elements(layer, shape.hidden_size, tp) * bits // 8
 
     return for_each_layer(shape, added_bytes)
 
@@ -55,6 +60,13 @@ def _added_bytes(tensor: Tensor, dtype: str, scheme: Quantization | None) -> int
         return _segment_rest_bytes(whole_bytes)
     # Latent attention multiplies by its expansion in 16 bits, so it keeps an unquantised copy.
     return _segment_rest_bytes(tensor.elements * scheme.bits // 8) + (tensor.role == "expansion") * whole_bytes
+
+
+def _copied_key_elements(layer: Layer, hidden_size: int, tp: int) -> int:
+    """Where keys are values, vLLM loads their matrix twice."""
+    if isinstance(mixer := layer.caching_mixer, Attention) and mixer.keys_are_values:
+        return mixer.rank_kv_heads(tp) * mixer.head_dim * hidden_size
+    return 0
 
 
 def _segment_rest_bytes(size_bytes: int) -> int:

@@ -90,3 +90,24 @@ def test_the_longest_length_fits_and_one_more_does_not(model, cache_mib, pp, ste
 def test_what_vllm_rejects_before_it_looks_at_memory_is_bad_input(model, asked, words):
     with pytest.raises(InputError, match=words):
         ask(model, **asked)
+
+
+def test_a_layer_with_a_smaller_page_takes_more_tokens_to_a_block():
+    gemma_4_31b = {"model_type": "gemma4_text", "hidden_size": 5376, "num_hidden_layers": 60, "sliding_window": 1024}
+    gemma_4_31b |= {"num_attention_heads": 32, "num_key_value_heads": 16, "hidden_size_per_layer_input": 0}
+    gemma_4_31b |= {"attention_k_eq_v": True, "num_global_key_value_heads": 4}
+    result = ask(gemma_4_31b, version="0.20.0", kv_cache_memory_bytes=50 * GIB, max_model_len=32768, memory_gib=200)
+    # Ten layers to a block of 16 sliding tokens, or of 32 full ones. vLLM issue 43308 logged "~55k" for about 50 GB.
+    assert (result.num_blocks, result.kv_tokens) == (20480, 54608)
+    assert result.kv_needed_bytes == (32768 // 32 + 5 * ((1024 + 8192) // 16 + 1)) * 10 * 16 * 2 * 16 * 256 * 2
+    tight = ask(gemma_4_31b, version="0.20.0", kv_cache_memory_bytes=result.kv_needed_bytes)
+    assert tight.longest_model_len == 32768
+
+
+@pytest.mark.parametrize("engine", ["vllm", "kvdash"])
+def test_layers_that_borrow_a_cache_need_none(engine):
+    def need(layers, borrowing):
+        model = {"model_type": "gemma4_text", "num_hidden_layers": layers, "num_kv_shared_layers": borrowing}
+        return ask(model, engine=engine).kv_needed_bytes
+
+    assert need(30, 18) == need(12, 0)

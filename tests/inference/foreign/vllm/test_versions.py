@@ -59,3 +59,13 @@ def test_cuda_graphs_came_to_be_deducted():
 def test_hybrids_came_to_cache_prefixes_by_default():
     old, new = (ask("lfm2-1.2b", version=version).settings["enable_prefix_caching"] for version in ("0.19", "0.33"))
     assert (old, new) == (False, True)
+
+
+def test_mamba_took_a_checkpoint_block_one_release_before_delta_nets():
+    def needs(model):
+        settings = {"max_model_len": 16, "block_size": 64}
+        return [ask(model, version=version, **settings).kv_needed_bytes for version in ("0.31", "0.32", "0.33")]
+
+    mamba, delta_net = needs("granite-4.0-h-tiny"), needs("qwen3.5-27b")
+    assert mamba[0] < mamba[1] == mamba[2]
+    assert delta_net[0] == delta_net[1] < delta_net[2]
