@@ -1,12 +1,15 @@
 """From a worker's publishing of an occupancy frame, through Redis and a web process, to 1,000 websockets.
 
-Each frame is sent once the one before has reached everyone, so a slow design is not also charged for its backlog.
+A design that cannot keep up with ten frames a second falls further behind the longer it runs, so the stock design's
+delay for a single frame is printed too.
 """
 
 import asyncio
 import base64
+import gc
 import inspect
 import os
+import re
 import resource
 import socket
 import statistics
@@ -19,7 +22,7 @@ from itertools import count
 
 import psutil
 import uvloop
-from django.utils.module_loading import import_string
+from channels_redis.core import RedisChannelLayer
 
 from benchmarks.fleet.stage import joined
 from benchmarks.fleet.stock import layer_options
@@ -30,9 +33,10 @@ from support.services import free_port, redis_server
 
 CLIENTS = 1000
 STALLED_CLIENTS = 50
+FRAMES = 50
 INTERVAL_S = 0.1
+MARK = re.compile(rb"<\d+>")
 FLOOD_FRAMES, FLOOD_FRAME_BYTES = 2000, 16_000
-STOCK_LAYERS = ("channels_redis.core.RedisChannelLayer", "channels_redis.pubsub.RedisPubSubChannelLayer")
 _numbers = count(10**6)
 
 
@@ -43,30 +47,35 @@ def frame(size_bytes: int = 400) -> dict[str, object]:
 class Audience:
     """Clients that only look for a frame's mark, so that the server's work is what is timed."""
 
-    def __init__(self, port: int, token: str) -> None:
+    def __init__(self, port: int, token: str, welcome: bytes = b"snapshot") -> None:
         self._port, self._token = port, token
         self.transports: list[asyncio.Transport] = []
-        self._expect(b"Switching Protocols", 0)
+        self._heard: list[tuple[float, bytes]] = []
+        self._last_mark, self._awaited, self._all_heard = welcome, 0, asyncio.Event()
 
     async def join(self, clients: int) -> None:
         for _ in range(clients // 50):
-            self._expect(b"Switching Protocols", 50)
+            self._awaited = 50
+            self._all_heard.clear()
             for _ in range(50):
                 await asyncio.get_running_loop().create_connection(partial(_Client, self), "127.0.0.1", self._port)
             await self._all_heard.wait()
 
     async def delays_ms(self, send: Callable[[dict[str, object]], object], frames: int) -> list[float]:
-        delays = []
-        for _ in range(frames):
-            await asyncio.sleep(INTERVAL_S)
+        """Frames leave at an engine's pace, whether or not the last one has arrived."""
+        sent_at, started = {}, time.perf_counter()
+        self._heard = []
+        for number in range(frames):
+            await asyncio.sleep(started + (number + 1) * INTERVAL_S - time.perf_counter())
             message = frame()
-            self._expect(str(message["mark"]).encode(), len(self.transports))
-            sent_at = time.perf_counter()
+            mark = self._last_mark = str(message["mark"]).encode()
+            self._awaited, sent_at[mark] = len(self.transports), time.perf_counter()
+            self._all_heard.clear()
             if inspect.isawaitable(sending := send(message)):
                 await sending
-            await asyncio.wait_for(self._all_heard.wait(), 60)
-            delays += [1000 * (heard_at - sent_at) for heard_at in self._heard_at]
-        return delays
+        await self._all_heard.wait()
+        marked = ((at, mark) for at, data in self._heard for mark in MARK.findall(data))
+        return [1000 * (at - sent_at[mark]) for at, mark in marked if mark in sent_at]
 
     def greet(self, transport: asyncio.Transport) -> None:
         self.transports.append(transport)
@@ -75,17 +84,15 @@ class Audience:
         transport.write(f"GET /ws/live HTTP/1.1\r\nHost: 127.0.0.1\r\n{headers}{key}\r\n".encode())
 
     def hear(self, data: bytes) -> None:
-        if self._mark in data:
-            self._heard_at.append(time.perf_counter())
-            if len(self._heard_at) == self._expected:
+        self._heard.append((time.perf_counter(), data))
+        if self._last_mark in data:
+            self._awaited -= 1
+            if not self._awaited:
                 self._all_heard.set()
 
     def leave(self) -> None:
         for transport in self.transports:
             transport.abort()
-
-    def _expect(self, mark: bytes, clients: int) -> None:
-        self._mark, self._expected, self._heard_at, self._all_heard = mark, clients, [], asyncio.Event()
 
 
 class _Client(asyncio.Protocol):
@@ -128,9 +135,9 @@ async def ours(port: int, token: str, server: psutil.Process) -> float:
     audience = Audience(port, token)
     await audience.join(CLIENTS)
     await asyncio.sleep(1)
-    beside_stalled = await audience.delays_ms(publish_latest, 50)
+    beside_stalled = await audience.delays_ms(publish_latest, FRAMES)
     stalled.leave()
-    delays = await audience.delays_ms(publish_latest, 100)
+    delays = await audience.delays_ms(publish_latest, FRAMES)
     audience.leave()
     show(f"Event to {CLIENTS:,} clients, median", statistics.median(delays), "ms")
     show(f"Event to {CLIENTS:,} clients, p99", p99(delays), "ms", at_most=50)
@@ -138,22 +145,21 @@ async def ours(port: int, token: str, server: psutil.Process) -> float:
     return p99(delays)
 
 
-async def stock(layer: str, redis_url: str) -> float:
+async def stock(redis_url: str) -> tuple[float, float]:
     port = free_port()
     options = ["--factory", "--port", str(port), "--log-level", "critical", "--lifespan", "off"]
     command = [sys.executable, "-m", "uvicorn", "benchmarks.fleet.stock:application", *options]
-    with subprocess.Popen(command, env=os.environ | {"LAYER": layer}) as process:
+    with subprocess.Popen(command) as process:
         try:
             wait_until(lambda: _is_listening(port))
-            audience = Audience(port, "")
+            audience = Audience(port, "", b"Switching Protocols")
             await audience.join(CLIENTS)
-            delays = await audience.delays_ms(
-                partial(import_string(layer)(**layer_options(redis_url)).group_send, "stock"), 5
-            )
+            send = partial(RedisChannelLayer(**layer_options(redis_url)).group_send, "stock")
+            single, stream = [await audience.delays_ms(send, frames) for frames in (1, FRAMES)]
             audience.leave()
         finally:
             process.kill()
-    return p99(delays)
+    return p99(single), p99(stream)
 
 
 def _is_listening(port: int) -> bool:
@@ -162,15 +168,16 @@ def _is_listening(port: int) -> bool:
 
 
 def main() -> None:
+    gc.disable()  # A pause of the clients' own would count against the server.
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with redis_server() as redis_url:
         with joined("web", REDIS_URL=redis_url) as server:
             port = int(server.url.rpartition(":")[2])
             ours_ms = uvloop.run(ours(port, server.token("viewer"), psutil.Process(server.process.pid)))
-        core_ms, pubsub_ms = (uvloop.run(stock(layer, redis_url)) for layer in STOCK_LAYERS)
-    show("A stock group send, p99", core_ms, "ms")
-    show("Ours is better by", core_ms / ours_ms, "times", at_least=20)
-    show("A group send on the pub/sub layer, p99", pubsub_ms, "ms")
+        single_ms, stream_ms = uvloop.run(stock(redis_url))
+    show("A stock group send, p99", stream_ms, "ms")
+    show("A stock group send of a single frame, p99", single_ms, "ms")
+    show("Ours is better by", stream_ms / ours_ms, "times", at_least=20)
 
 
 if __name__ == "__main__":

@@ -27,10 +27,11 @@ def keep_reporting(is_over: threading.Event, done: list[float]) -> None:
     for host in cycle(list(Host.objects.all())):
         due += REPORT_EVERY_S / HOSTS
         if is_over.wait(due - time.monotonic()):
-            return connection.close()
+            break
         devices = [replace(device, utilization_percent=len(done) % 100) for device in host.devices]
         store_report(host, Report(devices, "", {}))
         done.append(time.monotonic())
+    connection.close()
 
 
 def main() -> None:
@@ -43,6 +44,7 @@ def main() -> None:
         from django.db import connection
         from django.test.utils import CaptureQueriesContext
 
+        from kvdash.fleet.models import Host
         from kvdash.fleet.services.placing import place_replicas
         from support import fleet
         from support.clients import signed_in
@@ -57,8 +59,8 @@ def main() -> None:
         fleet.add_host("host-0", *["H100-80GB"] * GPUS_A_HOST)
         fleet.start(fleet.deploy("first"))
         show("Queries of the overview, 1 host", queries())
-        for number in range(1, HOSTS):
-            fleet.add_host(f"host-{number}", *["H100-80GB"] * GPUS_A_HOST)
+        model = Host.objects.values().get() | {"id": None}
+        Host.objects.bulk_create(Host(**model | {"name": f"host-{number}"}) for number in range(1, HOSTS))
         for number in range(DEPLOYMENTS):
             fleet.deploy(f"model-{number}", replicas=REPLICAS).replicas.update(state="running")
         show(f"Queries of the overview, {HOSTS} hosts and {DEPLOYMENTS * REPLICAS:,} replicas", queries())

@@ -18,6 +18,6 @@ class Consumer(AsyncJsonWebsocketConsumer):
 
 
 def application() -> object:
-    layer = {"BACKEND": os.environ["LAYER"], "CONFIG": layer_options(os.environ["REDIS_URL"])}
+    layer = {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": layer_options(os.environ["REDIS_URL"])}
     settings.configure(CHANNEL_LAYERS={"default": layer})
     return Consumer.as_asgi()

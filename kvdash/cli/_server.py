@@ -68,7 +68,9 @@ def serve(listener: socket.socket) -> None:
         ws_max_size=1 << 16,
         timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
     )
+    # By default, waking a thousand websockets sets off collections that stall every one of them.
     gc.freeze()
+    gc.set_threshold(50_000)
     _announce(listener)
     uvicorn.Server(config).run([listener])
 

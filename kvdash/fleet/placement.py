@@ -55,12 +55,21 @@ class Placer:
     """For one deployment. A fleet has few kinds of device, so each check is made once."""
 
     def __init__(self, deployment: Deployment, kind: str) -> None:
-        self._deployment, self._kind = deployment, kind
+        self.deployment, self._kind = deployment, kind
         self._count = deployment.device_count if kind == "cuda" else 1
         shape, settings = deployment.model_shape, parse_settings(deployment.settings)
         self._fit = cache(lambda device: fit(shape, settings, device, deployment.device_count))
+        self._fit_in = cache(lambda device, free_bytes: self._fit(replace(device, free_bytes=free_bytes)))
+        self._outcomes: dict[tuple[int, frozenset[tuple[str, int]]], Spot | Obstacle] = {}
 
     def on(self, host: Host, claimed: Claims) -> Spot | Obstacle:
+        """Placing one replica changes only its own host, so the others' answers hold for the next."""
+        key = host.pk, frozenset(claimed.items())
+        if key not in self._outcomes:
+            self._outcomes[key] = self._look(host, claimed)
+        return self._outcomes[key]
+
+    def _look(self, host: Host, claimed: Claims) -> Spot | Obstacle:
         try:
             outcomes = [self._in_group(host, group, claimed) for group in self._groups(host)]
         except InputError as error:
@@ -73,19 +82,19 @@ class Placer:
     def _groups(self, host: Host) -> list[list[HostDevice]]:
         """The sets of devices from which all the ranks may be taken: those named, or the cards of one model."""
         usable = [each for each in host.offered_devices if each.device.kind == self._kind and not each.lost]
-        if self._deployment.devices:
-            return [_named(usable, self._deployment.devices)]
+        if self.deployment.devices:
+            return [_named(usable, self.deployment.devices)]
         by_card = defaultdict(list)
         for each in usable:
             # CUDA shows a process one MIG slice at most.
-            if self._deployment.card in ("", each.device.name) and (self._count == 1 or not each.is_slice):
+            if self.deployment.card in ("", each.device.name) and (self._count == 1 or not each.is_slice):
                 by_card[each.device.name].append(each)
         if groups := [group for group in by_card.values() if len(group) >= self._count]:
             return groups
         if self._kind == "cpu":
             raise InputError("It does not offer its CPU. `kvdash worker --cpu` does.")
         most = max(map(len, by_card.values()), default=0)
-        wanted = self._deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
+        wanted = self.deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
         raise InputError(f"It takes {self._count} {wanted}, and the host has {most or 'none'}.")
 
     def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Spot | Obstacle:
@@ -93,34 +102,31 @@ class Placer:
         if not self._has_hope(if_empty := self._fit(smallest)):
             return Obstacle(f"On {smallest.name}: {if_empty.summary}", (smallest, if_empty))
         free = {each.id: each.free_bytes(claimed) for each in host.devices}
-        roomy = [each for each in group if self._has_room(each, claimed)]
+        beside = {each.id: self._fit_in(each.device, free[each.id]) for each in group}
+        roomy = [each for each in group if self._has_room(each.id, beside[each.id], free[each.id], claimed)]
         if len(roomy) < self._count:
             best = max((each for each in group if each not in roomy), key=lambda each: free[each.id])
             return Obstacle(self._no_room(best, claimed))
-        if not self._deployment.devices:
+        if not self.deployment.devices:
             # The fullest devices that grant the most, which leaves empty ones for the models that need them whole.
-            roomy.sort(key=lambda each: (-(self._beside(each, claimed).max_model_len or 0), free[each.id]))
+            roomy.sort(key=lambda each: (-(beside[each.id].max_model_len or 0), free[each.id]))
         chosen = roomy[: self._count]
         claims: dict[str, int] = {}
         for each in chosen:
-            claims |= claims_of(self._beside(each, claimed), [each.id])
+            claims |= claims_of(beside[each.id], [each.id])
         if claims[CPU] > free[CPU]:
             needed, left = format_bytes(claims[CPU]), format_bytes(free[CPU])
             return Obstacle(f"It needs {needed} of host memory, with what is offloaded, and {left} is free.")
-        result = self._beside(min(chosen, key=lambda each: free[each.id]), claimed)
+        result = beside[min(chosen, key=lambda each: free[each.id]).id]
         return Spot(host, [each.id for each in chosen], smallest, claims, result)
 
-    def _beside(self, device: HostDevice, claimed: Claims) -> CheckResult:
-        return self._fit(replace(device.device, free_bytes=device.free_bytes(claimed)))
-
-    def _has_room(self, device: HostDevice, claimed: Claims) -> bool:
+    def _has_room(self, device_id: str, result: CheckResult, free_bytes: int, claimed: Claims) -> bool:
         """An engine makes do with what other programs leave. Beside one of ours, its whole claim must be free."""
-        result = self._beside(device, claimed)
-        is_whole = claims_of(result, [device.id])[device.id] <= device.free_bytes(claimed)
-        return self._has_hope(result) and (is_whole or not claimed.get(device.id))
+        is_alone = not claimed.get(device_id)
+        return self._has_hope(result) and (is_alone or claims_of(result, [device_id])[device_id] <= free_bytes)
 
     def _has_hope(self, result: CheckResult) -> bool:
-        return has_hope(result, self._deployment.model_shape.max_model_len)
+        return has_hope(result, self.deployment.model_shape.max_model_len)
 
     def _no_room(self, device: HostDevice, claimed: Claims) -> str:
         needed_bytes = claims_of(self._fit(device.device), [device.id])[device.id]

@@ -1,6 +1,8 @@
 """What a client is told when it connects: the present state, and the frames that it missed."""
 
+import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from kvdash.live.models import StoredFrame
@@ -28,6 +30,12 @@ def greeting(after_seq: int | None) -> tuple[int, list[str]]:
     first_missed = seq if after_seq is None else after_seq
     oldest_kept = seq - MAX_MISSED_FRAMES
     missed = StoredFrame.objects.filter(seq__gt=max(first_missed, oldest_kept), seq__lte=seq)
-    snapshot = {"type": "snapshot", "name": "kvdash", "seq": seq, "gap": first_missed < oldest_kept}
-    snapshot |= {key: part() for key, part in _parts.items()}
-    return seq, [serialise(snapshot), *(frame.text for frame in missed)]
+    snapshot = _snapshot(seq, first_missed < oldest_kept, int(time.monotonic()))
+    return seq, [snapshot, *(frame.text for frame in (missed if first_missed < seq else ()))]
+
+
+@lru_cache(maxsize=2)
+def _snapshot(seq: int, has_gap: bool, second: int) -> str:
+    """After a restart every page comes back at once, and they share one snapshot until something changes."""
+    head = {"type": "snapshot", "name": "kvdash", "seq": seq, "gap": has_gap}
+    return serialise(head | {key: part() for key, part in _parts.items()})

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
-from pydantic import StrictInt
+from pydantic import AliasPath, BaseModel, ConfigDict, StrictInt
 
 from kvdash.accounts.access import Request
 from kvdash.fleet.models import Deployment, Event
@@ -40,9 +40,12 @@ class ScaleIn(Body):
     replicas: int
 
 
-class ReplicaOut(Schema):
+class ReplicaOut(BaseModel):
+    # Not a `Schema`, whose way of reading each field costs too much for a list of thousands.
+    model_config = ConfigDict(from_attributes=True)
+
     id: int
-    host: str = Field(validation_alias="host.name")
+    host: str = Field(validation_alias=AliasPath("host", "name"))
     devices: list[str] = Field(validation_alias="device_ids")
     state: str = Field(
         validation_alias="shown_state", description="`waiting`, `starting`, `running`, `stopping` or `stale`."
@@ -72,7 +75,6 @@ class DeploymentRowOut(Schema):
     message: str
     max_model_len: int | None = Field(description="As granted.")
     replica_count: int
-    replicas: list[ReplicaOut]
     share_prefix_cache: bool
     created_by: str
     created_at: datetime
@@ -80,6 +82,7 @@ class DeploymentRowOut(Schema):
 
 class DeploymentOut(DeploymentRowOut):
     check: CheckOut | None = Field(description="What the last start measured, or the refusal.")  # type: ignore[valid-type]
+    replicas: list[ReplicaOut]
     placement: list[ObstacleOut] = Field(description="Why each host cannot take a replica that has no place.")
     log_tail: str = Field(description="The last lines of the last engine that failed.")
 
@@ -106,7 +109,7 @@ def deploy(request: Request, body: DeploymentIn) -> Status[Deployment]:
 @paginate
 def list_deployments(request: Request, state: Deployment.State | None = None) -> QuerySet[Deployment]:
     """Newest first, stopped ones too."""
-    deployments = Deployment.objects.served().with_replicas().order_by("-id")
+    deployments = Deployment.objects.served().listed().order_by("-id")
     return deployments.filter(state=state) if state else deployments
 
 

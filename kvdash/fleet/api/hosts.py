@@ -43,9 +43,9 @@ class HostOut(Schema):
     devices: list[DeviceOut]
 
     @staticmethod
-    def resolve_devices(host: Host) -> list[DeviceOut]:
+    def resolve_devices(host: Host) -> list[dict[str, Any]]:
         return [
-            DeviceOut(**_flat(each.to_json()), claimed_bytes=host.claimed[each.id]) for each in host.offered_devices
+            vars(each.device) | vars(each) | {"claimed_bytes": host.claimed[each.id]} for each in host.offered_devices
         ]
 
 
@@ -76,7 +76,3 @@ def remove_host(request: Request, host_id: int) -> Status[None]:
     """Forgets a host that is stopped, silent or broken."""
     services.remove(request.caller, get_object_or_404(Host, pk=host_id))
     return Status(204, None)
-
-
-def _flat(device: dict[str, Any]) -> dict[str, Any]:
-    return device["device"] | device

@@ -28,6 +28,15 @@ class DeploymentQuerySet(models.QuerySet["Deployment"]):
         replicas = models.Prefetch("replicas", Replica.objects.with_host())
         return self.defer("shape", "config").prefetch_related(replicas)
 
+    def listed(self) -> "DeploymentQuerySet":
+        """With just enough of their replicas to tell where they run, and whether that is stale."""
+        brief = Replica.objects.select_related("host").only(
+            "deployment", "wanted", "state", "host__name", "host__reported_at"
+        )
+        return self.defer("shape", "config", "placement", "log_tail").prefetch_related(
+            models.Prefetch("replicas", brief)
+        )
+
 
 class Deployment(models.Model):
     class State(models.TextChoices):

@@ -1,16 +1,18 @@
 """Gives each deployment its replicas, and moves those whose host is silent, stopped, draining or broken."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from django.db.models import Count, F, Q
 
 from kvdash.fleet.models import Deployment, Event, Host, Replica
 from kvdash.fleet.placement import Obstacle, Placer, Spot, preference
-from kvdash.fleet.services.changes import end, fleet_change, note, retire, settle, wake
-from kvdash.fleet.services.checks import keep_check
+from kvdash.fleet.services.changes import fleet_change, note, retire, settle, wake
+from kvdash.fleet.services.obstacles import explain, refuse
 
 NOT_LOOKED_YET = "It has not yet looked for the model's folder."
 MOST_HOSTS_WOKEN = 16
+HOSTS_A_BATCH = 50
 
 
 def place_replicas() -> None:
@@ -32,7 +34,7 @@ class Fleet:
     """The hosts and what is claimed on them. It holds only within one `fleet_change`."""
 
     def __init__(self) -> None:
-        self._hosts = Host.objects.order_by("name").in_bulk()
+        self._hosts = Host.objects.defer("reported_devices").order_by("name").in_bulk()
         self._reporting = set(Host.objects.reporting().values_list("pk", flat=True))
         self._claimed: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._freeing: set[int] = set()
@@ -43,11 +45,14 @@ class Fleet:
 
     def place(self, deployment: Deployment) -> None:
         replicas = list(Replica.objects.filter(deployment=deployment, wanted=True).order_by("pk"))
+        self._read_devices(self._hosts[replica.host_id] for replica in replicas)
         displaced = [each for each in replicas if self._hosts[each.host_id].is_draining or not self._can_run(each)]
         sound = [replica for replica in replicas if replica not in displaced]
+        hosts = [self._hosts[deployment.host_id]] if deployment.host_id else list(self._hosts.values())
+        placer = Placer(deployment, deployment.device_kind or _device_kind(deployment, hosts))
         obstacles: dict[Host, Obstacle] | None = None
         while len(sound) < deployment.replica_count and obstacles is None:
-            found = self._find(deployment, sound, displaced)
+            found = self._find(placer, hosts, sound, displaced)
             if isinstance(found, Spot):
                 sound.append(self._occupy(deployment, found))
             else:
@@ -55,9 +60,9 @@ class Fleet:
         surplus = self._surplus(deployment, sound, displaced)
         for replica in surplus:
             retire(replica)
-        has_changed = _explain(deployment, obstacles, has_replicas=bool(sound or displaced))
+        has_changed = explain(deployment, obstacles, has_replicas=bool(sound or displaced))
         if obstacles and not deployment.device_kind and not self._may_pass(obstacles):
-            _refuse(deployment, obstacles)
+            refuse(deployment, obstacles)
         elif has_changed or surplus or len(sound) + len(displaced) > len(replicas):
             settle(deployment)
 
@@ -66,26 +71,38 @@ class Fleet:
         return replica.host_id in self._reporting and working.issuperset(replica.device_ids)
 
     def _find(
-        self, deployment: Deployment, sound: list[Replica], displaced: list[Replica]
+        self, placer: Placer, hosts: list[Host], sound: list[Replica], displaced: list[Replica]
     ) -> Spot | dict[Host, Obstacle]:
-        hosts = [self._hosts[deployment.host_id]] if deployment.host_id else list(self._hosts.values())
-        placer = Placer(deployment, deployment.device_kind or _device_kind(deployment, hosts))
         left_behind = [self._hosts[replica.host_id] for replica in displaced]
         unsteady: set[int] = set()
         if any(host.pk not in self._reporting and not host.has_left for host in left_behind):
             unsteady = self._reporting - set(Host.objects.steady().values_list("pk", flat=True))
-        outcomes = {
-            host: Obstacle(reason)
-            if (reason := self._why_closed(host, deployment.folder, unsteady))
-            else placer.on(host, self._claimed[host.pk])
-            for host in hosts
-        }
+        closed = {host: self._why_closed(host, placer.deployment.folder, unsteady) for host in hosts}
+        outcomes = self._survey(placer, [host for host in hosts if not closed[host]])
         if spots := [outcome for outcome in outcomes.values() if isinstance(outcome, Spot)]:
             siblings = Counter(replica.host_id for replica in sound)
             return min(spots, key=lambda spot: (preference(spot)[0], siblings[spot.host.pk], preference(spot)))
-        return {host: outcome for host, outcome in outcomes.items() if isinstance(outcome, Obstacle)}
+        obstacles = {host: outcomes.get(host) or Obstacle(reason) for host, reason in closed.items()}
+        return {host: obstacle for host, obstacle in obstacles.items() if isinstance(obstacle, Obstacle)}
 
-    def _why_closed(self, host: Host, folder: str, unsteady: set[int]) -> str | None:
+    def _survey(self, placer: Placer, hosts: list[Host]) -> dict[Host, Spot | Obstacle]:
+        """The emptiest hosts first, a batch at a time, until one has a place that grants the whole length."""
+        hosts = sorted(hosts, key=lambda host: self._claimed[host.pk].total())
+        outcomes: dict[Host, Spot | Obstacle] = {}
+        for first in range(0, len(hosts), HOSTS_A_BATCH):
+            batch = hosts[first : first + HOSTS_A_BATCH]
+            self._read_devices(batch)
+            outcomes |= {host: placer.on(host, self._claimed[host.pk]) for host in batch}
+            if any(isinstance(each, Spot) and each.result.verdict == "fits" for each in outcomes.values()):
+                break
+        return outcomes
+
+    def _read_devices(self, hosts: Iterable[Host]) -> None:
+        unread = Host.objects.filter(pk__in=[host.pk for host in hosts if host.get_deferred_fields()])
+        for pk, devices in unread.values_list("pk", "reported_devices"):
+            self._hosts[pk].reported_devices = devices
+
+    def _why_closed(self, host: Host, folder: str, unsteady: set[int]) -> str:
         if host.pk not in self._reporting:
             return "Its worker is stopped." if host.has_left else "Its worker has gone silent."
         if host.pk in unsteady:
@@ -94,7 +111,7 @@ class Fleet:
             return host.problem or "It is draining."
         if folder and not host.folders.get(folder):
             return f"It has no safetensors at {folder}." if folder in host.folders else NOT_LOOKED_YET
-        return None
+        return ""
 
     def _occupy(self, deployment: Deployment, spot: Spot) -> Replica:
         self._claimed[spot.host.pk].update(spot.claims)
@@ -134,37 +151,3 @@ def _device_kind(deployment: Deployment, hosts: list[Host]) -> str:
     if deployment.devices:
         return "cpu" if deployment.devices == ["cpu"] else "cuda"
     return "cuda" if deployment.card or any(host.gpu_count for host in hosts) else "cpu"
-
-
-def _explain(deployment: Deployment, obstacles: dict[Host, Obstacle] | None, *, has_replicas: bool) -> bool:
-    """Sets why a replica has no place, and says whether that is news."""
-    before = deployment.placement, deployment.message
-    if obstacles is not None:
-        deployment.placement = [{"host": host.name, "reason": each.reason} for host, each in obstacles.items()]
-        subject = "another replica" if has_replicas else "it"
-        deployment.message = f"No host can take {subject} yet. {_first_reasons(obstacles)}"
-    elif deployment.message.startswith("No host can take") or deployment.placement:
-        deployment.placement, deployment.message = [], ""
-    # Free memory moves all the time, so only another set of hosts is news.
-    hosts_before, hosts_now = ([entry["host"] for entry in each] for each in (before[0], deployment.placement))
-    if hosts_before == hosts_now and bool(before[1]) == bool(deployment.message):
-        deployment.save(update_fields=["placement", "message"])
-        return False
-    return True
-
-
-def _first_reasons(obstacles: dict[Host, Obstacle], most: int = 3) -> str:
-    reasons = [f"{host}: {obstacle.reason}" for host, obstacle in obstacles.items()]
-    if len(reasons) > most:
-        reasons[most:] = [f"And {len(reasons) - most:,} more."]
-    return " ".join(reasons) or "There are no hosts: start `kvdash worker` on one."
-
-
-def _refuse(deployment: Deployment, obstacles: dict[Host, Obstacle]) -> None:
-    message = f"No host can take it. {_first_reasons(obstacles)}"
-    if refusals := [obstacle.refusal for obstacle in obstacles.values() if obstacle.refusal]:
-        device, result = max(refusals, key=lambda refusal: refusal[1].longest_model_len)
-        keep_check(deployment, device, result)
-        if len(refusals) == len(obstacles):
-            message = result.warnings[0].message
-    end(deployment, Deployment.State.REFUSED, message)

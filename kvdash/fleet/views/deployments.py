@@ -4,6 +4,7 @@ import shlex
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import truncatechars
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
@@ -22,6 +23,11 @@ from kvdash_inference.hardware.units import parse_count
 
 RECENT_EVENTS = 12
 
+
+def _hosts(deployment: Deployment) -> str:
+    return ", ".join(sorted({replica.host.name for replica in deployment.replicas.all()}))
+
+
 DEPLOYMENTS = Listing(
     "deployments",
     [
@@ -30,7 +36,7 @@ DEPLOYMENTS = Listing(
         Column("Model", "model"),
         Column("Context", "max_model_len", show=number, numeric=True),
         Column("Replicas", "replica_count", numeric=True),
-        Column("Hosts", lambda row: ", ".join(sorted({replica.host.name for replica in row.replicas.all()}))),
+        Column("Hosts", _hosts, show=lambda names: truncatechars(names, 60)),
         Column("By", "created_by"),
         Column("Created", "created_at"),
     ],
@@ -39,7 +45,7 @@ DEPLOYMENTS = Listing(
 
 
 def index(request: Request) -> HttpResponse:
-    return DEPLOYMENTS.respond(request, Deployment.objects.served().with_replicas(), "fleet/deployments.html")
+    return DEPLOYMENTS.respond(request, Deployment.objects.served().listed(), "fleet/deployments.html")
 
 
 def detail(request: Request, deployment_id: int) -> HttpResponse:

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.devices import HostDevice
-from kvdash.fleet.models import Host, Replica
+from kvdash.fleet.models import Host
 from kvdash.fleet.services import hosts as services
 from kvdash.web.figures import badge, size
 from kvdash.web.listing import Column, Listing
@@ -62,11 +62,11 @@ def index(request: Request) -> HttpResponse:
 
 
 def detail(request: Request, host_id: int) -> HttpResponse:
-    host = get_object_or_404(Host.objects.with_claims(), pk=host_id)
+    host = get_object_or_404(Host, pk=host_id)
     context = {
         "host": host,
         "devices": [(each, shares(host, [each])) for each in host.devices],
-        "replicas": Replica.objects.filter(host=host).select_related("deployment", "host").order_by("pk"),
+        "replicas": host.replicas.select_related("deployment").defer("deployment__shape").order_by("pk"),
     }
     return render(request, "fleet/host.html", context)
 

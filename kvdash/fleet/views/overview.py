@@ -41,7 +41,7 @@ def _deployments() -> dict[str, object]:
     heard = Replica.objects.filter(deployment=OuterRef("pk"), host__in=Host.objects.reporting())
     is_well = Q(Exists(heard), state=Deployment.State.RUNNING)
     wanted = Deployment.objects.served().filter(wanted=True)
-    worst_first = wanted.with_replicas().order_by(Case(When(is_well, message="", then=1), default=0), "name")
+    worst_first = wanted.listed().order_by(Case(When(is_well, message="", then=1), default=0), "name")
     return {
         "deployment_count": wanted.count(),
         "running_count": wanted.filter(is_well).count(),

@@ -184,6 +184,14 @@ def test_the_first_host_back_after_an_outage_does_not_take_the_others_replicas()
     assert (places(deployment), fresh(deployment).shown_state) == ([["GPU-a-0"]], "stale")
 
 
+def test_a_large_fleet_is_searched_to_its_end(monkeypatch):
+    monkeypatch.setattr("kvdash.fleet.services.placing.HOSTS_A_BATCH", 2)
+    for name, card in zip("abcde", ["T4", "L4", "T4", "L4", "L40S"], strict=True):
+        add_host(name, card)
+
+    assert places(deploy(max_model_len=40960, cpu_offload_gb=0.001)) == [["GPU-e-0"]]
+
+
 def test_a_settled_fleet_costs_one_query(django_assert_num_queries):
     add_host("a", "L40S", "L40S")
     start(deploy(replicas=2))
