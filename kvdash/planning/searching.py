@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from django.db.models import Count, Max
 from django.urls import reverse
 
 from kvdash.planning.links import pack_config, query_string
 from kvdash.profiles.lookup import StoredLookup
+from kvdash.profiles.models import SavedMeasurement
 from kvdash_inference.advice.request import read_engine, read_name
 from kvdash_inference.advice.search.demand import Demand, read_context
 from kvdash_inference.advice.search.grid import MAX_CARDS, MAX_COUNT, MAX_MODELS, POPULAR_CARDS, POPULAR_MODELS, Grid
@@ -27,6 +29,8 @@ class _Search:
     address: str
     shape: ModelShape
     offers: tuple[Offer, ...]
+    measurements: tuple[Any, ...]
+    """Their count and the time of the last, which change when one is saved or deleted."""
     demand: Demand = field(compare=False)
     lookup: StoredLookup = field(compare=False)
 
@@ -35,7 +39,8 @@ def find_plans(demand: Demand) -> list[Plan]:
     lookup = StoredLookup()
     offers = (Offer(profile.device, profile.price_per_hour, profile.owned) for profile in lookup.profiles.values())
     shape = lookup.model(demand.model, demand.settings.revision)
-    return _plans(_Search(plan_url(demand), shape, tuple(offers), demand, lookup))
+    saved = SavedMeasurement.objects.aggregate(Count("id"), Max("saved_at"))
+    return _plans(_Search(plan_url(demand), shape, tuple(offers), tuple(saved.values()), demand, lookup))
 
 
 @lru_cache(maxsize=3)

@@ -1,12 +1,12 @@
 """Names as the web resolves them: stored profiles first."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from kvdash.profiles.models import HardwareProfile
+from kvdash.profiles.models import HardwareProfile, SavedMeasurement
 from kvdash.profiles.resolve import resolve_model
-from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.lookup import Lookup, Split
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.shape import ModelShape
@@ -44,6 +44,13 @@ class StoredLookup(Lookup):
         saved = profile.measurements.filter(setup_key=setup_key(request)).first() if profile else None
         return saved.measurement if saved else None
 
+    def measurements(self, request: CheckRequest, splits: Iterable[Split]) -> Mapping[tuple[str, Split], Measurement]:
+        if request.engine != "vllm" or not isinstance(request.model, str):
+            return {}
+        by_key = _setup_keys(request, splits)
+        saved = SavedMeasurement.objects.filter(setup_key__in=by_key).select_related("profile")
+        return {(each.profile.name, by_key[each.setup_key]): each.measurement for each in saved}
+
     def larger_cards(self) -> Iterable[Device]:
         return sorted(map(self._as_stored, super().larger_cards()), key=lambda device: device.memory_bytes)
 
@@ -54,10 +61,15 @@ class StoredLookup(Lookup):
 
 def setup_key(request: CheckRequest) -> str:
     """The same for the checks that one measurement holds for: the same weights, split alike, under the same vLLM."""
+    [key] = _setup_keys(request, [request.settings.parallel_sizes(request.hardware.count)])
+    return key
+
+
+def _setup_keys(request: CheckRequest, splits: Iterable[Split]) -> dict[str, Split]:
     settings = request.settings
     model = resolve_model(request.model, settings.revision)
     # A checkpoint that is quantised already loads alike whether or not its method is named.
     quantization = None if model.shape.quantization else settings.quantization
     weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
-    setup = (weights, settings.parallel_sizes(request.hardware.count), find_release(request.engine_version).number[:2])
-    return hashlib.sha256(repr(setup).encode()).hexdigest()
+    release = find_release(request.engine_version).number[:2]
+    return {hashlib.sha256(repr((weights, split, release)).encode()).hexdigest(): split for split in splits}

@@ -1,7 +1,7 @@
 """Where the names in a request are resolved."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,6 +12,9 @@ from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
+
+Split = tuple[int, int]
+"""The tensor and the pipeline size."""
 
 _GPUS_BY_SIZE = tuple(sorted(GPUS, key=lambda device: device.memory_bytes))
 
@@ -30,6 +33,10 @@ class Lookup:
 
     def measurement(self, request: CheckRequest) -> Measurement | None:
         return None
+
+    def measurements(self, request: CheckRequest, splits: Iterable[Split]) -> Mapping[tuple[str, Split], Measurement]:
+        """Those of the request's model and engine, on any card, by the card's name and the split."""
+        return {}
 
     def larger_cards(self) -> Iterable[Device]:
         """The cards that a remedy may propose, smallest first."""

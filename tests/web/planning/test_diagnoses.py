@@ -113,6 +113,18 @@ def test_a_measurement_does_not_answer_for_another_setup(operator_api):
     assert [other for other in others if checked(**other).basis == "measured"] == []
 
 
+def test_a_search_goes_by_a_measurement_on_its_own_card_and_split(operator_api):
+    asked = {"model": "qwen3-8b-awq", "context": 8192, "users": 1, "engine": "vllm", "engine_version": "0.19.0"}
+
+    def measured():
+        setups = operator_api.post("/api/v1/plans", asked, content_type="application/json").json()["setups"]
+        return {(setup["gpu"], setup["gpu_count"]) for setup in setups if setup["basis"] == "measured"}
+
+    assert measured() == set()
+    save(operator_api, gpu="rtx 3060")
+    assert measured() == {("RTX-3060-12GB", 1)}
+
+
 def test_a_newer_measurement_replaces_the_older(operator_api):
     save(operator_api, gpu="rtx 3060")
     save(operator_api, REFUSED.replace("3.66", "3.50"), gpu="rtx 3060")

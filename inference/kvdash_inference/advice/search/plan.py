@@ -1,6 +1,6 @@
 """Every set-up that serves a demand, cheapest first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -68,7 +68,14 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     if demand.context > (limit := checker.model_limit(probe)):
         raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
     variants = list(_variants(demand, checker))
-    setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker, variants, probed.weights_bytes)]
+    measured = lookup.measurements(probe, {each.parallel_sizes() for by_depth in variants for each in by_depth})
+
+    def checker_for(request: CheckRequest) -> Checker:
+        measurement = measured.get((request.hardware.gpu, request.settings.parallel_sizes())) if measured else None
+        return Checker(request, lookup, measurement) if measurement else checker
+
+    weights_bytes = probed.weights_bytes
+    setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker_for, variants, weights_bytes)]
     usable = (setup for setup in setups if setup.is_owned or not demand.only_owned)
     return Plan(demand, probed.engine, probed.engine_version, sorted(usable, key=attrgetter("order")))
 
@@ -105,7 +112,11 @@ def _variants(demand: Demand, checker: Checker) -> Iterator[list[Settings]]:
 
 
 def _setups_on(
-    offer: Offer, demand: Demand, checker: Checker, variants: Iterable[list[Settings]], weights_bytes: int
+    offer: Offer,
+    demand: Demand,
+    checker_for: Callable[[CheckRequest], Checker],
+    variants: Iterable[list[Settings]],
+    weights_bytes: int,
 ) -> Iterator[SetUp]:
     room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
     for by_depth in variants:
@@ -113,6 +124,7 @@ def _setups_on(
             request = _request(demand, offer, settings)
             if weights_bytes > request.hardware.count * room_bytes:
                 continue
+            checker = checker_for(request)
             if replica := size_replica(checker, request, demand.users):
                 yield SetUp(offer, replica, demand.users, checker)
                 if replica.users >= demand.users or replica.users > replica.running_users:
