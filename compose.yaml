@@ -33,6 +33,7 @@ services:
     volumes: ["worker:/data", "${KVDASH_MODELS:-./models}:/models:ro"]
     # NVML names processes as the host does. Without this, our own engines would count as other processes too.
     pid: host
+    init: true
     # NCCL passes tensors between ranks through shared memory.
     shm_size: 8gb
     # Longer than the two minutes that engines get to finish their requests.

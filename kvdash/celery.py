@@ -32,7 +32,7 @@ def send_soon(task: Task, *arguments: Any, **options: Any) -> None:
 
 def every(seconds: int, task: str) -> dict[str, Any]:
     """A beat entry. A run that is still queued when the next is due is dropped."""
-    return {"task": task, "schedule": seconds, "options": {"expire_seconds": seconds}}
+    return {"task": task, "schedule": seconds, "options": {"expires": seconds}}
 
 
 def configuration() -> dict[str, Any]:
@@ -51,7 +51,6 @@ def configuration() -> dict[str, Any]:
         "worker_enable_remote_control": False,
         "worker_hijack_root_logger": False,
         "imports": ["kvdash.fleet.history.tasks", "kvdash.fleet.watching.tasks"],
-        "beat_scheduler": "django_celery_beat.schedulers:DatabaseScheduler",
         "beat_schedule": {
             "scrape-servers": every(5, "kvdash.fleet.watching.tasks.scrape_servers"),
             "take-samples": every(5, "kvdash.fleet.history.tasks.take_samples"),

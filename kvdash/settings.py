@@ -48,7 +48,6 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django.forms",
     "axes",
-    "django_celery_beat",
     "kvdash.accounts",
     "kvdash.profiles",
     "kvdash.planning",

@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for part in ("live", "overview", "gateway", "occupancy"):
+for part in ("live", "overview", "gateway", "occupancy", "recovery"):
     subprocess.run([sys.executable, "-m", f"benchmarks.fleet.{part}"], check=True)

@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import time
 
-from benchmarks.report import show
+from benchmarks.report import median_s, show
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engine.download import fetch_model
 from kvdash_inference.engine.engine import Engine
@@ -46,9 +46,11 @@ def main() -> None:
     ):
         engine = Engine(runner)
         pairs = [(silent_s(engine), reporting_s(engine, supervisor)) for _ in range(PAIRS)]
+        counting_s = median_s(engine.scheduler.occupancy, 999)
     costs = [100 * (1 - silent / reporting) for silent, reporting in pairs]
     low, median, high = statistics.quantiles(costs, n=4)
     show("Decoding with no reports", PARAMS.max_tokens / statistics.median(pair[0] for pair in pairs), "tokens/s")
+    show("Counting the blocks after a step", 1e6 * counting_s, "µs")
     show(f"Streaming occupancy costs (quartiles {low:.1f} and {high:.1f})", median, "%", at_most=2)
 
 

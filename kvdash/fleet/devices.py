@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from kvdash_inference.hardware.device import Device
@@ -42,4 +43,11 @@ class HostDevice:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "HostDevice":
-        return cls(**{**fields, "device": Device.from_json(fields["device"])})
+        device = fields["device"]
+        return cls(**{**fields, "device": _shared_device(**device | {"capability": tuple(device["capability"] or ())})})
+
+
+@lru_cache(maxsize=256)
+def _shared_device(**fields: Any) -> Device:
+    """Thousands of cards are of a few kinds."""
+    return Device.from_json(fields)

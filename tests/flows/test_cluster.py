@@ -41,6 +41,10 @@ def shared_cluster(tmp_path_factory):
         for name in HOSTS:
             cluster.host(name)
         cluster.tiny = deploy(cluster.client, "tiny", cluster.model, ROOMY)
+        too_large = {"name": "audit", "pairs": [{"model": "Qwen/Qwen3-32B", "hardware": {"gpu": "T4"}}]}
+        audit = cluster.client.post("/api/v1/audits", json=too_large).raise_for_status().json()
+        cluster.client.post(f"/api/v1/audits/{audit['id']}/runs").raise_for_status()
+        read_until(cluster.client, "/api/v1/findings", lambda findings: findings["items"])
         yield cluster
 
 
@@ -54,14 +58,18 @@ def cluster(shared_cluster):
     [cluster.replica] = serving(client, cluster.tiny)
     clamp = {"model": str(cluster.model), "hardware": {"gpu": "cpu"}, "settings": CLAMPING}
     client.post("/api/v1/checks", json=clamp).raise_for_status()
-    stored = {path: client.get(path).json()["items"] for path in ("/api/v1/checks", "/api/v1/warnings")}
+    stored = stored_records(client)
 
     yield cluster
 
     wait_until(lambda: engine_pids(cluster.folder) == {serving(client, cluster.tiny)[0]["pid"]}, every_s=0.25)
     assert complete(client, "tiny").status_code == 200
-    for path, items in stored.items():
-        assert items == client.get(path).json()["items"][-len(items) :]
+    assert stored <= stored_records(client)
+
+
+def stored_records(client):
+    kinds = ("checks", "warnings", "findings")
+    return {(kind, item["id"]) for kind in kinds for item in client.get(f"/api/v1/{kind}").json()["items"]}
 
 
 @contextmanager

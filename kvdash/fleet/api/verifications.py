@@ -21,6 +21,9 @@ class VerifyIn(Body):
     random_weights: bool = Field(False, description="Skips the download. A bare config always gets random weights.")
 
 
+_ANYWHERE = VerifyIn(host=None, random_weights=False)
+
+
 class VerificationRowOut(Schema):
     id: int
     check_id: int | None = Field(validation_alias="subject_id")
@@ -41,7 +44,7 @@ class VerificationOut(VerificationRowOut):
 
 
 @router.post("/checks/{int:check_id}/verify", response={201: VerificationOut})
-def verify_check(request: Request, check_id: int, body: VerifyIn = VerifyIn()) -> Status[Verification]:  # noqa: B008
+def verify_check(request: Request, check_id: int, body: VerifyIn = _ANYWHERE) -> Status[Verification]:
     """Starts an engine, sends one request of the granted length and then the promised number at once."""
     check = get_object_or_404(Check, pk=check_id)
     return Status(201, services.verify(request.caller, check, body.host, random_weights=body.random_weights))

@@ -18,8 +18,8 @@ from kvdash.live.hub import hub
 from kvdash.web.limits import Send
 
 CONNECT_TIMEOUT_S = 3
-# Below the five seconds after which an engine closes an idle connection.
-KEEP_ALIVE_S = 3
+# Below the time after which an engine closes an idle connection.
+KEEP_ALIVE_S = 60
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 logger = logging.getLogger(__name__)

@@ -125,7 +125,7 @@ class Deployment(models.Model):
         settings = parse_settings(self.settings)
         if self.repository:
             settings = replace(settings, revision=self.revision or None)
-        model = self.repository or self.folder or self.config
+        model = self.repository or self.folder or self.config or {}
         return CheckRequest(model, Hardware(device.name, self.device_count), settings, engine="kvdash")
 
     def to_frame(self) -> dict[str, Any]:

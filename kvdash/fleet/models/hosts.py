@@ -1,6 +1,7 @@
 from collections import Counter
 from datetime import timedelta
 
+from django.apps import apps
 from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models.functions import Now
@@ -27,7 +28,7 @@ class HostQuerySet(models.QuerySet["Host"]):
         return self.reporting().filter(reporting_since__lt=Now() - SILENT_AFTER)
 
     def with_claims(self) -> "HostQuerySet":
-        replicas = self.model.replicas.field.model.objects.only("host", "claims")
+        replicas = apps.get_model("fleet.Replica").objects.only("host", "claims")
         return self.prefetch_related(models.Prefetch("replicas", replicas))
 
 

@@ -10,6 +10,7 @@ from kvdash.fleet.devices import CPU
 from kvdash.fleet.models import Deployment, Host, Replica, Verification
 from kvdash.fleet.services.changes import end, fleet_change
 from kvdash.fleet.services.deployments import Order, draft, launch, stop
+from kvdash.fleet.services.placing import HOSTS_A_BATCH
 from kvdash.fleet.trial import Findings, Promise, shortfalls
 from kvdash.planning.models import Check
 from kvdash.profiles.lookup import StoredLookup
@@ -68,10 +69,12 @@ def conclude(replica: Replica, result: CheckResult, findings: Findings) -> None:
 
 
 def _device_for(card: Device, host: Host | None) -> Device:
-    hosts = [host] if host else Host.objects.reporting()
-    offered = [each.device for candidate in hosts for each in candidate.offered_devices if not each.lost]
-    if same := next((device for device in offered if device.name == card.name), None):
-        return same
+    offered: list[Device] = []
+    for candidate in [host] if host else Host.objects.reporting().iterator(HOSTS_A_BATCH):
+        own = [each.device for each in candidate.offered_devices if not each.lost]
+        if same := next((device for device in own if device.name == card.name), None):
+            return same
+        offered += own
     if host and offered:
         return offered[0]
     others = ", ".join(sorted({device.name for device in offered})) or "nothing"

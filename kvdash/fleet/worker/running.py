@@ -1,19 +1,14 @@
 """A worker and the scheduler as threads. `kvdash up` runs both beside its server; a cluster runs each by itself."""
 
-import logging
 import re
 import socket
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import NoReturn
 
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 from celery.worker import state
-from django.db import Error as DatabaseError
 from django.db import close_old_connections, connections
-from kombu.exceptions import OperationalError
 
 from kvdash.celery import SHARED_QUEUE, app
 from kvdash.fleet.models import Host
@@ -21,10 +16,6 @@ from kvdash.fleet.worker.agent import Agent
 from kvdash.fleet.worker.identity import claim_identity
 
 TASK_THREADS = 8
-# How long the scheduler may take to notice a schedule that was edited.
-BEAT_INTERVAL_S = 2
-
-logger = logging.getLogger(__name__)
 
 
 def machine_name() -> str:
@@ -58,16 +49,9 @@ def embedded_worker() -> Iterator[None]:
         yield
 
 
-def run_beat() -> NoReturn:
-    while True:
-        try:
-            Service(app, max_interval=BEAT_INTERVAL_S).start()
-        except (DatabaseError, OperationalError) as error:
-            logger.warning("The scheduler starts again: %s", error)
-            close_old_connections()
-            time.sleep(1)
-        else:
-            raise SystemExit(0)
+def run_beat() -> None:
+    """Its periods are fixed and audits keep their own schedules in the database, so it stores nothing."""
+    Service(app, scheduler_cls=Scheduler).start()
 
 
 def _run_tasks(host: Host) -> None:
