@@ -1,0 +1,92 @@
+"""Pages in a real browser. `browser_page` fails on a script's error, a blocked resource or a call to another host."""
+
+import json
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from support.browser import browser_page
+from support.routes import page_routes
+from support.server import run_kvdash, running
+from support.shapes import WIDE
+
+WITH_ANSWERS = [
+    "/check?model=Qwen/Qwen3-8B&gpu=L4&cpu_offload_gb=1&kv_offloading_size=16",
+    "/check?model=Qwen/Qwen3-8B&gpu=A100",
+    "/plan?model=Qwen/Qwen3-8B&context=8192&users=20",
+]
+FAULTS = """async () => {
+  const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  const { scrollWidth, clientWidth } = document.documentElement;
+  const faults = serious.map(({ id, nodes }) => `${id} at ${nodes[0].target}`);
+  return scrollWidth > clientWidth ? [...faults, "wider than the screen"] : faults;
+}"""
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, full_backup):
+    home = tmp_path_factory.mktemp("home")
+    run_kvdash(home, "restore", full_backup).check_returncode()
+    with running(home, "web") as server:
+        yield server
+
+
+def faults_of(server, paths, **context_options):
+    axe_script, faults = Axe().axe_script, {}
+    with browser_page(server.run("login-link"), **context_options) as page:
+        for path in paths:
+            assert page.goto(server.url + path).status < 500, path
+            page.evaluate(axe_script)
+            faults[path] = page.evaluate(FAULTS)
+    return {path: found for path, found in faults.items() if found}
+
+
+@pytest.mark.timeout(900)
+def test_every_page_is_accessible_on_a_phone_in_the_dark(server):
+    with server.client() as client:
+        answers = {path: client.get(path) for path in [*page_routes(), "/api/v1/docs"]}
+    pages = [path for path, answer in answers.items() if answer.status_code != 405 and "<main" in answer.text]
+    assert len(pages) > 40
+    assert faults_of(server, pages + WITH_ANSWERS, viewport={"width": 360, "height": 740}, color_scheme="dark") == {}
+
+
+def test_the_most_colourful_pages_are_accessible_on_a_desktop_in_the_light(server):
+    assert faults_of(server, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
+
+
+def test_a_check_follows_the_keyboard_a_paste_and_an_upload(server):
+    with browser_page(server.run("login-link")) as page:
+        verdicts, card = page.locator(".verdict .badge"), page.get_by_label("Card", exact=True)
+        page.goto(f"{server.url}/check")
+        page.get_by_label("Model", exact=True).fill("Qwen/Qwen3-8B")
+        page.keyboard.press("Tab")
+        page.keyboard.type("L4")
+        expect(verdicts).to_have_text(["refused", "refused"])
+        page.get_by_label("Context length").fill("8K")
+        expect(verdicts).to_have_text(["fits", "fits"])
+        expect(page).to_have_url(f"{server.url}/check?model=Qwen/Qwen3-8B&gpu=L4&max_model_len=8K")
+
+        card.fill("V100")
+        expect(page.locator("#problem")).to_contain_text("could mean")
+        expect(card).to_have_attribute("aria-invalid", "true")
+        expect(page.locator("#answers")).to_have_attribute("inert", "")
+        card.fill("H100")
+        expect(page.locator("#problem")).to_be_empty()
+
+        page.get_by_label("Paste a vllm serve command").fill("vllm serve Qwen/Qwen3-32B --max-model-len 40960")
+        page.get_by_role("button", name="Read the command").click()
+        expect(verdicts).to_have_text(["refused"])
+        page.get_by_role("link", name="Try it").first.click()
+        expect(verdicts).to_have_text(["fits"])
+
+        page.goto(f"{server.url}/check?gpu=H100")
+        page.get_by_text("Start from a command or a config").click()
+        config = {"name": "config.json", "mimeType": "application/json", "buffer": json.dumps(WIDE).encode()}
+        page.get_by_label("Or upload a config.json").set_input_files(config)
+        expect(verdicts).to_have_text(["fits", "fits"])
+        page.get_by_role("button", name="Save").first.click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("config.json on 1 × H100")
