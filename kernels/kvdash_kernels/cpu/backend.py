@@ -74,6 +74,8 @@ class CpuBackend(Backend):
 def _record(tape: Recorder, model: list[ops.Op]) -> Tensor | None:
     width = tape.hidden.shape[1]
     while model:
+        if tape.token_count == Count.TOKENS and _is_last_stretch(model):
+            tape.keep_logit_rows()
         match model.pop(0), model[0] if model else None:
             case ops.Embed(table, scale, first), _:
                 tape.add(
@@ -95,9 +97,13 @@ def _record(tape: Recorder, model: list[ops.Op]) -> Tensor | None:
     return None
 
 
+def _is_last_stretch(model: list[ops.Op]) -> bool:
+    """Whether what remains gives logits, and treats each token by itself."""
+    is_by_token = all(isinstance(op, ops.Mlp | ops.Experts | ops.Add | ops.Logits) for op in model)
+    return is_by_token and isinstance(model[-1], ops.Logits) and not isinstance(model[0], ops.Add)
+
+
 def _logits(tape: Recorder, op: ops.Logits) -> Tensor:
-    rows, count = tape.limits.logit_rows, Count.LOGIT_ROWS
-    x = tape.operand("chosen", op.head, rows)
-    tape.normalise(x, tape.hidden, scaling(op.norm, op.head.inputs), tape.logit_rows, count)
     ending = Ending(dense.SOFT_CAP if op.soft_cap else dense.PLAIN, float(op.scale), soft_cap=float(op.soft_cap or 0))
-    return tape.project(tape.dense("logits", rows, op.head.outputs), x, op.head, ending, count=count)
+    logits = tape.dense("logits", tape.limits.logit_rows, op.head.outputs)
+    return tape.project(logits, tape.normed(tape.hidden, op.norm, op.head), op.head, ending)

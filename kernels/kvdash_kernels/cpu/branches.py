@@ -127,7 +127,9 @@ def _experts(tape: Recorder, op: ops.Experts, out: Tensor, ending: Ending) -> No
 
     order, cursors = tape.dense("order", 1, rows, torch.int64), tape.dense("cursors", 1, count, torch.int64)
     segments = tape.dense("segments", count + rows // dense.PRODUCT_ROWS, 3, torch.int64)
-    tape.add(experts.sort, Work(rows=tokens), choices, order, segments, cursors, tape.counts[Count.EXPERT_ROWS :])
+    # One task, even for no tokens, so that the counts are never those of another layer.
+    counts = tape.counts[tape.token_count :], tape.counts[Count.EXPERT_ROWS :]
+    tape.add(experts.sort, Work(Count.CHUNKS, tape.limits.chunks), choices, order, segments, cursors, *counts)
     x = tape.operand("sorted", op.experts.up, rows)
     tape.normalise(x, tape.hidden, scaling(op.norm, width), order, Count.EXPERT_ROWS)
     results = tape.feed_forward(tape.buffer("results", rows, width), x, op.experts, stack=Stack(0, 0, segments))

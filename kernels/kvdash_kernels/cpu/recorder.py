@@ -96,6 +96,11 @@ class Recorder(Tape):
         self.add(dense.normalise, Work(count), out, x, rows, norm, ending)
         return out
 
+    def keep_logit_rows(self) -> None:
+        """Go on with only the rows whose logits are wanted."""
+        self.normalise(self.update, self.hidden, scaling(None, self.hidden.shape[1]), self.logit_rows, Count.LOGIT_ROWS)
+        self.hidden, self.update, self.token_count = self.update, self.hidden, Count.LOGIT_ROWS
+
     def normed(self, x: Tensor, norm: Norm | None, linear: Linear) -> Tensor:
         """`norm(x)`, ready for `linear`."""
         return self.normalise(self.operand("normed", linear), x, scaling(norm, linear.inputs))
@@ -108,15 +113,17 @@ class Recorder(Tape):
         ending: Ending = PLAIN,
         gate: Linear | None = None,
         stack: Stack = ONE_MATRIX,
-        count: Count = Count.TOKENS,
     ) -> Tensor:
         """`left` is used up: for int8 weights it is rounded in place."""
         up, units = matrix(linear), NO_FLOATS
-        work = Work(count, dense.PRODUCT_ROWS, len(up.weight))
+        work = Work(Count.TOKENS, dense.PRODUCT_ROWS, len(up.weight))
         if stack.segments.numel():
             work = Work(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
         if linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
-            units, rows = self.dense("units", 1, len(left)), Count.EXPERT_ROWS if stack.segments.numel() else count
+            units, rows = (
+                self.dense("units", 1, len(left)),
+                Count.EXPERT_ROWS if stack.segments.numel() else Count.TOKENS,
+            )
             self.add(dense.round_rows, Work(rows), left.view(torch.int16), units, left, left.shape[1])
             left = left.view(torch.int16)
         gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 from itertools import groupby
@@ -48,6 +48,8 @@ class Tape:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.counts = torch.zeros(len(Count), dtype=torch.int64)
+        self.token_count = Count.TOKENS
+        """Where kernels added from now on find their number of tokens."""
         self._entries: list[Instruction | Callable[[], object]] = []
         self._buffers: dict[tuple[str, int, int, torch.dtype], Tensor] = {}
         self._arena = Arena()
@@ -73,6 +75,7 @@ class Tape:
         return self.buffer(name, self.threads * rows, width, dtype)
 
     def add(self, kernel: Any, work: Work, *arguments: Any) -> None:
+        work = replace(work, count=self.token_count) if work.count == Count.TOKENS else work
         self._entries.append(Instruction(Variant.of(kernel, arguments), work, arguments, array("q", words(arguments))))
 
     def call(self, function: Callable[..., object], *buffers: Tensor) -> None:
@@ -84,10 +87,12 @@ class Tape:
         """What to call for a step: one compiled call for each run of kernels. The tape must outlive them."""
         instructions = [entry for entry in self._entries if isinstance(entry, Instruction)]
         variants = dict.fromkeys(instruction.variant for instruction in instructions)
-        for done, variant in enumerate(variants, 1):
-            address(variant)
-            if progress:
-                progress(done, len(variants))
+        missing = [variant for variant in variants if not variant.path.exists()]
+        if progress and missing:
+            progress(0, len(missing))
+            for done, variant in enumerate(missing, 1):
+                address(variant)
+                progress(done, len(missing))
         table = [
             (address(i.variant), i.words.buffer_info()[0], i.work.count, i.work.rows, i.work.columns)
             for i in instructions

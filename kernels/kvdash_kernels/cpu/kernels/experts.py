@@ -76,11 +76,11 @@ def route(task: Task, logits: View, choices: Choices, rule: Rule, scratch: View)
 
 
 @kernel
-def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: View, counts: View) -> None:
-    """Give each sorted row's token, and each expert's `segments`. `counts` gets how many rows, then segments."""
+def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: View, given: View, counts: View) -> None:
+    """For `given[0]` tokens, list each sorted row's token and each expert's `segments`; `counts` gets their lengths."""
     for expert in range(choices.experts):
         cursors[expert] = 0
-    for token in range(task.last):
+    for token in range(given[0]):
         for rank in range(choices.top_k):
             cursors[choices.picks[token, rank]] += 1
     rows = count = 0
@@ -90,7 +90,7 @@ def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: Vi
             segments[count, 0], segments[count, 1], segments[count, 2] = first, min(first + PRODUCT_ROWS, rows), expert
             count += 1
     counts[0], counts[1] = rows, count
-    for token in range(task.last):
+    for token in range(given[0]):
         for rank in range(choices.top_k):
             expert = choices.picks[token, rank]
             choices.picks[token, rank], tokens[cursors[expert]] = cursors[expert], token
