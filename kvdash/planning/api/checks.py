@@ -93,7 +93,9 @@ def preview_check(request: Request, body: CheckIn) -> dict[str, Any]:
 def list_checks(request: Request, name: str | None = None, verdict: Verdict | None = None) -> QuerySet[Check]:
     """Stored checks, newest first."""
     wanted = {field: value for field, value in {"name": name, "verdict": verdict}.items() if value}
-    return Check.objects.filter(**wanted).defer("request", "result").order_by("-id")
+    # Either order has an index, through which an offset skips rows without reading them.
+    order = ["-id"] if wanted else ["-created_at", "-id"]
+    return Check.objects.filter(**wanted).defer("request", "result").order_by(*order)
 
 
 @router.get("/checks/{int:check_id}", response=CheckOut)

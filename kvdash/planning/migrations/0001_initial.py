@@ -42,7 +42,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 (
                     "name",
-                    models.TextField(db_index=True, help_text="What was checked: a deployment, or else the model."),
+                    models.TextField(help_text="What was checked: a deployment, or else the model."),
                 ),
                 (
                     "source",
@@ -57,13 +57,13 @@ class Migration(migrations.Migration):
                         max_length=20,
                     ),
                 ),
-                ("gpu", models.TextField(db_index=True)),
-                ("gpu_count", models.PositiveIntegerField(db_index=True)),
-                ("engine", models.CharField(db_index=True, max_length=20)),
-                ("verdict", models.CharField(db_index=True, max_length=10)),
-                ("asked_max_model_len", models.PositiveBigIntegerField(db_index=True)),
-                ("max_model_len", models.PositiveBigIntegerField(blank=True, db_index=True, null=True)),
-                ("created_by", models.TextField(db_index=True)),
+                ("gpu", models.TextField()),
+                ("gpu_count", models.PositiveIntegerField()),
+                ("engine", models.CharField(max_length=20)),
+                ("verdict", models.CharField(max_length=10)),
+                ("asked_max_model_len", models.PositiveBigIntegerField()),
+                ("max_model_len", models.PositiveBigIntegerField(blank=True, null=True)),
+                ("created_by", models.TextField()),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("request", models.JSONField()),
                 ("result", models.JSONField()),
@@ -71,9 +71,34 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [
                     models.Index(
+                        fields=["name", "id", "verdict", "engine", "gpu", "created_by"], name="checks_by_name"
+                    ),
+                    models.Index(
+                        fields=["verdict", "id", "name", "engine", "gpu", "created_by"], name="checks_by_verdict"
+                    ),
+                    models.Index(
+                        fields=["engine", "id", "name", "verdict", "gpu", "created_by"], name="checks_by_engine"
+                    ),
+                    models.Index(fields=["gpu", "id", "name", "verdict", "engine", "created_by"], name="checks_by_gpu"),
+                    models.Index(
+                        fields=["created_by", "id", "name", "verdict", "engine", "gpu"], name="checks_by_created_by"
+                    ),
+                    models.Index(
+                        fields=["gpu_count", "id", "name", "verdict", "engine", "gpu", "created_by"],
+                        name="checks_by_gpu_count",
+                    ),
+                    models.Index(
+                        fields=["asked_max_model_len", "id", "name", "verdict", "engine", "gpu", "created_by"],
+                        name="checks_by_asked_max_model_len",
+                    ),
+                    models.Index(
+                        fields=["max_model_len", "id", "name", "verdict", "engine", "gpu", "created_by"],
+                        name="checks_by_max_model_len",
+                    ),
+                    models.Index(
                         fields=["created_at", "id", "name", "verdict", "engine", "gpu", "created_by"],
-                        name="check_search",
-                    )
+                        name="checks_by_created_at",
+                    ),
                 ],
             },
         ),

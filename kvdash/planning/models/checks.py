@@ -8,6 +8,8 @@ from django.utils.functional import cached_property
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 
+SEARCHED = ("name", "verdict", "engine", "gpu", "created_by")
+
 
 class Check(models.Model):
     """A check as it was asked and answered. The columns beside the two documents are copies, for lists."""
@@ -19,25 +21,24 @@ class Check(models.Model):
         VERIFICATION = "verification"
         AUDIT = "audit"
 
-    name = models.TextField(db_index=True, help_text="What was checked: a deployment, or else the model.")
+    name = models.TextField(help_text="What was checked: a deployment, or else the model.")
     source = models.CharField(max_length=20, choices=Source)
-    gpu = models.TextField(db_index=True)
-    gpu_count = models.PositiveIntegerField(db_index=True)
-    engine = models.CharField(max_length=20, db_index=True)
-    verdict = models.CharField(max_length=10, db_index=True)
-    asked_max_model_len = models.PositiveBigIntegerField(db_index=True)
-    max_model_len = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
-    created_by = models.TextField(db_index=True)
+    gpu = models.TextField()
+    gpu_count = models.PositiveIntegerField()
+    engine = models.CharField(max_length=20)
+    verdict = models.CharField(max_length=10)
+    asked_max_model_len = models.PositiveBigIntegerField()
+    max_model_len = models.PositiveBigIntegerField(null=True, blank=True)
+    created_by = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
     request = models.JSONField()
     result = models.JSONField()
 
     class Meta:
-        # Holds every column that the list searches, so that a search reads none of the large rows that it skips.
+        # Each order's index holds every column that the list searches, so a search reads no large row that it skips.
         indexes = [
-            models.Index(
-                fields=["created_at", "id", "name", "verdict", "engine", "gpu", "created_by"], name="check_search"
-            )
+            models.Index(fields=list(dict.fromkeys([column, "id", *SEARCHED])), name=f"checks_by_{column}")
+            for column in (*SEARCHED, "gpu_count", "asked_max_model_len", "max_model_len", "created_at")
         ]
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from django.urls import reverse
 from kvdash.accounts.access import Request
 from kvdash.planning.answers import Answer
 from kvdash.planning.models import Check, StoredWarning
+from kvdash.planning.models.checks import SEARCHED
 from kvdash.web.figures import badge, number
 from kvdash.web.listing import Column, Listing
 
@@ -23,7 +24,7 @@ CHECKS = Listing(
         Column("By", "created_by"),
         Column("When", "created_at"),
     ],
-    search=["name", "verdict", "engine", "gpu", "created_by"],
+    search=SEARCHED,
     order="-created_at",
 )
 
