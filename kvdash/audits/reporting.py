@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db.models import Count
-from prometheus_client.core import Metric
 
 from kvdash.audits.models import Audit, Delivery, Finding
 from kvdash.audits.rules.finding import SEVERITIES
-from kvdash.fleet.exporting.families import exported, family
+from kvdash.fleet.exporting.families import exported
+from kvdash.fleet.exporting.text import family
 from kvdash.live.snapshot import snapshot_part
 
 MOST_IN_SNAPSHOT = 100
@@ -21,7 +21,7 @@ def alerts() -> list[dict[str, Any]]:
 
 
 @exported
-def findings() -> Iterator[Metric]:
+def findings() -> Iterator[str]:
     counts = dict(Finding.objects.unresolved().values_list("severity").annotate(Count("pk")))
     by_severity = (([severity], counts.get(severity, 0)) for severity in SEVERITIES)
     yield family("findings_open", "Findings and alerts that have not resolved.", ["severity"], by_severity)

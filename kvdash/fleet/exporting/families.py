@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-
+from kvdash.fleet.exporting.text import family
 from kvdash.fleet.history.readings import combine
 from kvdash.fleet.history.sampling import Key, current_readings
 from kvdash.fleet.models import Deployment, Host, Series, WatchedServer
@@ -25,8 +24,7 @@ COUNTERS = {
     "host_cached_tokens": "Prompt tokens reused from the host tier.",
 }
 
-Row = tuple[Iterable[str], float | None]
-Source = Callable[[], Iterable[Metric]]
+Source = Callable[[], Iterable[str]]
 SOURCES: list[Source] = []
 
 
@@ -36,16 +34,8 @@ def exported(source: Source) -> Source:
     return source
 
 
-def family(name: str, description: str, labels: Iterable[str], rows: Iterable[Row], *, counts: bool = False) -> Metric:
-    metric = (CounterMetricFamily if counts else GaugeMetricFamily)(f"kvdash_{name}", description, labels=list(labels))
-    for values, value in rows:
-        if value is not None:
-            metric.add_metric(list(values), value)
-    return metric
-
-
 @exported
-def subjects() -> Iterator[Metric]:
+def subjects() -> Iterator[str]:
     deployments = Deployment.objects.served().filter(wanted=True).values_list("pk", "name")
     names: dict[Key, tuple[str, str]] = {(pk, None): ("deployment", name) for pk, name in deployments}
     names |= {(None, pk): ("server", name) for pk, name in WatchedServer.objects.values_list("pk", "name")}
@@ -62,7 +52,7 @@ def subjects() -> Iterator[Metric]:
 
 
 @exported
-def deployments() -> Iterator[Metric]:
+def deployments() -> Iterator[str]:
     read = ("name", "state", "max_model_len", "last_check__asked_max_model_len", "last_check__verdict")
     rows = list(Deployment.objects.served().filter(wanted=True).values_list(*read))
     states = (((name, state), 1) for name, state, *_ in rows)
@@ -76,7 +66,7 @@ def deployments() -> Iterator[Metric]:
 
 
 @exported
-def hosts() -> Iterator[Metric]:
+def hosts() -> Iterator[str]:
     present = list(Host.objects.filter(has_left=False).defer("folders"))
     up = (([host.name], not (host.is_silent or host.problem)) for host in present)
     yield family("host_up", "Whether its worker reports, and has its GPUs.", ["host"], up)

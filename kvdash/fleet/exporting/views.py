@@ -1,21 +1,11 @@
-from collections.abc import Iterator
-
 from django.http import HttpResponse
 from django.views.decorators.http import require_safe
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
 
 from kvdash.accounts.access import Request
 from kvdash.fleet.exporting.families import SOURCES
-
-
-class Fleet(Collector):
-    def collect(self) -> Iterator[Metric]:
-        for source in SOURCES:
-            yield from source()
+from kvdash.fleet.exporting.text import CONTENT_TYPE
 
 
 @require_safe
 def metrics(request: Request) -> HttpResponse:
-    return HttpResponse(generate_latest(Fleet()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse("".join(family for source in SOURCES for family in source()), content_type=CONTENT_TYPE)

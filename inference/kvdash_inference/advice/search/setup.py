@@ -1,6 +1,7 @@
 """One way to serve a demand: so many replicas, each on so many cards of one kind."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
@@ -62,7 +63,7 @@ class SetUp:
         """Starts one replica."""
         return serve_command(self.replica.request)
 
-    @property
+    @cached_property
     def order(self) -> tuple[Any, ...]:
         """Priced before unpriced; among equals, the unrounded cache, then the fewer stages and the fewer replicas."""
         settings, cost = self.replica.result.settings, self.cost_per_hour
