@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint
+.PHONY: install run test lint release-fixture
 
 # pip compiles the dependencies, but not a checkout, and PYTHONDONTWRITEBYTECODE would leave that to every start.
 install: .venv/installed
@@ -24,3 +24,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+release-fixture: install
+	PYTHONPATH=tests $(BIN)/python -m support.release

@@ -11,7 +11,7 @@ from support.server import environment, running
 from support.watched import stand_in
 
 NOT_RUN = {
-    r"kvdash (up|web|worker|beat|serve)\b": "never ends; tests/flows and tests/cli start it, and here it is only parsed",
+    r"kvdash (up|web|worker|beat|serve)\b": "never ends, so it is only parsed; tests/flows and tests/cli start it",
     r"python -m benchmarks\.": "takes minutes; here it need only exist",
     r"make ": "would install, or run these tests",
     r"(pip|python3 -m venv|\. \S+/activate) ?": "installs from the network; test_wheel.py does it without",
