@@ -35,7 +35,7 @@ def download(response: HttpResponse, filename: str) -> HttpResponse:
 def _rows(run: Run) -> list[list[Any]]:
     """One for each finding, one for each target without any, and one for each finding that resolved."""
     changes = {(change["kind"], change["name"], change["what"]): change["change"] for change in run.changes}
-    rows = []
+    rows: list[list[Any]] = []
     for target in run.targets:
         start = [target["kind"], target["name"], target["verdict"]]
         rows += [

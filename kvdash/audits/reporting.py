@@ -16,7 +16,7 @@ MOST_IN_SNAPSHOT = 100
 
 @snapshot_part("alerts")
 def alerts() -> list[dict[str, Any]]:
-    gravest = Finding.objects.unresolved().ranked().defer("evidence", "remedies").order_by("-rank", "-pk")
+    gravest = Finding.objects.unresolved().gravest_first()
     return [finding.to_frame() | {"message": finding.message} for finding in gravest[:MOST_IN_SNAPSHOT]]
 
 

@@ -69,8 +69,7 @@ def send(url: str, *, topic: str, tone: str, title: str, body: str) -> str | Non
         url += f"{'&' if '?' in url else '?'}action=map&dedup={topic}"
     sender = apprise.Apprise(asset=_asset())
     sender.add(_instantiate(url))
-    options = {"notify_type": _TONES[tone], "body_format": "text", "timeout": SEND_TIMEOUT_S}
-    with sender.notify(_inert(body), _inert(title), **options) as result:
+    with sender.notify(_inert(body), _inert(title), _TONES[tone], "text", timeout=SEND_TIMEOUT_S) as result:
         if result:
             return None
         reasons = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
@@ -99,7 +98,7 @@ def _instantiate(url: str, *, quietly: bool = False) -> Any:
 def _asset() -> Any:
     import apprise
 
-    unbranded = {"app_id": "kvdash", "app_desc": "kvdash", "app_url": "", "image_url_mask": "", "image_url_logo": ""}
+    unbranded: dict[str, Any] = {"app_id": "kvdash", "app_desc": "kvdash", "image_url_mask": "", "image_url_logo": ""}
     return apprise.AppriseAsset(**unbranded, http_redirects=False, pgp_autogen=False, allow_templates=False)
 
 

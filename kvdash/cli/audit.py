@@ -16,6 +16,7 @@ from kvdash.cli._django import start_django
 from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.printed import serve_command
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.result import Remedy
 from kvdash_inference.errors import InputError
 
 COLOURS = {"info": "blue", "warning": "yellow", "critical": "red"}
@@ -68,7 +69,7 @@ def _exit_code(reports: list[Report], fail_on: str) -> int:
 def _write(report: Report, lookup: FileLookup) -> None:
     troubled = [outcome for outcome in report.outcomes if outcome.findings]
     for index, outcome in enumerate(troubled):
-        explained = []
+        explained: list[Remedy] = []
         for found in outcome.findings:
             severity = click.style(found.severity, fg=COLOURS[found.severity], bold=True)
             click.echo(f"{severity}  {outcome.target.name}: {TITLES[found.kind]}")

@@ -28,3 +28,5 @@ def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(tmp_path):
         assert client.get("/api/v1/audits/1/runs").json()["items"][0]["trigger"] == "schedule"
         client.post("/api/v1/channels", json={"url": f"{hook.url}/SECRET"}).raise_for_status()
         assert "SECRET" not in server.log.read_text()
+        assert server.run("notify", "remove", "Webhook 2") == "Removed Webhook 2."
+        assert server.run("notify", "list") == "Webhook  (Webhook)  production, from warning up"

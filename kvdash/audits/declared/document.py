@@ -81,14 +81,14 @@ class _Builder:
 
     def _section(self, start: Any, depth: int, is_config: bool) -> Section:
         section = Section()
-        section.lines = {None: start.start_mark.line + 1}
+        section.lines = {None: _line(start)}
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise _at(event, "A key must be a word.")
             key = event.value if is_config else "_".join(event.value.lower().replace("-", " ").split())
             if key in section.lines:
                 raise _at(event, f"{key:.64} was given on line {section.lines[key]} already. Keep one.")
-            section.lines[key] = event.start_mark.line + 1
+            section.lines[key] = _line(event)
             following = next(self._events)
             opens_config = key == "model" and isinstance(following, yaml.MappingStartEvent)
             section[key] = self._value(following, depth, is_config=is_config or opens_config)
@@ -116,8 +116,12 @@ def _scalar(event: Any, is_config: bool) -> Any:
     return event.value[1:-1] if event.value[0] in "“‘„" and event.value[-1] in "”’“" else event.value
 
 
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1
+
+
 def _at(event: Any, message: str) -> InputError:
-    return InputError(f"Line {event.start_mark.line + 1}: {message}")
+    return InputError(f"Line {_line(event)}: {message}")
 
 
 def _malformed(error: yaml.MarkedYAMLError, lines: list[str]) -> InputError:

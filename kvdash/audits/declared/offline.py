@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from kvdash.audits.declared.definition import Definition
-from kvdash.audits.declared.fleet_file import FleetFile
+from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
 from kvdash.audits.rules.examining import Outcome, examine, status_of
 from kvdash.audits.rules.target import SetUp, Target
 from kvdash.profiles.hardware import as_device
 from kvdash_inference.advice.lookup import BatchLookup
+from kvdash_inference.advice.printed import model_source
 from kvdash_inference.advice.request import ModelReference
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
@@ -26,20 +27,22 @@ class FileLookup(BatchLookup):
         self._cards = {card.name.lower(): as_device(card) for card in fleet.hardware}
 
     def model(self, model: ModelReference, revision: str | None) -> ModelShape:
-        if profile := self._models.get(model.lower()) if isinstance(model, str) else None:
+        if profile := self._profile(model):
             return super().model(profile.model, revision or profile.revision)
         return super().model(model, revision)
 
     def source(self, model: ModelReference) -> str | None:
         """What an engine would load for a profile's name."""
-        profile = self._models.get(model.lower()) if isinstance(model, str) else None
-        return profile and (profile.model if isinstance(profile.model, str) else "MODEL")
+        return model_source(profile.model) if (profile := self._profile(model)) else None
 
     def device(self, name: str) -> Device:
         if profile := self._cards.get(name.lower()):
             return profile
         card = super().device(name)
         return self._cards.get(card.name.lower(), card)
+
+    def _profile(self, model: ModelReference) -> DeclaredModel | None:
+        return self._models.get(model.lower()) if isinstance(model, str) else None
 
 
 @dataclass(frozen=True)

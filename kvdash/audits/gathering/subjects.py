@@ -33,8 +33,10 @@ def subject_names() -> list[str]:
 
 def live_subjects(now: datetime) -> list[Subject]:
     readings, minutes = current_readings(), summaries(MINUTE_S, now.timestamp())
+    servers = WatchedServer.objects.only("name", "problem", "scraped_at")
+    watched: list[Deployment | WatchedServer] = [*_deployments(now), *servers]
     subjects = []
-    for each in (*_deployments(now), *WatchedServer.objects.only("name", "problem", "scraped_at")):
+    for each in watched:
         figures = _figures(readings.get(key_of(each), ()), minutes.get(key_of(each)))
         causes = _deployment_causes(each, bool(figures)) if isinstance(each, Deployment) else _server_causes(each)
         figures |= {metric: float(bool(cause)) for metric, cause in causes.items()}

@@ -28,9 +28,10 @@ class FindingQuerySet(models.QuerySet["Finding"]):
         }
         return self.filter(conditions.get(state, unresolved))
 
-    def ranked(self) -> models.QuerySet["Finding"]:
-        """With `rank`, which rises with the severity."""
-        return self.alias(rank=Case(*(When(severity=name, then=Value(rank)) for rank, name in enumerate(SEVERITIES))))
+    def gravest_first(self) -> "FindingQuerySet":
+        """For a list, so without the evidence and the remedies. It can be sorted by `rank` again."""
+        rank = Case(*(When(severity=name, then=Value(rank)) for rank, name in enumerate(SEVERITIES)))
+        return self.defer("evidence", "remedies").alias(rank=rank).order_by(rank.desc(), "-pk")
 
 
 class Finding(models.Model):

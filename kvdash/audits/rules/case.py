@@ -45,8 +45,14 @@ class Case:
 
     @cached_property
     def remedies(self) -> tuple[Remedy, ...]:
-        """For a refusal or a clamp."""
-        return find_remedies(self.checker, self.request, self.result)
+        """For a refusal or a clamp. One that shortens the context to less than the policy's is none."""
+        least = self.policy.least_context or 0
+
+        def is_too_short(remedy: Remedy) -> bool:
+            length = remedy.request["settings"].get("max_model_len")
+            return isinstance(length, int) and length < min(least, self.result.asked_max_model_len)
+
+        return tuple(each for each in find_remedies(self.checker, self.request, self.result) if not is_too_short(each))
 
     @cached_property
     def predicted(self) -> CheckResult:

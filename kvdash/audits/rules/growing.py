@@ -43,7 +43,10 @@ def assured(case: Case, request: CheckRequest, context: int, requests: float) ->
     result = case.checker.attempt(request)
     if not (result and holds(result)) or may_run_out(result):
         return None
-    low_share = result.kv_available_range_bytes[0] / result.kv_available_bytes
+    # Whatever makes the measured cache smaller than predicted may well follow it to other devices.
+    unexplained_bytes = max(0, case.predicted.kv_available_bytes - case.result.kv_available_bytes)
+    low_bytes = result.kv_available_range_bytes[0] - unexplained_bytes * (result.basis == "estimated")
+    low_share = low_bytes / result.kv_available_bytes
     return result if requests_held(case, request, result, context) * low_share >= requests else None
 
 
@@ -60,7 +63,7 @@ def on_devices(request: CheckRequest, gpu: str, count: int) -> CheckRequest:
 
 def _checked(case: Case, change: Change, context: int, requests: float) -> Remedy | None:
     result = assured(case, change.request, context, requests)
-    return result and as_remedy(change.summary, change.cost, change.request, result)
+    return as_remedy(change.summary, change.cost, change.request, result) if result else None
 
 
 def _limits(case: Case, context: int, users: int) -> Change:

@@ -7,14 +7,14 @@ from kvdash.audits.models import Channel, Finding
 from kvdash.web.figures import number, size
 
 register = template.Library()
-SHOWN = 8
+SHOWN = 5
 
 
 @register.simple_tag
 def open_findings() -> dict[str, Any]:
     """For the overview: the gravest of those that nobody has seen to."""
     unattended = Finding.objects.in_state("open")
-    gravest = list(unattended.ranked().defer("evidence", "remedies").order_by("-rank", "-pk")[:SHOWN])
+    gravest = list(unattended.gravest_first()[:SHOWN])
     return {"gravest": gravest, "count": unattended.count(), "is_sent": Channel.objects.filter(enabled=True).exists()}
 
 

@@ -33,8 +33,8 @@ def index(request: Request) -> HttpResponse:
     form = ChannelForm(request.POST or None, initial={"only": request.GET.get("only"), "least_severity": "warning"})
     if form.is_valid():
         with errors_into(form):
-            channel = channels.save_channel(request.caller, Channel(), **form.cleaned_data | {"enabled": True})
-            return _tested(request, channel)
+            form.cleaned_data["enabled"] = True
+            return _tested(request, channels.save_channel(request.caller, Channel(), **form.cleaned_data))
     context = {"form": form, "channels": Channel.objects.order_by("name"), "names": subject_names()}
     return DELIVERIES.respond(request, Delivery.objects.select_related("channel"), "audits/channels.html", context)
 

@@ -5,6 +5,7 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import Request
 from kvdash.audits.models import Finding
 from kvdash.audits.models.findings import STATES
+from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.services import findings
 from kvdash.planning.links import check_url
 from kvdash.web.figures import badge
@@ -22,7 +23,7 @@ FINDINGS = Listing(
         Column("Target", "target", link=lambda finding: finding.target_url),
         Column("Type", "target_kind"),
         Column("State", lambda finding: finding.state, show=badge),
-        Column("From", lambda finding: f"Audit: {finding.source}" if finding.source != finding.title else "Live alert"),
+        Column("From", lambda finding: "Live alert" if finding.kind in METRICS else finding.source),
         Column("Opened", "opened_at"),
     ],
     search=["title", "target", "source", "severity"],
@@ -32,7 +33,7 @@ FINDINGS = Listing(
 
 def index(request: Request) -> HttpResponse:
     state = request.GET.get("state", "unresolved")
-    rows = Finding.objects.in_state(state).ranked().defer("evidence", "remedies")  # type: ignore[arg-type]
+    rows = Finding.objects.in_state(state).gravest_first()
     return FINDINGS.respond(request, rows, "audits/findings.html", {"state": state, "states": ("unresolved", *STATES)})
 
 

@@ -69,6 +69,12 @@ def test_an_acknowledged_finding_leaves_the_overview_but_not_the_metrics(operato
     assert Finding.objects.get().state == "open"
 
 
+def test_the_gravest_findings_come_first(viewer):
+    run(make_audit(pairs=[TOO_LONG, TOO_LONG | {"name": "short", "max_model_len": 16}], policy={"least_context": 32}))
+    for page in (viewer.get("/").text, viewer.get("/findings").text):
+        assert page.index("Would not start") < page.index("Less context than the policy")
+
+
 def test_deleting_an_audit_resolves_its_findings(operator):
     run(audit := make_audit(pairs=[TOO_LONG]))
     operator.post(f"/audits/{audit.pk}/delete")

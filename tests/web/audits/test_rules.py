@@ -46,6 +46,20 @@ def test_a_refusal_is_critical_and_hides_the_policy():
     rechecked(refusal)
 
 
+def test_no_remedy_shortens_the_context_below_the_policy():
+    def shortest(policy):
+        return min(each.max_model_len for each in rechecked(found(policy, max_model_len=40960)["would_not_start"]))
+
+    assert shortest({}) < 32768 <= shortest({"least_context": 32768})
+
+
+def test_a_card_of_the_same_size_is_no_remedy_for_a_cache_that_measures_small():
+    small = Measurement(4 * GIB)
+    saturated = found(load=Load(hour_usage=1), measurement=small, engine="vllm", gpu="L40S")["saturated"]
+    cards = {remedy.request["hardware"]["gpu"] for remedy in saturated.remedies} - {"L40S"}
+    assert cards and all(find_gpu(card).memory_bytes > find_gpu("L40S").memory_bytes + 2 * GIB for card in cards)
+
+
 def test_a_clamp_is_found_unless_the_length_is_auto():
     assert set(found(max_model_len=40960, cpu_offload_gb=0.1)) == {"clamped", "offload_adds_no_context"}
     assert found(max_model_len="auto") == {}
