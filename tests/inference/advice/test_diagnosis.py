@@ -137,3 +137,8 @@ def test_a_remedy_keeps_what_let_the_start_get_that_far():
     assert [remedy.command for remedy in diagnosed(log).remedies] == [
         "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve Qwen/Qwen3-8B --max-model-len 104848 --kv-cache-dtype nvfp4"
     ]
+
+
+def test_a_step_too_small_for_a_block_is_raised_to_it():
+    log = "AssertionError: In Mamba cache align mode, block_size (2096) must be <= max_num_batched_tokens (2048)."
+    assert [remedy.command for remedy in diagnosed(log).remedies] == ["vllm serve MODEL --max-num-batched-tokens 2096"]

@@ -117,6 +117,7 @@ def _other(report: Report) -> str:
         "no_bfloat16": "The model runs in bfloat16, which this GPU does not have.",
         "no_fp8": "A kernel computes in fp8, for the cache or the weights, which needs compute capability 8.9.",
         "card_too_old": "The GPU is too old for the kernels of this checkpoint's quantisation.",
+        "step_too_small": "One step must hold a whole block or image, and max_num_batched_tokens is too small for it.",
         "bad_flag": "This version of the engine does not take one of the command's flags, or its value.",
         "port_taken": "Another process, often an earlier server, holds the port.",
     }

@@ -116,6 +116,9 @@ def _other(report: Report) -> Iterator[Proposal]:
         yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, "It holds half the tokens.")
     elif {"no_fp8", "card_too_old"} & report.tags:
         yield Proposal("Use a newer card, or a checkpoint that is unquantised or in GPTQ.")
+    elif tokens := report.figures.get("least_step_tokens"):
+        summary, cost = f"Raise max_num_batched_tokens to {tokens:,}.", "A step takes a little more memory."
+        yield Proposal(summary, {"max_num_batched_tokens": tokens}, cost, "log")
     elif "bad_flag" in report.tags:
         yield Proposal("Compare the flag that the error names with this version's --help: flags come and go.")
     elif "port_taken" in report.tags:

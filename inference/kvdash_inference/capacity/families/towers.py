@@ -9,19 +9,12 @@ _QWEN_IMAGE_TOKENS = 16384
 _LLAMA4_TILES = 17
 # Kimi's processor stops at this many patches for an image.
 _KIMI_PATCHES = 16384
+_GEMMA = {"hidden_size": 768, "intermediate_size": 3072, "patch_size": 16, "num_attention_heads": 12}
 _QWEN = {"num_heads": 16, "spatial_merge_size": 2, "temporal_patch_size": 2, "out_hidden_size": 3584}
 
 
 def gemma3(config: Config, text_size: int) -> Tower:
-    vision = _vision(
-        config,
-        hidden_size=768,
-        intermediate_size=3072,
-        num_hidden_layers=12,
-        image_size=224,
-        patch_size=16,
-        num_attention_heads=12,
-    )
+    vision = _vision(config, **_GEMMA, num_hidden_layers=12, image_size=224)
     hidden, width, layers, heads = _dimensions(vision)
     patches = _patches(vision)
     split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
@@ -32,16 +25,7 @@ def gemma3(config: Config, text_size: int) -> Tower:
 
 
 def gemma4(config: Config, text_size: int) -> Tower:
-    vision = _vision(
-        config,
-        hidden_size=768,
-        intermediate_size=3072,
-        num_hidden_layers=16,
-        num_attention_heads=12,
-        patch_size=16,
-        pooling_kernel_size=3,
-        position_embedding_size=10240,
-    )
+    vision = _vision(config, **_GEMMA, num_hidden_layers=16, pooling_kernel_size=3, position_embedding_size=10240)
     hidden, width, layers, heads = _dimensions(vision)
     # Engines run these towers as transformers builds them, whole on every rank.
     elements = (

@@ -93,7 +93,7 @@ def _other_flags(listings: Mapping[str, Mapping[str, Any]], dialect: Dialect, na
 
 def _unsized_cache_format(listings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """No check takes it as a setting, but a remedy's command must not lose it."""
-    given = (listings["all"] | listings["asked"]).get("kv_cache_dtype")
+    given = listings["asked"].get("kv_cache_dtype") or listings["all"].get("kv_cache_dtype")
     return {"kv_cache_dtype": given} if isinstance(given, str) and _UNSIZED_CACHE.fullmatch(given) else {}
 
 

@@ -109,6 +109,8 @@ _FAILURES = (
     Line("FP8 KV cache is not supported by the Triton", cause="other", tag="no_fp8"),
     Line("type fp8e4nv not supported in this architecture", cause="other", tag="no_fp8"),
     Line("is not supported for the current GPU. Minimum capability", cause="other", tag="card_too_old"),
+    Line("In Mamba cache align mode, block_size ({least_step_tokens}) must be", cause="other", tag="step_too_small"),
+    Line("but max_tokens_per_mm_item ({least_step_tokens}) is larger than", cause="other", tag="step_too_small"),
     Line("EngineCore failed to start", cause="other"),
     Line("WorkerProc failed to start", cause="other"),
     Line("Engine core initialization failed", cause="other"),

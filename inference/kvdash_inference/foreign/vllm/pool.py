@@ -155,7 +155,19 @@ def _block_size(launch: Launch, token_bytes: int) -> int:
             elif isinstance(mixer, DeltaNet) and _checkpoints(launch, mixer):
                 step = lcm(step, _DELTA_NET_CHECKPOINT_TOKENS)
             block_size = max(block_size, round_up(ceil_div(_state_bytes(launch, mixer), token_bytes), step))
+            _require_room_in_step(launch, mixer, block_size)
     return block_size
+
+
+def _require_room_in_step(launch: Launch, mixer: StateMixer, block_size: int) -> None:
+    step_tokens = launch.settings.max_num_batched_tokens
+    is_aligned = launch.settings.enable_prefix_caching and not _caches_every_state(launch, mixer)
+    if is_aligned and block_size > step_tokens and launch.release.needs_a_block_per_step:
+        raise InputError(
+            f"With prefix caching, vLLM {launch.release} needs max_num_batched_tokens ({step_tokens:,}) to be at least "
+            f"this model's block of {block_size:,} tokens. Raise it, or turn prefix caching off.",
+            field="max_num_batched_tokens",
+        )
 
 
 def _state_bytes(launch: Launch, mixer: StateMixer) -> int:

@@ -82,6 +82,11 @@ class Release:
         return self.number >= (0, 26)
 
     @property
+    def needs_a_block_per_step(self) -> bool:
+        """A hybrid that caches prefixes had to fit a whole block into one step."""
+        return self.number < (0, 27)
+
+    @property
     def counts_allocator_slack(self) -> bool:
         """What torch reserves and does not use comes out of the budget."""
         return self.number >= (0, 27)

@@ -97,7 +97,7 @@ def test_a_layer_with_a_smaller_page_takes_more_tokens_to_a_block():
     gemma_4_31b |= {"num_attention_heads": 32, "num_key_value_heads": 16, "hidden_size_per_layer_input": 0}
     gemma_4_31b |= {"attention_k_eq_v": True, "num_global_key_value_heads": 4}
     result = ask(gemma_4_31b, version="0.20.0", kv_cache_memory_bytes=50 * GIB, max_model_len=32768, memory_gib=200)
-    # Ten layers to a block of 16 sliding tokens, or of 32 full ones. vLLM issue 43308 logged "~55k" for about 50 GB.
+    # Ten layers to a block of 16 sliding tokens, or of 32 full ones. A public log has "~55k" for about 50 GB.
     assert (result.num_blocks, result.kv_tokens) == (20480, 54608)
     assert result.kv_needed_bytes == (32768 // 32 + 5 * ((1024 + 8192) // 16 + 1)) * 10 * 16 * 2 * 16 * 256 * 2
     tight = ask(gemma_4_31b, version="0.20.0", kv_cache_memory_bytes=result.kv_needed_bytes)

@@ -1,5 +1,6 @@
 import pytest
 
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB, MIB
 from support.checks import ask
 from support.shapes import WIDE, codes
@@ -69,3 +70,19 @@ def test_mamba_took_a_checkpoint_block_one_release_before_delta_nets():
     mamba, delta_net = needs("granite-4.0-h-tiny"), needs("qwen3.5-27b")
     assert mamba[0] < mamba[1] == mamba[2]
     assert delta_net[0] == delta_net[1] < delta_net[2]
+
+
+def test_hybrids_give_the_figures_of_public_logs_of_older_releases():
+    """From vLLM's pull request 39559, and from issue 612 of noonghunna/club-3090."""
+    old = ask("qwen3.5-35b-a3b", "H200", version="0.19", kv_cache_memory_bytes=int(6.9 * GIB))
+    assert (old.kv_tokens, old.max_concurrency) == (89760, 1.36)
+    settings = {"kv_cache_dtype": "fp8", "enable_prefix_caching": True, "max_model_len": 131072}
+    new = ask("qwen3.5-35b-a3b", "H200", version="0.24", kv_cache_memory_bytes=int(5.98 * GIB), **settings)
+    assert (new.kv_tokens, new.max_concurrency) == (567978, 4.33)
+
+
+def test_a_step_once_had_to_hold_a_hybrids_block():
+    settings = {"kv_cache_dtype": "fp8", "enable_prefix_caching": True, "max_num_batched_tokens": 2048}
+    assert ask("qwen3.5-35b-a3b", "H200", version="0.27", **settings).verdict == "fits"
+    with pytest.raises(InputError, match="block of 2,096 tokens"):
+        ask("qwen3.5-35b-a3b", "H200", version="0.26", **settings)
