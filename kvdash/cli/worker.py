@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import click
 
 from kvdash.cli._cluster import join_cluster
-from kvdash.cli._server import listen
+from kvdash_inference.listening import listen
 
 
 @click.command()

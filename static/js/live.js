@@ -55,6 +55,11 @@
     socket.close();
     connect();
   });
+  // A part that is read again stays scrolled to where it was.
+  const scrolled = new Map();
+  const remember = ({ target }) => target.id && scrolled.set(target.id, [target.scrollLeft, target.scrollTop]);
+  document.addEventListener("scroll", remember, { capture: true, passive: true });
+  document.addEventListener("htmx:afterSwap", () => scrolled.forEach((place, id) => document.getElementById(id)?.scrollTo(...place)));
   // Pages read themselves again at each tick, which would take away a selection.
   setInterval(() => !failures && !document.hidden && getSelection().isCollapsed && fire("tick"), TICK_MS);
   document.addEventListener("DOMContentLoaded", connect);

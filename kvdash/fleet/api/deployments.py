@@ -10,6 +10,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, StrictInt
 from kvdash.accounts.access import Request
 from kvdash.fleet.models import Deployment, Event
 from kvdash.fleet.services import deployments as services
+from kvdash.fleet.services.traces import replay_traffic
 from kvdash.planning.api.checks import CheckOut
 from kvdash.web.json_body import Body, example
 
@@ -138,6 +139,12 @@ def start_deployment(request: Request, deployment_id: int) -> Deployment:
     """Starts one that was stopped or refused, or that failed for good."""
     services.start_again(request.caller, _read(deployment_id))
     return _read(deployment_id)
+
+
+@router.post("/deployments/{int:deployment_id}/replays", response={202: dict[str, Any]})
+def replay_deployment(request: Request, deployment_id: int) -> Status[dict[str, Any]]:
+    """Queues a replay of the traffic that it has recorded. Poll `/replays/ID` until it is `done`."""
+    return Status(202, replay_traffic(request.caller, _read(deployment_id)).to_json())
 
 
 @router.get("/deployments/{int:deployment_id}/events", response=list[EventOut])

@@ -1,5 +1,6 @@
 """What people ask of deployments."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -167,7 +168,7 @@ def _read_devices(devices: Devices, settings: Settings) -> tuple[list[str], int]
     """The names, if any were given, and the number of ranks."""
     if isinstance(devices, str):
         devices = devices.replace(",", " ").split()
-    names = [] if devices is None or isinstance(devices, int) else [str(name).strip() for name in devices]
+    names = [] if devices is None or isinstance(devices, int) else [_read_device(name) for name in devices]
     if CPU in map(str.lower, names) and len(names) == 1:
         names, devices = [CPU], None
     count = devices if isinstance(devices, int) else len(names) if devices else None
@@ -181,6 +182,12 @@ def _read_devices(devices: Devices, settings: Settings) -> tuple[list[str], int]
         message = f"{count} devices were asked for, but the parallel sizes use {tp * pp}. Make them agree."
         raise InputError(message, field="devices")
     return names, tp * pp
+
+
+def _read_device(name: str | int) -> str:
+    if not re.fullmatch(r"[\w/-]{1,100}", text := str(name).strip()):
+        raise InputError(f"devices must be indices, UUIDs or cpu, not {name!r:.60}.", field="devices")
+    return text
 
 
 def _read_replicas(count: int) -> int:

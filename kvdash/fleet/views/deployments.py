@@ -13,6 +13,7 @@ from kvdash.accounts.roles import Role
 from kvdash.fleet.forms import DeployForm
 from kvdash.fleet.models import Deployment
 from kvdash.fleet.services import deployments as services
+from kvdash.fleet.services.traces import replay_traffic
 from kvdash.planning.links import check_url, query_string
 from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
@@ -86,6 +87,8 @@ def change(request: Request, deployment_id: int) -> HttpResponse:
             case "scale":
                 replicas = parse_count(request.POST.get("replicas", ""), field="replicas")
                 services.scale(request.caller, deployment, replicas)
+            case "replay":
+                return redirect(replay_traffic(request.caller, deployment))
             case "delete":
                 services.forget(request.caller, deployment)
                 return redirect("fleet:deployments")

@@ -42,6 +42,7 @@ def test_a_deployment_is_made_read_scaled_stopped_and_started_again(operator_api
         ({"settings": {"tensor_parallel_size": 2}, "devices": [0]}, "tensor_parallel_size", "need 2 devices"),
         ({"settings": {"tensor_parallel_size": 1}, "devices": 2}, "devices", "use 1"),
         ({"devices": [0, 0]}, "devices", "differ"),
+        ({"devices": "0; 1"}, "devices", "indices, UUIDs or cpu"),
         ({"devices": 0}, "devices", "count from 1"),
         ({"host": "b"}, "host", "include: a"),
         ({"replicas": 0}, "replicas", "from 1"),

@@ -1,0 +1,39 @@
+"""A deployment's recorded traffic, from its engine into a replay."""
+
+from kvdash.accounts.roles import Caller
+from kvdash.celery import send_soon
+from kvdash.fleet.models import Deployment, Replica
+from kvdash.planning.models import Replay
+from kvdash.planning.services.replays import add_replay
+from kvdash.planning.tasks import run_replays
+from kvdash_inference.errors import InputError
+from kvdash_inference.replay.request import ReplayRequest
+
+FETCH_TIMEOUT_S = 30
+
+
+def replay_traffic(caller: Caller, deployment: Deployment) -> Replay:
+    """Each replica has a cache of its own, so the oldest that runs stands for all, on the pool that was measured."""
+    if not deployment.record_trace:
+        raise InputError(f"{deployment} records no trace. Deploy it with record_trace.")
+    replica = next((each for each in deployment.replicas.all() if each.is_serving), None)
+    if not (replica and deployment.last_check):
+        raise InputError(f"{deployment} is not running. Upload its trace from KVDASH_HOME/traces on its host.")
+    if not (trace := _fetch(replica)):
+        raise InputError(f"{deployment} has finished no request yet. Replay it once it has served some.")
+    check = deployment.check_request(replica.device).with_settings(max_model_len=deployment.max_model_len)
+    request = ReplayRequest(check, check.settings, device_blocks=deployment.last_check.answer.num_blocks - 1)
+    replay = add_replay(caller, request, f"{deployment} on {replica.host}", trace)
+    send_soon(run_replays)
+    return replay
+
+
+def _fetch(replica: Replica) -> bytes:
+    import httpx  # The web server starts without it.
+
+    headers = {"Authorization": f"Bearer {replica.api_key}"}
+    try:
+        response = httpx.get(f"{replica.url}/trace", headers=headers, timeout=FETCH_TIMEOUT_S, trust_env=False)
+        return response.raise_for_status().content
+    except httpx.HTTPError as error:
+        raise InputError(f"The engine on {replica.host} did not give its trace. Try again shortly.") from error
