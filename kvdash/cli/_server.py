@@ -9,8 +9,6 @@ from collections.abc import Callable
 
 import click
 
-from kvdash_inference.errors import InputError
-
 DEFAULT_PORT = 8000
 SHUTDOWN_GRACE_S = 5
 
@@ -21,17 +19,6 @@ def address_options(command: Callable[..., None]) -> Callable[..., None]:
         "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 takes a free port."
     )
     return host(port(command))
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def public_url() -> str:

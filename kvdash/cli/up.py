@@ -4,8 +4,9 @@ from contextlib import contextmanager
 import click
 
 from kvdash.cli._django import start_django
-from kvdash.cli._server import address_options, exit_on_signals, listen, serve
+from kvdash.cli._server import address_options, exit_on_signals, serve
 from kvdash_inference.errors import InputError
+from kvdash_inference.listening import listen
 
 
 @click.command()

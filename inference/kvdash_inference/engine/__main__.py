@@ -7,7 +7,7 @@ import threading
 import traceback
 from typing import Any
 
-from kvdash_inference.engine.failures import StartRefused
+from kvdash_inference.engine.failures import StartRefused, require_engine_extra
 from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.lifeline import exit_with_parent
 from kvdash_inference.errors import InputError
@@ -26,7 +26,8 @@ def main() -> int:
             events.write(json.dumps(event).encode() + b"\n")
 
     try:
-        from kvdash_inference.engine.process import serve  # A missing torch is reported like any other failure.
+        require_engine_extra()
+        from kvdash_inference.engine.process import serve  # A broken torch is reported like any other failure.
 
         serve(launch, report)
     except StartRefused as refusal:

@@ -27,6 +27,8 @@ def open_device(kind: str, rank: int) -> tuple[torch.device, Device]:
     torch.cuda.set_device(rank)
     card = torch.cuda.get_device_properties(rank)
     seen = known.get(str(card.uuid)) or Device(card.name, card.total_memory, free_bytes=torch.cuda.mem_get_info()[0])
+    # NVML's reading knows what others hold, but CUDA's total only as the catalogue has it.
+    free_bytes = card.total_memory - (seen.memory_bytes - seen.usable_bytes)
     return torch.device("cuda", rank), replace(
-        seen, memory_bytes=card.total_memory, capability=(card.major, card.minor)
+        seen, memory_bytes=card.total_memory, free_bytes=max(0, free_bytes), capability=(card.major, card.minor)
     )

@@ -1,6 +1,9 @@
 """How a start or a running engine can end badly."""
 
+from importlib.util import find_spec
+
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.errors import InputError
 
 
 class StartRefused(Exception):
@@ -13,3 +16,8 @@ class StartRefused(Exception):
 
 class RankFailed(RuntimeError):
     """A rank's process failed or died. The other ranks have been ended."""
+
+
+def require_engine_extra() -> None:
+    if not find_spec("torch"):
+        raise InputError("This install has no engine. Add it with: pip install -c requirements.txt '.[engine]'")

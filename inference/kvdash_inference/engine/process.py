@@ -2,7 +2,6 @@
 
 import gc
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ from kvdash_inference.engine.server.delivery import Switchboard
 from kvdash_inference.engine.server.thread import ServerThread
 from kvdash_inference.engine.step_loop import StepLoop
 from kvdash_inference.engine.text import eos_token_ids, load_tokenizer
-from kvdash_inference.errors import InputError
+from kvdash_inference.listening import listen
 from kvdash_inference.replay.recording import TraceRecorder
 
 Report = Callable[[dict[str, Any]], None]
@@ -42,7 +41,8 @@ def serve(launch: Launch, report: Report) -> None:
     gc.freeze()
     with ExitStack() as stack:
         settings = parse_settings(launch.settings)
-        listener = stack.enter_context(_listen(launch.host, launch.port))
+        # Taken before the model loads, so that a port in use costs no wait.
+        listener = stack.enter_context(listen(launch.host, launch.port))
         folder = None
         if launch.config is None:
             folder = fetch_model(launch.model, launch.revision or settings.revision, launch.hub_token, progress)
@@ -60,7 +60,7 @@ def serve(launch: Launch, report: Report) -> None:
         switchboard = Switchboard(step_loop)
         tokenizer = load_tokenizer(folder) if folder else None
         eos = eos_token_ids(folder, tokenizer) if folder else frozenset()
-        app = Api(launch.name, runner.check.max_model_len, switchboard, tokenizer, eos).app()
+        app = Api(launch.name, runner.check.max_model_len, switchboard, tokenizer, eos, recorder).app()
         gc.collect()
         gc.freeze()
         sys.setswitchinterval(SWITCH_INTERVAL_S)
@@ -76,14 +76,6 @@ def serve(launch: Launch, report: Report) -> None:
         except Exception as error:
             switchboard.fail(str(error))
             raise
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Taken before the model loads, so that a port in use costs no wait."""
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.", field="port") from error
 
 
 @contextmanager

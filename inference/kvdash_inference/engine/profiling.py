@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels.backend import Program
@@ -16,7 +18,7 @@ from kvdash_kernels.paging import Batch, Limits
 
 PROFILE_BLOCKS = 2
 """Every position is in the first block and all recurrent state in the second, so any length can be run."""
-_SAMPLER_COPIES = 2  # of the logits: the rows that are drawn from, and their log-probabilities
+_COSTLIEST_DRAW = SamplingParams(temperature=1.0, top_p=0.9, top_k=50, logprobs=1)
 
 
 def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
@@ -25,15 +27,17 @@ def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
 
 
 def measure_gpu(
-    record: Callable[[], Program], batches: Iterable[Batch], weights_bytes: int, device: Device
+    record: Callable[[], Program], batches: Iterable[Batch], weights_bytes: int, device: Device, samples: bool
 ) -> Measured:
     """The peak is of reserved memory, with the program recorded: CUDA graphs and fragmentation are inside it."""
     release_unused()
     torch.cuda.reset_peak_memory_stats()
     program = record()
     for batch in batches:
-        if (logits := program.run(batch)) is not None:
-            logits.new_empty(_SAMPLER_COPIES, *logits.shape)
+        if (logits := program.run(batch)) is not None and samples:
+            # Beside one greedy row, the rows that are drawn from are copied.
+            each_params = [_COSTLIEST_DRAW] * (len(logits) - 1) + [SamplingParams()]
+            sample(logits.zero_(), [Sampler(params, ()) for params in each_params])
     torch.cuda.synchronize()
     outside_torch_bytes = device.usable_bytes - torch.cuda.mem_get_info()[0] - torch.cuda.memory_reserved()
     return Measured(
@@ -62,9 +66,15 @@ def explaining_exhaustion(doing: str, way_out: str) -> Iterator[None]:
 
 
 def largest_batches(layout: PoolLayout, limits: Limits, length: int) -> Iterator[Batch]:
-    """The most requests at once, and the longest chunks. All end at the longest length."""
-    for chunks in dict.fromkeys([limits.chunks, max(1, limits.tokens // length)]):
-        starts = np.linspace(0, min(limits.tokens, chunks * length), chunks + 1).astype(np.int32)
+    """The most requests at once, the most decodes beside a prompt, and the longest chunks, all at the full length."""
+    decodes = limits.chunks - 1
+    beside_prompt = np.array([*range(limits.chunks), min(limits.tokens, decodes + length)], np.int32)
+
+    def even(chunks: int) -> NDArray[np.int32]:
+        return np.linspace(0, min(limits.tokens, chunks * length), chunks + 1).astype(np.int32)
+
+    for starts in (even(limits.chunks), beside_prompt, even(max(1, limits.tokens // length))):
+        chunks = len(starts) - 1
         positions = np.concatenate([np.arange(length - count, length) for count in np.diff(starts)])
         yield Batch(
             tokens=np.zeros_like(positions),

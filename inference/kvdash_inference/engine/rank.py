@@ -52,7 +52,7 @@ class Rank:
             return profiling.measure_cpu(record, weights_bytes)
         self._progress("profile", 0, 1)
         batches = profiling.largest_batches(self._layout, _limits(settings), settings.max_model_len)
-        return profiling.measure_gpu(record, batches, weights_bytes, self._device)
+        return profiling.measure_gpu(record, batches, weights_bytes, self._device, self._mesh.seat.world_size == 1)
 
     @profiling.explaining_exhaustion("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
     def allocate(self, settings: EngineSettings, num_blocks: int, host_blocks: int) -> None:

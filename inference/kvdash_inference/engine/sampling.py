@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 GREEDY_BELOW_TEMPERATURE = 1e-5
+# One request's large k makes torch sort that many tokens of each row beside it, in memory outside the budget.
+_TOP_K_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,6 @@ class Sampler:
     def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
         self.params = params
         self.is_greedy = params.temperature < GREEDY_BELOW_TEMPERATURE or params.top_k == 1
-        self.is_truncated = params.top_p < 1 or params.top_k > 0 or params.min_p > 0
         self.random = random.Random(params.seed)
         self.generated: Counter[int] = Counter()
         self.prompt = set(prompt) if params.repetition_penalty != 1 else set()
@@ -103,7 +104,7 @@ def _most_likely(logits: Tensor) -> list[int]:
 
 
 def draw_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
-    from kvdash_kernels.cpu.drawing import draw  # An engine on a GPU never imports numba.
+    from kvdash_kernels.cpu.drawing import draw  # An engine on one GPU never imports numba.
 
     cuts = [(each.params.temperature, each.params.top_p, each.params.top_k, each.params.min_p) for each in samplers]
     return draw(logits, rows, cuts, [each.random for each in samplers])
@@ -112,44 +113,45 @@ def draw_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler
 def draw_with_torch(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
     """Draw from each row's distribution, cut by top-k, top-p and min-p, without sorting the vocabulary.
 
-    Each cut keeps some run of the most likely tokens. So a drawn token that lies outside it shows that every token
-    no more likely lies outside too: those are struck out and the row is drawn again. A few rounds settle it.
+    Top-p keeps some run of the most likely tokens. So a drawn token that lies outside it shows that every token no
+    more likely lies outside too: those are struck out and the row is drawn again. A few rounds settle all rows, and
+    the host waits for the device once a round.
     """
     logits = logits if len(rows) == len(logits) else logits[rows]
-    temperatures = logits.new_tensor([sampler.params.temperature for sampler in samplers])
-    weights = logits.sub_(logits.amax(1, keepdim=True)).div_(temperatures[:, None]).exp_()
-    tokens = _pick(weights, samplers)
-    for row, sampler in enumerate(samplers):
-        if sampler.is_truncated:
-            tokens[row] = _redraw_until_kept(weights[row], tokens[row], sampler)
-    return tokens
+    cuts = [(each.params.temperature, each.params.top_p, each.params.min_p) for each in samplers]
+    temperatures, top_ps, min_ps = logits.new_tensor(cuts).split(1, 1)
+    weights = logits.sub_(logits.amax(1, keepdim=True)).div_(temperatures).exp_()
+    _keep_top_k(weights, [each.params.top_k for each in samplers])
+    # As in transformers and vLLM, top-p is a share of what top-k keeps.
+    kept_masses = top_ps * weights.sum(1, keepdim=True)
+    weights.masked_fill_(weights < min_ps, 0)
+    tokens, pending = weights.new_zeros(len(rows), 1, dtype=torch.long), list(range(len(rows)))
+    while pending:
+        places = tokens.new_tensor(pending)
+        tokens[places, 0] = _pick(weights, places, [samplers[row] for row in pending])
+        drawn = weights.gather(1, tokens)
+        likelier = weights.masked_fill_(weights <= drawn, 0).sum(1, keepdim=True)
+        is_outside = ((likelier > 0) & ((likelier >= kept_masses) | (drawn == 0))).flatten().tolist()
+        pending = [row for row in pending if is_outside[row]]
+    return tokens.flatten().tolist()
 
 
-def _redraw_until_kept(weights: Tensor, token: int, sampler: Sampler) -> int:
-    """`weights` are probabilities scaled so that the largest is 1."""
-    params = sampler.params
-    if 0 < params.top_k < len(weights):
-        # As in transformers and vLLM, top-p is a share of what top-k keeps.
-        cut_at = float(weights.topk(params.top_k, sorted=False).values.min())
-        weights = weights.masked_fill(weights < cut_at, 0)
-    kept_mass = params.top_p * float(weights.sum())
-    while True:
-        weight = float(weights[token])
-        likelier = torch.threshold(weights, weight, 0)
-        is_outside = weight == 0 or weight < params.min_p or (weight < 1 and float(likelier.sum()) >= kept_mass)
-        if not is_outside:
-            return token
-        [token] = _pick(likelier[None], [sampler])
+def _keep_top_k(weights: Tensor, top_ks: Sequence[int]) -> None:
+    for first in range(0, len(weights), _TOP_K_ROWS):
+        part = weights[first : first + _TOP_K_ROWS]
+        counts = [count if 0 < count < part.shape[1] else 0 for count in top_ks[first : first + _TOP_K_ROWS]]
+        if any(counts):
+            # Column k is the k-th largest weight, and column 0 cuts nothing.
+            bars = torch.nn.functional.pad(part.topk(max(counts)).values, (1, 0))
+            part.masked_fill_(part < bars.gather(1, torch.tensor(counts, device=part.device)[:, None]), 0)
 
 
-def _pick(weights: Tensor, samplers: Sequence[Sampler]) -> list[int]:
-    """Draw one index a row: first a stretch of the vocabulary, then a token in it, as running sums are slow."""
-    rows, vocabulary = weights.shape
-    stretch_tokens = math.gcd(vocabulary, 256)
-    stretches = weights.reshape(rows, -1, stretch_tokens)
-    stretch = _pick_by_running_sum(stretches.sum(2), samplers)
-    within = _pick_by_running_sum(stretches[torch.arange(rows, device=weights.device), stretch], samplers)
-    return (stretch * stretch_tokens + within).tolist()
+def _pick(weights: Tensor, rows: Tensor, samplers: Sequence[Sampler]) -> Tensor:
+    """Draw an index in each of `rows`: first a stretch of the vocabulary, then a token in it. Running sums are slow."""
+    stretch_tokens = math.gcd(weights.shape[1], 256)
+    stretches = weights.unflatten(1, (-1, stretch_tokens))
+    stretch = _pick_by_running_sum(stretches.sum(2)[rows], samplers)
+    return stretch * stretch_tokens + _pick_by_running_sum(stretches[rows, stretch], samplers)
 
 
 def _pick_by_running_sum(weights: Tensor, samplers: Sequence[Sampler]) -> Tensor:

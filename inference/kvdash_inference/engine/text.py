@@ -1,5 +1,6 @@
 """Between text and tokens: the tokenizer, chat templates, and streaming with stop strings."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ CONTEXT_TOKENS = 4
 # A character has at most four bytes; what is still broken after twice as many tokens will stay broken.
 MAX_PENDING_TOKENS = 8
 
+# A byte-level vocabulary writes a visible byte as its Latin-1 character, and the others as characters from 256 on.
+_INVISIBLE_BYTES = (*range(33), *range(127, 161), 173)
+_TO_LATIN_1 = dict(enumerate(_INVISIBLE_BYTES, start=256))
+
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
@@ -22,9 +27,9 @@ class Tokenizer:
 
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self._backend = self._tokenizer.backend_tokenizer
         except Exception as error:  # The Rust parser raises a bare Exception.
             raise InputError(f"The tokenizer in {folder} cannot be read: {error}", field="model") from error
-        self._backend = self._tokenizer.backend_tokenizer
         self._backend.no_truncation()
         self._backend.no_padding()
 
@@ -47,8 +52,14 @@ class Tokenizer:
             raise InputError(f"The model's chat template refused the messages: {error}", field="messages") from error
         return self.encode(text, add_special_tokens=False)
 
-    def spell(self, token_id: int) -> str:
-        return self._backend.decode([token_id], skip_special_tokens=False)
+    def spell(self, token_id: int) -> bytes:
+        """What the token adds in the middle of a text, which may be part of a character."""
+        alone, twice = (self._backend.decode([token_id] * times, skip_special_tokens=False) for times in (1, 2))
+        if "\ufffd" not in alone or "\ufffd" in (piece := self._backend.id_to_token(token_id)):
+            return twice[len(alone) :].encode()
+        if byte := re.fullmatch("<0x(..)>", piece):
+            return bytes.fromhex(byte[1])
+        return piece.translate(_TO_LATIN_1).encode("latin-1", "replace")
 
     def stream(self, prompt: Sequence[int], stop: Sequence[str]) -> "TextStream":
         return TextStream(self._backend.decode, prompt, stop)
@@ -83,7 +94,8 @@ class TextStream:
         """The text that this token makes final."""
         self._pending.append(token_id)
         new = self._pending_text()
-        if new.endswith("\ufffd") and len(self._pending) < MAX_PENDING_TOKENS:
+        is_broken = new.endswith("\ufffd") and len(self._pending) < MAX_PENDING_TOKENS
+        if is_broken and not any(stop in self._held + new[:-1] for stop in self._stop):
             return ""
         if new:
             self._context = self._pending

@@ -5,11 +5,14 @@ import logging
 import os
 import secrets
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from kvdash_inference.cache.keys import chain_keys, root_key
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import MIB
+from kvdash_inference.replay.reading import MAX_TRACE_BYTES
 from kvdash_inference.scheduling.request import Request
 
 logger = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ class TraceRecorder:
     """
 
     def __init__(self, path: Path, block_size: int) -> None:
-        self._block_size = block_size
+        self._path, self._block_size = path, block_size
         self._secret = secrets.token_bytes()
         self._epoch_s = time.time() - time.monotonic()
         try:
@@ -33,6 +36,7 @@ class TraceRecorder:
         except OSError as error:
             raise InputError(f"Cannot record a trace in {path}: {error.strerror}. Choose another file.") from error
         self._file = os.fdopen(descriptor, "w", buffering=1)
+        self._size_bytes = os.fstat(descriptor).st_size
 
     def record(self, request: Request, arrived_s: float) -> None:
         """`arrived_s` is on the monotonic clock. A request that was dropped before it started is left out."""
@@ -52,12 +56,28 @@ class TraceRecorder:
             "engine_tokens": request.left_at.tokens - request.entered_at.tokens,
             "hash_ids": [int.from_bytes(key[:8]) >> (64 - _ID_BITS) for key in keys],
         }
-        try:
-            self._file.write(json.dumps(line) + "\n")
-        except OSError as error:
-            logger.error("The trace cannot be written (%s). Serving goes on without it.", error.strerror)
-            self.close()
+        self._append(json.dumps(line) + "\n")
+
+    def read(self) -> Iterator[bytes]:
+        """The file so far, in pieces. Any thread may call it."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            while lines := file.readlines(MIB):
+                yield b"".join(lines)
 
     def close(self) -> None:
         with suppress(OSError):
             self._file.close()
+
+    def _append(self, line: str) -> None:
+        self._size_bytes += len(line)
+        if self._size_bytes > MAX_TRACE_BYTES:
+            self._give_up(f"has reached the {MAX_TRACE_BYTES // MIB} MiB that replay reads")
+            return
+        try:
+            self._file.write(line)
+        except OSError as error:
+            self._give_up(f"cannot be written ({error.strerror})")
+
+    def _give_up(self, why: str) -> None:
+        logger.error("The trace %s %s. Serving goes on without it.", self._path, why)
+        self.close()

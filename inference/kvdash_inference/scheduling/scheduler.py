@@ -29,6 +29,20 @@ class Overloaded(Exception):
     """The queue is full. The same request can succeed later."""
 
 
+def require_fit(prompt_tokens: int, max_tokens: int, max_model_len: int) -> None:
+    if not prompt_tokens:
+        raise InputError("The prompt is empty. Send at least one token.", field="prompt")
+    if max_tokens < 1:
+        raise InputError(f"max_tokens is {max_tokens}, and must be at least 1.", field="max_tokens")
+    if prompt_tokens + max_tokens > max_model_len:
+        raise InputError(
+            f"This model's maximum context length is {max_model_len} tokens, and the request needs "
+            f"{prompt_tokens + max_tokens} ({prompt_tokens} in the prompt and {max_tokens} to generate). "
+            "Shorten the prompt or lower max_tokens.",
+            field="prompt" if prompt_tokens >= max_model_len else "max_tokens",
+        )
+
+
 class Scheduler:
     """Call `schedule`, run the step, then `commit` it: one step at a time, from one thread.
 
@@ -82,7 +96,7 @@ class Scheduler:
     def add(self, *requests: Request) -> None:
         """Queue all of the requests, or none."""
         for request in requests:
-            self._require_fit(request)
+            require_fit(request.prompt_length, request.max_tokens, self.max_model_len)
         waiting = self._admission.waiting
         if len(waiting) + len(requests) > self._max_waiting:
             raise Overloaded(
@@ -157,19 +171,6 @@ class Scheduler:
             recomputed_tokens=admission.recomputed_tokens,
             finished_requests=self._finished_requests,
         )
-
-    def _require_fit(self, request: Request) -> None:
-        if not request.prompt_length:
-            raise InputError("The prompt is empty. Send at least one token.", field="prompt")
-        if request.max_tokens < 1:
-            raise InputError(f"max_tokens is {request.max_tokens}, and must be at least 1.", field="max_tokens")
-        if request.final_length > self.max_model_len:
-            raise InputError(
-                f"This model's maximum context length is {self.max_model_len} tokens, and the request needs "
-                f"{request.final_length} ({request.prompt_length} in the prompt and {request.max_tokens} to generate). "
-                "Shorten the prompt or lower max_tokens.",
-                field="prompt" if request.prompt_length >= self.max_model_len else "max_tokens",
-            )
 
     def _decodes(self) -> list[Chunk]:
         chunks = []

@@ -14,6 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kvdash_inference.engine.launch import Launch
+from kvdash_inference.replay.reading import read_trace
 from support.shapes import TINY
 
 KEY = "engine-key"
@@ -31,8 +32,9 @@ def engine_process(**launch):
 
 
 @pytest.fixture(scope="module")
-def url(smollm_folder):
-    with engine_process(model=str(smollm_folder), settings=SETTINGS, api_key=KEY) as (_, ready):
+def url(smollm_folder, tmp_path_factory):
+    trace_path = str(tmp_path_factory.mktemp("engine") / "trace.jsonl")
+    with engine_process(model=str(smollm_folder), settings=SETTINGS, api_key=KEY, trace_path=trace_path) as (_, ready):
         yield f"http://127.0.0.1:{ready['port']}"
 
 
@@ -111,6 +113,22 @@ def test_logprobs_name_the_greedy_token_as_the_likeliest(client):
     ]
 
 
+def test_tokens_that_are_parts_of_a_character_are_told_apart(client):
+    [choice] = complete(client, "語語語語🙂🙂🙂🙂", logprobs=5, max_tokens=2).choices
+
+    assert choice.text == "🙂"
+    assert "".join(choice.logprobs.tokens).replace("bytes:", "") == r"\xf0\x9f\x99\x82"
+    assert [len(top) for top in choice.logprobs.top_logprobs] == [5, 5]
+
+
+def test_the_recording_so_far_can_be_fetched(client, http):
+    complete(client, [3] * 19, {"ignore_eos": True}, max_tokens=2)
+
+    assert (19, 2) in [
+        (each.prompt_tokens, each.output_tokens) for each in read_trace(http.get("/trace").content).arrivals
+    ]
+
+
 def test_the_granted_length_completes_and_one_more_is_refused_with_both_numbers(client):
     extra = {"ignore_eos": True, "return_token_ids": True}
 
@@ -133,7 +151,9 @@ def test_a_prefix_is_reused_only_under_the_same_salt(client):
     ("change", "named"),
     [
         ({"suffix": "end"}, "'suffix' is not supported"),
-        ({"echo": True}, "echo"),
+        ({"echo": True}, "echo is supported only as False"),
+        ({"top_k": 10**400}, "top_k"),
+        ({"max_tokens": 10**4300 - 1}, "max_tokens"),
         ({"temperature": -1}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"prompt": []}, "prompt"),
@@ -157,6 +177,7 @@ def test_other_mistakes_get_their_own_status(http, url):
     assert http.post("/v1/completions", json={"prompt": "a" * 2**21}).status_code == 413
     assert httpx.get(f"{url}/v1/models").status_code == 401
     assert http.get("/v1/models").json()["data"][0]["max_model_len"] == GRANTED
+    assert [http.get(f"/v1/models/{name}").status_code for name in ("smol", "a/b")] == [200, 404]
 
 
 @pytest.mark.parametrize("stream", [True, False])

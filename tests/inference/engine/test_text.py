@@ -1,8 +1,10 @@
 import pytest
+import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
 
-from kvdash_inference.engine.text import Tokenizer, eos_token_ids, load_tokenizer
+from kvdash_inference.engine.text import TextStream, Tokenizer, eos_token_ids, load_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +36,32 @@ def test_text_that_only_began_like_a_stop_string_is_sent_after_all(tokenizer):
     assert "".join(streamed(tokenizer, " one two three", stop=["two four", "three!"])) == " one two three"
 
 
+def test_a_stop_string_is_seen_in_a_token_that_ends_inside_a_character():
+    pieces = [b"Say", b"no\n\xf0"]
+    stream = TextStream(lambda ids: b"".join(pieces[each] for each in ids).decode(errors="replace"), [0], ["\n"])
+
+    assert (stream.add(1), stream.has_stopped, stream.finish()) == ("no", True, "")
+
+
+def test_the_bytes_of_tokens_join_to_the_text_though_they_split_characters(tokenizer):
+    text = "a 語🙂 \x80\xad\xa0\ufffd\n"
+
+    assert b"".join(map(tokenizer.spell, tokenizer.encode(text))) == text.encode()
+
+
+def test_a_sentencepiece_token_keeps_its_space_and_its_byte(tmp_path):
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({"▁the": 0, "<0xE8>": 1, "n": 2}, [], byte_fallback=True))
+    steps = tokenizers.decoders
+    backend.decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)])
+    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
+
+    assert list(map(Tokenizer(tmp_path).spell, range(3))) == [b" the", b"\xe8", b"n"]
+
+
 def test_a_chat_is_rendered_by_the_models_template(tokenizer):
     tokens = tokenizer.encode_chat([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}], {})
 
-    assert "".join(map(tokenizer.spell, tokens)) == (
+    assert b"".join(map(tokenizer.spell, tokens)).decode() == (
         "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     )
 

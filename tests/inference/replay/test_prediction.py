@@ -68,3 +68,11 @@ def test_a_recording_is_private_and_its_ids_match_only_within_one_run_and_one_us
     assert first == again
     assert len(first | other_user | other_run) == 6
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_recording_stops_at_the_size_that_replay_reads(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("kvdash_inference.replay.recording.MAX_TRACE_BYTES", 800)
+    path = tmp_path / "trace.jsonl"
+
+    assert len(recorded_ids(path, *[b"ada"] * 5)) == len(recorded_ids(path, b"ben")) == 2
+    assert "Serving goes on without it" in caplog.text

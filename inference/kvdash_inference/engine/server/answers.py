@@ -11,7 +11,7 @@ from kvdash_inference.engine.server.bodies import Body
 
 Json = dict[str, Any]
 
-# JSON has no infinity; OpenAI reports an impossible token with this figure.
+# JSON has neither infinity nor NaN; OpenAI reports an impossible token with this figure.
 LOWEST_LOGPROB = -9999.0
 
 
@@ -20,7 +20,9 @@ class Answer:
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, model: str, body: Body, generations: Sequence[Generation], spell: Callable[[int], str]) -> None:
+    def __init__(
+        self, model: str, body: Body, generations: Sequence[Generation], spell: Callable[[int], bytes]
+    ) -> None:
         self.body = body
         self.generations = generations
         self._spell = spell
@@ -68,11 +70,11 @@ class Answer:
             "prompt_tokens_details": {"cached_tokens": sum(each.cached_tokens for each in one_for_each_prompt)},
         }
 
-    def _spelled(self, token: Token) -> list[tuple[str, float]]:
+    def _spelled(self, token: Token) -> list[tuple[bytes, float]]:
         """The token itself, then the most likely ones."""
         assert token.logprobs
         entries = [(token.id, token.logprobs.chosen), *token.logprobs.top]
-        return [(self._spell(token_id), max(logprob, LOWEST_LOGPROB)) for token_id, logprob in entries]
+        return [(self._spell(token_id), max(LOWEST_LOGPROB, logprob)) for token_id, logprob in entries]
 
     def _content(self, text: str, *, is_first: bool) -> Json:
         raise NotImplementedError
@@ -89,7 +91,7 @@ class CompletionAnswer(Answer):
         return {"text": text}
 
     def _logprobs(self, tokens: Sequence[Token], text_offset: int) -> Json:
-        places = [self._spelled(token) for token in tokens]
+        places = [[(_shown(raw), logprob) for raw, logprob in self._spelled(token)] for token in tokens]
         return {
             "tokens": [place[0][0] for place in places],
             "token_logprobs": [place[0][1] for place in places],
@@ -111,8 +113,15 @@ class ChatAnswer(Answer):
         content = []
         for token in tokens:
             chosen, *top = (
-                {"token": text, "logprob": logprob, "bytes": list(text.encode())}
-                for text, logprob in self._spelled(token)
+                {"token": _shown(raw), "logprob": logprob, "bytes": list(raw)} for raw, logprob in self._spelled(token)
             )
             content.append(chosen | {"top_logprobs": top})
         return {"content": content}
+
+
+def _shown(raw: bytes) -> str:
+    """A token that is only part of a character is written as OpenAI writes it, so that no two look alike."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in raw)

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,6 +23,8 @@ from kvdash_inference.engine.server.metrics import EngineMetrics
 from kvdash_inference.engine.server.problems import HANDLERS, problem_response
 from kvdash_inference.engine.text import Tokenizer
 from kvdash_inference.errors import InputError
+from kvdash_inference.replay.recording import TraceRecorder
+from kvdash_inference.scheduling.scheduler import require_fit
 
 BODY_BASE_BYTES = 2**20
 BODY_BYTES_PER_TOKEN = 64
@@ -37,6 +39,7 @@ class Api:
     switchboard: Switchboard
     tokenizer: Tokenizer | None
     eos_token_ids: frozenset[int]
+    recorder: TraceRecorder | None
     started_at: int = field(default_factory=lambda: int(time.time()))
 
     def app(self) -> ASGIApp:
@@ -44,6 +47,8 @@ class Api:
             Route("/v1/completions", self.complete, methods=["POST"]),
             Route("/v1/chat/completions", self.chat, methods=["POST"]),
             Route("/v1/models", self.models),
+            Route("/v1/models/{name:path}", self.model),
+            Route("/trace", self.trace),
             Route("/health", self.health),
             Route("/metrics", self.metrics),
         ]
@@ -59,8 +64,16 @@ class Api:
         return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
 
     async def models(self, request: Request) -> Response:
-        model = {"id": self.name, "object": "model", "created": self.started_at, "owned_by": "kvdash"}
-        return JSONResponse({"object": "list", "data": [model | {"max_model_len": self.max_model_len}]})
+        return JSONResponse({"object": "list", "data": [self._description()]})
+
+    async def model(self, request: Request) -> Response:
+        self._require_own(request.path_params["name"])
+        return JSONResponse(self._description())
+
+    async def trace(self, request: Request) -> Response:
+        if not self.recorder:
+            raise HTTPException(404, "This engine records no trace. Start it with --record-trace.")
+        return StreamingResponse(self.recorder.read(), media_type="application/jsonl")
 
     async def complete(self, request: Request) -> Response:
         content = await self._read(request)
@@ -90,19 +103,30 @@ class Api:
     async def _answer(
         self, kind: type[Answer], request: Request, body: Body, encode: Callable[[], list[list[int]]], body_bytes: int
     ) -> Response:
-        if body.model not in (None, self.name):
-            raise HTTPException(404, f"There is no model '{body.model}' here; this engine serves '{self.name}'.")
+        self._require_own(body.model)
         prompts = encode() if body_bytes < INLINE_TOKENISING_BYTES else await asyncio.to_thread(encode)
         # As a JSON pair, no salt that a client chooses can pass for another user's.
         salt = json.dumps([request.headers.get("x-cache-salt", ""), body.cache_salt]).encode()
         generations = [self._generation(body, prompt, choice, salt) for prompt in prompts for choice in range(body.n)]
-        spell = self.tokenizer.spell if self.tokenizer else "token_id:{}".format
+        spell = self.tokenizer.spell if self.tokenizer else lambda token_id: b"token_id:%d" % token_id
         return Delivery(self.switchboard, kind(self.name, body, generations, spell))
 
     def _generation(self, body: Body, prompt: Sequence[int], choice: int, salt: bytes) -> Generation:
         params = body.sampling_params(self.max_model_len - len(prompt), choice)
-        text = self._text().stream(prompt, params.stop) if self.tokenizer or params.stop else None
+        # The scheduler would refuse it too, but only after the step in progress and a copy for each choice.
+        require_fit(len(prompt), params.max_tokens, self.max_model_len)
+        if params.stop and not self.tokenizer:
+            raise InputError("This model has no tokenizer, so it cannot find a text. Use stop_token_ids.", field="stop")
+        text = self.tokenizer.stream(prompt, params.stop) if self.tokenizer else None
         return Generation(prompt, params, cache_salt=salt, text=text, eos_token_ids=self.eos_token_ids)
+
+    def _description(self) -> dict[str, object]:
+        model = {"id": self.name, "object": "model", "created": self.started_at, "owned_by": "kvdash"}
+        return model | {"max_model_len": self.max_model_len}
+
+    def _require_own(self, model: str | None) -> None:
+        if model not in (None, self.name):
+            raise HTTPException(404, f"There is no model '{model}' here; this engine serves '{self.name}'.")
 
     def _text(self) -> Tokenizer:
         if not self.tokenizer:

@@ -10,14 +10,17 @@ from kvdash_inference.errors import InputError
 MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 
+TokenCount = Annotated[int, Field(ge=1, lt=2**63)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 StopString = Annotated[str, Field(min_length=1, max_length=256)]
 TokenIds = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
 
+_NESTED = ("messages", "stream_options", "response_format", "chat_template_kwargs")
 # Of a parameter with several forms, pydantic names only the first form that failed.
 _FORMS = {
     "prompt": "a text, a list of token ids from 0 up, or a list of those",
     "stop": "a text of 1 to 256 characters, or a list of at most 32 of them",
+    "content": "a text, or a list of parts of type text. Images, sound and files are not supported",
 }
 
 
@@ -37,11 +40,11 @@ class StreamOptions(Strict):
 
 class Body(Strict):
     model: str | None = None
-    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_tokens: TokenCount | None = None
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    top_k: Annotated[int, Field(ge=-1)] = 0
+    top_k: Annotated[int, Field(ge=-1, lt=2**63)] = 0
     min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
     seed: int | None = None
     presence_penalty: Penalty = 0.0
@@ -63,13 +66,15 @@ class Body(Strict):
             return cls.model_validate_json(content)
         except ValidationError as error:
             first = error.errors()[0]
-            # After the parameter's name, a location lists each type that was tried; only a message's place helps.
-            path = first["loc"] if first["loc"][:1] in {("messages",), ("stream_options",)} else first["loc"][:1]
+            # After the parameter's name, a location lists each type that was tried; only a place in an object helps.
+            path = first["loc"] if first["loc"] and first["loc"][0] in _NESTED else first["loc"][:1]
             name = ".".join(map(str, path[:3]))
             if first["type"] == "extra_forbidden":
                 raise InputError(f"The parameter '{name}' is not supported.", field=name) from error
-            if first["type"] != "missing" and name in _FORMS:
-                raise InputError(f"{name} must be {_FORMS[name]}.", field=name) from error
+            if first["type"] == "literal_error":
+                raise InputError(f"{name} is supported only as {first['ctx']['expected']}.", field=name) from error
+            if first["type"] != "missing" and (forms := _FORMS.get(name.rpartition(".")[2])):
+                raise InputError(f"{name} must be {forms}.", field=name) from error
             raise InputError(f"{name or 'The body'}: {first['msg']}.", field=name or None) from error
 
     @property
@@ -147,7 +152,7 @@ class TemplateVariables(Strict):
 
 class ChatBody(Body):
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
-    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_completion_tokens: TokenCount | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_LOGPROBS)] = 0
     chat_template_kwargs: TemplateVariables = TemplateVariables()

@@ -4,7 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from kvdash_inference.errors import InputError
@@ -28,8 +28,10 @@ async def _respond(request: Request, error: Exception) -> Response:
             return problem_response(400, str(error), error.field)
         case HTTPException():
             return problem_response(error.status_code, error.detail)
+        case ClientDisconnect():
+            return problem_response(400, "The connection closed before the whole request had come.")
         case _:
             return problem_response(429, str(error))
 
 
-HANDLERS = dict.fromkeys((InputError, HTTPException, Overloaded), _respond)
+HANDLERS = dict.fromkeys((InputError, HTTPException, ClientDisconnect, Overloaded), _respond)
