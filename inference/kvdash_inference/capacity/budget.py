@@ -10,7 +10,7 @@ from kvdash_inference.capacity.offload import Offload, plan_offload
 from kvdash_inference.capacity.result import Basis
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import stage_weights
-from kvdash_inference.capacity.workspace import Estimate, estimate_activations, estimate_overhead
+from kvdash_inference.capacity.workspace import Estimate, estimate_activations, estimate_overhead, table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
@@ -33,6 +33,8 @@ class Budget(NamedTuple):
 
     basis: Basis
     cache: Estimate
+    cache_and_tables: Estimate
+    """What the cache would be without the block tables, which grow with the length. Only for an estimate."""
     block_bytes: int
     weights_bytes: int
     activation_bytes: int
@@ -59,6 +61,7 @@ def stage_budgets(
     findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
     allowed_bytes = _allowed_bytes(settings, device)
     estimated_overhead = estimate_overhead(settings, device)
+    tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
     budgets = []
     for stage, weights, found, activations in zip(
         layout.stages, stages, findings, estimate_activations(shape, settings, device), strict=True
@@ -71,16 +74,20 @@ def stage_budgets(
             overhead = _known_or(found.overhead_bytes, overhead)
         # On a CPU, offloaded weights stay in the very same memory.
         unloaded_bytes = allowed_bytes - weights_bytes - (offload.host_bytes if device.is_cpu else 0)
-        room = _left_of(unloaded_bytes, activations.plus(overhead))
+        # A start measures the tables among the activations.
+        unmeasured_bytes = tables_bytes if not found or found.activation_bytes is None else 0
+        used = activations.plus(overhead)
+        room = _left_of(unloaded_bytes - unmeasured_bytes, used)
         one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
         basis, cache = _cache(settings, device, found, room, one_request_bytes)
         budgets.append(
             Budget(
                 basis=basis,
                 cache=cache,
+                cache_and_tables=_left_of(unloaded_bytes, used),
                 block_bytes=stage.block_bytes,
                 weights_bytes=weights_bytes,
-                activation_bytes=activations.likely_bytes,
+                activation_bytes=activations.likely_bytes + unmeasured_bytes,
                 overhead_bytes=overhead.likely_bytes,
                 offload=offload,
                 allowed_bytes=allowed_bytes,

@@ -14,11 +14,12 @@ from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notic
 from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.workspace import Estimate, table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
-_End = Callable[[Budget], int]
-_LOW, _LIKELY, _HIGH = (attrgetter(f"cache.{end}_bytes") for end in ("low", "likely", "high"))
+_End = Callable[[Estimate], int]
+_LOW, _LIKELY, _HIGH = (attrgetter(f"{end}_bytes") for end in ("low", "likely", "high"))
 
 
 def fit(
@@ -53,7 +54,7 @@ class _Pool(NamedTuple):
     budgets: list[Budget]
     tightest: Budget
     at_length: Callable[[int], "_Pool"] | None
-    """Plans again, where the budget depends on the length: unchunked prefill needs a workspace that long."""
+    """Plans again, where the budget depends on the length: by the block tables, or an unchunked prefill's workspace."""
 
     @classmethod
     def plan(
@@ -66,22 +67,31 @@ class _Pool(NamedTuple):
         layout = plan_layout(shape, settings)
         budgets = stage_budgets(shape, settings, device, layout, measured)
         tightest = min(budgets, key=lambda budget: (budget.num_blocks, -budget.excess_bytes, -budget.weights_bytes))
-        moves = not settings.enable_chunked_prefill and tightest.basis == "estimated"
+        moves = tightest.basis == "estimated" and not (device.is_cpu and settings.enable_chunked_prefill)
         return cls(shape, settings, device, layout, budgets, tightest, at_length if moves else None)
 
     def usable_blocks(self, end: _End) -> int:
         """The tightest rank's blocks, less the null block, which is never handed out."""
-        return max(0, min(budget.blocks(end(budget)) for budget in self.budgets) - 1)
+        return max(0, min(budget.blocks(end(budget.cache)) for budget in self.budgets) - 1)
 
     def longest(self, end: _End) -> int:
-        limit, at_length = self.shape.max_model_len, self.at_length
+        limit, at_length, layout = self.shape.max_model_len, self.at_length, self.layout
         if at_length is None:
-            return self.layout.longest_request(self.usable_blocks(end), limit)
+            return layout.longest_request(self.usable_blocks(end), limit)
 
-        def too_long(tokens: int) -> bool:
-            return self.layout.blocks_for_request(tokens) > at_length(tokens).usable_blocks(end)
+        def usable_at(tokens: int) -> int:
+            if not self.settings.enable_chunked_prefill:
+                return at_length(tokens).usable_blocks(end)
+            tables_bytes = table_bytes(layout, self.settings, self.device, tokens)
+            return max(0, min([each.blocks(end(each.cache_and_tables) - tables_bytes) for each in self.budgets]) - 1)
 
-        return bisect_left(range(1, limit + 1), True, key=too_long)
+        # A longer length leaves a smaller pool, so the answer lies between what these two pools hold.
+        if (least := layout.longest_request(usable_at(limit), limit)) == limit:
+            return limit
+        longer = range(least + 1, layout.longest_request(usable_at(least + 1), limit) + 1)
+        return least + bisect_left(
+            longer, True, key=lambda tokens: layout.blocks_for_request(tokens) > usable_at(tokens)
+        )
 
 
 def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckResult:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from kvdash_inference.capacity.defaults import EngineSettings
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.tensors import layer_tensors
 from kvdash_inference.hardware.device import Device
@@ -33,9 +35,11 @@ _GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
 _COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
 # The hidden state, a branch's update, and the normalised input.
 _HIDDEN_COPIES = 3
-# In float32: the logits, and the probabilities that sampling makes of them. On a GPU the program has a buffer of its
-# own too, and the 16-bit product exists twice, once in the graphs' pool.
-_LOGIT_COPIES = {"cpu": 2, "cuda": 4}
+# In float32: the logits, and the probabilities that sampling makes of them.
+_SAMPLING_COPIES = 2
+# A GPU rank's columns: the program's buffer, and the 16-bit product twice, once in the graphs' pool.
+_PROGRAM_COPIES = 2
+_BLOCK_ID_BYTES = 4
 
 
 def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device) -> list[Estimate]:
@@ -44,9 +48,25 @@ def estimate_activations(shape: ModelShape, settings: EngineSettings, device: De
     element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
     workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
     logits = min(tokens, settings.max_num_seqs) * shape.vocab_size
-    logit_bytes = _LOGIT_COPIES[device.kind] * logits * DTYPE_BYTES["float32"]
+    logit_bytes = int(_logit_copies(settings, device) * logits) * DTYPE_BYTES["float32"]
     earlier_stages = settings.pipeline_parallel_size - 1
     return [_within_half(workspace_bytes)] * earlier_stages + [_within_half(workspace_bytes + logit_bytes)]
+
+
+def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, tokens: int) -> int:
+    """A GPU keeps block tables for the most requests, each of this length. A CPU pays only for what it writes."""
+    if device.is_cpu:
+        return 0
+    request_blocks = len(layout.groups) * ceil_div(tokens, layout.block_size) + layout.state_blocks
+    return min(settings.max_num_seqs, settings.max_num_batched_tokens) * request_blocks * _BLOCK_ID_BYTES
+
+
+def _logit_copies(settings: EngineSettings, device: Device) -> float:
+    """The logits of several ranks are sampled on the host."""
+    if device.is_cpu:
+        return _SAMPLING_COPIES
+    is_alone = settings.tensor_parallel_size == settings.pipeline_parallel_size == 1
+    return _PROGRAM_COPIES / settings.tensor_parallel_size + _SAMPLING_COPIES * is_alone
 
 
 def _within_half(size_bytes: int) -> Estimate:

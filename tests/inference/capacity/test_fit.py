@@ -91,6 +91,18 @@ def test_a_verdict_that_the_range_could_flip_says_so():
         assert ("verdict_uncertain" in codes(result)) == uncertain
 
 
+@pytest.mark.parametrize("chunked", [True, False])
+@pytest.mark.parametrize(("gpu", "model"), [("RTX 4090", "Llama-3.1-8B"), ("RTX 5090", "gemma-3-12b-it")])
+def test_the_longest_is_the_same_whatever_is_asked_though_block_tables_grow_with_the_length(gpu, model, chunked):
+    def ask(tokens):
+        return fit_on(gpu, model, max_model_len=tokens, enable_chunked_prefill=chunked)
+
+    longest = ask(16).longest_model_len
+    assert 16 < longest == ask(131_072).longest_model_len < 131_072
+    assert (ask(longest).verdict, ask(longest + 1).verdict) == ("fits", "refused")
+    assert ask(longest).max_concurrency >= 1 > ask(longest + 1).max_concurrency
+
+
 def test_measured_figures_replace_the_estimates():
     found = Measured(weights_bytes=16 * GIB, activation_bytes=GIB, overhead_bytes=GIB)
     result = fit_on(Device("card", 40 * GIB), WIDE, measured=[found], gpu_memory_utilization=0.5, max_model_len=1024)
