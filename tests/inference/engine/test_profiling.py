@@ -1,11 +1,13 @@
 """A GPU's start, with the CPU computing and stand-ins for CUDA's memory counters."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.engine import ranks
+from kvdash_inference.engine import devices, ranks
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.runner import Runner
@@ -13,6 +15,7 @@ from kvdash_inference.engine.sizing import measured_check
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.nvml import Inventory
 from kvdash_inference.hardware.units import MIB
 from kvdash_kernels.reference.backend import ReferenceBackend
 from support.architectures import FAMILIES
@@ -55,14 +58,24 @@ def test_memory_that_others_hold_is_not_ours():
         assert runner.check.kv_available_bytes == (95 - 30 - 12) * MIB
 
 
-def test_the_profile_runs_the_most_requests_and_the_longest_chunk(monkeypatch):
+def test_the_profile_runs_the_most_requests_the_most_decodes_and_the_longest_chunk(monkeypatch):
     batches, execute = [], ReferenceBackend.execute
     monkeypatch.setattr(ReferenceBackend, "execute", lambda *given: batches.append(given[-1].batch) or execute(*given))
     start(FAMILIES["llama"]).close()
-    assert [(batch.starts.tolist(), batch.positions.max()) for batch in batches[-2:]] == [
+    assert [(batch.starts.tolist(), batch.positions.max()) for batch in batches[-3:]] == [
         ([0, 8, 16, 24], 39),
+        ([0, 1, 2, 24], 39),
         ([0, 24], 39),
     ]
+
+
+def test_what_others_hold_is_taken_from_cudas_total_and_not_the_catalogues(monkeypatch):
+    seen = SimpleNamespace(uuid="GPU-ab-cd", device=Device("card", 97 * MIB, free_bytes=92 * MIB))
+    properties = SimpleNamespace(uuid="ab-cd", total_memory=100 * MIB, major=9, minor=0)
+    monkeypatch.setattr(devices, "discover", lambda: Inventory((seen,)))
+    for name, answer in {"device_count": 1, "set_device": None, "get_device_properties": properties}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    assert devices.open_device("cuda", 0)[1] == Device("card", 100 * MIB, capability=(9, 0), free_bytes=95 * MIB)
 
 
 def test_weights_larger_than_the_card_are_refused_without_loading(monkeypatch):

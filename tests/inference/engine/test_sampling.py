@@ -58,6 +58,23 @@ def test_a_seeded_request_draws_the_same_alone_and_in_a_batch():
         assert greedy == logits[0].argmax()
 
 
+def test_rows_with_different_cuts_are_drawn_by_torch_as_each_is_alone():
+    cuts = [{}, {"top_k": 2}, {"top_k": 300, "top_p": 0.3}, {"top_k": 2**62}, {"min_p": 1}, {"top_p": 1e-60}] * 7
+    logits, rows = random_logits(len(cuts), 512), list(range(len(cuts)))
+
+    def samplers():
+        return [Sampler(SamplingParams(temperature=1, seed=row, **cuts[row]), []) for row in rows]
+
+    alone = [draw_with_torch(logits, [row], [sampler])[0] for row, sampler in enumerate(samplers())]
+    assert draw_with_torch(logits.clone(), rows, samplers()) == alone
+    assert alone[4:6] == logits[4:6].argmax(1).tolist()
+
+
+def test_logits_that_are_not_numbers_are_drawn_by_torch_within_the_vocabulary():
+    sampler = Sampler(SamplingParams(temperature=1, top_p=0.5, top_k=3), [])
+    assert draw_with_torch(torch.full((2, 512), torch.nan), [1], [sampler])[0] in range(512)
+
+
 def test_repetition_penalty_is_that_of_transformers():
     logits, prompt = random_logits(1, 64), list(range(0, 64, 3))
     expected = RepetitionPenaltyLogitsProcessor(1.7)(torch.tensor([prompt]), logits.clone())
