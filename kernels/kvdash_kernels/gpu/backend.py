@@ -1,7 +1,6 @@
 """The GPU back end. Matrices and the pool are laid out as the reference lays them out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,7 +12,9 @@ from kvdash_kernels.gpu.program import GpuProgram
 from kvdash_kernels.ops import Op
 from kvdash_kernels.paging import Limits, Pool
 from kvdash_kernels.reference.backend import ReferenceBackend
-from kvdash_kernels.weights import Linear
+from kvdash_kernels.weights import Linear, quantise
+
+_QUANTISED_AT_ONCE_NUMBERS = 1 << 22
 
 
 class GpuBackend(ReferenceBackend):
@@ -25,8 +26,9 @@ class GpuBackend(ReferenceBackend):
 
     def pack(self, weight: Tensor, bias: Tensor | None = None, *, int8: bool = False) -> Linear:
         """cuBLAS wants the bias in the matrix's dtype."""
-        linear = super().pack(weight, bias, int8=int8)
-        return linear if linear.bias is None else replace(linear, bias=linear.bias.to(weight.dtype))
+        packed, scales = self._quantise(weight) if int8 else (weight.to(self.device).contiguous(), None)
+        bias = None if bias is None else bias.to(self.device, weight.dtype).contiguous()
+        return Linear(packed, scales, bias, inputs=weight.shape[-1], outputs=weight.shape[-2])
 
     def copy_blocks(self, source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]]) -> None:
         """Host memory must be pinned."""
@@ -46,3 +48,13 @@ class GpuBackend(ReferenceBackend):
             self.copy_blocks(pool.blocks, pool.blocks, [])
         program.capture()
         return Program(program.run, program.workspace_bytes)
+
+    def _quantise(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """A few rows at a time. All at once takes ten times the result, and torch keeps what a result is cut from."""
+        packed = torch.empty(weight.shape, dtype=torch.int8, device=self.device)
+        scales = packed.new_empty(weight.shape[:-1], dtype=torch.float32)
+        rows = max(1, _QUANTISED_AT_ONCE_NUMBERS // weight.shape[-1])
+        parts = (whole.flatten(0, weight.ndim - 2).split(rows) for whole in (weight, packed, scales))
+        for source, packed_part, scales_part in zip(*parts, strict=True):
+            packed_part[:], scales_part[:] = quantise(source.to(self.device))
+        return packed, scales

@@ -4,16 +4,25 @@ import torch
 import triton
 import triton.language as tl
 
+from kvdash_inference.capacity.defaults import resolve
+from kvdash_inference.capacity.families import shape_from_config
+from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.workspace import table_bytes
 from kvdash_inference.engine.transfers import host_bytes
+from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend, ops
+from kvdash_kernels.gpu import backend
 from kvdash_kernels.gpu.card import Card
 from kvdash_kernels.gpu.kernels.attention import attend
+from kvdash_kernels.gpu.kernels.cache import Heads, write_cache
 from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES, copy_blocks
 from kvdash_kernels.gpu.kernels.routing import route
 from kvdash_kernels.gpu.kernels.tiles import from_fp8, to_fp8
 from kvdash_kernels.gpu.step import Uploader
 from kvdash_kernels.paging import Batch, Limits, Pool, Region
-from kvdash_kernels.weights import Router
+from kvdash_kernels.weights import Router, quantise
+from support.architectures import FAMILIES
 from support.gpu import DEVICE, HALF, IS_INTERPRETED
 
 BACKEND = load_backend("gpu", torch.device(DEVICE), HALF)
@@ -60,6 +69,20 @@ def test_more_parts_are_merged_than_one_tile_holds():
     torch.testing.assert_close(attend(q.to(DEVICE), None, op, step).cpu().float(), expected, atol=5e-3, rtol=2e-2)
 
 
+def test_a_block_past_two_to_the_31_numbers_is_written_and_read():
+    """On a CPU only the pages that are touched are real."""
+    fp8, block_bytes, last = torch.float8_e4m3fn, 1 << 12, (1 << 19) + 1
+    pool = BACKEND.allocate_pool(last + 1, block_bytes, 16)
+    op = ops.Attention(None, None, None, Region(0, 0, fp8), 1, 1, 16, scale=1.0)
+    zero, table = np.zeros(1, int), np.full((1, 1, 1), last, np.int32)
+    batch = Batch(zero, zero, np.array([0, 1]), table, np.zeros((1, 0), np.int32), zero)
+    step = Uploader([op], BACKEND.card, pool, Limits(1, 1, 1, 1)).upload(batch)
+    head = torch.arange(16, dtype=HALF, device=DEVICE)[None, None]
+    write_cache(Heads(head), Heads(-head), op.cache, step)
+    assert torch.equal(attend(head, None, op, step), -head)
+    assert torch.equal(pool.blocks[last, :16].view(fp8).float(), head.flatten().float())
+
+
 def tier(name, blocks, block_bytes):
     if name == "host":
         return host_bytes(blocks * block_bytes, torch.device(DEVICE)).view(blocks, block_bytes)
@@ -83,6 +106,26 @@ def test_a_block_outside_the_pool_is_refused(pair):
     blocks = tier("device", 4, 64)
     with pytest.raises(IndexError, match="outside"):
         copy_blocks(blocks, blocks, [pair], BACKEND.device)
+
+
+@pytest.mark.parametrize("shape", [(7, 40), (3, 5, 40), (2, 200)])
+def test_quantising_a_few_rows_at_a_time_gives_what_all_at_once_does(monkeypatch, shape):
+    monkeypatch.setattr(backend, "_QUANTISED_AT_ONCE_NUMBERS", 100)
+    weight = torch.randn(shape).to(HALF)
+    packed = BACKEND.pack(weight, int8=True)
+    torch.testing.assert_close((packed.weight, packed.scales), quantise(weight.to(DEVICE)), atol=0, rtol=0)
+
+
+def test_the_check_counts_the_block_tables_that_a_program_keeps():
+    shape, card = shape_from_config(FAMILIES["gemma3_text"]), Device("card", 1 << 30)
+    settings = resolve(Settings(max_model_len=4096, max_num_seqs=8), shape, card)
+    layout = plan_layout(shape, settings)
+    model = [
+        ops.Attention(None, None, None, Region(group, 0, HALF), 1, 1, 16, 1) for group in range(len(layout.groups))
+    ]
+    pool = BACKEND.allocate_pool(1, 64, 16)
+    long, none = (Uploader(model, BACKEND.card, pool, Limits(8, 8, blocks, 8)).size_bytes for blocks in (256, 0))
+    assert long - none == table_bytes(layout, settings, card, 4096) > 0
 
 
 def test_cards_that_triton_does_not_support_get_the_reference():
