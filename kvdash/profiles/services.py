@@ -32,7 +32,7 @@ class Imported:
 
 @transaction.atomic
 def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None = None) -> HardwareProfile:
-    saved = HardwareProfile(pk=profile and profile.pk, **asdict(replace(fields, owned=fields.owned or 0)))
+    saved = HardwareProfile(pk=profile.pk if profile else None, **asdict(replace(fields, owned=fields.owned or 0)))
     saved._state.adding = profile is None
     save_valid(saved)
     detail = f"{saved.total_bytes >> 20} MiB, {saved.owned} owned, price {saved.price_per_hour}"
@@ -42,7 +42,9 @@ def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfi
 
 def put_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None) -> HardwareProfile:
     """Without a price or a count, those of `profile` stay."""
-    kept = {name: getattr(profile, name, None) for name in ("price_per_hour", "owned") if getattr(fields, name) is None}
+    kept: dict[str, Any] = {
+        name: getattr(profile, name, None) for name in ("price_per_hour", "owned") if getattr(fields, name) is None
+    }
     return save_hardware(caller, replace(fields, **kept), profile)
 
 

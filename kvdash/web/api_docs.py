@@ -69,7 +69,8 @@ def _describe(method: str, url: str, operation: Json, schemas: Json) -> Json:
 
 
 def _content(message: Json, schemas: Json) -> tuple[str, Json]:
-    media_type, content = next(iter(message.get("content", {}).items()), ("", {}))
+    contents: Json = message.get("content") or {"": {}}
+    media_type, content = next(iter(contents.items()))
     return media_type, _resolved(content.get("schema", {}), schemas)
 
 
