@@ -45,10 +45,10 @@ def budget(runner: Runner) -> None:
         show(f"  {part}, profiled less estimated", more_bytes / MIB, "MiB")
 
 
-def tokens_s(engine: Engine) -> float:
+def tokens_s(engine: Engine, **sampling: float) -> float:
     engine.generate(fresh_prompts(2), SamplingParams(2))
     prompts, started_s = fresh_prompts(), time.perf_counter()
-    engine.generate(prompts, SamplingParams(NEW_TOKENS))
+    engine.generate(prompts, SamplingParams(NEW_TOKENS, **sampling))
     return REQUESTS * NEW_TOKENS / (time.perf_counter() - started_s)
 
 
@@ -78,7 +78,9 @@ def full_load(engine: Engine) -> None:
     """Sampled requests that need more than the whole pool. Running out of memory raises."""
     check, fullest = engine.runner.check, 0.0
     prompts = fresh_prompts(min(check.kv_tokens * 9 // 8 // REQUESTS, check.max_model_len - NEW_TOKENS))
-    params = SamplingParams(check.max_model_len - len(prompts[0]), temperature=1.0, logprobs=1, seed=0)
+    params = SamplingParams(
+        check.max_model_len - len(prompts[0]), temperature=1.0, top_p=0.9, top_k=50, logprobs=1, seed=0
+    )
     engine.add(*(Generation(prompt, params) for prompt in prompts))
     while engine.scheduler.has_work and not (occupancy := engine.scheduler.occupancy()).preemptions:
         fullest = max(fullest, occupancy.active_blocks / occupancy.total_blocks)
@@ -98,6 +100,7 @@ def measure_ours() -> float:
         budget(runner)
         engine = Engine(runner)
         show(f"kvdash, {REQUESTS} requests", ours := tokens_s(engine), "tokens/s")
+        show("  drawn with top-p, not greedy", tokens_s(engine, temperature=1.0, top_p=0.9), "tokens/s")
         offloading(engine)
         full_load(engine)
     return ours
@@ -107,7 +110,8 @@ def main() -> None:
     ours = measure_ours()
     gc.collect()
     torch.cuda.empty_cache()
-    show("transformers' continuous batching", theirs := peer.tokens_s(), "tokens/s")
+    theirs, attention = peer.measure()
+    show(f"transformers' continuous batching, with {attention}", theirs, "tokens/s")
     show("kvdash against it", ours / theirs, "×", at_least=2)
 
 

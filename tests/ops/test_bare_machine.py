@@ -29,4 +29,5 @@ def test_the_gpu_tests_collect_and_the_benchmarks_run_with_only_the_promised_pac
         text=True,
     )
     assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert "continuous batching, with sdpa" in ended.stdout
     assert "kvdash against it" in ended.stdout
