@@ -1,3 +1,4 @@
+import re
 from importlib import import_module
 
 import pytest
@@ -6,6 +7,7 @@ from django.db import connection
 
 from kvdash.audits.models import AlertRule, Audit, Finding, Pair
 from kvdash.audits.rules.alerting import METRICS
+from kvdash.fleet.models import WatchedServer
 from support.audited import TOO_LONG, make_audit, report, run, serving, unresolved
 
 pytestmark = pytest.mark.django_db
@@ -73,6 +75,12 @@ def test_the_gravest_findings_come_first(viewer):
     run(make_audit(pairs=[TOO_LONG, TOO_LONG | {"name": "short", "max_model_len": 16}], policy={"least_context": 32}))
     for page in (viewer.get("/").text, viewer.get("/findings").text):
         assert page.index("Would not start") < page.index("Less context than the policy")
+
+
+def test_a_servers_page_leads_to_a_channel_for_that_server(admin):
+    server = WatchedServer.objects.create(name="a & b")
+    link = re.search(r'href="([^"]+)">Notify me', admin.get(server.get_absolute_url()).text)[1]
+    assert admin.get(link).context["form"]["only"].value() == "a & b"
 
 
 def test_deleting_an_audit_resolves_its_findings(operator):

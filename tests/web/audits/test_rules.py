@@ -93,6 +93,12 @@ def test_an_upgrade_is_refused_where_the_new_version_has_less():
     assert {result.engine_version for result in rechecked(upgrade)} == {"0.33.0"}
 
 
+def test_an_upgrade_starts_from_the_measured_cache():
+    pair = {"engine": "vllm", "engine_version": "0.19.0", "gpu_memory_utilization": 0.9}
+    barely_enough = Measurement(check(asked(**pair)).kv_needed_bytes + GIB // 100)
+    assert "upgrade_would_not_fit" in found({"upgrade_to": "0.33"}, measurement=barely_enough, **pair)
+
+
 def test_drift_is_measured_against_the_estimate():
     predicted_bytes = check(asked(engine="vllm")).kv_available_bytes
     assert found(measurement=Measurement(predicted_bytes - GIB // 20), engine="vllm") == {}
