@@ -12,9 +12,11 @@ from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import stage_weights
 from kvdash_inference.capacity.workspace import Estimate, estimate_activations, estimate_overhead, table_bytes
 from kvdash_inference.hardware.device import Device
-from kvdash_inference.hardware.units import GIB
+from kvdash_inference.hardware.units import GIB, MIB
 
 CPU_CACHE_BYTES = GIB
+# Block tables up to this size count at the model's full length, so that most budgets do not depend on the asked one.
+_SMALL_TABLES_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Budget(NamedTuple):
 
     basis: Basis
     cache: Estimate
-    cache_and_tables: Estimate
-    """What the cache would be without the block tables, which grow with the length. Only for an estimate."""
+    cache_and_tables: Estimate | None
+    """The room that the two share, where the block tables are counted by the length."""
     block_bytes: int
     weights_bytes: int
     activation_bytes: int
@@ -61,7 +63,9 @@ def stage_budgets(
     findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
     allowed_bytes = _allowed_bytes(settings, device)
     estimated_overhead = estimate_overhead(settings, device)
-    tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
+    tables_bytes = table_bytes(layout, settings, device, shape.max_model_len)
+    if tables_are_large := tables_bytes > _SMALL_TABLES_BYTES:
+        tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
     budgets = []
     for stage, weights, found, activations in zip(
         layout.stages, stages, findings, estimate_activations(shape, settings, device), strict=True
@@ -84,7 +88,7 @@ def stage_budgets(
             Budget(
                 basis=basis,
                 cache=cache,
-                cache_and_tables=_left_of(unloaded_bytes, used),
+                cache_and_tables=_left_of(unloaded_bytes, used) if tables_are_large else None,
                 block_bytes=stage.block_bytes,
                 weights_bytes=weights_bytes,
                 activation_bytes=activations.likely_bytes + unmeasured_bytes,

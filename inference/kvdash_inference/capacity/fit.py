@@ -67,7 +67,7 @@ class _Pool(NamedTuple):
         layout = plan_layout(shape, settings)
         budgets = stage_budgets(shape, settings, device, layout, measured)
         tightest = min(budgets, key=lambda budget: (budget.num_blocks, -budget.excess_bytes, -budget.weights_bytes))
-        moves = tightest.basis == "estimated" and not (device.is_cpu and settings.enable_chunked_prefill)
+        moves = tightest.basis == "estimated" and (tightest.cache_and_tables or not settings.enable_chunked_prefill)
         return cls(shape, settings, device, layout, budgets, tightest, at_length if moves else None)
 
     def usable_blocks(self, end: _End) -> int:
@@ -83,7 +83,8 @@ class _Pool(NamedTuple):
             if not self.settings.enable_chunked_prefill:
                 return at_length(tokens).usable_blocks(end)
             tables_bytes = table_bytes(layout, self.settings, self.device, tokens)
-            return max(0, min([each.blocks(end(each.cache_and_tables) - tables_bytes) for each in self.budgets]) - 1)
+            blocks = [each.blocks(end(room) - tables_bytes) for each in self.budgets if (room := each.cache_and_tables)]
+            return max(0, min(blocks) - 1)
 
         # A longer length leaves a smaller pool, so the answer lies between what these two pools hold.
         if (least := layout.longest_request(usable_at(limit), limit)) == limit:
