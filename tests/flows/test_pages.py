@@ -14,7 +14,7 @@ from support.shapes import WIDE
 WITH_ANSWERS = [
     "/check?model=Qwen/Qwen3-8B&gpu=L4&cpu_offload_gb=1&kv_offloading_size=16",
     "/check?model=Qwen/Qwen3-8B&gpu=A100",
-    "/plan?model=Qwen/Qwen3-8B&context=8192&users=20",
+    "/search?model=Qwen/Qwen3-8B&context=8192&users=20",
 ]
 FAULTS = """async () => {
   const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
