@@ -36,7 +36,8 @@ def every(seconds: int, task: str) -> dict[str, Any]:
 
 
 def configuration() -> dict[str, Any]:
-    redis_options = {"socket_timeout": 15, "socket_connect_timeout": 2, "health_check_interval": 10}
+    # With retries, a request or a worker's loop would wait for a broker that is away. Consumers retry by themselves.
+    redis_options = {"socket_timeout": 15, "socket_connect_timeout": 1, "health_check_interval": 10, "max_retries": 0}
     return {
         "broker_url": settings.REDIS_URL or "memory://localhost",
         "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.05},

@@ -1,5 +1,7 @@
 """A deployment's recorded traffic, from its engine into a replay."""
 
+from dataclasses import replace
+
 from kvdash.accounts.roles import Caller
 from kvdash.celery import send_soon
 from kvdash.fleet.models import Deployment, Replica
@@ -22,7 +24,8 @@ def replay_traffic(caller: Caller, deployment: Deployment) -> Replay:
     if not (trace := _fetch(replica)):
         raise InputError(f"{deployment} has finished no request yet. Replay it once it has served some.")
     check = deployment.check_request(replica.device).with_settings(max_model_len=deployment.max_model_len)
-    request = ReplayRequest(check, check.settings, device_blocks=deployment.last_check.answer.num_blocks - 1)
+    device_blocks = deployment.last_check.answer.num_blocks - 1
+    request = ReplayRequest(replace(check, engine=None), check.settings, device_blocks)
     replay = add_replay(caller, request, f"{deployment} on {replica.host}", trace)
     send_soon(run_replays)
     return replay
