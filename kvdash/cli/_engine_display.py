@@ -28,7 +28,8 @@ class EngineDisplay:
             self._announce(CheckResult.from_json(event["check"]), event["port"])
 
     def close(self) -> None:
-        self._bars.stop()
+        if self._bars.live.is_started:
+            self._bars.stop()
 
     def _advance(self, stage: str, done: int, total: int) -> None:
         if stage not in self._stages:

@@ -41,8 +41,8 @@ def serve(launch: Launch, report: Report) -> None:
     gc.freeze()
     with ExitStack() as stack:
         settings = parse_settings(launch.settings)
-        # Taken before the model loads, so that a port in use costs no wait.
-        listener = stack.enter_context(listen(launch.host, launch.port))
+        # A port in use costs no wait. It is let go again, so that a probe during the start is refused, not held.
+        listen(launch.host, launch.port).close()
         folder = None
         if launch.config is None:
             folder = fetch_model(launch.model, launch.revision or settings.revision, launch.hub_token, progress)
@@ -64,6 +64,7 @@ def serve(launch: Launch, report: Report) -> None:
         gc.collect()
         gc.freeze()
         sys.setswitchinterval(SWITCH_INTERVAL_S)
+        listener = stack.enter_context(listen(launch.host, launch.port))
         server = ServerThread(behind_key(app, launch.api_key) if launch.api_key else app, listener, step_loop.stop)
         stack.enter_context(server)
         for number in (signal.SIGTERM, signal.SIGINT):

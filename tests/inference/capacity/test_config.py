@@ -42,6 +42,7 @@ def test_a_file_that_is_no_config_is_refused_with_the_cause(content, words):
         ({"model_type": "gemma2", "layer_types": ["full_attention"]}, "layer_types must be as long as"),
         ({"model_type": "gemma2", "layer_types": ["sparse"] * 40}, "layers of type 'sparse'"),
         ({"model_type": "nemotron_h", "hybrid_override_pattern": "MX"}, "hybrid_override_pattern must be"),
+        ({"model_type": "nemotron_h", "num_hidden_layers": 2, "hybrid_override_pattern": "--"}, "no attention or"),
         ({"model_type": "gemma3", "text_config": {"head_dim": []}}, r"text_config\.head_dim must be"),
     ],
 )

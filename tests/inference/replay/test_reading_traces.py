@@ -125,3 +125,9 @@ def test_a_damaged_trace_is_replayed_or_refused(text, edits):
 
     with suppress(InputError):
         assert 0 <= replayed(text.encode(), device_blocks=5, settings={"block_size": 512}).hit_rate <= 1
+
+
+def test_negative_ids_name_different_blocks():
+    first, second = read_trace(as_jsonl([row(0, [-1], 1), row(0, [-2], 1)])).arrivals
+
+    assert first.keys != second.keys

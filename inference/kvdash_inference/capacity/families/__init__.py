@@ -25,6 +25,8 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
     family = FAMILIES[name]
     assumed = _assumed_dimensions(text) if text.values is values else ()
     layers = tuple(family.layers(text))
+    if not any(layer.mixer for layer in layers):
+        raise InputError("The config has no attention or recurrent layer, so it has no context to hold.", field="model")
     model_type = _model_type(root)
     scheme = (root if "quantization_config" in values else text).section("quantization_config")
     ties = text if values.get("tie_word_embeddings") is None else root

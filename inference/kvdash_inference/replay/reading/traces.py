@@ -67,6 +67,8 @@ def _keys(row: Row, ids: object) -> Sequence[int]:
         raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.")
     if str in types:
         ids = [int(each) if isinstance(each, str) and re.fullmatch(r"-?[0-9]{1,80}", each) else each for each in ids]
+    if -1 in ids:  # Python hashes it as it does -2.
+        ids = ["-1" if each == -1 else each for each in ids]
     key = 0
     return array("q", [key := hash((key, block)) for block in ids])
 
