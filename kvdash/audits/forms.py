@@ -47,8 +47,8 @@ class AuditForm(forms.Form):
 
 class PairForm(SettingsForm):
     model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
-    gpu = typed("GPU", list="gpu-names", placeholder="L40S")
-    count = typed("GPUs", inputmode="numeric", placeholder="1")
+    gpu = typed("Card", list="gpu-names", placeholder="L40S")
+    count = typed("How many", inputmode="numeric", placeholder="1")
     engine = chosen("Engine", {"kvdash": "kvdash", "vllm": "vLLM"})
     engine_version = typed("vLLM version", placeholder="the newest")
     name = typed("Name", placeholder="the model and its hardware")

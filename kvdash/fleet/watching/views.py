@@ -51,8 +51,8 @@ class ServerForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="If it needs one. It is never shown again, and is kept until you change it or the URL.",
     )
-    gpu = typed("GPU", "Optional. With it, the server's pool is compared with a check.", list="gpu-names")
-    count = typed("GPUs of one engine", inputmode="numeric", placeholder="1")
+    gpu = typed("Card", "Optional. With it, the server's pool is compared with a check.", list="gpu-names")
+    count = typed("Cards of one engine", inputmode="numeric", placeholder="1")
     model = typed("Model", "Only if the server names it by a path or an alias.", list="model-names")
 
 

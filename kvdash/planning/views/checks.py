@@ -18,7 +18,7 @@ CHECKS = Listing(
         Column("Verdict", "verdict", show=badge),
         Column("Engine", "engine"),
         Column("Card", "gpu"),
-        Column("Count", "gpu_count", numeric=True),
+        Column("Cards", "gpu_count", numeric=True),
         Column("Asked", "asked_max_model_len", show=number, numeric=True),
         Column("Granted", "max_model_len", show=number, numeric=True),
         Column("By", "created_by"),

@@ -25,7 +25,7 @@ from kvdash_inference.foreign.logs import Report, read_log
 
 
 class NamesForm(forms.Form):
-    gpu = typed("GPU", "Logs seldom name the card.", list="gpu-names", placeholder="RTX 3060")
+    gpu = typed("Card", "Logs seldom name it.", list="gpu-names", placeholder="RTX 3060")
     model = typed("Model", "Only if the log names a folder, or none.", list="model-names")
 
     def names(self) -> tuple[str | None, str | None]:
@@ -70,7 +70,7 @@ MEASUREMENTS = Listing(
     [
         Column("Model", lambda saved: saved.request["model"], link=_check_url),
         Column("Hardware", "profile__name"),
-        Column("GPUs", lambda saved: saved.request["hardware"]["count"], numeric=True),
+        Column("Cards", lambda saved: saved.request["hardware"]["count"], numeric=True),
         Column("vLLM", lambda saved: saved.request.get("engine_version")),
         Column("Weights", "weights_bytes", show=size, numeric=True),
         Column("Cache", "kv_available_bytes", show=size, numeric=True),

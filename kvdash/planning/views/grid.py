@@ -22,9 +22,9 @@ class GridForm(forms.Form):
     models = typed("Models", "Separated by commas.", placeholder="popular ones")
     gpus = typed("Cards", "Separated by commas.", placeholder="yours, then popular ones")
     count = typed("Cards together", inputmode="numeric", placeholder="1")
-    context = typed("Context", placeholder="8192")
+    context = typed("Context length", placeholder="8192")
     engine = chosen("Engine", {"": "kvdash", "vllm": "vLLM"})
-    engine_version = typed("vLLM version", placeholder="newest")
+    engine_version = typed("vLLM version", placeholder="the newest")
 
     def grid(self, lookup: StoredLookup) -> Grid:
         lists = {name: re.split("[,;]", self.cleaned_data[name]) for name in ("models", "gpus")}

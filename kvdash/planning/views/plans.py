@@ -56,10 +56,10 @@ class PlanForm(SettingsForm):
 
     model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
     config = forms.CharField(required=False, widget=forms.HiddenInput)
-    context = typed("Context", "Tokens for each user.", placeholder="8192")
+    context = typed("Context length", "Tokens for each user.", placeholder="8192")
     users = typed("Users", "At the same time.", inputmode="numeric", placeholder="50")
     engine = chosen("Engine", {"": "both", "kvdash": "kvdash", "vllm": "vLLM"})
-    engine_version = typed("vLLM version", placeholder="newest")
+    engine_version = typed("vLLM version", placeholder="the newest")
     prices = typed("Other prices", "For one card and hour, over the stored ones.", placeholder="L40S=1.10, H100=2.50")
     owned = typed("Other cards owned", "Over the stored counts.", placeholder="L40S=8")
     only_owned = forms.BooleanField(label="Only the hardware that I own", required=False)
