@@ -28,6 +28,11 @@ class Point:
         number, unit = format_bytes(self.host_bytes).split()
         return f"{float(number.replace(',', '')):,g} {unit}"
 
+    @property
+    def setting(self) -> str:
+        """The size as kv_offloading_size takes it, where a bare number is GiB."""
+        return f"{gib:g}" if (gib := (self.host_bytes or 0) / GIB) >= 1 else self.size.replace(" ", "").replace(",", "")
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -51,7 +56,7 @@ class Curve:
             )
         knee = f"A host tier of {self.knee.size} lifts the hit rate from {without:.1%} to {self.knee.hit_rate:.1%}"
         enough = "" if self.enough == self.knee else f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
-        setting = f" For the knee, set kv_offloading_size to {size / GIB:g}." if (size := self.knee.host_bytes) else ""
+        setting = f" For the knee, set kv_offloading_size to {self.knee.setting}." if self.knee.host_bytes else ""
         return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}.{setting}"
 
 

@@ -28,6 +28,8 @@ def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[s
             f"At the assumed pace this set-up does not keep up: half of the requests wait over "
             f"{report.queue_wait.median_s:,.0f} s. It needs more hits, more devices or less of the traffic."
         )
+    if request.check and request.device_blocks:
+        yield "The pool is fixed by device_blocks. Leave that out to see what another card or memory setting gives."
     if request.settings.block_size not in (None, report.block_size):
         yield f"block_size {request.settings.block_size} is not used: the trace's own is {report.block_size}."
 

@@ -3,8 +3,9 @@ from collections import OrderedDict
 
 import pytest
 
+from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.units import GIB, MIB
-from kvdash_inference.replay.curve import draw_curve
+from kvdash_inference.replay.curve import Curve, Point, draw_curve
 from kvdash_inference.replay.reading import read_trace
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
@@ -93,3 +94,11 @@ def test_a_model_gives_the_curve_in_bytes():
 
     assert (report.device_blocks, report.block_bytes, report.hit_rate) == (4, 256 * 1024, 0)
     assert (report.curve.enough.host_bytes, report.curve.enough.hit_rate) == (MIB, 0.5)
+
+
+@pytest.mark.parametrize(("size_bytes", "setting"), [(96 << 10, "96KiB"), (768 << 20, "768MiB"), (2 << 40, "2048")])
+def test_the_advice_gives_the_knee_as_a_setting_that_can_be_typed(size_bytes, setting):
+    knee = Point(1, size_bytes, 0.5)
+
+    assert Curve((Point(0, 0, 0), knee), knee, knee).advice.endswith(f"kv_offloading_size to {setting}.")
+    assert parse_settings({"kv_offloading_size": setting}).kv_offloading_size == pytest.approx(size_bytes / 2**30, 1e-3)

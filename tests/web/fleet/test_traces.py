@@ -31,6 +31,7 @@ def test_a_deployments_traffic_is_replayed_on_the_pool_that_it_has(engine, opera
     replay = operator_api.get(f"/api/v1/replays/{queued['id']}").json()
     assert (replay["name"], replay["hit_rate"], replay["longest_fitting_tokens"]) == ("qwen on a", 32 / 80, 8192)
     assert replay["device_blocks"] == engine.deployment.last_check.answer.num_blocks - 1
+    assert "fixed by device_blocks" in replay["warnings"][0]
     assert engine.asked == [("/trace", "Bearer key")]
 
 
