@@ -83,8 +83,13 @@ def read_object(given: object, noun: str, names: Sequence[str], example: str) ->
 
 
 def read_name(given: object, field: str, expected: str) -> str:
-    if isinstance(given, str) and 0 < len(name := given.strip()) <= MAX_NAME_CHARACTERS and name.isprintable():
-        return name
+    if isinstance(given, str) and 0 < len(name := given.strip()) <= MAX_NAME_CHARACTERS:
+        # Emoji, Persian and the scripts of India are written with the two joiners.
+        if (shown := name.replace("\N{ZWJ}", "").replace("\N{ZWNJ}", "")) and shown.isprintable():
+            return name
+        hidden = next((char for char in shown if not char.isprintable()), name[0])
+        message = f"{field} must {expected}, not {given!r:.64}, which has the hidden character U+{ord(hidden):04X}."
+        raise InputError(message, field=field)
     raise InputError(f"{field} must {expected}" + ("." if given is None else f", not {given!r:.64}."), field=field)
 
 

@@ -67,3 +67,10 @@ class WatchedServer(models.Model):
         if self.scraped_at is None:
             return "unreachable" if self.problem else "waiting"
         return "stale" if self.problem or timezone.now() - self.scraped_at > STALE_AFTER else "online"
+
+    @property
+    def why_unseen(self) -> str:
+        """For one that is not online: the cause, and the way out."""
+        if self.problem:
+            return f"{self.problem} If it has moved or is gone for good, change its URL or stop watching it."
+        return "No worker has scraped it lately. In a cluster, see that `kvdash beat` and a worker are running."

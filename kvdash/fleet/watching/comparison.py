@@ -41,6 +41,9 @@ def check_request(server: WatchedServer) -> CheckRequest:
         raise InputError("A server does not say which GPUs it has. Name them to compare its pool with a check.")
     if not (model := server.model or facts.model or facts.served_name):
         raise InputError("It does not say which model it serves. Name the model to compare its pool with a check.")
+    if server.engine == "vllm" and facts.max_model_len is None:
+        # The model's own limit would stand in for it, and a server that runs well would then seem not to fit.
+        raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
     engine = {"engine": "vllm", "engine_version": facts.version} if server.engine == "vllm" else {"engine": "kvdash"}
     hardware = {"gpu": server.gpu, "count": server.gpu_count}
     return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": facts.settings, **engine})

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
@@ -29,6 +31,12 @@ _HINTS = {
     404: "SGLang needs --enable-metrics.",
 }
 
+logger = logging.getLogger(__name__)
+
+
+class NoAnswer(InputError):
+    """It may well answer the next time."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -47,12 +55,10 @@ class Scrape:
 
 
 def scrape_all(targets: Sequence[Target]) -> list[Scrape | InputError]:
-    async def scrape_together() -> list[Scrape | InputError]:
-        connector = aiohttp.TCPConnector(limit=0)
-        async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-            return await asyncio.gather(*(_scrape(session, target) for target in targets))
-
-    return asyncio.run(scrape_together())
+    """A name server that hangs holds a thread, so each target has its own. `asyncio.run` would wait for them all."""
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.set_default_executor(ThreadPoolExecutor(len(targets) + 1))
+        return loop.run_until_complete(_scrape_together(targets))
 
 
 def read_metrics(text: str) -> Scrape:
@@ -68,21 +74,54 @@ def read_metrics(text: str) -> Scrape:
     )
 
 
-async def _scrape(session: aiohttp.ClientSession, target: Target) -> Scrape | InputError:
+async def _scrape_together(targets: Sequence[Target]) -> list[Scrape | InputError]:
+    """Pages are read once all have come, or reading some would use up the time of the others."""
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
+        pages = await asyncio.gather(*(_fetch(session, one, "/metrics") for one in targets), return_exceptions=True)
+        scrapes = list(map(_read_page, targets, pages))
+        return await asyncio.gather(*map(partial(_described, session), targets, scrapes))
+
+
+def _read_page(target: Target, page: bytes | BaseException) -> Scrape | InputError:
+    if isinstance(page, BaseException):
+        return _problem(target, page)
     try:
-        scrape = read_metrics((await _fetch(session, target, "/metrics")).decode(errors="replace"))
-    except InputError as error:
-        return error
-    if target.describe:
+        return read_metrics(page.decode(errors="replace"))
+    except Exception as error:
+        return _problem(target, error)
+
+
+async def _described(
+    session: aiohttp.ClientSession, target: Target, scrape: Scrape | InputError
+) -> Scrape | InputError:
+    """Without an answer, what it said before stands, and it is asked again in the next round."""
+    if isinstance(scrape, InputError) or not target.describe:
+        return scrape
+    try:
         return replace(scrape, described=await scrape.dialect.describe(partial(_ask, session, target)))
-    return scrape
+    except NoAnswer:
+        return scrape
+    except Exception as error:
+        return _problem(target, error)
+
+
+def _problem(target: Target, error: BaseException) -> InputError:
+    """Whatever goes wrong with one server is that server's problem, and no other's."""
+    if isinstance(error, InputError):
+        return error
+    logger.error("The server at %s could not be scraped", target.url, exc_info=error)
+    return InputError(f"kvdash failed on it with {type(error).__name__}. Its log has the details.")
 
 
 async def _ask(session: aiohttp.ClientSession, target: Target, path: str) -> Mapping[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(answer := json.loads(await _fetch(session, target, path)), dict):
-            return answer
-    return {}
+    try:
+        answer = json.loads(await _fetch(session, target, path))
+    except NoAnswer:
+        raise
+    except (ValueError, RecursionError):
+        return {}
+    return answer if isinstance(answer, dict) else {}
 
 
 async def _fetch(session: aiohttp.ClientSession, target: Target, path: str) -> bytes:
@@ -100,16 +139,17 @@ async def _fetch(session: aiohttp.ClientSession, target: Target, path: str) -> b
                     raise InputError(f"Its {path} is larger than {MAX_BYTES >> 20} MiB.")
             return bytes(body)
     except TimeoutError as error:
-        raise InputError(f"It did not answer within {TIMEOUT_S} s.") from error
+        raise NoAnswer(f"It did not answer within {TIMEOUT_S} s.") from error
     except aiohttp.ClientConnectorError as error:
-        raise InputError(f"It cannot be reached: {error.os_error}.") from error
+        raise NoAnswer(f"It cannot be reached: {error.os_error}.") from error
     except aiohttp.ClientError as error:
         # The error's own words may quote what came back, which need not be meant for those who read ours.
-        raise InputError(f"It did not give a whole HTTP answer ({type(error).__name__}).") from error
+        raise NoAnswer(f"It did not give a whole HTTP answer ({type(error).__name__}).") from error
 
 
 def _demand_success(path: str, status: int) -> None:
     if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
         raise InputError(f"Its {path} redirects, and redirects are not followed. Give the address that it leads to.")
     if status != HTTPStatus.OK:
-        raise InputError(f"Its {path} answers {status}. {_HINTS.get(status, '')}".strip())
+        error = NoAnswer if status >= HTTPStatus.INTERNAL_SERVER_ERROR else InputError
+        raise error(f"Its {path} answers {status}. {_HINTS.get(status, '')}".strip())

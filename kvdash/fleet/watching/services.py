@@ -8,7 +8,7 @@ from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.watching.addresses import base_url
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.validation import save_valid
-from kvdash_inference.advice.request import Hardware
+from kvdash_inference.advice.request import Hardware, read_name
 from kvdash_inference.errors import InputError
 
 _SCRAPED = ("engine", "metrics_facts", "described_facts", "engines", "scraped_at", "described_at", "problem")
@@ -33,7 +33,8 @@ def save_server(
             setattr(server, field, getattr(WatchedServer(), field))
     if api_key is not None:
         server.api_key = _read_key(api_key)
-    server.name, server.url, server.model, server.described_at = name.strip(), url, model.strip(), None
+    server.name = read_name(name, "name", "be one line of text")
+    server.url, server.model, server.described_at = url, model.strip(), None
     server.gpu, server.gpu_count = _read_hardware(gpu, gpu_count)
     save_valid(server)
     record(caller, action, server, url)

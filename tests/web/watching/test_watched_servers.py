@@ -1,4 +1,6 @@
 import gzip
+import socket
+import threading
 import time
 from datetime import timedelta
 
@@ -166,3 +168,48 @@ def test_the_form_adds_a_server_and_shows_what_it_refuses(admin, vllm):
     page = admin.post("/watched-servers/new", {"name": "<b>x</b>", "url": vllm.url}, follow=True).text
     assert "&lt;b&gt;x" in page
     assert "Waiting for the first scrape" in page
+
+
+def test_a_fault_with_one_server_is_its_own_problem(watch, admin_api, monkeypatch):
+    read_metrics = scraping.read_metrics
+    monkeypatch.setattr(scraping, "read_metrics", lambda text: 1 / 0 if text == "odd" else read_metrics(text))
+    with stand_in("odd") as odd:
+        admin_api.post(SERVERS, {"name": "odd", "url": odd.url})
+        assert watch()()["state"] == "online"
+    assert "ZeroDivisionError" in WatchedServer.objects.get(name="odd").problem
+
+
+def test_a_name_server_that_hangs_holds_up_no_round(monkeypatch):
+    may_answer, has_answered = threading.Event(), threading.Event()
+
+    def hang(*arguments, **options):
+        may_answer.wait(60)
+        has_answered.set()
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang)
+    monkeypatch.setattr(scraping, "TIMEOUT_S", 0.1)
+    [problem] = scraping.scrape_all([scraping.Target("http://localhost", "", describe=False)])
+    assert "did not answer within" in str(problem) and not has_answered.is_set()
+    may_answer.set()
+
+
+def test_what_a_server_said_of_itself_outlasts_an_answer_that_fails(watch, vllm):
+    scraped = watch()
+    facts = scraped()["facts"]
+    WatchedServer.objects.update(described_at=None)
+    vllm.answers["/v1/models"] = 503
+    assert (scraped()["state"], scraped()["facts"]) == ("online", facts)
+
+
+def test_a_length_that_is_not_known_is_not_taken_for_the_models_own(watch, vllm):
+    vllm.answers["/v1/models"] = 401
+    assert "does not give its context length" in watch(gpu="L4")("/comparison")["detail"]
+
+
+def test_a_name_may_have_joiners_and_any_other_hidden_character_is_named(watch, admin_api):
+    name = "prod \N{WOMAN}\N{ZWJ}\N{ROCKET}"
+    assert watch(name=name)()["name"] == name
+    assert admin_api.post("/api/v1/audits", {"name": name, "servers": [name]}).status_code == 201
+    refused = admin_api.post(SERVERS, {"name": "prod\N{ZERO WIDTH SPACE}", "url": "gpu-1:8000"})
+    assert "hidden character U+200B" in refused.json()["detail"]
