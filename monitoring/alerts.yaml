@@ -36,3 +36,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The host {{ $labels.host }} is silent or has lost a GPU."
+      - alert: KvdashAuditBlind
+        expr: kvdash_audit_status{status=~"overdue|failed"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit {{ $labels.name }} does not run: {{ $labels.status }}."
+      - alert: KvdashCannotNotify
+        expr: kvdash_deliveries_retrying > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A channel does not take kvdash's messages. Its delivery log says why."
+      - alert: KvdashDown
+        expr: absent(kvdash_findings_open)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "kvdash cannot be scraped, so none of its other rules can fire."

@@ -53,15 +53,15 @@ def subjects() -> Iterator[str]:
 
 @exported
 def deployments() -> Iterator[str]:
-    read = ("name", "state", "max_model_len", "last_check__asked_max_model_len", "last_check__verdict")
-    rows = list(Deployment.objects.served().filter(wanted=True).values_list(*read))
+    read = ("name", "state", "max_model_len", "last_check__asked_max_model_len", "clamped_from")
+    rows = list(Deployment.objects.served().filter(wanted=True).with_clamp().values_list(*read))
     states = (((name, state), 1) for name, state, *_ in rows)
     yield family("deployment_state", "1 for the state that it is in.", ("name", "state"), states)
     granted = (([name], length) for name, _, length, _, _ in rows)
     yield family("deployment_granted_tokens", "The longest request that it takes.", ["name"], granted)
     asked = (([name], length) for name, _, _, length, _ in rows)
     yield family("deployment_asked_tokens", "The length that was asked for.", ["name"], asked)
-    clamped = (([name], verdict == "clamped") for name, *_, verdict in rows)
+    clamped = (([name], clamped_from is not None) for name, *_, clamped_from in rows)
     yield family("deployment_clamped", "Whether it runs with less than the asked length.", ["name"], clamped)
 
 

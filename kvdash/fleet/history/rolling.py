@@ -1,5 +1,6 @@
 """Rolling samples up into coarser ones, and expiring the old."""
 
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +9,7 @@ from django.db.models import F, FloatField, Max, Sum
 
 from kvdash.fleet.history.readings import COUNTERS
 from kvdash.fleet.history.tiers import TIERS, Tier
-from kvdash.fleet.models import Sample
+from kvdash.fleet.models import Event, Sample
 
 MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
 PEAKS = ("peak_usage", "peak_running", "peak_waiting")
@@ -35,6 +36,7 @@ def roll_up(now_s: float) -> None:
     for tier, coarser in zip(TIERS, (*TIERS[1:], TIERS[-1]), strict=True):
         # Whole coarser steps expire at once, so that none is ever merged again from a part of its samples.
         Sample.objects.filter(step_s=tier.step_s, start_s__lt=coarser.start_of(now_s - tier.kept_s)).delete()
+    Event.objects.filter(created_at__lt=datetime.fromtimestamp(now_s - TIERS[-1].kept_s, UTC)).delete()
 
 
 def _merge(finer: Tier, coarser: Tier) -> None:

@@ -28,6 +28,12 @@ class DeploymentQuerySet(models.QuerySet["Deployment"]):
         replicas = models.Prefetch("replicas", Replica.objects.with_host())
         return self.defer("shape", "config").prefetch_related(replicas)
 
+    def with_clamp(self) -> "DeploymentQuerySet":
+        """`clamped_from` is the length that it asked for and did not get, or None. `auto` asks for none."""
+        is_auto = models.Q(settings__has_key="max_model_len", settings__max_model_len="auto")
+        is_clamped = models.Q(last_check__verdict="clamped", max_model_len__isnull=False) & ~is_auto
+        return self.annotate(clamped_from=models.Case(models.When(is_clamped, then="last_check__asked_max_model_len")))
+
     def listed(self) -> "DeploymentQuerySet":
         """With just enough of their replicas to tell where they run, and whether that is stale."""
         brief = Replica.objects.select_related("host").only(

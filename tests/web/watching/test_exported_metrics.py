@@ -2,10 +2,12 @@ import re
 import time
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kvdash.fleet.history.sampling import take_samples
 from kvdash.fleet.watching.rounds import scrape_servers
+from support.audited import serving
 from support.watched import stand_in, vllm_metrics
 
 MONITORING = Path(__file__).parents[3] / "monitoring"
@@ -32,3 +34,9 @@ def test_the_dashboard_and_the_rules_name_only_what_is_exported(viewer_api):
         named = set(re.findall(r"kvdash_\w+", (MONITORING / name).read_text()))
         assert named
         assert named <= exported
+
+
+@pytest.mark.parametrize(("length", "is_clamped"), [(40960, 1), (None, 1), ("auto", 0), (4096, 0)])
+def test_a_deployment_is_clamped_if_it_asked_for_more(viewer_api, length, is_clamped):
+    serving(max_model_len=length, cpu_offload_gb=0.1)
+    assert f'kvdash_deployment_clamped{{name="chat"}} {is_clamped}' in viewer_api.get("/metrics").text

@@ -12,6 +12,7 @@ from kvdash.fleet.history.rolling import roll_up
 from kvdash.fleet.history.sampling import take_samples
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.models import Sample, Series, WatchedServer
+from support.audited import serving
 
 START_S = 1_800_000_000
 
@@ -104,6 +105,14 @@ def test_the_database_stops_growing(server):
         roll_up(START_S + day * DAY_S)
         counts.append(Sample.objects.count())
     assert counts[10] < counts[20] == counts[-1]
+
+
+def test_events_are_kept_as_long_as_the_charts_reach(db):
+    events = serving().events
+    roll_up(time.time() + 89 * DAY_S)
+    assert events.exists()
+    roll_up(time.time() + 91 * DAY_S)
+    assert not events.exists()
 
 
 def test_the_api_gives_each_range_at_its_step(server, viewer_api):
