@@ -26,10 +26,9 @@ def findings() -> Iterator[str]:
     by_severity = (([severity], counts.get(severity, 0)) for severity in SEVERITIES)
     yield family("findings_open", "Findings and alerts that have not resolved.", ["severity"], by_severity)
     audits = Audit.objects.with_last_run().values_list("name", "last_status", "last_run_at")  # type: ignore[misc]
-    ran = [row for row in audits if row[2]]
-    statuses = (((name, status), 1) for name, status, _ in ran)
-    yield family("audit_status", "1 for the status of its last run.", ("name", "status"), statuses)
-    times = (([name], finished_at.timestamp()) for name, _, finished_at in ran)
+    statuses = (((name, status), 1) for name, status, _ in audits if status)
+    yield family("audit_status", "1 for the status of its last run, or for overdue.", ("name", "status"), statuses)
+    times = (([name], finished_at.timestamp()) for name, _, finished_at in audits if finished_at)
     yield family("audit_last_run_timestamp_seconds", "When its last run ended.", ["name"], times)
     retrying = Delivery.objects.filter(state=Delivery.State.QUEUED, attempts__gt=0).count()
     yield family("deliveries_retrying", "Messages that a channel has not taken yet.", [], [((), retrying)])

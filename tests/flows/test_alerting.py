@@ -24,8 +24,9 @@ def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(tmp_path):
         # The default audit is brought forward, rather than waited for.
         with closing(sqlite3.connect(tmp_path / "kvdash.db", timeout=60)) as database, database:
             database.execute("UPDATE audits_audit SET next_run_at = datetime('now')")
-        told("[warning] production: Cache is saturated or preempting")
+        wait_until(lambda: "saturated" in client.get("/api/v1/findings").text, every_s=0.2)
         assert client.get("/api/v1/audits/1/runs").json()["items"][0]["trigger"] == "schedule"
+        assert "saturated" not in client.get("/api/v1/deliveries").text
         client.post("/api/v1/channels", json={"url": f"{hook.url}/SECRET"}).raise_for_status()
         assert "SECRET" not in server.log.read_text()
         assert server.run("notify", "remove", "Webhook 2") == "Removed Webhook 2."

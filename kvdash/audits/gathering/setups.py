@@ -75,7 +75,8 @@ def of_server(server: WatchedServer, lookup: RunLookup) -> SetUp:
     compared = compare(server, lookup)
     if not compared.predicted:
         raise InputError(
-            f"It runs, but its check says otherwise, so its model or card is misnamed. {compared.result.summary}"
+            "It runs, but its check says otherwise. Edit it to name its model and cards, or its quantised "
+            f"checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
     return SetUp(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
@@ -111,10 +112,10 @@ def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: Run
 def _devices_now(replica: Replica, host: Host) -> list[tuple[Device, str]]:
     """As they would be with this replica stopped, each with its name."""
     if host.has_left or host.is_silent:
-        raise InputError(f"Its host {host} is {host.state}.")
+        raise InputError(f"Its host {host} is {host.state}. Start `kvdash worker` there, or remove the host.")
     present = {each.id: each for each in host.devices if not each.lost}
     if not present.keys() >= set(replica.device_ids):
-        raise InputError(f"Its host {host} has lost a device that it was on.")
+        raise InputError(f"Its host {host} has lost a device that it was on. Mend it, or drain the host.")
     others = {name: size_bytes - replica.claims.get(name, 0) for name, size_bytes in host.claimed.items()}
     own = (present[name] for name in replica.device_ids)
     return [(replace(each.device, free_bytes=each.free_bytes(others)), f"{each.label} on {host}") for each in own]

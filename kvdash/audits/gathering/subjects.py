@@ -47,12 +47,10 @@ def live_subjects(now: datetime) -> list[Subject]:
 
 def _deployments(now: datetime) -> list[Deployment]:
     failures = Event.objects.filter(kind=Event.Kind.FAILED, created_at__gt=now - FAILURE_LASTS)
-    successor = Deployment.objects.served().filter(name=OuterRef("name"), pk__gt=OuterRef("pk"))
+    successor = Deployment.objects.served().filter(Q(wanted=True) | Q(pk__gt=OuterRef("pk")), name=OuterRef("name"))
     has_just_failed = Q(state=Deployment.State.FAILED, pk__in=failures.values("deployment")) & ~Exists(successor)
-    read = ("name", "state", "message", "started_at", "settings", "max_model_len")
-    check = ("last_check__verdict", "last_check__asked_max_model_len")
     watched = Deployment.objects.served().filter(Q(wanted=True) | has_just_failed)
-    return list(watched.select_related("last_check").only(*read, *check))
+    return list(watched.with_clamp().only("name", "state", "message", "started_at", "max_model_len"))
 
 
 def _figures(engines: Sequence[Reading], minute: Summary | None) -> dict[str, float]:
@@ -66,12 +64,11 @@ def _figures(engines: Sequence[Reading], minute: Summary | None) -> dict[str, fl
 def _deployment_causes(deployment: Deployment, reports: bool) -> dict[str, str]:
     is_down = deployment.state == Deployment.State.FAILED or (deployment.started_at and not reports)
     causes = {"failure": f"No replica is known to serve. {deployment.message}".strip() if is_down else "", "clamp": ""}
-    check, granted = deployment.last_check, deployment.max_model_len
-    if check and granted and check.verdict == "clamped" and deployment.settings.get("max_model_len") != "auto":
-        causes["clamp"] = f"It asked for {check.asked_max_model_len:,} tokens, and was granted {granted:,}."
+    if asked := deployment.clamped_from:  # type: ignore[attr-defined]
+        causes["clamp"] = f"It asked for {asked:,} tokens, and was granted {deployment.max_model_len:,}."
     return causes
 
 
 def _server_causes(server: WatchedServer) -> dict[str, str]:
     is_down = server.state in ("stale", "unreachable")
-    return {"failure": (server.problem or "No worker has scraped it lately.") if is_down else ""}
+    return {"failure": server.why_unseen if is_down else ""}

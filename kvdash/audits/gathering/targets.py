@@ -41,7 +41,8 @@ def _deployments(
     hosts = Host.objects.with_claims().order_by("name").in_bulk()
     for each in deployments:
         read_setup = partial(setups.of_deployment, each, hosts, lookup)
-        yield Target("deployment", each.name, each.get_absolute_url(), read_setup, loads.get(key_of(each)))
+        named = "deployment", each.name, each.get_absolute_url()
+        yield Target(*named, read_setup, loads.get(key_of(each)), tuple(_not_serving(each)))
     yield from _missing("deployment", patterns, (each.name for each in deployments))
     used = {replica.host_id for each in deployments for replica in each.replicas.all()}
     for host in hosts.values():
@@ -56,7 +57,8 @@ def _servers(patterns: Sequence[str], loads: Mapping[Key, Load], lookup: setups.
         if server.state == "online":
             yield Target(*named, partial(setups.of_server, server, lookup), loads.get(key_of(server)))
         else:
-            yield Target(*named, seen=(could_not_look(server.problem or "No worker has scraped it lately."),))
+            evidence = {"url": server.url, "last_answer": _moment(server.scraped_at) if server.scraped_at else "never"}
+            yield Target(*named, seen=(could_not_look(server.why_unseen, **evidence),))
     yield from _missing("server", patterns, (server.name for server in servers))
 
 
@@ -65,15 +67,29 @@ def _missing(kind: str, patterns: Sequence[str], names: Iterable[str]) -> Iterat
     present = {name.casefold() for name in names}
     for pattern in patterns:
         if not pattern.endswith("*") and pattern.casefold() not in present:
-            yield Target(kind, pattern, seen=(could_not_look(f"No {kind} has this name now."),))
+            reason = f"No {kind} has this name now. Bring it back, or edit the audit's targets."
+            yield Target(kind, pattern, seen=(could_not_look(reason),))
+
+
+def _not_serving(deployment: Deployment) -> Iterator[Found]:
+    """Its check may well say that it fits, but that does not make it healthy."""
+    if deployment.state == Deployment.State.FAILED:
+        reason = f"It keeps failing. Its page has the engine's last log lines. {deployment.message}"
+        yield could_not_look(reason, state=deployment.state)
+    elif deployment.state != Deployment.State.RUNNING:
+        yield could_not_look("It is starting, so its traffic waits for a later run.", "info", state=deployment.state)
 
 
 def _host_findings(host: Host, now: datetime) -> Iterator[Found]:
     if now - host.reported_at > SILENT_AFTER:
         message = (
-            f"Its worker has not reported since {host.reported_at:%Y-%m-%d %H:%M:%S} UTC. "
+            f"Its worker has not reported since {_moment(host.reported_at)}. "
             "Start `kvdash worker` on it, or remove the host if it is gone for good."
         )
-        yield Found("host_silent", "critical", message, {"reported_at": host.reported_at.isoformat()})
+        yield Found("host_silent", "critical", message, {"reported_at": _moment(host.reported_at)})
     if host.problem:
         yield Found("host_broken", "critical", host.problem, {"lost_devices": sum(each.lost for each in host.devices)})
+
+
+def _moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"

@@ -29,7 +29,7 @@ class AlertRule(models.Model):
         return Band(self.fires_at, self.clears_at, self.duration_s)
 
     def format(self, value: float) -> str:
-        return f"{value:.0%}" if self.metric == "occupancy" else f"{value:,.0f}"
+        return f"{100 * value:.3g}%" if self.metric == "occupancy" else f"{round(value, 2):,.15g}"
 
     @property
     def condition(self) -> str:

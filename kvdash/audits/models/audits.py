@@ -1,15 +1,22 @@
+from datetime import timedelta
+
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from kvdash.audits.declared.schedule import Schedule
 
+OVERDUE_AFTER = timedelta(minutes=10)
+
 
 class AuditQuerySet(models.QuerySet["Audit"]):
     def with_last_run(self) -> models.QuerySet["Audit"]:
+        """While nothing runs an audit that is due, its last result says nothing of today."""
+        overdue = models.When(next_run_at__lt=timezone.now() - OVERDUE_AFTER, then=models.Value("overdue"))
         last = Run.objects.filter(audit=models.OuterRef("pk"), finished_at__isnull=False).order_by("-pk")[:1]
         return self.annotate(
-            last_status=models.Subquery(last.values("status")), last_run_at=models.Subquery(last.values("finished_at"))
+            last_status=models.Case(overdue, default=models.Subquery(last.values("status"))),
+            last_run_at=models.Subquery(last.values("finished_at")),
         )
 
 

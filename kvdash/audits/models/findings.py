@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from kvdash.audits.models.alerts import AlertRule
 from kvdash.audits.models.audits import Audit
-from kvdash.audits.rules.finding import SEVERITIES
+from kvdash.audits.rules.finding import SEVERITIES, is_at_least
 
 STATES = ("open", "acknowledged", "silenced", "resolved")
 
@@ -90,6 +90,11 @@ class Finding(models.Model):
         if self.is_silenced:
             return "silenced"
         return "acknowledged" if self.acknowledged_by else "open"
+
+    @property
+    def is_untold(self) -> bool:
+        """Open, and never sent with the severity that it has."""
+        return self.state == "open" and not (self.announced_as and is_at_least(self.announced_as, self.severity))
 
     def to_frame(self) -> dict[str, Any]:
         names = ("id", "target_kind", "kind", "title", "severity", "state", "source")

@@ -25,7 +25,8 @@ SETUP_RULES: tuple[Rule, ...] = (
     starting.capacity_drift,
     *POLICY_RULES,
 )
-TRAFFIC_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle, traffic.cheaper_setup)
+LOAD_ONLY_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle)
+TRAFFIC_RULES: tuple[Rule, ...] = (*LOAD_ONLY_RULES, traffic.cheaper_setup)
 
 
 class NotDescribed(InputError):
@@ -58,7 +59,7 @@ def examine(target: Target, policy: Policy, offers: Offers = ()) -> Outcome:
         try:
             step()
         except Exception as error:
-            findings.setdefault(COULD_NOT_LOOK, _failure(target, error))
+            findings[COULD_NOT_LOOK] = _failure(target, error)
 
     def apply(rules: Iterable[Rule], *arguments: object) -> None:
         for rule in rules:
@@ -76,13 +77,13 @@ def examine(target: Target, policy: Policy, offers: Offers = ()) -> Outcome:
 
     attempt(look_at_setup)
     if target.load:
-        attempt(lambda: apply(TRAFFIC_RULES if case else TRAFFIC_RULES[:-1], target.load, policy, case))
+        attempt(lambda: apply(TRAFFIC_RULES if case else LOAD_ONLY_RULES, target.load, policy, case))
     verdict = case.result.verdict if case and case.setup.is_modelled else None
     return Outcome(target, verdict, tuple(findings.values()), frozenset(unjudged))
 
 
-def could_not_look(reason: str, severity: str = "warning") -> Found:
-    return Found(COULD_NOT_LOOK, severity, reason)
+def could_not_look(reason: str, severity: str = "warning", **evidence: object) -> Found:
+    return Found(COULD_NOT_LOOK, severity, reason, evidence)
 
 
 def status_of(outcomes: Iterable[Outcome]) -> str:

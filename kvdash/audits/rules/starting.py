@@ -2,8 +2,9 @@
 
 from kvdash.audits.rules.case import Case, figures
 from kvdash.audits.rules.finding import Found
-from kvdash.audits.rules.growing import as_remedy
+from kvdash.audits.rules.growing import as_remedy, more_room, requests_held
 from kvdash_inference.advice.remedies import holds
+from kvdash_inference.capacity.result import Remedy
 from kvdash_inference.hardware.units import format_bytes
 
 # A clamped length follows the free memory, which never stands quite still.
@@ -66,7 +67,16 @@ def capacity_drift(case: Case) -> Found | None:
     )
     evidence = {"measured_bytes": measured_bytes, "predicted_bytes": predicted_bytes}
     evidence |= {"predicted_low_bytes": low_bytes, "predicted_high_bytes": high_bytes}
-    return Found("capacity_drift", "info" if drift > 0 else "warning", message, evidence)
+    if drift > 0:
+        return Found("capacity_drift", "info", message, evidence)
+    return Found("capacity_drift", "warning", message, evidence, _regaining(case))
+
+
+def _regaining(case: Case) -> tuple[Remedy, ...]:
+    """Ways to hold as much as was predicted."""
+    if not (length := case.result.max_model_len):
+        return case.remedies
+    return more_room(case, length, requests_held(case, case.request, case.predicted, length))
 
 
 def offload_adds_no_context(case: Case) -> Found | None:

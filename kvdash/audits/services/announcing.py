@@ -9,6 +9,7 @@ from django.urls import reverse
 from kvdash.audits.models import Channel, Delivery, Finding
 from kvdash.audits.rules.finding import SEVERITIES
 from kvdash.audits.sending import PAGERDUTY
+from kvdash.audits.services.echoes import without_echoes
 from kvdash.celery import app, send_soon
 from kvdash.live import publish
 
@@ -20,9 +21,9 @@ def announce(findings: Sequence[Finding]) -> None:
     """Call it in the transaction that changes them, so that no message is lost or sent for nothing."""
     if not findings:
         return
-    news = [
-        finding for finding in findings if (finding.announced_as if finding.resolved_at else not finding.is_silenced)
-    ]
+    news = without_echoes(
+        [finding for finding in findings if (finding.announced_as if finding.resolved_at else not finding.is_silenced)]
+    )
     for finding in news:
         finding.announced_as = max(finding.announced_as or finding.severity, finding.severity, key=SEVERITIES.index)
     for severity in SEVERITIES:

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from kvdash.audits import sending
-from kvdash.audits.models import Delivery
+from kvdash.audits.models import Channel, Delivery
 
 RETRY_DELAYS_S = (10, 30, 60, 300, 900, 1800, 3600, 7200)
 LEASE = timedelta(seconds=3 * sending.SEND_TIMEOUT_S)
@@ -38,6 +38,7 @@ def attempt(delivery: Delivery, *, is_last: bool = False) -> bool:
     error = sending.send(delivery.channel.url, **message)
     if error is None:
         delivery.state, delivery.sent_at = Delivery.State.SENT, timezone.now()
+        _hasten(delivery.channel)
     elif is_last or delivery.attempts >= len(RETRY_DELAYS_S):
         delivery.state = Delivery.State.FAILED
         logger.warning("A message to the channel %s was given up: %s", delivery.channel, error)
@@ -48,6 +49,12 @@ def attempt(delivery: Delivery, *, is_last: bool = False) -> bool:
     # The channel may have been deleted meanwhile, and `save` would then raise.
     Delivery.objects.filter(pk=delivery.pk).update(**{name: getattr(delivery, name) for name in changed})
     return error is None
+
+
+def _hasten(channel: Channel) -> None:
+    """It answers again, so nothing waits hours for it. What is due within a lease may be under way."""
+    now = timezone.now()
+    channel.deliveries.filter(state=Delivery.State.QUEUED, next_attempt_at__gt=now + LEASE).update(next_attempt_at=now)
 
 
 def _claim(delivery: Delivery) -> bool:

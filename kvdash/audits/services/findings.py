@@ -24,11 +24,13 @@ _DESCRIBING = ("target_url", "source", "severity", "message", "evidence", "remed
 def reconcile(audit: Audit, outcomes: Sequence[Outcome], *, is_whole: bool) -> list[tuple[str, Finding]]:
     """Makes an audit's findings those of a run, and gives what changed. Call it with the audit locked."""
     before = {finding.key: finding for finding in audit.findings.unresolved().select_for_update()}
-    new, worse, redescribed = [], [], []
+    new, worse, redescribed, lasting = [], [], [], []
     for seen in _rows(audit, outcomes):
         if (known := before.pop(seen.key, None)) is None:
             new.append(seen)
-        elif any(getattr(known, name) != getattr(seen, name) for name in _DESCRIBING):
+            continue
+        lasting.append(known)
+        if any(getattr(known, name) != getattr(seen, name) for name in _DESCRIBING):
             if not is_at_least(known.severity, seen.severity):
                 known.acknowledged_by = ""
                 worse.append(known)
@@ -42,7 +44,8 @@ def reconcile(audit: Audit, outcomes: Sequence[Outcome], *, is_whole: bool) -> l
     close(gone, "It is no longer audited.")
     close(mended, "It is no longer found.")
     open_findings(new)
-    announce([*new, *worse, *gone, *mended])
+    untold = [known for known in lasting if known.is_untold]
+    announce(list(dict.fromkeys([*new, *worse, *untold, *gone, *mended])))
     changes = {"opened": new, "worsened": worse, "resolved": mended + gone}
     return [(word, finding) for word, findings in changes.items() for finding in findings]
 
@@ -90,7 +93,7 @@ def reopen(caller: Caller, finding: Finding) -> Finding:
     alike = {name: getattr(finding, name) for name in ("audit", "rule", "target_kind", "target", "kind")}
     Finding.objects.filter(**alike).update(silenced_until=None)
     finding = _mark(caller, "reopened", finding, acknowledged_by="", silenced_until=None)
-    if not finding.announced_as:
+    if finding.is_untold:
         announce([finding])
     return finding
 

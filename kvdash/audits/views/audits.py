@@ -68,7 +68,7 @@ def index(request: Request) -> HttpResponse:
 
 
 def show(request: Request, audit_id: int) -> HttpResponse:
-    audit = get_object_or_404(Audit, pk=audit_id)
+    audit = get_object_or_404(Audit.objects.with_last_run(), pk=audit_id)
     context = {"audit": audit, "policy": Policy.from_json(audit.policy), "pair_count": audit.pairs.count()}
     return RUNS.respond(request, audit.runs.defer("changes", "targets"), "audits/audit.html", context)
 

@@ -13,6 +13,7 @@ from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.hardware.units import parse_number
 
+MOST_OTHERS = 10
 SILENCES = {1: "an hour", 8: "8 hours", 24: "a day", 168: "a week", 720: "30 days"}
 
 FINDINGS = Listing(
@@ -40,7 +41,10 @@ def index(request: Request) -> HttpResponse:
 def show(request: Request, finding_id: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=finding_id)
     remedies = [remedy | {"url": check_url(CheckRequest.from_json(remedy["request"]))} for remedy in finding.remedies]
-    return render(request, "audits/finding.html", {"finding": finding, "remedies": remedies, "silences": SILENCES})
+    beside = Finding.objects.unresolved().filter(target_kind=finding.target_kind, target=finding.target)
+    others = beside.exclude(pk=finding.pk).gravest_first()[:MOST_OTHERS]
+    context = {"finding": finding, "remedies": remedies, "others": others, "silences": SILENCES}
+    return render(request, "audits/finding.html", context)
 
 
 @require_POST

@@ -8,7 +8,7 @@ from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import AlertRule, Finding
 from kvdash.audits.services import alerts
 from kvdash.fleet.history.sampling import take_samples
-from kvdash.fleet.models import Replica
+from kvdash.fleet.models import Deployment, Replica
 from kvdash.fleet.services import deployments, replicas
 from kvdash.live.models import StoredFrame
 from support.audited import occupy, serving, unresolved
@@ -79,6 +79,20 @@ def test_a_failure_names_its_cause_and_ends_when_the_deployment_is_stopped(rule)
     deployments.stop(COMMAND_LINE, deployment)
     alerts.evaluate(timezone.now())
     assert Finding.objects.get().resolution == "It is no longer watched."
+
+
+def test_a_name_that_is_in_use_again_is_one_subject(rule):
+    wanted = serving()
+    rule("failure", duration_s=0)
+    failed = Deployment.objects.create(name="chat", shape=wanted.shape, wanted=False, state="failed")
+    failed.events.create(kind="failed")
+    assert firing([0.5, None]) == "01"
+    assert Finding.objects.get().target_url == wanted.get_absolute_url()
+
+
+def test_a_rule_shows_its_levels_as_they_are(rule):
+    assert rule("queue", fires_at=1).condition.endswith(": 1, until back at 0.8")
+    assert rule("occupancy", fires_at=0.995, clears_at=0.9).condition.endswith(": 99.5%, until back at 90%")
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,16 @@ def test_a_message_is_tried_again_in_order_and_at_last_given_up(channel, hook):
     ]
 
 
+def test_what_waits_is_sent_as_soon_as_its_channel_answers_again(channel, hook, admin_api):
+    pk, hook.status = channel(hook.url)["id"], 503
+    run(make_audit(pairs=[TOO_LONG]))
+    for _ in range(7):
+        deliver(later_s=10**4)
+    hook.status = 200
+    admin_api.post(f"/api/v1/channels/{pk}/test")
+    assert titles(hook) == ["kvdash test", "[critical] long: Would not start"]
+
+
 def test_many_findings_are_one_message_and_a_channel_gets_only_its_own(channel, hook):
     channel(hook.url, only=["prod*"])
     names = ["staging", *(f"Production {number}" for number in range(6))]

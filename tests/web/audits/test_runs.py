@@ -10,7 +10,7 @@ from django.utils import timezone
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import Finding
 from kvdash.fleet.history.sampling import take_samples
-from kvdash.fleet.models import Host, Sample, Series, WatchedServer
+from kvdash.fleet.models import Deployment, Host, Sample, Series, WatchedServer
 from kvdash.fleet.watching.rounds import scrape_servers
 from kvdash.profiles.models import ModelProfile
 from kvdash.profiles.services import add_model, store_model
@@ -69,6 +69,15 @@ def test_a_start_that_measured_far_less_than_predicted_has_drifted():
     serving(overhead_gib=2.5, max_model_len=4096)
     run(make_audit(deployments="*"))
     assert set(unresolved()) == {"capacity_drift"}
+    assert "Use 2 × L4." in [remedy["summary"] for remedy in unresolved()["capacity_drift"].remedies]
+
+
+@pytest.mark.parametrize(("state", "severity"), [("failed", "warning"), ("starting", "info")])
+def test_a_deployment_that_fits_but_does_not_serve_is_not_healthy(state, severity):
+    serving()
+    Deployment.objects.update(state=state)
+    assert run(make_audit(deployments="chat")).status == "incomplete"
+    assert unresolved()["could_not_look"].severity == severity
 
 
 def test_a_changed_model_profile_is_noticed():
@@ -96,7 +105,7 @@ def test_a_silent_host_is_found_and_what_was_open_on_it_stays_open():
 def test_an_audit_that_sees_nothing_is_not_healthy():
     assert run(audit := make_audit(deployments="*")).status == "empty"
     assert run(make_audit(audit, servers="production")).status == "incomplete"
-    assert unresolved()["could_not_look"].message == "No server has this name now."
+    assert unresolved()["could_not_look"].message.startswith("No server has this name now.")
 
 
 def test_a_broken_pair_does_not_stop_the_rest(hub):

@@ -5,11 +5,12 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from kvdash.audits import tasks
 from kvdash.audits.declared.schedule import Schedule
-from kvdash.audits.models import Audit, Finding, Run
+from kvdash.audits.models import Audit, Channel, Delivery, Finding, Run
 from kvdash.audits.services import runs
 from kvdash_inference.errors import InputError
-from support.audited import TOO_LONG, make_audit
+from support.audited import TOO_LONG, make_audit, run
 
 
 def times(cron, after, count):
@@ -45,10 +46,10 @@ def audit(db):
 def test_runs_missed_for_days_happen_once(audit):
     back = audit.next_run_at + timedelta(days=3, minutes=10)
     runs.schedule_runs(back)
-    run = Run.objects.get()
-    runs.perform(run.pk, back)
+    missed = Run.objects.get()
+    runs.perform(missed.pk, back)
     assert Run.objects.get().status == "queued"
-    runs.perform(run.pk, back + runs.SETTLING)
+    runs.perform(missed.pk, back + runs.SETTLING)
     runs.schedule_runs(back + timedelta(minutes=1))
     assert list(Run.objects.values_list("trigger", "status")) == [("missed", "findings")]
     assert Audit.objects.get().next_run_at == audit.next_run_at + timedelta(days=3, hours=1)
@@ -88,3 +89,24 @@ def test_an_audit_that_is_off_does_not_run(audit):
     make_audit(audit, enabled=False)
     runs.schedule_runs(timezone.now() + timedelta(days=1))
     assert not Run.objects.exists()
+
+
+def test_an_audit_that_nothing_runs_does_not_stay_healthy(audit, viewer):
+    run(make_audit(audit, pairs=[TOO_LONG | {"max_model_len": 100}]))
+    assert 'kvdash_audit_status{name="nightly",status="healthy"}' in viewer.get("/metrics").text
+    Audit.objects.update(next_run_at=timezone.now() - timedelta(hours=1))
+    assert 'kvdash_audit_status{name="nightly",status="overdue"}' in viewer.get("/metrics").text
+    assert "has not run. In a cluster" in viewer.get(audit.get_absolute_url()).text
+
+
+def test_old_runs_findings_and_deliveries_are_forgotten(audit, monkeypatch):
+    monkeypatch.setattr(runs, "RUNS_KEPT", 2)
+    Channel.objects.create(name="ops")
+    ran = [run(make_audit(audit, pairs=pairs)) for pairs in ([TOO_LONG], [], [TOO_LONG])]
+    assert set(Run.objects.all()) == set(ran[1:])
+    long_ago = timezone.now() - tasks.KEPT
+    Finding.objects.update(opened_at=long_ago)
+    Finding.objects.in_state("resolved").update(resolved_at=long_ago)
+    Delivery.objects.filter(tone="resolved").update(created_at=long_ago)
+    tasks.forget_old_findings()
+    assert (Finding.objects.get().state, Delivery.objects.count()) == ("open", 2)
