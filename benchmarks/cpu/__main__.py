@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from platformdirs import user_cache_path
+from transformers import logging
 
 from benchmarks.cpu import chat, divergence, families, overheads, speed
 from benchmarks.cpu.models import GGUF_TYPES, MODELS
@@ -41,6 +42,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     torch.set_num_threads(options.threads)
     options.store.mkdir(parents=True, exist_ok=True)
     peer = options.peer, options.converter, options.flash_attention

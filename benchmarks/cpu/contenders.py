@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import httpx
 import torch
 from torch import Tensor
+from transformers import AutoModelForCausalLM
 
 from benchmarks.cpu.client import Json, Stream, serving, stream_all
 from kvdash_inference.hardware.units import MIB
@@ -91,10 +92,6 @@ class Transformers:
     """Its `generate`, in this process, and so without the cost of HTTP."""
 
     def __init__(self, folder: Path, dtype: torch.dtype) -> None:
-        from transformers import AutoModelForCausalLM, logging
-
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
         self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
         self._held: dict[str, Any] = {}
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.cpu.client import Stream
 from benchmarks.cpu.contenders import Prompts, Transformers
@@ -55,8 +56,6 @@ def compare(rig: Rig) -> None:
 
 
 def _save_wider(config: dict, folder: Path) -> Path:
-    from transformers import AutoConfig, AutoModelForCausalLM
-
     wider = {key: value and value * WIDER[key] if key in WIDER else value for key, value in config.items()}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**copy.deepcopy(wider)), dtype=torch.bfloat16)
     model.save_pretrained(folder)
