@@ -1,6 +1,8 @@
+from typing import cast
+
 from django.contrib import messages
 from django.contrib.auth import logout, update_session_auth_hash
-from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
@@ -10,14 +12,25 @@ from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request, public, requires, sign_in
 from kvdash.accounts.models import User
+from kvdash.accounts.proxy import client_address
 from kvdash.accounts.roles import Role
+from kvdash.accounts.services.activity import record
 from kvdash.accounts.services.links import link_owner, use_link
 from kvdash.accounts.services.users import set_password
 from kvdash.accounts.signals import access_changed
 
 SIGNED_IN_BY_LINK = "signed_in_by_link"
 
-with_password = public(LoginView.as_view(template_name="accounts/sign_in.html"))
+
+class _PasswordView(LoginView):
+    template_name = "accounts/sign_in.html"
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        _record_sign_in(self.request, cast(User, form.get_user()), "a password")
+        return super().form_valid(form)
+
+
+with_password = public(_PasswordView.as_view())
 
 
 @public
@@ -25,6 +38,7 @@ def with_link(request: HttpRequest, secret: str) -> HttpResponse:
     """Only a POST uses the link up, so that the preview of a chat or mail program does not."""
     if request.method == "POST" and (user := use_link(secret)):
         sign_in(request, user)
+        _record_sign_in(request, user, "a link")
         request.session[SIGNED_IN_BY_LINK] = True
         return redirect("/")
     owner = link_owner(secret)
@@ -55,6 +69,10 @@ def account(request: Request) -> HttpResponse:
         messages.success(request, "Your password is set, and your other sessions are signed out.")
         return redirect("accounts:account")
     return render(request, "accounts/account.html", {"form": form})
+
+
+def _record_sign_in(request: HttpRequest, user: User, means: str) -> None:
+    record(user.as_caller(), "signed in as", user, f"with {means}, from {client_address(request)}")
 
 
 def _signed_in_user(request: Request) -> User:

@@ -2,10 +2,12 @@ from datetime import timedelta
 from ipaddress import ip_network
 
 import pytest
+from axes.models import AccessAttempt
 from django.test import Client
 from django.utils import timezone
 
-from kvdash.accounts.models import SignInLink, User
+from kvdash.accounts import lockout
+from kvdash.accounts.models import Activity, SignInLink, User
 from kvdash.accounts.roles import COMMAND_LINE, Role
 from kvdash.accounts.services.links import create_link
 from kvdash.accounts.services.users import create_user, set_password
@@ -63,6 +65,30 @@ def test_five_wrong_passwords_lock_the_name_whatever_address_is_claimed(user, an
     assert sign_in(Client(), PASSWORD, REMOTE_ADDR="192.0.2.99").status_code == 302
     anonymous.post(create_link(COMMAND_LINE, user))
     assert name_of(anonymous) == "someone"
+
+
+def test_one_address_cannot_try_a_password_on_name_after_name(user, anonymous, monkeypatch):
+    monkeypatch.setattr(lockout, "FAILURES_AN_ADDRESS", 3)
+    for name in "abc":
+        assert anonymous.post("/sign-in", {"username": name, "password": "wrong"}).status_code == 200
+    assert sign_in(anonymous, PASSWORD).status_code == 429
+    assert sign_in(Client(), PASSWORD, REMOTE_ADDR="192.0.2.99").status_code == 302
+
+
+def test_many_addresses_cannot_share_out_the_guessing_of_one_name_and_the_pause_ends(user, anonymous, monkeypatch):
+    monkeypatch.setattr(lockout, "FAILURES_A_NAME", 3)
+    for attempt in range(3):
+        assert sign_in(anonymous, "wrong", REMOTE_ADDR=f"192.0.2.{attempt}").status_code == 200
+    assert sign_in(anonymous, PASSWORD).status_code == 429
+    assert AccessAttempt.objects.update(attempt_time=timezone.now() - timedelta(minutes=16)) == 3
+    assert sign_in(anonymous, PASSWORD).status_code == 302
+
+
+def test_each_sign_in_is_logged_with_its_means_and_address(user):
+    sign_in(Client(), PASSWORD, REMOTE_ADDR="192.0.2.7")
+    Client().post(create_link(COMMAND_LINE, user))
+    logged = Activity.objects.filter(action="signed in as", actor="someone").values_list("detail", flat=True)
+    assert list(logged) == ["with a link, from 127.0.0.1", "with a password, from 192.0.2.7"]
 
 
 def test_a_proxys_header_counts_only_when_turned_on_and_from_that_proxy(db, settings):
