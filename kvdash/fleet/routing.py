@@ -5,14 +5,22 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from channels.routing import ProtocolTypeRouter
+from django.db import Error as DatabaseError
 
 from kvdash.fleet.gateway.application import Gateway
-from kvdash.live.callers import callers
+from kvdash.live.callers import Credentials, callers
 from kvdash.live.consumer import LiveConsumer
 from kvdash.live.hub import hub
 from kvdash.web.limits import BodyLimit, Message, Receive, Send
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+
+async def _is_known(scope: Message) -> bool:
+    try:
+        return await callers.admit(Credentials.from_scope(scope)) is not None
+    except DatabaseError:  # The application says that the database is away, which is the true cause.
+        return True
 
 
 def with_fleet(django_application: Application) -> Application:
@@ -39,4 +47,4 @@ def with_fleet(django_application: Application) -> Application:
                 loop.cancel()
         await send({"type": "lifespan.shutdown.complete"})
 
-    return ProtocolTypeRouter({"http": BodyLimit(http), "websocket": websocket, "lifespan": lifespan})
+    return ProtocolTypeRouter({"http": BodyLimit(http, _is_known), "websocket": websocket, "lifespan": lifespan})

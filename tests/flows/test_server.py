@@ -19,6 +19,12 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module")
+def operator(server):
+    with server.client("operator") as client:
+        yield client
+
+
 def test_it_listens_on_loopback_and_keeps_its_files_private(server):
     assert server.url.startswith("http://127.0.0.1:")
     assert server.first_link().startswith("https://kvdash.example.com/sign-in/")
@@ -50,10 +56,16 @@ def test_a_new_user_gets_a_link_and_a_taken_name_is_bad_input(server):
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
-def test_a_body_past_the_limit_is_refused_before_anyone_is_identified(server, is_chunked):
-    body = b" " * (4 * 2**20 + 1)
-    answer = httpx.post(f"{server.url}/api/v1/checks", content=iter([body]) if is_chunked else body, timeout=120)
-    assert (answer.status_code, answer.json()["detail"]) == (413, "A request to this address is limited to 4 MiB.")
+def test_a_body_past_its_senders_limit_is_refused_unread(server, operator, is_chunked):
+    def post(client, path, size_bytes):
+        body = b" " * size_bytes
+        answer = client.post(server.url + path, content=iter([body]) if is_chunked else body, headers=FROM_PROXY)
+        return answer.status_code, answer.json()["detail"]
+
+    assert post(operator, "/api/v1/checks", 4 * 2**20 + 1) == (413, "A request to this address is limited to 4 MiB.")
+    assert "not valid JSON" in post(operator, "/api/v1/checks", 2**20)[1]
+    with httpx.Client(timeout=120) as stranger:
+        assert post(stranger, "/replays", 2**20)[0] == 401
 
 
 def test_a_port_in_use_is_bad_input(tmp_path):
