@@ -2,12 +2,15 @@ import json
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from threading import Event
 
 import httpx
+import psutil
+import pytest
 
+from support.flows import ROOMY, complete, deploy, engine_pids, save_tiny_model, serving
 from support.server import run_kvdash, running, wait_until
 from support.services import postgres_server
 
@@ -33,7 +36,7 @@ def rows_of(backup):
 
 def decoded(value):
     """PostgreSQL keeps JSON's meaning but not its order, and its clock has more digits than SQLite's."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
+    with suppress(TypeError, ValueError):
         return json.loads(value)
     return datetime.fromisoformat(value) if re.fullmatch(r"\d{4}-\d\d-\d\d [\d:.]+", str(value)) else value
 
@@ -75,3 +78,24 @@ def test_a_backup_taken_amid_writes_restores_into_the_running_product(tmp_path):
         assert len(rows_of(server.home / "before-restore.db")["accounts_token"]) == 2
         wait_until(lambda: [host["state"] for host in admin.get("/api/v1/hosts").json()["items"]] == ["online"])
     assert backup.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.timeout(900)
+def test_after_a_restore_the_engines_that_run_are_those_of_the_backup(tmp_path):
+    model = save_tiny_model(tmp_path / "models" / "tiny")
+    with running(tmp_path) as server, server.client() as admin:
+        path = deploy(admin, "kept", model, ROOMY)
+        [first] = serving(admin, path)
+        server.run("backup", tmp_path / "backup.db")
+        server.run("restore", tmp_path / "backup.db", "--replace")
+        assert (complete(admin, "kept").status_code, engine_pids(tmp_path)) == (200, {first["pid"]})
+
+        psutil.Process(first["pid"]).kill()
+        serving(admin, path, not_pid=first["pid"])
+        deploy(admin, "later", model, ROOMY)
+        wait_until(lambda: len(engine_pids(tmp_path)) == 2)
+        server.run("restore", tmp_path / "backup.db", "--replace")
+
+        [restored] = serving(admin, path, not_pid=first["pid"])
+        wait_until(lambda: engine_pids(tmp_path) == {restored["pid"]})
+        assert [complete(admin, name).status_code for name in ("kept", "later")] == [200, 404]

@@ -44,7 +44,7 @@ def backoff_s(failures: int) -> int:
 def begin(replica: Replica, api_key: str) -> None:
     if replica.state != Replica.State.WAITING:
         replica.restarts += 1
-        note(replica.deployment, Event.Kind.RESTARTED, f"The worker on {replica.host} came back without its engine.")
+        note(replica.deployment, Event.Kind.RESTARTED, f"Its engine on {replica.host} is gone, so it starts again.")
     replica.state, replica.api_key = Replica.State.STARTING, api_key
     _clear(replica)
     _save(replica)

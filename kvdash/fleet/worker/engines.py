@@ -45,6 +45,8 @@ class Engines:
         elif engine is None:
             if replica.retry_at is None or replica.retry_at <= timezone.now():
                 self._start(replica)
+        elif engine.launch.api_key != replica.api_key:
+            return  # It makes way first; see `stop_all_but`.
         elif engine.has_ended:
             self._bury(replica, engine)
         elif not replica.wanted:
@@ -53,11 +55,15 @@ class Engines:
             self._serve(replica, engine)
 
     def stop_all_but(self, replicas: Sequence[Replica]) -> None:
-        for replica_id in self._by_replica.keys() - {replica.pk for replica in replicas}:
-            if self._by_replica[replica_id].has_ended:
+        """A row names its engine by the key: after a restore, the same id may stand for an earlier engine."""
+        keys = {replica.pk: replica.api_key for replica in replicas}
+        for replica_id, engine in list(self._by_replica.items()):
+            if keys.get(replica_id) == engine.launch.api_key:
+                continue
+            if engine.has_ended:
                 self._trials.pop(self._by_replica.pop(replica_id), None)
             else:
-                self._by_replica[replica_id].stop()
+                engine.stop()
 
     def sample(self, replicas: Sequence[Replica]) -> None:
         """Streams each last occupancy again, which tells an idle engine from a lost one, and stores what has moved."""
