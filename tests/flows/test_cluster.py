@@ -30,7 +30,9 @@ from support.flows import (
     read_until,
     serving,
 )
+from support.receivers import webhook
 from support.server import running, wait_until
+from support.watched import stand_in, vllm_metrics
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("cluster")]
 
@@ -113,6 +115,30 @@ def test_a_clamp_is_streamed_and_stored_and_the_model_chats_through_a_head_witho
         assert client.get(path).json()["check"]["max_model_len"] == 2896
         assert (drained["active_blocks"], drained["cached_blocks"] > 0) == (0, True)
         assert "2896" in complete(client, "smol", [1] * 2896, 1).text.replace(",", "")
+
+
+def test_a_watched_server_is_sampled_rolled_up_and_audited_and_its_full_cache_is_told_once(cluster):
+    def add(path, **body):
+        return f"/api/v1/{path}/{client.post(f'/api/v1/{path}', json=body).raise_for_status().json()['id']}"
+
+    client = cluster.client
+    with stand_in(vllm_metrics(usage=0.87)) as vllm, webhook() as hook:
+        server = add("watched-servers", name="production", url=vllm.url)
+        channel = add("channels", url=hook.url, only=["production"])
+        add("alert-rules", name="Filling", metric="occupancy", fires_at=0.85, duration_s=1, only=["production"])
+        wait_until(lambda: hook.received)
+        read_until(client, f"{server}/history?range=5m", lambda history: history["columns"]["usage"])
+        with Celery(broker=cluster.variables("north")["REDIS_URL"]) as app:
+            app.send_task("kvdash.fleet.history.tasks.roll_up", queue="kvdash")
+        rolled = read_until(client, f"{server}/history?range=90d", lambda history: history["columns"]["usage"])
+        audit = add("audits", name="servers", enabled=False, servers=["production"])
+        client.post(f"{audit}/runs").raise_for_status()
+        read_until(client, f"{audit}/runs", lambda runs: runs["items"][0]["status"] == "incomplete")
+        for path in (channel, audit, server):
+            client.delete(path).raise_for_status()
+
+    assert (rolled["columns"]["usage"][0], rolled["columns"]["preemptions"][0]) == (pytest.approx(0.87), 0)
+    assert [message["title"] for message in hook.received] == ["[warning] production: Filling"]
 
 
 def test_an_engines_port_refuses_all_but_the_gateway(cluster):

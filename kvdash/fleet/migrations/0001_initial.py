@@ -7,180 +7,325 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('planning', '0001_initial'),
+        ("planning", "0001_initial"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Host',
+            name="Host",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=100, unique=True, validators=[django.core.validators.RegexValidator('\\A\\w[\\w.-]*\\Z', 'Use letters, digits, dots, dashes and underscores.')])),
-                ('worker_key', models.CharField(max_length=64)),
-                ('address', models.CharField(max_length=255)),
-                ('offers_cpu', models.BooleanField(default=False)),
-                ('reported_devices', models.JSONField(blank=True, default=list)),
-                ('gpu_count', models.PositiveIntegerField(default=0)),
-                ('folders', models.JSONField(blank=True, default=dict)),
-                ('problem', models.TextField(blank=True)),
-                ('is_draining', models.BooleanField(default=False)),
-                ('has_left', models.BooleanField(default=False)),
-                ('reported_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('reporting_since', models.DateTimeField(default=django.utils.timezone.now)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A\\w[\\w.-]*\\Z", "Use letters, digits, dots, dashes and underscores."
+                            )
+                        ],
+                    ),
+                ),
+                ("worker_key", models.CharField(max_length=64)),
+                ("address", models.CharField(max_length=255)),
+                ("offers_cpu", models.BooleanField(default=False)),
+                ("reported_devices", models.JSONField(blank=True, default=list)),
+                ("gpu_count", models.PositiveIntegerField(default=0)),
+                ("folders", models.JSONField(blank=True, default=dict)),
+                ("problem", models.TextField(blank=True)),
+                ("is_draining", models.BooleanField(default=False)),
+                ("has_left", models.BooleanField(default=False)),
+                ("reported_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("reporting_since", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),
         migrations.CreateModel(
-            name='WatchedServer',
+            name="WatchedServer",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=100, unique=True, validators=[django.core.validators.RegexValidator('[\\x00-\\x1f\\x7f]', 'Use one line of ordinary text.', inverse_match=True)])),
-                ('url', models.CharField(max_length=500)),
-                ('api_key', models.CharField(blank=True, max_length=500)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('gpu', models.CharField(blank=True, max_length=100)),
-                ('gpu_count', models.PositiveIntegerField(default=1)),
-                ('model', models.CharField(blank=True, max_length=500, validators=[django.core.validators.RegexValidator('[\\x00-\\x1f\\x7f]', 'Use one line of ordinary text.', inverse_match=True)])),
-                ('engine', models.CharField(blank=True, max_length=10)),
-                ('metrics_facts', models.JSONField(blank=True, default=dict)),
-                ('described_facts', models.JSONField(blank=True, default=dict)),
-                ('engines', models.JSONField(blank=True, default=list)),
-                ('scraped_at', models.DateTimeField(blank=True, null=True)),
-                ('described_at', models.DateTimeField(blank=True, null=True)),
-                ('problem', models.TextField(blank=True)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "[\\x00-\\x1f\\x7f]", "Use one line of ordinary text.", inverse_match=True
+                            )
+                        ],
+                    ),
+                ),
+                ("url", models.CharField(max_length=500)),
+                ("api_key", models.CharField(blank=True, max_length=500)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("gpu", models.CharField(blank=True, max_length=100)),
+                ("gpu_count", models.PositiveIntegerField(default=1)),
+                (
+                    "model",
+                    models.CharField(
+                        blank=True,
+                        max_length=500,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "[\\x00-\\x1f\\x7f]", "Use one line of ordinary text.", inverse_match=True
+                            )
+                        ],
+                    ),
+                ),
+                ("engine", models.CharField(blank=True, max_length=10)),
+                ("metrics_facts", models.JSONField(blank=True, default=dict)),
+                ("described_facts", models.JSONField(blank=True, default=dict)),
+                ("engines", models.JSONField(blank=True, default=list)),
+                ("scraped_at", models.DateTimeField(blank=True, null=True)),
+                ("described_at", models.DateTimeField(blank=True, null=True)),
+                ("problem", models.TextField(blank=True)),
             ],
         ),
         migrations.CreateModel(
-            name='Deployment',
+            name="Deployment",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=100, validators=[django.core.validators.RegexValidator('\\A[^\\W_][\\w ./:@+-]*\\Z', 'Start with a letter or a digit, and go on with those, spaces and . _ - / : @ +')])),
-                ('model', models.TextField()),
-                ('settings', models.JSONField(blank=True, default=dict)),
-                ('devices', models.JSONField(blank=True, default=list)),
-                ('card', models.TextField(blank=True)),
-                ('device_count', models.PositiveIntegerField(default=1)),
-                ('replica_count', models.PositiveIntegerField(default=1)),
-                ('share_prefix_cache', models.BooleanField(default=False)),
-                ('record_trace', models.BooleanField(default=False)),
-                ('is_trial', models.BooleanField(default=False)),
-                ('wanted', models.BooleanField(default=True)),
-                ('created_by', models.TextField()),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('repository', models.TextField(blank=True)),
-                ('revision', models.TextField(blank=True)),
-                ('folder', models.TextField(blank=True)),
-                ('config', models.JSONField(blank=True, null=True)),
-                ('shape', models.JSONField()),
-                ('state', models.CharField(choices=[('starting', 'Starting'), ('running', 'Running'), ('refused', 'Refused'), ('failed', 'Failed'), ('stopped', 'Stopped')], db_index=True, default='starting', max_length=10)),
-                ('message', models.TextField(blank=True)),
-                ('log_tail', models.TextField(blank=True)),
-                ('placement', models.JSONField(blank=True, default=list)),
-                ('device_kind', models.CharField(blank=True, max_length=4)),
-                ('max_model_len', models.PositiveBigIntegerField(blank=True, null=True)),
-                ('started_at', models.DateTimeField(blank=True, null=True)),
-                ('last_check', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='planning.check')),
-                ('host', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='fleet.host')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[^\\W_][\\w ./:@+-]*\\Z",
+                                "Start with a letter or a digit, and go on with those, spaces and . _ - / : @ +",
+                            )
+                        ],
+                    ),
+                ),
+                ("model", models.TextField()),
+                ("settings", models.JSONField(blank=True, default=dict)),
+                ("devices", models.JSONField(blank=True, default=list)),
+                ("card", models.TextField(blank=True)),
+                ("device_count", models.PositiveIntegerField(default=1)),
+                ("replica_count", models.PositiveIntegerField(default=1)),
+                ("share_prefix_cache", models.BooleanField(default=False)),
+                ("record_trace", models.BooleanField(default=False)),
+                ("is_trial", models.BooleanField(default=False)),
+                ("wanted", models.BooleanField(default=True)),
+                ("created_by", models.TextField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("repository", models.TextField(blank=True)),
+                ("revision", models.TextField(blank=True)),
+                ("folder", models.TextField(blank=True)),
+                ("config", models.JSONField(blank=True, null=True)),
+                ("shape", models.JSONField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("starting", "Starting"),
+                            ("running", "Running"),
+                            ("refused", "Refused"),
+                            ("failed", "Failed"),
+                            ("stopped", "Stopped"),
+                        ],
+                        db_index=True,
+                        default="starting",
+                        max_length=10,
+                    ),
+                ),
+                ("message", models.TextField(blank=True)),
+                ("log_tail", models.TextField(blank=True)),
+                ("placement", models.JSONField(blank=True, default=list)),
+                ("device_kind", models.CharField(blank=True, max_length=4)),
+                ("max_model_len", models.PositiveBigIntegerField(blank=True, null=True)),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "last_check",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="planning.check",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="fleet.host",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Event',
+            name="Event",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('kind', models.CharField(choices=[('placed', 'Placed'), ('started', 'Started'), ('restarted', 'Restarted'), ('clamped', 'Clamped'), ('refused', 'Refused'), ('failed', 'Failed'), ('stopped', 'Stopped')], max_length=20)),
-                ('message', models.TextField()),
-                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
-                ('deployment', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='events', to='fleet.deployment')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("placed", "Placed"),
+                            ("started", "Started"),
+                            ("restarted", "Restarted"),
+                            ("clamped", "Clamped"),
+                            ("refused", "Refused"),
+                            ("failed", "Failed"),
+                            ("stopped", "Stopped"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("message", models.TextField()),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                (
+                    "deployment",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="events", to="fleet.deployment"
+                    ),
+                ),
             ],
             options={
-                'ordering': ['-id'],
+                "ordering": ["-id"],
             },
         ),
         migrations.CreateModel(
-            name='Replica',
+            name="Replica",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('device_ids', models.JSONField()),
-                ('smallest_device', models.JSONField()),
-                ('claims', models.JSONField()),
-                ('wanted', models.BooleanField(default=True)),
-                ('state', models.CharField(choices=[('waiting', 'Waiting'), ('starting', 'Starting'), ('running', 'Running')], default='waiting', max_length=10)),
-                ('pid', models.PositiveIntegerField(blank=True, null=True)),
-                ('url', models.TextField(blank=True)),
-                ('api_key', models.CharField(blank=True, max_length=64)),
-                ('progress', models.JSONField(blank=True, null=True)),
-                ('occupancy', models.JSONField(blank=True, null=True)),
-                ('started_at', models.DateTimeField(blank=True, null=True)),
-                ('restarts', models.PositiveIntegerField(default=0)),
-                ('failures', models.PositiveIntegerField(default=0)),
-                ('retry_at', models.DateTimeField(blank=True, null=True)),
-                ('deployment', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='replicas', to='fleet.deployment')),
-                ('host', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='replicas', to='fleet.host')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("device_ids", models.JSONField()),
+                ("smallest_device", models.JSONField()),
+                ("claims", models.JSONField()),
+                ("wanted", models.BooleanField(default=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("waiting", "Waiting"), ("starting", "Starting"), ("running", "Running")],
+                        default="waiting",
+                        max_length=10,
+                    ),
+                ),
+                ("pid", models.PositiveIntegerField(blank=True, null=True)),
+                ("url", models.TextField(blank=True)),
+                ("api_key", models.CharField(blank=True, max_length=64)),
+                ("progress", models.JSONField(blank=True, null=True)),
+                ("occupancy", models.JSONField(blank=True, null=True)),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("restarts", models.PositiveIntegerField(default=0)),
+                ("failures", models.PositiveIntegerField(default=0)),
+                ("retry_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "deployment",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="replicas", to="fleet.deployment"
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="replicas", to="fleet.host"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Series',
+            name="Series",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('sampled_s', models.BigIntegerField(default=0)),
-                ('counters', models.JSONField(blank=True, default=dict)),
-                ('totals', models.JSONField(blank=True, default=dict)),
-                ('deployment', models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, to='fleet.deployment')),
-                ('server', models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, to='fleet.watchedserver')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("sampled_s", models.BigIntegerField(default=0)),
+                ("counters", models.JSONField(blank=True, default=dict)),
+                ("totals", models.JSONField(blank=True, default=dict)),
+                (
+                    "deployment",
+                    models.OneToOneField(
+                        blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, to="fleet.deployment"
+                    ),
+                ),
+                (
+                    "server",
+                    models.OneToOneField(
+                        blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, to="fleet.watchedserver"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Sample',
+            name="Sample",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('step_s', models.PositiveIntegerField()),
-                ('start_s', models.BigIntegerField()),
-                ('readings', models.PositiveIntegerField(default=1)),
-                ('usage', models.FloatField()),
-                ('cached_usage', models.FloatField(blank=True, null=True)),
-                ('host_usage', models.FloatField(blank=True, null=True)),
-                ('running', models.FloatField()),
-                ('waiting', models.FloatField()),
-                ('reported_hit_rate', models.FloatField(blank=True, null=True)),
-                ('peak_usage', models.FloatField()),
-                ('peak_running', models.FloatField()),
-                ('peak_waiting', models.FloatField()),
-                ('preemptions', models.BigIntegerField(blank=True, null=True)),
-                ('prompt_tokens', models.BigIntegerField(blank=True, null=True)),
-                ('cached_tokens', models.BigIntegerField(blank=True, null=True)),
-                ('host_cached_tokens', models.BigIntegerField(blank=True, null=True)),
-                ('restarts', models.PositiveIntegerField(default=0)),
-                ('series', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='samples', to='fleet.series')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("step_s", models.PositiveIntegerField()),
+                ("start_s", models.BigIntegerField()),
+                ("readings", models.PositiveIntegerField(default=1)),
+                ("usage", models.FloatField()),
+                ("cached_usage", models.FloatField(blank=True, null=True)),
+                ("host_usage", models.FloatField(blank=True, null=True)),
+                ("running", models.FloatField()),
+                ("waiting", models.FloatField()),
+                ("reported_hit_rate", models.FloatField(blank=True, null=True)),
+                ("peak_usage", models.FloatField()),
+                ("peak_running", models.FloatField()),
+                ("peak_waiting", models.FloatField()),
+                ("preemptions", models.BigIntegerField(blank=True, null=True)),
+                ("prompt_tokens", models.BigIntegerField(blank=True, null=True)),
+                ("cached_tokens", models.BigIntegerField(blank=True, null=True)),
+                ("host_cached_tokens", models.BigIntegerField(blank=True, null=True)),
+                ("restarts", models.PositiveIntegerField(default=0)),
+                (
+                    "series",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="samples",
+                        to="fleet.series",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Verification',
+            name="Verification",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('predicted', models.JSONField()),
-                ('measured', models.JSONField(blank=True, null=True)),
-                ('shortfalls', models.JSONField(blank=True, default=list)),
-                ('host_name', models.TextField(blank=True)),
-                ('device_name', models.TextField(blank=True)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('finished_at', models.DateTimeField(blank=True, null=True)),
-                ('deployment', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='verification', to='fleet.deployment')),
-                ('subject', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='verifications', to='planning.check')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("predicted", models.JSONField()),
+                ("measured", models.JSONField(blank=True, null=True)),
+                ("shortfalls", models.JSONField(blank=True, default=list)),
+                ("host_name", models.TextField(blank=True)),
+                ("device_name", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "deployment",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="verification", to="fleet.deployment"
+                    ),
+                ),
+                (
+                    "subject",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="verifications",
+                        to="planning.check",
+                    ),
+                ),
             ],
         ),
         migrations.AddConstraint(
-            model_name='deployment',
-            constraint=models.UniqueConstraint(condition=models.Q(('wanted', True)), fields=('name',), name='one_wanted_of_a_name'),
+            model_name="deployment",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("wanted", True)), fields=("name",), name="one_wanted_of_a_name"
+            ),
         ),
         migrations.AddIndex(
-            model_name='sample',
-            index=models.Index(fields=['step_s', 'start_s'], name='samples_by_age'),
+            model_name="sample",
+            index=models.Index(fields=["step_s", "start_s"], name="samples_by_age"),
         ),
         migrations.AddConstraint(
-            model_name='sample',
-            constraint=models.UniqueConstraint(fields=('series', 'step_s', 'start_s'), name='one_sample_a_step'),
+            model_name="sample",
+            constraint=models.UniqueConstraint(fields=("series", "step_s", "start_s"), name="one_sample_a_step"),
         ),
     ]
