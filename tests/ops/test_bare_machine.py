@@ -3,18 +3,22 @@ from pathlib import Path
 
 from support.bare import bare_python
 
-# One process, because importing torch and transformers is most of the time.
+# One process, because importing torch and transformers is most of the time. Collecting garbage only slows that.
 SCRIPT = """
 from importlib.util import find_spec
+import gc
 import pytest
 
+gc.disable()
 assert not any(map(find_spec, ["django", "pytest_django", "psutil", "starlette", "hypothesis", "kvdash_kernels"]))
 assert pytest.main(["--collect-only", "-qq", "tests/ops/gpu"]) == 0
 
 import sys
-sys.path += ["inference", "kernels"]
+sys.path += ["inference", "kernels", "tests"]
 from benchmarks.gpu import attention, engine, transfers
+from support.gpu import quicken_interpreter
 
+quicken_interpreter(pytest.MonkeyPatch())
 for benchmark in (attention, transfers, engine):
     benchmark.main()
 """

@@ -5,6 +5,7 @@ start asks for. A meta tensor cannot be read, so any wait for the device raises.
 It is a process of its own because Triton either interprets or compiles, as decided when it is imported.
 """
 
+import gc
 import json
 import sys
 from types import SimpleNamespace
@@ -78,4 +79,5 @@ def main(card_name, *names):
 
 
 if __name__ == "__main__":
+    gc.freeze()
     main(*sys.argv[1:])

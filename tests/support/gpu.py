@@ -2,6 +2,8 @@
 
 import torch
 import triton
+import triton.language as tl
+from triton.runtime import interpreter
 
 from support.operations import Bench
 
@@ -28,6 +30,12 @@ LAYERS = {
     "delta net": ({}, lambda bench: bench.delta_net(32, 128, 16, 128)),
 }
 """The options of each one's bench, and how to build it."""
+
+
+def quicken_interpreter(patch):
+    """The interpreter patches the whole language anew at each call inside a kernel, which is most of its time."""
+    interpreter._patch_lang(tl.sum.fn)
+    patch.setattr(interpreter.InterpretedFunction, "__call__", lambda self, *a, **k: self.rewrite()(*a, **k))
 
 
 class PublishedBench(Bench):

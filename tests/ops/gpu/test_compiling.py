@@ -21,6 +21,8 @@ TESTED_CARDS = ["sm_80", "sm_90"] if IS_INTERPRETED else list(CARDS)
 @pytest.fixture(scope="module")
 def compilers():
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    # Line numbers take the compiler time, and nothing here reads them.
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"
 
     def start(card):
         command = [sys.executable, "-m", "support.compiling", card, *CORE_LAYERS * IS_INTERPRETED]
