@@ -1,6 +1,5 @@
 """`kvdash serve`: one engine, with no dashboard."""
 
-import importlib.util
 import os
 from contextlib import closing
 from dataclasses import replace
@@ -17,9 +16,8 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.source import read_hub, read_model
-from kvdash_inference.engine.failures import RankFailed, StartRefused
+from kvdash_inference.engine.failures import RankFailed, StartRefused, require_engine_extra
 from kvdash_inference.engine.launch import Launch
-from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.nvml import Gpu, discover
 
 
@@ -45,8 +43,7 @@ def command(
     settings: dict[str, Any],
 ) -> None:
     """Serve MODEL with OpenAI's API. Exits 1 if it does not fit, and 2 on bad input."""
-    if not importlib.util.find_spec("torch"):
-        raise InputError("This install has no engine. Add it with: pip install -c requirements.txt '.[engine]'")
+    require_engine_extra()
     revision = parse_settings(settings).revision
     launch = Launch(
         model=model,

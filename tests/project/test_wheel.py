@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support.flows import ROOMY, deploy, read_until, save_tiny_model
 from support.project import ROOT, needed
 from support.server import run_kvdash, running
 
@@ -72,4 +73,6 @@ def test_the_wheel_migrates_checks_and_serves_its_pages(installed, tmp_path, mon
         assets = re.findall(r'"(/static/[^"]+)"', page + client.get("/").raise_for_status().text)
         assert {Path(asset).suffix for asset in assets} >= {".css", ".js", ".svg"}
         assert {client.get(asset).status_code for asset in assets} == {200}
+        deployment = deploy(client, "tiny", save_tiny_model(home / "models" / "tiny"), ROOMY)
+        assert "[engine]" in read_until(client, deployment, lambda it: it["state"] == "failed")["message"]
     assert "Traceback" not in server.log.read_text()
