@@ -116,8 +116,9 @@ def _planning(size: Size) -> None:
 
 def _fleet(size: Size) -> None:
     first = Replica.objects.earliest("pk")
-    for number in range(2, size.hosts + 1):
+    for number in range(2, 2 * FEW + 1):
         fleet.add_host(f"host-{number}", *["L4" if number % 10 == 0 else "H100-80GB"] * 8)
+    grow(Host, size.hosts, _named("host"))
     # Only a host that has left can be removed.
     Host.objects.filter(pk__in=SPARE_IDS).update(has_left=True)
     now = timezone.now()

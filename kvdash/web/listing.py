@@ -16,6 +16,7 @@ from kvdash.web.spreadsheets import csv_response
 
 ROWS_A_PAGE = 50
 MAX_SEARCH_WORDS = 8
+FEW_MATCHES = 500
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Listing:
     ) -> HttpResponse:
         """The page, whose template is given `table`; or, for `?format=csv`, every row that matches."""
         order = self._order(request.GET.get("sort", ""))
-        rows = rows.filter(self._matching(request.GET.get("q", "")))
+        rows = self._found(rows, request.GET.get("q", ""))
         # With ties broken in the same direction, an index on the column serves the whole order.
         rows = rows.order_by(order, "-pk" if order.startswith("-") else "pk")
         if request.GET.get("format") == "csv":
@@ -66,9 +67,13 @@ class Listing:
             return csv_response(self.name, [column.label for column in self.columns], values)
         return render(request, template, {"table": self._table(request, rows, order), **(context or {})})
 
-    def _matching(self, query: str) -> Q:
-        words = query.split()[:MAX_SEARCH_WORDS]
-        return Q(*(Q.create([(f"{name}__icontains", word) for name in self.search], Q.OR) for word in words))
+    def _found(self, rows: QuerySet[Any], query: str) -> QuerySet[Any]:
+        """To count a few matches and then to fetch them would each search the whole table, so their ids are kept."""
+        if not (words := query.split()[:MAX_SEARCH_WORDS]):
+            return rows
+        found = rows.filter(*(Q.create([(f"{name}__icontains", word) for name in self.search], Q.OR) for word in words))
+        ids = list(found.order_by().values_list("pk", flat=True)[:FEW_MATCHES])
+        return rows.filter(pk__in=ids) if len(ids) < FEW_MATCHES else found
 
     def _order(self, asked: str) -> str:
         return asked if any(column.source == asked.removeprefix("-") for column in self.columns) else self.order

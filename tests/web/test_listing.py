@@ -15,7 +15,9 @@ def subjects(client, **query):
     return [row.subject for row, _ in client.get("/activity", query).context["table"]["rows"]]
 
 
-def test_a_list_searches_sorts_and_pages(admin, changes):
+@pytest.mark.parametrize("few_matches", [59, 60, 61])
+def test_a_list_searches_sorts_and_pages(admin, changes, monkeypatch, few_matches):
+    monkeypatch.setattr("kvdash.web.listing.FEW_MATCHES", few_matches)
     assert subjects(admin)[0] == "model 119"
     assert subjects(admin, q="USER1 model", sort="subject", page=2) == [f"model {n}" for n in range(101, 120, 2)]
 

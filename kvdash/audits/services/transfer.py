@@ -19,7 +19,7 @@ from kvdash_inference.capacity.source import Model
 
 def import_fleet(caller: Caller, fleet: FleetFile) -> None:
     """Adds what is new and replaces what has the same name, all or nothing. It deletes no profile or audit."""
-    profiles = {profile.name.lower(): profile for profile in ModelProfile.objects.all()}
+    profiles = {profile.name.lower(): profile for profile in ModelProfile.objects.defer("shape")}
     # Reading a model may ask the Hub, which must not hold up other writers.
     models = {
         model.name: _read(model) for model in fleet.models if not _is_stored(model, profiles.get(model.name.lower()))
