@@ -12,7 +12,8 @@ from django.apps import apps
 from django.conf import settings
 from django.core.management.color import no_style
 from django.db import DatabaseError, connection, connections, transaction
-from django.db.models import Model
+from django.db.models import JSONField, Model, TextField
+from django.db.models.functions import Cast
 from django.db.utils import ConnectionHandler
 
 from kvdash.accounts.models import Activity, User
@@ -115,9 +116,12 @@ def _copy(model: type[Model], source: Any, target: Any) -> int:
     fields, quote = model._meta.local_concrete_fields, target.ops.quote_name
     columns, places = ", ".join(quote(field.column) for field in fields), ", ".join(["%s"] * len(fields))
     insert = f"INSERT INTO {quote(model._meta.db_table)} ({columns}) VALUES ({places})"
-    stored = model._base_manager.using(source.alias).order_by().values_list(*(field.attname for field in fields))
+    # Documents travel as text: parsing and writing them again would take most of the time.
+    kinds = [TextField() if isinstance(field, JSONField) else field for field in fields]
+    read = [Cast(field.attname, TextField()) if isinstance(field, JSONField) else field.attname for field in fields]
+    stored = model._base_manager.using(source.alias).order_by().values_list(*read)
     rows = (
-        [field.get_db_prep_save(value, target) for field, value in zip(fields, row, strict=True)]
+        [kind.get_db_prep_save(value, target) for kind, value in zip(kinds, row, strict=True)]
         for row in stored.iterator(ROWS_A_BATCH)
     )
     count = 0
