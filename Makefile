@@ -17,7 +17,7 @@ run: install
 
 test: install
 	.ci/programs
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
