@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.source import read_model
@@ -43,7 +43,7 @@ def fetch_model(name: str, revision: str | None, token: str | None, progress: Pr
 
 
 def _download(repository: str, revision: str | None, token: str | None, progress: Progress) -> Path:
-    from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
+    from huggingface_hub import DryRunFileInfo, constants, errors, hf_hub_download, snapshot_download
 
     snapshot = partial(
         snapshot_download,
@@ -55,7 +55,7 @@ def _download(repository: str, revision: str | None, token: str | None, progress
         tqdm_class=_bar(lambda _: None),
     )
     try:
-        files = snapshot(dry_run=True)
+        files = cast(list[DryRunFileInfo], snapshot(dry_run=True))
     except errors.DryRunError as unreachable:
         with suppress(errors.LocalEntryNotFoundError):
             # A check leaves a snapshot too, with the config alone in it.

@@ -43,13 +43,10 @@ def serve(launch: Launch, report: Report) -> None:
         settings = parse_settings(launch.settings)
         # A port in use costs no wait. It is let go again, so that a probe during the start is refused, not held.
         listen(launch.host, launch.port).close()
-        folder = None
-        if launch.config is None:
-            folder = fetch_model(launch.model, launch.revision or settings.revision, launch.hub_token, progress)
+        revision = launch.revision or settings.revision
+        model = launch.config or fetch_model(launch.model, revision, launch.hub_token, progress)
         rank_failure: Future[str] = Future()
-        runner = Runner.start(
-            folder or launch.config, settings, launch.device, progress=progress, on_failure=rank_failure.set_result
-        )
+        runner = Runner.start(model, settings, launch.device, progress=progress, on_failure=rank_failure.set_result)
         stack.enter_context(runner)
         recorder = None
         if launch.trace_path:
@@ -58,9 +55,9 @@ def serve(launch: Launch, report: Report) -> None:
         rank_failure.add_done_callback(lambda failure: step_loop.fail(RankFailed(failure.result())))
 
         switchboard = Switchboard(step_loop)
-        tokenizer = load_tokenizer(folder) if folder else None
-        eos = eos_token_ids(folder, tokenizer) if folder else frozenset()
-        app = Api(launch.name, runner.check.max_model_len, switchboard, tokenizer, eos, recorder).app()
+        tokenizer = load_tokenizer(model) if isinstance(model, Path) else None
+        eos = eos_token_ids(model, tokenizer) if isinstance(model, Path) else frozenset()
+        app = Api(launch.name, step_loop.engine.scheduler.max_model_len, switchboard, tokenizer, eos, recorder).app()
         gc.collect()
         gc.freeze()
         sys.setswitchinterval(SWITCH_INTERVAL_S)
