@@ -29,6 +29,11 @@ class Measured:
     overhead_bytes: int | None = None
     kv_available_bytes: int | None = None
 
+    def bases(self) -> dict[str, Basis]:
+        """The fields of a `MemoryBreakdown` that this start changes."""
+        sizes = {"weights": self.weights_bytes, "activation": self.activation_bytes, "overhead": self.overhead_bytes}
+        return {f"{part}_basis": "measured" for part, size_bytes in sizes.items() if size_bytes is not None}
+
 
 class Budget(NamedTuple):
     """One rank's memory."""
@@ -46,6 +51,7 @@ class Budget(NamedTuple):
     """What the engine may take of the device."""
     excess_bytes: int = 0
     """By how much a given cache overflows the device."""
+    found: Measured | None = None
 
     def blocks(self, cache_bytes: int) -> int:
         return 0 if self.excess_bytes else cache_bytes // self.block_bytes
@@ -96,6 +102,7 @@ def stage_budgets(
                 offload=offload,
                 allowed_bytes=allowed_bytes,
                 excess_bytes=max(0, (settings.kv_cache_memory_bytes or 0) - room.likely_bytes),
+                found=found,
             )
         )
     return budgets

@@ -122,7 +122,12 @@ def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckRes
         # Rounded down, since it is a promise.
         max_concurrency=100 * usable_blocks // request_blocks / 100,
         memory=MemoryBreakdown(
-            pool.device.memory_bytes, budget.weights_bytes, budget.activation_bytes, budget.overhead_bytes, cache_bytes
+            pool.device.memory_bytes,
+            budget.weights_bytes,
+            budget.activation_bytes,
+            budget.overhead_bytes,
+            cache_bytes,
+            **(budget.found.bases() if budget.found else {}),
         ),
         settings=settings.to_json(),
         warnings=tuple(_caveats(pool, longest)),

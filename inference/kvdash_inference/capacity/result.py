@@ -36,6 +36,9 @@ class MemoryBreakdown:
     activation_bytes: int
     overhead_bytes: int
     cache_bytes: int
+    weights_basis: Basis = "exact"
+    activation_basis: Basis = "estimated"
+    overhead_basis: Basis = "estimated"
 
     @property
     def used_bytes(self) -> int:

@@ -10,6 +10,10 @@ from kvdash_inference.capacity.result import CheckResult
 
 register = template.Library()
 
+# A small model in a machine's whole memory would be a sliver.
+_LEAST_READABLE_SHARE = 0.1
+_ROOM_AFTER_A_CUT = 1.25
+
 
 @dataclass(frozen=True)
 class Part:
@@ -30,14 +34,13 @@ def engine_name(result: CheckResult) -> str:
 def bars(result: CheckResult) -> dict[str, Any]:
     """The device's and the host's bars share one scale, so that their sizes can be compared."""
     memory = result.memory
-    scale_bytes = max(memory.device_bytes, memory.used_bytes, result.host_weights_bytes + result.host_cache_bytes)
-    is_measured = result.basis == "measured"
-    # Our own start profiles the rest too; another engine's log gives only the weights and the cache.
-    rest = "measured" if is_measured and result.engine == "kvdash" else "estimated"
+    is_cut = memory.used_bytes < memory.device_bytes * _LEAST_READABLE_SHARE
+    shown_bytes = int(memory.used_bytes * _ROOM_AFTER_A_CUT) if is_cut else memory.device_bytes
+    scale_bytes = max(shown_bytes, memory.used_bytes, result.host_weights_bytes + result.host_cache_bytes)
     device = [
-        ("Weights", "series-1", memory.weights_bytes, "measured" if is_measured else "exact"),
-        ("Activations", "series-4", memory.activation_bytes, rest),
-        ("Overhead", "series-6", memory.overhead_bytes, rest),
+        ("Weights", "series-1", memory.weights_bytes, memory.weights_basis),
+        ("Activations", "series-4", memory.activation_bytes, memory.activation_basis),
+        ("Overhead", "series-6", memory.overhead_bytes, memory.overhead_basis),
         ("KV cache", "series-2", memory.cache_bytes, result.basis),
         ("Not used", "series-free", max(0, memory.device_bytes - memory.used_bytes), ""),
     ]
@@ -46,7 +49,8 @@ def bars(result: CheckResult) -> dict[str, Any]:
         ("Evicted blocks", "series-3", result.host_cache_bytes, "exact"),
     ]
     return {
-        "device": _laid_out(device, scale_bytes),
+        "device": _laid_out([part for part in device if part[2] or part[0] == "KV cache"], scale_bytes),
+        "cut_at_bytes": scale_bytes if scale_bytes < memory.device_bytes else None,
         "host": _laid_out([part for part in host if part[2]], scale_bytes),
         "over_bytes": max(0, memory.used_bytes - memory.device_bytes),
         "device_end": _share(memory.device_bytes, scale_bytes),

@@ -27,6 +27,7 @@ class StageBudget(NamedTuple):
     host_weights_bytes: int
     spare_bytes: int
     """What the device has left once the warm-up is paid for too; negative where it may run out."""
+    weights_basis: Basis
 
 
 def stage_budgets(
@@ -54,4 +55,5 @@ def _budget(launch: Launch, footprint: Footprint, found: Measured) -> StageBudge
         high_bytes = left_bytes + activations.first_start_bytes - activations.restart_bytes + margin_bytes
         basis, cache = "estimated", Estimate(max(0, left_bytes - margin_bytes), max(0, left_bytes), max(0, high_bytes))
     spare_bytes = device.usable_bytes - footprint.context_bytes - claimed_bytes - footprint.warm_up_bytes
-    return StageBudget(basis, cache, footprint, allowed_bytes, weights_bytes, host_bytes, spare_bytes)
+    weights_basis: Basis = "exact" if found.weights_bytes is None else "measured"
+    return StageBudget(basis, cache, footprint, allowed_bytes, weights_bytes, host_bytes, spare_bytes, weights_basis)

@@ -160,5 +160,10 @@ def _logged_tokens(launch: Launch, pool: Pool, num_blocks: int, concurrent_token
 def _breakdown(device: Device, budget: StageBudget) -> MemoryBreakdown:
     activation_bytes, overhead_bytes = budget.footprint.activations.first_start_bytes, budget.footprint.overhead_bytes
     return MemoryBreakdown(
-        device.memory_bytes, budget.weights_bytes, activation_bytes, overhead_bytes, budget.cache.likely_bytes
+        device.memory_bytes,
+        budget.weights_bytes,
+        activation_bytes,
+        overhead_bytes,
+        budget.cache.likely_bytes,
+        budget.weights_basis,
     )
