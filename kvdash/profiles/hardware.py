@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import CARDS, Card, describe_gpu, find_gpu
+from kvdash_inference.hardware.catalogue import CARDS, COUNTED_NAME, Card, describe_gpu, find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB, TIB, format_bytes, parse_bytes, parse_count, parse_number
 
@@ -67,6 +67,8 @@ def _card(text: Mapping[str, str], total_bytes: int | None) -> Card | None:
     field = "gpu" if "gpu" in text else "name"
     if field not in text:
         raise InputError("Name a card of the catalogue, or give your own card's name and memory.", field="gpu")
+    if counted := COUNTED_NAME.fullmatch(text[field]):
+        raise InputError(f"{text[field]} is {counted[1]} cards. Describe one, and give their count.", field=field)
     names = [f"{text[field]} {round(total_bytes / GIB)}GB", text[field]] if total_bytes else [text[field]]
     for name in names:
         try:

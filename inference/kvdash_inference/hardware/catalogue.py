@@ -27,6 +27,9 @@ _OTHER_WORDS = {
     "GH200": "96gb",
     "H100-NVL": "94gb",
 }
+COUNTED_NAME = re.compile(r"\s*(\d+) ?[x×] ?(\S.*)", re.IGNORECASE)
+"""Such as `8x H100`."""
+
 _SOLD_AS_GB = (12, 16, 24, 32, 40, 48, 80, 96)
 
 
@@ -60,6 +63,11 @@ def _find_card(name: str) -> Device:
         return matches[0]
     if matches:
         raise InputError(f"The GPU name {name!r} could mean {_listed(matches)}. Name one of them.", field="gpu")
+    if counted := COUNTED_NAME.fullmatch(name):
+        raise InputError(
+            f"Name one card, {counted[2]!r}, and give {counted[1]} as the count (--gpus, or hardware.count).",
+            field="gpu",
+        )
     near = [
         card.device for card in CARDS if any(word in _words(card.device.name)[:2] for word in asked if word != "rtx")
     ]

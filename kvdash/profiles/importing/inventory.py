@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from charset_normalizer import from_bytes
+from click import unstyle
 
 from kvdash.profiles.hardware import HardwareFields, read_hardware
 from kvdash.profiles.importing.nvidia_smi import QUERY, read_nvidia_smi
@@ -23,8 +24,8 @@ class Inventory:
 
 def read_inventory(content: bytes) -> Inventory:
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    # A list that was copied from a chat keeps its code fences.
-    lines = ["" if line.startswith("```") else line for line in str(decoded or "").splitlines()]
+    # A list that was copied from a chat keeps its code fences, and one from a terminal its colours.
+    lines = ["" if line.startswith("```") else line for line in unstyle(str(decoded or "")).splitlines()]
     if len(lines) > MAX_LINES:
         raise InputError(f"The list has {len(lines):,} lines; the limit is {MAX_LINES:,}.")
     found = read_table(lines) or read_nvidia_smi(lines)
@@ -36,7 +37,7 @@ def read_inventory(content: bytes) -> Inventory:
 
 
 def _merged(rows: list[Row]) -> dict[int, HardwareFields]:
-    """Rows that differ only in their count are one kind of card, as in a list by host."""
+    """Rows that differ only in their count are one kind of card, as in a list by host. One price serves for all."""
     kinds: dict[str, tuple[int, HardwareFields]] = {}
     for row in rows:
         try:
@@ -48,8 +49,13 @@ def _merged(rows: list[Row]) -> dict[int, HardwareFields]:
             raise InputError(f"Line {row.line}: one import takes at most {MAX_PROFILES:,} kinds of card.")
         if first is fields:
             continue
+        if first.price_per_hour is None:
+            first = replace(first, price_per_hour=fields.price_per_hour)
+        elif fields.price_per_hour is None:
+            fields = replace(fields, price_per_hour=first.price_per_hour)
         if replace(fields, name=first.name, owned=first.owned) != first:
             raise InputError(f"Lines {first_line} and {row.line} give {first.name} different figures. Name them apart.")
         if fields.owned is not None:
-            kinds[fields.name.lower()] = first_line, replace(first, owned=(first.owned or 0) + fields.owned)
+            first = replace(first, owned=(first.owned or 0) + fields.owned)
+        kinds[fields.name.lower()] = first_line, first
     return dict(kinds.values())

@@ -11,7 +11,7 @@ from kvdash_inference.hardware.catalogue import CARDS
 QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap --format=csv"
 
 _LISTED = re.compile(r"GPU \d+: (?P<gpu>.+) \(UUID: GPU-.*")
-_QUERIED = re.compile(r"(?P<gpu>[^,]+), ?(?P<memory>\d+ ?MiB)(, ?(?P<capability>\d+\.\d))?")
+_QUERIED = re.compile(r"(?P<gpu>[^,]+), ?(?P<memory>\d{4,7})( ?MiB)?(, ?(?P<capability>\d+\.\d))?")
 _TABLE_NAME = re.compile(r"\| +\d+ +(\S.*?) +(?:On|Off|WDDM|TCC|MCDM) +\|")
 _TABLE_TOTAL = re.compile(r"MiB */ *(\d+)MiB")
 _LONGEST_LINE = 200
@@ -25,8 +25,10 @@ def _cards(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
     texts = [line.strip()[:_LONGEST_LINE] for line in lines]
     is_query = any(map(_QUERIED.fullmatch, texts))
     for number, (text, below) in enumerate(pairwise([*texts, ""]), start=1):
-        if match := _LISTED.fullmatch(text) or _QUERIED.fullmatch(text):
-            yield number, match.groupdict("")
+        if match := _LISTED.fullmatch(text):
+            yield number, match.groupdict()
+        elif match := _QUERIED.fullmatch(text):
+            yield number, match.groupdict("") | {"memory": f"{match['memory']} MiB"}
         elif match := _TABLE_NAME.match(text):
             if not (total := _TABLE_TOTAL.search(below)):
                 raise InputError(f"Line {number + 1} should give the memory of {match[1]}. Paste the whole table.")

@@ -21,7 +21,8 @@ _HEADINGS = {
     "owned": r"owned|(gpu )?count|quantity|qty|number( of gpus)?|gpus",
 }
 _UNIT = re.compile(r"\b[mg]i?b\b")
-_LISTS_SINGLE_CARDS = {"memory total", "memory total mib", "uuid", "index"}
+# nvidia-smi's own headings: it prints a line for each card.
+_LISTS_SINGLE_CARDS = re.compile(r"memory total( mi ?b)?|uuid|index|serial|pci bus id|driver version")
 _SUM = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _NOT_GIVEN = {"", "-", "—", "n/a", "[n/a]", "na", "null", "none"}
 
@@ -43,7 +44,8 @@ def read_table(lines: list[str]) -> Rows | None:
         both = " and ".join(heading for heading in headings if _field(heading) == twice)
         raise InputError(f"The columns {both} both stand for {twice}. Remove or rename one.")
     columns = [(_field(heading), "".join(_UNIT.findall(_words(heading)))) for heading in headings]
-    each = {"owned": "1"} if _LISTS_SINGLE_CARDS & set(map(_words, headings)) else {}
+    is_by_card = headings == ["name"] or any(map(_LISTS_SINGLE_CARDS.fullmatch, map(_words, headings)))
+    each = {"owned": "1"} if is_by_card else {}
     rows = [
         Row(line, each | _typed(line, columns, cells))
         for line, cells in records

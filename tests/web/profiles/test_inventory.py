@@ -39,6 +39,8 @@ SAVED = {
     "names as the driver has them": CLEAN.replace("h100,80GB", "NVIDIA H100 80GB HBM3,81559 MiB"),
     "currency and thousands": CLEAN.replace("2.49", "$2.49/hr").replace("1200", '"1,200"'),
     "a total": CLEAN + "Total,,104 GB,,1216\n",
+    "a terminal's colours": CLEAN.replace("h100", "\x1b[32mh100\x1b[0m"),
+    "a price in one row of several": CLEAN.replace("2.49,16", ",4\nBüro,h100,80GB,2.49,8\nBüro,h100,80GB,,4"),
     "a code fence": f"```csv\n{CLEAN}```\n",
 }
 
@@ -56,8 +58,11 @@ def test_a_spreadsheet_reads_the_same_however_it_was_saved(form):
         "index, name, memory.total [MiB]\n0, NVIDIA H100 80GB HBM3, 81559\n1, NVIDIA H100 80GB HBM3, 81559\n",
         "$ nvidia-smi --query-gpu=name,memory.total --format=csv,noheader\n" + "NVIDIA H100 80GB HBM3, 81559 MiB\n" * 2,
         "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-1a)\nGPU 1: NVIDIA H100 80GB HBM3 (UUID: GPU-2b)\n",
+        "NVIDIA H100 80GB HBM3, 81559\n" * 2,
+        "name\n" + "NVIDIA H100 80GB HBM3\n" * 2,
+        "Name,Memory.Total [Mi B]\n" + "NVIDIA H100 80GB HBM3, 81559 MiB\n" * 2,
     ],
-    ids=["table", "csv of two hosts", "no units", "no header", "list"],
+    ids=["table", "csv of two hosts", "no units", "no header", "list", "neither", "names only", "retyped"],
 )
 def test_each_output_of_nvidia_smi_counts_its_cards(output):
     assert [kind[1:] for kind in read(output)] == [("H100-80GB", 81559, None, 2)]
@@ -97,3 +102,8 @@ def test_a_damaged_list_is_read_or_refused(sample, place, cut, inserted):
     with suppress(InputError):
         kinds = read(sample[:place] + inserted + sample[place + cut :])
         assert all(total_mib >= 1024 for _, _, total_mib, _, _ in kinds)
+
+
+def test_a_hosts_cards_in_one_cell_are_not_taken_for_one_huge_card():
+    with pytest.raises(InputError, match="Line 2: 8x H100 is 8 cards"):
+        read("gpu,memory\n8x H100,640GB\n")
