@@ -15,22 +15,21 @@ from kvdash_kernels.cpu.recorder import operand_dtype, pairing
 from kvdash_kernels.cpu.tape import Tape, Work
 from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
-from kvdash_kernels.cpu.vectors import spread
-from kvdash_kernels.cpu.views import View, at, spans, strided
+from kvdash_kernels.cpu.views import View, at, strided
 
-TASKS = 1024
-TASK_BYTES = 1 << 20
-STEPS, PRODUCTS = 128, 100
+TASKS = 4096
+TASK_BYTES = 128 << 10
+AHEAD_BYTES = 4096
+STEPS, PRODUCTS = 128, 25
 CACHE_BYTES_A_NUMBER = 2
 
 
 @kernel
-def _read(task: Task, out: View, memory: View) -> None:
-    sums = spread(0)
-    for lanes in spans(memory.stride):
-        sums += memory[task.first, lanes]
-    for lanes in spans(WIDTH):
-        out[task.thread, lanes] = sums
+def _read(task: Task, out: View, left: View, memory: View) -> None:
+    """One row times a long panel, which does little but read."""
+    right = strided(at(memory, task.first, 0), WIDTH)
+    panel = Panel(right, at(right, AHEAD_BYTES // 4 // WIDTH, 0), LANES, LANES)
+    multiply(at(out, task.thread * TILE_ROWS, 0), left, 1, panel, memory.stride // WIDTH)
 
 
 @kernel
@@ -45,13 +44,14 @@ def _best_s(tape: Tape, function: Any, *arguments: Any) -> float:
     tape.counts[0] = TASKS
     tape.add(function, Work(rows=1), tape.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
     [run] = tape.finish(None)
-    return min(repeat(run, number=1, repeat=15))
+    return min(repeat(run, number=1, repeat=40))
 
 
 def bytes_a_second(threads: int) -> float:
-    """The faster of torch's sum and ours, over far more memory than any cache holds."""
+    """The faster of torch's sum and ours, over more memory than a cache holds."""
     memory = Arena().zeros((TASKS, TASK_BYTES // 4), torch.float32).fill_(1)
-    return memory.nbytes / min(*repeat(memory.sum, number=1, repeat=5), _best_s(Tape(threads), _read, memory))
+    ours_s = _best_s(Tape(threads), _read, torch.ones(memory.shape[1] // WIDTH), memory)
+    return memory.nbytes / min(ours_s, *repeat(memory.sum, number=1, repeat=5))
 
 
 def operations_a_second(threads: int, stored: torch.dtype) -> float:
