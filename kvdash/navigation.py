@@ -6,6 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.text import slugify
 
 from kvdash.accounts.roles import Role
 
@@ -44,7 +45,7 @@ _SECTIONS: dict[str, dict[str, list[Page]]] = {
         "Hosts": [Page("Hosts", "fleet:hosts")],
     },
     "Watch": {
-        "Servers": [Page("Watched servers", "watching:servers")],
+        "Watched servers": [Page("Watched servers", "watching:servers")],
         "Findings": [Page("Findings", "audits:findings")],
         "Audits": [Page("Audits", "audits:audits")],
         "Alerts": [Page("Notifications", "audits:channels", Role.ADMIN), Page("Alert rules", "audits:rules")],
@@ -77,7 +78,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
 def _sections_for(role: Role) -> dict[str, list[Entry]]:
     def entry(label: str, pages: list[Page]) -> Entry:
         tabs = {reverse(page.url_name): page.label for page in pages if role.covers(page.role)}
-        return Entry(label, label.lower(), next(iter(tabs)), tabs)
+        return Entry(label, slugify(label), next(iter(tabs)), tabs)
 
     return {title: [entry(*each) for each in entries.items()] for title, entries in _SECTIONS.items()}
 

@@ -1,15 +1,19 @@
 """Prose and commands on a terminal."""
 
+import re
 import shutil
 
 import click
 
 _WIDEST_TEXT = 110
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMGT]iB|ms)\b)")
 
 
 def write_wrapped(lead: str, text: str) -> None:
     width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
-    click.echo(click.wrap_text(text, width, initial_indent=lead, subsequent_indent=" " * len(lead)))
+    joined = _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text)
+    wrapped = click.wrap_text(joined, width, initial_indent=lead, subsequent_indent=" " * len(lead))
+    click.echo(wrapped.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def write_remedy(number: int, summary: str, command: str, **notes: str) -> None:

@@ -10,6 +10,7 @@ from django.urls import reverse
 
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import GIB, MIB
 
 # Common proxies refuse an address of more than 8 KiB.
 MAX_PACKED_CHARACTERS = 6000
@@ -27,6 +28,9 @@ def check_query(request: CheckRequest, other_flags: Sequence[str] = ()) -> str:
     # Left out, the size follows the count when that is changed on the page.
     if settings.get("tensor_parallel_size") == hardware.count and "pipeline_parallel_size" not in settings:
         del settings["tensor_parallel_size"]
+    if (cache_bytes := settings.get("kv_cache_memory_bytes")) and cache_bytes % MIB == 0:
+        unit, unit_bytes = ("MiB", MIB) if cache_bytes % GIB else ("GiB", GIB)
+        settings["kv_cache_memory_bytes"] = f"{cache_bytes // unit_bytes}{unit}"
     return query_string(
         {
             **({"model": request.model} if isinstance(request.model, str) else {"config": pack_config(request.model)}),

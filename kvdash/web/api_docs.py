@@ -109,5 +109,5 @@ def _curl(method: str, url: str, media_type: str, body: Json) -> str:
         words += [word for name in required for word in ("-F", f"{name}=@FILE" if name == "file" else f"{name}=…")]
     elif media_type == "application/json":
         example = body["examples"][0] if "examples" in body else dict.fromkeys(required, "…")
-        words += ["--json", json.dumps(example, ensure_ascii=False)]
+        words += ["-H", f"Content-Type: {media_type}", "-d", json.dumps(example, ensure_ascii=False)]
     return f'curl -H "Authorization: Bearer $KVDASH_TOKEN" {shlex.join([*words, url])}'

@@ -60,6 +60,12 @@ def badge(state: str | None) -> str:
 
 
 @register.filter
+def with_code(text: str) -> str:
+    """Shows what stands between backticks as code."""
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
+@register.filter
 def unbroken_flags(command: str) -> str:
     """A browser would otherwise wrap a command at the hyphens inside a flag."""
     return mark_safe(re.sub(r"(?<= )--[a-z0-9-]{1,32}", r'<span class="flag">\g<0></span>', escape(command)))

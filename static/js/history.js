@@ -127,7 +127,7 @@
         y: { range: (self, low, high) => [0, format === share ? 1 : Math.max(4, Math.ceil(high * 1.1))] },
       },
       axes: [
-        { ...axis, size: 34, space: 70 },
+        { ...axis, size: 26, space: 80, values: (self, ticks, index, space, step_s) => ticks.map((time_s) => tick(time_s, step_s)) },
         { ...axis, size: 46, space: 28, values: (self, ticks) => ticks.map(format) },
       ],
       series: [{ label: "Time", value: (self, time_s) => (time_s ? moment(time_s) : "Latest") }, ...series],
@@ -163,6 +163,14 @@
       return item;
     });
     section.querySelector(".marks").replaceChildren(...items);
+  }
+
+  /** uPlot's own labels are in one country's order, in which 1/2 is not the day that others read. */
+  function tick(time_s, step_s) {
+    const date = new Date(time_s * 1000);
+    const isMidnight = date.getHours() + date.getMinutes() + date.getSeconds() === 0;
+    if (isMidnight || step_s >= 24 * 3600) return date.toLocaleDateString([], { month: "short", day: "numeric" });
+    return date.toLocaleTimeString([], { timeStyle: step_s < 60 ? "medium" : "short" });
   }
 
   function moment(time_s) {

@@ -31,7 +31,6 @@ def more_devices(now: Situation) -> Iterator[Change]:
     # At best, weights and cache divide evenly.
     overload = (result.weights_bytes + result.kv_needed_bytes) / result.memory.device_bytes
     least = max(tp * pp + 1, tp * pp * max(overload, result.kv_needed_bytes / given_bytes if given_bytes else 0))
-    card = now.checker.device_of(hardware).name
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
         # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
@@ -39,7 +38,7 @@ def more_devices(now: Situation) -> Iterator[Change]:
             changed = now.request.with_settings(tensor_parallel_size=new_tp, pipeline_parallel_size=count // new_tp)
             yield Change(
                 f"Use {count} devices (TP {new_tp}, PP {count // new_tp})",
-                f"{count - tp * pp} more {card}, and traffic between the devices at every step.",
+                f"{count - tp * pp} more of the same card, and traffic between the devices at every step.",
                 replace(changed, hardware=replace(hardware, count=max(count, hardware.count))),
             )
 

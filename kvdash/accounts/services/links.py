@@ -21,7 +21,7 @@ LIFETIME = timedelta(hours=24)
 def create_link(caller: Caller, user: User) -> str:
     """The path of a new link."""
     if not user.is_active:
-        raise InputError(f"{user} is disabled. An admin can enable the account under Users.")
+        raise InputError(f"{user} is disabled. An admin can enable the account under Access › Users.")
     SignInLink.objects.filter(expires_at__lte=timezone.now()).delete()
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LIFETIME)

@@ -150,3 +150,13 @@ def test_a_saved_check_is_listed_shown_and_can_be_asked_again(operator, viewer):
     assert viewer.get(f"/check?{page.context['answer'].query}").context["answers"][0].result == saved.answer
     assert saved.get_absolute_url() in viewer.get("/checks", {"q": "qwen clamped"}).text
     assert f"to {saved.max_model_len:,} tokens" in viewer.get("/warnings").text
+
+
+def test_a_count_in_the_cards_name_is_told_where_it_belongs(viewer):
+    problem = viewer.get("/check", QWEN | {"gpu": "2x L40S"}).context["problem"]
+    assert problem.startswith("Name one card, 'L40S', and give 2 as the count")
+
+
+def test_a_link_keeps_a_cache_size_as_it_was_typed(viewer):
+    [answer] = viewer.get("/check", QWEN | {"engine": "kvdash", "kv_cache_memory_bytes": "64MiB"}).context["answers"]
+    assert parse_qs(answer.query)["kv_cache_memory_bytes"] == ["64MiB"]

@@ -1,0 +1,24 @@
+import html
+import re
+
+
+def links_in(page, label):
+    [menu] = re.findall(rf'<nav [^>]*aria-label="{label}.*?</nav>', page.text, re.DOTALL)
+    return re.findall(r'<a href="([^"]+)"', menu)
+
+
+def test_the_side_bar_and_its_tabs_lead_a_viewer_only_to_pages_that_open(viewer):
+    pages = [viewer.get(path) for path in links_in(viewer.get("/"), "Main")]
+    tabs = {path for page in pages if 'class="tabs"' in page.text for path in links_in(page, "Pages under")}
+    assert {"/checks", "/grid", "/warnings"} <= tabs
+    assert {page.status_code for page in [*pages, *map(viewer.get, tabs)]} == {200}
+
+
+def test_an_admin_has_more_tabs_and_a_page_below_one_leads_back_to_it(admin):
+    assert links_in(admin.get("/tokens"), "Pages under") == ["/tokens", "/users", "/activity"]
+    assert links_in(admin.get("/users/new"), "Breadcrumb") == ["/users"]
+
+
+def test_an_empty_overview_leads_to_each_first_question(viewer):
+    questions = re.findall(r'<a href="([^"]+)"><strong>', viewer.get("/").text)
+    assert [viewer.get(html.unescape(path)).status_code for path in questions] == [200] * 6
