@@ -124,7 +124,9 @@ def _fleet(size: Size) -> None:
     now = timezone.now()
     Host.objects.update(reporting_since=now - timedelta(hours=1), reported_at=now + timedelta(hours=1))
     for number in range(3, size.deployments + 1):
-        fleet.start(fleet.deploy(f"model-{number}", replicas=size.replicas_each, max_model_len=4096))
+        deployment = fleet.deploy(f"model-{number}", replicas=size.replicas_each, max_model_len=4096)
+        deployment.replicas.exclude(pk=deployment.replicas.earliest("pk").pk).update(state=Replica.State.RUNNING)
+        fleet.start(deployment)
     Replica.objects.filter(state=Replica.State.RUNNING).update(occupancy=first.occupancy, url=first.url)
     Deployment.objects.update(record_trace=True)
     grow(Event, 100 * size.deployments)
