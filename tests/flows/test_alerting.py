@@ -1,18 +1,30 @@
-"""From two commands to a message, through `kvdash up` and its beat."""
+"""From two commands to a message and a live page, through `kvdash up` and its beat."""
 
 import sqlite3
 from contextlib import closing
 
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import browser_page
 from support.receivers import webhook
 from support.server import running, wait_until
 from support.watched import stand_in, vllm_metrics
 
+expect.set_options(timeout=60_000)
 
-def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(tmp_path):
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("home")) as server:
+        yield server
+
+
+def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(server):
     def told(title):
         return wait_until(lambda: [message for message in hook.received if message["title"] == title], every_s=0.2)
 
-    with stand_in(vllm_metrics(usage=0.97)) as vllm, webhook() as hook, running(tmp_path) as server:
+    with stand_in(vllm_metrics(usage=0.97)) as vllm, webhook() as hook:
         server.run("watch", "production", vllm.url)
         assert server.run("notify", "add", f"{hook.url}/SECRET", "--only", "production") == "The test was sent."
         client = server.client()
@@ -22,7 +34,7 @@ def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(tmp_path):
         assert "97%" in told("[warning] production: Cache nearly full")[0]["message"]
 
         # The default audit is brought forward, rather than waited for.
-        with closing(sqlite3.connect(tmp_path / "kvdash.db", timeout=60)) as database, database:
+        with closing(sqlite3.connect(server.home / "kvdash.db", timeout=60)) as database, database:
             database.execute("UPDATE audits_audit SET next_run_at = datetime('now')")
         wait_until(lambda: "saturated" in client.get("/api/v1/findings").text, every_s=0.2)
         assert client.get("/api/v1/audits/1/runs").json()["items"][0]["trigger"] == "schedule"
@@ -31,3 +43,22 @@ def test_beat_runs_an_audit_and_a_full_cache_reaches_a_webhook(tmp_path):
         assert "SECRET" not in server.log.read_text()
         assert server.run("notify", "remove", "Webhook 2") == "Removed Webhook 2."
         assert server.run("notify", "list") == "Webhook  (Webhook)  production, from warning up"
+
+
+def test_a_watched_servers_page_follows_it_and_keeps_its_figures_when_it_goes_down(server):
+    with stand_in() as vllm, browser_page(server.run("login-link")) as page:
+        page.goto(f"{server.url}/watched-servers/new")
+        for label, value in (("Name", "staging"), ("URL", vllm.url), ("Card", "L40S")):
+            page.get_by_label(label, exact=True).fill(value)
+        page.keyboard.press("Enter")
+        now = page.locator("#now")
+        expect(now).to_contain_text("25.0%")
+        expect(page.get_by_text("outside the range predicted for 1 × L40S")).to_be_visible()
+
+        vllm.answers["/metrics"] = vllm_metrics(usage=0.6, preemptions=7)
+        expect(now).to_contain_text("60.0%")
+        expect(page.locator("[data-chart=cache] .u-legend")).to_contain_text("60%")
+
+        vllm.answers["/metrics"] = 503
+        expect(now).to_contain_text("These figures are stale")
+        expect(now).to_contain_text("60.0%")

@@ -70,7 +70,7 @@ def cluster(shared_cluster):
 
 
 def stored_records(client):
-    kinds = ("checks", "warnings", "findings")
+    kinds = ("checks", "warnings", "findings?state=all")
     return {(kind, item["id"]) for kind in kinds for item in client.get(f"/api/v1/{kind}").json()["items"]}
 
 

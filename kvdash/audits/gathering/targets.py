@@ -56,6 +56,10 @@ def _servers(patterns: Sequence[str], loads: Mapping[Key, Load], lookup: setups.
         named = "server", server.name, server.get_absolute_url()
         if server.state == "online":
             yield Target(*named, partial(setups.of_server, server, lookup), loads.get(key_of(server)))
+        elif server.state == "waiting":
+            yield Target(
+                *named, seen=(could_not_look("It has not been scraped yet, so it waits for a later run.", "info"),)
+            )
         else:
             evidence = {"url": server.url, "last_answer": _moment(server.scraped_at) if server.scraped_at else "never"}
             yield Target(*named, seen=(could_not_look(server.why_unseen, **evidence),))

@@ -138,6 +138,7 @@ def test_a_watched_server_is_judged_by_its_pool_and_its_traffic():
 
     with stand_in() as server:
         WatchedServer.objects.create(name="production", url=server.url)
+        assert (run(audit).status, unresolved()["could_not_look"].severity) == ("incomplete", "info")
         assert audited(usage=0.95) == {"could_not_look", "saturated"}
         WatchedServer.objects.update(gpu="L40S")
         assert audited(blocks=blocks) == set()
