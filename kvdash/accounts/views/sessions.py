@@ -1,4 +1,3 @@
-from typing import cast
 
 from django.contrib import messages
 from django.contrib.auth import logout, update_session_auth_hash
@@ -26,7 +25,7 @@ class _PasswordView(LoginView):
     template_name = "accounts/sign_in.html"
 
     def form_valid(self, form: AuthenticationForm) -> HttpResponse:
-        _record_sign_in(self.request, cast(User, form.get_user()), "a password")
+        _record_sign_in(self.request, form.get_user(), "a password")
         return super().form_valid(form)
 
 

@@ -60,10 +60,11 @@ def summaries(span_s: float, now_s: float) -> dict[Key, Summary]:
 
 def hourly_peaks(span_s: float, now_s: float) -> dict[Key, list[tuple[int, float]]]:
     """For every subject, each hour's start and the fullest that its cache was in that hour."""
-    peaks = defaultdict(list)
+    peaks: defaultdict[Key, list[tuple[int, float]]] = defaultdict(list)
     rows = _since(TIERS[-1], now_s - span_s).order_by("start_s")
-    for deployment, server, *point in rows.values_list("series__deployment", "series__server", "start_s", "peak_usage"):
-        peaks[deployment, server].append(tuple(point))
+    read = ("series__deployment", "series__server", "start_s", "peak_usage")
+    for deployment, server, start_s, peak in rows.values_list(*read):
+        peaks[deployment, server].append((start_s, peak))
     return dict(peaks)
 
 

@@ -1,5 +1,6 @@
 """Rolling samples up into coarser ones, and expiring the old."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -24,7 +25,7 @@ def merged() -> dict[str, Any]:
     return {f"merged_{name}": aggregate for name, aggregate in figures.items()}
 
 
-def unmerge(row: dict[str, Any]) -> dict[str, Any]:
+def unmerge(row: Mapping[str, Any]) -> dict[str, Any]:
     return {name: row[f"merged_{name}"] for name in FIGURES}
 
 

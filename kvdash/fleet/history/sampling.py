@@ -33,13 +33,12 @@ def current_readings() -> dict[Key, list[Reading]]:
     """Of every engine that is known to run now."""
     readings: defaultdict[Key, list[Reading]] = defaultdict(list)
     replicas = Replica.objects.filter(
-        state=Replica.State.RUNNING,
-        host__in=Host.objects.reporting(),
-        deployment__is_trial=False,
-        occupancy__isnull=False,
+        state=Replica.State.RUNNING, host__in=Host.objects.reporting(), deployment__is_trial=False
     )
     for pk, deployment, occupancy, started_at in replicas.values_list("pk", "deployment", "occupancy", "started_at"):
-        readings[deployment, None].append(read_occupancy(occupancy, str(pk), started_at and started_at.timestamp()))
+        if occupancy:
+            started_s = started_at.timestamp() if started_at else None
+            readings[deployment, None].append(read_occupancy(occupancy, str(pk), started_s))
     for server in WatchedServer.objects.answering().only("engines"):
         readings[None, server.pk] = server.readings
     return dict(readings)

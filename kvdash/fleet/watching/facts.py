@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kvdash_inference.capacity.settings import parse_settings
@@ -26,7 +26,7 @@ class Facts:
 
     def __or__(self, other: "Facts") -> "Facts":
         known = {name: value for name, value in vars(other).items() if value is not None}
-        return Facts(**vars(self) | known | {"settings": self.settings | other.settings})
+        return replace(replace(self, **known), settings=self.settings | other.settings)
 
     @property
     def max_model_len(self) -> int | None:
@@ -46,7 +46,7 @@ def count(value: Any) -> int | None:
 
 def settings(source: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     """`names` maps the server's names to a check's. A value that a check would not take is left out."""
-    found = {}
+    found: dict[str, Any] = {}
     for theirs, ours in names.items():
         if source.get(theirs) not in (None, "None"):
             with suppress(InputError):
