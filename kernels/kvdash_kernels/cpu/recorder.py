@@ -65,7 +65,7 @@ class Recorder(Tape):
     def load(self, batch: Batch) -> None:
         chunks = len(batch.starts) - 1
         row_chunks = np.arange(chunks).repeat(batch.starts[1:] - batch.starts[:-1])
-        given = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
+        given: tuple[np.ndarray, ...] = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
         for buffer, values in zip(self._arrays, given, strict=True):
             buffer[: len(values)] = values
         for group, buffer in self._tables.items():

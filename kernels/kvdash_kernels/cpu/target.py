@@ -20,3 +20,6 @@ HALF_FLOATS = "f16c" in _enabled or TRIPLE.startswith(("aarch64", "arm64"))
 LANES = 16 if AVX512 else 8
 TILE_ROWS = 8 if AVX512 else 6
 WIDTH = 2 * LANES
+# With narrow strips, a lone row's two sums wait on their multiplications longer than on memory. So a float32 sum is
+# formed in two halves, which a short tile can work on at once.
+HALVED = not AVX512

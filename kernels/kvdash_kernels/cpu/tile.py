@@ -16,13 +16,16 @@ from numba.extending import intrinsic
 
 from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, like, pick, splat
 from kvdash_kernels.cpu.memory import LINE_BYTES
-from kvdash_kernels.cpu.target import AVX512, LANES, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.target import AVX512, HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.vectors import FUSED
 from kvdash_kernels.cpu.views import View, ViewType, element, load, store
 
 STRIP = ir.VectorType(F32, LANES)
 WHOLE_STRIP = ir.VectorType(I32, LANES)
 PAIRED_PRODUCTS = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
+NO_OFFSET = I64(0)
+Sums = list[ir.Value]
+"""Where a tile's sums are: two strips for each row."""
 
 
 class Panel(NamedTuple):
@@ -36,54 +39,93 @@ class Panel(NamedTuple):
 
 @dataclass
 class _Tile:
-    """Emits the product for one number of rows."""
+    """Emits the product of a `Panel` for one number of rows."""
 
     builder: ir.IRBuilder
     left_dtype: torch.dtype
     right_dtype: torch.dtype
     rows: int
+    left: ir.Value
+    first: ir.Value
+    ahead: ir.Value
+    second: ir.Value
+    second_out: ir.Value
 
     @property
     def pair(self) -> int:
         return 4 // self.left_dtype.itemsize
 
-    def emit(self, out: ir.Value, left: ir.Value, panel: ir.Value, steps: ir.Value, *paging: ir.Value) -> None:
+    def emit(self, out: ir.Value, steps: ir.Value, *paging: ir.Value) -> None:
         builder = self.builder
-        columns = (I64(0), builder.extract_value(panel, 3))
+        columns = (I64(0), self.second_out)
         places = [element(builder, out, torch.float32, I64(row), c) for row in range(self.rows) for c in columns]
-        kind = WHOLE_STRIP if self.left_dtype == torch.int16 else STRIP
-        starts = [builder.bitcast(load(builder, place, LANES), kind) if paging else kind(None) for place in places]
-        sums = [cgutils.alloca_once_value(builder, start) for start in starts]
         if paging:
-            pages, page_steps = paging
-            count = builder.udiv(builder.add(steps, builder.sub(page_steps, I64(1))), page_steps)
-            with cgutils.for_range(builder, count) as page:
-                offsets = [builder.load(element(builder, pages, torch.int64, I64(row), page.index)) for row in (0, 1)]
-                done = builder.mul(page.index, page_steps)
-                here = call(builder, "llvm.smin.i64", I64, page_steps, builder.sub(steps, done))
-                self.run(sums, left, panel, done, here, *offsets)
+            results = self.over_pages(places, steps, *paging)
+        elif HALVED and self.pair == 1:
+            results = self.halves_together(steps) if self.rows <= 2 else self.halves_in_turn(steps)
         else:
-            self.run(sums, left, panel, I64(0), steps, I64(0), I64(0))
-        for place, value in zip(places, sums, strict=True):
-            store(builder, place, builder.load(value) if kind == STRIP else builder.sitofp(builder.load(value), STRIP))
+            results = self.over(I64(0), steps, self.zeros())
+        for place, value in zip(places, map(builder.load, results), strict=True):
+            store(builder, place, value if value.type == STRIP else builder.sitofp(value, STRIP))
 
-    def run(self, sums: list[ir.Value], left: ir.Value, panel: ir.Value, *extent: ir.Value) -> None:
-        builder = self.builder
-        done, steps, offset, ahead_offset = extent
-        first, ahead, second, _ = cgutils.unpack_tuple(builder, panel, 4)
-        with cgutils.for_range(builder, steps) as step:
-            strips = [self.strip(first, step.index, column) for column in (offset, builder.add(offset, second))]
-            self.prefetch(element(builder, ahead, self.right_dtype, step.index, ahead_offset))
-            depth = builder.mul(builder.add(done, step.index), I64(self.pair))
-            for row in range(self.rows):
-                address = element(builder, left, self.left_dtype, I64(row), depth)
-                factor = splat(builder, builder.load(builder.bitcast(address, I32.as_pointer()), align=1), LANES)
-                for value, strip in zip(sums[2 * row : 2 * row + 2], strips, strict=True):
-                    builder.store(self.add_product(builder.load(value), factor, strip), value)
+    def zeros(self) -> Sums:
+        kind = WHOLE_STRIP if self.left_dtype == torch.int16 else STRIP
+        return [cgutils.alloca_once_value(self.builder, kind(None)) for _ in range(2 * self.rows)]
 
-    def strip(self, view: ir.Value, step: ir.Value, column: ir.Value) -> ir.Value:
+    def over(self, start: ir.Value, stop: ir.Value, sums: Sums) -> Sums:
+        with cgutils.for_range(self.builder, stop, start=start) as step:
+            self.step(sums, step.index, step.index)
+            self.prefetch(step.index)
+        return sums
+
+    def halves_in_turn(self, steps: ir.Value) -> Sums:
+        builder, sums = self.builder, self.zeros()
+        with cgutils.for_range(builder, I64(2)) as half:
+            ends = (builder.lshr(builder.mul(steps, builder.add(half.index, I64(end))), I64(1)) for end in (0, 1))
+            self.gather(sums, self.over(*ends, self.zeros()))
+        return sums
+
+    def halves_together(self, steps: ir.Value) -> Sums:
+        """The same sums, bit for bit, with twice as many multiplications under way."""
+        builder, sums, later_sums = self.builder, self.zeros(), self.zeros()
+        half = builder.lshr(steps, I64(1))
+        with cgutils.for_range(builder, half) as step:
+            later, fetched = builder.add(half, step.index), builder.shl(step.index, I64(1))
+            self.step(sums, step.index, step.index)
+            self.step(later_sums, later, later)
+            self.prefetch(fetched, steps=2)
+        self.gather(sums, self.over(builder.shl(half, I64(1)), steps, later_sums))
+        return sums
+
+    def gather(self, sums: Sums, others: Sums) -> None:
+        for value, other in zip(sums, others, strict=True):
+            self.builder.store(self.builder.fadd(self.builder.load(value), self.builder.load(other)), value)
+
+    def over_pages(self, places: list[ir.Value], steps: ir.Value, pages: ir.Value, page_steps: ir.Value) -> Sums:
         builder = self.builder
-        bits = load(builder, element(builder, view, self.right_dtype, step, column), LANES * self.pair)
+        sums = [cgutils.alloca_once_value(builder, builder.bitcast(load(builder, p, LANES), STRIP)) for p in places]
+        count = builder.udiv(builder.add(steps, builder.sub(page_steps, I64(1))), page_steps)
+        with cgutils.for_range(builder, count) as page:
+            offset, ahead = (builder.load(element(builder, pages, torch.int64, I64(row), page.index)) for row in (0, 1))
+            done = builder.mul(page.index, page_steps)
+            here = call(builder, "llvm.smin.i64", I64, page_steps, builder.sub(steps, done))
+            with cgutils.for_range(builder, here) as step:
+                self.step(sums, builder.add(done, step.index), step.index, offset)
+                self.prefetch(step.index, ahead)
+        return sums
+
+    def step(self, sums: Sums, left_step: ir.Value, panel_step: ir.Value, offset: ir.Value = NO_OFFSET) -> None:
+        builder = self.builder
+        strips = [self.strip(panel_step, column) for column in (offset, builder.add(offset, self.second))]
+        for row in range(self.rows):
+            address = element(builder, self.left, self.left_dtype, I64(row), builder.mul(left_step, I64(self.pair)))
+            factor = splat(builder, builder.load(builder.bitcast(address, I32.as_pointer()), align=1), LANES)
+            for value, strip in zip(sums[2 * row : 2 * row + 2], strips, strict=True):
+                builder.store(self.add_product(builder.load(value), factor, strip), value)
+
+    def strip(self, step: ir.Value, column: ir.Value) -> ir.Value:
+        builder = self.builder
+        bits = load(builder, element(builder, self.first, self.right_dtype, step, column), LANES * self.pair)
         if self.pair == 1:
             return decode(builder, bits, self.right_dtype)
         if self.left_dtype == torch.int16:
@@ -101,21 +143,23 @@ class _Tile:
             return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", STRIP, value, strip, factor)
         return builder.fadd(value, builder.fmul(factor, strip, flags=FUSED), flags=FUSED)
 
-    def prefetch(self, pointer: ir.Value) -> None:
+    def prefetch(self, step: ir.Value, offset: ir.Value = NO_OFFSET, steps: int = 1) -> None:
         builder = self.builder
-        for offset in range(0, WIDTH * self.pair * self.right_dtype.itemsize, LINE_BYTES):
-            line = builder.gep(builder.bitcast(pointer, I8.as_pointer()), [I64(offset)])
+        pointer = builder.bitcast(element(builder, self.ahead, self.right_dtype, step, offset), I8.as_pointer())
+        for start in range(0, steps * WIDTH * self.pair * self.right_dtype.itemsize, LINE_BYTES):
+            line = builder.gep(pointer, [I64(start)])
             call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
 def _lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
-    out, left, rows, *rest = args
+    out, left, rows, panel, *rest = args
+    dtypes, fields = (signature.args[1].dtype, signature.args[3][0].dtype), cgutils.unpack_tuple(builder, panel, 4)
     end = builder.append_basic_block("tile.end")
     switch = builder.switch(rows, end)
     for count in range(1, TILE_ROWS + 1):
         builder.position_at_end(builder.append_basic_block(f"tile.{count}"))
         switch.add_case(I64(count), builder.block)
-        _Tile(builder, signature.args[1].dtype, signature.args[3][0].dtype, count).emit(out, left, *rest)
+        _Tile(builder, *dtypes, count, left, *fields).emit(out, *rest)
         builder.branch(end)
     builder.position_at_end(end)
     return context.get_dummy_value()

@@ -12,6 +12,8 @@ from kvdash_kernels.cpu import target
 TESTS = [
     "test_formats.py",
     "test_operations.py::test_bfloat16_is_near_the_reference[attention-False]",
+    "test_operations.py::test_bfloat16_is_near_the_reference[attention with odd sizes-False]",
+    "test_operations.py::test_chunking_and_batching_do_not_change_one_bit[attention]",
     "test_operations.py::test_int8_weights_of_one_sign_do_not_overflow_a_sum",
 ]
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from kvdash_kernels.cpu.compiler import Task, kernel
-from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
+from kvdash_kernels.cpu.target import HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
 from kvdash_kernels.cpu.vectors import Vector, exp, largest, maximum, spread, total
 from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
@@ -173,6 +173,7 @@ def project(
     # Several tiles share the fetching of the next panel, so that memory is busy all the while that they compute.
     tiles = (last - first + TILE_ROWS - 1) // TILE_ROWS
     ahead_size = step_size // tiles
+    lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if HALVED and shape.pair == 1 else 0)
     for part in range(2 if gate.weight else 1):
         matrix = gate if part else up
         weight = at(matrix.weight, index * panels + column // WIDTH, 0)
@@ -186,7 +187,7 @@ def project(
         for tile in range(tiles):
             start = first + tile * TILE_ROWS
             rows = min(TILE_ROWS, last - start)
-            ahead = at(following, 0, tile * steps * ahead_size) if tiles > 1 else at(weight, 0, AHEAD_NUMBERS)
+            ahead = at(following, 0, tile * steps * ahead_size) if tiles > 1 else at(weight, 0, lone_ahead)
             panel = Panel(strided(weight, step_size), strided(ahead, ahead_size), LANES * shape.pair, LANES)
             sums = strided(at(scratch, task.thread, 0), WIDTH)
             ups = at(sums, TILE_ROWS + tile * TILE_ROWS, 0)

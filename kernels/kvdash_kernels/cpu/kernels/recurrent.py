@@ -21,7 +21,7 @@ class State(NamedTuple):
 class Heads(NamedTuple):
     """A head's state is [key_dim, head_dim]. Each group of heads shares its keys and queries."""
 
-    count: int
+    number: int
     head_dim: int
     groups: int
     key_dim: int
@@ -105,7 +105,7 @@ def mamba_scan(
     held = strided(at(scratch, task.thread, 0), dim)
     _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
     for row in range(batch.starts[chunk], batch.starts[chunk + 1]):
-        b = at(mixed, row, heads.count * dim + head * heads.groups // heads.count * key_dim)
+        b = at(mixed, row, heads.number * dim + head * heads.groups // heads.number * key_dim)
         c = at(b, 0, heads.groups * key_dim)
         step = min(max(_softplus(dt[row, head] + heads.dt_bias[head]), dt_low), dt_high)
         kept = math.exp(step * heads.decay[head])
@@ -136,12 +136,12 @@ def delta_scan(
     y = at(held, key_dim, 0)
     _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
     for row in range(batch.starts[chunk], batch.starts[chunk + 1]):
-        q = at(mixed, row, head * heads.groups // heads.count * key_dim)
+        q = at(mixed, row, head * heads.groups // heads.number * key_dim)
         k, v = at(q, 0, heads.groups * key_dim), at(mixed, row, 2 * heads.groups * key_dim + head * dim)
         q_scale = 1 / math.sqrt((mean_square(q, key_dim) * key_dim + 1e-6) * key_dim)
         k_scale = 1 / math.sqrt(mean_square(k, key_dim) * key_dim + 1e-6)
         strength = 1 / (1 + math.exp(-gates[row, head]))
-        kept = math.exp(heads.decay[head] * _softplus(gates[row, heads.count + head] + heads.dt_bias[head]))
+        kept = math.exp(heads.decay[head] * _softplus(gates[row, heads.number + head] + heads.dt_bias[head]))
         for lanes in spans(dim):
             recalled = spread(0)
             for i in range(key_dim):
