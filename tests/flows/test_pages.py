@@ -17,13 +17,18 @@ WITH_ANSWERS = [
     "/search?model=Qwen/Qwen3-8B&context=8192&users=20",
 ]
 FAULTS = """async () => {
-  const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
-  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  const isSerious = ({ enabled, tags, impact }) =>
+    enabled && !tags.includes("experimental") && ["serious", "critical"].includes(impact);
+  const runOnly = axe._audit.rules.filter(isSerious).map(({ id }) => id);
   const { scrollWidth, clientWidth } = document.documentElement;
-  const faults = serious.map(({ id, nodes }) => `${id} at ${nodes[0].target}`);
+  // Long pages draw their rows from one template.
+  document.querySelectorAll(".operation + .operation, tr:nth-child(n + 9)").forEach((repeat) => repeat.remove());
+  const { violations } = await axe.run({ runOnly, resultTypes: ["violations"], preload: false });
+  const faults = violations.map(({ id, nodes }) => `${id} at ${nodes[0].target}`);
   return scrollWidth > clientWidth ? [...faults, "wider than the screen"] : faults;
 }"""
 
+pytestmark = pytest.mark.xdist_group("pages")
 expect.set_options(timeout=60_000)
 
 
@@ -35,31 +40,45 @@ def server(tmp_path_factory, full_backup):
         yield server
 
 
-def faults_of(server, paths, **context_options):
+@pytest.fixture(scope="module")
+def admin(server):
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture
+def link(admin):
+    return admin.post("/api/v1/users/1/sign-in-links").json()["url"]
+
+
+def faults_of(page, server, paths):
     axe_script, faults = Axe().axe_script, {}
-    with browser_page(server.run("login-link"), **context_options) as page:
-        for path in paths:
-            assert page.goto(server.url + path).status < 500, path
-            page.evaluate(axe_script)
-            faults[path] = page.evaluate(FAULTS)
+    for path in paths:
+        assert page.goto(server.url + path).status < 500, path
+        page.evaluate(axe_script)
+        faults[path] = page.evaluate(FAULTS)
     return {path: found for path, found in faults.items() if found}
 
 
 @pytest.mark.timeout(900)
-def test_every_page_is_accessible_on_a_phone_in_the_dark(server):
-    with server.client() as client:
-        answers = {path: client.get(path) for path in [*page_routes(), "/api/v1/docs"]}
+def test_every_page_is_accessible_on_a_phone_in_the_dark(server, admin, link):
+    answers = {path: admin.get(path) for path in [*page_routes(), "/api/v1/docs"]}
     pages = [path for path, answer in answers.items() if answer.status_code != 405 and "<main" in answer.text]
     assert len(pages) > 40
-    assert faults_of(server, pages + WITH_ANSWERS, viewport={"width": 360, "height": 740}, color_scheme="dark") == {}
+    with browser_page(link, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
+        assert faults_of(page, server, pages + WITH_ANSWERS) == {}
 
 
-def test_the_most_colourful_pages_are_accessible_on_a_desktop_in_the_light(server):
-    assert faults_of(server, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
+def test_the_most_colourful_pages_are_accessible_on_a_laptop_in_the_light(server, link):
+    with browser_page(link, viewport={"width": 1280, "height": 720}) as page:
+        assert faults_of(page, server, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
+        assert page.locator(".sidebar").evaluate("bar => bar.scrollHeight <= bar.clientHeight")
+        page.evaluate("document.querySelector('main').append(document.createElement('button'))")
+        assert [fault.split()[0] for fault in page.evaluate(FAULTS)] == ["button-name"]
 
 
-def test_a_check_follows_the_keyboard_a_paste_and_an_upload(server):
-    with browser_page(server.run("login-link")) as page:
+def test_a_check_follows_the_keyboard_a_paste_and_an_upload(server, link):
+    with browser_page(link) as page:
         verdicts, card = page.locator(".verdict .badge"), page.get_by_label("Card", exact=True)
         page.goto(f"{server.url}/check")
         page.get_by_label("Model", exact=True).fill("Qwen/Qwen3-8B")

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+# An endless animation would keep a core busy.
+_CONTEXT = {"viewport": {"width": 1440, "height": 900}, "reduced_motion": "reduce"}
+
 
 @contextmanager
 def browser_page(link=None, **context_options):
@@ -13,8 +16,8 @@ def browser_page(link=None, **context_options):
     Leaving the block fails if a script threw, the content security policy blocked something, or another host was asked.
     """
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(**{"viewport": {"width": 1440, "height": 900}, **context_options})
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        page = browser.new_page(**_CONTEXT | context_options)
         page.set_default_timeout(60_000)
         faults = _watch_for_faults(page)
         if link:

@@ -5,10 +5,15 @@ import re
 
 import pytest
 from django.apps import apps
-from django.db import transaction
+from django.db import connection, transaction
 from django.test import Client
+from django.test.utils import CaptureQueriesContext
 
+from kvdash.accounts.models import SignInLink, Token
 from kvdash.api import api
+from kvdash.audits.models import Channel
+from kvdash.fleet.models import Replica, WatchedServer
+from kvdash.live.snapshot import greeting
 from support.clients import ApiClient, signed_in, token_for
 from support.installation import MARKUP
 from support.routes import api_operations, every_route, page_routes
@@ -27,7 +32,8 @@ VIEWER_MAY_SEND = {
     "/tokens/1/revoke",
     "/tokens/new",
 }
-ADMIN_ONLY = re.compile(r"(/api/v1)?/(users|activity|hub-token)(/.*)?")
+ADMIN_ONLY = re.compile(r"(/api/v1)?/(users|activity|hub-token|channels|deliveries)(/.*)?")
+WRITE = re.compile(r'(?:INSERT INTO|UPDATE|DELETE FROM) "(\w+)"')
 
 
 def answers(client, routes=None):
@@ -89,7 +95,11 @@ def test_a_session_changes_nothing_without_its_csrf_token():
     assert forbidden(signed_in("admin", enforce_csrf_checks=True), changes()) == set(changes())
 
 
-def test_an_admin_is_let_in_everywhere_and_every_page_keeps_names_as_text(admin):
+def test_an_admin_is_let_in_everywhere_sees_names_as_text_and_reads_no_secret_back(admin):
+    WatchedServer.objects.update(api_key="key-of-a-server")
+    Replica.objects.update(api_key="key-of-an-engine")
+    secrets = ["hf_stored", "key-of-a", Channel.objects.get().url, admin.user.password]
+    secrets += [*Token.objects.values_list("digest", flat=True), *SignInLink.objects.values_list("digest", flat=True)]
     found = answers(admin)
     assert {route for route, answer in found.items() if answer.status_code in (401, 403)} == set()
     pages = {route: answer for route, answer in found.items() if "html" in answer.get("Content-Type", "")}
@@ -99,6 +109,19 @@ def test_an_admin_is_let_in_everywhere_and_every_page_keeps_names_as_text(admin)
     exports = {path: admin.get(path, {"format": "csv"}).text for path in lists}
     assert MARKUP[:4] in exports["/models"]
     assert {path for path, text in exports.items() if re.search(r'(^|,)"?=1', text, re.MULTILINE)} == set()
+    shown = {route: answer.text for route, answer in found.items()} | exports | {"/ws/live": str(greeting(0))}
+    assert [(route, secret) for route, text in shown.items() for secret in secrets if secret in text] == []
+
+
+def test_whatever_request_changes_a_table_is_in_the_activity_log(admin):
+    def tables_written(route):
+        with CaptureQueriesContext(connection) as queries:
+            answers(admin, [route])
+        return {found[1] for query in queries if (found := WRITE.match(query["sql"]))} - {"django_session"}
+
+    written = {route: tables for route in changes() if (tables := tables_written(route))}
+    assert len(written) > 30
+    assert [route for route, tables in written.items() if "accounts_activity" not in tables] == []
 
 
 def test_an_id_that_is_too_large_for_any_table_is_not_found(admin):
