@@ -127,7 +127,7 @@
         y: { range: (self, low, high) => [0, format === share ? 1 : Math.max(4, Math.ceil(high * 1.1))] },
       },
       axes: [
-        { ...axis, size: 26, space: 80, values: (self, ticks, index, space, step_s) => ticks.map((time_s) => tick(time_s, step_s)) },
+        { ...axis, size: 26, space: 60, values: (self, ticks, index, space, step_s) => ticks.map((time_s) => tick(time_s, step_s)) },
         { ...axis, size: 46, space: 28, values: (self, ticks) => ticks.map(format) },
       ],
       series: [{ label: "Time", value: (self, time_s) => (time_s ? moment(time_s) : "Latest") }, ...series],
