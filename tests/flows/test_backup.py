@@ -47,7 +47,7 @@ def test_embedded_data_moves_to_postgresql_and_back_whole(tmp_path, full_backup)
         assert restored.returncode == 0, restored.stderr
         with running(tmp_path, "web", DATABASE_URL=url) as server:
             server.run("backup", tmp_path / "back.db")
-            assert server.client().post("/api/v1/checks", json=CHECK).json()["id"] > 2
+            assert server.client().post("/api/v1/checks", json=CHECK).raise_for_status().json()["id"] > 2
     original, back = rows_of(full_backup), rows_of(tmp_path / "back.db")
     # The server has printed a link, since no one had signed in.
     for table in ("accounts_signinlink", "accounts_activity"):
