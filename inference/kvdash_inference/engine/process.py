@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -27,6 +28,8 @@ from kvdash_inference.replay.recording import TraceRecorder
 Report = Callable[[dict[str, Any]], None]
 
 OCCUPANCY_INTERVAL_S = 0.1
+# Figures that have not changed are said again, which tells an idle engine from a frozen one.
+OCCUPANCY_REPEAT_S = 2
 # With Python's default of 5 ms, the step loop starves the server's thread.
 SWITCH_INTERVAL_S = 0.0005
 
@@ -82,11 +85,11 @@ def reporting_occupancy(step_loop: StepLoop, report: Report) -> Iterator[None]:
     is_over = threading.Event()
 
     def watch() -> None:
-        reported = None
+        reported, repeat_at = None, 0.0
         while not is_over.is_set():
-            if (figures := step_loop.figures()) != reported:
+            if (figures := step_loop.figures()) != reported or time.monotonic() >= repeat_at:
                 report({"event": "occupancy", **figures})
-                reported = figures
+                reported, repeat_at = figures, time.monotonic() + OCCUPANCY_REPEAT_S
             is_over.wait(OCCUPANCY_INTERVAL_S)
 
     threading.Thread(target=watch, name="occupancy", daemon=True).start()

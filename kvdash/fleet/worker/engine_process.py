@@ -11,8 +11,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import IO, cast
 
+from kvdash.fleet.worker.pulse import EngineEvent, Pulse
 from kvdash_inference.engine.launch import Launch
 
 COMMAND = (sys.executable, "-P", "-m", "kvdash_inference.engine")
@@ -20,7 +21,6 @@ LOG_TAIL_LINES = 40
 LOG_LINE_CHARS = 1000
 STOP_GRACE_S = 120
 
-EngineEvent = dict[str, Any]
 logger = logging.getLogger(__name__)
 
 
@@ -38,6 +38,9 @@ class EngineProcess:
         self.events: dict[str, EngineEvent] = {}
         self._on_event = on_event
         self._log: deque[str] = deque(maxlen=LOG_TAIL_LINES)
+        self._last_event: EngineEvent | None = None
+        self._pulse = Pulse(time.monotonic())
+        self._killed_for = ""
         self._kill_at: float | None = None
         self._ended = threading.Event()
         self._process = subprocess.Popen(
@@ -84,6 +87,8 @@ class EngineProcess:
     def cause_of_end(self) -> str:
         if "failed" in self.events:
             return self.events["failed"]["message"]
+        if self._killed_for:
+            return self._killed_for
         status = self._process.returncode
         if status < 0:
             return f"The engine was ended by signal {-status} ({signal.strsignal(-status)})."
@@ -96,6 +101,16 @@ class EngineProcess:
             self._process.terminate()
         if time.monotonic() >= self._kill_at:
             self._process.kill()
+
+    def kill(self, cause: str) -> None:
+        self._killed_for, self._kill_at = cause, time.monotonic()
+        self._process.kill()
+
+    def kill_if_frozen(self) -> None:
+        """Call it every few seconds."""
+        self._pulse = self._pulse.after(self._last_event, time.monotonic())
+        if trouble := self._pulse.trouble:
+            self.kill(trouble)
 
     def _follow(self) -> None:
         stdin = cast(IO[str], self._process.stdin)
@@ -121,6 +136,7 @@ class EngineProcess:
                 try:
                     event = json.loads(line)
                     self.events[event["event"]] = event
+                    self._last_event = event
                 except (ValueError, KeyError, TypeError):
                     self._keep(line)  # some library printed it
                 else:

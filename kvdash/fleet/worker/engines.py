@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from django.conf import settings
 from django.utils import timezone
 
 from kvdash.fleet.history.readings import read_occupancy
@@ -16,8 +15,10 @@ from kvdash.fleet.services import replicas as observed
 from kvdash.fleet.services.verifications import conclude
 from kvdash.fleet.trial import Findings
 from kvdash.fleet.worker.alarm import alarm
-from kvdash.fleet.worker.engine_process import EngineEvent, EngineProcess
+from kvdash.fleet.worker.engine_process import EngineProcess
 from kvdash.fleet.worker.identity import Identity
+from kvdash.fleet.worker.pulse import EngineEvent
+from kvdash.fleet.worker.trace_files import make_room_for_trace
 from kvdash.live import publish_latest
 from kvdash.profiles.resolve import hub_token
 from kvdash_inference.capacity.result import CheckResult
@@ -51,8 +52,10 @@ class Engines:
             self._bury(replica, engine)
         elif not replica.wanted:
             engine.stop()
-        elif engine.is_serving:
-            self._serve(replica, engine)
+        else:
+            engine.kill_if_frozen()
+            if engine.is_serving:
+                self._serve(replica, engine)
 
     def stop_all_but(self, replicas: Sequence[Replica]) -> None:
         """A row names its engine by the key: after a restore, the same id may stand for an earlier engine."""
@@ -66,24 +69,22 @@ class Engines:
                 engine.stop()
 
     def sample(self, replicas: Sequence[Replica]) -> None:
-        """Streams each last occupancy again, which tells an idle engine from a lost one, and stores what has moved."""
+        """Stores each engine's last occupancy, or the progress of its start, where that has moved."""
         for replica in replicas:
             if (engine := self._by_replica.get(replica.pk)) is None or engine.has_ended:
                 continue
             kind = "occupancy" if engine.is_serving else "progress"
-            if event := engine.events.get(kind):
-                _stream(replica, event)
-                if getattr(replica, kind) != (figures := _figures(event)):
-                    setattr(replica, kind, figures)
-                    Replica.objects.filter(pk=replica.pk, api_key=engine.launch.api_key).update(**{kind: figures})
+            if (event := engine.events.get(kind)) and getattr(replica, kind) != (figures := _figures(event)):
+                Replica.objects.filter(pk=replica.pk, api_key=engine.launch.api_key).update(**{kind: figures})
 
     def _start(self, replica: Replica) -> None:
-        launch = _launch(replica, self._identity.address)
-        if not observed.begin(replica, launch.api_key or ""):
+        api_key = secrets.token_urlsafe(32)
+        if not observed.begin(replica, api_key):
             return
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_ENGINES}
         environment["CUDA_VISIBLE_DEVICES"] = "" if replica.device.is_cpu else ",".join(replica.device_ids)
         try:
+            launch = _launch(replica, self._identity.address, api_key)
             engine = EngineProcess(launch, environment, self._identity.lock, partial(_on_event, replica))
         except OSError as error:
             observed.fail(replica, f"The engine cannot be started: {error}.", "", is_bad_input=False)
@@ -100,8 +101,11 @@ class Engines:
 
             self._trials[engine] = start_trial(engine, replica.deployment)
             self._trials[engine].add_done_callback(lambda _: alarm.set())
-        elif self._trials[engine].done():
-            conclude(replica, _check(engine, "ready"), self._trials[engine].result())
+        elif (trial := self._trials[engine]).done():
+            if error := trial.exception():
+                engine.kill(f"The requests could not be made: {error!r}.")
+            else:
+                conclude(replica, _check(engine, "ready"), trial.result())
 
     def _bury(self, replica: Replica, engine: EngineProcess) -> None:
         if "ready" in engine.events and replica.state == Replica.State.STARTING:
@@ -116,12 +120,8 @@ class Engines:
         alarm.set()
 
 
-def _launch(replica: Replica, address: str) -> Launch:
+def _launch(replica: Replica, address: str, api_key: str) -> Launch:
     deployment = replica.deployment
-    trace_path = None
-    if deployment.record_trace:
-        trace_path = settings.KVDASH_HOME / "traces" / f"{deployment.pk}-{replica.pk}.jsonl"
-        trace_path.parent.mkdir(exist_ok=True)
     return Launch(
         model=deployment.repository or deployment.folder or deployment.model,
         name=deployment.name,
@@ -131,8 +131,8 @@ def _launch(replica: Replica, address: str) -> Launch:
         hub_token=hub_token() if deployment.repository else None,
         config=deployment.config,
         host=address,
-        api_key=secrets.token_urlsafe(32),
-        trace_path=str(trace_path) if trace_path else None,
+        api_key=api_key,
+        trace_path=str(make_room_for_trace(replica)) if deployment.record_trace else None,
     )
 
 

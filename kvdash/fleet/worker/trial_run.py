@@ -101,6 +101,8 @@ class _Trial:
         finally:
             self._decoding -= 1
         last = json.loads(next((line[6:] for line in reversed(lines) if line.startswith(b"data: {")), b"{}"))
+        if error := last.get("error"):
+            self._errors.append(f"A request ended with an error: {error['message']:.300}")
         return (last.get("usage") or {}).get("total_tokens", 0)
 
     async def _preemptions(self, finished: int) -> int:
