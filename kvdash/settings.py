@@ -109,6 +109,8 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     _options.update(transaction_mode="IMMEDIATE", timeout=20, init_command="PRAGMA journal_mode=WAL")
 else:
     _options.update(pool={"min_size": 1, "max_size": 20, "timeout": 10, "reconnect_timeout": 3}, connect_timeout=5)
+    # Left to TCP, a query that a cut cable caught would hold up a worker for minutes after the cable is back.
+    _options.update(keepalives_idle=4, keepalives_interval=2, tcp_user_timeout=10_000)
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 CHANNEL_LAYERS: dict[str, Any]

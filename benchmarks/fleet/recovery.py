@@ -14,8 +14,8 @@ from support.flows import ROOMY, deploy, read_until, serving
 
 def time_recovery(cluster: Cluster, path: str, name: str, fault: Callable[[str, int], object]) -> None:
     [replica] = serving(cluster.client, path)
-    # A host takes over from a silent one only once it has reported for a while itself.
-    time.sleep(8)
+    # A host takes over from a silent one only once it, and the database, have been up for a while.
+    time.sleep(16)
     started = time.monotonic()
     fault(replica["host"], replica["pid"])
     read_until(cluster.client, path, lambda found: any(each["state"] == "starting" for each in found["replicas"]))

@@ -6,10 +6,11 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 
 import httpx
-import psutil
+import psycopg
 import pytest
 import redis
 from celery import Celery
@@ -31,7 +32,7 @@ from support.flows import (
     serving,
 )
 from support.receivers import webhook
-from support.server import running, wait_until
+from support.server import PATIENCE_S, running, wait_until
 from support.watched import stand_in, vllm_metrics
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("cluster")]
@@ -94,6 +95,11 @@ def is_idle(deployment):
     return all(sample and sample["prompt_tokens"] and not sample["running"] for sample in samples)
 
 
+def select(cluster, query, *parameters):
+    with psycopg.connect(cluster.variables("web")["DATABASE_URL"]) as database:
+        return database.execute(query, parameters).fetchone()
+
+
 def other_host(name):
     return HOSTS[1 - HOSTS.index(name)]
 
@@ -142,10 +148,12 @@ def test_a_watched_server_is_sampled_rolled_up_and_audited_and_its_full_cache_is
 
 
 def test_an_engines_port_refuses_all_but_the_gateway(cluster):
-    [listener] = [each for each in psutil.Process(cluster.replica["pid"]).net_connections() if each.status == "LISTEN"]
-    url = f"http://127.0.0.1:{listener.laddr.port}/v1/models"
+    url, key = select(cluster, "SELECT url, api_key FROM fleet_replica WHERE id = %s", cluster.replica["id"])
+    callers = [{}, cluster.client.headers, {"Authorization": f"Bearer {key}"}]
 
-    assert httpx.get(url).status_code == httpx.get(url, headers=cluster.client.headers).status_code == 401
+    answers = [httpx.get(f"{url}/v1/models", headers=headers, timeout=PATIENCE_S) for headers in callers]
+
+    assert [answer.status_code for answer in answers] == [401, 401, 200]
 
 
 def test_a_model_in_a_folder_is_refused_on_a_host_that_lacks_it(cluster):
@@ -158,15 +166,15 @@ def test_a_model_in_a_folder_is_refused_on_a_host_that_lacks_it(cluster):
 
 def test_deployments_asked_for_at_once_through_two_web_processes_never_share_bytes(cluster):
     [device] = cluster.host("south")["devices"]
-    # Memory is taken only as it is written, so these cost nothing.
-    settings = {"kv_cache_memory_bytes": int(0.6 * (device["memory_bytes"] - device["others_bytes"]))}
+    # Memory is taken only as it is written, so these cost nothing. One fits and two do not, even as what is free moves.
+    settings = {"kv_cache_memory_bytes": int(0.7 * (device["memory_bytes"] - device["others_bytes"]))}
     with running(cluster.folder / "head", "web", **cluster.variables("web")) as second, ThreadPoolExecutor(6) as pool:
 
         def ask(number):
             body = {"name": f"big-{number}", "model": json.loads((cluster.model / "config.json").read_text())}
             body |= {"settings": settings, "host": "south", "random_weights": True}
             url = f"{[cluster.web, second][number % 2].url}/api/v1/deployments"
-            return httpx.post(url, json=body, headers=cluster.client.headers, timeout=120).json()
+            return httpx.post(url, json=body, headers=cluster.client.headers, timeout=PATIENCE_S).json()
 
         answers = list(pool.map(ask, range(6)))
         for answer in answers:
@@ -218,7 +226,7 @@ def test_a_worker_that_is_asked_to_stop_lets_its_requests_finish(cluster):
             os.kill(pid, signal.SIGCONT)
 
         assert finish()["usage"]["completion_tokens"] == 3000
-    assert cluster.processes[name].wait(timeout=120) == 0
+    assert cluster.processes[name].wait(timeout=PATIENCE_S) == 0
     assert serving(cluster.client, cluster.tiny)[0]["host"] == other_host(name)
     cluster.stop(name)
 
@@ -321,6 +329,21 @@ def test_while_postgresql_is_away_models_answer_and_afterwards_nothing_has_moved
     assert answered.status_code == 200
     wait_for_new_history(cluster)
     assert serving(client, cluster.tiny)[0]["pid"] == cluster.replica["pid"]
+
+
+def test_a_worker_that_is_slow_to_find_postgresql_again_is_given_time_before_its_replica_moves(cluster):
+    client, worker = cluster.client, cluster.processes[cluster.replica["host"]]
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        cluster.stop("postgres")
+        cluster.start("postgres")
+        read_until(client, cluster.tiny, lambda deployment: len(deployment["replicas"]) == 2)
+    finally:
+        worker.send_signal(signal.SIGCONT)
+
+    placed = next(each for each in client.get(f"{cluster.tiny}/events").json()["items"] if each["kind"] == "placed")
+    [up_since] = select(cluster, "SELECT pg_postmaster_start_time()")
+    assert (datetime.fromisoformat(placed["created_at"]) - up_since).total_seconds() > 14.99
 
 
 def test_tasks_are_json_and_one_that_is_delivered_twice_does_no_harm(cluster):

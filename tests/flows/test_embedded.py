@@ -99,12 +99,13 @@ def test_after_a_kill_and_through_a_full_disk_one_engine_serves_and_nothing_stor
 
         # No file of the process may be written past its first byte, which to SQLite is as a full disk is.
         process = psutil.Process(server.process.pid)
-        process.rlimit(resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        soft, hard = process.rlimit(resource.RLIMIT_FSIZE)
+        process.rlimit(resource.RLIMIT_FSIZE, (1, hard))
         refused = client.post("/api/v1/checks", json={"model": SMOLLM, "hardware": {"gpu": "L4"}})
         read_until(client, path, lambda deployment: deployment["is_stale"])
         assert (refused.status_code, complete(client, "tiny").status_code) == (503, 200)
         assert "is stale" in client.get(path.removeprefix("/api/v1")).text
-        process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+        process.rlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
         assert serving(client, path)[0]["pid"] == second["pid"]
         assert client.get("/api/v1/warnings").json() == warnings

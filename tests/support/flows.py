@@ -9,7 +9,7 @@ import psutil
 from safetensors.numpy import save_file
 from websockets.sync.client import connect
 
-from support.server import wait_until
+from support.server import PATIENCE_S, wait_until
 from support.shapes import TINY
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -99,12 +99,12 @@ def live(client, query="", **options):
     """The websocket, with the client's token."""
     url = str(client.base_url.copy_with(scheme="ws").join(f"/ws/live{query}"))
     headers = {"Authorization": client.headers["Authorization"]}
-    return connect(url, additional_headers=headers, open_timeout=120, max_queue=None, proxy=None, **options)
+    return connect(url, additional_headers=headers, open_timeout=PATIENCE_S, max_queue=None, proxy=None, **options)
 
 
 def next_frame(socket, kind, condition=lambda frame: True):
     def receive():
-        frame = json.loads(socket.recv(timeout=120))
+        frame = json.loads(socket.recv(timeout=PATIENCE_S))
         return frame["type"] == kind and condition(frame) and frame
 
     return wait_until(receive, every_s=0)

@@ -12,6 +12,8 @@ from pathlib import Path
 import httpx
 
 KVDASH = str(Path(sys.executable).with_name("kvdash"))
+# Enough for an engine to compile its kernels from cold, on slow cores that it shares with other tests.
+PATIENCE_S = 280
 
 
 def environment(home, **variables):
@@ -24,7 +26,7 @@ def run_kvdash(home, *arguments, **variables):
     return subprocess.run(["kvdash", *arguments], env=environment(home, **variables), capture_output=True, text=True)
 
 
-def wait_until(condition, timeout_s=120, every_s=0.05):
+def wait_until(condition, timeout_s=PATIENCE_S, every_s=0.05):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -63,7 +65,8 @@ class Server:
         return self.run("token", "create", role, "--role", role)
 
     def client(self, role="admin"):
-        return httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {self.token(role)}"}, timeout=120)
+        headers = {"Authorization": f"Bearer {self.token(role)}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE_S)
 
 
 @contextmanager
@@ -77,7 +80,7 @@ def running(home, command="up", port=0, **variables):
     try:
         server = Server(home, variables, process, log)
         server.url = server.printed(r"listening on (\S+)\n")
-        httpx.get(f"{server.url}/healthz", timeout=120).raise_for_status()
+        httpx.get(f"{server.url}/healthz", timeout=PATIENCE_S).raise_for_status()
         yield server
     finally:
         process.terminate()

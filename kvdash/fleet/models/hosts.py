@@ -3,8 +3,9 @@ from datetime import timedelta
 
 from django.apps import apps
 from django.core.validators import RegexValidator
-from django.db import models
+from django.db import connection, models
 from django.db.models.functions import Now
+from django.db.models.lookups import LessThan
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.functional import cached_property
@@ -15,6 +16,8 @@ REPORT_EVERY = timedelta(seconds=2)
 SILENT_AFTER = timedelta(seconds=7)
 # A longer gap between two reports ends a host's unbroken run of them.
 BREAK_AFTER = timedelta(seconds=5.5)
+# However brief a restart of PostgreSQL, a worker may sit out its pool's whole time-out before it connects again.
+ALL_BACK_AFTER = timedelta(seconds=15)
 
 
 class HostQuerySet(models.QuerySet["Host"]):
@@ -25,7 +28,11 @@ class HostQuerySet(models.QuerySet["Host"]):
 
     def steady(self) -> "HostQuerySet":
         """After an outage of the database all hosts look silent, and the first one back must not take every replica."""
-        return self.reporting().filter(reporting_since__lt=Now() - SILENT_AFTER)
+        hosts = self.reporting().filter(reporting_since__lt=Now() - SILENT_AFTER)
+        if connection.vendor != "postgresql":
+            return hosts
+        up_since = models.Func(function="pg_postmaster_start_time", output_field=models.DateTimeField())
+        return hosts.filter(LessThan(up_since, Now() - ALL_BACK_AFTER))
 
     def with_claims(self) -> "HostQuerySet":
         replicas = apps.get_model("fleet.Replica").objects.only("host", "claims")
