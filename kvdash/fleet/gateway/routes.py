@@ -15,6 +15,8 @@ from kvdash.live.hub import hub
 
 # Changes are announced. This is for the one that cannot be: a host that has gone silent.
 REFRESH_EVERY_S = 5
+# A database that is slow or away must not hold up a request whose engines are known.
+REFRESH_WAIT_S = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +48,9 @@ class Routes:
         """Bad news is confirmed with the database, since the announcement of a start may still be on its way."""
         if (route := self.known(name)) is None or not route.upstreams:
             self.invalidate()
-        if self._is_outdated:
             await self._refresh()
+        elif self._is_outdated:
+            await asyncio.wait([asyncio.create_task(self._refresh())], timeout=REFRESH_WAIT_S)
         return self.known(name)
 
     async def running(self) -> list[Route]:
