@@ -10,7 +10,7 @@ def command() -> None:
     It queues scrapes, samples and audits for the workers. Run one.
     """
     join_cluster()
-    from kvdash.fleet.worker.running import run_beat
+    from kvdash.fleet.worker.beat import run_beat
 
     click.echo("The scheduler is running")
     run_beat()

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from celery.beat import Scheduler, Service
 from celery.worker import state
 from django.db import close_old_connections, connections
 
 from kvdash.celery import SHARED_QUEUE, app
 from kvdash.fleet.models import Host
 from kvdash.fleet.worker.agent import Agent
+from kvdash.fleet.worker.beat import run_beat
 from kvdash.fleet.worker.identity import claim_identity
 
 TASK_THREADS = 8
@@ -47,11 +47,6 @@ def embedded_worker() -> Iterator[None]:
         held.introspection.table_names()
         threading.Thread(target=run_beat, name="beat", daemon=True).start()
         yield
-
-
-def run_beat() -> None:
-    """Its periods are fixed and audits keep their own schedules in the database, so it stores nothing."""
-    Service(app, scheduler_cls=Scheduler).start()
 
 
 def _run_tasks(host: Host) -> None:

@@ -1,0 +1,18 @@
+import redis
+from celery import Celery
+
+from kvdash.celery import SHARED_QUEUE, every
+from kvdash.fleet.worker import beat
+from support.services import redis_server
+
+
+def test_with_no_worker_the_queue_stops_growing(monkeypatch):
+    monkeypatch.setattr(beat, "MOST_QUEUED_TASKS", 3)
+    with redis_server() as url, Celery(broker=url, set_as_current=False, fixups=[]) as app:
+        app.conf.update(task_default_queue=SHARED_QUEUE, beat_schedule={"tick": every(5, "tick")})
+        scheduler = beat.BoundedScheduler(app)
+
+        for _ in range(5):
+            scheduler.apply_entry(scheduler.schedule["tick"], scheduler.producer)
+
+        assert redis.Redis.from_url(url).llen(SHARED_QUEUE) == 3
