@@ -112,5 +112,5 @@ class Transformers:
     def hold(self, prompts: Prompts) -> Prompts:
         cache = self.model(torch.tensor(prompts[:1]), logits_to_keep=1).past_key_values
         cache.batch_repeat_interleave(len(prompts))
-        self._held = {"past_key_values": cache}
+        self._held = {"cache": cache}
         return prompts[:1] * len(prompts)
