@@ -20,7 +20,7 @@ from django.http import HttpRequest, parse_cookie
 
 from kvdash.accounts.models import User
 from kvdash.accounts.roles import Caller
-from kvdash.accounts.services.tokens import authenticate_bearer
+from kvdash.accounts.services.tokens import PREFIX, authenticate_bearer
 from kvdash.live.bus import Message
 from kvdash.live.database import query
 from kvdash.live.hub import hub
@@ -40,8 +40,8 @@ class Credentials:
     @classmethod
     def from_scope(cls, scope: Mapping[str, Any]) -> "Credentials":
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-        # Another scheme may be meant for a proxy in front.
-        if headers.get(b"authorization", "").lower().startswith("bearer"):
+        # Another scheme or token may come from a single sign-on in front, beside our session.
+        if headers.get(b"authorization", "").lower().partition("bearer ")[2].lstrip().startswith(PREFIX):
             return cls(authorization=headers[b"authorization"])
         return cls(session_key=parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME, ""))
 

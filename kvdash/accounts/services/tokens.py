@@ -15,6 +15,7 @@ from kvdash.accounts.signals import access_changed
 from kvdash.web.validation import save_valid
 from kvdash_inference.errors import InputError
 
+PREFIX = "kvd_"
 DEFAULT_DAYS = 90
 MAX_DAYS = 3650
 # Noting every use would turn each read into a write.
@@ -35,7 +36,7 @@ def create_token(caller: Caller, name: str, role: Role, days: int = DEFAULT_DAYS
         raise PermissionDenied("Only an admin's token can make tokens: they would outlive its revocation.")
     if not 1 <= days <= MAX_DAYS:
         raise InputError(f"A token lasts from 1 to {MAX_DAYS:,} days, not {days:,}.", field="days")
-    secret = f"kvd_{secrets.token_urlsafe(32)}"
+    secret = PREFIX + secrets.token_urlsafe(32)
     token = Token(name=name.strip(), role=role, user_id=caller.user_id, digest=digest(secret), prefix=secret[:10])
     token.expires_at = timezone.now() + timedelta(days=days)
     save_valid(token)

@@ -1,6 +1,7 @@
 from django.utils import timezone
 
 from kvdash.accounts.models import Activity, Token, User
+from kvdash.live.callers import Credentials
 from support.clients import ApiClient
 
 
@@ -58,3 +59,14 @@ def test_changes_past_the_rate_are_refused_for_that_caller_alone(settings, opera
     assert 0 < int(answers[-1]["Retry-After"]) <= 60
     assert operator_api.get("/api/v1/hardware-profiles").json()["count"] == 2
     assert admin_api.post("/api/v1/hardware-profiles", {"gpu": "L40S"}).status_code == 201
+
+
+def test_beside_a_proxys_own_token_a_session_counts_on_sockets_and_the_gateway_as_on_pages(operator, viewer_api):
+    def roles(authorization):
+        cookie = f"kvdash_session={operator.session.session_key}"
+        scope = {"headers": [(b"authorization", authorization.encode()), (b"cookie", cookie.encode())]}
+        on_pages = operator.get("/api/v1/me", headers={"Authorization": authorization}).json()["role"]
+        return on_pages, Credentials.from_scope(scope).identify().role
+
+    assert roles("Bearer of-the-proxy") == ("operator", "operator")
+    assert roles(f"Bearer {viewer_api.token}") == ("viewer", "viewer")
