@@ -23,7 +23,7 @@ def _figure(value: float | None, decimals: int = 0) -> str:
 
 _WORDS: dict[str, Callable[[SetUp], str]] = {
     "Cards": lambda setup: f"{setup.gpu_count:,} × {setup.offer.device.name}" + " (owned)" * setup.is_owned,
-    "Replicas": lambda setup: setup.layout,
+    "Layout": lambda setup: setup.layout,
     "Cache": lambda setup: setup.replica.result.settings["kv_cache_dtype"],
 }
 _FIGURES: dict[str, Callable[[SetUp], str]] = {
