@@ -81,8 +81,9 @@ class _Tile:
     def halves_in_turn(self, steps: ir.Value) -> Sums:
         builder, sums = self.builder, self.zeros()
         with cgutils.for_range(builder, I64(2)) as half:
-            ends = (builder.lshr(builder.mul(steps, builder.add(half.index, I64(end))), I64(1)) for end in (0, 1))
-            self.gather(sums, self.over(*ends, self.zeros()))
+            start = builder.lshr(builder.mul(steps, half.index), I64(1))
+            stop = builder.lshr(builder.mul(steps, builder.add(half.index, I64(1))), I64(1))
+            self.gather(sums, self.over(start, stop, self.zeros()))
         return sums
 
     def halves_together(self, steps: ir.Value) -> Sums:
