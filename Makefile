@@ -15,9 +15,10 @@ install: .venv/installed
 run: install
 	$(BIN)/kvdash up
 
+# Three processes keep two cores busy, since the flow tests mostly wait.
 test: install
 	.ci/programs
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
