@@ -1,6 +1,7 @@
 """`kvdash check`: does this model, at this length, fit these devices?"""
 
 import codecs
+import gc
 import json
 import sys
 from dataclasses import replace
@@ -89,5 +90,7 @@ def _run_batch(batch: BufferedReader) -> None:
     lookup = BatchLookup(Path(getattr(batch, "name", "")).parent)
     # Windows PowerShell writes UTF-16.
     encoding = "utf-16" if batch.peek(2).startswith(codecs.BOM_UTF16_LE) else "utf-8"
+    # A batch makes many small objects and hardly a cycle, so frequent collections only cost time.
+    gc.set_threshold(50_000)
     for answer in check_batch(TextIOWrapper(batch, encoding, errors="replace"), lookup):
         sys.stdout.write(json.dumps(answer) + "\n")

@@ -69,6 +69,12 @@ class Placer:
             self._outcomes[key] = self._look(host, claimed)
         return self._outcomes[key]
 
+    def grants_the_most(self, spot: Spot) -> bool:
+        """No host could grant more: it is the whole length, or all that the one card that will do holds when empty."""
+        if self.deployment.card:
+            return spot.result.max_model_len == self._fit(spot.smallest_device).max_model_len
+        return spot.result.verdict == "fits"
+
     def _look(self, host: Host, claimed: Claims) -> Spot | Obstacle:
         try:
             outcomes = [self._in_group(host, group, claimed) for group in self._groups(host)]

@@ -86,14 +86,14 @@ class Fleet:
         return {host: obstacle for host, obstacle in obstacles.items() if isinstance(obstacle, Obstacle)}
 
     def _survey(self, placer: Placer, hosts: list[Host]) -> dict[Host, Spot | Obstacle]:
-        """The emptiest hosts first, a batch at a time, until one has a place that grants the whole length."""
+        """The emptiest hosts first, a batch at a time, until one has a place that no other could better."""
         hosts = sorted(hosts, key=lambda host: self._claimed[host.pk].total())
         outcomes: dict[Host, Spot | Obstacle] = {}
         for first in range(0, len(hosts), HOSTS_A_BATCH):
             batch = hosts[first : first + HOSTS_A_BATCH]
             self._read_devices(batch)
             outcomes |= {host: placer.on(host, self._claimed[host.pk]) for host in batch}
-            if any(isinstance(each, Spot) and each.result.verdict == "fits" for each in outcomes.values()):
+            if any(isinstance(each, Spot) and placer.grants_the_most(each) for each in outcomes.values()):
                 break
         return outcomes
 

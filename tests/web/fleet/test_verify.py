@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kvdash.fleet.models import Verification
+from kvdash.fleet.placement import Placer
 from kvdash.fleet.services.verifications import conclude
 from kvdash.fleet.trial import Findings, Promise, shortfalls
 from support.fleet import add_host, measure, places, start
@@ -83,3 +84,18 @@ def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_trial(operat
     form = operator.post("/check/verify?model=Qwen/Qwen3-8B&gpu=H100-80GB&engine=kvdash").url
 
     assert operator.post(form).url == Verification.objects.get().get_absolute_url()
+
+
+def test_a_clamped_check_takes_the_first_empty_card_of_its_kind(operator_api, monkeypatch):
+    monkeypatch.setattr("kvdash.fleet.services.placing.HOSTS_A_BATCH", 1)
+    looked_at, look = [], Placer.on
+    monkeypatch.setattr(
+        Placer, "on", lambda self, host, claims: looked_at.append(host.name) or look(self, host, claims)
+    )
+    add_host("a", "L4", others_gib=3)
+    add_host("b", "L4")
+    add_host("c", "L4")
+
+    verify(operator_api, hardware={"gpu": "L4"}, settings={"max_model_len": 40960, "cpu_offload_gb": 0.001})
+
+    assert (places(Verification.objects.get().deployment), looked_at) == ([["GPU-b-0"]], ["a", "b"])
