@@ -1,14 +1,13 @@
 """A small Hugging Face Hub on loopback. A repository's name decides its answer: missing, blocked, gated or gguf."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 from huggingface_hub import constants
 from safetensors.numpy import save
 
+from support.loopback import QuietHandler, http_server
 from support.shapes import WIDE
 
 COMMIT = "c0ffee" + "0" * 34
@@ -18,7 +17,7 @@ FILES = {
 }
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(QuietHandler):
     def do_GET(self):
         _, _, name, _, revision, filename = self.path.split("?")[0].split("/", 5)
         if name == "missing":
@@ -50,22 +49,15 @@ class Hub(BaseHTTPRequestHandler):
             self.server.sent_bytes += len(body)
             self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def local_hub(monkeypatch, cache):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.sent_bytes = 0
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    with http_server(Hub, sent_bytes=0) as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
         )
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         yield server
-        server.shutdown()

@@ -3,17 +3,16 @@
 import email
 import email.policy
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
+from support.loopback import QuietHandler, http_server
 from support.services import free_port
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.paths.append(self.path)
@@ -25,21 +24,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"ok")
 
-    def log_message(self, *arguments):
-        pass
 
-
-@contextmanager
 def webhook():
     """It answers with `status`. `received` has the bodies that it took, and `paths` every request's."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-    server.url, server.status, server.received, server.paths = f"http://127.0.0.1:{server.server_port}", 200, [], []
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    try:
-        yield server
-    finally:
-        server.shutdown()
-        server.server_close()
+    return http_server(_Handler, status=200, received=[], paths=[])
 
 
 @contextmanager

@@ -1,9 +1,8 @@
 """A stand-in vLLM or SGLang server on loopback, whose answers a test sets."""
 
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support.loopback import QuietHandler, http_server
 
 
 def vllm_metrics(usage=0.25, running=3, waiting=0, preemptions=0, queries=1000, hits=400, blocks=2000, engine=0):
@@ -22,7 +21,7 @@ vllm:cache_config_info{{{config},kv_cache_memory_bytes="None",num_gpu_blocks="{b
 """
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         self.server.asked.append((self.path, self.headers["Authorization"]))
         answer = self.server.answers.get(self.path, 404)
@@ -39,25 +38,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.do_GET()
 
-    def log_message(self, *arguments):
-        pass
 
-
-@contextmanager
 def stand_in(metrics=None):
     """`answers` maps a path to text, to JSON, to a status, or to a function of the request's handler."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-    server.handle_error = lambda *arguments: None
-    server.url, server.asked = f"http://127.0.0.1:{server.server_port}", []
-    server.answers = {
+    answers = {
         "/metrics": metrics or vllm_metrics(),
         "/hook": 200,
         "/version": {"version": "0.19.0"},
         "/v1/models": {"data": [{"id": "chat", "root": "Qwen/Qwen3-8B", "max_model_len": 8192}]},
     }
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    try:
-        yield server
-    finally:
-        server.shutdown()
-        server.server_close()
+    return http_server(_Handler, answers=answers, asked=[], handle_error=lambda *arguments: None)
