@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from kvdash.fleet.history.readings import hit_rate
 from kvdash.fleet.history.rolling import merged, unmerge
 from kvdash.fleet.history.sampling import Key
-from kvdash.fleet.history.tiers import TIERS, Tier, tier_for
+from kvdash.fleet.history.tiers import FINEST, TIERS, Tier, tier_for
 from kvdash.fleet.models import Deployment, Sample, WatchedServer
 
 Subject = Deployment | WatchedServer
@@ -36,7 +36,7 @@ class Summary:
 
     @property
     def observed_s(self) -> int:
-        return self.readings * TIERS[0].step_s
+        return self.readings * FINEST.step_s
 
     @property
     def hit_rate(self) -> float | None:
