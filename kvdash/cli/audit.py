@@ -10,7 +10,7 @@ import click
 from kvdash.audits.declared.document import MAX_BYTES
 from kvdash.audits.declared.fleet_file import FleetFile, read_fleet_file
 from kvdash.audits.declared.junit import junit_xml
-from kvdash.audits.declared.offline import FileLookup, Report, audit_file
+from kvdash.audits.declared.offline import AuditResult, FileLookup, audit_file
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, SEVERITIES, TITLES, is_at_least
 from kvdash.cli._django import start_django
 from kvdash.cli._text import write_remedy, write_wrapped
@@ -59,14 +59,14 @@ def command(
     sys.exit(_exit_code(reports, fail_on))
 
 
-def _exit_code(reports: list[Report], fail_on: str) -> int:
+def _exit_code(reports: list[AuditResult], fail_on: str) -> int:
     findings = [found for report in reports for outcome in report.outcomes for found in outcome.findings]
     if any(found.kind != COULD_NOT_LOOK and is_at_least(found.severity, fail_on) for found in findings):
         return 1
     return 3 if any(found.kind == COULD_NOT_LOOK for found in findings) else 0
 
 
-def _write(report: Report, lookup: FileLookup) -> None:
+def _write(report: AuditResult, lookup: FileLookup) -> None:
     troubled = [outcome for outcome in report.outcomes if outcome.findings]
     for index, outcome in enumerate(troubled):
         explained: list[Remedy] = []

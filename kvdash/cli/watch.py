@@ -15,7 +15,7 @@ def command(name: str, url: str, gpu: str, gpus: str | None, model: str, api_key
     start_django()
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.fleet.models import WatchedServer
-    from kvdash.fleet.watching.services import save_server
+    from kvdash.fleet.watching.services.servers import save_server
 
     server = save_server(
         COMMAND_LINE, WatchedServer(), name=name, url=url, api_key=api_key, gpu=gpu, gpu_count=gpus, model=model

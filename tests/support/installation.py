@@ -87,8 +87,8 @@ def _deploy(post, server_url):
 
 
 def _watch(post, server_url):
-    from kvdash.fleet.history.sampling import take_samples
-    from kvdash.fleet.watching.rounds import scrape_servers
+    from kvdash.fleet.history.services.sampling import take_samples
+    from kvdash.fleet.watching.services.scrapes import scrape_servers
 
     post("watched-servers", {"name": MARKUP, "url": server_url, "gpu": "L40S"})
     scrape_servers()

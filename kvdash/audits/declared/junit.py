@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kvdash.audits.declared.offline import Report
-from kvdash.audits.rules.examining import Outcome
-from kvdash.audits.rules.finding import TITLES, Found, is_at_least
+from kvdash.audits.declared.offline import AuditResult
+from kvdash.audits.rules.evaluation import TargetResult
+from kvdash.audits.rules.finding import TITLES, RuleResult, is_at_least
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit_xml(reports: Iterable[Report], least_severity: str) -> str:
+def junit_xml(reports: Iterable[AuditResult], least_severity: str) -> str:
     root = Element("testsuites", name="kvdash audit")
     for report in reports:
         suite = SubElement(root, "testsuite", name=report.audit.name)
@@ -28,7 +28,7 @@ def junit_xml(reports: Iterable[Report], least_severity: str) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("", tostring(root, encoding="unicode")) + "\n"
 
 
-def _fill(case: Element, outcome: Outcome, least_severity: str) -> None:
+def _fill(case: Element, outcome: TargetResult, least_severity: str) -> None:
     failing = [found for found in outcome.findings if is_at_least(found.severity, least_severity)]
     text = "\n\n".join(map(_described, outcome.findings))
     if first := next(iter(failing or (() if outcome.was_seen else outcome.findings)), None):
@@ -38,6 +38,6 @@ def _fill(case: Element, outcome: Outcome, least_severity: str) -> None:
         SubElement(case, "system-out").text = text
 
 
-def _described(found: Found) -> str:
+def _described(found: RuleResult) -> str:
     remedies = (f"- {remedy.summary}" for remedy in found.remedies)
     return "\n".join((f"{found.severity}: {TITLES[found.kind]}. {found.message}", *remedies))

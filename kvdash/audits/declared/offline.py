@@ -8,8 +8,8 @@ from typing import Any
 
 from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
-from kvdash.audits.rules.examining import Outcome, examine, status_of
-from kvdash.audits.rules.target import SetUp, Target
+from kvdash.audits.rules.evaluation import TargetResult, audit_target, status_of
+from kvdash.audits.rules.target import AuditedSetup, Target
 from kvdash.profiles.hardware import as_device
 from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.printed import model_source
@@ -46,9 +46,9 @@ class FileLookup(BatchLookup):
 
 
 @dataclass(frozen=True)
-class Report:
+class AuditResult:
     audit: Definition
-    outcomes: list[Outcome]
+    outcomes: list[TargetResult]
 
     @property
     def skipped(self) -> list[str]:
@@ -65,8 +65,8 @@ class Report:
         return {"name": self.audit.name, "status": self.status, "skipped": self.skipped, "targets": targets}
 
 
-def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[Report]:
+def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[AuditResult]:
     for audit in fleet.audits:
         pairs = audit.pairs or ()
-        targets = (Target("pair", pair.name, read_setup=partial(SetUp, pair.request, lookup)) for pair in pairs)
-        yield Report(audit, [examine(target, audit.policy) for target in targets])
+        targets = (Target("pair", pair.name, read_setup=partial(AuditedSetup, pair.request, lookup)) for pair in pairs)
+        yield AuditResult(audit, [audit_target(target, audit.policy) for target in targets])

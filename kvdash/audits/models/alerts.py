@@ -1,7 +1,7 @@
 from django.db import models
 from django.urls import reverse
 
-from kvdash.audits.rules.alerting import METRICS, SWITCHES, Band
+from kvdash.audits.rules.alerting import METRICS, SWITCHES, Thresholds
 
 
 class AlertRule(models.Model):
@@ -25,8 +25,8 @@ class AlertRule(models.Model):
         return reverse("audits:edit-rule", args=[self.pk])
 
     @property
-    def band(self) -> Band:
-        return Band(self.fires_at, self.clears_at, self.duration_s)
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.fires_at, self.clears_at, self.duration_s)
 
     def format(self, value: float) -> str:
         return f"{100 * value:.3g}%" if self.metric == "occupancy" else f"{round(value, 2):,.15g}"

@@ -14,7 +14,7 @@ SWITCHES = ("clamp", "failure")
 
 
 @dataclass(frozen=True)
-class Band:
+class Thresholds:
     """Between the two levels an alert stays as it is, so a figure that hovers at either does not flap."""
 
     fires_at: float

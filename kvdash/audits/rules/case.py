@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from kvdash.audits.rules.policy import Policy
-from kvdash.audits.rules.target import Offers, SetUp
+from kvdash.audits.rules.target import AuditedSetup, Offers
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.remedies import find_remedies
 from kvdash_inference.advice.request import CheckRequest
@@ -20,7 +20,7 @@ _EVIDENCE = ("verdict", "basis", "asked_max_model_len", "longest_model_len", "kv
 class ProfiledChecker(Checker):
     """Uses what our engine measured, for every request that changes only the cache."""
 
-    def __init__(self, setup: SetUp, profile: Measured) -> None:
+    def __init__(self, setup: AuditedSetup, profile: Measured) -> None:
         super().__init__(setup.request, setup.lookup)
         self._profile, self._profiled = profile, setup.request.with_settings(**_CACHE_SETTINGS)
 
@@ -32,7 +32,7 @@ class ProfiledChecker(Checker):
 
 
 class Case:
-    def __init__(self, setup: SetUp, policy: Policy, offers: Offers) -> None:
+    def __init__(self, setup: AuditedSetup, policy: Policy, offers: Offers) -> None:
         self.setup, self.policy, self.offers, self.request = setup, policy, offers, setup.request
         self.checker = (
             ProfiledChecker(setup, setup.profile)

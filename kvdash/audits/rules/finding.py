@@ -36,7 +36,7 @@ def is_at_least(severity: str, least: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Found:
+class RuleResult:
     """One thing that is wrong with one target, now."""
 
     kind: str

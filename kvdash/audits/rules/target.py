@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kvdash.audits.rules.finding import Found
+from kvdash.audits.rules.finding import RuleResult
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
@@ -13,7 +13,7 @@ from kvdash_inference.capacity.result import CheckResult
 
 
 @dataclass(frozen=True)
-class SetUp:
+class AuditedSetup:
     """What would be started now."""
 
     request: CheckRequest
@@ -30,7 +30,7 @@ class SetUp:
 
 
 @dataclass(frozen=True)
-class Load:
+class Traffic:
     """The traffic seen. Usages are shares of the cache."""
 
     hour_usage: float = 0
@@ -52,10 +52,10 @@ class Target:
     kind: str
     name: str
     url: str = ""
-    read_setup: Callable[[], SetUp] | None = None
+    read_setup: Callable[[], AuditedSetup] | None = None
     """Called late, since it may fail, and that must not stop the other targets."""
-    load: Load | None = None
-    seen: tuple[Found, ...] = ()
+    traffic: Traffic | None = None
+    seen: tuple[RuleResult, ...] = ()
     """What needs no check to be found."""
 
 

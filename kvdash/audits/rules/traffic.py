@@ -4,10 +4,10 @@ import math
 from statistics import correlation, linear_regression
 
 from kvdash.audits.rules.case import Case
-from kvdash.audits.rules.finding import Found
+from kvdash.audits.rules.finding import RuleResult
 from kvdash.audits.rules.growing import as_remedy, assured, more_room, on_devices
 from kvdash.audits.rules.policy import Policy
-from kvdash.audits.rules.target import Load
+from kvdash.audits.rules.target import Traffic
 from kvdash_inference.capacity.result import Remedy
 
 SATURATED_USAGE = 0.9
@@ -19,22 +19,25 @@ LEAST_OBSERVED_S = 24 * 3600
 FEWEST_PROMPT_TOKENS = 100_000
 
 
-def saturated(load: Load, policy: Policy, case: Case | None) -> Found | None:
-    is_full = load.hour_usage >= SATURATED_USAGE
-    if not (is_full or load.hour_preemptions):
+def saturated(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
+    is_full = traffic.hour_usage >= SATURATED_USAGE
+    if not (is_full or traffic.hour_preemptions):
         return None
     message = (
-        f"In the last hour its cache was {load.hour_usage:.0%} full on average, {load.hour_preemptions:,} requests "
-        f"were preempted, and up to {load.hour_peak_waiting:,.0f} waited."
+        f"In the last hour its cache was {traffic.hour_usage:.0%} full on average, "
+        f"{traffic.hour_preemptions:,} requests were preempted, "
+        f"and up to {traffic.hour_peak_waiting:,.0f} waited."
     )
-    evidence = {"mean_usage": round(load.hour_usage, 3), "preemptions": load.hour_preemptions}
-    severity = "critical" if is_full and load.hour_preemptions else "warning"
-    return Found("saturated", severity, message, evidence | {"peak_waiting": load.hour_peak_waiting}, _larger(case))
+    evidence = {"mean_usage": round(traffic.hour_usage, 3), "preemptions": traffic.hour_preemptions}
+    severity = "critical" if is_full and traffic.hour_preemptions else "warning"
+    return RuleResult(
+        "saturated", severity, message, evidence | {"peak_waiting": traffic.hour_peak_waiting}, _larger(case)
+    )
 
 
-def filling(load: Load, policy: Policy, case: Case | None) -> Found | None:
+def filling(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
     """A straight line through the daily peaks, if they follow one."""
-    days, peaks = list(load.daily_peaks), list(load.daily_peaks.values())
+    days, peaks = list(traffic.daily_peaks), list(traffic.daily_peaks.values())
     if len(days) < FEWEST_TREND_DAYS or len(set(peaks)) == 1 or correlation(days, peaks) < LEAST_TREND_CORRELATION:
         return None
     rise, today = linear_regression(days, peaks)
@@ -43,40 +46,42 @@ def filling(load: Load, policy: Policy, case: Case | None) -> Found | None:
     when = f"in about {days_left:.0f} days" if days_left >= 1.5 else "within a day or so"
     message = f"Its daily peak is {min(today, 1):.0%} and rises by {rise:.1%} a day, so the cache fills {when}."
     evidence = {"days_left": round(days_left, 1), "rise_a_day": round(rise, 4), "days_seen": len(days)}
-    return Found("filling", "warning", message, evidence, _larger(case))
+    return RuleResult("filling", "warning", message, evidence, _larger(case))
 
 
-def host_tier_idle(load: Load, policy: Policy, case: Case | None) -> Found | None:
-    is_known = load.week_observed_s >= LEAST_OBSERVED_S and load.week_prompt_tokens >= FEWEST_PROMPT_TOKENS
-    if not is_known or load.week_host_hit_tokens != 0:
+def host_tier_idle(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
+    is_known = traffic.week_observed_s >= LEAST_OBSERVED_S and traffic.week_prompt_tokens >= FEWEST_PROMPT_TOKENS
+    if not is_known or traffic.week_host_hit_tokens != 0:
         return None
-    message = f"In the last week, none of {load.week_prompt_tokens:,} prompt tokens came from the host tier."
+    message = f"In the last week, none of {traffic.week_prompt_tokens:,} prompt tokens came from the host tier."
     remedies: tuple[Remedy, ...] = ()
     if case and case.setup.is_modelled and (size_gib := case.request.settings.kv_offloading_size):
         request = case.request.with_settings(kv_offloading_size=0, max_model_len=case.running.max_model_len)
         if result := assured(case, request, case.running.max_model_len or 0, 1):
             summary = f"Leave kv_offloading_size out, which frees {size_gib:g} GiB of host memory"
             remedies = (as_remedy(summary, "A preempted request is computed again.", request, result),)
-    return Found("host_tier_idle", "info", message, {"prompt_tokens": load.week_prompt_tokens, "hits": 0}, remedies)
+    return RuleResult(
+        "host_tier_idle", "info", message, {"prompt_tokens": traffic.week_prompt_tokens, "hits": 0}, remedies
+    )
 
 
-def cheaper_setup(load: Load, policy: Policy, case: Case | None) -> Found | None:
-    is_calm = load.week_observed_s >= LEAST_OBSERVED_S and not load.week_preemptions
+def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
+    is_calm = traffic.week_observed_s >= LEAST_OBSERVED_S and not traffic.week_preemptions
     if not (case and case.setup.is_modelled and is_calm and (length := case.running.max_model_len)):
         return None
-    peak_requests = load.week_peak_usage * case.running.max_concurrency
+    peak_requests = traffic.week_peak_usage * case.running.max_concurrency
     policy_share = min(policy.least_context or length, length) / length / (1 - (policy.least_headroom or 0))
     requests = max(peak_requests * MARGIN, (policy.least_users or 1) * policy_share)
     for gpu, count, saving in _cheaper_devices(case):
         request = on_devices(case.request.with_settings(max_model_len=length), gpu, count)
         if result := assured(case, request, length, requests):
             message = (
-                f"Its cache peaked at {load.week_peak_usage:.0%} in the last week. "
+                f"Its cache peaked at {traffic.week_peak_usage:.0%} in the last week. "
                 f"{count} × {gpu} would hold {MARGIN:g} times that, and save {saving}."
             )
-            evidence = {"peak_usage": round(load.week_peak_usage, 3), "peak_running": load.week_peak_running}
+            evidence = {"peak_usage": round(traffic.week_peak_usage, 3), "peak_running": traffic.week_peak_running}
             remedy = as_remedy(f"Move to {count} × {gpu}", "Only memory was compared, not speed.", request, result)
-            return Found("cheaper_setup", "info", message, evidence, (remedy,))
+            return RuleResult("cheaper_setup", "info", message, evidence, (remedy,))
     return None
 
 

@@ -9,14 +9,14 @@ from django.db import transaction
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.audits.declared.definition import read_short_name
-from kvdash.audits.gathering.subjects import Subject, live_subjects
 from kvdash.audits.models import AlertRule, Finding
 from kvdash.audits.rules.alerting import METRICS, SWITCHES
 from kvdash.audits.rules.finding import parse_severity
 from kvdash.audits.rules.policy import parse_words
 from kvdash.audits.rules.target import matches
-from kvdash.audits.services.announcing import announce
 from kvdash.audits.services.findings import close, close_all, open_findings
+from kvdash.audits.services.notifications import notify
+from kvdash.audits.targets.subjects import Subject, live_subjects
 from kvdash.web.validation import save_valid
 from kvdash_inference.capacity.setting_values import one_of, parse_fraction
 from kvdash_inference.errors import InputError
@@ -71,18 +71,18 @@ def evaluate(now: datetime) -> None:
         firing: defaultdict[int | None, dict[str, Finding]] = defaultdict(dict)
         for alert in Finding.objects.unresolved().filter(rule__isnull=False):
             firing[alert.rule_id][f"{alert.target_kind} {alert.target}"] = alert
-        announce([alert for rule in rules for alert in _step(rule, subjects, firing[rule.pk], now.timestamp())])
+        notify([alert for rule in rules for alert in _step(rule, subjects, firing[rule.pk], now.timestamp())])
 
 
 def _step(rule: AlertRule, subjects: Sequence[Subject], firing: dict[str, Finding], now_s: float) -> list[Finding]:
     """The alerts that it fired or cleared."""
     before = rule.pending if now_s - rule.pending_seen_s <= LONGEST_GAP_S else {}
-    band, pending, fired, cleared = rule.band, {}, [], []
+    thresholds, pending, fired, cleared = rule.thresholds, {}, [], []
     for subject in subjects:
         if rule.only and not matches(subject.name, rule.only):
             continue
         alert = firing.pop(key := f"{subject.kind} {subject.name}", None)
-        fires, since_s = band.step(subject.figures.get(rule.metric), alert is not None, before.get(key), now_s)
+        fires, since_s = thresholds.step(subject.figures.get(rule.metric), alert is not None, before.get(key), now_s)
         if since_s is not None:
             pending[key] = since_s
         if fires and not alert:

@@ -7,14 +7,14 @@ from django.db import transaction
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.audits.declared.definition import read_short_name
-from kvdash.audits.gathering.subjects import subject_names
 from kvdash.audits.models import Channel, Delivery, Finding, Pair
 from kvdash.audits.rules.finding import parse_severity
 from kvdash.audits.rules.policy import parse_words
 from kvdash.audits.rules.target import matches
 from kvdash.audits.sending import read_address
-from kvdash.audits.services.announcing import queue
 from kvdash.audits.services.deliveries import attempt
+from kvdash.audits.services.notifications import queue
+from kvdash.audits.targets.subjects import subject_names
 from kvdash.fleet.models import Host
 from kvdash.web.validation import save_valid
 

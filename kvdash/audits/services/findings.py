@@ -10,9 +10,9 @@ from django.utils import timezone
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.audits.models import Audit, Finding
-from kvdash.audits.rules.examining import Outcome
+from kvdash.audits.rules.evaluation import TargetResult
 from kvdash.audits.rules.finding import is_at_least
-from kvdash.audits.services.announcing import announce
+from kvdash.audits.services.notifications import notify
 from kvdash.live import publish
 from kvdash.web.json_body import storable
 from kvdash_inference.errors import InputError
@@ -21,7 +21,7 @@ LONGEST_SILENCE_HOURS = 24 * 365
 _DESCRIBING = ("target_url", "source", "severity", "message", "evidence", "remedies")
 
 
-def reconcile(audit: Audit, outcomes: Sequence[Outcome], *, is_whole: bool) -> list[tuple[str, Finding]]:
+def reconcile(audit: Audit, outcomes: Sequence[TargetResult], *, is_whole: bool) -> list[tuple[str, Finding]]:
     """Makes an audit's findings those of a run, and gives what changed. Call it with the audit locked."""
     before = {finding.key: finding for finding in audit.findings.unresolved().select_for_update()}
     new, worse, redescribed, lasting = [], [], [], []
@@ -45,7 +45,7 @@ def reconcile(audit: Audit, outcomes: Sequence[Outcome], *, is_whole: bool) -> l
     close(mended, "It is no longer found.")
     open_findings(new)
     untold = [known for known in lasting if known.is_untold]
-    announce(list(dict.fromkeys([*new, *worse, *untold, *gone, *mended])))
+    notify(list(dict.fromkeys([*new, *worse, *untold, *gone, *mended])))
     changes = {"opened": new, "worsened": worse, "resolved": mended + gone}
     return [(word, finding) for word, findings in changes.items() for finding in findings]
 
@@ -72,7 +72,7 @@ def close(findings: Sequence[Finding], resolution: str) -> None:
 def close_all(findings: QuerySet[Finding], resolution: str) -> None:
     unresolved = list(findings.filter(resolved_at=None))
     close(unresolved, resolution)
-    announce(unresolved)
+    notify(unresolved)
 
 
 @transaction.atomic
@@ -94,7 +94,7 @@ def reopen(caller: Caller, finding: Finding) -> Finding:
     Finding.objects.filter(**alike).update(silenced_until=None)
     finding = _mark(caller, "reopened", finding, acknowledged_by="", silenced_until=None)
     if finding.is_untold:
-        announce([finding])
+        notify([finding])
     return finding
 
 
@@ -107,7 +107,7 @@ def end_silences(now: datetime) -> None:
             ended.update(silenced_until=None)
             for finding in findings:
                 finding.silenced_until = None
-            announce([finding for finding in findings if finding.state == "open"])
+            notify([finding for finding in findings if finding.state == "open"])
 
 
 def _mark(caller: Caller, action: str, finding: Finding, **marks: object) -> Finding:
@@ -120,7 +120,7 @@ def _mark(caller: Caller, action: str, finding: Finding, **marks: object) -> Fin
     return finding
 
 
-def _rows(audit: Audit, outcomes: Sequence[Outcome]) -> Iterable[Finding]:
+def _rows(audit: Audit, outcomes: Sequence[TargetResult]) -> Iterable[Finding]:
     for outcome in outcomes:
         target = {"target_kind": outcome.target.kind, "target": outcome.target.name, "target_url": outcome.target.url}
         for found in outcome.findings:

@@ -8,12 +8,12 @@ from django.utils import timezone
 
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
-from kvdash.audits.gathering.targets import gather
 from kvdash.audits.models import Audit, Finding, Run
-from kvdash.audits.rules.examining import Outcome, could_not_look, examine, status_of
+from kvdash.audits.rules.evaluation import TargetResult, audit_target, could_not_look, status_of
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Target
 from kvdash.audits.services.findings import reconcile
+from kvdash.audits.targets.audited import read_targets
 from kvdash.celery import app, send_soon
 from kvdash.live import publish
 from kvdash.web.json_body import storable
@@ -63,9 +63,9 @@ def perform(run_id: int, now: datetime) -> None:
     if run.attempts > MOST_ATTEMPTS:
         _finish(run, None)
         return
-    targets, offers = gather(run.audit, now)
+    targets, offers = read_targets(run.audit, now)
     policy = Policy.from_json(run.audit.policy)
-    _finish(run, [examine(target, policy, offers) for target in targets])
+    _finish(run, [audit_target(target, policy, offers) for target in targets])
 
 
 def _queue(run_id: int) -> None:
@@ -73,7 +73,7 @@ def _queue(run_id: int) -> None:
 
 
 @transaction.atomic
-def _finish(run: Run, outcomes: list[Outcome] | None) -> None:
+def _finish(run: Run, outcomes: list[TargetResult] | None) -> None:
     """With no outcomes the run has failed, and what was open stays open."""
     audit = Audit.objects.select_for_update().filter(pk=run.audit_id).first()
     if not (audit and audit.runs.filter(pk=run.pk, attempts=run.attempts, finished_at=None).exists()):
@@ -94,9 +94,9 @@ def _finish(run: Run, outcomes: list[Outcome] | None) -> None:
     publish({"type": "audit", "name": audit.name, "id": audit.pk, "run": run.pk, "status": run.status})
 
 
-def _given_up(audit: Audit) -> Outcome:
+def _given_up(audit: Audit) -> TargetResult:
     found = could_not_look(f"The run was cut off {MOST_ATTEMPTS} times. Look in the workers' logs.")
-    return Outcome(Target("audit", audit.name, audit.get_absolute_url()), None, (found,), frozenset())
+    return TargetResult(Target("audit", audit.name, audit.get_absolute_url()), None, (found,), frozenset())
 
 
 def _change(word: str, finding: Finding) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.forms import ChannelForm
-from kvdash.audits.gathering.subjects import subject_names
 from kvdash.audits.models import Channel, Delivery
 from kvdash.audits.services import channels
+from kvdash.audits.targets.subjects import subject_names
 from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing

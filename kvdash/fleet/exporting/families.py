@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from kvdash.fleet.exporting.text import family
 from kvdash.fleet.history.readings import combine
-from kvdash.fleet.history.sampling import Key, current_readings
+from kvdash.fleet.history.services.sampling import Key, current_readings
 from kvdash.fleet.models import Deployment, Host, Series, WatchedServer
 
 SUBJECT = ("kind", "name")

@@ -13,14 +13,14 @@ Counters = dict[str, int]
 
 
 @dataclass(frozen=True)
-class Rise:
+class Increase:
     by: Counters
     restarts: int
     latest: dict[str, Counters]
     """What to compare the next readings with."""
 
 
-def rise(previous: Mapping[str, Counters], previous_s: float, readings: Sequence[Reading]) -> Rise:
+def increase(previous: Mapping[str, Counters], previous_s: float, readings: Sequence[Reading]) -> Increase:
     by: Counter[str] = Counter()
     restarts = 0
     latest = {f"{reading.engine}@{reading.started_s}": reading.counters for reading in readings}
@@ -35,4 +35,4 @@ def rise(previous: Mapping[str, Counters], previous_s: float, readings: Sequence
             before = reading.counters
         by.update({name: count - before.get(name, 0) for name, count in reading.counters.items()})
     unseen = [(key, counters) for key, counters in previous.items() if key not in latest]
-    return Rise(dict(by), restarts, latest | dict(unseen[:MAX_UNSEEN_ENGINES]))
+    return Increase(dict(by), restarts, latest | dict(unseen[:MAX_UNSEEN_ENGINES]))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from kvdash.fleet.history.readings import hit_rate
-from kvdash.fleet.history.rolling import merged, unmerge
-from kvdash.fleet.history.sampling import Key
+from kvdash.fleet.history.services.rollup import merged, unmerge
+from kvdash.fleet.history.services.sampling import Key
 from kvdash.fleet.history.tiers import FINEST, TIERS, Tier, tier_for
 from kvdash.fleet.models import Deployment, Sample, WatchedServer
 

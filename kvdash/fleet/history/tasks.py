@@ -1,7 +1,7 @@
 import time
 
 from kvdash.celery import app
-from kvdash.fleet.history import rolling, sampling
+from kvdash.fleet.history.services import rollup, sampling
 
 
 @app.task
@@ -11,4 +11,4 @@ def take_samples() -> None:
 
 @app.task
 def roll_up() -> None:
-    rolling.roll_up(time.time())
+    rollup.roll_up(time.time())

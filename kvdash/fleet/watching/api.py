@@ -9,8 +9,8 @@ from ninja.pagination import paginate
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.models import WatchedServer
-from kvdash.fleet.watching import services
 from kvdash.fleet.watching.comparison import Comparison, compare
+from kvdash.fleet.watching.services import servers
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 
@@ -97,7 +97,7 @@ def list_servers(request: Request) -> QuerySet[WatchedServer]:
 @requires(Role.ADMIN)
 def add_server(request: Request, body: ServerIn) -> Status[WatchedServer]:
     """Starts to watch a server. Its first figures come within five seconds."""
-    return Status(201, services.save_server(request.caller, WatchedServer(), **body.model_dump()))
+    return Status(201, servers.save_server(request.caller, WatchedServer(), **body.model_dump()))
 
 
 @router.get("/watched-servers/{int:server_id}", response=ServerOut)
@@ -116,12 +116,12 @@ def compare_server(request: Request, server_id: int) -> Comparison:
 @requires(Role.ADMIN)
 def replace_server(request: Request, server_id: int, body: ServerIn) -> WatchedServer:
     """Changes a server. Its history stays."""
-    return services.save_server(request.caller, get_object_or_404(WatchedServer, pk=server_id), **body.model_dump())
+    return servers.save_server(request.caller, get_object_or_404(WatchedServer, pk=server_id), **body.model_dump())
 
 
 @router.delete("/watched-servers/{int:server_id}", response={204: None})
 @requires(Role.ADMIN)
 def delete_server(request: Request, server_id: int) -> Status[None]:
     """Stops watching a server, and deletes its history."""
-    services.delete_server(request.caller, get_object_or_404(WatchedServer, pk=server_id))
+    servers.delete_server(request.caller, get_object_or_404(WatchedServer, pk=server_id))
     return Status(204, None)

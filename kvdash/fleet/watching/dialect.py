@@ -13,7 +13,7 @@ Ask = Callable[[str], Awaitable[Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
-class Dialect:
+class MetricsDialect:
     name: str
     """Also the prefix of its metrics."""
     families: Sequence[str]

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 
 from kvdash.fleet.history.readings import Reading
-from kvdash.fleet.watching.dialect import Dialect
+from kvdash.fleet.watching.dialect import MetricsDialect
 from kvdash.fleet.watching.exposition import Exposition, process_start_s
 from kvdash.fleet.watching.facts import Facts
 from kvdash.fleet.watching.sglang import SGLANG
@@ -39,7 +39,7 @@ class NoAnswer(InputError):
 
 
 @dataclass(frozen=True)
-class Target:
+class ScrapeTarget:
     url: str
     api_key: str
     describe: bool
@@ -48,13 +48,13 @@ class Target:
 
 @dataclass(frozen=True)
 class Scrape:
-    dialect: Dialect
+    dialect: MetricsDialect
     readings: list[Reading]
     facts: Facts
     described: Facts | None = None
 
 
-def scrape_all(targets: Sequence[Target]) -> list[Scrape | InputError]:
+def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
     """A name server that hangs holds a thread, so each target has its own. `asyncio.run` would wait for them all."""
     with closing(asyncio.new_event_loop()) as loop:
         loop.set_default_executor(ThreadPoolExecutor(len(targets) + 1))
@@ -74,7 +74,7 @@ def read_metrics(text: str) -> Scrape:
     )
 
 
-async def _scrape_together(targets: Sequence[Target]) -> list[Scrape | InputError]:
+async def _scrape_together(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
     """Pages are read once all have come, or reading some would use up the time of the others."""
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
@@ -83,7 +83,7 @@ async def _scrape_together(targets: Sequence[Target]) -> list[Scrape | InputErro
         return await asyncio.gather(*map(partial(_described, session), targets, scrapes))
 
 
-def _read_page(target: Target, page: bytes | BaseException) -> Scrape | InputError:
+def _read_page(target: ScrapeTarget, page: bytes | BaseException) -> Scrape | InputError:
     if isinstance(page, BaseException):
         return _problem(target, page)
     try:
@@ -93,7 +93,7 @@ def _read_page(target: Target, page: bytes | BaseException) -> Scrape | InputErr
 
 
 async def _described(
-    session: aiohttp.ClientSession, target: Target, scrape: Scrape | InputError
+    session: aiohttp.ClientSession, target: ScrapeTarget, scrape: Scrape | InputError
 ) -> Scrape | InputError:
     """Without an answer, what it said before stands, and it is asked again in the next round."""
     if isinstance(scrape, InputError) or not target.describe:
@@ -106,7 +106,7 @@ async def _described(
         return _problem(target, error)
 
 
-def _problem(target: Target, error: BaseException) -> InputError:
+def _problem(target: ScrapeTarget, error: BaseException) -> InputError:
     """Whatever goes wrong with one server is that server's problem, and no other's."""
     if isinstance(error, InputError):
         return error
@@ -114,7 +114,7 @@ def _problem(target: Target, error: BaseException) -> InputError:
     return InputError(f"kvdash failed on it with {type(error).__name__}. Its log has the details.")
 
 
-async def _ask(session: aiohttp.ClientSession, target: Target, path: str) -> Mapping[str, Any]:
+async def _ask(session: aiohttp.ClientSession, target: ScrapeTarget, path: str) -> Mapping[str, Any]:
     try:
         answer = json.loads(await _fetch(session, target, path))
     except NoAnswer:
@@ -124,7 +124,7 @@ async def _ask(session: aiohttp.ClientSession, target: Target, path: str) -> Map
     return answer if isinstance(answer, dict) else {}
 
 
-async def _fetch(session: aiohttp.ClientSession, target: Target, path: str) -> bytes:
+async def _fetch(session: aiohttp.ClientSession, target: ScrapeTarget, path: str) -> bytes:
     headers = {"Authorization": f"Bearer {target.api_key}"} if target.api_key else {}
     try:
         async with (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kvdash.fleet.history.readings import Reading
 from kvdash.fleet.watching import facts
-from kvdash.fleet.watching.dialect import Ask, Dialect, reported
+from kvdash.fleet.watching.dialect import Ask, MetricsDialect, reported
 from kvdash.fleet.watching.exposition import Exposition
 from kvdash.fleet.watching.facts import Facts
 
@@ -75,4 +75,4 @@ async def describe(ask: Ask) -> Facts:
 
 
 GAUGES = (USAGE, POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
-SGLANG = Dialect("sglang", (*GAUGES, PROMPT, CACHED, RETRACTIONS), [USAGE], read, read_facts, describe)
+SGLANG = MetricsDialect("sglang", (*GAUGES, PROMPT, CACHED, RETRACTIONS), [USAGE], read, read_facts, describe)

@@ -1,7 +1,7 @@
 from kvdash.celery import app
-from kvdash.fleet.watching import rounds
+from kvdash.fleet.watching.services import scrapes
 
 
 @app.task
 def scrape_servers() -> None:
-    rounds.scrape_servers()
+    scrapes.scrape_servers()

@@ -9,8 +9,8 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.models import WatchedServer
-from kvdash.fleet.watching import services
 from kvdash.fleet.watching.comparison import compare
+from kvdash.fleet.watching.services import servers
 from kvdash.planning.links import check_url
 from kvdash.profiles.forms import typed
 from kvdash.profiles.lookup import StoredLookup
@@ -85,7 +85,7 @@ def edit(request: Request, server_id: int | None = None) -> HttpResponse:
         with errors_into(form):
             given = dict(form.cleaned_data)
             given |= {"api_key": given["api_key"] or None, "gpu_count": given.pop("count")}
-            return redirect(services.save_server(request.caller, server, **given))
+            return redirect(servers.save_server(request.caller, server, **given))
     return form_page(request, form, title, back="watching:servers", template="watching/edit.html")
 
 
@@ -93,6 +93,6 @@ def edit(request: Request, server_id: int | None = None) -> HttpResponse:
 @requires(Role.ADMIN)
 def delete(request: Request, server_id: int) -> HttpResponse:
     server = get_object_or_404(WatchedServer, pk=server_id)
-    services.delete_server(request.caller, server)
+    servers.delete_server(request.caller, server)
     messages.success(request, f"{server} is no longer watched.")
     return redirect("watching:servers")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from kvdash.fleet.history.readings import Reading
 from kvdash.fleet.watching import facts
-from kvdash.fleet.watching.dialect import Ask, Dialect, reported
+from kvdash.fleet.watching.dialect import Ask, MetricsDialect, reported
 from kvdash.fleet.watching.exposition import Exposition
 from kvdash.fleet.watching.facts import Facts
 
@@ -78,4 +78,4 @@ async def describe(ask: Ask) -> Facts:
 
 
 FAMILIES = (*USAGE, *QUERIES, *HITS, HOST_HITS, HOST_USAGE, HIT_RATE, RUNNING, WAITING, SWAPPED, PREEMPTIONS, CONFIG)
-VLLM = Dialect("vllm", FAMILIES, USAGE, read, read_facts, describe)
+VLLM = MetricsDialect("vllm", FAMILIES, USAGE, read, read_facts, describe)

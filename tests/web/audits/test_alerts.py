@@ -7,7 +7,7 @@ from django.utils import timezone
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import AlertRule, Finding
 from kvdash.audits.services import alerts
-from kvdash.fleet.history.sampling import take_samples
+from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.models import Deployment, Replica
 from kvdash.fleet.services import deployments, replicas
 from kvdash.live.models import StoredFrame

@@ -3,9 +3,9 @@
 import pytest
 
 from kvdash.audits.declared.definition import DeclaredPair
-from kvdash.audits.rules.examining import examine
+from kvdash.audits.rules.evaluation import audit_target
 from kvdash.audits.rules.policy import Policy
-from kvdash.audits.rules.target import Load, SetUp, Target
+from kvdash.audits.rules.target import AuditedSetup, Target, Traffic
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
@@ -21,9 +21,11 @@ def asked(**pair):
     return DeclaredPair.from_json({"model": "Qwen/Qwen3-8B", "gpu": "L4", "max_model_len": 8192} | pair).request
 
 
-def found(policy=None, load=None, offers=(), measurement=None, **pair):
-    target = Target("pair", "chat", read_setup=lambda: SetUp(asked(**pair), Lookup(), measurement), load=load)
-    return {each.kind: each for each in examine(target, Policy.from_json(policy), offers).findings}
+def found(policy=None, traffic=None, offers=(), measurement=None, **pair):
+    target = Target(
+        "pair", "chat", read_setup=lambda: AuditedSetup(asked(**pair), Lookup(), measurement), traffic=traffic
+    )
+    return {each.kind: each for each in audit_target(target, Policy.from_json(policy), offers).findings}
 
 
 def rechecked(finding, **settings):
@@ -34,7 +36,7 @@ def rechecked(finding, **settings):
 
 
 def test_a_set_up_that_fits_has_no_finding():
-    assert found({"least_context": "8k", "least_users": 2, "least_headroom": "10%"}, Load(hour_usage=0.5)) == {}
+    assert found({"least_context": "8k", "least_users": 2, "least_headroom": "10%"}, Traffic(hour_usage=0.5)) == {}
 
 
 def test_a_refusal_is_critical_and_hides_the_policy():
@@ -55,7 +57,7 @@ def test_no_remedy_shortens_the_context_below_the_policy():
 
 def test_a_card_of_the_same_size_is_no_remedy_for_a_cache_that_measures_small():
     small = Measurement(4 * GIB)
-    saturated = found(load=Load(hour_usage=1), measurement=small, engine="vllm", gpu="L40S")["saturated"]
+    saturated = found(traffic=Traffic(hour_usage=1), measurement=small, engine="vllm", gpu="L40S")["saturated"]
     cards = {remedy.request["hardware"]["gpu"] for remedy in saturated.remedies} - {"L40S"}
     assert cards and all(find_gpu(card).memory_bytes > find_gpu("L40S").memory_bytes + 2 * GIB for card in cards)
 
@@ -114,32 +116,32 @@ def test_offload_is_a_finding_only_where_it_buys_no_context():
 
 
 def test_a_saturated_cache_gets_remedies_with_half_as_much_again():
-    assert found(load=Load(hour_usage=0.5, hour_preemptions=3))["saturated"].severity == "warning"
-    saturated = found(load=Load(hour_usage=0.97, hour_preemptions=3))["saturated"]
+    assert found(traffic=Traffic(hour_usage=0.5, hour_preemptions=3))["saturated"].severity == "warning"
+    saturated = found(traffic=Traffic(hour_usage=0.97, hour_preemptions=3))["saturated"]
     assert saturated.severity == "critical"
     assert all(result.kv_tokens >= 1.49 * check(asked()).kv_tokens for result in rechecked(saturated))
 
 
 def test_a_trend_needs_a_steady_rise_that_ends_in_time():
-    rising = Load(daily_peaks={day: 0.7 + 0.03 * day for day in range(-6, 1)})
-    assert found(load=rising)["filling"].evidence["days_left"] == 10
+    rising = Traffic(daily_peaks={day: 0.7 + 0.03 * day for day in range(-6, 1)})
+    assert found(traffic=rising)["filling"].evidence["days_left"] == 10
     assert found({"fills_within_days": 9}, rising) == {}
-    assert found(load=Load(daily_peaks=dict(enumerate([0.2, 0.9, 0.3, 0.2, 0.9, 0.5], -5)))) == {}
-    assert found(load=Load(daily_peaks=dict.fromkeys(range(-6, 1), 0.8))) == {}
+    assert found(traffic=Traffic(daily_peaks=dict(enumerate([0.2, 0.9, 0.3, 0.2, 0.9, 0.5], -5)))) == {}
+    assert found(traffic=Traffic(daily_peaks=dict.fromkeys(range(-6, 1), 0.8))) == {}
 
 
 def test_a_host_tier_is_idle_only_after_enough_traffic():
-    idle = found(load=Load(**WEEK, week_prompt_tokens=10**6, week_host_hit_tokens=0), kv_offloading_size=64)
+    idle = found(traffic=Traffic(**WEEK, week_prompt_tokens=10**6, week_host_hit_tokens=0), kv_offloading_size=64)
     assert rechecked(idle["host_tier_idle"])[0].host_cache_bytes == 0
     for tokens, hits in ((10, 0), (10**6, 16), (10**6, None)):
-        assert found(load=Load(**WEEK, week_prompt_tokens=tokens, week_host_hit_tokens=hits)) == {}
+        assert found(traffic=Traffic(**WEEK, week_prompt_tokens=tokens, week_host_hit_tokens=hits)) == {}
 
 
 def test_the_cheapest_set_up_that_holds_the_peak_is_proposed():
     offers = [Offer(find_gpu(name), price) for name, price in (("H100-80GB", 4), ("L40S", 1.9), ("L4", 0.5))]
 
-    def proposed(policy=None, **load):
-        finding = found(policy, Load(**WEEK | load), offers, gpu="H100-80GB").get("cheaper_setup")
+    def proposed(policy=None, **traffic):
+        finding = found(policy, Traffic(**WEEK | traffic), offers, gpu="H100-80GB").get("cheaper_setup")
         return finding and finding.remedies[0].request["hardware"]
 
     assert proposed(week_peak_usage=0.02) == {"gpu": "L4", "count": 1}
@@ -154,6 +156,6 @@ def test_an_ignored_kind_is_not_found():
 
 
 def test_a_fault_in_one_target_is_its_finding_and_leaves_its_traffic_judged():
-    outcome = examine(Target("server", "chat", read_setup=lambda: 1 / 0, load=Load(hour_usage=1)), Policy())
+    outcome = audit_target(Target("server", "chat", read_setup=lambda: 1 / 0, traffic=Traffic(hour_usage=1)), Policy())
     assert [each.kind for each in outcome.findings] == ["could_not_look", "saturated"]
     assert "would_not_start" in outcome.unjudged

@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import Finding
-from kvdash.fleet.history.sampling import take_samples
+from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.models import Deployment, Host, Sample, Series, WatchedServer
-from kvdash.fleet.watching.rounds import scrape_servers
+from kvdash.fleet.watching.services.scrapes import scrape_servers
 from kvdash.profiles.models import ModelProfile
 from kvdash.profiles.services import add_model, store_model
 from kvdash_inference.advice.check import check

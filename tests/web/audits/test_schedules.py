@@ -77,7 +77,7 @@ def test_schedulers_and_tasks_at_the_same_time_make_one_run(transactional_db, au
 
 def test_a_run_whose_worker_died_is_taken_over_and_at_last_given_up(audit, monkeypatch):
     runs.schedule_runs(now := audit.next_run_at)
-    monkeypatch.setattr(runs, "gather", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(runs, "read_targets", lambda *arguments: 1 / 0)
     for attempt in range(runs.MOST_ATTEMPTS):
         with pytest.raises(ZeroDivisionError):
             runs.perform(Run.objects.get().pk, now + attempt * runs.LEASE)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kvdash.fleet.history.sampling import take_samples
-from kvdash.fleet.watching.rounds import scrape_servers
+from kvdash.fleet.history.services.sampling import take_samples
+from kvdash.fleet.watching.services.scrapes import scrape_servers
 from support.audited import serving
 from support.watched import stand_in, vllm_metrics
 

@@ -5,11 +5,11 @@ import pytest
 from django.utils import timezone
 
 from kvdash.fleet.history.charts import chart
-from kvdash.fleet.history.counters import rise
+from kvdash.fleet.history.counters import increase
 from kvdash.fleet.history.queries import summaries
 from kvdash.fleet.history.readings import Reading
-from kvdash.fleet.history.rolling import roll_up
-from kvdash.fleet.history.sampling import take_samples
+from kvdash.fleet.history.services.rollup import roll_up
+from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.models import Sample, Series, WatchedServer
 from support.audited import serving
@@ -35,7 +35,7 @@ def rises(*rounds):
     """What each round of readings adds, and the restarts among them."""
     previous, added, restarts = {}, [], 0
     for index, readings in enumerate(rounds):
-        risen = rise(previous, index and START_S + index - 1, readings)
+        risen = increase(previous, index and START_S + index - 1, readings)
         previous, restarts = risen.latest, restarts + risen.restarts
         added.append(risen.by["preemptions"])
     return added, restarts

@@ -10,7 +10,7 @@ from kvdash.accounts.models import Activity
 from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.watching import scraping
 from kvdash.fleet.watching.addresses import base_url
-from kvdash.fleet.watching.rounds import scrape_servers
+from kvdash.fleet.watching.services.scrapes import scrape_servers
 from support.watched import stand_in, vllm_metrics
 
 SERVERS = "/api/v1/watched-servers"
@@ -189,7 +189,7 @@ def test_a_name_server_that_hangs_holds_up_no_round(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", hang)
     monkeypatch.setattr(scraping, "TIMEOUT_S", 0.1)
-    [problem] = scraping.scrape_all([scraping.Target("http://localhost", "", describe=False)])
+    [problem] = scraping.scrape_all([scraping.ScrapeTarget("http://localhost", "", describe=False)])
     assert "did not answer within" in str(problem) and not has_answered.is_set()
     may_answer.set()
 

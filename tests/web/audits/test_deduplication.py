@@ -8,8 +8,8 @@ from django.utils import timezone
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import AlertRule, Channel, Delivery, Finding
 from kvdash.audits.services import alerts, audits
-from kvdash.audits.services.echoes import ALERT_COUNTS_FOR
-from kvdash.fleet.history.sampling import take_samples
+from kvdash.audits.services.deduplication import ALERT_COUNTS_FOR
+from kvdash.fleet.history.services.sampling import take_samples
 from support.audited import TOO_LONG, make_audit, occupy, report, run, serving, unresolved
 
 

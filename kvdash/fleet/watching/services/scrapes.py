@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from kvdash.fleet.history.readings import combine
 from kvdash.fleet.models import WatchedServer
-from kvdash.fleet.watching.scraping import Scrape, Target, scrape_all
+from kvdash.fleet.watching.scraping import Scrape, ScrapeTarget, scrape_all
 from kvdash.live import publish_latest
 from kvdash_inference.errors import InputError
 
@@ -21,7 +21,7 @@ def scrape_servers() -> None:
     if not (servers := list(WatchedServer.objects.all())):
         return
     began = timezone.now()
-    targets = [Target(server.url, server.api_key, _needs_describing(server, began)) for server in servers]
+    targets = [ScrapeTarget(server.url, server.api_key, _needs_describing(server, began)) for server in servers]
     scraped = list(zip(servers, scrape_all(targets), strict=True))
     with transaction.atomic():
         for server, scrape in scraped:

@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from kvdash.audits.models import Finding
-from kvdash.audits.rules.examining import POLICY_RULES
+from kvdash.audits.rules.evaluation import POLICY_RULES
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, is_at_least
 
 ALERTS_OF = {"clamped": ("clamp",), "saturated": ("occupancy", "preemptions"), COULD_NOT_LOOK: ("failure",)}
@@ -17,9 +17,9 @@ ALERT_COUNTS_FOR = timedelta(hours=1)
 _OF_ONE_POLICY = {"upgrade_would_not_fit", *(rule.__name__ for rule in POLICY_RULES)}
 
 
-def without_echoes(news: Sequence[Finding]) -> list[Finding]:
+def without_duplicates(news: Sequence[Finding]) -> list[Finding]:
     """Leaves out an audit's finding that an alert, or another audit, has told as gravely."""
-    if not any(map(_may_echo, news)):
+    if not any(map(_may_repeat, news)):
         return list(news)
     alerts = Q(rule__isnull=False) & (Q(resolved_at=None) | Q(resolved_at__gt=timezone.now() - ALERT_COUNTS_FOR))
     sent = Q(audit__isnull=False, resolved_at=None) & ~Q(announced_as="") & ~Q(target_kind="pair")
@@ -27,17 +27,17 @@ def without_echoes(news: Sequence[Finding]) -> list[Finding]:
     for other in Finding.objects.filter(alerts | sent).defer("evidence", "remedies"):
         told[other.key].append(other)
 
-    def is_echo(finding: Finding) -> bool:
+    def is_duplicate(finding: Finding) -> bool:
         kinds = (finding.kind, *ALERTS_OF.get(finding.kind, ()))
         others = (other for kind in kinds for other in told[finding.target_kind, finding.target, kind])
         return any(
             other != finding and is_at_least(other.announced_as or other.severity, finding.severity) for other in others
         )
 
-    return [finding for finding in news if not (_may_echo(finding) and is_echo(finding))]
+    return [finding for finding in news if not (_may_repeat(finding) and is_duplicate(finding))]
 
 
-def _may_echo(finding: Finding) -> bool:
+def _may_repeat(finding: Finding) -> bool:
     """Two audits' pairs may share a name and nothing else."""
     is_shared = finding.target_kind != "pair" and finding.kind not in _OF_ONE_POLICY
     return is_shared and finding.audit_id is not None and not finding.resolved_at

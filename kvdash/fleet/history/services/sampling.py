@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from django.db import transaction
 
-from kvdash.fleet.history.counters import rise
+from kvdash.fleet.history.counters import increase
 from kvdash.fleet.history.readings import Reading, combine, read_occupancy
 from kvdash.fleet.history.tiers import FINEST, MINUTE_S
 from kvdash.fleet.models import Host, Replica, Sample, Series, WatchedServer
@@ -54,7 +54,7 @@ def _locked_series(keys: set[Key]) -> Iterator[Series]:
 
 
 def _advance(series: Series, readings: list[Reading], start_s: int) -> Sample:
-    risen = rise(series.counters, series.sampled_s, readings)
+    risen = increase(series.counters, series.sampled_s, readings)
     follows_a_gap = start_s - series.sampled_s > LONGEST_GAP_S
     totals = Counter(series.totals)
     totals.update(risen.by)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from kvdash.audits.rules.examining import NotDescribed
-from kvdash.audits.rules.target import SetUp
+from kvdash.audits.rules.evaluation import NotDescribed
+from kvdash.audits.rules.target import AuditedSetup
 from kvdash.fleet.models import Deployment, Host, Replica, WatchedServer
 from kvdash.fleet.services.checks import DeployedLookup
 from kvdash.fleet.watching.comparison import check_request, compare
@@ -61,12 +61,12 @@ class _HostLookup(DeployedLookup):
         return self._own if name == self._own.name else self._stored.device(name)
 
 
-def of_pair(stored: object, lookup: RunLookup) -> SetUp:
+def of_pair(stored: object, lookup: RunLookup) -> AuditedSetup:
     request = CheckRequest.from_json(stored)
-    return SetUp(request, lookup, lookup.measurement(request))
+    return AuditedSetup(request, lookup, lookup.measurement(request))
 
 
-def of_server(server: WatchedServer, lookup: RunLookup) -> SetUp:
+def of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     """Its cache is the predicted one, scaled to the pool that it reports."""
     try:
         check_request(server)
@@ -79,10 +79,10 @@ def of_server(server: WatchedServer, lookup: RunLookup) -> SetUp:
             f"checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
-    return SetUp(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
+    return AuditedSetup(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
 
 
-def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> SetUp:
+def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
     """On its tightest device, beside whatever else is there now, with the model that its name now stands for."""
     replicas = [replica for replica in deployment.replicas.all() if replica.wanted]
     if not replicas:
@@ -92,7 +92,7 @@ def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: Run
     is_uploaded = deployment.config is not None and deployment.model.lower() not in lookup.model_names
     shape = deployment.model_shape
     now = shape if is_uploaded else lookup.model(deployment.model, deployment.settings.get("revision"))
-    setup = SetUp(deployment.check_request(device), _HostLookup(now, device, lookup))
+    setup = AuditedSetup(deployment.check_request(device), _HostLookup(now, device, lookup))
     if not (deployment.started_at and deployment.last_check and deployment.last_check.verdict != "refused"):
         return setup
     started = CheckResult.from_json(deployment.last_check.result)

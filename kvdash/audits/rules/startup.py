@@ -1,7 +1,7 @@
 """Whether a set-up would start, and as what. Each rule is named for the kind that it finds."""
 
 from kvdash.audits.rules.case import Case, figures
-from kvdash.audits.rules.finding import Found
+from kvdash.audits.rules.finding import RuleResult
 from kvdash.audits.rules.growing import as_remedy, more_room, requests_held
 from kvdash_inference.advice.remedies import holds
 from kvdash_inference.capacity.result import Remedy
@@ -11,15 +11,15 @@ from kvdash_inference.hardware.units import format_bytes
 _NOTICEABLE_SHARE = 0.05
 
 
-def would_not_start(case: Case) -> Found | None:
+def would_not_start(case: Case) -> RuleResult | None:
     if case.result.verdict != "refused":
         return None
     lead = "It would be refused if it were restarted now." if case.setup.started else "It would be refused."
     message = " ".join(filter(None, (lead, case.setup.change, case.result.warnings[0].message)))
-    return Found("would_not_start", "critical", message, figures(case.result), case.remedies)
+    return RuleResult("would_not_start", "critical", message, figures(case.result), case.remedies)
 
 
-def verdict_changed(case: Case) -> Found | None:
+def verdict_changed(case: Case) -> RuleResult | None:
     started, now = case.setup.started, case.result
     if not (started and started.max_model_len and now.max_model_len):
         return None
@@ -29,19 +29,19 @@ def verdict_changed(case: Case) -> Found | None:
     message = f"It started with {started.max_model_len:,} tokens; a restart would grant {now.max_model_len:,}."
     evidence = {"started_verdict": started.verdict, "started_max_model_len": started.max_model_len, **figures(now)}
     if change >= 0:
-        return Found("verdict_changed", "info", message, evidence)
-    return Found("verdict_changed", "warning", f"{message} {case.setup.change}".strip(), evidence, case.remedies)
+        return RuleResult("verdict_changed", "info", message, evidence)
+    return RuleResult("verdict_changed", "warning", f"{message} {case.setup.change}".strip(), evidence, case.remedies)
 
 
-def clamped(case: Case) -> Found | None:
+def clamped(case: Case) -> RuleResult | None:
     running = case.running
     # `auto` asks for whatever fits, so it is no fault unless the policy wants more.
     if running.verdict != "clamped" or case.request.settings.max_model_len == "auto":
         return None
-    return Found("clamped", "warning", running.warnings[0].message, figures(running), case.remedies)
+    return RuleResult("clamped", "warning", running.warnings[0].message, figures(running), case.remedies)
 
 
-def upgrade_would_not_fit(case: Case) -> Found | None:
+def upgrade_would_not_fit(case: Case) -> RuleResult | None:
     version = case.policy.upgrade_to
     if not version or case.request.engine != "vllm" or case.result.verdict == "refused":
         return None
@@ -51,10 +51,10 @@ def upgrade_would_not_fit(case: Case) -> Found | None:
     versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
     message = "It fits vLLM {}, but {} would refuse it. ".format(*versions.values()) + after.result.warnings[0].message
     evidence = {**versions, "kv_available_now_bytes": case.result.kv_available_bytes, **figures(after.result)}
-    return Found("upgrade_would_not_fit", "warning", message, evidence, after.remedies)
+    return RuleResult("upgrade_would_not_fit", "warning", message, evidence, after.remedies)
 
 
-def capacity_drift(case: Case) -> Found | None:
+def capacity_drift(case: Case) -> RuleResult | None:
     measured_bytes, predicted_bytes = case.result.kv_available_bytes, case.predicted.kv_available_bytes
     low_bytes, high_bytes = case.predicted.kv_available_range_bytes
     drift = (measured_bytes - predicted_bytes) / max(predicted_bytes, 1)
@@ -68,8 +68,8 @@ def capacity_drift(case: Case) -> Found | None:
     evidence = {"measured_bytes": measured_bytes, "predicted_bytes": predicted_bytes}
     evidence |= {"predicted_low_bytes": low_bytes, "predicted_high_bytes": high_bytes}
     if drift > 0:
-        return Found("capacity_drift", "info", message, evidence)
-    return Found("capacity_drift", "warning", message, evidence, _regaining(case))
+        return RuleResult("capacity_drift", "info", message, evidence)
+    return RuleResult("capacity_drift", "warning", message, evidence, _regaining(case))
 
 
 def _regaining(case: Case) -> tuple[Remedy, ...]:
@@ -79,7 +79,7 @@ def _regaining(case: Case) -> tuple[Remedy, ...]:
     return more_room(case, length, requests_held(case, case.request, case.predicted, length))
 
 
-def offload_adds_no_context(case: Case) -> Found | None:
+def offload_adds_no_context(case: Case) -> RuleResult | None:
     settings, result = case.request.settings, case.result
     evidence = {"cpu_offload_gb": settings.cpu_offload_gb, "kv_offloading_size": settings.kv_offloading_size}
     uses = {
@@ -90,7 +90,7 @@ def offload_adds_no_context(case: Case) -> Found | None:
         return None
     if result.verdict != "fits" and settings.max_model_len != "auto":
         message = f"Offload is set, and the {result.asked_max_model_len:,} tokens still do not fit. {' '.join(facts)}"
-        return Found("offload_adds_no_context", "warning", message, evidence | figures(result), case.remedies)
+        return RuleResult("offload_adds_no_context", "warning", message, evidence | figures(result), case.remedies)
     if not (settings.cpu_offload_gb and result.max_model_len):
         return None
     request = case.request.with_settings(cpu_offload_gb=0, max_model_len=result.max_model_len)
@@ -100,4 +100,4 @@ def offload_adds_no_context(case: Case) -> Found | None:
     remedy = as_remedy(
         "Leave cpu_offload_gb out", "The weights take their memory back from the cache.", request, without
     )
-    return Found("offload_adds_no_context", "warning", message, evidence | figures(result), (remedy,))
+    return RuleResult("offload_adds_no_context", "warning", message, evidence | figures(result), (remedy,))

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
-from kvdash.audits.gathering import setups
-from kvdash.audits.gathering.loads import read_loads
 from kvdash.audits.models import Audit
-from kvdash.audits.rules.examining import could_not_look
-from kvdash.audits.rules.finding import Found
-from kvdash.audits.rules.target import Load, Offers, Target, matches
+from kvdash.audits.rules.evaluation import could_not_look
+from kvdash.audits.rules.finding import RuleResult
+from kvdash.audits.rules.target import Offers, Target, Traffic, matches
+from kvdash.audits.targets import setups
+from kvdash.audits.targets.traffic import read_traffic
 from kvdash.fleet.history.queries import key_of
-from kvdash.fleet.history.sampling import Key
+from kvdash.fleet.history.services.sampling import Key
 from kvdash.fleet.models import Deployment, Host, WatchedServer
 from kvdash_inference.advice.search.offers import Offer
 
@@ -19,9 +19,9 @@ from kvdash_inference.advice.search.offers import Offer
 SILENT_AFTER = timedelta(seconds=30)
 
 
-def gather(audit: Audit, now: datetime) -> tuple[list[Target], Offers]:
+def read_targets(audit: Audit, now: datetime) -> tuple[list[Target], Offers]:
     lookup = setups.RunLookup()
-    loads = read_loads(now) if audit.deployments or audit.servers else {}
+    loads = read_traffic(now) if audit.deployments or audit.servers else {}
     url = audit.get_absolute_url()
     pairs = audit.pairs.order_by("pk").values_list("name", "request")
     targets = [
@@ -33,7 +33,7 @@ def gather(audit: Audit, now: datetime) -> tuple[list[Target], Offers]:
 
 
 def _deployments(
-    patterns: Sequence[str], loads: Mapping[Key, Load], lookup: setups.RunLookup, now: datetime
+    patterns: Sequence[str], loads: Mapping[Key, Traffic], lookup: setups.RunLookup, now: datetime
 ) -> Iterator[Target]:
     """And their hosts. `*` covers every host, since a silent one has lost its replicas to the others."""
     wanted = Deployment.objects.served().filter(wanted=True).select_related("last_check").prefetch_related("replicas")
@@ -50,7 +50,7 @@ def _deployments(
             yield Target("host", host.name, host.get_absolute_url(), seen=tuple(_host_findings(host, now)))
 
 
-def _servers(patterns: Sequence[str], loads: Mapping[Key, Load], lookup: setups.RunLookup) -> Iterator[Target]:
+def _servers(patterns: Sequence[str], loads: Mapping[Key, Traffic], lookup: setups.RunLookup) -> Iterator[Target]:
     servers = [server for server in WatchedServer.objects.order_by("name") if matches(server.name, patterns)]
     for server in servers:
         named = "server", server.name, server.get_absolute_url()
@@ -75,7 +75,7 @@ def _missing(kind: str, patterns: Sequence[str], names: Iterable[str]) -> Iterat
             yield Target(kind, pattern, seen=(could_not_look(reason),))
 
 
-def _not_serving(deployment: Deployment) -> Iterator[Found]:
+def _not_serving(deployment: Deployment) -> Iterator[RuleResult]:
     """Its check may well say that it fits, but that does not make it healthy."""
     if deployment.state == Deployment.State.FAILED:
         reason = f"It keeps failing. Its page has the engine's last log lines. {deployment.message}"
@@ -84,15 +84,17 @@ def _not_serving(deployment: Deployment) -> Iterator[Found]:
         yield could_not_look("It is starting, so its traffic waits for a later run.", "info", state=deployment.state)
 
 
-def _host_findings(host: Host, now: datetime) -> Iterator[Found]:
+def _host_findings(host: Host, now: datetime) -> Iterator[RuleResult]:
     if now - host.reported_at > SILENT_AFTER:
         message = (
             f"Its worker has not reported since {_moment(host.reported_at)}. "
             "Start `kvdash worker` on it, or remove the host if it is gone for good."
         )
-        yield Found("host_silent", "critical", message, {"reported_at": _moment(host.reported_at)})
+        yield RuleResult("host_silent", "critical", message, {"reported_at": _moment(host.reported_at)})
     if host.problem:
-        yield Found("host_broken", "critical", host.problem, {"lost_devices": sum(each.lost for each in host.devices)})
+        yield RuleResult(
+            "host_broken", "critical", host.problem, {"lost_devices": sum(each.lost for each in host.devices)}
+        )
 
 
 def _moment(at: datetime) -> str:

@@ -9,7 +9,7 @@ from django.urls import reverse
 from kvdash.audits.models import Channel, Delivery, Finding
 from kvdash.audits.rules.finding import SEVERITIES
 from kvdash.audits.sending import PAGERDUTY
-from kvdash.audits.services.echoes import without_echoes
+from kvdash.audits.services.deduplication import without_duplicates
 from kvdash.celery import app, send_soon
 from kvdash.live import publish
 
@@ -17,11 +17,11 @@ MOST_TOLD_SINGLY = 5
 MOST_LINES = 20
 
 
-def announce(findings: Sequence[Finding]) -> None:
+def notify(findings: Sequence[Finding]) -> None:
     """Call it in the transaction that changes them, so that no message is lost or sent for nothing."""
     if not findings:
         return
-    news = without_echoes(
+    news = without_duplicates(
         [finding for finding in findings if (finding.announced_as if finding.resolved_at else not finding.is_silenced)]
     )
     for finding in news:

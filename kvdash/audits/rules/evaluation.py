@@ -5,28 +5,32 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from kvdash.audits.rules import demands, starting, traffic
+from kvdash.audits.rules import requirements, startup, traffic
 from kvdash.audits.rules.case import Case
-from kvdash.audits.rules.finding import COULD_NOT_LOOK, Found
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, RuleResult
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Offers, Target
 from kvdash_inference.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Rule = Callable[..., Found | None]
-POLICY_RULES: tuple[Rule, ...] = (demands.context_too_short, demands.too_few_users, demands.too_little_headroom)
+Rule = Callable[..., RuleResult | None]
+POLICY_RULES: tuple[Rule, ...] = (
+    requirements.context_too_short,
+    requirements.too_few_users,
+    requirements.too_little_headroom,
+)
 SETUP_RULES: tuple[Rule, ...] = (
-    starting.would_not_start,
-    starting.verdict_changed,
-    starting.clamped,
-    starting.offload_adds_no_context,
-    starting.upgrade_would_not_fit,
-    starting.capacity_drift,
+    startup.would_not_start,
+    startup.verdict_changed,
+    startup.clamped,
+    startup.offload_adds_no_context,
+    startup.upgrade_would_not_fit,
+    startup.capacity_drift,
     *POLICY_RULES,
 )
-LOAD_ONLY_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle)
-TRAFFIC_RULES: tuple[Rule, ...] = (*LOAD_ONLY_RULES, traffic.cheaper_setup)
+TRAFFIC_ONLY_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle)
+TRAFFIC_RULES: tuple[Rule, ...] = (*TRAFFIC_ONLY_RULES, traffic.cheaper_setup)
 
 
 class NotDescribed(InputError):
@@ -34,10 +38,10 @@ class NotDescribed(InputError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetResult:
     target: Target
     verdict: str | None
-    findings: tuple[Found, ...]
+    findings: tuple[RuleResult, ...]
     unjudged: frozenset[str]
     """The kinds that could not be looked for. An open finding of one of them stays open."""
 
@@ -50,7 +54,7 @@ class Outcome:
         return {"kind": self.target.kind, "name": self.target.name, "verdict": self.verdict, "findings": findings}
 
 
-def examine(target: Target, policy: Policy, offers: Offers = ()) -> Outcome:
+def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetResult:
     """Never raises: whatever goes wrong with a target is a finding of that target."""
     findings = {found.kind: found for found in target.seen if found.kind not in policy.ignore}
     unjudged = {rule.__name__ for rule in (*SETUP_RULES, *TRAFFIC_RULES)} - set(policy.ignore)
@@ -76,17 +80,17 @@ def examine(target: Target, policy: Policy, offers: Offers = ()) -> Outcome:
             apply(SETUP_RULES if case.setup.is_modelled else POLICY_RULES, case)
 
     attempt(look_at_setup)
-    if target.load:
-        attempt(lambda: apply(TRAFFIC_RULES if case else LOAD_ONLY_RULES, target.load, policy, case))
+    if target.traffic:
+        attempt(lambda: apply(TRAFFIC_RULES if case else TRAFFIC_ONLY_RULES, target.traffic, policy, case))
     verdict = case.result.verdict if case and case.setup.is_modelled else None
-    return Outcome(target, verdict, tuple(findings.values()), frozenset(unjudged))
+    return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged))
 
 
-def could_not_look(reason: str, severity: str = "warning", **evidence: object) -> Found:
-    return Found(COULD_NOT_LOOK, severity, reason, evidence)
+def could_not_look(reason: str, severity: str = "warning", **evidence: object) -> RuleResult:
+    return RuleResult(COULD_NOT_LOOK, severity, reason, evidence)
 
 
-def status_of(outcomes: Iterable[Outcome]) -> str:
+def status_of(outcomes: Iterable[TargetResult]) -> str:
     """`healthy` only if there was something to look at, all of it was seen, and nothing was found."""
     outcomes = list(outcomes)
     if not outcomes:
@@ -96,7 +100,7 @@ def status_of(outcomes: Iterable[Outcome]) -> str:
     return "findings" if any(outcome.findings for outcome in outcomes) else "healthy"
 
 
-def _failure(target: Target, error: Exception) -> Found:
+def _failure(target: Target, error: Exception) -> RuleResult:
     if isinstance(error, InputError):
         return could_not_look(str(error), "info" if isinstance(error, NotDescribed) else "warning")
     logger.error("The %s %s could not be audited", target.kind, target.name, exc_info=error)

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from kvdash.fleet.history.queries import Summary, key_of, summaries
 from kvdash.fleet.history.readings import Reading
-from kvdash.fleet.history.sampling import current_readings
+from kvdash.fleet.history.services.sampling import current_readings
 from kvdash.fleet.history.tiers import MINUTE_S
 from kvdash.fleet.models import Deployment, Event, WatchedServer
 

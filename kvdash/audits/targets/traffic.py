@@ -2,15 +2,15 @@
 
 from datetime import datetime
 
-from kvdash.audits.rules.target import Load
+from kvdash.audits.rules.target import Traffic
 from kvdash.fleet.history.queries import Summary, hourly_peaks, summaries
-from kvdash.fleet.history.sampling import Key
+from kvdash.fleet.history.services.sampling import Key
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 
 TREND_DAYS = 14
 
 
-def read_loads(now: datetime) -> dict[Key, Load]:
+def read_traffic(now: datetime) -> dict[Key, Traffic]:
     """Of those that reported in the last hour."""
     now_s = now.timestamp()
     weeks, peaks = summaries(7 * DAY_S, now_s), hourly_peaks(TREND_DAYS * DAY_S, now_s)
@@ -20,10 +20,10 @@ def read_loads(now: datetime) -> dict[Key, Load]:
     }
 
 
-def _load(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Load:
+def _load(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Traffic:
     """The week's samples are rolled up by the hour, so the newest traffic is only in the hour's."""
     host_hit_tokens = [each.host_cached_tokens for each in (week, hour) if each.host_cached_tokens is not None]
-    return Load(
+    return Traffic(
         hour_usage=hour.usage,
         hour_preemptions=hour.preemptions or 0,
         hour_peak_waiting=hour.peak_waiting,
