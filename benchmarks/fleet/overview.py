@@ -45,7 +45,7 @@ def main() -> None:
         from django.test.utils import CaptureQueriesContext
 
         from kvdash.fleet.models import Host
-        from kvdash.fleet.services.placing import place_replicas
+        from kvdash.fleet.services.scheduler import place_replicas
         from support import fleet
         from support.clients import signed_in
 

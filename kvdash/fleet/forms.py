@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from kvdash.fleet.models import Deployment, Host
-from kvdash.fleet.services.deployments import MAX_REPLICAS, Order
+from kvdash.fleet.services.deployments import MAX_REPLICAS, DeploymentRequest
 from kvdash.planning.forms import SettingsForm
 from kvdash.profiles.forms import typed
 from kvdash_inference.hardware.units import parse_count
@@ -34,9 +34,9 @@ class DeployForm(SettingsForm):
     )
     replaces = forms.ModelChoiceField(Deployment.objects.served(), required=False, widget=forms.HiddenInput)
 
-    def order(self) -> Order:
+    def order(self) -> DeploymentRequest:
         given = self.cleaned_data
-        return Order(
+        return DeploymentRequest(
             name=given["name"] or given["model"].rstrip("/").rpartition("/")[2],
             model=given["model"],
             settings=self.settings(),

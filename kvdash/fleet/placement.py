@@ -18,7 +18,7 @@ Claims = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Spot:
+class Placement:
     host: Host
     device_ids: list[str]
     smallest_device: Device
@@ -27,7 +27,7 @@ class Spot:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class Rejection:
     reason: str
     refusal: tuple[Device, CheckResult] | None = None
     """The check that says no, where the model would not fit that device even if it were empty."""
@@ -60,30 +60,30 @@ class Placer:
         shape, settings = deployment.model_shape, parse_settings(deployment.settings)
         self._fit = cache(lambda device: fit(shape, settings, device, deployment.device_count))
         self._fit_in = cache(lambda device, free_bytes: self._fit(replace(device, free_bytes=free_bytes)))
-        self._outcomes: dict[tuple[int, frozenset[tuple[str, int]]], Spot | Obstacle] = {}
+        self._outcomes: dict[tuple[int, frozenset[tuple[str, int]]], Placement | Rejection] = {}
 
-    def on(self, host: Host, claimed: Claims) -> Spot | Obstacle:
+    def on(self, host: Host, claimed: Claims) -> Placement | Rejection:
         """Placing one replica changes only its own host, so the others' answers hold for the next."""
         key = host.pk, frozenset(claimed.items())
         if key not in self._outcomes:
             self._outcomes[key] = self._look(host, claimed)
         return self._outcomes[key]
 
-    def grants_the_most(self, spot: Spot) -> bool:
+    def grants_the_most(self, placement: Placement) -> bool:
         """No host could grant more: it is the whole length, or all that the one card that will do holds when empty."""
         if self.deployment.card:
-            return spot.result.max_model_len == self._fit(spot.smallest_device).max_model_len
-        return spot.result.verdict == "fits"
+            return placement.result.max_model_len == self._fit(placement.smallest_device).max_model_len
+        return placement.result.verdict == "fits"
 
-    def _look(self, host: Host, claimed: Claims) -> Spot | Obstacle:
+    def _look(self, host: Host, claimed: Claims) -> Placement | Rejection:
         try:
             outcomes = [self._in_group(host, group, claimed) for group in self._groups(host)]
         except InputError as error:
-            return Obstacle(str(error))
-        if spots := [outcome for outcome in outcomes if isinstance(outcome, Spot)]:
-            return min(spots, key=preference)
-        obstacles = [outcome for outcome in outcomes if isinstance(outcome, Obstacle)]
-        return min(obstacles, key=lambda obstacle: obstacle.refusal is not None)
+            return Rejection(str(error))
+        if placements := [outcome for outcome in outcomes if isinstance(outcome, Placement)]:
+            return min(placements, key=preference)
+        rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
+        return min(rejections, key=lambda rejection: rejection.refusal is not None)
 
     def _groups(self, host: Host) -> list[list[HostDevice]]:
         """The sets of devices from which all the ranks may be taken: those named, or the cards of one model."""
@@ -103,16 +103,16 @@ class Placer:
         wanted = self.deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
         raise InputError(f"It takes {self._count} {wanted}, and the host has {most or 'none'}.")
 
-    def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Spot | Obstacle:
+    def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Placement | Rejection:
         smallest = min((each.device for each in group), key=lambda device: device.memory_bytes)
         if not self._has_hope(if_empty := self._fit(smallest)):
-            return Obstacle(f"On {smallest.name}: {if_empty.summary}", (smallest, if_empty))
+            return Rejection(f"On {smallest.name}: {if_empty.summary}", (smallest, if_empty))
         free = {each.id: each.free_bytes(claimed) for each in host.devices}
         beside = {each.id: self._fit_in(each.device, free[each.id]) for each in group}
         roomy = [each for each in group if self._has_room(each.id, beside[each.id], free[each.id], claimed)]
         if len(roomy) < self._count:
             best = max((each for each in group if each not in roomy), key=lambda each: free[each.id])
-            return Obstacle(self._no_room(best, claimed))
+            return Rejection(self._no_room(best, claimed))
         if not self.deployment.devices:
             # The fullest devices that grant the most, which leaves empty ones for the models that need them whole.
             roomy.sort(key=lambda each: (-(beside[each.id].max_model_len or 0), free[each.id]))
@@ -122,9 +122,9 @@ class Placer:
             claims |= claims_of(beside[each.id], [each.id])
         if claims[CPU] > free[CPU]:
             needed, left = format_bytes(claims[CPU]), format_bytes(free[CPU])
-            return Obstacle(f"It needs {needed} of host memory, with what is offloaded, and {left} is free.")
+            return Rejection(f"It needs {needed} of host memory, with what is offloaded, and {left} is free.")
         result = beside[min(chosen, key=lambda each: free[each.id]).id]
-        return Spot(host, [each.id for each in chosen], smallest, claims, result)
+        return Placement(host, [each.id for each in chosen], smallest, claims, result)
 
     def _has_room(self, device_id: str, result: CheckResult, free_bytes: int, claimed: Claims) -> bool:
         """An engine makes do with what other programs leave. Beside one of ours, its whole claim must be free."""
@@ -144,9 +144,9 @@ class Placer:
         )
 
 
-def preference(spot: Spot) -> tuple[int, int]:
+def preference(placement: Placement) -> tuple[int, int]:
     """The longest context first, then the smallest device that grants it."""
-    return -(spot.result.max_model_len or 0), spot.smallest_device.memory_bytes
+    return -(placement.result.max_model_len or 0), placement.smallest_device.memory_bytes
 
 
 def _named(devices: Sequence[HostDevice], names: Sequence[str]) -> list[HostDevice]:

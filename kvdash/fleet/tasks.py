@@ -1,8 +1,8 @@
 from kvdash.celery import app
-from kvdash.fleet.worker.alarm import alarm
+from kvdash.fleet.worker.wakeup import wakeup
 
 
 @app.task
 def reconcile_host() -> None:
     """It carries no order. The database says what should be, so a task that is lost or doubled does no harm."""
-    alarm.set()
+    wakeup.set()

@@ -35,7 +35,7 @@ def serving(model=QWEN, overhead_gib=None, **settings):
     report()
     settings = {"max_model_len": 16384} | settings
     deployment = deployments.deploy(
-        COMMAND_LINE, deployments.Order("chat", model, settings, random_weights=model != QWEN)
+        COMMAND_LINE, deployments.DeploymentRequest("chat", model, settings, random_weights=model != QWEN)
     )
     replica = Replica.objects.get()
     arguments = deployment.model_shape, parse_settings(settings), replica.device, 1

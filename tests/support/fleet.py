@@ -41,7 +41,7 @@ def silence(host):
 
 
 def deploy(name="qwen", model="Qwen/Qwen3-8B", *, host=None, devices=None, replicas=1, **settings):
-    order = deployments.Order(name, model, {"max_model_len": 8192} | settings, host, devices, replicas)
+    order = deployments.DeploymentRequest(name, model, {"max_model_len": 8192} | settings, host, devices, replicas)
     return deployments.deploy(COMMAND_LINE, order)
 
 

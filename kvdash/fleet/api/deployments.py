@@ -60,7 +60,7 @@ class ReplicaOut(BaseModel):
     retry_at: datetime | None
 
 
-class ObstacleOut(Schema):
+class RejectionOut(Schema):
     host: str
     reason: str
 
@@ -84,7 +84,7 @@ class DeploymentRowOut(Schema):
 class DeploymentOut(DeploymentRowOut):
     check: CheckOut | None = Field(description="What the last start measured, or the refusal.")  # type: ignore[valid-type]
     replicas: list[ReplicaOut]
-    placement: list[ObstacleOut] = Field(description="Why each host cannot take a replica that has no place.")
+    placement: list[RejectionOut] = Field(description="Why each host cannot take a replica that has no place.")
     log_tail: str = Field(description="The last lines of the last engine that failed.")
 
     @staticmethod
@@ -102,7 +102,7 @@ class EventOut(Schema):
 @router.post("/deployments", response={201: DeploymentOut})
 def deploy(request: Request, body: DeploymentIn) -> Status[Deployment]:
     """Places a model and starts its engines. Read it until `state` is no longer `starting`."""
-    order = services.Order(**body.model_dump(exclude_none=True))
+    order = services.DeploymentRequest(**body.model_dump(exclude_none=True))
     return Status(201, _read(services.deploy(request.caller, order).pk))
 
 

@@ -21,7 +21,7 @@ NAME_RULE = "Start with a letter or a digit, and go on with those, spaces and . 
 
 class DeploymentQuerySet(models.QuerySet["Deployment"]):
     def served(self) -> "DeploymentQuerySet":
-        """Those that people made, as against the trials of verifications."""
+        """Those that people made, as against the short-lived ones of verifications."""
         return self.filter(is_trial=False)
 
     def with_replicas(self) -> "DeploymentQuerySet":

@@ -33,13 +33,13 @@ def wake(host: Host) -> None:
     send_soon(app.signature("kvdash.fleet.tasks.reconcile_host"), queue=host.queue, expires=10)
 
 
-def note(deployment: Deployment, kind: Event.Kind, message: str) -> None:
+def record_event(deployment: Deployment, kind: Event.Kind, message: str) -> None:
     if kind != Event.Kind.CLAMPED:  # The warning has been logged.
         logger.log(logging.WARNING if kind == Event.Kind.FAILED else logging.INFO, "%s: %s", deployment, message)
     Event.objects.create(deployment=deployment, kind=kind, message=message)
 
 
-def settle(deployment: Deployment) -> None:
+def update_state(deployment: Deployment) -> None:
     """Saves a deployment with the state that its replicas give it, and tells the pages and the gateways."""
     if deployment.wanted:
         replicas = list(Replica.objects.filter(deployment=deployment, wanted=True))
@@ -68,5 +68,5 @@ def end(deployment: Deployment, state: Deployment.State, message: str) -> None:
     deployment.wanted, deployment.state, deployment.message = False, state, message
     for replica in Replica.objects.filter(deployment=deployment, wanted=True).with_host():
         retire(replica)
-    note(deployment, Event.Kind(state), message)
-    settle(deployment)
+    record_event(deployment, Event.Kind(state), message)
+    update_state(deployment)

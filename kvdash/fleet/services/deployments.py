@@ -11,8 +11,8 @@ from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.fleet.devices import CPU
 from kvdash.fleet.models import Deployment, Host
-from kvdash.fleet.services.changes import end, fleet_change, settle
-from kvdash.fleet.services.placing import Fleet
+from kvdash.fleet.services.changes import end, fleet_change, update_state
+from kvdash.fleet.services.scheduler import ReplicaScheduler
 from kvdash.profiles.resolve import read_afresh, resolve_model
 from kvdash.web.json_body import storable
 from kvdash.web.validation import save_valid
@@ -34,7 +34,7 @@ Devices = int | str | Sequence[str | int] | None
 
 
 @dataclass(frozen=True)
-class Order:
+class DeploymentRequest:
     """A deployment as it is asked for."""
 
     name: str
@@ -48,14 +48,14 @@ class Order:
     random_weights: bool = False
 
 
-def deploy(caller: Caller, order: Order) -> Deployment:
+def deploy(caller: Caller, order: DeploymentRequest) -> Deployment:
     deployment = draft(caller, order)
     with fleet_change():
         launch(caller, deployment, "deployed")
     return deployment
 
 
-def replace(caller: Caller, old: Deployment, order: Order) -> Deployment:
+def replace(caller: Caller, old: Deployment, order: DeploymentRequest) -> Deployment:
     """The new one starts once the old one's bytes are free. If it is refused at once, the old one goes on."""
     deployment = draft(caller, order)
     with fleet_change():
@@ -66,12 +66,12 @@ def replace(caller: Caller, old: Deployment, order: Order) -> Deployment:
     return deployment
 
 
-def draft(caller: Caller, order: Order) -> Deployment:
+def draft(caller: Caller, order: DeploymentRequest) -> Deployment:
     """Checked, and not yet saved. This may ask the Hub, so it holds no lock."""
     settings = parse_settings(order.settings)
     model = resolve_model(order.model, settings.revision)
-    if obstacle := why_not_runnable(model.shape, settings.quantization):
-        raise InputError(obstacle, field="model")
+    if reason := why_not_runnable(model.shape, settings.quantization):
+        raise InputError(reason, field="model")
     devices, device_count = _read_devices(order.devices, settings)
     fit(model.shape, settings, _ANY_DEVICE, device_count)  # Raises for what no device could run.
     return Deployment(
@@ -96,7 +96,7 @@ def launch(caller: Caller, deployment: Deployment, action: str) -> None:
         raise InputError(f"A deployment is named {deployment.name} already. Stop it, or choose another.", field="name")
     save_valid(deployment)
     record(caller, action, deployment, deployment.model)
-    Fleet().place(deployment)
+    ReplicaScheduler().place(deployment)
 
 
 @fleet_change()
@@ -123,13 +123,13 @@ def scale(caller: Caller, deployment: Deployment, replicas: int) -> None:
     deployment.refresh_from_db()
     deployment.replica_count = _read_replicas(replicas)
     record(caller, "scaled", deployment, f"to {replicas}")
-    settle(deployment)
+    update_state(deployment)
     if deployment.wanted:
-        Fleet().place(deployment)
+        ReplicaScheduler().place(deployment)
 
 
 @fleet_change()
-def forget(caller: Caller, deployment: Deployment) -> None:
+def delete(caller: Caller, deployment: Deployment) -> None:
     """Its checks and warnings remain."""
     deployment.refresh_from_db()
     if deployment.wanted or deployment.replicas.filter(host__in=Host.objects.reporting()).exists():

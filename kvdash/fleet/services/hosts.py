@@ -12,8 +12,8 @@ from kvdash.accounts.services.activity import record
 from kvdash.fleet.devices import HostDevice
 from kvdash.fleet.models import Deployment, Host
 from kvdash.fleet.models.hosts import BREAK_AFTER
-from kvdash.fleet.services.changes import fleet_change, settle
-from kvdash.fleet.services.placing import place_replicas
+from kvdash.fleet.services.changes import fleet_change, update_state
+from kvdash.fleet.services.scheduler import place_replicas
 from kvdash.live import publish
 from kvdash.web.validation import save_valid
 from kvdash_inference.errors import InputError
@@ -80,7 +80,7 @@ def remove(caller: Caller, host: Host) -> None:
         host.delete()
         for deployment in orphans:
             deployment.refresh_from_db()
-            settle(deployment)
+            update_state(deployment)
     place_replicas()
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from kvdash.fleet.models import Deployment, Event, Replica
 from kvdash.fleet.placement import claims_of
-from kvdash.fleet.services.changes import end, fleet_change, note, settle
+from kvdash.fleet.services.changes import end, fleet_change, record_event, update_state
 from kvdash.fleet.services.checks import keep_check
 from kvdash_inference.capacity.result import CheckResult
 
@@ -44,7 +44,9 @@ def backoff_s(failures: int) -> int:
 def begin(replica: Replica, api_key: str) -> None:
     if replica.state != Replica.State.WAITING:
         replica.restarts += 1
-        note(replica.deployment, Event.Kind.RESTARTED, f"Its engine on {replica.host} is gone, so it starts again.")
+        record_event(
+            replica.deployment, Event.Kind.RESTARTED, f"Its engine on {replica.host} is gone, so it starts again."
+        )
     replica.state, replica.api_key = Replica.State.STARTING, api_key
     _clear(replica)
     _save(replica)
@@ -58,7 +60,7 @@ def serve(replica: Replica, url: str, pid: int, result: CheckResult) -> None:
     if _is_news(deployment, result):
         keep_check(deployment, replica.device, result)
         if result.verdict == "clamped":
-            note(deployment, Event.Kind.CLAMPED, result.summary)
+            record_event(deployment, Event.Kind.CLAMPED, result.summary)
     lengths = [result.max_model_len, deployment.max_model_len if deployment.state == Deployment.State.RUNNING else None]
     deployment.max_model_len = min(length for length in lengths if length)
     replica.state, replica.url, replica.pid, replica.progress = Replica.State.RUNNING, url, pid, None
@@ -67,7 +69,7 @@ def serve(replica: Replica, url: str, pid: int, result: CheckResult) -> None:
     replica.claims = {device: max(size, replica.claims[device]) for device, size in measured.items()}
     if not deployment.placement:
         deployment.message = ""
-    note(deployment, Event.Kind.STARTED, f"Serving {result.max_model_len:,} tokens on {replica.host}.")
+    record_event(deployment, Event.Kind.STARTED, f"Serving {result.max_model_len:,} tokens on {replica.host}.")
     _save(replica)
 
 
@@ -75,13 +77,13 @@ def serve(replica: Replica, url: str, pid: int, result: CheckResult) -> None:
 def refuse(replica: Replica, result: CheckResult) -> None:
     if _is_news(replica.deployment, result):
         keep_check(replica.deployment, replica.device, result)
-    _fall(replica, result.warnings[0].message, Deployment.State.REFUSED, is_lasting=True)
+    _retry_or_end(replica, result.warnings[0].message, Deployment.State.REFUSED, is_lasting=True)
 
 
 @transition
 def fail(replica: Replica, cause: str, log_tail: str, *, is_bad_input: bool) -> None:
     replica.deployment.log_tail = log_tail
-    _fall(replica, cause, Deployment.State.FAILED, is_lasting=is_bad_input)
+    _retry_or_end(replica, cause, Deployment.State.FAILED, is_lasting=is_bad_input)
 
 
 @transition
@@ -97,10 +99,10 @@ def release(replica: Replica) -> None:
     """Its engine has exited, so its bytes are free."""
     deployment = Deployment.objects.filter(replicas=replica).first()
     if deployment and Replica.objects.filter(pk=replica.pk, wanted=False).delete()[0]:
-        settle(deployment)
+        update_state(deployment)
 
 
-def _fall(replica: Replica, cause: str, state: Deployment.State, *, is_lasting: bool) -> None:
+def _retry_or_end(replica: Replica, cause: str, state: Deployment.State, *, is_lasting: bool) -> None:
     """What has served before is tried for ever, since the cause may pass: a mount, the Hub, another program."""
     deployment = replica.deployment
     if replica.state == Replica.State.WAITING:
@@ -118,7 +120,7 @@ def _fall(replica: Replica, cause: str, state: Deployment.State, *, is_lasting: 
     replica.retry_at = timezone.now() + timedelta(seconds=wait_s)
     again = f"It has failed {replica.failures} times in a row, and waits {wait_s} s." if wait_s else "It starts again."
     deployment.message = f"On {replica.host}: {cause} {again}"
-    note(deployment, Event.Kind.FAILED if wait_s else Event.Kind.RESTARTED, deployment.message)
+    record_event(deployment, Event.Kind.FAILED if wait_s else Event.Kind.RESTARTED, deployment.message)
     _save(replica)
 
 
@@ -136,4 +138,4 @@ def _clear(replica: Replica) -> None:
 
 def _save(replica: Replica) -> None:
     replica.save()
-    settle(replica.deployment)
+    update_state(replica.deployment)

@@ -8,10 +8,10 @@ from django.utils import timezone
 from kvdash.accounts.roles import Caller
 from kvdash.fleet.devices import CPU
 from kvdash.fleet.models import Deployment, Host, Replica, Verification
+from kvdash.fleet.promises import Outcome, Promise, shortfalls
 from kvdash.fleet.services.changes import end, fleet_change
-from kvdash.fleet.services.deployments import Order, draft, launch, stop
-from kvdash.fleet.services.placing import HOSTS_A_BATCH
-from kvdash.fleet.trial import Findings, Promise, shortfalls
+from kvdash.fleet.services.deployments import DeploymentRequest, draft, launch, stop
+from kvdash.fleet.services.scheduler import HOSTS_A_BATCH
 from kvdash.planning.models import Check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.resolve import resolve_model
@@ -35,20 +35,22 @@ def verify(
     tp, pp = asked.settings.parallel_sizes(asked.hardware.count)
     settings = replace(asked.settings, tensor_parallel_size=tp, pipeline_parallel_size=pp)
     name = f"verify-{check.pk}-{secrets.token_hex(3)}"
-    order = Order(name, asked.model, settings.to_json(), host, random_weights=random_weights or bool(is_weightless))
-    trial = draft(caller, order)
+    order = DeploymentRequest(
+        name, asked.model, settings.to_json(), host, random_weights=random_weights or bool(is_weightless)
+    )
+    deployment = draft(caller, order)
     card = StoredLookup().hardware(asked.hardware)
-    device = _device_for(card, trial.host)
+    device = _device_for(card, deployment.host)
     if device.name != card.name:
         predicted = fit(model.shape, settings, device)
         if predicted.verdict == "refused":
-            raise InputError(f"On the {device.name} of {trial.host}: {predicted.summary}", field="host")
-    trial.is_trial = True
-    trial.devices, trial.card = ([CPU], "") if device.is_cpu else ([], device.name)
+            raise InputError(f"On the {device.name} of {deployment.host}: {predicted.summary}", field="host")
+    deployment.is_trial = True
+    deployment.devices, deployment.card = ([CPU], "") if device.is_cpu else ([], device.name)
     with fleet_change():
-        launch(caller, trial, "verified")
+        launch(caller, deployment, "verified")
         return Verification.objects.create(
-            subject=check, deployment=trial, predicted=predicted.to_json(), device_name=device.name
+            subject=check, deployment=deployment, predicted=predicted.to_json(), device_name=device.name
         )
 
 
@@ -57,12 +59,12 @@ def cancel(caller: Caller, verification: Verification) -> None:
 
 
 @fleet_change()
-def conclude(replica: Replica, result: CheckResult, findings: Findings) -> None:
+def conclude(replica: Replica, result: CheckResult, outcome: Outcome) -> None:
     verification = Verification.objects.select_related("deployment").filter(deployment=replica.deployment_id).first()
     if verification is None or not verification.deployment.wanted:
         return
-    verification.measured = result.to_json() | {"trial": asdict(findings)}
-    verification.shortfalls = shortfalls(Promise.of(verification.prediction), Promise.of(result), findings)
+    verification.measured = result.to_json() | {"trial": asdict(outcome)}
+    verification.shortfalls = shortfalls(Promise.of(verification.prediction), Promise.of(result), outcome)
     verification.host_name, verification.finished_at = replica.host.name, timezone.now()
     verification.save()
     end(verification.deployment, Deployment.State.STOPPED, " ".join(verification.shortfalls) or "The promise held.")

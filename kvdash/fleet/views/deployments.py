@@ -90,7 +90,7 @@ def change(request: Request, deployment_id: int) -> HttpResponse:
             case "replay":
                 return redirect(replay_traffic(request.caller, deployment))
             case "delete":
-                services.forget(request.caller, deployment)
+                services.delete(request.caller, deployment)
                 return redirect("fleet:deployments")
     except InputError as error:
         messages.error(request, str(error))

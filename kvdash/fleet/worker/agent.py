@@ -12,11 +12,11 @@ from kvdash.fleet.models import Deployment, Host, Replica
 from kvdash.fleet.models.hosts import REPORT_EVERY
 from kvdash.fleet.services import hosts
 from kvdash.fleet.services import replicas as observed
-from kvdash.fleet.services.placing import place_replicas
-from kvdash.fleet.worker.alarm import alarm
+from kvdash.fleet.services.scheduler import place_replicas
 from kvdash.fleet.worker.engines import Engines
 from kvdash.fleet.worker.identity import Identity
-from kvdash.fleet.worker.report import look_around
+from kvdash.fleet.worker.report import build_report
+from kvdash.fleet.worker.wakeup import wakeup
 
 EXIT_POLL_S = 0.1
 
@@ -40,13 +40,13 @@ class Agent:
                 self._report()
             with _surviving("reconcile the host"):
                 self._reconcile()
-            alarm.wait(next_report_at - time.monotonic())
-            alarm.clear()
+            wakeup.wait(next_report_at - time.monotonic())
+            wakeup.clear()
         self._leave()
 
     def ask_to_leave(self) -> None:
         self._is_leaving = True
-        alarm.set()
+        wakeup.set()
 
     def _register(self) -> Host:
         identity = self._identity
@@ -58,7 +58,7 @@ class Agent:
             self._engines.stop_all_but([])
         self.host = host = own_row or self._register()
         folders = Deployment.objects.filter(wanted=True).exclude(folder="").values_list("folder", flat=True)
-        report = look_around(host.devices, self._engines.pids, folders.distinct(), offers_cpu=host.offers_cpu)
+        report = build_report(host.devices, self._engines.pids, folders.distinct(), offers_cpu=host.offers_cpu)
         hosts.store_report(host, report)
         # The oldest host that reports does the fleet's placing, so replicas move even without Redis or the scheduler.
         is_oldest = not Host.objects.reporting().filter(pk__lt=host.pk).exists()

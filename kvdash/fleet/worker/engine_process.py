@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, cast
 
-from kvdash.fleet.worker.pulse import EngineEvent, Pulse
+from kvdash.fleet.worker.watchdog import EngineEvent, Watchdog
 from kvdash_inference.engine.launch import Launch
 
 COMMAND = (sys.executable, "-P", "-m", "kvdash_inference.engine")
@@ -39,7 +39,7 @@ class EngineProcess:
         self._on_event = on_event
         self._log: deque[str] = deque(maxlen=LOG_TAIL_LINES)
         self._last_event: EngineEvent | None = None
-        self._pulse = Pulse(time.monotonic())
+        self._watchdog = Watchdog(time.monotonic())
         self._killed_for = ""
         self._kill_at: float | None = None
         self._ended = threading.Event()
@@ -108,8 +108,8 @@ class EngineProcess:
 
     def kill_if_frozen(self) -> None:
         """Call it every few seconds."""
-        self._pulse = self._pulse.after(self._last_event, time.monotonic())
-        if trouble := self._pulse.trouble:
+        self._watchdog = self._watchdog.after(self._last_event, time.monotonic())
+        if trouble := self._watchdog.trouble:
             self.kill(trouble)
 
     def _follow(self) -> None:

@@ -11,14 +11,14 @@ from django.utils import timezone
 
 from kvdash.fleet.history.readings import read_occupancy
 from kvdash.fleet.models import Replica
+from kvdash.fleet.promises import Outcome
 from kvdash.fleet.services import replicas as observed
 from kvdash.fleet.services.verifications import conclude
-from kvdash.fleet.trial import Findings
-from kvdash.fleet.worker.alarm import alarm
 from kvdash.fleet.worker.engine_process import EngineProcess
 from kvdash.fleet.worker.identity import Identity
-from kvdash.fleet.worker.pulse import EngineEvent
 from kvdash.fleet.worker.trace_files import make_room_for_trace
+from kvdash.fleet.worker.wakeup import wakeup
+from kvdash.fleet.worker.watchdog import EngineEvent
 from kvdash.live import publish_latest
 from kvdash.profiles.resolve import hub_token
 from kvdash_inference.capacity.result import CheckResult
@@ -31,7 +31,7 @@ class Engines:
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._by_replica: dict[int, EngineProcess] = {}
-        self._trials: dict[EngineProcess, Future[Findings]] = {}
+        self._verifiers: dict[EngineProcess, Future[Outcome]] = {}
 
     @property
     def pids(self) -> list[int]:
@@ -42,14 +42,14 @@ class Engines:
         engine = self._by_replica.get(replica.pk)
         if engine is None and not replica.wanted:
             observed.release(replica)
-            alarm.set()  # Another deployment may be waiting for these bytes.
+            wakeup.set()  # Another deployment may be waiting for these bytes.
         elif engine is None:
             if replica.retry_at is None or replica.retry_at <= timezone.now():
                 self._start(replica)
         elif engine.launch.api_key != replica.api_key:
             return  # It makes way first; see `stop_all_but`.
         elif engine.has_ended:
-            self._bury(replica, engine)
+            self._on_exit(replica, engine)
         elif not replica.wanted:
             engine.stop()
         else:
@@ -64,7 +64,7 @@ class Engines:
             if keys.get(replica_id) == engine.launch.api_key:
                 continue
             if engine.has_ended:
-                self._trials.pop(self._by_replica.pop(replica_id), None)
+                self._verifiers.pop(self._by_replica.pop(replica_id), None)
             else:
                 engine.stop()
 
@@ -96,18 +96,18 @@ class Engines:
             observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
         if not replica.deployment.is_trial:
             return
-        if engine not in self._trials:
-            from kvdash.fleet.worker.trial_run import start_trial
+        if engine not in self._verifiers:
+            from kvdash.fleet.worker.verifier import start_verifier
 
-            self._trials[engine] = start_trial(engine, replica.deployment)
-            self._trials[engine].add_done_callback(lambda _: alarm.set())
-        elif (trial := self._trials[engine]).done():
-            if error := trial.exception():
+            self._verifiers[engine] = start_verifier(engine, replica.deployment)
+            self._verifiers[engine].add_done_callback(lambda _: wakeup.set())
+        elif (verifier := self._verifiers[engine]).done():
+            if error := verifier.exception():
                 engine.kill(f"The requests could not be made: {error!r}.")
             else:
-                conclude(replica, _check(engine, "ready"), trial.result())
+                conclude(replica, _check(engine, "ready"), verifier.result())
 
-    def _bury(self, replica: Replica, engine: EngineProcess) -> None:
+    def _on_exit(self, replica: Replica, engine: EngineProcess) -> None:
         if "ready" in engine.events and replica.state == Replica.State.STARTING:
             # It came and went while the database was away. Its check, and any clamp, are still owed.
             observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
@@ -116,8 +116,8 @@ class Engines:
         else:
             is_bad_input = engine.events.get("failed", {}).get("bad_input", False)
             observed.fail(replica, engine.cause_of_end, engine.log_tail, is_bad_input=is_bad_input)
-        self._trials.pop(self._by_replica.pop(replica.pk), None)
-        alarm.set()
+        self._verifiers.pop(self._by_replica.pop(replica.pk), None)
+        wakeup.set()
 
 
 def _launch(replica: Replica, address: str, api_key: str) -> Launch:
@@ -141,7 +141,7 @@ def _on_event(replica: Replica, event: EngineEvent) -> None:
     if event["event"] in ("occupancy", "progress"):
         _stream(replica, event)
     else:
-        alarm.set()
+        wakeup.set()
 
 
 def _stream(replica: Replica, event: EngineEvent) -> None:

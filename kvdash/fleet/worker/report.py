@@ -15,7 +15,7 @@ from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.nvml import discover
 
 
-def look_around(
+def build_report(
     known: Sequence[HostDevice], engine_pids: Iterable[int], folders: Iterable[str], *, offers_cpu: bool
 ) -> Report:
     """`known` is the last report. A GPU that the driver can no longer reach stays in the list, as lost."""

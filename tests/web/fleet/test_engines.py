@@ -11,11 +11,11 @@ import pytest
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.fleet.models import Deployment, Replica
 from kvdash.fleet.services import deployments
-from kvdash.fleet.worker import engine_process, pulse
+from kvdash.fleet.worker import engine_process, watchdog
 from kvdash.fleet.worker.engines import Engines
 from kvdash.fleet.worker.identity import claim_identity
-from kvdash.fleet.worker.pulse import Pulse
 from kvdash.fleet.worker.trace_files import make_room_for_trace
+from kvdash.fleet.worker.watchdog import Watchdog
 from support.fleet import add_host, deploy, fresh, measure
 from support.server import wait_until
 
@@ -61,7 +61,7 @@ def test_a_frozen_engine_is_killed_and_started_again(deployment, reconcile_until
     os.kill(frozen_pid, signal.SIGSTOP)
 
     with monkeypatch.context() as impatient:
-        impatient.setattr(pulse, "SILENT_AFTER_S", 0.1)
+        impatient.setattr(watchdog, "SILENT_AFTER_S", 0.1)
         reconcile_until(lambda deployment: "said nothing" in deployment.message)
     reconcile_until(is_running)
 
@@ -73,10 +73,10 @@ def test_a_frozen_engine_is_killed_and_started_again(deployment, reconcile_until
 def test_a_verification_whose_requests_cannot_be_made_fails_with_the_cause(deployment, reconcile_until, monkeypatch):
     broken = Future()
     broken.set_exception(ValueError("not JSON"))
-    monkeypatch.setattr("kvdash.fleet.worker.trial_run.start_trial", lambda *_: broken)
+    monkeypatch.setattr("kvdash.fleet.worker.verifier.start_verifier", lambda *_: broken)
     Deployment.objects.update(is_trial=True)
 
-    reconcile_until(lambda trial: not trial.wanted)
+    reconcile_until(lambda started: not started.wanted)
 
     assert (fresh(deployment).state, Replica.objects.count()) == ("failed", 0)
     assert "not JSON" in fresh(deployment).message
@@ -92,7 +92,7 @@ def test_a_start_that_the_hosts_disk_prevents_says_so(deployment, reconcile_unti
 
 
 def seconds_until_trouble(last_event_at):
-    taken = Pulse(0).after(last_event_at(0), 0)
+    taken = Watchdog(0).after(last_event_at(0), 0)
     for now_s in range(2, 7200, 2):
         if (taken := taken.after(last_event_at(now_s), now_s)).trouble:
             return now_s
@@ -116,7 +116,7 @@ def test_only_an_engine_that_is_frozen_or_stuck_is_in_trouble(last_event_at, exp
 
 
 def test_the_time_that_the_worker_itself_stood_still_is_not_held_against_an_engine():
-    assert Pulse(0, IDLE).after(IDLE, 3600).trouble is None
+    assert Watchdog(0, IDLE).after(IDLE, 3600).trouble is None
 
 
 def test_a_host_keeps_the_traces_being_recorded_and_the_newest_eight_of_the_past(deployment):

@@ -10,7 +10,7 @@ from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.fleet.models import Host, Replica
 from kvdash.fleet.services import deployments, hosts
 from kvdash.fleet.services import replicas as observed
-from kvdash.fleet.services.placing import place_replicas
+from kvdash.fleet.services.scheduler import place_replicas
 from kvdash_inference.hardware.units import GIB
 from support.fleet import add_host, deploy, fresh, places, silence, start
 from support.flows import save_tiny_model
@@ -185,7 +185,7 @@ def test_the_first_host_back_after_an_outage_does_not_take_the_others_replicas()
 
 
 def test_a_large_fleet_is_searched_to_its_end(monkeypatch):
-    monkeypatch.setattr("kvdash.fleet.services.placing.HOSTS_A_BATCH", 2)
+    monkeypatch.setattr("kvdash.fleet.services.scheduler.HOSTS_A_BATCH", 2)
     for name, card in zip("abcde", ["T4", "L4", "T4", "L4", "L40S"], strict=True):
         add_host(name, card)
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kvdash.fleet.services import hosts
-from kvdash.fleet.worker.report import look_around
+from kvdash.fleet.worker.report import build_report
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import MIB
 from support.fleet import add_host, silence
@@ -25,7 +25,7 @@ def cards(monkeypatch):
 
 
 def report(known=(), *, offers_cpu=False):
-    return look_around(known, [os.getpid()], [], offers_cpu=offers_cpu)
+    return build_report(known, [os.getpid()], [], offers_cpu=offers_cpu)
 
 
 def test_our_own_engines_are_not_counted_among_other_processes(cards):

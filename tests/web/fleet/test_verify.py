@@ -4,11 +4,11 @@ import pytest
 
 from kvdash.fleet.models import Verification
 from kvdash.fleet.placement import Placer
+from kvdash.fleet.promises import Outcome, Promise, shortfalls
 from kvdash.fleet.services.verifications import conclude
-from kvdash.fleet.trial import Findings, Promise, shortfalls
 from support.fleet import add_host, measure, places, start
 
-HELD = Findings(8192, 1.0, True, 4, 4, 4, 2.0, 0, [])
+HELD = Outcome(8192, 1.0, True, 4, 4, 4, 2.0, 0, [])
 CHECK = {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "H100-80GB"}, "settings": {"max_model_len": 8192}}
 
 
@@ -51,14 +51,14 @@ def test_what_our_engine_cannot_prove_is_refused(operator_api, check, words):
 def test_a_broken_promise_is_recorded_beside_the_prediction_and_the_engine_is_stopped(operator, operator_api):
     add_host("a", "H100-80GB")
     path = f"/verifications/{verify(operator_api).json()['id']}"
-    trial = start(Verification.objects.get().deployment)
-    replica = trial.replicas.get()
+    started = start(Verification.objects.get().deployment)
+    replica = started.replicas.get()
 
     conclude(replica, replace(measure(replica), max_concurrency=3.5), HELD)
 
     assert operator_api.get(f"/api/v1{path}").json()["state"] == "failed"
     assert "the engine has room for 3." in operator.get(path).text
-    assert places(trial) == []
+    assert places(started) == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_each_way_to_fall_short_is_named(change, words):
     assert words in shortfall
 
 
-def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_trial(operator):
+def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_verification(operator):
     add_host("a", "H100-80GB")
 
     form = operator.post("/check/verify?model=Qwen/Qwen3-8B&gpu=H100-80GB&engine=kvdash").url
@@ -87,7 +87,7 @@ def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_trial(operat
 
 
 def test_a_clamped_check_takes_the_first_empty_card_of_its_kind(operator_api, monkeypatch):
-    monkeypatch.setattr("kvdash.fleet.services.placing.HOSTS_A_BATCH", 1)
+    monkeypatch.setattr("kvdash.fleet.services.scheduler.HOSTS_A_BATCH", 1)
     looked_at, look = [], Placer.on
     monkeypatch.setattr(
         Placer, "on", lambda self, host, claims: looked_at.append(host.name) or look(self, host, claims)

@@ -17,7 +17,7 @@ class Promise:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Outcome:
     longest_completed_tokens: int
     longest_s: float
     one_more_was_refused: bool
@@ -29,7 +29,7 @@ class Findings:
     errors: list[str]
 
 
-def shortfalls(promised: Promise, granted: Promise, found: Findings) -> list[str]:
+def shortfalls(promised: Promise, granted: Promise, found: Outcome) -> list[str]:
     """`granted` is what the engine's own measurement allows."""
     tokens, requests = promised.length_tokens, promised.requests
     faults = {

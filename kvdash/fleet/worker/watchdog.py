@@ -12,7 +12,7 @@ LONGEST_GAP_S = 5
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Watchdog:
     """An engine that serves repeats its occupancy while nothing changes. One that starts speaks only of headway."""
 
     taken_at_s: float
@@ -20,11 +20,11 @@ class Pulse:
     silent_s: float = 0
     unchanged_s: float = 0
 
-    def after(self, last_event: EngineEvent | None, now_s: float) -> "Pulse":
+    def after(self, last_event: EngineEvent | None, now_s: float) -> "Watchdog":
         passed_s = min(now_s - self.taken_at_s, LONGEST_GAP_S)
         silent_s = self.silent_s + passed_s if last_event is self.last_event else 0
         unchanged_s = self.unchanged_s + passed_s if last_event == self.last_event else 0
-        return Pulse(now_s, last_event, silent_s, unchanged_s)
+        return Watchdog(now_s, last_event, silent_s, unchanged_s)
 
     @property
     def trouble(self) -> str | None:

@@ -10,7 +10,7 @@ from http import HTTPStatus
 import aiohttp
 
 from kvdash.fleet.models import Deployment
-from kvdash.fleet.trial import Findings, Promise
+from kvdash.fleet.promises import Outcome, Promise
 from kvdash.fleet.worker.engine_process import EngineProcess
 from kvdash_inference.capacity.result import CheckResult
 
@@ -20,23 +20,23 @@ MAX_REQUESTS = 1024
 COUNTERS_WAIT_S = 5
 
 
-def start_trial(engine: EngineProcess, deployment: Deployment) -> Future[Findings]:
+def start_verifier(engine: EngineProcess, deployment: Deployment) -> Future[Outcome]:
     promise = Promise.of(deployment.verification.prediction)
-    trial = _Trial(engine, deployment.model_shape.vocab_size)
-    thread = ThreadPoolExecutor(1, "trial")
-    findings = thread.submit(asyncio.run, trial.run(promise))
+    verifier = _Verifier(engine, deployment.model_shape.vocab_size)
+    thread = ThreadPoolExecutor(1, "verifier")
+    outcome = thread.submit(asyncio.run, verifier.run(promise))
     thread.shutdown(wait=False)
-    return findings
+    return outcome
 
 
-class _Trial:
+class _Verifier:
     def __init__(self, engine: EngineProcess, vocab_size: int) -> None:
         self._engine, self._vocab_size = engine, vocab_size
         self._granted = CheckResult.from_json(engine.events["ready"]["check"])
         self._decoding = self._most_decoding = 0
         self._errors: list[str] = []
 
-    async def run(self, promise: Promise) -> Findings:
+    async def run(self, promise: Promise) -> Outcome:
         length = self._granted.max_model_len or 0
         count = min(promise.requests, MAX_REQUESTS)
         # Each answer is long enough to be still decoding when the last prompt has been read.
@@ -56,7 +56,7 @@ class _Trial:
             totals = await asyncio.gather(*(self._complete(length, new_tokens) for _ in range(count)))
             together_s = time.monotonic() - started
         completed = totals.count(length)
-        return Findings(
+        return Outcome(
             longest_completed_tokens=longest,
             longest_s=longest_s,
             one_more_was_refused=was_refused,

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from django.db.models import Count, F, Q
 
 from kvdash.fleet.models import Deployment, Event, Host, Replica
-from kvdash.fleet.placement import Obstacle, Placer, Spot, preference
-from kvdash.fleet.services.changes import fleet_change, note, retire, settle, wake
-from kvdash.fleet.services.obstacles import explain, refuse
+from kvdash.fleet.placement import Placement, Placer, Rejection, preference
+from kvdash.fleet.services.changes import fleet_change, record_event, retire, update_state, wake
+from kvdash.fleet.services.unschedulable import explain, refuse
 
 NOT_LOOKED_YET = "It has not yet looked for the model's folder."
 MOST_HOSTS_WOKEN = 16
@@ -25,12 +25,12 @@ def place_replicas() -> None:
     unsettled = counted.filter(~Q(placed=F("replica_count"), sound=F("replica_count")) | ~Q(placement=[]))
     if ids := list(unsettled.values_list("pk", flat=True)):
         with fleet_change():
-            fleet = Fleet()
+            scheduler = ReplicaScheduler()
             for deployment in Deployment.objects.filter(pk__in=ids, wanted=True).order_by("pk"):
-                fleet.place(deployment)
+                scheduler.place(deployment)
 
 
-class Fleet:
+class ReplicaScheduler:
     """The hosts and what is claimed on them. It holds only within one `fleet_change`."""
 
     def __init__(self) -> None:
@@ -50,21 +50,21 @@ class Fleet:
         sound = [replica for replica in replicas if replica not in displaced]
         hosts = [self._hosts[deployment.host_id]] if deployment.host_id else list(self._hosts.values())
         placer = Placer(deployment, deployment.device_kind or _device_kind(deployment, hosts))
-        obstacles: dict[Host, Obstacle] | None = None
-        while len(sound) < deployment.replica_count and obstacles is None:
+        rejections: dict[Host, Rejection] | None = None
+        while len(sound) < deployment.replica_count and rejections is None:
             found = self._find(placer, hosts, sound, displaced)
-            if isinstance(found, Spot):
+            if isinstance(found, Placement):
                 sound.append(self._occupy(deployment, found))
             else:
-                obstacles = found
+                rejections = found
         surplus = self._surplus(deployment, sound, displaced)
         for replica in surplus:
             retire(replica)
-        has_changed = explain(deployment, obstacles, has_replicas=bool(sound or displaced))
-        if obstacles and not deployment.device_kind and not self._may_pass(obstacles):
-            refuse(deployment, obstacles)
+        has_changed = explain(deployment, rejections, has_replicas=bool(sound or displaced))
+        if rejections and not deployment.device_kind and not self._may_pass(rejections):
+            refuse(deployment, rejections)
         elif has_changed or surplus or len(sound) + len(displaced) > len(replicas):
-            settle(deployment)
+            update_state(deployment)
 
     def _can_run(self, replica: Replica) -> bool:
         working = {device.id for device in self._hosts[replica.host_id].offered_devices if not device.lost}
@@ -72,28 +72,31 @@ class Fleet:
 
     def _find(
         self, placer: Placer, hosts: list[Host], sound: list[Replica], displaced: list[Replica]
-    ) -> Spot | dict[Host, Obstacle]:
+    ) -> Placement | dict[Host, Rejection]:
         left_behind = [self._hosts[replica.host_id] for replica in displaced]
         unsteady: set[int] = set()
         if any(host.pk not in self._reporting and not host.has_left for host in left_behind):
             unsteady = self._reporting - set(Host.objects.steady().values_list("pk", flat=True))
         closed = {host: self._why_closed(host, placer.deployment.folder, unsteady) for host in hosts}
         outcomes = self._survey(placer, [host for host in hosts if not closed[host]])
-        if spots := [outcome for outcome in outcomes.values() if isinstance(outcome, Spot)]:
+        if placements := [outcome for outcome in outcomes.values() if isinstance(outcome, Placement)]:
             siblings = Counter(replica.host_id for replica in sound)
-            return min(spots, key=lambda spot: (preference(spot)[0], siblings[spot.host.pk], preference(spot)))
-        obstacles = {host: outcomes.get(host) or Obstacle(reason) for host, reason in closed.items()}
-        return {host: obstacle for host, obstacle in obstacles.items() if isinstance(obstacle, Obstacle)}
+            return min(
+                placements,
+                key=lambda placement: (preference(placement)[0], siblings[placement.host.pk], preference(placement)),
+            )
+        rejections = {host: outcomes.get(host) or Rejection(reason) for host, reason in closed.items()}
+        return {host: rejection for host, rejection in rejections.items() if isinstance(rejection, Rejection)}
 
-    def _survey(self, placer: Placer, hosts: list[Host]) -> dict[Host, Spot | Obstacle]:
+    def _survey(self, placer: Placer, hosts: list[Host]) -> dict[Host, Placement | Rejection]:
         """The emptiest hosts first, a batch at a time, until one has a place that no other could better."""
         hosts = sorted(hosts, key=lambda host: self._claimed[host.pk].total())
-        outcomes: dict[Host, Spot | Obstacle] = {}
+        outcomes: dict[Host, Placement | Rejection] = {}
         for first in range(0, len(hosts), HOSTS_A_BATCH):
             batch = hosts[first : first + HOSTS_A_BATCH]
             self._read_devices(batch)
             outcomes |= {host: placer.on(host, self._claimed[host.pk]) for host in batch}
-            if any(isinstance(each, Spot) and placer.grants_the_most(each) for each in outcomes.values()):
+            if any(isinstance(each, Placement) and placer.grants_the_most(each) for each in outcomes.values()):
                 break
         return outcomes
 
@@ -113,17 +116,17 @@ class Fleet:
             return f"It has no safetensors at {folder}." if folder in host.folders else NOT_LOOKED_YET
         return ""
 
-    def _occupy(self, deployment: Deployment, spot: Spot) -> Replica:
-        self._claimed[spot.host.pk].update(spot.claims)
-        deployment.device_kind = spot.smallest_device.kind
-        labels = ", ".join(device.label for device in spot.host.devices if device.id in spot.device_ids)
-        note(deployment, Event.Kind.PLACED, f"Placed on {spot.host}: {labels}.")
-        wake(spot.host)
+    def _occupy(self, deployment: Deployment, placement: Placement) -> Replica:
+        self._claimed[placement.host.pk].update(placement.claims)
+        deployment.device_kind = placement.smallest_device.kind
+        labels = ", ".join(device.label for device in placement.host.devices if device.id in placement.device_ids)
+        record_event(deployment, Event.Kind.PLACED, f"Placed on {placement.host}: {labels}.")
+        wake(placement.host)
         return deployment.replicas.create(
-            host=spot.host,
-            device_ids=spot.device_ids,
-            smallest_device=spot.smallest_device.to_json(),
-            claims=spot.claims,
+            host=placement.host,
+            device_ids=placement.device_ids,
+            smallest_device=placement.smallest_device.to_json(),
+            claims=placement.claims,
         )
 
     def _surplus(self, deployment: Deployment, sound: list[Replica], displaced: list[Replica]) -> list[Replica]:
@@ -136,13 +139,13 @@ class Fleet:
         others_kept = max(0, count - len(sound) - len(answering))
         return sound[count:] + answering[answering_kept:] + others[others_kept:]
 
-    def _may_pass(self, obstacles: dict[Host, Obstacle]) -> bool:
+    def _may_pass(self, rejections: dict[Host, Rejection]) -> bool:
         """Whether waiting may help: no worker is there yet, one has yet to answer, or an engine is on its way out."""
-        unasked = [host for host, obstacle in obstacles.items() if obstacle.reason == NOT_LOOKED_YET]
+        unasked = [host for host, rejection in rejections.items() if rejection.reason == NOT_LOOKED_YET]
         for host in unasked[:MOST_HOSTS_WOKEN]:
             wake(host)
-        present = {host.pk: obstacle for host, obstacle in obstacles.items() if host.pk in self._reporting}
-        is_freeing = any(pk in self._freeing and not obstacle.refusal for pk, obstacle in present.items())
+        present = {host.pk: rejection for host, rejection in rejections.items() if host.pk in self._reporting}
+        is_freeing = any(pk in self._freeing and not rejection.refusal for pk, rejection in present.items())
         return bool(unasked) or not present or is_freeing
 
 

@@ -1,4 +1,4 @@
 from threading import Event
 
-alarm = Event()
+wakeup = Event()
 """Set it to have this process's host reconciled now, rather than with its next report."""
