@@ -21,7 +21,7 @@ def keep_reporting(is_over: threading.Event, done: list[float]) -> None:
     from django.db import connection
 
     from kvdash.fleet.models import Host
-    from kvdash.fleet.services.hosts import Report, store_report
+    from kvdash.fleet.services.hosts import HostReport, store_report
 
     due = time.monotonic()
     for host in cycle(list(Host.objects.all())):
@@ -29,7 +29,7 @@ def keep_reporting(is_over: threading.Event, done: list[float]) -> None:
         if is_over.wait(due - time.monotonic()):
             break
         devices = [replace(device, utilization_percent=len(done) % 100) for device in host.devices]
-        store_report(host, Report(devices, "", {}))
+        store_report(host, HostReport(devices, "", {}))
         done.append(time.monotonic())
     connection.close()
 

@@ -17,7 +17,7 @@ def deployments() -> list[dict[str, Any]]:
 
 @snapshot_part("occupancy")
 def occupancy() -> list[dict[str, Any]]:
-    serving = Replica.objects.filter(wanted=True, state=Replica.State.RUNNING, deployment__is_trial=False)
+    serving = Replica.objects.filter(wanted=True, state=Replica.State.RUNNING, deployment__is_verification=False)
     fresh = serving.filter(host__in=Host.objects.reporting(), occupancy__isnull=False)
     rows: Any = fresh.values_list("deployment__name", "deployment_id", "pk", "occupancy")
     return [{"name": name, "deployment": owner, "replica": pk, **sample} for name, owner, pk, sample in rows]

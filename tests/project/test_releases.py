@@ -21,6 +21,8 @@ each_release = pytest.mark.parametrize("release", sorted(FOLDER.glob("*.db.gz"))
 
 # As `table.column`. A migration that means to drop or rewrite one names it here, and tests what became of it.
 MIGRATED_ON_PURPOSE = set()
+# These keep their values under a new name.
+RENAMED = {"fleet_deployment.is_trial": "fleet_deployment.is_verification"}
 
 
 def unpacked(release, folder):
@@ -63,7 +65,7 @@ def test_this_version_has_its_database_with_a_row_in_every_table(tmp_path):
 @each_release
 def test_a_releases_database_migrates_to_todays_tables_and_loses_nothing(release, tmp_path):
     path = unpacked(release, tmp_path)
-    before = contents(path)
+    before = {RENAMED.get(name, name): values for name, values in contents(path).items()}
     with checked_backup(path) as migrated:
         assert schema(migrated) == schema(connection), "A released migration was edited. Add a new one instead."
         migrated.check_constraints()

@@ -27,7 +27,7 @@ def report(others_gib=0):
     """Of the host gpu-1, which has one L4."""
     host = Host.objects.first() or hosts.register("gpu-1", "key", "127.0.0.1", offers_cpu=False)
     devices = [HostDevice("GPU-0", find_gpu("L4"), int(others_gib * GIB), 0), HostDevice(CPU, Device(CPU, TIB, "cpu"))]
-    hosts.store_report(host, hosts.Report(devices, "", {}))
+    hosts.store_report(host, hosts.HostReport(devices, "", {}))
 
 
 def serving(model=QWEN, overhead_gib=None, **settings):

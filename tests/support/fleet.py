@@ -27,7 +27,7 @@ def add_host(name, *cards, offers_cpu=False, memory_gib=256, problem="", folders
     """One that has been reporting for an hour. Call it again to report something else."""
     host = hosts.register(name, f"key of {name}", "127.0.0.1", offers_cpu=offers_cpu)
     devices = [*gpus(name, *cards, **state), HostDevice(CPU, Device("cpu", memory_gib * GIB, "cpu"))]
-    hosts.store_report(host, hosts.Report(devices, problem, folders or {}))
+    hosts.store_report(host, hosts.HostReport(devices, problem, folders or {}))
     now = timezone.now()
     # A report from the future does not go silent, however slow the test.
     Host.objects.filter(pk=host.pk).update(

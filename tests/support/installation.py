@@ -76,7 +76,7 @@ def _deploy(post, server_url):
 
     devices = [HostDevice(f"GPU-{index}", find_gpu("L4"), index=index) for index in range(2)]
     host = hosts.register("gpu-1", "key", "127.0.0.1", offers_cpu=False)
-    hosts.store_report(host, hosts.Report([*devices, HostDevice(CPU, cpu_device())], "", {}))
+    hosts.store_report(host, hosts.HostReport([*devices, HostDevice(CPU, cpu_device())], "", {}))
     post("deployments", {"name": "chat", "model": MARKUP, "settings": SMALL_CACHE, "random_weights": True})
     replica = Replica.objects.get()
     replicas.begin(replica, "key")

@@ -99,5 +99,5 @@ class Routes:
 
 def _served_deployments() -> list[Deployment]:
     replicas = Replica.objects.filter(wanted=True, state=Replica.State.RUNNING).with_host()
-    deployments = Deployment.objects.filter(wanted=True, is_trial=False).defer("shape", "config")
+    deployments = Deployment.objects.filter(wanted=True, is_verification=False).defer("shape", "config")
     return list(deployments.order_by("name").prefetch_related(Prefetch("replicas", replicas)))

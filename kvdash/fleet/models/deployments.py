@@ -22,7 +22,7 @@ NAME_RULE = "Start with a letter or a digit, and go on with those, spaces and . 
 class DeploymentQuerySet(models.QuerySet["Deployment"]):
     def served(self) -> "DeploymentQuerySet":
         """Those that people made, as against the short-lived ones of verifications."""
-        return self.filter(is_trial=False)
+        return self.filter(is_verification=False)
 
     def with_replicas(self) -> "DeploymentQuerySet":
         replicas = models.Prefetch("replicas", Replica.objects.with_host())
@@ -64,7 +64,7 @@ class Deployment(models.Model):
     replica_count = models.PositiveIntegerField(default=1)
     share_prefix_cache = models.BooleanField(default=False)
     record_trace = models.BooleanField(default=False)
-    is_trial = models.BooleanField(default=False)
+    is_verification = models.BooleanField(default=False)
     wanted = models.BooleanField(default=True)
     """False once it is stopped, refused or beyond mending. It then holds neither its name nor any device."""
     created_by = models.TextField()

@@ -50,7 +50,7 @@ def update_state(deployment: Deployment) -> None:
         else:
             deployment.state = Deployment.State.STARTING
     deployment.save()
-    publish({"type": "verification" if deployment.is_trial else "deployment", **deployment.to_frame()})
+    publish({"type": "verification" if deployment.is_verification else "deployment", **deployment.to_frame()})
 
 
 def retire(replica: Replica) -> None:

@@ -36,5 +36,5 @@ def keep_check(deployment: Deployment, device: Device, result: CheckResult) -> N
         measured = Measurement(result.kv_available_bytes, result.weights_bytes) if result.basis == "measured" else None
         advised = check(request, DeployedLookup(deployment.model_shape, device), measured=measured)
         result = replace(result, remedies=advised.remedies)
-    source = Check.Source.VERIFICATION if deployment.is_trial else Check.Source.DEPLOYMENT
+    source = Check.Source.VERIFICATION if deployment.is_verification else Check.Source.DEPLOYMENT
     deployment.last_check = store_check(SYSTEM, request, result, source, name=deployment.name)

@@ -20,7 +20,7 @@ from kvdash_inference.errors import InputError
 
 
 @dataclass(frozen=True)
-class Report:
+class HostReport:
     devices: Sequence[HostDevice]
     problem: str
     folders: Mapping[str, bool]
@@ -45,7 +45,7 @@ def register(name: str, key: str, address: str, *, offers_cpu: bool) -> Host:
     return host
 
 
-def store_report(host: Host, report: Report) -> None:
+def store_report(host: Host, report: HostReport) -> None:
     """One write, with no lock."""
     since = Case(When(reported_at__lt=Now() - BREAK_AFTER, then=Now()), default=F("reporting_since"))
     own_row = Host.objects.filter(pk=host.pk, worker_key=host.worker_key)

@@ -111,7 +111,7 @@ def _retry_or_end(replica: Replica, cause: str, state: Deployment.State, *, is_l
     replica.failures = 1 if was_healthy else replica.failures + 1
     replica.state = Replica.State.WAITING
     _clear(replica)
-    if deployment.is_trial or (is_lasting and not deployment.started_at):
+    if deployment.is_verification or (is_lasting and not deployment.started_at):
         replica.save()
         end(deployment, state, cause)
         return

@@ -45,7 +45,7 @@ def verify(
         predicted = fit(model.shape, settings, device)
         if predicted.verdict == "refused":
             raise InputError(f"On the {device.name} of {deployment.host}: {predicted.summary}", field="host")
-    deployment.is_trial = True
+    deployment.is_verification = True
     deployment.devices, deployment.card = ([CPU], "") if device.is_cpu else ([], device.name)
     with fleet_change():
         launch(caller, deployment, "verified")

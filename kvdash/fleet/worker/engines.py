@@ -94,7 +94,7 @@ class Engines:
     def _serve(self, replica: Replica, engine: EngineProcess) -> None:
         if replica.state == Replica.State.STARTING:
             observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
-        if not replica.deployment.is_trial:
+        if not replica.deployment.is_verification:
             return
         if engine not in self._verifiers:
             from kvdash.fleet.worker.verifier import start_verifier

@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 
 from kvdash.fleet.devices import CPU, HostDevice
-from kvdash.fleet.services.hosts import Report
+from kvdash.fleet.services.hosts import HostReport
 from kvdash.profiles.folders import allowed_path
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
@@ -17,7 +17,7 @@ from kvdash_inference.hardware.nvml import discover
 
 def build_report(
     known: Sequence[HostDevice], engine_pids: Iterable[int], folders: Iterable[str], *, offers_cpu: bool
-) -> Report:
+) -> HostReport:
     """`known` is the last report. A GPU that the driver can no longer reach stays in the list, as lost."""
     own = _memory_by_pid(engine_pids)
     inventory = discover()
@@ -39,7 +39,7 @@ def build_report(
         cause = inventory.problem or "No GPU is visible."
         problem = cause if offers_cpu else f"{cause} `kvdash worker --cpu` offers the CPU instead."
     folder_report = {folder: has_weights(folder) for folder in folders}
-    return Report([*gpus, *lost, _host_memory(own.values())], problem.strip(), folder_report)
+    return HostReport([*gpus, *lost, _host_memory(own.values())], problem.strip(), folder_report)
 
 
 def has_weights(folder: str) -> bool:

@@ -74,7 +74,7 @@ def test_a_verification_whose_requests_cannot_be_made_fails_with_the_cause(deplo
     broken = Future()
     broken.set_exception(ValueError("not JSON"))
     monkeypatch.setattr("kvdash.fleet.worker.verifier.start_verifier", lambda *_: broken)
-    Deployment.objects.update(is_trial=True)
+    Deployment.objects.update(is_verification=True)
 
     reconcile_until(lambda started: not started.wanted)
 

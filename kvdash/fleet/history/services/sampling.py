@@ -33,7 +33,7 @@ def current_readings() -> dict[Key, list[Reading]]:
     """Of every engine that is known to run now."""
     readings: defaultdict[Key, list[Reading]] = defaultdict(list)
     replicas = Replica.objects.filter(
-        state=Replica.State.RUNNING, host__in=Host.objects.reporting(), deployment__is_trial=False
+        state=Replica.State.RUNNING, host__in=Host.objects.reporting(), deployment__is_verification=False
     )
     for pk, deployment, occupancy, started_at in replicas.values_list("pk", "deployment", "occupancy", "started_at"):
         if occupancy:
