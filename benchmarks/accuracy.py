@@ -13,10 +13,10 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.foreign.vllm.budget import StageBudget, stage_budgets
-from kvdash_inference.foreign.vllm.calibration import CALIBRATION, Calibration
-from kvdash_inference.foreign.vllm.launch import resolve_launch
-from kvdash_inference.foreign.vllm.versions import find_release
+from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
+from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
+from kvdash_inference.engines.vllm.launch import resolve_launch
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.units import GIB
 
 DATA = Path(__file__).with_name("data")

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from benchmarks.cpu.models import SMOLLM
 from benchmarks.report import show
-from kvdash_inference.capacity.defaults import resolve
-from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.source import read_path
 from kvdash_inference.engine.download import fetch_model
@@ -18,6 +16,8 @@ from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engine.sampling import SamplingParams
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.units import GIB
 

@@ -5,8 +5,8 @@ import time
 import torch
 
 from benchmarks.report import median_s, show
-from kvdash_inference.capacity.layout import Group, PoolLayout
 from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
+from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
 

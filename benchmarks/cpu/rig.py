@@ -9,10 +9,10 @@ import torch
 
 from benchmarks.cpu.contenders import Kvdash, LlamaCpp
 from benchmarks.cpu.models import gguf_file, model_folder
-from kvdash_inference.capacity.defaults import resolve
-from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.source import read_path
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.cpu import cpu_device
 
 

@@ -14,13 +14,13 @@ from benchmarks.gpu.rig import DEVICE, IS_TOY, show, synchronize
 from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, fresh_prompts
 from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engine.devices import open_device
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engine.sampling import SamplingParams
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.units import GIB, MIB
 
 _TOY_SETTINGS = {"dtype": "float16", "kv_cache_memory_bytes": 5 << 10, "kv_offloading_size": 0.001}

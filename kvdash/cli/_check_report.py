@@ -7,8 +7,8 @@ import click
 
 from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.command_lines import engine_name, serve_command
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.printed import engine_name, serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.hardware.units import format_bytes

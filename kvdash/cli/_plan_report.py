@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from kvdash.cli._text import write_wrapped
-from kvdash_inference.advice.printed import engine_name
+from kvdash_inference.advice.command_lines import engine_name
 from kvdash_inference.advice.search.plan import Plan, best_of_each_card
 from kvdash_inference.advice.search.setup import SetUp
 

@@ -14,7 +14,7 @@ from kvdash.audits.declared.offline import AuditResult, FileLookup, audit_file
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, SEVERITIES, TITLES, is_at_least
 from kvdash.cli._django import start_django
 from kvdash.cli._text import write_remedy, write_wrapped
-from kvdash_inference.advice.printed import serve_command
+from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import Remedy
 from kvdash_inference.errors import InputError

@@ -19,8 +19,8 @@ from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.pasted import with_known_model
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands import Command, read_command
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import Command, read_command
 
 EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 

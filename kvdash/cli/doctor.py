@@ -10,8 +10,8 @@ from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.diagnosis import Diagnosis, diagnose
 from kvdash_inference.advice.diagnosis.result import BASES, ENGINE_NAMES, labelled_figures
 from kvdash_inference.advice.lookup import BatchLookup
-from kvdash_inference.foreign.logs import read_log
 from kvdash_inference.hardware.units import MIB
+from kvdash_inference.logs import read_log
 
 _COLOURS = {"started": "green", "failed": "red", "unknown": "yellow"}
 

@@ -7,9 +7,9 @@ from functools import cache
 
 from kvdash.fleet.devices import CPU, HostDevice
 from kvdash.fleet.models import Deployment, Host
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes

@@ -9,8 +9,8 @@ from kvdash.planning.question import Question
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.resolve import pinned_source
 from kvdash_inference.advice.check import check, check_engines
+from kvdash_inference.advice.command_lines import check_command, serve_command
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.printed import check_command, serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Remedy
 from kvdash_inference.errors import InputError

@@ -16,8 +16,8 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.config import parse_config
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.source import read_config
+from kvdash_inference.commands import Command, read_command
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import Command, read_command
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kvdash_inference.advice.lookup import Lookup, Split
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.foreign.vllm.versions import find_release
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
 

@@ -12,8 +12,8 @@ from kvdash.fleet.devices import CPU, HostDevice
 from kvdash.fleet.models import Host, Replica
 from kvdash.fleet.services import deployments, hosts, replicas
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, TIB

@@ -4,14 +4,14 @@ from contextlib import contextmanager
 
 import torch
 
-from kvdash_inference.capacity.defaults import resolve
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engine.sampling import SamplingParams
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.cpu import cpu_device
 
 # Neither a multiple of a block nor of a window, so that chunks end anywhere.

@@ -9,8 +9,8 @@ from kvdash.fleet.devices import CPU, HostDevice
 from kvdash.fleet.models import Deployment, Host
 from kvdash.fleet.services import deployments, hosts
 from kvdash.fleet.services import replicas as observed
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from kvdash_inference.capacity.layout import NULL_BLOCK
+from kvdash_inference.engines.kvdash.layout import NULL_BLOCK
 
 
 def prefixes(request):

@@ -1,9 +1,9 @@
 """Shapes and checks in one line, for the tests of capacity."""
 
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.source import read_named
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 
 # 40 layers of 32 KV heads of 128: 640 KiB a token at 16 bits.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from math import ceil
 
 from kvdash_inference.advice.situation import Change, Situation
-from kvdash_inference.capacity.offload import HOST_LINK_GB_S
 from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.hardware.device import HOST_LINK_GB_S
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
 _HIGHEST_UTILIZATION_PERCENT = 96

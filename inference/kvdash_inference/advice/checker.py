@@ -7,13 +7,13 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.fit import fit as fit_kvdash
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.kvdash.fit import fit as fit_kvdash
+from kvdash_inference.engines.vllm.fit import fit as fit_vllm
+from kvdash_inference.engines.vllm.launch import model_limit
+from kvdash_inference.engines.vllm.notices import CUT_GROUP_CODE
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.vllm.fit import fit as fit_vllm
-from kvdash_inference.foreign.vllm.launch import model_limit
-from kvdash_inference.foreign.vllm.notices import CUT_GROUP_CODE
-from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
 # A measurement says nothing of what another batch size or format frees, so only this share of the estimate is trusted.

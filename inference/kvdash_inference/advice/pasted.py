@@ -5,8 +5,8 @@ from dataclasses import replace
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands import Command
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import Command
 
 
 def with_known_model(line: Command, lookup: Lookup) -> Command:

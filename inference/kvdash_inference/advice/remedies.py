@@ -9,8 +9,8 @@ from kvdash_inference.advice.hardware_changes import larger_card, largest_card, 
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.situation import Change, Kind, Situation
 from kvdash_inference.capacity.result import CheckResult, Remedy
+from kvdash_inference.engines.vllm.notices import WARM_UP_CODE
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.vllm.notices import WARM_UP_CODE
 from kvdash_inference.hardware.units import format_bytes
 
 # These free device memory. That gives the cache more only where the cache takes what is left.

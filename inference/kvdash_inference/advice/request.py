@@ -6,8 +6,8 @@ from typing import Any
 
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE, Settings, parse_settings
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.units import parse_gib
 
 ENGINES = ("kvdash", "vllm")

@@ -10,8 +10,8 @@ from kvdash_inference.cache.keys import Key
 from kvdash_inference.cache.lanes import Lane
 from kvdash_inference.cache.pool import Entry
 from kvdash_inference.cache.prefix import Hit, Pause, PrefixIndex
-from kvdash_inference.capacity.layout import NULL_BLOCK
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engines.kvdash.layout import NULL_BLOCK
 
 
 class Holding:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kvdash_inference.capacity.layout import Group, PoolLayout
+from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 
 _FULL = Group("full")
 

@@ -7,7 +7,7 @@ from kvdash_inference.cache.keys import Key
 from kvdash_inference.cache.lanes import Lane, attention_lanes, state_lane
 from kvdash_inference.cache.pool import Entry
 from kvdash_inference.cache.tiers import Tiers
-from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 
 
 @dataclass(frozen=True, eq=False)

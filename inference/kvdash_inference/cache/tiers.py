@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from kvdash_inference.cache.keys import Key
 from kvdash_inference.cache.lanes import Lane
 from kvdash_inference.cache.pool import BlockPool, Entry
-from kvdash_inference.capacity.layout import NULL_BLOCK
+from kvdash_inference.engines.kvdash.layout import NULL_BLOCK
 
 Pairs = list[tuple[int, int]]
 

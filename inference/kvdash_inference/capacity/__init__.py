@@ -1,1 +1,1 @@
-"""Model shapes, the pool's layout, the device budget and the fit."""
+"""What every engine's sizing shares: a model's shape and weights, the settings, and a check's result."""

@@ -1,22 +1,24 @@
-"""The bytes that are left for the cache on each pipeline stage. Host memory never enters."""
+"""How a device's memory is known: as an estimate with a range, or as a real start measured it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import PoolLayout
-from kvdash_inference.capacity.offload import Offload, plan_offload
 from kvdash_inference.capacity.result import Basis
-from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.weights import stage_weights
-from kvdash_inference.capacity.workspace import Estimate, estimate_activations, estimate_overhead, table_bytes
-from kvdash_inference.hardware.device import Device
-from kvdash_inference.hardware.units import GIB, MIB
 
-CPU_CACHE_BYTES = GIB
-# Block tables up to this size count at the model's full length, so that most budgets do not depend on the asked one.
-_SMALL_TABLES_BYTES = 16 * MIB
+
+class Estimate(NamedTuple):
+    low_bytes: int
+    likely_bytes: int
+    high_bytes: int
+
+    def plus(self, other: "Estimate") -> "Estimate":
+        return Estimate(
+            self.low_bytes + other.low_bytes, self.likely_bytes + other.likely_bytes, self.high_bytes + other.high_bytes
+        )
+
+    @classmethod
+    def exactly(cls, size_bytes: int) -> "Estimate":
+        return cls(size_bytes, size_bytes, size_bytes)
 
 
 @dataclass(frozen=True)
@@ -33,114 +35,3 @@ class Measured:
         """The fields of a `MemoryBreakdown` that this start changes."""
         sizes = {"weights": self.weights_bytes, "activation": self.activation_bytes, "overhead": self.overhead_bytes}
         return {f"{part}_basis": "measured" for part, size_bytes in sizes.items() if size_bytes is not None}
-
-
-class Budget(NamedTuple):
-    """One rank's memory."""
-
-    basis: Basis
-    cache: Estimate
-    cache_and_tables: Estimate | None
-    """The room that the two share, where the block tables are counted by the length."""
-    block_bytes: int
-    weights_bytes: int
-    activation_bytes: int
-    overhead_bytes: int
-    offload: Offload
-    allowed_bytes: int
-    """What the engine may take of the device."""
-    excess_bytes: int = 0
-    """By how much a given cache overflows the device."""
-    found: Measured | None = None
-
-    def blocks(self, cache_bytes: int) -> int:
-        return 0 if self.excess_bytes else cache_bytes // self.block_bytes
-
-    @property
-    def num_blocks(self) -> int:
-        return self.blocks(self.cache.likely_bytes)
-
-
-def stage_budgets(
-    shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
-) -> list[Budget]:
-    pp = settings.pipeline_parallel_size
-    stages = stage_weights(shape, settings.tensor_parallel_size, pp, settings.dtype, settings.quantization)
-    findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
-    allowed_bytes = _allowed_bytes(settings, device)
-    estimated_overhead = estimate_overhead(settings, device)
-    tables_bytes = table_bytes(layout, settings, device, shape.max_model_len)
-    if tables_are_large := tables_bytes > _SMALL_TABLES_BYTES:
-        tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
-    budgets = []
-    for stage, weights, found, activations in zip(
-        layout.stages, stages, findings, estimate_activations(shape, settings, device), strict=True
-    ):
-        offload = plan_offload(weights.movable_bytes, settings.cpu_offload_gb)
-        weights_bytes, overhead = weights.total_bytes - offload.freed_bytes, estimated_overhead
-        if found:
-            weights_bytes = weights_bytes if found.weights_bytes is None else found.weights_bytes
-            activations = _known_or(found.activation_bytes, activations)
-            overhead = _known_or(found.overhead_bytes, overhead)
-        # On a CPU, offloaded weights stay in the very same memory.
-        unloaded_bytes = allowed_bytes - weights_bytes - (offload.host_bytes if device.is_cpu else 0)
-        # A start measures the tables among the activations.
-        unmeasured_bytes = tables_bytes if not found or found.activation_bytes is None else 0
-        used = activations.plus(overhead)
-        room = _left_of(unloaded_bytes - unmeasured_bytes, used)
-        one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
-        basis, cache = _cache(settings, device, found, room, one_request_bytes)
-        budgets.append(
-            Budget(
-                basis=basis,
-                cache=cache,
-                cache_and_tables=_left_of(unloaded_bytes, used) if tables_are_large else None,
-                block_bytes=stage.block_bytes,
-                weights_bytes=weights_bytes,
-                activation_bytes=activations.likely_bytes + unmeasured_bytes,
-                overhead_bytes=overhead.likely_bytes,
-                offload=offload,
-                allowed_bytes=allowed_bytes,
-                excess_bytes=max(0, (settings.kv_cache_memory_bytes or 0) - room.likely_bytes),
-                found=found,
-            )
-        )
-    return budgets
-
-
-def _blocks_for_one_request(shape: ModelShape, settings: EngineSettings, layout: PoolLayout) -> int:
-    """With the null block."""
-    return layout.blocks_for_request(min(settings.max_model_len, shape.max_model_len)) + 1
-
-
-def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
-    if device.is_cpu:
-        return device.usable_bytes // (settings.tensor_parallel_size * settings.pipeline_parallel_size)
-    if settings.kv_cache_memory_bytes:
-        return device.usable_bytes
-    return min(device.usable_bytes, int(device.memory_bytes * settings.gpu_memory_utilization))
-
-
-def _cache(
-    settings: EngineSettings, device: Device, found: Measured | None, room: Estimate, one_request_bytes: int
-) -> tuple[Basis, Estimate]:
-    if settings.kv_cache_memory_bytes:
-        return "exact", Estimate.exactly(settings.kv_cache_memory_bytes)
-    if found and found.kv_available_bytes is not None:
-        return "measured", Estimate.exactly(max(0, found.kv_available_bytes))
-    if device.is_cpu:
-        # A laptop's memory is not the engine's to fill.
-        affordable = one_request_bytes <= min(_allowed_bytes(settings, device) // 2, room.likely_bytes)
-        wanted_bytes = max(CPU_CACHE_BYTES, one_request_bytes if affordable else 0)
-        if wanted_bytes <= room.likely_bytes:
-            return "measured" if found else "exact", Estimate.exactly(wanted_bytes)
-    return ("measured", Estimate.exactly(room.likely_bytes)) if found else ("estimated", room)
-
-
-def _known_or(size_bytes: int | None, estimate: Estimate) -> Estimate:
-    return estimate if size_bytes is None else Estimate.exactly(size_bytes)
-
-
-def _left_of(allowed_bytes: int, used: Estimate) -> Estimate:
-    least, likely, most = used
-    return Estimate(max(0, allowed_bytes - most), max(0, allowed_bytes - likely), max(0, allowed_bytes - least))

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.source import read_model
+from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import format_bytes
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import plan_layout
-from kvdash_inference.capacity.offload import plan_offload
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import stage_weights
 from kvdash_inference.engine.mesh import Mesh
 from kvdash_inference.engine.weight_offload import OffloadedLayers
+from kvdash_inference.engines.kvdash.layout import plan_layout
+from kvdash_inference.engines.kvdash.offload import plan_offload
 from kvdash_inference.models.checkpoint import Checkpoint, RandomCheckpoint, SafetensorsCheckpoint
 from kvdash_inference.models.decoder import Decoder
 from kvdash_inference.models.families import FAMILIES

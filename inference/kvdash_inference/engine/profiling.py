@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.layout import PoolLayout
 from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels.backend import Program

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engine import profiling
 from kvdash_inference.engine.block_store import BlockStore
 from kvdash_inference.engine.loading import ModelFiles, load_stage
 from kvdash_inference.engine.mesh import Mesh
+from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend
 from kvdash_kernels.backend import Program

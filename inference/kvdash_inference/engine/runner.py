@@ -10,11 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kvdash_inference.capacity.defaults import EngineSettings, resolve
-from kvdash_inference.capacity.layout import plan_layout
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_path
@@ -23,6 +21,9 @@ from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
 from kvdash_inference.engine.sizing import at_length, measured_check, require_hope, tightest_device
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import plan_layout
+from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.step import Step
 from kvdash_kernels.paging import Batch

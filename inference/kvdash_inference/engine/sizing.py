@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.defaults import EngineSettings, resolve
-from kvdash_inference.capacity.fit import fit
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engine.failures import StartRefused
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.device import Device

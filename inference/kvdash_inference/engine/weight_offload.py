@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kvdash_inference.capacity.offload import STAGING_BUFFERS
 from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.engine.transfers import Wait, copy_lane, host_bytes
+from kvdash_inference.engines.kvdash.offload import STAGING_BUFFERS
 from kvdash_kernels.ops import Call, Op
 from kvdash_kernels.weights import map_matrices
 

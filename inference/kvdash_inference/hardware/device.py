@@ -8,6 +8,9 @@ from kvdash_inference.hardware.units import GIB
 
 Capability = tuple[int, int]
 
+# What a PCIe 4.0 x16 link carries from pinned memory. Generation 5 doubles it.
+HOST_LINK_GB_S = 25
+
 _FIRST_WITH_BFLOAT16: Capability = (8, 0)
 
 

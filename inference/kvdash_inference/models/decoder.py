@@ -12,8 +12,8 @@ import torch
 
 from kvdash_inference.capacity import layers
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.layout import Stage
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.kvdash.layout import Stage
 from kvdash_inference.models import attention, feedforward, rope
 from kvdash_inference.models.weights import Projection, Weights
 from kvdash_kernels import ops

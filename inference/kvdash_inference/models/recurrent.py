@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kvdash_inference.capacity import layers
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.layout import State
+from kvdash_inference.engines.kvdash.layout import State
 from kvdash_inference.errors import InputError
 from kvdash_inference.models.shard import Shard
 from kvdash_inference.models.weights import Projection, Weights

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import PoolLayout
-from kvdash_inference.capacity.offload import HOST_LINK_GB_S
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import read_bytes_per_token
-from kvdash_inference.hardware.device import Device
+from kvdash_inference.engines.kvdash.layout import PoolLayout
+from kvdash_inference.hardware.device import HOST_LINK_GB_S, Device
 
 _BANDWIDTH_SHARE = 0.7
 _COMPUTE_SHARE = 0.5

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvdash_inference.cache.lanes import attention_lanes
-from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 
 # Windows and state are kept at the end of a request's prompt and at the end of its answer.
 _CHECKPOINTS_A_REQUEST = 2

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.defaults import EngineSettings, resolve
-from kvdash_inference.capacity.layout import Group, PoolLayout, plan_layout
+from kvdash_inference.capacity.engine_settings import EngineSettings
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import Group, PoolLayout, plan_layout
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest

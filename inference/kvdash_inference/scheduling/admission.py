@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kvdash_inference.cache.holding import Holding
 from kvdash_inference.cache.keys import Key
 from kvdash_inference.cache.prefix import Hit, PrefixIndex
-from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.scheduling.request import Request
 
 

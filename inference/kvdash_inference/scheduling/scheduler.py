@@ -6,9 +6,9 @@ from typing import Any, Self
 from kvdash_inference.cache.holding import Holding
 from kvdash_inference.cache.prefix import PrefixIndex
 from kvdash_inference.cache.tiers import Tiers
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import PoolLayout
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.admission import Admission
 from kvdash_inference.scheduling.occupancy import Occupancy

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from kvdash_inference.cache.holding import Holding
 from kvdash_inference.cache.tiers import Copies
-from kvdash_inference.capacity.layout import NULL_BLOCK, PoolLayout
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, PoolLayout
 from kvdash_inference.scheduling.request import Request
 
 

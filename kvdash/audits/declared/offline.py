@@ -11,8 +11,8 @@ from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
 from kvdash.audits.rules.evaluation import TargetResult, audit_target, status_of
 from kvdash.audits.rules.target import AuditedSetup, Target
 from kvdash.profiles.hardware import as_device
+from kvdash_inference.advice.command_lines import model_source
 from kvdash_inference.advice.lookup import BatchLookup
-from kvdash_inference.advice.printed import model_source
 from kvdash_inference.advice.request import ModelReference
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device

@@ -10,8 +10,8 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.remedies import find_remedies
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.result import CheckResult, Remedy
+from kvdash_inference.engines.kvdash.fit import fit
 
 _CACHE_SETTINGS = dict.fromkeys(("max_model_len", "gpu_memory_utilization", "kv_cache_memory_bytes", "kv_cache_dtype"))
 _EVIDENCE = ("verdict", "basis", "asked_max_model_len", "longest_model_len", "kv_needed_bytes", "kv_available_bytes")

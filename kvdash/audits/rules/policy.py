@@ -9,8 +9,8 @@ from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
 from kvdash_inference.advice.request import read_name, read_object
 from kvdash_inference.advice.search.demand import MAX_USERS
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, one_of
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.units import parse_number
 
 IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)

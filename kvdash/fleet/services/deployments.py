@@ -17,11 +17,11 @@ from kvdash.profiles.resolve import read_afresh, resolve_model
 from kvdash.web.json_body import storable
 from kvdash.web.validation import save_valid
 from kvdash_inference.advice.request import ModelReference
-from kvdash_inference.capacity.fit import fit
-from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE, Settings, parse_settings
 from kvdash_inference.capacity.shape_json import shape_to_json
 from kvdash_inference.capacity.source import Model
+from kvdash_inference.engines.kvdash.fit import fit
+from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import TIB

@@ -15,8 +15,8 @@ from kvdash.fleet.services.scheduler import HOSTS_A_BATCH
 from kvdash.planning.models import Check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.resolve import resolve_model
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 

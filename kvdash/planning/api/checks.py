@@ -19,8 +19,8 @@ from kvdash_inference.advice.pasted import with_known_model
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.commands import read_command
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import read_command
 
 router = Router(tags=["Checks"])
 

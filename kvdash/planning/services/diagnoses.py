@@ -11,7 +11,7 @@ from kvdash.profiles.models import SavedMeasurement
 from kvdash.web.json_body import storable
 from kvdash_inference.advice.diagnosis import diagnose
 from kvdash_inference.advice.diagnosis.measured import measured_check
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.logs import Report
 
 
 def store_diagnosis(caller: Caller, report: Report, model: str | None, gpu: str | None) -> StoredDiagnosis:

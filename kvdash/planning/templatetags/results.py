@@ -5,7 +5,7 @@ from typing import Any
 
 from django import template
 
-from kvdash_inference.advice import printed
+from kvdash_inference.advice import command_lines
 from kvdash_inference.capacity.result import CheckResult
 
 register = template.Library()
@@ -27,7 +27,7 @@ class Part:
 
 @register.filter
 def engine_name(result: CheckResult) -> str:
-    return printed.engine_name(result.engine, result.engine_version)
+    return command_lines.engine_name(result.engine, result.engine_version)
 
 
 @register.filter

@@ -21,7 +21,7 @@ from kvdash_inference.advice.diagnosis.measured import obstacle_to_saving
 from kvdash_inference.advice.diagnosis.result import BASES, CAUSES, ENGINE_NAMES, labelled_figures
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.logs import Report, read_log
+from kvdash_inference.logs import Report, read_log
 
 
 class NamesForm(forms.Form):

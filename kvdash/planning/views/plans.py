@@ -19,7 +19,7 @@ from kvdash.profiles.forms import typed
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import ROWS_A_PAGE
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.printed import engine_name
+from kvdash_inference.advice.command_lines import engine_name
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.plan import Plan, best_of_each_card
 from kvdash_inference.advice.search.setup import SetUp

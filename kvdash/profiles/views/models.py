@@ -14,8 +14,8 @@ from kvdash.profiles.models import HubToken, ModelProfile
 from kvdash.web.figures import compact, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
-from kvdash_inference.capacity.runnable import why_not_runnable
 from kvdash_inference.capacity.shape_json import shape_from_json
+from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 
 MODELS = Listing(

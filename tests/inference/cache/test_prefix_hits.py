@@ -1,6 +1,6 @@
 import pytest
 
-from kvdash_inference.capacity.layout import Group, PoolLayout
+from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
 from support.memory import SimulatedMemory

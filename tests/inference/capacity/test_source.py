@@ -117,7 +117,7 @@ def test_the_catalogue_agrees_with_the_models_own_configs(shared_data):
 
 def test_an_offline_check_imports_nothing_heavy():
     program = (
-        "import sys, kvdash_inference.capacity.fit, kvdash_inference.hardware.catalogue;"
+        "import sys, kvdash_inference.engines.kvdash.fit, kvdash_inference.hardware.catalogue;"
         "from kvdash_inference.capacity.source import read_model; read_model('qwen3-8b');"
         "print({'torch', 'django', 'numpy', 'huggingface_hub', 'psutil', 'pynvml'} & set(sys.modules))"
     )

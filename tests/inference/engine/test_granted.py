@@ -3,10 +3,10 @@
 import pytest
 
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.runner import Runner
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.scheduling.scheduler import Overloaded

@@ -11,7 +11,6 @@ import pytest
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine import runner
 from kvdash_inference.engine.engine import Engine
@@ -19,6 +18,7 @@ from kvdash_inference.engine.failures import RankFailed
 from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.ranks import ChildRanks
 from kvdash_inference.engine.sizing import tightest_device, tightest_of_each_stage
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB

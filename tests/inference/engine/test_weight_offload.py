@@ -1,7 +1,7 @@
 import pytest
 
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.source import read_path
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.units import GIB
 from support.architectures import FAMILIES

@@ -1,8 +1,8 @@
 import pytest
 
-from kvdash_inference.capacity.defaults import resolve
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.nvml import discover

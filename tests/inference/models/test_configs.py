@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvdash_inference.capacity.runnable import RUNNABLE_ROPES
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine.runner import Runner
+from kvdash_inference.engines.kvdash.runnable import RUNNABLE_ROPES
 from kvdash_inference.errors import InputError
 from kvdash_inference.models.rope import STRETCHES
 from support.architectures import FAMILIES

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText
 
-from kvdash_inference.capacity.runnable import RUNNABLE_FAMILIES
+from kvdash_inference.engines.kvdash.runnable import RUNNABLE_FAMILIES
 from kvdash_inference.models import families
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny

@@ -1,7 +1,7 @@
 import pytest
 
-from kvdash_inference.capacity.defaults import EngineSettings
-from kvdash_inference.capacity.layout import Group, PoolLayout
+from kvdash_inference.capacity.engine_settings import EngineSettings
+from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import Pace
 from kvdash_inference.replay.reading import read_trace

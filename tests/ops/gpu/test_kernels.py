@@ -4,12 +4,12 @@ import torch
 import triton
 import triton.language as tl
 
-from kvdash_inference.capacity.defaults import resolve
 from kvdash_inference.capacity.families import shape_from_config
-from kvdash_inference.capacity.layout import plan_layout
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.capacity.workspace import table_bytes
 from kvdash_inference.engine.transfers import host_bytes
+from kvdash_inference.engines.kvdash.defaults import resolve
+from kvdash_inference.engines.kvdash.layout import plan_layout
+from kvdash_inference.engines.kvdash.workspace import table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend, ops
 from kvdash_kernels.gpu import backend

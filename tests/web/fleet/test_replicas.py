@@ -11,8 +11,8 @@ from kvdash.fleet.services import deployments
 from kvdash.fleet.services import replicas as observed
 from kvdash.planning.models import StoredWarning
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.units import GIB
 from support.fleet import add_host, deploy, fresh, measure, start
 

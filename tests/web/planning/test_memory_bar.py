@@ -5,9 +5,9 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.fit import fit
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.source import read_named
+from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.units import GIB
 

@@ -11,8 +11,8 @@ from kvdash_inference.advice.remedies import holds
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Remedy
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.logs import Report
 from kvdash_inference.hardware.units import GIB
+from kvdash_inference.logs import Report
 
 _NEED_TOLERANCE = 0.05
 

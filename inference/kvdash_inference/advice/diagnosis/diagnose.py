@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
+from kvdash_inference.advice.command_lines import model_source
 from kvdash_inference.advice.diagnosis import checked, notices
 from kvdash_inference.advice.diagnosis.explanation import explain
 from kvdash_inference.advice.diagnosis.proposals import propose
 from kvdash_inference.advice.diagnosis.result import Diagnosis, Proposal, Remedy
 from kvdash_inference.advice.diagnosis.setup import find_setup
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.printed import model_source
 from kvdash_inference.advice.request import read_name
+from kvdash_inference.commands import render_command
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import render_command
-from kvdash_inference.foreign.logs import Report
-from kvdash_inference.foreign.logs.listings import flag_words
+from kvdash_inference.logs import Report
+from kvdash_inference.logs.listings import flag_words
 
 UNKNOWN_MODEL = "MODEL"
 

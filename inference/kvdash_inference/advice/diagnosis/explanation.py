@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kvdash_inference.advice.diagnosis.result import ENGINE_NAMES
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.logs import Report
 
 
 def explain(report: Report) -> str:

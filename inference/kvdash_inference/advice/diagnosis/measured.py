@@ -7,10 +7,10 @@ from kvdash_inference.advice.diagnosis.setup import measurement_of, request_of
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, read_name
+from kvdash_inference.commands import flags
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.commands import flags
-from kvdash_inference.foreign.logs import Report
 from kvdash_inference.hardware.units import format_bytes
+from kvdash_inference.logs import Report
 
 # Shares of the card. Beyond them the log is likelier to be of another card or model than the estimate to be so far off.
 _TOTAL_TOLERANCE = 0.08

@@ -6,7 +6,7 @@ from math import ceil, floor
 
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.diagnosis.setup import ROUNDING_GIB
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.logs import Report
 
 HIGHEST_FRACTION = 0.95
 NO_GRAPHS = Proposal("Turn CUDA graphs off.", {"enforce_eager": True}, "Each token comes more slowly.")

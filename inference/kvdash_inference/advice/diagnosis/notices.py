@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kvdash_inference.capacity.result import Notice
-from kvdash_inference.foreign.commands.flags import unmodelled_notices
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.commands.flags import unmodelled_notices
+from kvdash_inference.logs import Report
 
 _HELD_BY_OTHERS_GIB = 1.0
 

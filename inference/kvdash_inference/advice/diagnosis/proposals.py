@@ -7,7 +7,7 @@ from kvdash_inference.advice.diagnosis import memory
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.logs import Report
 
 # Beside its budget an engine needs room for CUDA graphs, and the other process may grow.
 _LEFT_FREE_GIB = 1.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kvdash_inference.capacity.result import Notice
-from kvdash_inference.foreign.logs import Report
+from kvdash_inference.logs import Report
 
 Basis = Literal["measured", "estimated", "log", "unchecked"]
 

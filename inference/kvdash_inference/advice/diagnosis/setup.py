@@ -11,13 +11,13 @@ from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.vllm.launch import model_limit
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.errors import InputError
-from kvdash_inference.foreign.logs import Report
-from kvdash_inference.foreign.vllm.launch import model_limit
-from kvdash_inference.foreign.vllm.versions import find_release
 from kvdash_inference.hardware.catalogue import GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, format_bytes
+from kvdash_inference.logs import Report
 
 # Logs round to 0.01 GiB, which is a few blocks: the budget is taken to be the least that prints so.
 ROUNDING_GIB = 0.005

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.printed import serve_command
+from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.search.ceiling import user_ceiling_tokens_per_s
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.reach import Replica, context_by_users

@@ -1,0 +1,43 @@
+"""Settings as an engine runs with them, every default filled in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    max_model_len: int
+    """As asked. What is granted is in the check's result."""
+    may_clamp: bool = False
+    gpu_memory_utilization: float = 0.9
+    kv_cache_memory_bytes: int | None = None
+    tensor_parallel_size: int = 1
+    pipeline_parallel_size: int = 1
+    dtype: str = "bfloat16"
+    kv_cache_dtype: str = "bfloat16"
+    quantization: str | None = None
+    block_size: int = 16
+    max_num_seqs: int = 256
+    max_num_batched_tokens: int = 2048
+    enable_prefix_caching: bool = True
+    enable_chunked_prefill: bool = True
+    enforce_eager: bool = False
+    cpu_offload_gb: float = 0
+    kv_offloading_size: float = 0
+
+    def to_json(self) -> dict[str, Any]:
+        """Those that an operator can set."""
+        settings = vars(self).copy()
+        del settings["may_clamp"]
+        return settings
+
+
+def resolve_dtype(asked: str | None, device: Device) -> str:
+    if asked is None or asked == "auto":
+        return "bfloat16" if device.has_bfloat16 else "float16"
+    if asked == "bfloat16" and not device.has_bfloat16:
+        raise InputError(f"{device.name} has no bfloat16, which needs capability 8.0. Use float16.", field="dtype")
+    return asked

@@ -1,0 +1,1 @@
+"""One folder an engine, with all that kvdash knows of it. `registry` lists them."""

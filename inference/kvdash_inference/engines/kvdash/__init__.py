@@ -1,0 +1,1 @@
+"""How our own engine sizes its pool. The runtime allocates and admits with these same functions."""

@@ -1,0 +1,82 @@
+"""What our engine holds on a device besides weights and cache, estimated before any start."""
+
+from collections import Counter
+from functools import lru_cache
+
+from kvdash_inference.capacity.budget import Estimate
+from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.engine_settings import EngineSettings
+from kvdash_inference.capacity.layers import Experts, Layer
+from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.capacity.tensors import layer_tensors
+from kvdash_inference.engines.kvdash.layout import PoolLayout
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import MIB
+
+_CONTEXT = Estimate(300 * MIB, 600 * MIB, 900 * MIB)
+_GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
+_COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
+# The hidden state, a branch's update, and the normalised input.
+_HIDDEN_COPIES = 3
+# In float32: the logits, and the probabilities that sampling makes of them.
+_SAMPLING_COPIES = 2
+# A GPU rank's columns: the program's buffer, and the 16-bit product twice, once in the graphs' pool.
+_PROGRAM_COPIES = 2
+_BLOCK_ID_BYTES = 4
+
+
+def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device) -> list[Estimate]:
+    """For each stage, a workspace for one step's tokens; the last also has logits for every sequence in the step."""
+    tokens = settings.max_num_batched_tokens
+    element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
+    workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
+    logits = min(tokens, settings.max_num_seqs) * shape.vocab_size
+    logit_bytes = int(_logit_copies(settings, device) * logits) * DTYPE_BYTES["float32"]
+    earlier_stages = settings.pipeline_parallel_size - 1
+    return [_within_half(workspace_bytes)] * earlier_stages + [_within_half(workspace_bytes + logit_bytes)]
+
+
+def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, tokens: int) -> int:
+    """A GPU keeps block tables for the most requests, each of this length. A CPU pays only for what it writes."""
+    if device.is_cpu:
+        return 0
+    request_blocks = len(layout.groups) * ceil_div(tokens, layout.block_size) + layout.state_blocks
+    return min(settings.max_num_seqs, settings.max_num_batched_tokens) * request_blocks * _BLOCK_ID_BYTES
+
+
+def _logit_copies(settings: EngineSettings, device: Device) -> float:
+    """The logits of several ranks are sampled on the host."""
+    if device.is_cpu:
+        return _SAMPLING_COPIES
+    is_alone = settings.tensor_parallel_size == settings.pipeline_parallel_size == 1
+    return _PROGRAM_COPIES / settings.tensor_parallel_size + _SAMPLING_COPIES * is_alone
+
+
+def _within_half(size_bytes: int) -> Estimate:
+    return Estimate(size_bytes // 2, size_bytes, size_bytes * 3 // 2)
+
+
+def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
+    """The CUDA context with its libraries, recorded graphs, and the buffers through which ranks talk."""
+    if device.is_cpu:
+        return Estimate.exactly(0)
+    overhead = _CONTEXT if settings.enforce_eager else _CONTEXT.plus(_GRAPHS)
+    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
+    return overhead.plus(_COMMUNICATION) if ranks > 1 else overhead
+
+
+@lru_cache(maxsize=512)
+def _token_elements(shape: ModelShape, tp: int) -> int:
+    widest = max(_branch_elements(layer, shape.hidden_size, tp) for layer in shape.distinct_layers)
+    return _HIDDEN_COPIES * shape.hidden_size + widest
+
+
+def _branch_elements(layer: Layer, hidden: int, tp: int) -> int:
+    """The most that a token has alive inside one branch: the input and the output of each of its matrices."""
+    routed = layer.feed_forward.active if isinstance(layer.feed_forward, Experts) else 1
+    branches: Counter[str] = Counter()
+    for tensor in layer_tensors(layer, hidden, tp):
+        if tensor.role != "plain":
+            branches[tensor.role] += (tensor.rows + tensor.columns) * (routed if tensor.role == "experts" else 1)
+    return max(branches.values())

@@ -1,0 +1,58 @@
+"""What vLLM's profiling would leave for the cache on each pipeline stage."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import NamedTuple
+
+from kvdash_inference.capacity.budget import Estimate, Measured
+from kvdash_inference.capacity.result import Basis
+from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
+from kvdash_inference.engines.vllm.footprint import Footprint, stage_footprints
+from kvdash_inference.engines.vllm.launch import Launch
+from kvdash_inference.engines.vllm.profiling import profiling_run
+from kvdash_inference.hardware.units import GIB
+
+_NOTHING_MEASURED = (Measured(),)
+
+
+class StageBudget(NamedTuple):
+    """One rank's memory."""
+
+    basis: Basis
+    cache: Estimate
+    footprint: Footprint
+    allowed_bytes: int
+    weights_bytes: int
+    host_weights_bytes: int
+    spare_bytes: int
+    """What the device has left once the warm-up is paid for too; negative where it may run out."""
+    weights_basis: Basis
+
+
+def stage_budgets(
+    launch: Launch, measured: Sequence[Measured] = (), calibration: Calibration = CALIBRATION
+) -> list[StageBudget]:
+    """`measured` has one entry for each stage, or one for all."""
+    findings = measured or _NOTHING_MEASURED
+    footprints = stage_footprints(profiling_run(launch), calibration)
+    return [_budget(launch, footprint, findings[stage % len(findings)]) for stage, footprint in enumerate(footprints)]
+
+
+def _budget(launch: Launch, footprint: Footprint, found: Measured) -> StageBudget:
+    settings, device, activations = launch.settings, launch.device, footprint.activations
+    allowed_bytes = claimed_bytes = ceil(device.memory_bytes * settings.gpu_memory_utilization)
+    host_bytes = min(footprint.movable_bytes, int(settings.cpu_offload_gb * GIB))
+    weights_bytes = footprint.weights_bytes - host_bytes if found.weights_bytes is None else found.weights_bytes
+    taken_bytes = weights_bytes + activations.first_start_bytes + footprint.overhead_bytes
+    basis: Basis
+    if given_bytes := settings.kv_cache_memory_bytes:
+        basis, cache, claimed_bytes = "exact", Estimate.exactly(given_bytes), taken_bytes + given_bytes
+    elif found.kv_available_bytes is not None:
+        basis, cache = "measured", Estimate.exactly(max(0, found.kv_available_bytes))
+    else:
+        left_bytes, margin_bytes = allowed_bytes - taken_bytes, footprint.margin_bytes
+        high_bytes = left_bytes + activations.first_start_bytes - activations.restart_bytes + margin_bytes
+        basis, cache = "estimated", Estimate(max(0, left_bytes - margin_bytes), max(0, left_bytes), max(0, high_bytes))
+    spare_bytes = device.usable_bytes - footprint.context_bytes - claimed_bytes - footprint.warm_up_bytes
+    weights_basis: Basis = "exact" if found.weights_bytes is None else "measured"
+    return StageBudget(basis, cache, footprint, allowed_bytes, weights_bytes, host_bytes, spare_bytes, weights_basis)

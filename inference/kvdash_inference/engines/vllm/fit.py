@@ -1,0 +1,169 @@
+"""Would this release of vLLM start, and what would it log? Its waste and its refusals are part of the answer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.notices import shortfall, uncertainty
+from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.vllm import notices
+from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
+from kvdash_inference.engines.vllm.launch import Launch, resolve_launch
+from kvdash_inference.engines.vllm.pool import Pool, plan_pool
+from kvdash_inference.engines.vllm.versions import Release
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB
+
+
+def fit(
+    shape: ModelShape,
+    settings: Settings,
+    device: Device,
+    count: int | None = None,
+    measured: Sequence[Measured] = (),
+    *,
+    release: Release,
+    with_reasons: bool = True,
+) -> CheckResult:
+    """As `capacity.fit.fit`, by the rules of `release`."""
+    launch = resolve_launch(shape, settings, device, count, release)
+    start = _Start.plan(launch, stage_budgets(launch, measured))
+    result = _report(start)
+    if result.assured_model_len >= result.asked_max_model_len or not with_reasons:
+        return result
+    return replace(result, warnings=(*_reasons(start, result), *result.warnings))
+
+
+class _Start(NamedTuple):
+    launch: Launch
+    pool: Pool
+    budgets: list[StageBudget]
+    tightest: StageBudget
+    block_bytes: int
+    """On the tightest stage."""
+    excess_bytes: int
+    """By how much a given cache overflows the device."""
+    obstacle: Notice | None
+    block_counts: tuple[int, int, int]
+    """At the low end of the budget's range, as is likely, and at the high end."""
+
+    @classmethod
+    def plan(cls, launch: Launch, budgets: list[StageBudget]) -> "_Start":
+        pool = plan_pool(launch)
+        # A stage whose layers hold no cache limits nothing.
+        stages = [stage for stage in zip(budgets, pool.stage_block_bytes, strict=True) if stage[1]]
+        tightest, block_bytes = min(stages, key=_tightness)
+        excess_bytes = 0
+        given_bytes = launch.settings.kv_cache_memory_bytes
+        # Only the weights are known well enough to refuse on, but the way out has to leave room for the rest too.
+        if given_bytes and given_bytes + max(budget.weights_bytes for budget in budgets) > launch.device.usable_bytes:
+            excess_bytes = min(given_bytes, -min(budget.spare_bytes for budget in budgets))
+        obstacle = None if excess_bytes else notices.budget_beyond_free_memory(launch, tightest)
+        if excess_bytes or obstacle:
+            return cls(launch, pool, budgets, tightest, block_bytes, excess_bytes, obstacle, (0, 0, 0))
+        low = min(budget.cache.low_bytes // size_bytes for budget, size_bytes in stages)
+        high = min(budget.cache.high_bytes // size_bytes for budget, size_bytes in stages)
+        counts = low, tightest.cache.likely_bytes // block_bytes, high
+        return cls(launch, pool, budgets, tightest, block_bytes, 0, None, counts)
+
+    def longest(self, num_blocks: int) -> int:
+        usable_blocks = num_blocks - self.launch.release.sets_null_block_aside
+        return self.pool.longest_request(usable_blocks, self.launch.model_limit)
+
+    def lacks_state_blocks(self, num_blocks: int) -> bool:
+        settings = self.launch.settings
+        too_few = self.launch.shape.has_state and settings.max_num_seqs > num_blocks
+        return too_few and self.launch.release.needs_a_block_per_sequence and not settings.enforce_eager
+
+
+def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
+    budget, block_bytes = stage
+    return budget.cache.likely_bytes // block_bytes, -block_bytes, -budget.weights_bytes
+
+
+def _report(start: _Start) -> CheckResult:
+    launch, pool, budget, settings = start.launch, start.pool, start.tightest, start.launch.settings
+    low_blocks, num_blocks, _ = start.block_counts
+    asked, longest = settings.max_model_len, start.longest(num_blocks)
+    assured = longest if low_blocks == num_blocks else start.longest(low_blocks)
+    verdict = _verdict(start, longest, num_blocks)
+    length = longest if verdict == "clamped" else asked
+    concurrency = num_blocks / pool.blocks_for_request(length)
+    risks = () if verdict == "refused" else notices.warm_up_risk(start.budgets)
+    return CheckResult(
+        verdict=verdict,
+        engine="vllm",
+        engine_version=str(launch.release),
+        dtype=settings.dtype,
+        basis=budget.basis,
+        asked_max_model_len=asked,
+        max_model_len=None if verdict == "refused" else length,
+        longest_model_len=longest,
+        assured_model_len=0 if start.lacks_state_blocks(low_blocks) else assured,
+        weights_bytes=budget.weights_bytes,
+        kv_available_bytes=budget.cache.likely_bytes,
+        kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
+        kv_needed_bytes=pool.blocks_for_request(asked) * start.block_bytes,
+        host_weights_bytes=budget.host_weights_bytes,
+        host_cache_bytes=int(settings.kv_offloading_size * GIB) // (settings.tensor_parallel_size * len(start.budgets)),
+        block_size=pool.block_size,
+        num_blocks=num_blocks,
+        kv_tokens=_logged_tokens(launch, pool, num_blocks, concurrency * length),
+        max_concurrency=round(concurrency, 2),
+        memory=_breakdown(launch.device, budget),
+        settings=settings.to_json(),
+        warnings=(*risks, *notices.caveats(launch, budget, longest)),
+    )
+
+
+def _verdict(start: _Start, longest: int, num_blocks: int) -> Verdict:
+    settings = start.launch.settings
+    if start.lacks_state_blocks(num_blocks):
+        return "refused"
+    return "fits" if settings.max_model_len <= longest else "clamped" if settings.may_clamp and longest else "refused"
+
+
+def _reasons(start: _Start, result: CheckResult) -> Iterator[Notice]:
+    launch, budget, (_, num_blocks, high_blocks) = start.launch, start.tightest, start.block_counts
+    longest = result.longest_model_len
+    has_length = result.asked_max_model_len <= longest or (launch.settings.may_clamp and longest)
+    if start.obstacle:
+        yield start.obstacle
+    elif result.verdict == "refused" and has_length:
+        yield notices.too_few_blocks(launch.settings.max_num_seqs, num_blocks)
+    elif result.verdict != "fits":
+        yield shortfall(
+            result,
+            limit_tokens=launch.model_limit,
+            allowed_bytes=launch.device.usable_bytes if start.excess_bytes else budget.allowed_bytes,
+            excess_bytes=start.excess_bytes,
+            freed_bytes=budget.host_weights_bytes,
+        )
+    if result.basis == "estimated" and not start.lacks_state_blocks(high_blocks):
+        yield from uncertainty(result, start.longest(high_blocks))
+
+
+def _logged_tokens(launch: Launch, pool: Pool, num_blocks: int, concurrent_tokens: float) -> int:
+    if launch.release.reports_tokens_by_concurrency:
+        # vLLM multiplies the unrounded double and truncates, which exact arithmetic would miss by one now and then.
+        return int(concurrent_tokens)
+    # Without prefix caching a state's block counts as `max_model_len` tokens.
+    smallest_block = pool.block_size
+    if launch.shape.has_state and not launch.settings.enable_prefix_caching:
+        smallest_block = min(smallest_block, launch.settings.max_model_len)
+    return num_blocks // pool.group_count * smallest_block
+
+
+def _breakdown(device: Device, budget: StageBudget) -> MemoryBreakdown:
+    activation_bytes, overhead_bytes = budget.footprint.activations.first_start_bytes, budget.footprint.overhead_bytes
+    return MemoryBreakdown(
+        device.memory_bytes,
+        budget.weights_bytes,
+        activation_bytes,
+        overhead_bytes,
+        budget.cache.likely_bytes,
+        budget.weights_basis,
+    )

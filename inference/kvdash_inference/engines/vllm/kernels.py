@@ -1,0 +1,85 @@
+"""What vLLM's kernels ask of a card, and of the way that a model is split."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from kvdash_inference.capacity.engine_settings import EngineSettings
+from kvdash_inference.capacity.layers import Attention, Experts
+from kvdash_inference.capacity.rounding import round_up
+from kvdash_inference.capacity.shape import ModelShape, Quantization
+from kvdash_inference.capacity.tensors import Role
+from kvdash_inference.capacity.weights import VOCABULARY_STEP
+from kvdash_inference.engines.vllm.versions import Release
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Capability, Device
+
+_TURING, _AMPERE, _ADA = (7, 5), (8, 0), (8, 9)
+_OLDEST_CARD_BY_METHOD = {
+    **dict.fromkeys(("awq", "fp8", "nvfp4", "compressed-tensors"), _TURING),
+    **dict.fromkeys(("mxfp4", "fbgemm_fp8"), _AMPERE),
+}
+_WIDEST_FLASHINFER_HEAD = 256
+
+
+def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
+    method = shape.quantization.method if shape.quantization else (settings.quantization or "").removesuffix("_marlin")
+    oldest = release.oldest_card_for_modelopt if method == "modelopt" else _OLDEST_CARD_BY_METHOD.get(method)
+    if oldest and device.capability and device.capability < oldest:
+        raise InputError(
+            f"vLLM's {method} kernels {_need(oldest, device)} Use a newer card, or another checkpoint.",
+            field="hardware.gpu",
+        )
+    if settings.kv_cache_dtype == "fp8" and device.capability:
+        oldest = _oldest_card_for_fp8_cache(shape, release)
+        if device.capability < oldest:
+            raise InputError(
+                f"For an fp8 cache of this model, vLLM's kernels {_need(oldest, device)} "
+                f"Set kv_cache_dtype to {settings.dtype}, or use a newer card.",
+                field="kv_cache_dtype",
+            )
+    vocabulary, tp = round_up(shape.vocab_size, VOCABULARY_STEP), settings.tensor_parallel_size
+    if vocabulary % tp:
+        raise InputError(
+            f"tensor_parallel_size {tp} does not divide the vocabulary, which vLLM pads to {vocabulary:,}. "
+            "Use a power of two, or spread the layers with pipeline_parallel_size.",
+            field="tensor_parallel_size",
+        )
+
+
+def _need(oldest: Capability, device: Device) -> str:
+    return f"need compute capability {oldest[0]}.{oldest[1]}, which {device.name} lacks."
+
+
+@lru_cache(maxsize=256)
+def _oldest_card_for_fp8_cache(shape: ModelShape, release: Release) -> Capability:
+    """Triton's kernels need a card with fp8 arithmetic. FlashInfer's do not, but take only plain attention."""
+    attentions = (mixer for mixer in shape.mixers if isinstance(mixer, Attention))
+    is_unusual = any(mixer.sinks or mixer.head_dim > _WIDEST_FLASHINFER_HEAD for mixer in attentions)
+    # The tokens of a Gemma 3 image see each other in both directions.
+    has_image_masks = shape.family == "gemma3_text" and shape.tower
+    return _ADA if shape.has_latent or is_unusual or has_image_masks else release.oldest_card_for_flashinfer
+
+
+@lru_cache(maxsize=1024)
+def cut_group(shape: ModelShape, tp: int, release: Release) -> tuple[int, int] | None:
+    """A rank's channels, and the size of the checkpoint's groups of weights, where the split cuts through a group."""
+    scheme = shape.quantization
+    # GPTQ's kernels, and those for 4-bit floats, pad a rank's share or keep every scale.
+    if tp == 1 or scheme is None or scheme.method not in ("fp8", "awq", "compressed-tensors"):
+        return None
+    group = scheme.group_columns or 1
+    cut = (width for width in _quantised_widths(shape, scheme, release) if width % group == 0 and width // tp % group)
+    return next(((width // tp, group) for width in cut), None)
+
+
+def _quantised_widths(shape: ModelShape, scheme: Quantization, release: Release) -> Iterator[int]:
+    # AWQ's experts fall back to smaller groups.
+    regroups = scheme.method == "awq" or (scheme.method == "fp8" and release.regroups_fp8_experts)
+    for layer in shape.distinct_layers:
+        widths: dict[Role, int] = {}
+        if isinstance(part := layer.feed_forward, Experts):
+            widths = {"shared": part.shared_width, "experts": 0 if regroups else part.width}
+        elif part:
+            widths = {"mlp": part.width}
+        unquantised = {*scheme.skipped, *(role for _, role in scheme.skipped_in_layers)}
+        yield from (width for role, width in widths.items() if role not in unquantised)

@@ -1,0 +1,89 @@
+"""The words that go with a check for vLLM: why it would not start, and what could go wrong if it does."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
+from kvdash_inference.capacity.result import Basis, Notice
+from kvdash_inference.engines.vllm.budget import StageBudget
+from kvdash_inference.engines.vllm.kernels import cut_group
+from kvdash_inference.engines.vllm.launch import Launch, default_length
+from kvdash_inference.engines.vllm.versions import MEASURED, NEWEST, OLDEST, Release
+from kvdash_inference.hardware.units import format_bytes
+
+WARM_UP_CODE = "warm_up_may_run_out"
+CUT_GROUP_CODE = "split_cuts_quantised_groups"
+
+
+def budget_beyond_free_memory(launch: Launch, budget: StageBudget) -> Notice | None:
+    """vLLM stops before it loads anything."""
+    free_bytes = launch.device.usable_bytes - budget.footprint.context_bytes
+    if budget.allowed_bytes <= free_bytes:
+        return None
+    return Notice(
+        "device_memory_in_use",
+        f"gpu_memory_utilization {launch.settings.gpu_memory_utilization:g} asks for "
+        f"{format_bytes(budget.allowed_bytes)}, but only about {format_bytes(max(0, free_bytes))} is free once "
+        "CUDA has started, so vLLM stops. Lower it, or stop what else holds the device.",
+    )
+
+
+def too_few_blocks(sequences: int, num_blocks: int) -> Notice:
+    return Notice(
+        "too_few_blocks_for_sequences",
+        f"The length fits, but max_num_seqs ({sequences:,}) is more than the cache's {num_blocks:,} blocks, "
+        "and vLLM needs a block of state for each sequence to capture its CUDA graphs. "
+        f"Lower max_num_seqs to {num_blocks:,} or less.",
+    )
+
+
+def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
+    if (spare_bytes := min(budget.spare_bytes for budget in budgets)) < 0:
+        setting = "kv_cache_memory_bytes" if budgets[0].basis == "exact" else "gpu_memory_utilization"
+        yield Notice(
+            WARM_UP_CODE,
+            "vLLM may run out of memory after its cache check has passed: what is left outside the budget is about "
+            f"{format_bytes(-spare_bytes)} short of what CUDA graphs and the sampler's warm-up need. "
+            f"Lower {setting} or max_num_seqs, or turn on enforce_eager.",
+        )
+
+
+def caveats(launch: Launch, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
+    settings, limit = launch.settings, launch.model_limit
+    if cut := cut_group(launch.shape, settings.tensor_parallel_size, launch.release):
+        yield Notice(
+            CUT_GROUP_CODE,
+            f"vLLM is likely to stop while it loads the weights: tensor_parallel_size {settings.tensor_parallel_size} "
+            f"leaves a rank {cut[0]:,} channels, and the checkpoint is quantised in groups of {cut[1]}. Halve it and "
+            "add pipeline stages, or, where experts are cut, add --enable-expert-parallel.",
+        )
+    if settings.max_model_len == default_length(launch.shape, limit) < limit:
+        yield Notice(
+            "length_below_model_limit",
+            f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless max_model_len names more. "
+            f"The model takes {limit:,}.",
+        )
+    if budget.host_weights_bytes:
+        yield Notice(
+            "weight_offload_cost",
+            f"Weight offload keeps {format_bytes(budget.host_weights_bytes)} on the host, which frees as much on the "
+            f"device. Every step reads them, so {offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
+            f"cpu_offload_gb.{offload_limit(launch.settings, longest_len, launch.model_limit)}",
+        )
+    yield from shape_notices(launch.shape)
+    if notice := _version_notice(launch.release, budget.basis):
+        yield notice
+
+
+@lru_cache(maxsize=256)
+def _version_notice(release: Release, basis: Basis) -> Notice | None:
+    measured = f"Overheads were measured on vLLM {Release(MEASURED)} only"
+    if not release.is_known:
+        return Notice(
+            "version_not_known",
+            f"kvdash knows vLLM {Release(OLDEST)} to {Release(NEWEST)}. For {release} it applies the rules of the "
+            f"nearest known version, which may differ. {measured}.",
+        )
+    if basis == "estimated" and not release.is_measured:
+        return Notice("version_not_measured", f"{measured}; for {release} they follow its source, with a wider range.")
+    return None

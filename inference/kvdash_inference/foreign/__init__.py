@@ -1,1 +1,0 @@
-"""Other engines: vLLM's rules by version, start-up logs, command lines and metrics."""

@@ -1,0 +1,145 @@
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kvdash_inference.commands import read_command, render_command
+from kvdash_inference.errors import InputError
+
+MODEL = "Qwen/Qwen3-8B"
+SETTINGS = {"max_model_len": 32000, "tensor_parallel_size": 2}
+FLAGS = "--max-model-len 32000 --tensor-parallel-size 2"
+FORMS = {
+    "plain": f"vllm serve {MODEL} {FLAGS}",
+    "continued": f"vllm serve {MODEL} \\\n  --max-model-len=32k \\\n  -tp 2",
+    "windows": f"\ufeffvllm serve {MODEL} `\r\n  --max_model_len 32000 `\r\n  --tensor_parallel_size=2\r\n",
+    "flattened": f"$ vllm serve {MODEL} \\ --max-model-len 32000 \\ -tp=2",
+    "model last": f"vllm serve {FLAGS} {MODEL}",
+    "fenced": f"```bash\nvllm serve “{MODEL}” —max-model-len 32000 -tp 2 # for now\n```",
+    "prefixed": f"CUDA_VISIBLE_DEVICES=0,1 nohup uv run vllm serve {MODEL} {FLAGS} > vllm.log 2>&1 &",
+    "script": f'#!/bin/sh\nexport M="{MODEL}"\nexec vllm serve "$M" --max-model-len ${{LEN:-32000}} -tp 2 | tee log',
+    "placeholders": f"docker run -e HF_TOKEN=<your token> -v <dir>:/hf vllm/vllm-openai {MODEL} {FLAGS}",
+    "array": f'ARGS=(\n  --max-model-len 32000 # ours\n  -tp 2\n)\nvllm serve {MODEL} "${{ARGS[@]}}"',
+    "notebook": f"!vllm serve {MODEL} {FLAGS}",
+    "root's prompt": f"# vllm serve {MODEL} {FLAGS}",
+    "user's prompt": f"[me@gpu-01 ~]$ vllm serve {MODEL} {FLAGS}",
+    "module": f"python3 -m vllm.entrypoints.openai.api_server --model {MODEL} {FLAGS}",
+    "systemd": f"[Service]\nUser=llm\nExecStart=/opt/venv/bin/vllm serve {MODEL} \\\n  {FLAGS}\nRestart=always",
+    "docker": f"sudo docker run --rm -it --gpus all -v ~/hf:/hf -p 80:8000 --ipc=host vllm/vllm-openai {MODEL} {FLAGS}",
+    "docker, own image": f"docker run --gpus '\"device=0,1\"' -e A=b llm:1 --model {MODEL} {FLAGS}",
+    "dockerfile": f'FROM vllm/vllm-openai\nCMD ["--model", "{MODEL}", "--max-model-len", "32000", "-tp", "2"]',
+    "compose": f"services:\n  llm:\n    image: vllm/vllm-openai\n    command: >\n      --model {MODEL}\n      {FLAGS}",
+    "kubernetes": "spec:\n  containers:\n  - image: vllm/vllm-openai\n    command: [/bin/sh, -c]\n"
+    f"    args: ['vllm serve $(M) {FLAGS}']\n    env:\n    - {{name: M, value: {MODEL}}}\n"
+    "    livenessProbe:\n      exec:\n        command: [curl, localhost]",
+    "argument list": f'- --model\n    - {MODEL}\n    - --max-model-len\n    - "32000"\n    - --tensor-parallel-size=2',
+    "json list": f'["--model", "{MODEL}", "--max-model-len", 32000, "-tp", "2"]',
+    "config": f"# ours\nmodel: {MODEL}\nmax-model-len: 32k\ntensor_parallel_size: 2\n",
+    "half-mended dashes": f"uvx vllm@latest serve {MODEL} –-max-model-len 32000 -tp 2",
+    "substitution": f"docker container run -u $(id -u | head) vllm/vllm-openai {MODEL} {FLAGS}",
+    "apptainer": f"apptainer run --nv vllm.sif --model {MODEL} {FLAGS}",
+    "defaults": f': ${{M:={MODEL}}}\nsrun vllm serve --headless $M {FLAGS} "$@"',
+    "systemd's variables": f'[Service]\nEnvironment="M={MODEL}"\nExecStart=/opt/vllm serve ${{M}} {FLAGS}',
+    "compose, through a shell": "services:\n  llm:\n    entrypoint: [bash, -c, 'exec vllm serve $$M \"$$@\"', --]\n"
+    f"    command: {FLAGS}\n    environment: [M={MODEL}]",
+    "bare flags": f"--model {MODEL}\n--max-model-len 32000\n--tensor-parallel-size 2",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_way_to_write_a_command_reads_alike(form):
+    command = read_command(FORMS[form])
+    assert (command.model, command.settings, command.warnings) == (MODEL, SETTINGS, ())
+    assert command.request("L4")["hardware"] == {"gpu": "L4", "count": 2}
+
+
+def test_switches_and_sizes_mean_what_they_mean_to_vllm():
+    command = read_command("vllm serve --enforce-eager m --no-enable-prefix-caching --max-model-len 32K -q awq")
+    expected = {"enforce_eager": True, "enable_prefix_caching": False, "max_model_len": 32768, "quantization": "awq"}
+    assert (command.model, command.settings) == ("m", expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "docker run vllm/vllm-openai:v0.19.1 --model m",
+        "base: &base\n  image: vllm/vllm-openai:${TAG:-v0.19.1}\nllm:\n  <<: *base\n  command: m",
+    ],
+)
+def test_an_images_tag_gives_the_version(text):
+    assert read_command(text).engine_version == "0.19.1"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m",
+        "vllm serve m --hf-overrides.max_position_embeddings 131072",
+        """vllm serve m --rope-scaling '{"rope_type":"yarn","factor":4.0,"original_max_position_embeddings":32768}'""",
+    ],
+)
+def test_a_command_may_raise_the_models_limit(line):
+    settings = read_command(f"{line} --max-model-len 128K").settings
+    assert settings == {"max_model_len": 131072, "raised_model_limit": 131072}
+    assert read_command(render_command("vllm", "m", settings)).settings == settings
+
+
+@pytest.mark.parametrize(
+    ("flag", "code"),
+    [
+        ("--enable-lora", "flag_not_modelled"),
+        ("""--speculative-config '{"method": "ngram"}'""", "flag_not_modelled"),
+        ("--max-modle-len 5", "flag_unknown"),
+    ],
+)
+def test_a_flag_that_is_not_counted_is_named_and_kept(flag, code):
+    command = read_command(f"vllm serve m {flag}")
+    assert [(each.code, flag.split()[0] in each.message) for each in command.warnings] == [(code, True)]
+    assert command.other_flags == tuple(shlex.split(flag))
+
+
+def test_a_placeholder_hides_no_flag_after_it():
+    assert read_command("vllm serve m --api-key <your-key> --max-model-len 4096").settings == {"max_model_len": 4096}
+
+
+def test_secrets_are_dropped():
+    command = read_command("HF_TOKEN=hunter vllm serve m --api-key hunter --hf-token=hunter --port 1")
+    assert "hunter" not in repr(command)
+    assert command.other_flags == ("--port", "1")
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("ls -l", "No vLLM command"),
+        ("vllm serve --port 1", "names no model"),
+        ("vllm serve $MODEL", r"\$MODEL, which the paste does not define"),
+        ("vllm serve m $EXTRA", r"does not define \$EXTRA"),
+        ("vllm serve 'm", "never closes"),
+        ("vllm serve m --max-model-len", "has no value"),
+        ("vllm serve m --gpu-memory-utilization 90", "gpu_memory_utilization"),
+        ("vllm serve a\nvllm serve b", "2 times"),
+        ("a: " + "[" * 5000, "YAML"),
+        ("x" * 70_000, "the limit is"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_command_is_refused_with_its_reason(text, reason):
+    with pytest.raises(InputError, match=reason):
+        read_command(text)
+
+
+def test_a_printed_command_keeps_a_name_as_one_word():
+    model = "/models/it's; echo $(id)"
+    assert shlex.split(render_command("vllm", model, SETTINGS)) == ["vllm", "serve", model, *FLAGS.split()]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.sampled_from(list(FORMS.values())), st.integers(0, 200), st.integers(0, 9), st.text("-=:'\"\\$[]{}&*\n a0²"))
+def test_a_mangled_command_is_refused_or_survives_being_printed(text, start, cut, inserted):
+    try:
+        command = read_command(text[:start] + inserted + text[start + cut :])
+    except InputError:
+        return
+    assert read_command(render_command("vllm", MODEL, command.settings)).settings == command.settings

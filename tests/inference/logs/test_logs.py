@@ -1,0 +1,186 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from kvdash_inference.errors import InputError
+from kvdash_inference.logs import read_log, sieve
+from support.pastes import DAMAGE, report_of, sample
+
+FIGURES = {
+    "vllm-too-small": {"weights_gib": 5.71, "kv_available_gib": 3.66, "kv_needed_gib": 4.5, "longest_model_len": 26608},
+    "vllm-v0-too-small": {"weights_gib": 14.9888, "kv_available_gib": 2.89, "kv_tokens": 23648, "num_blocks": 1478},
+    "vllm-started": {"weights_gib": 30.59, "kv_available_gib": 8.0, "kv_tokens": 65536, "max_concurrency": 2.0},
+    "sglang-started": {"weights_gib": 13.9, "kv_available_gib": 5.72, "kv_tokens": 75000},
+    "trtllm-started": {"kv_available_gib": 54.0, "kv_tokens": 1179648, "num_blocks": 36864},
+}
+NOISE = b'INFO:     10.0.0.1:4242 - "GET /health HTTP/1.1" 200 OK\n' * 20_000
+
+
+def essence(report):
+    return replace(report, error=None, earlier_runs=0, is_followed_by_start=False)
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_log_gives_its_tightest_ranks_figures(name):
+    report = report_of(sample(name))
+    assert report.engine == name.partition("-")[0]
+    assert FIGURES[name].items() <= report.figures.items()
+    expected = ("started", None) if name.endswith("started") else ("failed", "kv_cache_too_small")
+    assert (report.outcome, report.cause) == expected
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_changes_nothing(damage):
+    for name in FIGURES:
+        assert essence(report_of(DAMAGE[damage](sample(name)))) == essence(report_of(sample(name))), name
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_a_log_saved_by_powershell_is_read(encoding):
+    text = sample("vllm-too-small")
+    assert essence(read_log([text.replace("\n", "\r\n").encode(encoding)])) == essence(report_of(text))
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "cause", "figures"),
+    [
+        (
+            "To serve at least one request with the models's max seq len (32768), 0.95 GB KV cache is needed, which "
+            "is larger than the available KV cache memory (0.93 GB).",
+            "kv_cache_too_small",
+            {"kv_needed_gib": 0.95, "kv_available_gib": 0.93},
+        ),
+        (
+            "Max tokens in paged KV cache: 128. Allocating 1073741824 bytes.\nAssertion failed: "
+            "maxTokensInPagedKvCache (128) must be large enough to process at least 1 sequence to completion",
+            "kv_cache_too_small",
+            {"kv_tokens": 128, "kv_available_gib": 1.0},
+        ),
+        (
+            "[TRT-LLM] [E] Executor creation failed due to insufficient GPU memory.\nTotal GPU memory (GiB): 79.19",
+            "out_of_memory",
+            {"gpu_total_gib": 79.19},
+        ),
+        (
+            "RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache.",
+            "no_memory_for_cache",
+            {},
+        ),
+        ("ValueError: 192 is not divisible by weight quantization block_n = 128.", "parallel_size_invalid", {}),
+        ("vllm: error: unrecognized arguments: --rope-scaling", "other", {}),
+        (
+            "Available KV cache memory: -1.05 GiB\nValueError: No available memory for the cache blocks.",
+            "no_memory_for_cache",
+            {"kv_available_gib": -1.05},
+        ),
+        (
+            "Free memory on device cuda:0 (6.44/11.63 GiB) on startup is less than desired GPU memory utilization "
+            "(0.9, 10.47 GiB).",
+            "device_memory_in_use",
+            {"gpu_free_gib": 6.44, "gpu_total_gib": 11.63},
+        ),
+        (
+            "Free memory on device (78.6/79.19 GiB) on startup. Desired GPU memory utilization is (0.9, 71.27 GiB). "
+            "Actual usage is 14.99 GiB for weight, 4.7 GiB for peak activation. "
+            "Current kv cache memory in use is 53687091200 bytes.",
+            None,
+            {"weights_gib": 14.99, "kv_available_gib": 50.0},
+        ),
+        (
+            "CUDA out of memory. Tried to allocate 512.00 MiB. GPU 0 has a total capacity of 22.06 GiB of which "
+            "12.00 MiB is free.\nRuntimeError: Engine core initialization failed.",
+            "out_of_memory",
+            {"allocation_gib": 0.5, "gpu_total_gib": 22.06},
+        ),
+        (
+            "max_num_seqs (1024) exceeds available Mamba cache blocks (300).",
+            "kv_cache_too_small",
+            {"state_blocks": 300},
+        ),
+        (
+            "Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=0.88.",
+            "no_memory_for_cache",
+            {},
+        ),
+        (
+            "Use sliding window memory pool. full_layer_tokens=4000, swa_layer_tokens=3000\n"
+            "KV Cache is allocated. #tokens: 3000, K size: 3.00 GB, V size: 2.00 GB\n"
+            "KV Cache is allocated. #tokens: 4000, K size: 0.75 GB, V size: 0.50 GB",
+            None,
+            {"kv_tokens": 4000, "kv_available_gib": 6.25},
+        ),
+        ("GPU KV cache size: ~27K tokens", None, {"kv_tokens": 27000}),
+        (
+            "GPU KV cache size: 302,921 tokens, Maximum concurrency for 131,072 tokens per request: 2.31x",
+            None,
+            {"kv_tokens": 302921, "max_concurrency": 2.31},
+        ),
+        ("AssertionError: 151936 is not divisible by 5", "parallel_size_invalid", {"undivided": 151936}),
+        ("RuntimeError: No CUDA GPUs are available", "no_visible_device", {}),
+        ("OSError: You are trying to access a gated repo.", "model_not_loaded", {}),
+    ],
+)
+def test_an_excerpt_is_enough(excerpt, cause, figures):
+    report = report_of(excerpt)
+    assert report.cause == cause
+    assert figures.items() <= report.figures.items()
+
+
+def test_a_figure_that_a_pager_cut_is_not_reported():
+    assert "longest_model_len" not in report_of("the estimated maximum model length is 266>\n").figures
+
+
+def test_of_several_runs_the_last_is_reported():
+    report = report_of(sample("vllm-too-small") + sample("vllm-started"))
+    assert essence(report) == essence(report_of(sample("vllm-started")))
+    assert report.earlier_runs == 1
+
+
+def test_a_bad_request_after_the_start_is_no_failure():
+    late = "Traceback (most recent call last):\nValueError: the prompt is empty\n"
+    assert report_of(sample("vllm-started") + late).outcome == "started"
+
+
+def test_a_start_in_the_middle_of_a_long_log_is_found():
+    text = sample("vllm-too-small")
+    assert essence(read_log([NOISE, text.encode(), NOISE])) == essence(report_of(text))
+
+
+def test_a_log_over_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(sieve, "MAX_LOG_BYTES", 2**20)
+    with pytest.raises(InputError, match="larger than 1 MiB"):
+        read_log([NOISE])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: login failed for password hunter",
+        "RuntimeError: cannot reach https://me:hunter@example.com/v1",
+        "RuntimeError: rejected hf_hunter0123456789ABCDEFGH",
+    ],
+)
+def test_an_unknown_error_is_quoted_without_its_secret(error):
+    report = report_of(f"vllm\nTraceback (most recent call last):\n{error}")
+    assert report.error.startswith("RuntimeError:")
+    assert "hunter" not in repr(report)
+
+
+@pytest.mark.parametrize("damage", [None, "kubectl", "wrapped inside words", "flattened", "json"])
+def test_real_logs_give_what_is_expected(shared_data, damage):
+    for row in map(json.loads, (shared_data / "logs" / "expected.jsonl").read_text().splitlines()):
+        report = report_of(DAMAGE.get(damage, str)((shared_data / "logs" / row["log"]).read_text()))
+        assert (report.outcome, report.cause) == (row["outcome"], row["cause"]), row["log"]
+        assert row["reported"].items() <= report.figures.items(), row["log"]
+
+
+def test_sglangs_arguments_are_read_from_a_dict_too():
+    report = report_of("server_args={'model_path': 'Qwen/Qwen3-32B', 'api_key': 'x', 'tp_size': 2, 'port': 80}")
+    assert (report.engine, report.model) == ("sglang", "Qwen/Qwen3-32B")
+    assert (report.settings, report.other_flags) == ({"tensor_parallel_size": 2}, {"port": 80})
+
+
+def test_of_a_validation_error_the_reason_is_quoted():
+    log = "Traceback (most recent call last):\nValidationError: 1 validation error for X\n  Value error, no such task"
+    assert report_of(log).error == "ValueError: no such task"
