@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from typing import Any
 
 from celery import Celery, Task
@@ -14,20 +15,28 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "kvdash.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 SHARED_QUEUE = "kvdash"
+BROKER_TIMEOUT_S = 2
+BROKER_PAUSE_S = 3
 
 logger = logging.getLogger(__name__)
+_paused_until_s = 0.0
 
 
 def send_soon(task: Task, *arguments: Any, **options: Any) -> None:
     """Queue a task once the caller's transaction commits. It is dropped while the broker is away."""
 
     def send() -> None:
+        global _paused_until_s
+        if time.monotonic() < _paused_until_s:
+            return
         try:
             task.apply_async(arguments, retry=False, **options)
         except OperationalError as error:
+            # A change that wakes a hundred hosts must not wait for a frozen broker a hundred times.
+            _paused_until_s = time.monotonic() + BROKER_PAUSE_S
             logger.warning("The task %s cannot be queued: %s", task.name, error)
 
-    transaction.on_commit(send)
+    transaction.on_commit(send, robust=True)
 
 
 def every(seconds: int, task: str) -> dict[str, Any]:
@@ -37,7 +46,8 @@ def every(seconds: int, task: str) -> dict[str, Any]:
 
 def configuration() -> dict[str, Any]:
     # With retries, a request or a worker's loop would wait for a broker that is away. Consumers retry by themselves.
-    redis_options = {"socket_timeout": 15, "socket_connect_timeout": 1, "health_check_interval": 10, "max_retries": 0}
+    timeouts = {"socket_timeout": BROKER_TIMEOUT_S, "socket_connect_timeout": 1}
+    redis_options = {**timeouts, "health_check_interval": 10, "max_retries": 0}
     return {
         "broker_url": settings.REDIS_URL or "memory://localhost",
         "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.05},

@@ -68,6 +68,7 @@ MIDDLEWARE = [
     "kvdash.accounts.throttle.ThrottleMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "kvdash.accounts.submissions.SubmissionMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
@@ -108,7 +109,10 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # A deferred transaction that turns into a writer fails at once with "database is locked"; an immediate one waits.
     _options.update(transaction_mode="IMMEDIATE", timeout=20, init_command="PRAGMA journal_mode=WAL")
 else:
-    _options.update(pool={"min_size": 1, "max_size": 20, "timeout": 10, "reconnect_timeout": 3}, connect_timeout=5)
+    from kvdash.postgres import WatchedConnection
+
+    _pool = {"min_size": 1, "max_size": 20, "timeout": 5, "reconnect_timeout": 3}
+    _options.update(pool={**_pool, "connection_class": WatchedConnection}, connect_timeout=5)
     # Left to TCP, a query that a cut cable caught would hold up a worker for minutes after the cable is back.
     _options.update(keepalives_idle=4, keepalives_interval=2, tcp_user_timeout=10_000)
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
@@ -118,7 +122,7 @@ if not REDIS_URL:
     CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
 else:
     # redis-py's default time-out is shorter than the blocking reads made through it.
-    _redis = {"socket_timeout": 15, "max_connections": 1000}
+    _redis = {"socket_timeout": 15, "socket_connect_timeout": 2, "max_connections": 1000}
     CHANNEL_LAYERS = {
         "default": {
             "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",

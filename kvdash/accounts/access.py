@@ -15,10 +15,9 @@ from kvdash.accounts.models import User
 from kvdash.accounts.proxy import proxy_user
 from kvdash.accounts.roles import Caller, Role
 from kvdash.accounts.services.tokens import authenticate_bearer
-from kvdash.web.problems import is_from_program, problem
+from kvdash.web.problems import READING_METHODS, is_from_program, problem
 
 View = TypeVar("View", bound=Callable[..., Any])
-READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Request(HttpRequest):

@@ -69,6 +69,8 @@ class Activity(models.Model):
     kind = models.CharField(max_length=50)
     subject = models.TextField()
     detail = models.TextField(blank=True)
+    form_digest = models.CharField(max_length=64, blank=True, db_index=True)
+    """Of the form that asked for it, by which that form is known if it is sent again."""
 
     class Meta:
         ordering = ["-id"]

@@ -9,8 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
-from kvdash.accounts.access import READING_METHODS
-from kvdash.web.problems import refuse
+from kvdash.web.problems import READING_METHODS, refuse
 
 
 class ThrottleMiddleware:

@@ -1,7 +1,6 @@
 """The two kinds of frame: those that a client must not miss, and those where only the latest matters."""
 
 import json
-from functools import partial
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
@@ -14,7 +13,8 @@ Frame = dict[str, Any]
 
 def publish(frame: Frame) -> None:
     """Once the caller's transaction commits, number the frame, keep it for clients that are away, and stream it."""
-    transaction.on_commit(partial(_store_and_send, frame), robust=True)
+    # Django logs a robust hook's failure under the hook's name, and fails in turn if it is a nameless `partial`.
+    transaction.on_commit(lambda: _store_and_send(frame), robust=True)
 
 
 def publish_latest(frame: Frame, key: object = None) -> None:

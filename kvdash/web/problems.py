@@ -1,21 +1,28 @@
 """Errors: `application/problem+json` (RFC 9457) for programs, a page for people."""
 
+import logging
 import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from django.core.exceptions import PermissionDenied, RequestDataTooBig
-from django.db import OperationalError
+from django.core.exceptions import ObjectDoesNotExist, PermissionDenied, RequestDataTooBig
+from django.db import Error as DatabaseError
+from django.db import IntegrityError, InterfaceError, OperationalError, connection
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 
+from kvdash.web.transactions import Submission
 from kvdash_inference.errors import InputError
 
 PROBLEM_JSON = "application/problem+json"
 PROGRAM_PATHS = ("/api/", "/v1/", "/metrics", "/healthz", "/ws/")
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
+
+logger = logging.getLogger(__name__)
 
 
 def problem(status: int, detail: str, **members: Any) -> JsonResponse:
@@ -30,15 +37,22 @@ def is_from_program(request: HttpRequest) -> bool:
     return request.path.startswith(PROGRAM_PATHS) and "text/html" not in request.headers.get("Accept", "")
 
 
+def previous_page(request: HttpRequest) -> str:
+    """The address of our own page that the request came from, or nothing."""
+    referer = request.headers.get("Referer", "")
+    return referer if url_has_allowed_host_and_scheme(referer, request.headers.get("Host")) else ""
+
+
 def refuse(request: HttpRequest, status: int, detail: str, **members: Any) -> HttpResponse:
-    """An error in the form that suits the address."""
-    if request.path.startswith(PROGRAM_PATHS):
+    """An error in the form that suits the caller. A page's script gets JSON, and shows `detail` itself."""
+    if is_from_program(request) or "HX-Request" in request.headers:
         return problem(status, detail, **members)
-    return render(request, "error.html", {"title": HTTPStatus(status).phrase, "detail": detail}, status=status)
+    context = {"title": HTTPStatus(status).phrase, "detail": detail, "previous_page": previous_page(request)}
+    return render(request, "error.html", context, status=status)
 
 
 class ProblemMiddleware:
-    """Covers the errors that no view answers: bad input that a page let through, NUL bytes and wrong methods."""
+    """Covers the errors that no view answers: bad input that a page let through, races, NUL bytes and wrong methods."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -54,7 +68,12 @@ class ProblemMiddleware:
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        return _bad_input(request, error) if isinstance(error, InputError) else None
+        match error:
+            case InputError():
+                return _bad_input(request, error)
+            case ObjectDoesNotExist():
+                return not_found(request, error)
+        return None
 
 
 def answer_errors_as_problems(api: NinjaAPI) -> None:
@@ -75,9 +94,8 @@ def _bad_input(request: HttpRequest, error: InputError) -> HttpResponse:
 
 def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
     errors = [{"field": _field_name(entry["loc"]), "message": entry["msg"]} for entry in error.errors]
-    return problem(
-        422, " ".join(f"{entry['field']}: {entry['message']}." for entry in errors[:10]), errors=errors[:100]
-    )
+    detail = " ".join(f"{entry['field']}: {entry['message']}." for entry in errors[:10])
+    return refuse(request, 422, detail, errors=errors[:100])
 
 
 def _field_name(location: tuple[str | int, ...]) -> str:
@@ -90,8 +108,8 @@ def _http_error(request: HttpRequest, error: HttpError) -> HttpResponse:
     if isinstance(error.__cause__, RequestDataTooBig):
         return bad_request(request, error.__cause__)
     if isinstance(error.__cause__, InputError):
-        return problem(error.status_code, str(error.__cause__))
-    return problem(error.status_code, str(error))
+        return refuse(request, error.status_code, str(error.__cause__))
+    return refuse(request, error.status_code, str(error))
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -115,6 +133,21 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    if isinstance(sys.exception(), OperationalError):
-        return refuse(request, 503, "The database does not answer, or its disk is full. Try again.")
-    return refuse(request, 500, "kvdash could not answer. The cause is in the server's log.")
+    """It says what became of the request's change, since the caller will decide by that whether to send it again."""
+    error, submission = sys.exception(), getattr(request, "submission", Submission())
+    if submission.is_stored:
+        logger.exception("%s failed after its change was stored.", request.path)
+        return refuse(request, 202, "The change is stored, but what follows it failed. Do not send it again.")
+    if isinstance(error, IntegrityError):
+        logger.exception("%s broke a constraint of the database.", request.path)
+        return refuse(request, 409, "Another change got in the way, and nothing was stored. Try again.")
+    if not isinstance(error, OperationalError | InterfaceError):
+        return refuse(request, 500, "kvdash could not answer. The cause is in the server's log.")
+    if submission.has_written and _is_unanswered(error):
+        return refuse(request, 504, "The database did not confirm the change. See if it is there before you try again.")
+    return refuse(request, 503, "The database does not answer, is busy or has a full disk. Nothing was changed.")
+
+
+def _is_unanswered(error: DatabaseError) -> bool:
+    """Whatever PostgreSQL itself refuses has a code."""
+    return connection.vendor == "postgresql" and not getattr(error.__cause__, "sqlstate", None)
