@@ -38,7 +38,7 @@ class Start:
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return self.request.settings.parallel_sizes()
+        return self.request.parallelism
 
     def budgets(self, calibration: Calibration) -> list[StageBudget]:
         request, lookup = self.request, Lookup()

@@ -36,7 +36,7 @@ class Rejection:
 def claims_of(result: CheckResult, device_ids: Sequence[str]) -> dict[str, int]:
     """The bytes that an engine takes. Without a given cache it fills its share of a GPU, whatever was estimated."""
     settings = result.settings
-    ranks = settings["tensor_parallel_size"] * settings["pipeline_parallel_size"]
+    ranks = result.parallelism.ranks
     host_bytes = ranks * (result.host_weights_bytes + result.host_cache_bytes)
     if list(device_ids) == [CPU]:
         return {CPU: host_bytes + ranks * result.memory.used_bytes}

@@ -13,7 +13,7 @@ class Promise:
 
     @classmethod
     def of(cls, result: CheckResult) -> "Promise":
-        return cls(result.max_model_len or 0, min(int(result.max_concurrency), result.settings["max_num_seqs"]))
+        return cls(result.max_model_len or 0, result.running_users)
 
 
 @dataclass(frozen=True)

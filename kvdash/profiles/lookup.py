@@ -6,9 +6,10 @@ from functools import cached_property
 
 from kvdash.profiles.models import HardwareProfile, SavedMeasurement
 from kvdash.profiles.resolve import resolve_model
-from kvdash_inference.advice.lookup import Lookup, Split
+from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
@@ -44,7 +45,9 @@ class StoredLookup(Lookup):
         saved = profile.measurements.filter(setup_key=setup_key(request)).first() if profile else None
         return saved.measurement if saved else None
 
-    def measurements(self, request: CheckRequest, splits: Iterable[Split]) -> Mapping[tuple[str, Split], Measurement]:
+    def measurements(
+        self, request: CheckRequest, splits: Iterable[Parallelism]
+    ) -> Mapping[tuple[str, Parallelism], Measurement]:
         if request.engine != "vllm" or not isinstance(request.model, str):
             return {}
         by_key = _setup_keys(request, splits)
@@ -61,15 +64,16 @@ class StoredLookup(Lookup):
 
 def setup_key(request: CheckRequest) -> str:
     """The same for the checks that one measurement holds for: the same weights, split alike, under the same vLLM."""
-    [key] = _setup_keys(request, [request.settings.parallel_sizes(request.hardware.count)])
+    [key] = _setup_keys(request, [request.parallelism])
     return key
 
 
-def _setup_keys(request: CheckRequest, splits: Iterable[Split]) -> dict[str, Split]:
+def _setup_keys(request: CheckRequest, splits: Iterable[Parallelism]) -> dict[str, Parallelism]:
     settings = request.settings
     model = resolve_model(request.model, settings.revision)
     # A checkpoint that is quantised already loads alike whether or not its method is named.
     quantization = None if model.shape.quantization else settings.quantization
     weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
     release = find_release(request.engine_version).number[:2]
-    return {hashlib.sha256(repr((weights, split, release)).encode()).hexdigest(): split for split in splits}
+    described = {repr((weights, (split.tensor, split.pipeline), release)): split for split in splits}
+    return {hashlib.sha256(text.encode()).hexdigest(): split for text, split in described.items()}

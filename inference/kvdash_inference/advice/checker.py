@@ -7,11 +7,10 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult
 from kvdash_inference.engines.kvdash.fit import fit as fit_kvdash
 from kvdash_inference.engines.vllm.fit import fit as fit_vllm
 from kvdash_inference.engines.vllm.launch import model_limit
-from kvdash_inference.engines.vllm.notices import CUT_GROUP_CODE
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
@@ -42,7 +41,7 @@ class Checker:
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
         same_card, device = request.hardware.gpu == self._request.hardware.gpu, self.device_of(request.hardware)
-        if self._measurement is None or not same_card or _ranks(request) != _ranks(self._request):
+        if self._measurement is None or not same_card or request.parallelism != self._request.parallelism:
             return self._fit(request, device, (), with_reasons)
         return self._fit(request, device, (self._carried_over(self._measurement, request),), with_reasons)
 
@@ -54,7 +53,7 @@ class Checker:
             return None
         # A split that the operator chose is theirs to keep: they may have turned expert parallelism on.
         is_cut = any(warning.code == CUT_GROUP_CODE for warning in result.warnings)
-        return None if is_cut and _ranks(request)[0] != _ranks(self._request)[0] else result
+        return None if is_cut and request.parallelism.tensor != self._request.parallelism.tensor else result
 
     def device_of(self, hardware: Hardware) -> Device:
         return self.device if hardware.gpu == self._request.hardware.gpu else self._device(hardware)
@@ -90,10 +89,6 @@ class Checker:
         if request.engine == "vllm":
             return fit_vllm(*arguments, release=find_release(request.engine_version), with_reasons=with_reasons)
         return fit_kvdash(*arguments, with_reasons=with_reasons)
-
-
-def _ranks(request: CheckRequest) -> tuple[int, int]:
-    return request.settings.parallel_sizes(request.hardware.count)
 
 
 def _held_bytes(result: CheckResult) -> int:

@@ -12,8 +12,7 @@ from kvdash_inference.commands import render_command
 def serve_command(request: CheckRequest, other_flags: Sequence[str] = (), *, source: str | None = None) -> str:
     """The line that starts the engine. `source` is what to load, where the request names it another way."""
     # An engine does not see the check's count of devices, so the sizes are spelled out.
-    tp, pp = request.settings.parallel_sizes(request.hardware.count)
-    sizes = {"tensor_parallel_size": tp if tp > 1 else None, "pipeline_parallel_size": pp if pp > 1 else None}
+    sizes = request.parallelism.fewest_settings()
     model = source or model_source(request.model)
     return render_command(request.engine or "kvdash", model, request.settings.to_json() | sizes, other_flags)
 

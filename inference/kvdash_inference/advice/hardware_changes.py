@@ -26,7 +26,7 @@ def more_devices(now: Situation) -> Iterator[Change]:
     if now.checker.device.is_cpu:
         return
     hardware, shape = now.request.hardware, now.checker.shape
-    tp, pp = now.request.settings.parallel_sizes(hardware.count)
+    tp, pp = now.request.parallelism
     result, given_bytes = now.result, now.request.settings.kv_cache_memory_bytes
     # At best, weights and cache divide evenly.
     overload = (result.weights_bytes + result.kv_needed_bytes) / result.memory.device_bytes

@@ -7,14 +7,12 @@ from pathlib import Path
 
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware, ModelReference
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
-
-Split = tuple[int, int]
-"""The tensor and the pipeline size."""
 
 _GPUS_BY_SIZE = tuple(sorted(GPUS, key=lambda device: device.memory_bytes))
 
@@ -34,7 +32,9 @@ class Lookup:
     def measurement(self, request: CheckRequest) -> Measurement | None:
         return None
 
-    def measurements(self, request: CheckRequest, splits: Iterable[Split]) -> Mapping[tuple[str, Split], Measurement]:
+    def measurements(
+        self, request: CheckRequest, splits: Iterable[Parallelism]
+    ) -> Mapping[tuple[str, Parallelism], Measurement]:
         """Those of the request's model and engine, on any card, by the card's name and the split."""
         return {}
 

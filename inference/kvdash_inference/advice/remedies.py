@@ -8,8 +8,7 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.hardware_changes import larger_card, largest_card, more_devices
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.situation import Change, Kind, Situation
-from kvdash_inference.capacity.result import CheckResult, Remedy
-from kvdash_inference.engines.vllm.notices import WARM_UP_CODE
+from kvdash_inference.capacity.result import WARM_UP_CODE, CheckResult, Remedy
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import format_bytes
 

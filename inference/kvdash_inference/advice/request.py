@@ -1,9 +1,10 @@
 """A check as it is asked for: the same JSON on the command line and in the API."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE, Settings, parse_settings
 from kvdash_inference.engines.vllm.versions import find_release
@@ -54,8 +55,7 @@ class CheckRequest:
         fields = read_object(given, "check", names, '{"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L4"}}')
         model = read_model_reference(fields.get("model"))
         settings = parse_settings(fields.get("settings"))
-        tp, pp = settings.parallel_sizes()
-        hardware = Hardware.from_json(fields.get("hardware"), default_count=tp * pp)
+        hardware = Hardware.from_json(fields.get("hardware"), default_count=settings.parallelism().ranks)
         return cls(model, hardware, settings, *read_engine(fields))
 
     def to_json(self) -> dict[str, Any]:
@@ -66,6 +66,15 @@ class CheckRequest:
             "hardware": self.hardware.to_json(),
             "settings": self.settings.to_json(),
         }
+
+    @property
+    def parallelism(self) -> Parallelism:
+        return self.settings.parallelism(self.hardware.count)
+
+    def with_parallelism(self, parallelism: Parallelism) -> "CheckRequest":
+        """On as many devices as it has ranks."""
+        hardware = Hardware(self.hardware.gpu, parallelism.ranks, self.hardware.memory_gib)
+        return replace(self.with_settings(**parallelism.to_settings()), hardware=hardware)
 
     def with_settings(self, **changes: Any) -> "CheckRequest":
         settings = Settings(**vars(self.settings) | changes)

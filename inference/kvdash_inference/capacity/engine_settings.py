@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
 
 @dataclass(frozen=True)
 class EngineSettings:
+    """The defaults here are those of our own engine."""
+
     max_model_len: int
     """As asked. What is granted is in the check's result."""
     may_clamp: bool = False
@@ -27,6 +30,10 @@ class EngineSettings:
     enforce_eager: bool = False
     cpu_offload_gb: float = 0
     kv_offloading_size: float = 0
+
+    @property
+    def parallelism(self) -> Parallelism:
+        return Parallelism(self.tensor_parallel_size, self.pipeline_parallel_size)
 
     def to_json(self) -> dict[str, Any]:
         """Those that an operator can set."""

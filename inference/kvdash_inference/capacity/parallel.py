@@ -1,12 +1,43 @@
 """How a model is divided among ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 from kvdash_inference.capacity.layers import Attention, DeltaNet, LatentAttention, Layer, Mamba1, Mamba2, Mlp, ShortConv
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
+
+_SIZES = {"tensor_parallel_size": "TP", "pipeline_parallel_size": "PP"}
+"""The setting behind each field of `Parallelism`, in their order, and its usual abbreviation."""
+
+
+class Parallelism(NamedTuple):
+    """How one replica spreads over its devices. Read its fields by name, so that more can be added."""
+
+    tensor: int = 1
+    pipeline: int = 1
+
+    @property
+    def ranks(self) -> int:
+        """One for each device."""
+        return self.tensor * self.pipeline
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Parallelism":
+        return cls(*(settings.get(name) or 1 for name in _SIZES))
+
+    def to_settings(self) -> dict[str, Any]:
+        return dict(zip(_SIZES, self, strict=True))
+
+    def fewest_settings(self) -> dict[str, Any]:
+        """With None for each size of 1, which a command need not give."""
+        return {name: size if size > 1 else None for name, size in self.to_settings().items()}
+
+    def __str__(self) -> str:
+        named = zip(_SIZES.values(), self, strict=True)
+        return ", ".join(f"{name} {size}" for name, size in named if size > 1) or "1 card"
 
 
 def split_layers(layer_count: int, pp: int) -> tuple[range, ...]:
@@ -16,7 +47,8 @@ def split_layers(layer_count: int, pp: int) -> tuple[range, ...]:
     return tuple(range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0)))
 
 
-def require_divisible(shape: ModelShape, tp: int, pp: int) -> None:
+def require_divisible(shape: ModelShape, parallelism: Parallelism) -> None:
+    tp, pp = parallelism.tensor, parallelism.pipeline
     if pp > len(shape.layers):
         raise InputError(
             f"pipeline_parallel_size {pp} is more than the model's {len(shape.layers)} layers.",

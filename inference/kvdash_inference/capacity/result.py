@@ -1,13 +1,18 @@
-"""The answer to a check, for either engine. Bytes are per device, on the rank that limits the fit."""
+"""The answer to a check, for any engine. Bytes are per device, on the rank that limits the fit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from kvdash_inference.capacity.parallel import Parallelism
+
 Verdict = Literal["fits", "clamped", "refused"]
 Basis = Literal["exact", "estimated", "measured"]
 
 CLAMP_CODE = "max_model_len_clamped"
+WARM_UP_CODE = "warm_up_may_run_out"
+CUT_GROUP_CODE = "split_cuts_quantised_groups"
+CANNOT_RUN_CODE = "engine_cannot_run"
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,12 @@ class MemoryBreakdown:
     overhead_basis: Basis = "estimated"
 
     @property
+    def beside_cache_bytes(self) -> int:
+        return self.weights_bytes + self.activation_bytes + self.overhead_bytes
+
+    @property
     def used_bytes(self) -> int:
-        return self.weights_bytes + self.activation_bytes + self.overhead_bytes + self.cache_bytes
+        return self.beside_cache_bytes + self.cache_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +76,10 @@ class CheckResult:
     num_blocks: int
     kv_tokens: int
     max_concurrency: float
+    """As the engine would log it, on the likely budget. What kvdash promises is `users`."""
+    assured_concurrency: float
+    """Requests of that same length that one replica's cache holds at the low end of the budget's range."""
+    replicas: int = 1
     memory: MemoryBreakdown
     settings: dict[str, Any] = field(default_factory=dict)
     """With the engine's defaults filled in."""
@@ -75,18 +88,45 @@ class CheckResult:
     remedies: tuple[Remedy, ...] = ()
 
     @property
+    def parallelism(self) -> Parallelism:
+        return Parallelism.from_settings(self.settings)
+
+    @property
+    def is_assured(self) -> bool:
+        """Whether the asked length fits even at the low end of the budget's range."""
+        return self.verdict == "fits" and self.assured_model_len >= self.asked_max_model_len
+
+    @property
+    def users(self) -> int:
+        """The one count of users: whole requests of the granted length that all replicas are sure to hold."""
+        # A clamp follows the real budget, so it always leaves room for one.
+        is_sure = self.is_assured or (self.verdict == "clamped" and self.assured_model_len > 0)
+        return self.replicas * max(1, int(self.assured_concurrency)) if is_sure else 0
+
+    @property
+    def running_users(self) -> int:
+        """Those of `users` that `max_num_seqs` admits at once."""
+        return min(self.users, self.replicas * self.settings["max_num_seqs"])
+
+    def warns_of(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.warnings)
+
+    @property
     def summary(self) -> str:
-        if self.max_model_len is None:
+        asked, granted, users = self.asked_max_model_len, self.max_model_len, self.users
+        if granted is None:
             longest = f"at most {self.longest_model_len:,} fit" if self.longest_model_len else "no length fits"
-            return f"Refused: {self.asked_max_model_len:,} tokens were asked for, and {longest}."
-        room = f"with room for {self.max_concurrency:,.2f} requests of that length at once"
-        if self.verdict == "clamped":
-            return f"Clamped from {self.asked_max_model_len:,} to {self.max_model_len:,} tokens, {room}."
-        return f"Fits {self.max_model_len:,} tokens, {room}."
+            return f"Refused: {asked:,} tokens were asked for, and {longest}."
+        lead = f"Clamped from {asked:,} to" if self.verdict == "clamped" else "Fits"
+        if not users:
+            return f"{lead} {granted:,} tokens, but not at the low end of the estimate."
+        where = f" on {self.replicas:,} replicas" if self.replicas > 1 else ""
+        return f"{lead} {granted:,} tokens, with room for {users:,} user{'s' * (users > 1)} at that length{where}."
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "summary": self.summary,
+            "users": self.users,
             "kv_available_range_bytes": list(self.kv_available_range_bytes),
             "memory": dict(vars(self.memory)),
             "warnings": [dict(vars(warning)) for warning in self.warnings],
@@ -97,6 +137,9 @@ class CheckResult:
     def from_json(cls, stored: Mapping[str, Any]) -> "CheckResult":
         values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         values["kv_available_range_bytes"] = tuple(stored["kv_available_range_bytes"])
+        if "assured_concurrency" not in stored:  # by 0.1.0
+            low_share = stored["kv_available_range_bytes"][0] / (stored["kv_available_bytes"] or 1)
+            values["assured_concurrency"] = int(100 * stored["max_concurrency"] * low_share) / 100
         values["memory"] = MemoryBreakdown(**stored["memory"])
         values["warnings"] = tuple(Notice(**warning) for warning in stored["warnings"])
         values["remedies"] = tuple(Remedy(**remedy) for remedy in stored["remedies"])

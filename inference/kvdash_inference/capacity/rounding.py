@@ -1,4 +1,4 @@
-"""Rounding up in whole numbers, since floats lose bytes."""
+"""Rounding in whole numbers, since floats lose bytes."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -7,3 +7,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(size: int, step: int) -> int:
     return ceil_div(size, step) * step
+
+
+def floor_ratio(dividend: int, divisor: int) -> float:
+    """To two decimals, rounded down because it is a promise."""
+    return 100 * dividend // divisor / 100

@@ -1,11 +1,11 @@
-"""Readers of single settings, from JSON values or typed text."""
+"""The types of settings: how a value of each is read, from JSON or from typed text."""
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.units import parse_bytes, parse_count, parse_number
+from kvdash_inference.hardware.units import parse_bytes, parse_count, parse_gib, parse_number
 
 FLOAT_DTYPES = {
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
@@ -23,18 +23,18 @@ MAX_MODEL_LEN = 2**31
 
 def count_up_to(most: int) -> Callable[..., int]:
     def parse(value: object, *, field: str) -> int:
-        count = parse_count(value, field=field)
-        if not 1 <= count <= most:
-            raise InputError(f"{field} must be from 1 to {most:,}, not {count:,}.", field=field)
-        return count
+        number = parse_count(value, field=field)
+        if not 1 <= number <= most:
+            raise InputError(f"{field} must be from 1 to {most:,}, not {number:,}.", field=field)
+        return number
 
     return parse
 
 
 def one_of(spellings: Mapping[str, str]) -> Callable[..., str]:
     def parse(value: object, *, field: str) -> str:
-        if choice := spellings.get(_word(value).removeprefix("torch.")):
-            return choice
+        if chosen := spellings.get(_word(value).removeprefix("torch.")):
+            return chosen
         choices = ", ".join(dict.fromkeys(spellings.values()))
         raise InputError(f"{field} must be one of {choices}, not {value!r:.40}.", field=field)
 
@@ -80,3 +80,30 @@ def parse_revision(value: object, *, field: str) -> str:
 
 def _word(value: object) -> str:
     return str(value).strip().lower()
+
+
+class ValueType(NamedTuple):
+    parse: Callable[..., Any]
+    metavar: str
+    choices: tuple[str, ...] = ()
+
+
+def count(most: int) -> ValueType:
+    return ValueType(count_up_to(most), "N")
+
+
+def tokens(most: int) -> ValueType:
+    return ValueType(count_up_to(most), "TOKENS")
+
+
+def choice(spellings: Mapping[str, str]) -> ValueType:
+    return ValueType(one_of(spellings), "TYPE", tuple(dict.fromkeys(spellings.values())))
+
+
+LENGTH = ValueType(parse_length, "TOKENS")
+FRACTION = ValueType(parse_fraction, "FRACTION")
+SIZE = ValueType(parse_budget, "SIZE")
+GIBIBYTES = ValueType(parse_gib, "GIB")
+METHOD = ValueType(parse_quantization, "METHOD")
+REVISION = ValueType(parse_revision, "REVISION")
+SWITCH = ValueType(parse_switch, "", ("true", "false"))

@@ -1,86 +1,107 @@
-"""Settings as they were asked for. They carry vLLM's names, and are built without looking at a device."""
+"""Settings as they were asked for. They carry vLLM's names, and are built without looking at a device.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+A setting is declared once, here. The command line, the forms and the API's description are made from `SETTINGS`, and an
+engine that spells one differently says so in its own table of flags.
+"""
 
-from kvdash_inference.capacity import setting_values as values
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from kvdash_inference.capacity import setting_values as types
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.units import parse_gib
+
+MAX_PARALLEL_SIZE = 1024
+SECTIONS = DEVICE, HOST, BATCHING, MORE = (
+    "Device memory",
+    "Host memory",
+    "Parallelism and batching",
+    "More settings",
+)
+
+
+class Setting(NamedTuple):
+    type: types.ValueType
+    section: str | None
+    """Where a form shows it; None for above the sections."""
+    help: str
+    left_out: str = "default"
+    """What an empty field stands for."""
+    short_flag: str | None = None
+    default: object = None
+
+
+def _setting(*arguments: Any, **options: Any) -> Any:
+    setting = Setting(*arguments, **options)
+    return field(default=setting.default, metadata={"setting": setting})
 
 
 @dataclass(frozen=True)
 class Settings:
     """None stands for a setting that was left out: each engine has its own default for it."""
 
-    max_model_len: int | Literal["auto"] | None = None
-    raised_model_limit: int | None = None
-    """What vLLM was told to take for the model's own limit, by a RoPE scaling or its environment. Ours ignores it."""
-    gpu_memory_utilization: float | None = None
-    kv_cache_memory_bytes: int | None = None
-    tensor_parallel_size: int | None = None
-    pipeline_parallel_size: int | None = None
-    dtype: str | None = None
-    kv_cache_dtype: str | None = None
-    quantization: str | None = None
-    block_size: int | None = None
-    max_num_seqs: int | None = None
-    max_num_batched_tokens: int | None = None
-    enable_prefix_caching: bool | None = None
-    enable_chunked_prefill: bool | None = None
-    enforce_eager: bool | None = None
-    cpu_offload_gb: float = 0
-    """Weights moved to the host, in GiB for each device."""
-    kv_offloading_size: float = 0
-    """The host's cache of evicted blocks, in GiB for all devices together."""
-    revision: str | None = None
-    trust_remote_code: bool | None = None
-    """Accepted so that pasted settings work. No remote code is ever run."""
+    max_model_len: int | Literal["auto"] | None = _setting(
+        types.LENGTH, None, "The longest request: 8192, 32K, or auto for the longest that fits.", "the model's own"
+    )
+    raised_model_limit: int | None = _setting(
+        types.tokens(types.MAX_MODEL_LEN), MORE, "The model's limit, where YaRN raises it.", "the model's own"
+    )
+    gpu_memory_utilization: float | None = _setting(
+        types.FRACTION, DEVICE, "The share of each device that the engine may use."
+    )
+    kv_cache_memory_bytes: int | None = _setting(
+        types.SIZE, DEVICE, "The cache on each device, such as 4GiB.", "what is left"
+    )
+    tensor_parallel_size: int | None = _setting(
+        types.count(MAX_PARALLEL_SIZE), BATCHING, "Devices that share each layer.", "all cards", "-tp"
+    )
+    pipeline_parallel_size: int | None = _setting(
+        types.count(MAX_PARALLEL_SIZE), BATCHING, "Stages that share the layers.", "1", "-pp"
+    )
+    dtype: str | None = _setting(types.choice(types.DTYPES), MORE, "The type of the weights and activations.")
+    kv_cache_dtype: str | None = _setting(
+        types.choice(types.CACHE_DTYPES), DEVICE, "The type of the cached keys and values."
+    )
+    quantization: str | None = _setting(
+        types.METHOD, DEVICE, "How the weights are stored, such as int8 or fp8.", "as stored"
+    )
+    block_size: int | None = _setting(types.tokens(2**16), BATCHING, "Tokens in a block of the cache.")
+    max_num_seqs: int | None = _setting(types.count(2**20), BATCHING, "Requests that run at once.")
+    max_num_batched_tokens: int | None = _setting(types.tokens(2**30), BATCHING, "Tokens in one step.")
+    enable_prefix_caching: bool | None = _setting(types.SWITCH, MORE, "Reuse the blocks of a shared prefix.")
+    enable_chunked_prefill: bool | None = _setting(types.SWITCH, BATCHING, "Cut a long prefill into steps.")
+    enforce_eager: bool | None = _setting(types.SWITCH, MORE, "Capture no CUDA graphs.")
+    cpu_offload_gb: float = _setting(types.GIBIBYTES, HOST, "GiB of weights moved off each device.", "0", default=0)
+    kv_offloading_size: float = _setting(
+        types.GIBIBYTES, HOST, "GiB in all for evicted blocks. It adds no context.", "0", default=0
+    )
+    revision: str | None = _setting(types.REVISION, MORE, "A branch, tag or commit on the Hub.", "as pinned")
+    trust_remote_code: bool | None = _setting(types.SWITCH, MORE, "Accepted, but kvdash runs no remote code.")
 
     def to_json(self) -> dict[str, Any]:
         """Only what was set."""
-        return {name: value for name, value in vars(self).items() if value != _LEFT_OUT[name]}
+        return {name: value for name, value in vars(self).items() if value != _DEFAULTS[name]}
 
-    def parallel_sizes(self, count: int | None = None) -> tuple[int, int]:
-        """Tensor and pipeline sizes on `count` devices; with no count, on as many as they need."""
+    def parallelism(self, count: int | None = None) -> Parallelism:
+        """On `count` devices; with no count, on as many as the sizes need."""
         if self.tensor_parallel_size is None and self.pipeline_parallel_size is None:
-            return count or 1, 1
-        tp, pp = self.tensor_parallel_size or 1, self.pipeline_parallel_size or 1
-        if count is not None and tp * pp > count:
+            return Parallelism(count or 1)
+        asked = Parallelism(self.tensor_parallel_size or 1, self.pipeline_parallel_size or 1)
+        if count is not None and asked.ranks > count:
+            sizes = asked.to_settings()
+            listed = " and ".join(f"{name} {size}" for name, size in sizes.items())
             raise InputError(
-                f"tensor_parallel_size {tp} and pipeline_parallel_size {pp} need {tp * pp} devices, "
-                f"but the hardware has {count}. Raise the count or lower the sizes.",
-                field="tensor_parallel_size" if tp > 1 else "pipeline_parallel_size",
+                f"{listed} need {asked.ranks} devices, but the hardware has {count}. "
+                "Raise the count or lower the sizes.",
+                field=next(name for name, size in sizes.items() if size > 1),
             )
-        return tp, pp
+        return asked
 
 
-_LEFT_OUT = {field.name: field.default for field in fields(Settings)}
-SETTING_NAMES = tuple(_LEFT_OUT)
-
-MAX_PARALLEL_SIZE = 1024
-
-_PARSERS: dict[str, Callable[..., Any]] = {
-    "max_model_len": values.parse_length,
-    "raised_model_limit": values.count_up_to(values.MAX_MODEL_LEN),
-    "gpu_memory_utilization": values.parse_fraction,
-    "kv_cache_memory_bytes": values.parse_budget,
-    "tensor_parallel_size": values.count_up_to(MAX_PARALLEL_SIZE),
-    "pipeline_parallel_size": values.count_up_to(MAX_PARALLEL_SIZE),
-    "dtype": values.one_of(values.DTYPES),
-    "kv_cache_dtype": values.one_of(values.CACHE_DTYPES),
-    "quantization": values.parse_quantization,
-    "block_size": values.count_up_to(2**16),
-    "max_num_seqs": values.count_up_to(2**20),
-    "max_num_batched_tokens": values.count_up_to(2**30),
-    "enable_prefix_caching": values.parse_switch,
-    "enable_chunked_prefill": values.parse_switch,
-    "enforce_eager": values.parse_switch,
-    "cpu_offload_gb": parse_gib,
-    "kv_offloading_size": parse_gib,
-    "revision": values.parse_revision,
-    "trust_remote_code": values.parse_switch,
-}
+SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
+SETTING_NAMES = tuple(SETTINGS)
+_DEFAULTS = vars(Settings())
 
 
 def parse_settings(given: Mapping[str, Any] | None) -> Settings:
@@ -91,15 +112,15 @@ def parse_settings(given: Mapping[str, Any] | None) -> Settings:
         raise InputError('settings must be an object, such as {"max_model_len": 8192}.', field="settings")
     parsed = {}
     for key, value in given.items():
-        name = key if key in _PARSERS else _known_name(str(key))
+        name = key if key in SETTINGS else _known_name(str(key))
         if value is not None and not (isinstance(value, str) and not value.strip()):
-            parsed[name] = _PARSERS[name](value, field=name)
+            parsed[name] = SETTINGS[name].type.parse(value, field=name)
     return Settings(**parsed)
 
 
 def _known_name(key: str) -> str:
     name = key[:64].strip().lstrip("-").replace("-", "_").lower()
-    if name in _PARSERS:
+    if name in SETTINGS:
         return name
     from difflib import get_close_matches
 

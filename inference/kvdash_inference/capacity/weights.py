@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Attention, Experts, Layer
-from kvdash_inference.capacity.parallel import split_layers
+from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization, Stored
@@ -36,8 +36,9 @@ class StageWeights:
 
 @lru_cache(maxsize=2048)
 def stage_weights(
-    shape: ModelShape, tp: int, pp: int, dtype: str, quantization: str | None = None
+    shape: ModelShape, parallelism: Parallelism, dtype: str, quantization: str | None = None
 ) -> tuple[StageWeights, ...]:
+    tp, pp = parallelism.tensor, parallelism.pipeline
     scheme = effective_quantization(shape, quantization)
     layer_bytes = _layer_bytes(shape, tp, dtype, scheme)
     other_bytes = [_bytes(_other_tensors(shape, tp, stage, pp, scheme), dtype, scheme) for stage in range(pp)]

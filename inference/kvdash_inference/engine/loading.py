@@ -80,8 +80,7 @@ def load_stage(
 
 
 def _offloaded_positions(shape: ModelShape, settings: EngineSettings, stage: int) -> tuple[int, ...]:
-    tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
-    planned = stage_weights(shape, tp, pp, settings.dtype, settings.quantization)[stage]
+    planned = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)[stage]
     return plan_offload(planned.movable_bytes, settings.cpu_offload_gb).layers
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import distributed
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.models.shard import Shard
 from kvdash_kernels.ops import Call
 
@@ -15,16 +16,15 @@ LOOPBACK = "127.0.0.1"
 @dataclass(frozen=True)
 class Seat:
     rank: int = 0
-    tensor_parallel_size: int = 1
-    pipeline_parallel_size: int = 1
+    parallelism: Parallelism = field(default_factory=Parallelism)
 
     @property
     def world_size(self) -> int:
-        return self.tensor_parallel_size * self.pipeline_parallel_size
+        return self.parallelism.ranks
 
     @property
     def stage(self) -> int:
-        return self.rank // self.tensor_parallel_size
+        return self.rank // self.parallelism.tensor
 
     @property
     def is_first_stage(self) -> bool:
@@ -32,7 +32,7 @@ class Seat:
 
     @property
     def is_last_stage(self) -> bool:
-        return self.stage == self.pipeline_parallel_size - 1
+        return self.stage == self.parallelism.pipeline - 1
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Mesh:
         store = distributed.TCPStore(LOOPBACK, port, seat.world_size, seat.rank == 0, master_listen_fd=listener_fd)
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, store=store, rank=seat.rank, world_size=seat.world_size)
-        group, _ = distributed.new_subgroups(seat.tensor_parallel_size)
+        group, _ = distributed.new_subgroups(seat.parallelism.tensor)
         all_reduce = partial(distributed.all_reduce, group=group)
-        return cls(seat, Shard(seat.rank % seat.tensor_parallel_size, seat.tensor_parallel_size, all_reduce))
+        return cls(seat, Shard(seat.rank % seat.parallelism.tensor, seat.parallelism.tensor, all_reduce))
 
     def receive_hidden(self) -> Call:
-        return Call(lambda hidden, _: distributed.recv(hidden, self.seat.rank - self.seat.tensor_parallel_size))
+        return Call(lambda hidden, _: distributed.recv(hidden, self.seat.rank - self.seat.parallelism.tensor))
 
     def send_hidden(self) -> Call:
-        return Call(lambda hidden, _: distributed.send(hidden, self.seat.rank + self.seat.tensor_parallel_size))
+        return Call(lambda hidden, _: distributed.send(hidden, self.seat.rank + self.seat.parallelism.tensor))

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Protocol, cast
 from torch import Tensor
 
 from kvdash_inference.cache.tiers import Copies
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engine.devices import open_device
 from kvdash_inference.engine.failures import RankFailed
 from kvdash_inference.engine.mesh import LOOPBACK, Mesh, Seat
@@ -56,7 +57,7 @@ class ChildRanks:
     def __init__(
         self,
         device_kind: str,
-        sizes: tuple[int, int],
+        parallelism: Parallelism,
         logits_shape: tuple[int, int],
         progress: Progress,
         on_failure: Callable[[str], object],
@@ -75,9 +76,11 @@ class ChildRanks:
             unless_spawned.callback(self.close)
             shared = SharedLogits(logits_file.fileno(), *logits_shape)
             self._logits = shared.map()
-            for rank in range(sizes[0] * sizes[1]):
+            for rank in range(parallelism.ranks):
                 listener_fd = listener.fileno() if rank == 0 else None
-                self._spawn(Greeting(Seat(rank, *sizes), device_kind, listener.getsockname()[1], listener_fd, shared))
+                self._spawn(
+                    Greeting(Seat(rank, parallelism), device_kind, listener.getsockname()[1], listener_fd, shared)
+                )
             unless_spawned.pop_all()
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:

@@ -100,7 +100,7 @@ def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Sett
     model = read_config(folder) if isinstance(folder, Mapping) else read_path(folder)
     if obstacle := why_not_runnable(model.shape, settings.quantization):
         raise InputError(obstacle, field="model")
-    require_divisible(model.shape, *settings.parallel_sizes())
+    require_divisible(model.shape, settings.parallelism())
     if not (model.folder or random_weights or isinstance(folder, Mapping)):
         raise InputError(f"{folder} is only a config. Name the folder that holds the weights.", field="model")
     assert model.config is not None
@@ -110,10 +110,10 @@ def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Sett
 def _start_ranks(
     shape: ModelShape, settings: Settings, device: str, progress: Progress, on_failure: Callable[[str], object]
 ) -> Ranks:
-    if (sizes := settings.parallel_sizes()) == (1, 1):
+    if (parallelism := settings.parallelism()).ranks == 1:
         return OwnRank(device, progress)
     logits_shape = (settings.max_num_seqs or EngineSettings.max_num_seqs, shape.vocab_size)
-    return ChildRanks(device, sizes, logits_shape, progress, on_failure)
+    return ChildRanks(device, parallelism, logits_shape, progress, on_failure)
 
 
 def _ignore(*_: object) -> None:

@@ -1,6 +1,5 @@
 """From what the ranks found to what the check is asked, and the refusals that need no model loaded."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -71,7 +70,7 @@ def require_hope(shape: ModelShape, settings: Settings, device: Device) -> None:
     is_settled = best.basis == "exact" or not best.longest_model_len or best.asked_max_model_len > shape.max_model_len
     if best.verdict == "refused" and is_settled:
         raise StartRefused(fit(shape, settings, device))
-    _require_host_memory(best, math.prod(settings.parallel_sizes()), device)
+    _require_host_memory(best, settings.parallelism().ranks, device)
 
 
 def _require_host_memory(check: CheckResult, ranks: int, device: Device) -> None:

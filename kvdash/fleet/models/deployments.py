@@ -123,8 +123,7 @@ class Deployment(models.Model):
     @property
     def engine_settings(self) -> dict[str, Any]:
         """With the parallel sizes that a count of devices stands for."""
-        tp, pp = parse_settings(self.settings).parallel_sizes(self.device_count)
-        return self.settings | {"tensor_parallel_size": tp, "pipeline_parallel_size": pp}
+        return self.settings | parse_settings(self.settings).parallelism(self.device_count).to_settings()
 
     def check_request(self, device: Device) -> CheckRequest:
         """The check of this deployment on a kind of device."""

@@ -177,11 +177,11 @@ def _read_devices(devices: Devices, settings: Settings) -> tuple[list[str], int]
             f'devices is a count from 1 to {MAX_PARALLEL_SIZE:,}, or names that differ: [0, 1], UUIDs or ["cpu"].',
             field="devices",
         )
-    tp, pp = settings.parallel_sizes(count)
-    if count and tp * pp < count:
-        message = f"{count} devices were asked for, but the parallel sizes use {tp * pp}. Make them agree."
+    ranks = settings.parallelism(count).ranks
+    if count and ranks < count:
+        message = f"{count} devices were asked for, but the parallel sizes use {ranks}. Make them agree."
         raise InputError(message, field="devices")
-    return names, tp * pp
+    return names, ranks
 
 
 def _read_device(name: str | int) -> str:

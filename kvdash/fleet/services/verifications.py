@@ -32,8 +32,7 @@ def verify(
     asked, predicted = check.asked, check.answer
     model = resolve_model(asked.model, asked.settings.revision)
     is_weightless = model.origin == "config" or (model.folder and not any(model.folder.glob("*.safetensors")))
-    tp, pp = asked.settings.parallel_sizes(asked.hardware.count)
-    settings = replace(asked.settings, tensor_parallel_size=tp, pipeline_parallel_size=pp)
+    settings = replace(asked.settings, **asked.parallelism.to_settings())
     name = f"verify-{check.pk}-{secrets.token_hex(3)}"
     order = DeploymentRequest(
         name, asked.model, settings.to_json(), host, random_weights=random_weights or bool(is_weightless)

@@ -70,7 +70,9 @@ class WarningOut(Schema):
     check_id: int | None = Field(validation_alias="raised_by_id")
 
 
-_RESULT_FIELDS: dict[str, Any] = {"summary": str} | {field.name: field.type for field in fields(CheckResult)}
+_RESULT_FIELDS: dict[str, Any] = {"summary": str, "users": int} | {
+    field.name: field.type for field in fields(CheckResult)
+}
 ResultOut = create_model("ResultOut", __base__=Schema, **_RESULT_FIELDS)
 CheckOut = create_model("CheckOut", __base__=CheckHeadOut, request=dict[str, Any], **_RESULT_FIELDS)
 

@@ -57,7 +57,7 @@ class Check(models.Model):
 
     def to_json(self) -> dict[str, Any]:
         names = ("id", "name", "source", "created_by", "created_at", "request")
-        return {name: getattr(self, name) for name in names} | self.result
+        return {name: getattr(self, name) for name in names} | self.answer.to_json()
 
     def to_frame(self) -> dict[str, Any]:
         names = ("id", "name", "source", "engine", "verdict", "asked_max_model_len", "max_model_len", "created_at")

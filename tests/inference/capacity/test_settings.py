@@ -1,5 +1,6 @@
 import pytest
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.settings import Settings, parse_settings
 from kvdash_inference.errors import InputError
 
@@ -64,5 +65,5 @@ def test_a_misspelt_setting_is_not_dropped_silently():
 
 
 def test_with_both_parallel_sizes_left_out_every_device_is_a_tensor_rank():
-    assert Settings().parallel_sizes(4) == (4, 1)
-    assert Settings(pipeline_parallel_size=4).parallel_sizes(4) == (1, 4)
+    assert Settings().parallelism(4) == Parallelism(tensor=4)
+    assert Settings(pipeline_parallel_size=4).parallelism(4) == Parallelism(pipeline=4)

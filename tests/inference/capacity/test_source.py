@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from kvdash_inference.capacity.catalogue import model_names
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape_json import shape_from_json, shape_to_json
 from kvdash_inference.capacity.source import read_model
 from kvdash_inference.capacity.weights import stage_weights
@@ -21,7 +22,7 @@ def write_model(folder, config):
 
 
 def weights_bytes(model):
-    return stage_weights(model.shape, 1, 1, "bfloat16")[0].total_bytes
+    return stage_weights(model.shape, Parallelism(), "bfloat16")[0].total_bytes
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,8 @@ def test_every_catalogue_shape_survives_json():
 
 
 def test_the_catalogue_agrees_with_the_models_own_configs(shared_data):
-    configs = list(shared_data.glob("models/*/config.json"))
+    folders = (shared_data / "models" / name.replace("/", "--") for name in model_names())
+    configs = [folder / "config.json" for folder in folders if folder.is_dir()]
     assert len(configs) >= 55
     for config in configs:
         assert read_model(config).shape == shape_of(config.parent.name.replace("--", "/")), config.parent.name

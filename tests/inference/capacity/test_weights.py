@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.source import read_path
 from kvdash_inference.capacity.weights import read_bytes_per_token, rotary_bytes, stage_weights
 from kvdash_inference.errors import InputError
@@ -21,7 +22,7 @@ NORM_BYTES = 2 * 256 * 2
 
 
 def total_bytes(shape, tp=1, quantization=None):
-    return stage_weights(shape, tp, 1, "bfloat16", quantization)[0].total_bytes
+    return stage_weights(shape, Parallelism(tp), "bfloat16", quantization)[0].total_bytes
 
 
 def compressed(**weights):
@@ -45,7 +46,7 @@ def test_llama_8b_has_its_published_size():
 
 def test_a_tied_output_layer_is_a_second_copy_on_the_last_stage():
     shape = shape_of(SMALL | {"tie_word_embeddings": True})
-    stages = stage_weights(shape, 1, 2, "bfloat16")
+    stages = stage_weights(shape, Parallelism(pipeline=2), "bfloat16")
     assert sum(stage.total_bytes for stage in stages) == total_bytes(shape) + 1024 * 256 * 2
 
 
@@ -64,7 +65,7 @@ def test_a_tied_output_layer_is_a_second_copy_on_the_last_stage():
     ],
 )
 def test_a_quantised_matrix_is_its_bits_and_its_scales(scheme, matrix_bytes):
-    [stage] = stage_weights(shape_of(SMALL | {"quantization_config": scheme}), 1, 1, "bfloat16")
+    [stage] = stage_weights(shape_of(SMALL | {"quantization_config": scheme}), Parallelism(), "bfloat16")
     assert stage.layer_bytes[0] == round(7 * matrix_bytes) + NORM_BYTES
     assert stage.other_bytes == 2 * (2 * 1024 * 256 + 256)
 
@@ -81,7 +82,7 @@ def test_a_quantised_matrix_is_its_bits_and_its_scales(scheme, matrix_bytes):
 )
 def test_modules_that_a_checkpoint_leaves_alone_stay_at_16_bits(ignored, plain_matrices):
     scheme = compressed(num_bits=8, strategy="channel") | {"ignore": ignored}
-    [stage] = stage_weights(shape_of(SMALL | {"quantization_config": scheme}), 1, 1, "bfloat16")
+    [stage] = stage_weights(shape_of(SMALL | {"quantization_config": scheme}), Parallelism(), "bfloat16")
     assert list(stage.layer_bytes) == [n * 2 * MATRIX + (7 - n) * (MATRIX + 512) + NORM_BYTES for n in plain_matrices]
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.families import shape_from_config
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine import runner
 from kvdash_inference.engine.engine import Engine
@@ -54,7 +55,7 @@ class TestTwoByTwo:
     @staticmethod
     def lasting_ranks():
         """Starting four processes takes far longer than a test, so each engine here loads into the same four."""
-        ranks = ChildRanks("cpu", (2, 2), (256, FAMILIES["llama"]["vocab_size"]), lambda *_: None, print)
+        ranks = ChildRanks("cpu", Parallelism(2, 2), (256, FAMILIES["llama"]["vocab_size"]), lambda *_: None, print)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(runner, "ChildRanks", lambda *_: ranks)
             patch.setattr(ranks, "close", lambda: None)

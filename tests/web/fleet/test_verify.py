@@ -54,7 +54,7 @@ def test_a_broken_promise_is_recorded_beside_the_prediction_and_the_engine_is_st
     started = start(Verification.objects.get().deployment)
     replica = started.replicas.get()
 
-    conclude(replica, replace(measure(replica), max_concurrency=3.5), HELD)
+    conclude(replica, replace(measure(replica), assured_concurrency=3.5), HELD)
 
     assert operator_api.get(f"/api/v1{path}").json()["state"] == "failed"
     assert "the engine has room for 3." in operator.get(path).text

@@ -52,7 +52,7 @@ def _agrees(result: CheckResult, report: Report, *, ran_out: bool) -> bool:
 def _tried(proposal: Proposal, report: Report, setup: Setup, request: CheckRequest) -> Iterator[Proposal]:
     """A proposal that would only reach the next refusal is carried on until it fits."""
     changed = request.with_settings(**proposal.changes)
-    tp, pp = changed.settings.parallel_sizes()
+    tp, pp = changed.settings.parallelism()
     changed = replace(changed, hardware=replace(changed.hardware, count=tp * pp))
     result = _run(changed, setup)
     if result is None:

@@ -74,7 +74,7 @@ def request_of(report: Report, model: str, gpu: str) -> CheckRequest:
     """Of what the engine chose itself, only its length, its step and its share are asked for as they were."""
     left_out = report.defaulted - {"max_model_len", "max_num_batched_tokens", "gpu_memory_utilization"}
     settings = parse_settings({name: value for name, value in report.settings.items() if name not in left_out})
-    tp, pp = settings.parallel_sizes()
+    tp, pp = settings.parallelism()
     return CheckRequest(model, Hardware(gpu, tp * pp), settings, "vllm", report.engine_version)
 
 

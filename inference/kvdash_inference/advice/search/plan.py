@@ -60,7 +60,7 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
     offers = list_offers(demand, lookup, known)
     largest = max(offers, key=lambda offer: offer.device.memory_bytes)
-    tp, pp = demand.settings.parallel_sizes()
+    tp, pp = demand.settings.parallelism()
     probe = _request(demand, largest, _settings(demand, tp, pp, demand.settings.kv_cache_dtype))
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
     # What is wrong on the largest card is wrong on all, and must not pass for "nothing serves this".
@@ -68,10 +68,10 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     if demand.context > (limit := checker.model_limit(probe)):
         raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
     variants = list(_variants(demand, checker))
-    measured = lookup.measurements(probe, {each.parallel_sizes() for by_depth in variants for each in by_depth})
+    measured = lookup.measurements(probe, {each.parallelism() for by_depth in variants for each in by_depth})
 
     def checker_for(request: CheckRequest) -> Checker:
-        measurement = measured.get((request.hardware.gpu, request.settings.parallel_sizes())) if measured else None
+        measurement = measured.get((request.hardware.gpu, request.settings.parallelism())) if measured else None
         return Checker(request, lookup, measurement) if measurement else checker
 
     weights_bytes = probed.weights_bytes
@@ -137,6 +137,6 @@ def _settings(demand: Demand, tp: int, pp: int, cache_dtype: str | None) -> Sett
 
 
 def _request(demand: Demand, offer: Offer, settings: Settings) -> CheckRequest:
-    tp, pp = settings.parallel_sizes()
+    tp, pp = settings.parallelism()
     hardware = Hardware(offer.device.name, tp * pp)
     return CheckRequest(demand.model, hardware, settings, demand.engine or "kvdash", demand.engine_version)

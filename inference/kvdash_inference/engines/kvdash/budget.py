@@ -19,7 +19,7 @@ CPU_CACHE_BYTES = GIB
 _SMALL_TABLES_BYTES = 16 * MIB
 
 
-class Budget(NamedTuple):
+class RankBudget(NamedTuple):
     """One rank's memory."""
 
     basis: Basis
@@ -47,9 +47,9 @@ class Budget(NamedTuple):
 
 def stage_budgets(
     shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
-) -> list[Budget]:
+) -> list[RankBudget]:
     pp = settings.pipeline_parallel_size
-    stages = stage_weights(shape, settings.tensor_parallel_size, pp, settings.dtype, settings.quantization)
+    stages = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)
     findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
     allowed_bytes = _allowed_bytes(settings, device)
     estimated_overhead = estimate_overhead(settings, device)
@@ -75,7 +75,7 @@ def stage_budgets(
         one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
         basis, cache = _cache(settings, device, found, room, one_request_bytes)
         budgets.append(
-            Budget(
+            RankBudget(
                 basis=basis,
                 cache=cache,
                 cache_and_tables=_left_of(unloaded_bytes, used) if tables_are_large else None,
@@ -99,7 +99,7 @@ def _blocks_for_one_request(shape: ModelShape, settings: EngineSettings, layout:
 
 def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
     if device.is_cpu:
-        return device.usable_bytes // (settings.tensor_parallel_size * settings.pipeline_parallel_size)
+        return device.usable_bytes // settings.parallelism.ranks
     if settings.kv_cache_memory_bytes:
         return device.usable_bytes
     return min(device.usable_bytes, int(device.memory_bytes * settings.gpu_memory_utilization))

@@ -8,8 +8,8 @@ from kvdash_inference.hardware.device import Device
 
 
 def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | None = None) -> EngineSettings:
-    tp, pp = settings.parallel_sizes(count)
-    require_divisible(shape, tp, pp)
+    parallelism = settings.parallelism(count)
+    require_divisible(shape, parallelism)
     length = settings.max_model_len if isinstance(settings.max_model_len, int) else shape.max_model_len
     dtype = resolve_dtype(settings.dtype, device)
     cache_dtype = settings.kv_cache_dtype if settings.kv_cache_dtype != "auto" else None
@@ -20,8 +20,6 @@ def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | 
         may_clamp=settings.max_model_len == "auto" or settings.cpu_offload_gb > 0,
         gpu_memory_utilization=settings.gpu_memory_utilization or EngineSettings.gpu_memory_utilization,
         kv_cache_memory_bytes=settings.kv_cache_memory_bytes,
-        tensor_parallel_size=tp,
-        pipeline_parallel_size=pp,
         dtype=dtype,
         kv_cache_dtype=cache_dtype or shape.kv_cache_dtype or dtype,
         quantization=settings.quantization,
@@ -34,4 +32,5 @@ def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | 
         enforce_eager=bool(settings.enforce_eager),
         cpu_offload_gb=settings.cpu_offload_gb,
         kv_offloading_size=settings.kv_offloading_size,
+        **parallelism.to_settings(),
     )

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from kvdash_inference.capacity import notices
 from kvdash_inference.capacity.budget import Estimate, Measured
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.result import CANNOT_RUN_CODE, CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.rounding import floor_ratio
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.kvdash.budget import Budget, stage_budgets
+from kvdash_inference.engines.kvdash.budget import RankBudget, stage_budgets
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import PoolLayout, plan_layout
 from kvdash_inference.engines.kvdash.notices import memory_in_use, offload_cost
@@ -54,8 +55,8 @@ class _Pool(NamedTuple):
     settings: EngineSettings
     device: Device
     layout: PoolLayout
-    budgets: list[Budget]
-    tightest: Budget
+    budgets: list[RankBudget]
+    tightest: RankBudget
     at_length: Callable[[int], "_Pool"] | None
     """Plans again, where the budget depends on the length: by the block tables, or an unchunked prefill's workspace."""
 
@@ -102,7 +103,6 @@ def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckRes
     settings, layout, budget = pool.settings, pool.layout, pool.tightest
     length = longest if verdict == "clamped" else asked
     usable_blocks, request_blocks = pool.usable_blocks(_LIKELY), layout.blocks_for_request(length)
-    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
     cache_bytes = budget.cache.likely_bytes
     return CheckResult(
         verdict=verdict,
@@ -118,12 +118,12 @@ def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckRes
         kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
         kv_needed_bytes=layout.blocks_for_request(asked) * budget.block_bytes,
         host_weights_bytes=budget.offload.host_bytes,
-        host_cache_bytes=int(settings.kv_offloading_size * GIB) // ranks,
+        host_cache_bytes=int(settings.kv_offloading_size * GIB) // settings.parallelism.ranks,
         block_size=layout.block_size,
         num_blocks=budget.num_blocks,
         kv_tokens=usable_blocks * length // request_blocks,
-        # Rounded down, since it is a promise.
-        max_concurrency=100 * usable_blocks // request_blocks / 100,
+        max_concurrency=floor_ratio(usable_blocks, request_blocks),
+        assured_concurrency=floor_ratio(pool.usable_blocks(_LOW), request_blocks),
         memory=MemoryBreakdown(
             pool.device.memory_bytes,
             budget.weights_bytes,
@@ -160,5 +160,5 @@ def _caveats(pool: _Pool, longest: int) -> Iterator[Notice]:
         limit = notices.offload_limit(settings, longest, pool.shape.max_model_len)
         yield offload_cost(budget.offload, device, limit)
     if obstacle := why_not_runnable(pool.shape, settings.quantization):
-        yield Notice("engine_cannot_run", obstacle)
+        yield Notice(CANNOT_RUN_CODE, obstacle)
     yield from notices.shape_notices(pool.shape)

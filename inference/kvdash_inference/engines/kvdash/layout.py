@@ -15,7 +15,7 @@ from typing import Literal
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES, STATE_DTYPE
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.layers import StateMixer, TokenMixer
-from kvdash_inference.capacity.parallel import split_layers
+from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.units import GIB, KIB
@@ -135,12 +135,13 @@ class PoolLayout:
 
 
 def plan_layout(shape: ModelShape, settings: EngineSettings) -> PoolLayout:
-    tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
-    return _plan(shape, tp, pp, settings.block_size, settings.kv_cache_dtype, settings.enable_chunked_prefill)
+    chunked = settings.enable_chunked_prefill
+    return _plan(shape, settings.parallelism, settings.block_size, settings.kv_cache_dtype, chunked)
 
 
 @lru_cache(maxsize=1024)
-def _plan(shape: ModelShape, tp: int, pp: int, block_size: int, cache_dtype: str, chunked: bool) -> PoolLayout:
+def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dtype: str, chunked: bool) -> PoolLayout:
+    tp, pp = parallelism.tensor, parallelism.pipeline
     spans = split_layers(len(shape.layers), pp)
     groups = _group_layers(shape, spans)
     token_elements = max((m.token_elements(tp) for m in shape.mixers if isinstance(m, TokenMixer)), default=0)

@@ -49,7 +49,7 @@ def _logit_copies(settings: EngineSettings, device: Device) -> float:
     """The logits of several ranks are sampled on the host."""
     if device.is_cpu:
         return _SAMPLING_COPIES
-    is_alone = settings.tensor_parallel_size == settings.pipeline_parallel_size == 1
+    is_alone = settings.parallelism.ranks == 1
     return _PROGRAM_COPIES / settings.tensor_parallel_size + _SAMPLING_COPIES * is_alone
 
 
@@ -62,8 +62,7 @@ def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
     if device.is_cpu:
         return Estimate.exactly(0)
     overhead = _CONTEXT if settings.enforce_eager else _CONTEXT.plus(_GRAPHS)
-    ranks = settings.tensor_parallel_size * settings.pipeline_parallel_size
-    return overhead.plus(_COMMUNICATION) if ranks > 1 else overhead
+    return overhead.plus(_COMMUNICATION) if settings.parallelism.ranks > 1 else overhead
 
 
 @lru_cache(maxsize=512)

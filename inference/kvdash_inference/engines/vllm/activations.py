@@ -32,7 +32,7 @@ class Activations:
 def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activations]:
     hidden_bytes = run.step_tokens * run.shape.hidden_size * run.element_bytes
     held_bytes = _CUBLAS_WORKSPACE_BYTES + _expert_workspace_bytes(run)
-    peaks = [forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)] * run.pp
+    peaks = [forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)] * run.parallelism.pipeline
     peaks[-1] = max(peaks[-1], hidden_bytes + sampler_bytes(run, profiled=True))
     # A later stage also holds the hidden state and the residual, as it received them.
     later = (held_bytes + 2 * hidden_bytes + peak_bytes for peak_bytes in peaks[1:])
@@ -46,7 +46,7 @@ def _compile_bytes(run: ProfilingRun, hidden_bytes: int) -> int:
     """Inductor times the first kernel on random inputs, and one of a text model's inputs is the embedding table."""
     if run.shape.tower or run.eager or not run.release.benchmarks_kernels:
         return 0
-    table_bytes = run.shape.vocab_size * run.shape.hidden_size // run.tp * run.element_bytes
+    table_bytes = run.shape.vocab_size * run.shape.hidden_size // run.parallelism.tensor * run.element_bytes
     return _CUBLAS_WORKSPACE_BYTES + table_bytes + hidden_bytes
 
 
@@ -65,7 +65,7 @@ def sampler_bytes(run: ProfilingRun, *, profiled: bool) -> int:
 def forward_bytes(run: ProfilingRun, tokens: int, calibration: Calibration) -> int:
     shape = run.shape
     widest = max(_layer_width(layer, shape.hidden_size) for layer in shape.distinct_layers)
-    elements = widest / run.tp + calibration.hidden_copies * shape.hidden_size
+    elements = widest / run.parallelism.tensor + calibration.hidden_copies * shape.hidden_size
     return int(tokens * elements * run.element_bytes)
 
 
@@ -95,7 +95,7 @@ def _expert_workspace_bytes(run: ProfilingRun) -> int:
     elements = 0
     for layer in shape.distinct_layers:
         if isinstance(experts := layer.feed_forward, Experts):
-            width = experts.width // run.tp
+            width = experts.width // run.parallelism.tensor
             row = max(width, shape.hidden_size) + max((1 + experts.gated) * width, shape.hidden_size)
             elements = max(elements, experts.active * row)
     return run.step_tokens * elements * run.element_bytes
@@ -105,7 +105,7 @@ def _latent_workspace_bytes(run: ProfilingRun) -> int:
     """MLA expands a stretch of cached context into whole keys and values, and the run allocates the longest."""
     for mixer in run.shape.mixers:
         if isinstance(mixer, LatentAttention):
-            width = mixer.heads // run.tp * (mixer.nope_dim + mixer.value_dim)
+            width = mixer.heads // run.parallelism.tensor * (mixer.nope_dim + mixer.value_dim)
             return run.expanded_tokens * width * run.element_bytes
     return 0
 
@@ -118,5 +118,5 @@ def _encoder_bytes(run: ProfilingRun, calibration: Calibration) -> tuple[int, in
     element_bytes = run.element_bytes
     images = max(1, run.step_tokens // tower.image_tokens)
     held = tower.patches * tower.patch_elements + tower.image_tokens * shape.hidden_size
-    width = 2 * tower.mlp_width / run.tp + calibration.hidden_copies * tower.hidden_size
+    width = 2 * tower.mlp_width / run.parallelism.tensor + calibration.hidden_copies * tower.hidden_size
     return images * held * element_bytes, int(images * tower.patches * width * element_bytes)

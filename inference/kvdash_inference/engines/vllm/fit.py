@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.notices import shortfall, uncertainty
 from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.rounding import floor_ratio
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.vllm import notices
@@ -91,7 +92,8 @@ def _report(start: _Start) -> CheckResult:
     assured = longest if low_blocks == num_blocks else start.longest(low_blocks)
     verdict = _verdict(start, longest, num_blocks)
     length = longest if verdict == "clamped" else asked
-    concurrency = num_blocks / pool.blocks_for_request(length)
+    request_blocks = pool.blocks_for_request(length)
+    concurrency = num_blocks / request_blocks
     risks = () if verdict == "refused" else notices.warm_up_risk(start.budgets)
     return CheckResult(
         verdict=verdict,
@@ -108,11 +110,13 @@ def _report(start: _Start) -> CheckResult:
         kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
         kv_needed_bytes=pool.blocks_for_request(asked) * start.block_bytes,
         host_weights_bytes=budget.host_weights_bytes,
-        host_cache_bytes=int(settings.kv_offloading_size * GIB) // (settings.tensor_parallel_size * len(start.budgets)),
+        host_cache_bytes=int(settings.kv_offloading_size * GIB) // settings.parallelism.ranks,
         block_size=pool.block_size,
         num_blocks=num_blocks,
         kv_tokens=_logged_tokens(launch, pool, num_blocks, concurrency * length),
         max_concurrency=round(concurrency, 2),
+        # vLLM's own figure counts the null block, which holds no request.
+        assured_concurrency=floor_ratio(max(0, low_blocks - 1), request_blocks),
         memory=_breakdown(launch.device, budget),
         settings=settings.to_json(),
         warnings=(*risks, *notices.caveats(launch, budget, longest)),

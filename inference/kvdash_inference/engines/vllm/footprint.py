@@ -38,12 +38,12 @@ def stage_footprints(run: ProfilingRun, calibration: Calibration) -> tuple[Footp
     overhead_bytes = overheads.library_bytes(run, calibration) + communication_bytes + deducted_bytes
     context_bytes = overheads.context_bytes(run)
     unprofiled_bytes = sampler_bytes(run, profiled=False) - sampler_bytes(run, profiled=True)
-    weights = loaded_weights(run.shape, run.tp, run.pp, run.dtype, run.quantization)
+    weights = loaded_weights(run.shape, run.parallelism, run.dtype, run.quantization)
     footprints = []
     for stage, activations in enumerate(stage_activations(run, calibration)):
         weights_bytes, movable_bytes = weights[stage]
         warm_up_bytes = graph_bytes - deducted_bytes + overheads.hole_bytes(run, weights_bytes)
-        warm_up_bytes += unprofiled_bytes if stage == run.pp - 1 else 0
+        warm_up_bytes += unprofiled_bytes if stage == run.parallelism.pipeline - 1 else 0
         margin_bytes = _margin_bytes(
             run, weights_bytes, activations.first_start_bytes, communication_bytes, deducted_bytes
         )

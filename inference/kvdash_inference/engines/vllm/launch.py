@@ -36,8 +36,8 @@ class Launch(NamedTuple):
 def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: int | None, release: Release) -> Launch:
     if device.is_cpu:
         raise InputError("kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine.", field="hardware.gpu")
-    tp, pp = asked.parallel_sizes(count)
-    require_divisible(shape, tp, pp)
+    parallelism = asked.parallelism(count)
+    require_divisible(shape, parallelism)
     limit = model_limit(shape, release, asked)
     length = asked.max_model_len if isinstance(asked.max_model_len, int) else default_length(shape, limit)
     dtype = _dtype(shape, asked.dtype, device)
@@ -51,8 +51,6 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         may_clamp=asked.max_model_len == "auto",
         gpu_memory_utilization=asked.gpu_memory_utilization or release.default_utilization,
         kv_cache_memory_bytes=asked.kv_cache_memory_bytes,
-        tensor_parallel_size=tp,
-        pipeline_parallel_size=pp,
         dtype=dtype,
         kv_cache_dtype=cache_dtype,
         quantization=asked.quantization,
@@ -61,6 +59,7 @@ def resolve_launch(shape: ModelShape, asked: Settings, device: Device, count: in
         enforce_eager=bool(asked.enforce_eager),
         cpu_offload_gb=asked.cpu_offload_gb,
         kv_offloading_size=asked.kv_offloading_size,
+        **parallelism.to_settings(),
         **_batch_sizes(asked, min(length, limit), device, release),
     )
     _require_accepted(shape, settings, limit)

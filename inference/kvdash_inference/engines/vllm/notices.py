@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
-from kvdash_inference.capacity.result import Basis, Notice
+from kvdash_inference.capacity.result import CUT_GROUP_CODE, WARM_UP_CODE, Basis, Notice
 from kvdash_inference.engines.vllm.budget import StageBudget
 from kvdash_inference.engines.vllm.kernels import cut_group
 from kvdash_inference.engines.vllm.launch import Launch, default_length
 from kvdash_inference.engines.vllm.versions import MEASURED, NEWEST, OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
-
-WARM_UP_CODE = "warm_up_may_run_out"
-CUT_GROUP_CODE = "split_cuts_quantised_groups"
 
 
 def budget_beyond_free_memory(launch: Launch, budget: StageBudget) -> Notice | None:

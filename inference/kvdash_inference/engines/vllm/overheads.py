@@ -29,22 +29,24 @@ _REPACKING_HOLES_BYTES, _REPACKING_HOLES_SHARE = 1800 * MIB, 0.13
 def context_bytes(run: ProfilingRun) -> int:
     """Taken before vLLM starts to count, so it must fit outside the budget."""
     size_bytes = min(_CONTEXT_BYTES, int(run.device.memory_bytes * _CONTEXT_SHARE))
-    if run.tp * run.pp > 1:
+    if run.parallelism.ranks > 1:
         size_bytes += int(_NCCL_START_BYTES * _link_share(run))
     return size_bytes
 
 
 def library_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    in_pipeline = run.pp > 1 and run.tp == 1
+    in_pipeline = run.parallelism.pipeline > 1 and run.parallelism.tensor == 1
     size_gib = calibration.kernels_in_pipeline_gib if in_pipeline else calibration.kernels_gib
     size_bytes = int(size_gib * GIB * min(1, run.device.memory_bytes / _H100_BYTES))
     return size_bytes + run.release.counts_allocator_slack * _ALLOCATOR_SLACK_BYTES
 
 
 def communication_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    if run.tp == 1:
+    if run.parallelism.tensor == 1:
         return 0
-    size_gib = calibration.nvlink_buffers_gib + (min(run.tp, 8) - 2) * calibration.nvlink_buffers_per_rank_gib
+    size_gib = (
+        calibration.nvlink_buffers_gib + (min(run.parallelism.tensor, 8) - 2) * calibration.nvlink_buffers_per_rank_gib
+    )
     return int(size_gib * GIB * _link_share(run))
 
 
@@ -57,7 +59,7 @@ def graph_bytes(run: ProfilingRun, calibration: Calibration) -> int:
     large = stores_mxfp4(shape) or (run.generation == BLACKWELL and run.release.has_blackwell_defaults)
     largest = min(2 * run.sequences, 1024 if large else 512, run.step_tokens)
     decoding = min(largest, run.sequences)
-    layers = (1 + shape.has_experts) * len(shape.layers) // run.pp
+    layers = (1 + shape.has_experts) * len(shape.layers) // run.parallelism.pipeline
     recorded_bytes = (_graph_count(largest) + _graph_count(decoding)) * layers * _GRAPH_BYTES_PER_LAYER
     pool_bytes = _GRAPH_POOL_BYTES + forward_bytes(run, largest, calibration) + decoding * _split_bytes(run)
     return recorded_bytes + pool_bytes
@@ -81,7 +83,7 @@ def _split_bytes(run: ProfilingRun) -> int:
         for mixer in run.shape.mixers:
             if isinstance(mixer, Attention | LatentAttention):
                 width = mixer.heads * (mixer.head_dim if isinstance(mixer, Attention) else mixer.kv_rank)
-                return width // run.tp * _ATTENTION_SPLITS * 4
+                return width // run.parallelism.tensor * _ATTENTION_SPLITS * 4
     return 0
 
 

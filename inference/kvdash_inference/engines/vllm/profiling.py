@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.vllm.launch import Launch, generation
 from kvdash_inference.engines.vllm.versions import Release
@@ -16,8 +17,7 @@ class ProfilingRun(NamedTuple):
     device: Device
     release: Release
     second_runner: bool
-    tp: int
-    pp: int
+    parallelism: Parallelism
     dtype: str
     quantization: str | None
     step_tokens: int
@@ -43,8 +43,7 @@ def profiling_run(launch: Launch) -> ProfilingRun:
         launch.device,
         launch.release,
         launch.second_runner,
-        settings.tensor_parallel_size,
-        settings.pipeline_parallel_size,
+        settings.parallelism,
         settings.dtype,
         settings.quantization,
         settings.max_num_batched_tokens,

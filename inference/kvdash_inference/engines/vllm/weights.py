@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Attention, Experts, Layer
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization
@@ -22,13 +23,13 @@ _LATENT_KERNEL_BYTES = 128 * MIB
 
 @lru_cache(maxsize=4096)
 def loaded_weights(
-    shape: ModelShape, tp: int, pp: int, dtype: str, quantization: str | None
+    shape: ModelShape, parallelism: Parallelism, dtype: str, quantization: str | None
 ) -> tuple[tuple[int, int], ...]:
     """For a rank of each stage: its bytes, and those among them that `cpu_offload_gb` can move."""
-    added = _added_by_layer(shape, tp, dtype, quantization)
+    added = _added_by_layer(shape, parallelism.tensor, dtype, quantization)
     fixed_bytes = rotary_bytes(shape, dtype) + shape.has_latent * _LATENT_KERNEL_BYTES
     stages = []
-    for stage in stage_weights(shape, tp, pp, dtype, quantization):
+    for stage in stage_weights(shape, parallelism, dtype, quantization):
         layer_bytes = sum(stage.layer_bytes) + sum(added[stage.layers.start : stage.layers.stop])
         stages.append((layer_bytes + stage.other_bytes + fixed_bytes, layer_bytes))
     return tuple(stages)
