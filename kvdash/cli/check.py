@@ -1,11 +1,10 @@
 """`kvdash check`: does this model, at this length, fit these devices?"""
 
-import codecs
 import gc
 import json
 import sys
 from dataclasses import replace
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.commands import Command, read_command
 from kvdash_inference.errors import InputError
+from kvdash_inference.parsing.text import read_chunks
 
 EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 
@@ -88,9 +88,7 @@ def _read_request(line: Command | None, named: dict[str, str], settings: dict[st
 def _run_batch(batch: BufferedReader) -> None:
     # Standard input has no folder: its name's parent is the working directory.
     lookup = BatchLookup(Path(getattr(batch, "name", "")).parent)
-    # Windows PowerShell writes UTF-16.
-    encoding = "utf-16" if batch.peek(2).startswith(codecs.BOM_UTF16_LE) else "utf-8"
     # A batch makes many small objects and hardly a cycle, so frequent collections only cost time.
     gc.set_threshold(50_000)
-    for answer in check_batch(TextIOWrapper(batch, encoding, errors="replace"), lookup):
+    for answer in check_batch(read_chunks(batch), lookup):
         sys.stdout.write(json.dumps(answer) + "\n")

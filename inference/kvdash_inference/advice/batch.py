@@ -1,21 +1,21 @@
 """Many checks from a file of JSON lines. A bad line gets an error of its own, and the rest go on."""
 
 import json
-from collections.abc import Iterator
-from functools import partial
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.errors import InputError
+from kvdash_inference.parsing.text import decode_stream, split_lines
 
 MAX_LINE_CHARACTERS = 4 * 2**20
 
 
-def check_batch(lines: TextIO, lookup: Lookup) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(_bounded_lines(lines), start=1):
-        if line.isspace():
+def check_batch(chunks: Iterable[bytes], lookup: Lookup) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(split_lines(decode_stream(chunks), MAX_LINE_CHARACTERS), start=1):
+        if not line.strip():
             continue
         row: dict[str, Any] = {}
         try:
@@ -25,16 +25,6 @@ def check_batch(lines: TextIO, lookup: Lookup) -> Iterator[dict[str, Any]]:
             yield {"id": row.get("id"), "error": str(error)}
         else:
             yield {"id": row.get("id"), "result": result.to_json()}
-
-
-def _bounded_lines(lines: TextIO) -> Iterator[str]:
-    """A line over the limit is cut just past it, so that it is never held whole."""
-    read = partial(lines.readline, MAX_LINE_CHARACTERS + 1)
-    for line in iter(read, ""):
-        rest = line
-        while len(rest) > MAX_LINE_CHARACTERS and not rest.endswith("\n"):
-            rest = read()
-        yield line
 
 
 def _read_row(line: str, number: int) -> dict[str, Any]:

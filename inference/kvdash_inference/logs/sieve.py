@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 
 from kvdash_inference.errors import InputError
+from kvdash_inference.parsing.text import decode_stream
 
 MAX_LOG_BYTES = 256 * 2**20
 BLOCK_BYTES = 8 * 2**10
@@ -76,8 +77,8 @@ def _joined(kept: dict[int, bytes]) -> str:
     return data.replace(b"\0", b"").decode(errors="replace")
 
 
-def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    rest, size_bytes = b"", 0
+def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size_bytes = 0
     for chunk in chunks:
         size_bytes += len(chunk)
         if size_bytes > MAX_LOG_BYTES:
@@ -85,7 +86,14 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 f"The log is larger than {MAX_LOG_BYTES // 2**20} MiB. Give the part from the last start on.",
                 field="log",
             )
-        data = rest + chunk
+        yield chunk
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """In UTF-8, however the log was saved."""
+    rest = b""
+    for text in decode_stream(_within_limit(chunks)):
+        data = rest + text.encode()
         whole_bytes = len(data) - len(data) % BLOCK_BYTES
         yield from (data[start : start + BLOCK_BYTES] for start in range(0, whole_bytes, BLOCK_BYTES))
         rest = data[whole_bytes:]

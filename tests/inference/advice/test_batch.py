@@ -1,4 +1,3 @@
-import io
 import json
 
 from hypothesis import given, settings
@@ -19,7 +18,7 @@ VALUES = st.recursive(
 
 def answers(*lines):
     text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
-    return list(batch.check_batch(io.StringIO(text), BatchLookup()))
+    return list(batch.check_batch([text.encode()], BatchLookup()))
 
 
 def test_a_bad_line_gets_its_own_error_and_the_rest_go_on():

@@ -59,6 +59,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved):
     assert read_fleet_file(saved) == read_fleet_file(CLEAN.encode())
 
 
+def test_valid_utf_8_is_never_read_as_another_encoding():
+    [card] = read_fleet_file("hardware: [{name: Lab №2, gpu: h100, price_per_hour: €2.49}]".encode()).hardware
+    assert (card.name, card.price_per_hour) == ("Lab №2", 2.49)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

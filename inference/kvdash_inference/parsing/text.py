@@ -1,0 +1,48 @@
+"""The one place where the bytes of a user's file become text.
+
+The libraries are imported on use, since an engine runs on machines that have neither.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from io import IncrementalNewlineDecoder
+from typing import IO
+
+CHUNK_BYTES = 256 * 2**10
+
+
+def decode(content: bytes) -> str:
+    """By its byte-order mark; without one as UTF-8, and only if it is no valid UTF-8 as Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def decode_stream(chunks: Iterable[bytes]) -> Iterator[str]:
+    """For a file too large to hold: by its byte-order mark, or as UTF-8. Every kind of line end becomes a newline.
+
+    A damaged character is replaced, since a log may be cut anywhere.
+    """
+    from webencodings import iter_decode
+
+    pieces, _ = iter_decode(chunks, "utf-8", errors="replace")
+    newlines = IncrementalNewlineDecoder(None, translate=True)
+    yield from map(newlines.decode, pieces)
+    yield newlines.decode("", final=True)
+
+
+def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """From a pipe, a chunk is what has come so far."""
+    return iter(partial(getattr(file, "read1", file.read), CHUNK_BYTES), b"")
+
+
+def split_lines(pieces: Iterable[str], longest: int) -> Iterator[str]:
+    """Without their ends. A line over `longest` is cut somewhere past it, so that it is never held whole."""
+    start = ""
+    for piece in pieces:
+        lines = piece.split("\n")
+        lines[0] = start if len(start) > longest else start + lines[0]
+        start = lines.pop()
+        yield from lines
+    if start:
+        yield start
