@@ -92,8 +92,8 @@ def _import(fleet: FleetFile) -> None:
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.audits.services.transfer import describe, import_fleet
 
-    import_fleet(COMMAND_LINE, fleet)
-    click.echo(describe(fleet))
+    changes = import_fleet(COMMAND_LINE, fleet)
+    click.echo("\n".join([describe(fleet), *changes]))
 
 
 def _export() -> None:

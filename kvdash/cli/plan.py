@@ -10,6 +10,7 @@ import click
 from kvdash.cli._plan_report import write_plans
 from kvdash.cli._settings import settings_options
 from kvdash.profiles.hardware import as_device
+from kvdash.profiles.importing.inventory import read_inventory
 from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.offers import Offer
@@ -53,8 +54,5 @@ def command(
 
 
 def _read_offers(file: BinaryIO) -> list[Offer]:
-    # Its reader of encodings takes a while to import.
-    from kvdash.profiles.importing.inventory import read_inventory
-
-    cards = read_inventory(file.read()).by_line.values()
-    return [Offer(as_device(card), card.price_per_hour, card.owned or 0) for card in cards]
+    cards = (stated.over() for stated in read_inventory(file.read()).by_line.values())
+    return [Offer(as_device(card), card.price_per_hour, card.owned) for card in cards]

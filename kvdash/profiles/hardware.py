@@ -1,19 +1,17 @@
 """A hardware profile from what a person typed, in a form, the API or a row of a list."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+from kvdash.profiles.hardware_values import parse_capability, parse_owned, parse_price, parse_rate, parse_total_bytes
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import CARDS, COUNTED_NAME, Card, describe_gpu, find_gpu
 from kvdash_inference.hardware.device import Device
-from kvdash_inference.hardware.units import GIB, MIB, TIB, format_bytes, parse_bytes, parse_count, parse_number
+from kvdash_inference.hardware.units import GIB, MIB
 
-MAX_OWNED = 1_000_000
 # The box says 24 GB of a card that reports 22.5 GiB: error correction and the driver take up to this share.
 _BOX_EXCESS = 0.08
-_CURRENCY = re.compile(r"[$€£¥]|usd|eur|gbp|(/|per )\s*h(ou)?r?\b", re.IGNORECASE)
+_FIGURES = ("capability", "bandwidth_gb_s", "tflops", "price_per_hour", "owned")
 _CARDS_BY_NAME = {card.device.name: card for card in CARDS}
 
 
@@ -27,52 +25,114 @@ class HardwareFields:
     bandwidth_gb_s: float | None
     tflops: float | None
     price_per_hour: float | None
-    owned: int | None
+    owned: int
 
 
-def as_device(card: Any) -> Device:
-    """From `HardwareFields`, or a stored profile, which has the same fields."""
+def as_device(card: HardwareFields) -> Device:
     major, _, minor = card.capability.partition(".")
     capability = (int(major), int(minor)) if major else None
     return Device(card.name, card.memory_bytes, "cuda", capability, card.bandwidth_gb_s, card.tflops)
 
 
+@dataclass(frozen=True)
+class StatedHardware:
+    """What a form or a row says of a profile. None is what it leaves out."""
+
+    name: str
+    gpu: str | None
+    """The catalogue's card, or empty for a card of one's own."""
+    total_bytes: int | None
+    capability: str | None
+    bandwidth_gb_s: float | None
+    tflops: float | None
+    price_per_hour: float | None
+    owned: int | None
+
+    def over(self, profile: HardwareFields | None = None) -> HardwareFields:
+        """What is left out stays as `profile` has it. For a new profile or another card, the catalogue supplies it."""
+        if profile is None:
+            profile = self._as_catalogued()
+        elif self.gpu not in (None, profile.gpu):
+            price, owned = profile.price_per_hour, profile.owned
+            profile = replace(self._as_catalogued(), name=profile.name, price_per_hour=price, owned=owned)
+        figures = {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
+        if self.total_bytes and not (profile.gpu and _is_box_size(self.total_bytes, profile.total_bytes)):
+            total_bytes, device = _sized(_CARDS_BY_NAME.get(profile.gpu), self.total_bytes)
+            figures |= {"total_bytes": total_bytes, "memory_bytes": device.memory_bytes}
+        return replace(profile, **figures)
+
+    def _as_catalogued(self) -> HardwareFields:
+        card = _CARDS_BY_NAME.get(self.gpu or "")
+        total_bytes, device = _sized(card, None if card else self.total_bytes)
+        return HardwareFields(
+            name=self.name,
+            gpu=self.gpu or "",
+            total_bytes=total_bytes,
+            memory_bytes=device.memory_bytes,
+            capability=".".join(map(str, device.capability or ())),
+            bandwidth_gb_s=device.bandwidth_gb_s,
+            tflops=device.tflops,
+            price_per_hour=None,
+            owned=0,
+        )
+
+
 def read_hardware(typed: Mapping[str, object]) -> HardwareFields:
-    """What is left out comes from the catalogue's card: the one that `gpu` names, or else `name`."""
+    """A whole profile. What is left out comes from the catalogue's card: the one that `gpu` names, or else `name`."""
+    return read_stated(typed).over()
+
+
+def read_stated(typed: Mapping[str, object], profiles: Mapping[str, HardwareFields] | None = None) -> StatedHardware:
+    """Either `name` or `gpu` may name one of `profiles`, which are given by their `name_key`."""
     text = {key: str(value).strip() for key, value in typed.items() if value is not None and str(value).strip()}
-    total_bytes = _total_bytes(text["memory"]) if "memory" in text else None
-    card = _card(text, total_bytes)
-    name = text.get("name") or (card.device.name if card else text["gpu"])
+    total_bytes = parse_total_bytes(text["memory"]) if "memory" in text else None
+    name, gpu = _name_and_card(text, total_bytes, profiles or {})
     if name.lower() == "cpu":
         raise InputError("The name cpu stands for a host's processor. Choose another.", field="name")
-    total_bytes, device = _sized(card, name, total_bytes)
-    if card and device.name == card.device.name and "gpu" not in text:
-        # `NVIDIA L4` under a heading `name` is the card L4, not a second profile beside it.
-        name = card.device.name
-    return HardwareFields(
+    return StatedHardware(
         name=name,
-        gpu=card.device.name if card else "",
+        gpu=gpu,
         total_bytes=total_bytes,
-        memory_bytes=device.memory_bytes,
-        capability=_capability(text.get("capability") or ".".join(map(str, device.capability or ()))),
-        bandwidth_gb_s=_rate(text, "bandwidth_gb_s", "GB/s", least=10) or device.bandwidth_gb_s,
-        tflops=_rate(text, "tflops", "TFLOPS", least=0.1) or device.tflops,
-        price_per_hour=_price(text["price_per_hour"]) if "price_per_hour" in text else None,
-        owned=_owned(text["owned"]) if "owned" in text else None,
+        capability=parse_capability(text["capability"]) if "capability" in text else None,
+        bandwidth_gb_s=parse_rate(text, "bandwidth_gb_s", "GB/s", least=10),
+        tflops=parse_rate(text, "tflops", "TFLOPS", least=0.1),
+        price_per_hour=parse_price(text["price_per_hour"]) if "price_per_hour" in text else None,
+        owned=parse_owned(text["owned"]) if "owned" in text else None,
     )
 
 
-def _card(text: Mapping[str, str], total_bytes: int | None) -> Card | None:
-    """A size settles a name that several cards share, and makes a card that the catalogue lacks the operator's own."""
-    field = "gpu" if "gpu" in text else "name"
-    if field not in text:
+def name_key(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def _name_and_card(
+    text: Mapping[str, str], total_bytes: int | None, profiles: Mapping[str, HardwareFields]
+) -> tuple[str, str | None]:
+    if not (label := text.get("name") or text.get("gpu")):
         raise InputError("Name a card of the catalogue, or give your own card's name and memory.", field="gpu")
-    if counted := COUNTED_NAME.fullmatch(text[field]):
-        raise InputError(f"{text[field]} is {counted[1]} cards. Describe one, and give their count.", field=field)
-    names = [f"{text[field]} {round(total_bytes / GIB)}GB", text[field]] if total_bytes else [text[field]]
-    for name in names:
+    profile = profiles.get(name_key(label))
+    if "name" in text and "gpu" in text:
+        # A card of one's own is known by its size, which its profile has already.
+        own_bytes = profile.total_bytes if profile and not profile.gpu else None
+        card = _card(text["gpu"], "gpu", total_bytes or own_bytes)
+        return label, card.device.name if card else ""
+    if profile and ("name" in text or not total_bytes):
+        return label, None
+    card = _card(label, "name" if "name" in text else "gpu", total_bytes)
+    if card is None or (profile and profile.gpu == card.device.name):
+        return label, None
+    # `NVIDIA L4` under a heading `name` is the card L4, not a second profile beside it, unless its size is another.
+    is_the_card = "gpu" in text or _sized(card, total_bytes)[1].name == card.device.name
+    return card.device.name if is_the_card else label, card.device.name
+
+
+def _card(name: str, field: str, total_bytes: int | None) -> Card | None:
+    """A size settles a name that several cards share, and makes a card that the catalogue lacks the operator's own."""
+    if counted := COUNTED_NAME.fullmatch(name):
+        raise InputError(f"{name} is {counted[1]} cards. Describe one, and give their count.", field=field)
+    for spelling in [f"{name} {round(total_bytes / GIB)}GB", name] if total_bytes else [name]:
         try:
-            return _CARDS_BY_NAME[find_gpu(name).name]
+            return _CARDS_BY_NAME[find_gpu(spelling).name]
         except KeyError:
             raise InputError("A profile is for a GPU; a check takes cpu without one.", field=field) from None
         except InputError as error:
@@ -82,54 +142,16 @@ def _card(text: Mapping[str, str], total_bytes: int | None) -> Card | None:
     return None
 
 
-def _sized(card: Card | None, name: str, total_bytes: int | None) -> tuple[int, Device]:
+def _sized(card: Card | None, total_bytes: int | None) -> tuple[int, Device]:
     if card is None:
-        assert total_bytes
-        return total_bytes, describe_gpu(name, total_bytes)
+        if not total_bytes:
+            raise InputError("For a card of your own, give its memory.", field="memory")
+        return total_bytes, describe_gpu("", total_bytes)
     known_bytes = card.nvml_total_mib * MIB
-    if not total_bytes or (total_bytes % GIB == 0 and 0 <= 1 - known_bytes / total_bytes <= _BOX_EXCESS):
+    if not total_bytes or _is_box_size(total_bytes, known_bytes):
         return known_bytes, card.device
     return total_bytes, describe_gpu(card.nvml_name, total_bytes)
 
 
-def _total_bytes(text: str) -> int:
-    # On a card, "24G" and "24g" both mean 24 GB.
-    total_bytes = parse_bytes(text.upper(), field="memory", unit=GIB)
-    if not GIB <= total_bytes <= 4 * TIB:
-        size = format_bytes(total_bytes)
-        raise InputError(f"memory {text} is {size}, which no card has. Write it as 24 GB or 24576 MiB.", field="memory")
-    return total_bytes
-
-
-def _capability(text: str) -> str:
-    if not text:
-        return ""
-    match = re.fullmatch(r"(\d\d?)(?:[.,](\d)0?)?|sm_?(\d\d?)(\d)", text.lower(), re.ASCII)
-    if not match:
-        raise InputError(f"capability must be a compute capability such as 8.6, not {text!r:.40}.", field="capability")
-    return f"{match[1] or match[3]}.{match[2] or match[4] or 0}"
-
-
-def _rate(text: Mapping[str, str], field: str, unit: str, least: float) -> float | None:
-    if field not in text:
-        return None
-    rate = parse_number(text[field].upper().removesuffix(unit.upper()), field=field)
-    if not least <= rate <= 1e6:
-        raise InputError(f"{field} must be from {least:g} to 1,000,000 {unit}, not {rate:g}.", field=field)
-    return rate
-
-
-def _price(text: str) -> float:
-    digits = _CURRENCY.sub("", text).strip()
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
-        readings = f"{digits.replace(',', '.')} or {digits.replace(',', '')}"
-        raise InputError(f"The price {text} could be {readings}. Write one of them.", field="price_per_hour")
-    return parse_number(digits, field="price_per_hour")
-
-
-def _owned(text: str) -> int:
-    if re.fullmatch(r"\d{1,3}\.000", text):
-        raise InputError(f"The count {text} could be {text[:-4]} or {text[:-4]}000. Write one of them.", field="owned")
-    if (owned := parse_count(text, field="owned")) > MAX_OWNED:
-        raise InputError(f"owned must be at most {MAX_OWNED:,}, not {owned:,}.", field="owned")
-    return owned
+def _is_box_size(stated_bytes: int, reported_bytes: int) -> bool:
+    return stated_bytes % GIB == 0 and 0 <= 1 - reported_bytes / stated_bytes <= _BOX_EXCESS

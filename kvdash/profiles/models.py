@@ -4,7 +4,7 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
-from kvdash.profiles.hardware import as_device
+from kvdash.profiles.hardware import HardwareFields, as_device
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.device import Device
@@ -40,8 +40,12 @@ class HardwareProfile(models.Model):
         return reverse("profiles:edit-hardware", args=[self.pk])
 
     @property
+    def fields(self) -> HardwareFields:
+        return HardwareFields(**{name: getattr(self, name) for name in HardwareFields.__dataclass_fields__})
+
+    @property
     def device(self) -> Device:
-        return as_device(self)
+        return as_device(self.fields)
 
 
 class SavedMeasurement(models.Model):

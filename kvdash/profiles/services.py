@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from django.db import transaction
 
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
-from kvdash.profiles.hardware import HardwareFields
+from kvdash.profiles.hardware import HardwareFields, StatedHardware, name_key
+from kvdash.profiles.importing.changes import describe_change
 from kvdash.profiles.importing.inventory import read_inventory
 from kvdash.profiles.models import HardwareProfile, HubToken, ModelProfile
 from kvdash.profiles.resolve import hub_token as hub_token
@@ -27,12 +28,14 @@ from kvdash_inference.errors import InputError
 @dataclass(frozen=True)
 class Imported:
     items: list[HardwareProfile]
+    changes: list[str]
+    warnings: list[str]
     ignored_columns: tuple[str, ...]
 
 
 @transaction.atomic
 def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None = None) -> HardwareProfile:
-    saved = HardwareProfile(pk=profile.pk if profile else None, **asdict(replace(fields, owned=fields.owned or 0)))
+    saved = HardwareProfile(pk=profile.pk if profile else None, **asdict(fields))
     saved._state.adding = profile is None
     save_valid(saved)
     detail = f"{saved.total_bytes >> 20} MiB, {saved.owned} owned, price {saved.price_per_hour}"
@@ -40,26 +43,33 @@ def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfi
     return saved
 
 
-def put_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfile | None) -> HardwareProfile:
-    """Without a price or a count, those of `profile` stay."""
-    kept: dict[str, Any] = {
-        name: getattr(profile, name, None) for name in ("price_per_hour", "owned") if getattr(fields, name) is None
-    }
-    return save_hardware(caller, replace(fields, **kept), profile)
+@transaction.atomic
+def put_hardware(caller: Caller, cards: Mapping[str, StatedHardware]) -> tuple[list[HardwareProfile], list[str]]:
+    """Changes only what each card states. Returns the profiles, and a sentence for each that is new or has changed.
+
+    A card's key says where in its file it stands, for an error.
+    """
+    stored = {name_key(profile.name): profile for profile in HardwareProfile.objects.all()}
+    profiles, changes = [], []
+    for place, stated in cards.items():
+        profile = stored.get(name_key(stated.name))
+        before = profile.fields if profile else None
+        try:
+            after = stated.over(before)
+            if profile is None or after != before:
+                profile = save_hardware(caller, after, profile)
+                changes.append(describe_change(before, after))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        profiles.append(profile)
+    return profiles, changes
 
 
 def import_hardware(caller: Caller, content: bytes) -> Imported:
-    """Adds or updates a profile for each kind of card. A list without prices or counts leaves those as they are."""
-    inventory = read_inventory(content)
-    with transaction.atomic():
-        stored = {profile.name.lower(): profile for profile in HardwareProfile.objects.all()}
-        saved = []
-        for line, fields in inventory.by_line.items():
-            try:
-                saved.append(put_hardware(caller, fields, stored.get(fields.name.lower())))
-            except InputError as error:
-                raise InputError(f"Line {line}: {error}") from error
-    return Imported(saved, inventory.ignored_columns)
+    """Adds or updates a profile for each kind of card."""
+    inventory = read_inventory(content, [profile.fields for profile in HardwareProfile.objects.all()])
+    profiles, changes = put_hardware(caller, {f"Line {line}": card for line, card in inventory.by_line.items()})
+    return Imported(profiles, changes, inventory.warnings, inventory.ignored_columns)
 
 
 def add_model(caller: Caller, name: str, model: str | Mapping[str, Any], revision: str | None = None) -> ModelProfile:

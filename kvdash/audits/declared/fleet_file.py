@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from kvdash.audits.declared.definition import AUDIT_FIELDS, Definition, placed, read_list, read_short_name
 from kvdash.audits.declared.document import Section, read_document
-from kvdash.profiles.hardware import HardwareFields, read_hardware
+from kvdash.profiles.hardware import StatedHardware, read_stated
 from kvdash_inference.advice.request import ModelReference, read_model_reference, read_object
 from kvdash_inference.capacity.setting_values import parse_revision
 from kvdash_inference.errors import InputError
@@ -25,7 +25,7 @@ class DeclaredModel:
 
 @dataclass(frozen=True)
 class FleetFile:
-    hardware: list[HardwareFields]
+    hardware: list[StatedHardware]
     models: list[DeclaredModel]
     audits: list[Definition]
 
@@ -69,9 +69,9 @@ def _read_each(fields: Mapping[str, Any], key: str, read: Callable[[Any], Item])
     return list(items.values())
 
 
-def _read_card(given: object) -> HardwareFields:
+def _read_card(given: object) -> StatedHardware:
     fields = read_object(given, "hardware profile", HARDWARE_FIELDS, '{"gpu": "L40S", "price_per_hour": 1.1}')
-    return read_hardware(fields)
+    return read_stated(fields)
 
 
 def _read_model(given: object) -> DeclaredModel:

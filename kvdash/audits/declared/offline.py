@@ -24,7 +24,7 @@ class FileLookup(BatchLookup):
     def __init__(self, fleet: FleetFile, folder: Path) -> None:
         super().__init__(folder)
         self._models = {model.name.lower(): model for model in fleet.models}
-        self._cards = {card.name.lower(): as_device(card) for card in fleet.hardware}
+        self._cards = {card.name.lower(): as_device(card.over()) for card in fleet.hardware}
 
     def model(self, model: ModelReference, revision: str | None) -> ModelShape:
         if profile := self._profile(model):

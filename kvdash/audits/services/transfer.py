@@ -17,24 +17,23 @@ from kvdash.profiles.services import put_hardware, store_model
 from kvdash_inference.capacity.source import Model
 
 
-def import_fleet(caller: Caller, fleet: FleetFile) -> None:
-    """Adds what is new and replaces what has the same name, all or nothing. It deletes no profile or audit."""
+def import_fleet(caller: Caller, fleet: FleetFile) -> list[str]:
+    """Adds what is new and updates what has the same name, all or nothing. Returns what changed in the hardware."""
     profiles = {profile.name.lower(): profile for profile in ModelProfile.objects.defer("shape")}
     # Reading a model may ask the Hub, which must not hold up other writers.
     models = {
         model.name: _read(model) for model in fleet.models if not _is_stored(model, profiles.get(model.name.lower()))
     }
     with transaction.atomic():
-        cards = {profile.name.lower(): profile for profile in HardwareProfile.objects.all()}
-        for card in fleet.hardware:
-            with placed(None, f"The hardware profile {card.name}"):
-                put_hardware(caller, card, cards.get(card.name.lower()))
+        cards = {f"The hardware profile {card.name}": card for card in fleet.hardware}
+        _, changes = put_hardware(caller, cards)
         for name, model in models.items():
             with placed(None, f"The model profile {name}"):
                 known = profiles.get(name.lower())
                 store_model(caller, "changed" if known else "created", known or ModelProfile(name=name), model)
         for audit in fleet.audits:
             save_audit(caller, replace(audit, pairs=audit.pairs or ()), Audit.objects.filter(name=audit.name).first())
+    return changes
 
 
 def describe(fleet: FleetFile) -> str:

@@ -8,6 +8,7 @@ from kvdash.audits.declared.fleet_file import read_fleet_file
 from kvdash.audits.exports import download
 from kvdash.audits.services import transfer
 from kvdash.profiles.forms import ImportForm
+from kvdash.profiles.views.hardware import show_changes
 from kvdash.web.forms import errors_into, form_page
 
 
@@ -17,8 +18,9 @@ def upload(request: Request) -> HttpResponse:
     if form.is_valid():
         with errors_into(form):
             fleet = read_fleet_file(form.content())
-            transfer.import_fleet(request.caller, fleet)
+            changes = transfer.import_fleet(request.caller, fleet)
             messages.success(request, transfer.describe(fleet))
+            show_changes(request, changes)
             return redirect("audits:audits")
     return form_page(request, form, "Import a fleet file", back="audits:audits", template="audits/import.html")
 

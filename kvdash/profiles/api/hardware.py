@@ -46,6 +46,8 @@ class HardwareOut(GpuOut):
 
 class ImportedOut(Schema):
     items: list[HardwareOut]
+    changes: list[str] = Field(description="A sentence for each profile that is new or has changed.")
+    warnings: list[str]
     ignored_columns: list[str]
 
 
@@ -71,7 +73,10 @@ def add_hardware(request: Request, body: HardwareIn) -> Status[HardwareProfile]:
 
 @router.post("/hardware-profiles/import", response=ImportedOut)
 def import_hardware(request: Request, file: File[UploadedFile]) -> services.Imported:
-    """Adds or updates profiles from a CSV file or the output of nvidia-smi. A bad row changes nothing."""
+    """Adds or updates profiles from a CSV file or the output of nvidia-smi.
+
+    Only what the file states is changed, and a bad row changes nothing.
+    """
     return services.import_hardware(request.caller, file.read())
 
 

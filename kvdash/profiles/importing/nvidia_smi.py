@@ -33,7 +33,7 @@ def _cards(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
             if not (total := _TABLE_TOTAL.search(below)):
                 raise InputError(f"Line {number + 1} should give the memory of {match[1]}. Paste the whole table.")
             yield number, {"gpu": _whole_name(match[1], int(total[1]), number), "memory": f"{total[1]} MiB"}
-        elif is_query and text and "nvidia-smi" not in text:
+        elif is_query and text:
             raise InputError(f"Line {number} is not a name and a size in MiB, as the other lines are: {text!r:.60}.")
 
 

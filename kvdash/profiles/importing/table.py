@@ -1,14 +1,9 @@
 """A spreadsheet saved as text, or the output of `nvidia-smi --format=csv`."""
 
-import csv
 import re
-from collections.abc import Iterator
 
 from kvdash.profiles.importing.rows import Row, Rows
-from kvdash_inference.errors import InputError
-
-SEPARATORS = ",;\t|"
-HEADER_WITHIN_LINES = 30
+from kvdash_inference.parsing.tables import find_header, read_records, unescaped
 
 _HEADINGS = {
     "name": r"name|profile( name)?",
@@ -28,49 +23,25 @@ _NOT_GIVEN = {"", "-", "—", "n/a", "[n/a]", "na", "null", "none"}
 
 
 def read_table(lines: list[str]) -> Rows | None:
-    """None if no line near the top is a header. Lines above the header are a title."""
-    headers = [
-        (sum(map(bool, fields)), -number, separator)
-        for number, line in enumerate(lines[:HEADER_WITHIN_LINES])
-        for separator in SEPARATORS
-        if {"name", "gpu"} & set(fields := [_field(cell.strip('" ')) for cell in line.split(separator)])
-    ]
-    if not headers:
+    """None if no line near the top is a header."""
+    if not (header := find_header(lines, _field, lambda fields: "name" in fields or "gpu" in fields)):
         return None
-    _, negated_number, separator = max(headers, key=lambda header: header[:2])
-    (_, headings), *records = _records(lines, -negated_number, separator)
-    known = [field for field in map(_field, headings) if field]
-    if twice := next((field for field in known if known.count(field) > 1), None):
-        both = " and ".join(heading for heading in headings if _field(heading) == twice)
-        raise InputError(f"The columns {both} both stand for {twice}. Remove or rename one.")
-    columns = [(_field(heading), "".join(_UNIT.findall(_words(heading)))) for heading in headings]
+    headings = header.headings
+    units = ["".join(_UNIT.findall(_words(heading))) for heading in headings]
     is_by_card = headings == ["name"] or any(map(_LISTS_SINGLE_CARDS.fullmatch, map(_words, headings)))
     each = {"owned": "1"} if is_by_card else {}
     rows = [
-        Row(line, each | _typed(line, columns, cells))
-        for line, cells in records
-        if any(cells) and cells != headings and not _SUM.fullmatch(next(filter(None, cells)))
+        Row(line, each | _typed(header.fields, units, cells))
+        for line, cells in read_records(lines, header)
+        if not _SUM.fullmatch(next(filter(None, cells)))
     ]
     return Rows(rows, tuple(heading for heading in headings if heading and not _field(heading)))
 
 
-def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield start + reader.line_num, [" ".join(cell.split()) for cell in cells]
-    except csv.Error as error:
-        raise InputError(f"Line {start + reader.line_num} cannot be read: {error}.") from error
-
-
-def _typed(line: int, columns: list[tuple[str | None, str]], cells: list[str]) -> dict[str, str]:
-    if any(cells[len(columns) :]):
-        raise InputError(
-            f"Line {line} has {len(cells)} values under {len(columns)} headings. Quote a value that holds a comma."
-        )
+def _typed(fields: list[str | None], units: list[str], cells: list[str]) -> dict[str, str]:
     return {
-        field: f"{cell} {unit}" if field == "memory" and cell[-1].isdigit() else cell
-        for (field, unit), cell in zip(columns, cells, strict=False)
+        field: f"{cell} {unit}" if field == "memory" and cell[-1].isdigit() else unescaped(" ".join(cell.split()))
+        for field, unit, cell in zip(fields, units, cells, strict=False)
         if field and cell.lower() not in _NOT_GIVEN
     }
 

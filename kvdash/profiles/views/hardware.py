@@ -18,6 +18,8 @@ from kvdash.web.listing import Column, Listing
 from kvdash_inference.hardware.catalogue import GPUS
 from kvdash_inference.hardware.units import MIB
 
+MAX_SHOWN_CHANGES = 12
+
 # The labels are headings that the import knows, so that an export can be edited and read back.
 HARDWARE = Listing(
     "hardware profiles",
@@ -45,6 +47,11 @@ def index(request: Request) -> HttpResponse:
 @requires(Role.OPERATOR)
 def edit(request: Request, profile_id: int | None = None) -> HttpResponse:
     profile = None if profile_id is None else get_object_or_404(HardwareProfile, pk=profile_id)
+    if request.method == "GET" and not profile:
+        # A card's price is set in the profile that stands in for it, if there is one.
+        stand_in = HardwareProfile.objects.filter(name__iexact=request.GET.get("gpu", "")).first()
+        if stand_in:
+            return redirect(stand_in)
     form = HardwareForm(request.POST or None, initial=_as_typed(profile) if profile else request.GET.dict())
     if form.is_valid():
         with errors_into(form):
@@ -63,13 +70,24 @@ def import_list(request: Request) -> HttpResponse:
     if form.is_valid():
         with errors_into(form):
             imported = services.import_hardware(request.caller, form.content())
-            messages.success(request, f"Imported {len(imported.items)} profile{pluralize(imported.items)}.")
+            read = f"Imported {len(imported.items)} profile{pluralize(imported.items)}."
+            messages.success(request, read if imported.changes else f"{read} Nothing has changed.")
+            show_changes(request, imported.changes)
+            for warning in imported.warnings[:MAX_SHOWN_CHANGES]:
+                messages.warning(request, warning)
             if imported.ignored_columns:
                 messages.warning(request, f"These columns were not used: {', '.join(imported.ignored_columns[:20])}.")
             return redirect("profiles:hardware")
     return form_page(
         request, form, "Import hardware", back="profiles:hardware", template="profiles/import.html", query=QUERY
     )
+
+
+def show_changes(request: Request, changes: list[str]) -> None:
+    for change in changes[:MAX_SHOWN_CHANGES]:
+        messages.info(request, change)
+    if len(changes) > MAX_SHOWN_CHANGES:
+        messages.info(request, f"The activity log has {len(changes) - MAX_SHOWN_CHANGES:,} more changes.")
 
 
 @require_POST

@@ -24,7 +24,8 @@ TABLE = """\
 
 
 def read(content):
-    kinds = read_inventory(content.encode() if isinstance(content, str) else content).by_line.values()
+    stated = read_inventory(content.encode() if isinstance(content, str) else content).by_line.values()
+    kinds = [each.over() for each in stated]
     return [(kind.name, kind.gpu, kind.total_bytes >> 20, kind.price_per_hour, kind.owned) for kind in kinds]
 
 
@@ -32,7 +33,7 @@ SAVED = {
     "clean": CLEAN,
     "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows code page": CLEAN.encode("cp1252"),
+    "Windows code page": CLEAN.replace("2.49", "€2.49").encode("cp1252"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "title and empty rows": "Our GPUs, May\n,,,,\n" + CLEAN.replace("\n", "\n\n"),
     "header case and units": CLEAN.replace("memory,price,count", "VRAM (GB),Price ($/h),QTY").replace("80GB", "80"),
@@ -68,10 +69,26 @@ def test_each_output_of_nvidia_smi_counts_its_cards(output):
     assert [kind[1:] for kind in read(output)] == [("H100-80GB", 81559, None, 2)]
 
 
+@pytest.mark.parametrize(
+    "prompt",
+    ["ada@gpu-1:~$", "(base) ada@gpu-1:~/my work$", "[root@gpu1 ~]#", "PS C:\\Users\\ada>", "$", "#", "bash-5.1$", "❯"],
+)
+@pytest.mark.parametrize("header", ["", "name, memory.total [MiB]\n"])
+def test_prompts_and_commands_in_a_paste_are_no_cards(prompt, header):
+    host = f"{prompt} nvidia-smi --query-gpu=index,name,memory.total --format=csv\n{header}NVIDIA L4, 23034 MiB\n"
+    pasted = f"{host}{prompt} ssh gpu-2\nLast login: Mon Mar  2\n{host}Connection to gpu-2 closed.\n{prompt} "
+    assert read(pasted) == [("L4", "L4", 23034, None, 2)]
+
+
+@pytest.mark.parametrize("name", ["Lab №2", "€ pool", "Büro", "机房", "ada@lab", "# 1", "$ saver", "my nvidia-smi"])
+def test_valid_utf_8_is_never_read_as_another_encoding_nor_a_name_as_a_prompt(name):
+    assert read(f"name,gpu,price,count\n{name},h100,€2.49,16\n") == [(name, "H100-80GB", 81559, 2.49, 16)]
+
+
 def test_a_size_settles_a_shared_name_or_makes_a_card_of_ones_own():
     assert read('gpu,memory\nV100,32GB\n"Quadro\nP6000",24576 MiB\n') == [
-        ("V100-32GB", "V100-32GB", 32768, None, None),
-        ("Quadro P6000", "", 24576, None, None),
+        ("V100-32GB", "V100-32GB", 32768, None, 0),
+        ("Quadro P6000", "", 24576, None, 0),
     ]
 
 
@@ -81,10 +98,11 @@ def test_a_size_settles_a_shared_name_or_makes_a_card_of_ones_own():
         ("", "No card was found"),
         ("gpu\nL4\nV100\n", "Line 3: .* could mean V100-16GB, V100-32GB"),
         ("gpu;price\nL4;1,250\n", "Line 2: .* could be 1.250 or 1250"),
-        ("gpu,price\nL4,0,80\n", "Line 2 has 3 values under 2 headings"),
+        ("gpu,price\nL4,0,80\n", "Line 2: it has 3 values under 2 headings"),
         ("gpu,count\nL4,-1\n", "Line 2: owned cannot be negative"),
         ("gpu,memory\nL4,24576\n", "Line 2: .* no card has"),
-        ("gpu,price\nL4,1\nL4,2\n", "Lines 2 and 3 give L4 different figures"),
+        ("gpu,price\nL4,1\nL4,2\n", "Lines 2 and 3 give L4 different prices"),
+        ("gpu,memory\nL4,23034 MiB\nL4,12000 MiB\n", "Lines 2 and 3 give L4 different sizes"),
         ("gpu,price,cost\nL4,1,2\n", "price and cost both"),
         ("gpu\n" + "L4\n" * 20_000, "limit is 20,000"),
     ],
