@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.db.models.signals import post_save
 
 from kvdash.accounts.signals import access_changed
 from kvdash.live import bus
@@ -14,4 +15,7 @@ class LiveConfig(AppConfig):
     name = "kvdash.live"
 
     def ready(self) -> None:
+        from kvdash.live.changes import announce_change  # It needs the models, which are loaded only now.
+
         access_changed.connect(announce_change_of_access)
+        post_save.connect(announce_change, sender="accounts.Activity")

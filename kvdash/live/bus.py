@@ -15,8 +15,6 @@ Message = dict[str, Any]
 
 GROUP = "live"
 SEND_TIMEOUT_S = 2
-# The in-memory layer forgets a group's members after a day.
-REJOIN_EVERY_S = 3600
 
 logger = logging.getLogger(__name__)
 _server_loop: asyncio.AbstractEventLoop | None = None
@@ -35,11 +33,9 @@ async def messages() -> AsyncIterator[Message]:
     layer = get_channel_layer()
     try:
         channel = await layer.new_channel()
+        await layer.group_add(GROUP, channel)
         while True:
-            await layer.group_add(GROUP, channel)
-            rejoin_at = _server_loop.time() + REJOIN_EVERY_S
-            while _server_loop.time() < rejoin_at:
-                yield await layer.receive(channel)
+            yield await layer.receive(channel)
     finally:
         _server_loop = None
 

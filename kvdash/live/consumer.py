@@ -1,4 +1,8 @@
-"""/ws/live. `?after=SEQ` asks for the frames since that one; `?occupancy=NAME` for only that subject's occupancy."""
+"""/ws/live.
+
+`?after=SEQ` asks for the frames since that one, `?occupancy=NAME` for only that subject's occupancy, and `?changes`
+for a frame at each change that a user makes.
+"""
 
 import asyncio
 import logging
@@ -40,7 +44,8 @@ class LiveConsumer(AsyncWebsocketConsumer):
             await self.close()
             return
         options = parse_qs(self.scope["query_string"].decode("latin-1"), keep_blank_values=True)
-        outbox = Outbox(frozenset(options["occupancy"]) if "occupancy" in options else None)
+        occupancy_of = frozenset(options["occupancy"]) if "occupancy" in options else None
+        outbox = Outbox(occupancy_of, with_changes="changes" in options)
         writer = asyncio.create_task(self._write(outbox, _after_seq(options)))
         hub.outboxes.add(outbox)
         admission.on_withdrawal.add(outbox.shut)

@@ -52,10 +52,9 @@ class Hub:
             outbox.put(seq, text)
 
     def _deliver_latest(self, message: Message) -> None:
-        key, text, name = message["key"], message["text"], message["name"]
-        for_all = message["type"] != "occupancy"
+        kind, name, key, text = message["type"], message["name"], message["key"], message["text"]
         for outbox in self.outboxes:
-            if for_all or outbox.occupancy_of is None or name in outbox.occupancy_of:
+            if outbox.wants(kind, name):
                 outbox.put_latest(key, text)
 
     async def _relay(self) -> None:

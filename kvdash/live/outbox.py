@@ -12,13 +12,19 @@ class FellBehind(Exception):
 
 
 class Outbox:
-    def __init__(self, occupancy_of: frozenset[str] | None = None) -> None:
-        self.occupancy_of = occupancy_of
+    def __init__(self, occupancy_of: frozenset[str] | None = None, with_changes: bool = False) -> None:
+        self._occupancy_of = occupancy_of
+        self._with_changes = with_changes
         self._ordered: deque[tuple[int, str]] = deque()
         self._latest: dict[str, str] = {}
         self._filled = asyncio.Event()
         self._fell_behind = False
         self._is_shut = False
+
+    def wants(self, frame_type: str, name: str) -> bool:
+        if frame_type == "occupancy":
+            return self._occupancy_of is None or name in self._occupancy_of
+        return frame_type != "change" or self._with_changes
 
     def put(self, seq: int, text: str) -> None:
         if len(self._ordered) < MAX_UNSENT_FRAMES:

@@ -14,11 +14,9 @@
       { label: "Free", series: "free", read: (each) => each.host_total_blocks - each.host_used_blocks },
     ],
   };
-  const map = document.querySelector("[data-block-map]");
-  if (!map) return;
 
   /** Returns how many blocks a square stands for. */
-  function drawTier(tier, sum) {
+  function drawTier(map, tier, sum) {
     const parts = PARTS[tier].map((part) => Object.assign(part, { blocks: sum(part.read) }));
     const blocks = parts.reduce((subtotal, part) => subtotal + part.blocks, 0);
     const perSquare = Math.ceil(blocks / MOST_SQUARES[tier]);
@@ -60,11 +58,12 @@
   }
 
   function draw() {
-    const figures = kvdash.occupancy.total(map.dataset.deployment);
+    const map = document.querySelector("[data-block-map]");
+    const figures = map && kvdash.occupancy.total(map.dataset.deployment);
     if (!figures) return;
     const { sum, isStale, replicas, blockBytes } = figures;
-    const perSquare = drawTier("device", sum);
-    drawTier("host", sum);
+    const perSquare = drawTier(map, "device", sum);
+    drawTier(map, "host", sum);
     const shown = {
       usage: `${Math.round((100 * sum((each) => each.active_blocks)) / sum((each) => each.total_blocks))}%`,
       running: sum((each) => each.running),

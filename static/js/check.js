@@ -13,6 +13,7 @@
     document.getElementById("spoken").textContent = verdicts.map((verdict) => verdict.innerText).join(" ");
   }
 
-  document.addEventListener("htmx:afterSettle", reflectAnswer);
+  document.addEventListener("pagechange", reflectAnswer);
+  document.addEventListener("requestfailed", () => (document.getElementById("spoken").textContent = ""));
   reflectAnswer();
 })();

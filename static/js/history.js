@@ -1,5 +1,5 @@
 // A subject's charts: stored samples, continued by live frames on the shortest range.
-(() => {
+kvdash.each("#history", (section) => {
   const LIVE_RANGE = "5m";
   const LIVE_SPAN_S = 300;
   const SILENT_AFTER_S = 12;
@@ -25,7 +25,6 @@
     preemptions: { format: count, lines: [line("preemptions", "Requests paused", 5, { bars: true })] },
   };
 
-  const section = document.getElementById("history");
   const { url, kind, id } = section.dataset;
   const plots = new Map();
   const engines = new Map();
@@ -43,7 +42,7 @@
     const asked = range;
     const response = await fetch(`${url}?range=${asked}`).catch(() => null);
     const loaded = response?.ok ? await response.json() : null;
-    if (asked !== range) return;
+    if (asked !== range || response?.status === 404 || !section.isConnected) return;
     clearTimeout(reload);
     reload = setTimeout(load, 1000 * Math.min(loaded?.step_s ?? 5, 60));
     if (!loaded) return;
@@ -189,4 +188,4 @@
   document.addEventListener("visibilitychange", () => draw());
   kvdash.live.on("occupancy", receive);
   load();
-})();
+});

@@ -68,7 +68,7 @@
   kvdash.live.on("occupancy", hear);
   kvdash.live.on("snapshot", ({ occupancy }) => occupancy.forEach(hear));
   kvdash.live.on("progress", (frame) => (starts.set(frame.replica, frame), drawSoon()));
-  document.addEventListener("htmx:afterSwap", draw);
+  document.addEventListener("pagechange", draw);
   setInterval(drawSoon, 1000);
   drawSoon();
 

@@ -1,7 +1,7 @@
 // What every page can do: toasts, copying, confirming, and the menu on a phone.
 (() => {
   const TOAST_MS = 8000;
-  const csrfToken = document.querySelector("meta[name=csrf-token]").content;
+  const csrfToken = () => document.querySelector("meta[name=csrf-token]").content;
 
   /** `level` is info, success, warning or error. */
   function toast(text, level = "info") {
@@ -15,6 +15,19 @@
   /** A colour of the theme, for a canvas: `color("--series-1")`. */
   function color(name) {
     return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+  }
+
+  /** Calls `setUp` once with each element that matches: now, or when it enters the page. */
+  function each(selector, setUp) {
+    const seen = new WeakSet();
+    function look() {
+      for (const element of document.querySelectorAll(selector)) {
+        if (!seen.has(element)) setUp(element);
+        seen.add(element);
+      }
+    }
+    document.addEventListener("pagechange", look);
+    look();
   }
 
   async function copy(button) {
@@ -34,11 +47,6 @@
     const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
     if (question && !confirm(question)) event.preventDefault();
   });
-  document.addEventListener("htmx:configRequest", ({ detail }) => (detail.headers["X-CSRFToken"] = csrfToken));
-  document.addEventListener("htmx:sendError", () => toast("kvdash does not answer. This page may be stale.", "error"));
-  document.addEventListener("htmx:responseError", ({ detail: { xhr } }) =>
-    toast(`The request failed: ${xhr.status} ${xhr.statusText}`, "error"),
-  );
 
-  window.kvdash = { ...window.kvdash, toast, color, csrfToken };
+  window.kvdash = { toast, color, csrfToken, each };
 })();

@@ -1,8 +1,6 @@
 // The prompt box. It speaks to /v1 as any client does, with the session in place of a token.
-(() => {
-  const box = document.querySelector("[data-prompt]");
-  const form = box?.querySelector("form");
-  if (!form) return;
+kvdash.each("[data-prompt] form", (form) => {
+  const box = form.closest("[data-prompt]");
   const conversation = box.querySelector("[data-conversation]");
   const fields = form.elements;
   let messages = [];
@@ -34,7 +32,7 @@
     const options = { max_tokens: Number(fields.max_tokens.value), stream: true, stream_options: { include_usage: true } };
     return fetch(isChat ? "/v1/chat/completions" : "/v1/completions", {
       method: "POST",
-      headers: { "Content-Type": "application/json", "X-CSRFToken": kvdash.csrfToken },
+      headers: { "Content-Type": "application/json", "X-CSRFToken": kvdash.csrfToken() },
       body: JSON.stringify({ model: box.dataset.model, ...input, ...options }),
       signal: answering.signal,
     });
@@ -92,4 +90,4 @@
     conversation.replaceChildren();
     setTimeout(() => (messages = []));
   });
-})();
+});

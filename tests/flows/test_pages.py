@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from support.browser import browser_page
 from support.routes import page_routes
-from support.server import run_kvdash, running
 from support.shapes import WIDE
 
 WITH_ANSWERS = [
@@ -32,62 +31,43 @@ pytestmark = pytest.mark.xdist_group("pages")
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, full_backup):
-    home = tmp_path_factory.mktemp("home")
-    run_kvdash(home, "restore", full_backup).check_returncode()
-    with running(home, "web") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def admin(server):
-    with server.client() as client:
-        yield client
-
-
-@pytest.fixture
-def link(admin):
-    return admin.post("/api/v1/users/1/sign-in-links").json()["url"]
-
-
-def faults_of(page, server, paths):
+def faults_of(page, site, paths):
     axe_script, faults = Axe().axe_script, {}
     for path in paths:
-        assert page.goto(server.url + path).status < 500, path
+        assert page.goto(site.url + path).status < 500, path
         page.evaluate(axe_script)
         faults[path] = page.evaluate(FAULTS)
     return {path: found for path, found in faults.items() if found}
 
 
 @pytest.mark.timeout(900)
-def test_every_page_is_accessible_on_a_phone_in_the_dark(server, admin, link):
-    answers = {path: admin.get(path) for path in [*page_routes(), "/api/v1/docs"]}
+def test_every_page_is_accessible_on_a_phone_in_the_dark(site, site_admin, link):
+    answers = {path: site_admin.get(path) for path in [*page_routes(), "/api/v1/docs"]}
     pages = [path for path, answer in answers.items() if answer.status_code != 405 and "<main" in answer.text]
     assert len(pages) > 40
     with browser_page(link, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
-        assert faults_of(page, server, pages + WITH_ANSWERS) == {}
+        assert faults_of(page, site, pages + WITH_ANSWERS) == {}
 
 
-def test_the_most_colourful_pages_are_accessible_on_a_laptop_in_the_light(server, link):
+def test_the_most_colourful_pages_are_accessible_on_a_laptop_in_the_light(site, link):
     with browser_page(link, viewport={"width": 1280, "height": 720}) as page:
-        assert faults_of(page, server, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
+        assert faults_of(page, site, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
         assert page.locator(".sidebar").evaluate("bar => bar.scrollHeight <= bar.clientHeight")
         page.evaluate("document.querySelector('main').append(document.createElement('button'))")
         assert [fault.split()[0] for fault in page.evaluate(FAULTS)] == ["button-name"]
 
 
-def test_a_check_follows_the_keyboard_a_paste_and_an_upload(server, link):
+def test_a_check_follows_the_keyboard_a_paste_and_an_upload(site, link):
     with browser_page(link) as page:
         verdicts, card = page.locator(".verdict .badge"), page.get_by_label("Card", exact=True)
-        page.goto(f"{server.url}/check")
+        page.goto(f"{site.url}/check")
         page.get_by_label("Model", exact=True).fill("Qwen/Qwen3-8B")
         page.keyboard.press("Tab")
         page.keyboard.type("L4")
         expect(verdicts).to_have_text(["refused", "refused"])
         page.get_by_label("Context length").fill("8K")
         expect(verdicts).to_have_text(["fits", "fits"])
-        expect(page).to_have_url(f"{server.url}/check?model=Qwen/Qwen3-8B&gpu=L4&max_model_len=8K")
+        expect(page).to_have_url(f"{site.url}/check?model=Qwen/Qwen3-8B&gpu=L4&max_model_len=8K")
 
         card.fill("V100")
         expect(page.locator("#problem")).to_contain_text("could mean")
@@ -102,7 +82,7 @@ def test_a_check_follows_the_keyboard_a_paste_and_an_upload(server, link):
         page.get_by_role("link", name="Try it").first.click()
         expect(verdicts).to_have_text(["fits"])
 
-        page.goto(f"{server.url}/check?gpu=H100")
+        page.goto(f"{site.url}/check?gpu=H100")
         page.get_by_text("Start from a command or a config").click()
         config = {"name": "config.json", "mimeType": "application/json", "buffer": json.dumps(WIDE).encode()}
         page.get_by_label("Or upload a config.json").set_input_files(config)
