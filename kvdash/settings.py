@@ -1,5 +1,6 @@
 """Embedded by default; `REDIS_URL` and `DATABASE_URL` switch to a cluster. See docs/configuration.md."""
 
+import math
 from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
@@ -61,7 +62,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "kvdash.web.headers.PolicyMiddleware",
     "kvdash.web.problems.ProblemMiddleware",
-    "django.contrib.sessions.middleware.SessionMiddleware",
+    "kvdash.web.sessions.CookieKeepingSessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "kvdash.accounts.access.AccessMiddleware",
@@ -119,7 +120,9 @@ else:
 
 CHANNEL_LAYERS: dict[str, Any]
 if not REDIS_URL:
-    CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
+    # By default a subscriber is dropped after a day, or when a message has waited a minute, as in a laptop's sleep.
+    _in_memory = {"capacity": 10_000, "expiry": math.inf, "group_expiry": math.inf}
+    CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": _in_memory}}
 else:
     # redis-py's default time-out is shorter than the blocking reads made through it.
     _redis = {"socket_timeout": 15, "socket_connect_timeout": 2, "max_connections": 1000}

@@ -68,5 +68,7 @@
     document.dispatchEvent(new Event("pagechange"));
   }
 
-  Object.assign(kvdash, { morph, isInUse });
+  const hasUnsentText = () => [...document.querySelectorAll(`form[method=post] :is(${FIELDS})`)].some(isEdited);
+
+  Object.assign(kvdash, { morph, hasUnsentText });
 })();

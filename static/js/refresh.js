@@ -90,8 +90,7 @@
   /** One refusal proves nothing: a new password ends the old session a moment before the browser has the new one. */
   function leave() {
     if (refusals === 1) return retryIn(2 * SOON_MS);
-    const wouldLoseText = [...document.querySelectorAll("main form[method=post]")].some(kvdash.isInUse);
-    if (!wouldLoseText && page.refresh !== "never") return location.reload();
+    if (!kvdash.hasUnsentText() && page.refresh !== "never") return location.reload();
     say("signed-out");
     retryIn(IDLE_MS);
   }

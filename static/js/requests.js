@@ -45,7 +45,7 @@
 
   // On the way back, a browser fills a form with what was last typed, beside the answer to what was asked before.
   addEventListener("pageshow", ({ persisted }) => {
-    if (!persisted && performance.getEntriesByType("navigation")[0].type !== "back_forward") return;
+    if (!persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
     for (const form of document.querySelectorAll("form:not([method=post], [data-keep], [data-keep] *)")) {
       if (!(persisted && form.matches("[hx-get]"))) form.reset();
     }

@@ -86,7 +86,7 @@ def test_a_list_follows_a_silent_change_on_its_timer(site, page):
 
     sql(site, "UPDATE fleet_watchedserver SET scraped_at = datetime('now', '-2 hours'), problem = 'Refused.'")
     page.clock.fast_forward(6000)
-    expect(page.locator("#row-1")).to_contain_text(re.compile("stale.*2 hours ago"))
+    expect(page.locator("#row-1")).to_contain_text(re.compile(r"stale.*2\shours\sago"))
 
 
 def test_a_refresh_leaves_what_the_user_did_to_the_page(site, site_admin, page):
@@ -180,15 +180,19 @@ def test_a_check_shows_no_verdict_for_a_question_that_failed_and_asks_again(site
     expect(verdict).to_be_visible()
 
 
-def test_going_back_shows_the_question_that_the_answer_is_for(site, page):
-    page.goto(f"{site.url}/grid?models=Qwen/Qwen3-8B&gpus=L4&context=4096")
-    page.get_by_label("Context length").fill("2048")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", level=2)).to_contain_text("2,048")
+def test_going_back_shows_the_question_that_the_answer_is_for(site, window):
+    # The test's clock hides how a page was reached, so this one has the real clock.
+    with window.context.browser.new_context(storage_state=window.context.storage_state()) as context:
+        page = context.new_page()
+        page.goto(f"{site.url}/grid?models=Qwen/Qwen3-8B&gpus=L4&context=4096")
+        page.get_by_label("Context length").fill("2048")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=2)).to_contain_text("2,048")
 
-    page.go_back()
-    expect(page.get_by_role("heading", level=2)).to_contain_text("4,096")
-    expect(page.get_by_label("Context length")).to_have_value("4096")
+        page.go_back()
+        expect(page.get_by_role("heading", level=2)).to_contain_text("4,096")
+        page.wait_for_timeout(100)  # The browser fills the form in a moment after the page has loaded.
+        assert page.get_by_label("Context length").input_value() == "4096"
 
 
 def test_setting_a_password_keeps_the_user_signed_in_however_late_its_answer_comes(site, site_admin, window):
@@ -210,10 +214,10 @@ def test_setting_a_password_keeps_the_user_signed_in_however_late_its_answer_com
         answer = httpx.post(sent.url, content=sent.post_data, headers=sent.headers, cookies=cookies)
         wait_in(other_tab, lambda: "closed" in frames)
         late = httpx.get(f"{site.url}/hosts", cookies=cookies)
-        assert (late.status_code, dict(late.cookies), "set-cookie" in late.headers) == (302, {}, False)
+        assert (late.status_code, "set-cookie" in late.headers) == (302, False)
         headers = {**answer.headers, "set-cookie": "\n".join(answer.headers.get_list("set-cookie"))}
         held[0].fulfill(status=answer.status_code, headers=headers)
 
         expect(page.locator("#messages")).to_contain_text("Your password is set")
-        site_admin.put(f"/api/v1{user}", json={"role": "viewer", "is_active": False}).raise_for_status()
+        site_admin.patch(f"/api/v1{user}", json={"is_active": False}).raise_for_status()
         expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
