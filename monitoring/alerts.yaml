@@ -3,7 +3,7 @@ groups:
   - name: kvdash
     rules:
       - alert: KvdashCacheSaturated
-        expr: avg_over_time(kvdash_cache_usage_ratio[5m]) > 0.9
+        expr: avg_over_time(kvdash_cache_fullest_usage_ratio[5m]) > 0.9
         for: 5m
         labels: {severity: warning}
         annotations:

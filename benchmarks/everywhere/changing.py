@@ -46,8 +46,9 @@ _BODIES: list[tuple[str, dict[str, Any]]] = [
     ("api/watched-servers api/watched-servers/1", {"name": "new-{n}", "url": "{url}"}),
     ("/audits/new /audits/1/edit api/audits api/audits/1", {"name": "new-{n}", "cron": "0 0 1 1 *"}),
     ("/audits/import api/audits/import", {"file": FLEET_FILE}),
-    ("/audits/1/pairs/new", ASKED | {"name": "new-{n}", "engine": "vllm"}),
+    ("/audits/1/pairs/new /audits/pairs/1", ASKED | {"name": "new-{n}", "engine": "vllm"}),
     ("/findings/1/silence api/findings/1/silence", {"hours": 1}),
+    ("/findings/1/apply api/findings/1/apply", {"summary": "Apply this."}),
     (
         "/alert-rules/new /alert-rules/1 api/alert-rules api/alert-rules/1",
         {"name": "new-{n}", "metric": "queue", "fires_at": 99, "duration_s": 60, "severity": "info"},

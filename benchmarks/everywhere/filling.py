@@ -10,7 +10,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import Model
+from django.db.models import F, Model
 from django.utils import timezone
 
 from kvdash.accounts.models import Activity, Token, User
@@ -165,6 +165,15 @@ def _audits(size: Size) -> None:
     grow(
         Finding,
         size.findings,
-        lambda n: opened(n) | {"target": f"old-{n}", "resolved_at": now if n > FEW and n % 20 else None},
+        lambda n: {
+            **opened(n),
+            "target": f"old-{n}",
+            "target_id": None,
+            "resolved_at": now if n > FEW and n % 20 else None,
+        },
+    )
+    remedy = {"summary": "Apply this.", "request": Pair.objects.get(pk=1).request}
+    Finding.objects.filter(pk__in=SPARE_IDS).update(
+        audit=None, target_kind="pair", target_id=F("pk"), remedies=[remedy]
     )
     grow(Delivery, size.findings, lambda n: {"state": Delivery.State.SENT})

@@ -35,6 +35,7 @@ DERIVED = {
     },
     "audits.Audit": {"next_run_at"},
     "audits.AlertRule": {"pending", "pending_seen_s"},
+    "audits.Channel": {"site_url"},
 }
 
 

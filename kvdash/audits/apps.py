@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.db.models.signals import pre_save
 
 
 class AuditsConfig(AppConfig):
@@ -6,3 +7,8 @@ class AuditsConfig(AppConfig):
 
     def ready(self) -> None:
         from kvdash.audits import reporting  # noqa: F401
+        from kvdash.audits.services.renames import before_workload_is_saved
+        from kvdash.fleet.workloads import KINDS
+
+        for kind in KINDS.values():
+            pre_save.connect(before_workload_is_saved, sender=kind.model)

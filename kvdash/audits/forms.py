@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 
-from kvdash.audits.models import AlertRule, Audit, Channel
+from kvdash.audits.models import AlertRule, Audit, Channel, Pair
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.rules.finding import SEVERITIES, TITLES
 from kvdash.audits.rules.policy import IGNORABLE, Policy
@@ -49,9 +49,19 @@ class PairForm(SettingsForm):
     model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
     gpu = typed("Card", list="gpu-names", placeholder="L40S")
     count = typed("How many", inputmode="numeric", placeholder="1")
+    memory_gib = typed("Memory (GiB)", inputmode="decimal", placeholder="the card's")
     engine = chosen("Engine", {"kvdash": "kvdash", "vllm": "vLLM"})
     engine_version = typed("vLLM version", placeholder="the newest")
     name = typed("Name", placeholder="the model and its hardware")
+
+    @staticmethod
+    def initial_of(pair: Pair) -> dict[str, Any]:
+        request = pair.request
+        fields = {"name": pair.name, **request, **request["hardware"], **request["settings"]}
+        if not isinstance(request["model"], str):
+            fields["model"] = ""
+        # The menus of switches have `true` and `false`.
+        return {name: str(it).lower() if isinstance(it, bool) else it for name, it in fields.items()}
 
 
 class RuleForm(forms.Form):
@@ -61,7 +71,7 @@ class RuleForm(forms.Form):
     clears_at = typed("Clears at", placeholder="four fifths of that")
     duration_s = typed("For (seconds)", "Before it fires, and before it clears.", inputmode="numeric")
     severity = chosen("Severity", {severity: severity for severity in SEVERITIES})
-    only = typed("Only for", _NAMES, placeholder="every deployment and server", list="subject-names")
+    only = typed("Only for", _NAMES, placeholder="every deployment and server", list="workload-names")
     enabled = forms.BooleanField(label="On", required=False)
 
     @staticmethod
@@ -79,13 +89,12 @@ class ChannelForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "off", "placeholder": "https://hooks.slack.com/services/…"}),
         help_text="It is a secret, so it is never shown again.",
     )
-    only = typed("Only about", _NAMES, placeholder="everything", list="subject-names")
+    only = typed("Only about", _NAMES, placeholder="everything", list="workload-names")
     least_severity = chosen("From this severity up", {severity: severity for severity in SEVERITIES})
     name = typed("Name", placeholder="the service's")
     enabled = forms.BooleanField(label="On", required=False)
 
     @staticmethod
     def initial_of(channel: Channel) -> dict[str, Any]:
-        return {name: getattr(channel, name) for name in ("name", "least_severity", "enabled")} | {
-            "only": ", ".join(channel.only)
-        }
+        shown = {name: getattr(channel, name) for name in ("name", "least_severity", "enabled")}
+        return shown | {"only": ", ".join(channel.only)}

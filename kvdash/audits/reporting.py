@@ -30,5 +30,6 @@ def findings() -> Iterator[str]:
     yield family("audit_status", "1 for the status of its last run, or for overdue.", ("name", "status"), statuses)
     times = (([name], finished_at.timestamp()) for name, _, finished_at in audits if finished_at)
     yield family("audit_last_run_timestamp_seconds", "When its last run ended.", ["name"], times)
-    retrying = Delivery.objects.filter(state=Delivery.State.QUEUED, attempts__gt=0).count()
+    queued = Delivery.objects.filter(state=Delivery.State.QUEUED, channel__enabled=True)
+    retrying = queued.filter(attempts__gt=0).count()
     yield family("deliveries_retrying", "Messages that a channel has not taken yet.", [], [((), retrying)])

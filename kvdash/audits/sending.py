@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 from kvdash_inference.errors import InputError
 
 MAX_URL_CHARACTERS = 2000
-SEND_TIMEOUT_S = 20
+SEND_TIMEOUT_S = 8
 PAGERDUTY = "PagerDuty"
 
 # Apprise can also write to this machine's desktop, logs and devices, so its schemes are let in one by one.

@@ -1,19 +1,14 @@
 """No task carries an order: the database says what is due, so one that is lost or doubled does no harm."""
 
-from datetime import timedelta
-
 from django.utils import timezone
 
-from kvdash.audits.models import Delivery, Finding
-from kvdash.audits.services import alerts, deliveries, findings, runs
+from kvdash.audits.services import alerts, deliveries, findings, notifications, runs, scheduling, silences
 from kvdash.celery import app
-
-KEPT = timedelta(days=90)
 
 
 @app.task
 def schedule_runs() -> None:
-    runs.schedule_runs(timezone.now())
+    scheduling.schedule_runs(timezone.now())
 
 
 @app.task
@@ -24,7 +19,8 @@ def perform_run(run_id: int) -> None:
 @app.task
 def evaluate_alerts() -> None:
     alerts.evaluate(timezone.now())
-    findings.end_silences(timezone.now())
+    silences.end_silences(timezone.now())
+    notifications.notify_after_waiting(timezone.now())
 
 
 @app.task
@@ -34,5 +30,4 @@ def deliver() -> None:
 
 @app.task
 def forget_old_findings() -> None:
-    Finding.objects.filter(resolved_at__lt=timezone.now() - KEPT, silenced_until=None).delete()
-    Delivery.objects.filter(created_at__lt=timezone.now() - KEPT).delete()
+    findings.forget_old(timezone.now())

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from kvdash.audits.views import audits, channels, findings, rules, runs, transfer
+from kvdash.audits.views import audits, channels, findings, pairs, rules, runs, transfer
 
 app_name = "audits"
 urlpatterns = [
@@ -9,6 +9,7 @@ urlpatterns = [
     path("findings/<int:finding_id>/acknowledge", findings.acknowledge, name="acknowledge"),
     path("findings/<int:finding_id>/silence", findings.silence, name="silence"),
     path("findings/<int:finding_id>/reopen", findings.reopen, name="reopen"),
+    path("findings/<int:finding_id>/apply", findings.apply_remedy, name="apply-remedy"),
     path("audits", audits.index, name="audits"),
     path("audits/new", audits.edit, name="add"),
     path("audits/import", transfer.upload, name="import"),
@@ -17,9 +18,10 @@ urlpatterns = [
     path("audits/<int:audit_id>/edit", audits.edit, name="edit"),
     path("audits/<int:audit_id>/delete", audits.delete, name="delete"),
     path("audits/<int:audit_id>/run", runs.start, name="run-now"),
-    path("audits/<int:audit_id>/pairs", audits.pairs, name="pairs"),
-    path("audits/<int:audit_id>/pairs/new", audits.add_pair, name="add-pair"),
-    path("audits/pairs/<int:pair_id>/delete", audits.delete_pair, name="delete-pair"),
+    path("audits/<int:audit_id>/pairs", pairs.index, name="pairs"),
+    path("audits/<int:audit_id>/pairs/new", pairs.add, name="add-pair"),
+    path("audits/pairs/<int:pair_id>", pairs.edit, name="edit-pair"),
+    path("audits/pairs/<int:pair_id>/delete", pairs.delete, name="delete-pair"),
     path("audits/runs/<int:run_id>", runs.show, name="run"),
     path("alert-rules", rules.index, name="rules"),
     path("alert-rules/new", rules.edit, name="add-rule"),

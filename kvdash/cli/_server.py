@@ -21,14 +21,6 @@ def address_options(command: Callable[..., None]) -> Callable[..., None]:
     return host(port(command))
 
 
-def public_url() -> str:
-    """Where people reach this installation: `KVDASH_URL`, else where its server last listened."""
-    from django.conf import settings
-
-    last = settings.KVDASH_HOME / "address"
-    return settings.KVDASH_URL or (last.read_text() if last.exists() else f"http://127.0.0.1:{DEFAULT_PORT}")
-
-
 def exit_on_signals() -> None:
     """uvicorn raises the signal again once it has stopped, which would otherwise skip every `finally`."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -70,11 +62,12 @@ def _announce(listener: socket.socket) -> None:
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.accounts.services.links import create_link
     from kvdash.accounts.services.users import first_admin
+    from kvdash.web.site_url import address_file, public_url
 
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "::1": "[::1]"}.get(host, host)
     settings.ALLOWED_HOSTS.append(host)
-    (settings.KVDASH_HOME / "address").write_text(f"http://{host}:{port}")
+    address_file().write_text(f"http://{host}:{port}")
     click.echo(f"kvdash is listening on http://{host}:{port}")
     if not User.objects.exclude(last_login=None).exists():
         click.echo(

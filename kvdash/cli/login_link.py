@@ -1,7 +1,6 @@
 import click
 
 from kvdash.cli._django import start_django
-from kvdash.cli._server import public_url
 from kvdash_inference.errors import InputError
 
 
@@ -17,6 +16,7 @@ def command(name: str | None) -> None:
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.accounts.services.links import create_link
     from kvdash.accounts.services.users import first_admin
+    from kvdash.web.site_url import public_url
 
     user = User.objects.filter(username__iexact=name).first() if name else first_admin(COMMAND_LINE)
     if user is None:

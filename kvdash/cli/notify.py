@@ -31,7 +31,8 @@ def add(url: str | None, only: tuple[str, ...], name: str, least_severity: str) 
     start_django()
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.audits.models import Channel
-    from kvdash.audits.services.channels import save_channel, unmatched
+    from kvdash.audits.services.channels import save_channel
+    from kvdash.audits.targets.names import unmatched
 
     channel = save_channel(
         COMMAND_LINE, Channel(), url=url, name=name, least_severity=least_severity, only=",".join(only)

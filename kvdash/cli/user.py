@@ -1,7 +1,6 @@
 import click
 
 from kvdash.cli._django import ROLES, start_django
-from kvdash.cli._server import public_url
 
 
 @click.group()
@@ -18,6 +17,7 @@ def create(name: str, role: str) -> None:
     from kvdash.accounts.roles import COMMAND_LINE, Role
     from kvdash.accounts.services.links import create_link
     from kvdash.accounts.services.users import create_user
+    from kvdash.web.site_url import public_url
 
     user = create_user(COMMAND_LINE, name, Role(role))
     click.echo(f"Added {user} as {role}. This link signs them in once:", err=True)

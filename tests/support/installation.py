@@ -99,12 +99,12 @@ def _audit(server_url):
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.audits.declared.definition import Definition
     from kvdash.audits.models import AlertRule, Audit, Channel
-    from kvdash.audits.services import alerts, audits, channels, runs
+    from kvdash.audits.services import audits, channels, rules, runs
 
     pair = {"name": MARKUP, "model": "Qwen/Qwen3-32B", "hardware": {"gpu": "L40S"}}
     declared = {"name": MARKUP, "cron": "0 0 1 1 *", "deployments": "*", "servers": "*", "pairs": [pair]}
     audit = audits.save_audit(COMMAND_LINE, Definition.from_json(declared), Audit.objects.first())
-    alerts.save_rule(COMMAND_LINE, AlertRule.objects.first() or AlertRule(), name=MARKUP, metric="queue", fires_at=99)
+    rules.save_rule(COMMAND_LINE, AlertRule.objects.first() or AlertRule(), name=MARKUP, metric="queue", fires_at=99)
     channels.save_channel(COMMAND_LINE, Channel(), url=f"{server_url}/hook", name=MARKUP)
     runs.perform(runs.run_now(COMMAND_LINE, audit).pk, timezone.now())
 

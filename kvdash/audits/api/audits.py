@@ -75,7 +75,7 @@ class WholeAuditOut(AuditOut):
 class RunOut(Schema):
     id: int
     audit_id: int
-    trigger: str = Field(description="schedule, missed or manual.")
+    trigger: str = Field(description="schedule, missed, manual or recheck.")
     status: str = Field(description="queued or running; then healthy, findings, incomplete, empty or failed.")
     due_at: datetime
     finished_at: datetime | None

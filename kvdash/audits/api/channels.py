@@ -9,7 +9,9 @@ from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.models import Channel, Delivery
 from kvdash.audits.services import channels
+from kvdash.audits.targets.names import unmatched
 from kvdash.web.json_body import Body, example
+from kvdash.web.site_url import browsed_url
 
 router = Router(tags=["Notifications"])
 
@@ -38,7 +40,7 @@ class SavedChannelOut(ChannelOut):
 
     @staticmethod
     def resolve_unmatched(channel: Channel) -> list[str]:
-        return channels.unmatched(channel)
+        return unmatched(channel)
 
 
 class DeliveryOut(Schema):
@@ -65,14 +67,14 @@ def list_channels(request: Request) -> QuerySet[Channel]:
 @requires(Role.ADMIN)
 def add_channel(request: Request, body: ChannelIn) -> Status[Channel]:
     """Adds a channel, and tells it of what is open already."""
-    return Status(201, channels.save_channel(request.caller, Channel(), **body.model_dump()))
+    return Status(201, _save(request, Channel(), body))
 
 
 @router.put("/channels/{int:channel_id}", response=SavedChannelOut)
 @requires(Role.ADMIN)
 def replace_channel(request: Request, channel_id: int, body: ChannelIn) -> Channel:
-    """Changes a channel."""
-    return channels.save_channel(request.caller, get_object_or_404(Channel, pk=channel_id), **body.model_dump())
+    """Changes a channel, and tells it of what it has missed."""
+    return _save(request, get_object_or_404(Channel, pk=channel_id), body)
 
 
 @router.delete("/channels/{int:channel_id}", response={204: None})
@@ -96,3 +98,8 @@ def test_channel(request: Request, channel_id: int) -> Delivery:
 def list_deliveries(request: Request) -> QuerySet[Delivery]:
     """The delivery log, newest first."""
     return Delivery.objects.order_by("-pk")
+
+
+def _save(request: Request, channel: Channel, body: ChannelIn) -> Channel:
+    site_url = browsed_url(request)
+    return channels.save_channel(request.caller, channel, site_url=site_url, **body.model_dump())

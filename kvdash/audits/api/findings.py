@@ -3,12 +3,13 @@ from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from ninja import Field, Router, Schema
+from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from kvdash.accounts.access import Request
-from kvdash.audits.models import Finding
-from kvdash.audits.services import findings
+from kvdash.audits.api.audits import RunOut
+from kvdash.audits.models import Finding, Run
+from kvdash.audits.services import pairs, silences
 from kvdash.web.json_body import Body, example
 
 router = Router(tags=["Findings and alerts"])
@@ -22,6 +23,7 @@ class FindingOut(Schema):
     rule_id: int | None = Field(description="Set for a live alert.")
     source: str = Field(description="The audit's or the rule's name.")
     target_kind: str = Field(description="deployment, server, pair, host or audit.")
+    target_id: int | None = Field(description="It stays the same when the target is renamed.")
     target: str
     kind: str
     title: str
@@ -41,6 +43,12 @@ class SilenceIn(Body):
     model_config = example({"hours": 8})
 
     hours: float
+
+
+class RemedyIn(Body):
+    model_config = example({"summary": "Use 2 × L40S."})
+
+    summary: str = Field(description="The `summary` of one of the finding's remedies.")
 
 
 @router.get("/findings", response=list[FindingOut])
@@ -67,16 +75,23 @@ def get_finding(request: Request, finding_id: int) -> Finding:
 @router.post("/findings/{int:finding_id}/acknowledge", response=FindingOut)
 def acknowledge_finding(request: Request, finding_id: int) -> Finding:
     """Takes it off the overview, unless it gets worse."""
-    return findings.acknowledge(request.caller, get_finding(request, finding_id))
+    return silences.acknowledge(request.caller, get_finding(request, finding_id))
 
 
 @router.post("/findings/{int:finding_id}/silence", response=FindingOut)
 def silence_finding(request: Request, finding_id: int, body: SilenceIn) -> Finding:
     """Keeps it quiet for a time, even if it resolves and comes back."""
-    return findings.silence(request.caller, get_finding(request, finding_id), body.hours)
+    return silences.silence(request.caller, get_finding(request, finding_id), body.hours)
 
 
 @router.post("/findings/{int:finding_id}/reopen", response=FindingOut)
 def reopen_finding(request: Request, finding_id: int) -> Finding:
-    """Takes back an acknowledgement or a silence."""
-    return findings.reopen(request.caller, get_finding(request, finding_id))
+    """Takes back an acknowledgement or a silence, even one that has outlasted its finding."""
+    return silences.reopen(request.caller, get_finding(request, finding_id))
+
+
+@router.post("/findings/{int:finding_id}/apply", response={202: RunOut})
+def apply_remedy(request: Request, finding_id: int, body: RemedyIn) -> Status[Run]:
+    """Changes a finding's pair as a remedy says, and runs its audit."""
+    finding = get_finding(request, finding_id)
+    return Status(202, pairs.apply_remedy(request.caller, finding, body.summary))

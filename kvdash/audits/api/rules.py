@@ -5,7 +5,7 @@ from ninja.pagination import paginate
 
 from kvdash.accounts.access import Request
 from kvdash.audits.models import AlertRule
-from kvdash.audits.services import alerts
+from kvdash.audits.services import rules
 from kvdash.web.json_body import Body, example
 
 router = Router(tags=["Alert rules"])
@@ -46,7 +46,7 @@ def list_rules(request: Request) -> QuerySet[AlertRule]:
 @router.post("/alert-rules", response={201: RuleOut})
 def add_rule(request: Request, body: RuleIn) -> Status[AlertRule]:
     """Adds a rule."""
-    return Status(201, alerts.save_rule(request.caller, AlertRule(), **body.model_dump()))
+    return Status(201, rules.save_rule(request.caller, AlertRule(), **body.model_dump()))
 
 
 @router.get("/alert-rules/{int:rule_id}", response=RuleOut)
@@ -58,11 +58,11 @@ def get_rule(request: Request, rule_id: int) -> AlertRule:
 @router.put("/alert-rules/{int:rule_id}", response=RuleOut)
 def replace_rule(request: Request, rule_id: int, body: RuleIn) -> AlertRule:
     """Changes a rule."""
-    return alerts.save_rule(request.caller, get_rule(request, rule_id), **body.model_dump())
+    return rules.save_rule(request.caller, get_rule(request, rule_id), **body.model_dump())
 
 
 @router.delete("/alert-rules/{int:rule_id}", response={204: None})
 def delete_rule(request: Request, rule_id: int) -> Status[None]:
     """Deletes a rule, and resolves its alerts."""
-    alerts.delete_rule(request.caller, get_rule(request, rule_id))
+    rules.delete_rule(request.caller, get_rule(request, rule_id))
     return Status(204, None)

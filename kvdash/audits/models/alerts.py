@@ -2,6 +2,7 @@ from django.db import models
 from django.urls import reverse
 
 from kvdash.audits.rules.alerting import METRICS, SWITCHES, Thresholds
+from kvdash.audits.rules.target import matches
 
 
 class AlertRule(models.Model):
@@ -15,7 +16,7 @@ class AlertRule(models.Model):
     """Patterns of names. None at all stands for every deployment and server."""
     enabled = models.BooleanField(default=True)
     pending = models.JSONField(default=dict, blank=True)
-    """For each subject whose figure argues for a change, since when."""
+    """For each workload whose figure argues for a change, since when."""
     pending_seen_s = models.FloatField(default=0)
 
     def __str__(self) -> str:
@@ -27,6 +28,9 @@ class AlertRule(models.Model):
     @property
     def thresholds(self) -> Thresholds:
         return Thresholds(self.fires_at, self.clears_at, self.duration_s)
+
+    def covers(self, name: str) -> bool:
+        return not self.only or matches(name, self.only)
 
     def format(self, value: float) -> str:
         return f"{100 * value:.3g}%" if self.metric == "occupancy" else f"{round(value, 2):,.15g}"

@@ -7,6 +7,8 @@ from django.utils import timezone
 from kvdash.audits.declared.schedule import Schedule
 
 OVERDUE_AFTER = timedelta(minutes=10)
+# For each kind of workload, the field with the patterns of names that an audit covers.
+PATTERN_FIELDS = {"deployment": "deployments", "server": "servers"}
 
 
 class AuditQuerySet(models.QuerySet["Audit"]):
@@ -29,7 +31,7 @@ class Audit(models.Model):
     deployments = models.JSONField(default=list, blank=True)
     servers = models.JSONField(default=list, blank=True)
     next_run_at = models.DateTimeField(null=True, blank=True)
-    """Null while it is off. It only moves forward, so a clock that is set back repeats no run."""
+    """Null while it is off."""
 
     objects = AuditQuerySet.as_manager()
 
@@ -38,6 +40,10 @@ class Audit(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("audits:audit", args=[self.pk])
+
+    @property
+    def patterns(self) -> dict[str, list[str]]:
+        return {kind: getattr(self, field) for kind, field in PATTERN_FIELDS.items()}
 
     @property
     def schedule(self) -> Schedule:
@@ -63,6 +69,7 @@ class Run(models.Model):
         SCHEDULE = "schedule"
         MISSED = "missed"
         MANUAL = "manual"
+        RECHECK = "recheck"
 
     audit = models.ForeignKey(Audit, on_delete=models.CASCADE, related_name="runs")
     trigger = models.CharField(max_length=10, choices=Trigger)

@@ -3,6 +3,7 @@ from django.utils import timezone
 
 from kvdash.audits.rules.finding import is_at_least
 from kvdash.audits.rules.target import matches
+from kvdash.web.site_url import public_url
 
 
 class Channel(models.Model):
@@ -15,9 +16,14 @@ class Channel(models.Model):
     only = models.JSONField(default=list, blank=True)
     """Patterns of targets' names. None at all stands for every target."""
     enabled = models.BooleanField(default=True)
+    site_url = models.TextField(blank=True)
+    """The address by which its admin reached kvdash, for links."""
 
     def __str__(self) -> str:
         return self.name
+
+    def link(self, path: str) -> str:
+        return public_url(self.site_url) + path
 
     def wants(self, target: str, severity: str) -> bool:
         return is_at_least(severity, self.least_severity) and matches(target, self.only or ["*"])
@@ -47,3 +53,18 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return self.title
+
+
+class Incident(models.Model):
+    """A finding that a channel has been told of, until it is told of its end."""
+
+    channel = models.ForeignKey(Channel, on_delete=models.CASCADE, related_name="incidents")
+    finding = models.ForeignKey("audits.Finding", on_delete=models.CASCADE, related_name="+")
+    severity = models.CharField(max_length=10)
+    delivery = models.ForeignKey(Delivery, null=True, blank=True, on_delete=models.SET_NULL, related_name="incidents")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["channel", "finding"], name="told_once")]
+
+    def __str__(self) -> str:
+        return f"finding {self.finding_id} at channel {self.channel_id}"

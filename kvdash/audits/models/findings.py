@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import models
@@ -16,13 +17,23 @@ class FindingQuerySet(models.QuerySet["Finding"]):
     def unresolved(self) -> "FindingQuerySet":
         return self.filter(resolved_at=None)
 
+    def about(self, target_kind: str, target_id: int) -> "FindingQuerySet":
+        return self.filter(target_kind=target_kind, target_id=target_id)
+
+    def locked(self) -> "FindingQuerySet":
+        return self.select_for_update(no_key=True).order_by("pk")
+
+    def save_fields(self, findings: Sequence["Finding"], fields: Sequence[str]) -> None:
+        """As `bulk_update`, which is many times slower."""
+        Finding.objects.bulk_create(findings, update_conflicts=True, unique_fields=["id"], update_fields=fields)
+
     def in_state(self, state: str) -> "FindingQuerySet":
-        """One of `STATES`, `unresolved` or `all`."""
+        """One of `STATES`, `unresolved` or `all`. A silence is listed as long as it lasts."""
         unresolved, silenced = Q(resolved_at=None), Q(silenced_until__gt=timezone.now())
         conditions = {
             "open": unresolved & ~silenced & Q(acknowledged_by=""),
             "acknowledged": unresolved & ~silenced & ~Q(acknowledged_by=""),
-            "silenced": unresolved & silenced,
+            "silenced": silenced,
             "resolved": ~unresolved,
             "all": Q(),
         }
@@ -42,6 +53,8 @@ class Finding(models.Model):
     source = models.CharField(max_length=200)
     """The audit's or the rule's name, which outlasts it."""
     target_kind = models.CharField(max_length=10)
+    target_id = models.BigIntegerField(null=True, blank=True)
+    """Null for a name that an audit asks for and nothing has."""
     target = models.CharField(max_length=1024)
     target_url = models.CharField(max_length=100, blank=True)
     kind = models.CharField(max_length=30)
@@ -57,17 +70,22 @@ class Finding(models.Model):
     acknowledged_by = models.TextField(blank=True)
     silenced_until = models.DateTimeField(null=True, blank=True, db_index=True)
     announced_as = models.CharField(max_length=10, blank=True)
-    """The highest severity that it was sent with. The channels that heard of it hear of its end."""
+    """The highest severity that it was let out with. `Incident` says who has heard of it."""
+    waits_until = models.DateTimeField(null=True, blank=True, db_index=True)
+    """It is not sent before this time, since an alert may tell of the same trouble."""
 
     objects = FindingQuerySet.as_manager()
 
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=[owner, "target_kind", "target", "kind"], condition=Q(resolved_at=None), name=f"once_an_{name}"
+                fields=[owner, "target_kind", "target_id", "kind"],
+                condition=Q(resolved_at=None),
+                name=f"once_an_{name}",
             )
             for owner, name in (("audit", "audit"), ("rule", "alert_rule"))
         ]
+        indexes = [models.Index(fields=["target_id", "target_kind"], name="findings_by_target")]
 
     def __str__(self) -> str:
         return f"{self.target}: {self.title}"
@@ -76,8 +94,16 @@ class Finding(models.Model):
         return reverse("audits:finding", args=[self.pk])
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.target_kind, self.target, self.kind
+    def target_key(self) -> tuple[str, int | str]:
+        return self.target_kind, self.target_id or self.target
+
+    @property
+    def key(self) -> tuple[tuple[str, int | str], str]:
+        return self.target_key, self.kind
+
+    @property
+    def is_of_open_pair(self) -> bool:
+        return self.target_kind == "pair" and not self.resolved_at
 
     @property
     def is_silenced(self) -> bool:
@@ -97,5 +123,5 @@ class Finding(models.Model):
         return self.state == "open" and not (self.announced_as and is_at_least(self.announced_as, self.severity))
 
     def to_frame(self) -> dict[str, Any]:
-        names = ("id", "target_kind", "kind", "title", "severity", "state", "source")
+        names = ("id", "target_kind", "target_id", "kind", "title", "severity", "state", "source")
         return {"name": self.target, **{name: getattr(self, name) for name in names}}

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvdash.audits.rules import requirements, startup, traffic
@@ -37,6 +37,10 @@ class NotDescribed(InputError):
     """Nothing is broken, but too little is known of a target to check it."""
 
 
+class NoHardware(NotDescribed):
+    """Nobody has named its cards, so nobody expects a check of it, unless a policy does."""
+
+
 @dataclass(frozen=True)
 class TargetResult:
     target: Target
@@ -44,26 +48,29 @@ class TargetResult:
     findings: tuple[RuleResult, ...]
     unjudged: frozenset[str]
     """The kinds that could not be looked for. An open finding of one of them stays open."""
+    note: str = ""
+    """What was left out on purpose."""
 
     @property
     def was_seen(self) -> bool:
         return all(found.kind != COULD_NOT_LOOK for found in self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        findings = [found.to_json() for found in self.findings]
-        return {"kind": self.target.kind, "name": self.target.name, "verdict": self.verdict, "findings": findings}
+        return {
+            "kind": self.target.kind,
+            "id": self.target.id,
+            "name": self.target.name,
+            "verdict": self.verdict,
+            "note": self.note,
+            "findings": [found.to_json() for found in self.findings],
+        }
 
 
 def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetResult:
     """Never raises: whatever goes wrong with a target is a finding of that target."""
     findings = {found.kind: found for found in target.seen if found.kind not in policy.ignore}
     unjudged = {rule.__name__ for rule in (*SETUP_RULES, *TRAFFIC_RULES)} - set(policy.ignore)
-
-    def attempt(step: Callable[[], None]) -> None:
-        try:
-            step()
-        except Exception as error:
-            findings[COULD_NOT_LOOK] = _failure(target, error)
+    case, note = None, ""
 
     def apply(rules: Iterable[Rule], *arguments: object) -> None:
         for rule in rules:
@@ -71,19 +78,28 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
                 findings[found.kind] = found
             unjudged.discard(rule.__name__)
 
-    case = None
+    def fail(error: Exception) -> None:
+        earlier = findings.get(COULD_NOT_LOOK)
+        evidence = earlier.evidence if earlier else {}
+        findings[COULD_NOT_LOOK] = replace(_failure(target, error), evidence=evidence)
 
-    def look_at_setup() -> None:
-        nonlocal case
+    try:
         if target.read_setup:
             case = Case(target.read_setup(), policy, offers)
             apply(SETUP_RULES if case.setup.is_modelled else POLICY_RULES, case)
-
-    attempt(look_at_setup)
-    if target.traffic:
-        attempt(lambda: apply(TRAFFIC_RULES if case else TRAFFIC_ONLY_RULES, target.traffic, policy, case))
+    except Exception as error:
+        if isinstance(error, NoHardware) and not policy.needs_hardware:
+            note = str(error)
+            unjudged &= {rule.__name__ for rule in TRAFFIC_ONLY_RULES}
+        else:
+            fail(error)
+    try:
+        if target.traffic:
+            apply(TRAFFIC_RULES if case else TRAFFIC_ONLY_RULES, target.traffic, policy, case)
+    except Exception as error:
+        fail(error)
     verdict = case.result.verdict if case and case.setup.is_modelled else None
-    return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged))
+    return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged), note)
 
 
 def could_not_look(reason: str, severity: str = "warning", **evidence: object) -> RuleResult:

@@ -33,6 +33,11 @@ class Policy:
         fields = read_object(given or {}, "policy", list(_PARSERS), '{"least_context": 8192}')
         return cls(**{name: _PARSERS[name](value, field=name) for name, value in fields.items()})
 
+    @property
+    def needs_hardware(self) -> bool:
+        """Whether it asks for something that traffic alone cannot show."""
+        return any((self.least_context, self.least_users, self.least_headroom, self.upgrade_to))
+
     def to_json(self) -> dict[str, Any]:
         """Only what was set."""
         fields = {name: value for name, value in vars(self).items() if value != getattr(Policy, name)}

@@ -51,12 +51,17 @@ class Traffic:
 class Target:
     kind: str
     name: str
+    id: int | None = None
     url: str = ""
     read_setup: Callable[[], AuditedSetup] | None = None
     """Called late, since it may fail, and that must not stop the other targets."""
     traffic: Traffic | None = None
     seen: tuple[RuleResult, ...] = ()
     """What needs no check to be found."""
+
+    @property
+    def key(self) -> tuple[str, int | str]:
+        return self.kind, self.id or self.name
 
 
 Offers = Sequence[Offer]
@@ -65,5 +70,15 @@ Offers = Sequence[Offer]
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """A pattern is a name, or the start of one and `*`. Case does not count."""
     name = name.casefold()
-    folded = (pattern.casefold() for pattern in patterns)
-    return any(name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern for pattern in folded)
+    for pattern in map(str.casefold, patterns):
+        if name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern:
+            return True
+    return False
+
+
+def renamed_in(patterns: Sequence[str], old: str, new: str, *, keep_old: bool) -> list[str] | None:
+    """Patterns that go on covering a target under its new name; None if these do not cover it."""
+    if not matches(old, patterns):
+        return None
+    kept = [each for each in patterns if keep_old or each.casefold() != old.casefold()]
+    return kept if matches(new, kept) else [*kept, new]

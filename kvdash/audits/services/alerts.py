@@ -1,121 +1,110 @@
-"""Alert rules, and their round every few seconds."""
+"""The round, every few seconds, in which alert rules fire and clear."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 
-from kvdash.accounts.roles import Caller
-from kvdash.accounts.services.activity import record
-from kvdash.audits.declared.definition import read_short_name
 from kvdash.audits.models import AlertRule, Finding
 from kvdash.audits.rules.alerting import METRICS, SWITCHES
-from kvdash.audits.rules.finding import parse_severity
-from kvdash.audits.rules.policy import parse_words
-from kvdash.audits.rules.target import matches
-from kvdash.audits.services.findings import close, close_all, open_findings
+from kvdash.audits.services.findings import close, open_findings, revise
 from kvdash.audits.services.notifications import notify
-from kvdash.audits.targets.subjects import Subject, live_subjects
-from kvdash.web.validation import save_valid
-from kvdash_inference.capacity.setting_values import one_of, parse_fraction
-from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.units import parse_count, parse_number
+from kvdash.fleet.history.queries import Summary, summaries
+from kvdash.fleet.history.tiers import MINUTE_S
+from kvdash.fleet.workloads import Workload, read_workloads
 
-LONGEST_DURATION_S = 24 * 3600
 # Nothing is known of a longer gap between two rounds, so it counts towards no duration.
 LONGEST_GAP_S = 60
-CLEARING_SHARE = 0.8
 
-
-@transaction.atomic
-def save_rule(
-    caller: Caller,
-    rule: AlertRule,
-    *,
-    name: str,
-    metric: str,
-    fires_at: object = None,
-    clears_at: object = None,
-    duration_s: object = 60,
-    severity: str = "warning",
-    only: object = (),
-    enabled: bool = True,
-) -> AlertRule:
-    action, former_metric = "changed" if rule.pk else "created", rule.metric
-    rule.name, rule.metric = read_short_name(name), one_of({name: name for name in METRICS})(metric, field="metric")
-    rule.fires_at, rule.clears_at = _read_levels(rule.metric, fires_at, clears_at)
-    if (duration := parse_count(duration_s, field="duration_s")) > LONGEST_DURATION_S:
-        raise InputError(f"duration_s must be at most {LONGEST_DURATION_S:,}, not {duration:,}.", field="duration_s")
-    rule.duration_s, rule.severity = duration, parse_severity(severity, field="severity")
-    rule.only, rule.enabled, rule.pending = list(parse_words(only, field="only")), enabled, {}
-    save_valid(rule)
-    if not enabled or rule.metric != former_metric:
-        close_all(rule.findings.all(), "Its rule was changed or turned off.")
-    record(caller, action, rule, rule.condition)
-    return rule
-
-
-@transaction.atomic
-def delete_rule(caller: Caller, rule: AlertRule) -> None:
-    AlertRule.objects.select_for_update().filter(pk=rule.pk).first()
-    close_all(rule.findings.all(), "Its rule was deleted.")
-    record(caller, "deleted", rule)
-    rule.delete()
+Figures = dict[str, float]
+"""By metric. One that cannot be read now is absent."""
 
 
 def evaluate(now: datetime) -> None:
-    subjects = live_subjects(now)
+    minutes = summaries(MINUTE_S, now.timestamp())
     with transaction.atomic():
-        rules = list(AlertRule.objects.filter(enabled=True).select_for_update().order_by("pk"))
-        firing: defaultdict[int | None, dict[str, Finding]] = defaultdict(dict)
-        for alert in Finding.objects.unresolved().filter(rule__isnull=False):
-            firing[alert.rule_id][f"{alert.target_kind} {alert.target}"] = alert
-        notify([alert for rule in rules for alert in _step(rule, subjects, firing[rule.pk], now.timestamp())])
+        enabled = AlertRule.objects.filter(enabled=True).order_by("pk")
+        rules = list(enabled.select_for_update(no_key=True))
+        # Read under the rules' lock, which a rename takes too, so that names and patterns agree.
+        workloads = read_workloads(with_ended=True)
+        observed = [(each, _figures(each, minutes.get(each.key))) for each in workloads]
+        firing = defaultdict(list)
+        for alert in Finding.objects.unresolved().filter(rule__isnull=False).locked():
+            firing[alert.rule_id].append(alert)
+        changed = [_step(rule, observed, firing[rule.pk], now.timestamp()) for rule in rules]
+        notify([alert for alerts in changed for alert in alerts])
 
 
-def _step(rule: AlertRule, subjects: Sequence[Subject], firing: dict[str, Finding], now_s: float) -> list[Finding]:
-    """The alerts that it fired or cleared."""
-    before = rule.pending if now_s - rule.pending_seen_s <= LONGEST_GAP_S else {}
-    thresholds, pending, fired, cleared = rule.thresholds, {}, [], []
-    for subject in subjects:
-        if rule.only and not matches(subject.name, rule.only):
+def wording(rule: AlertRule, evidence: Mapping[str, float], cause: str) -> dict[str, Any]:
+    """What an alert takes from its rule. `cause` is the message of a clamp or a failure."""
+    message = cause
+    if rule.metric not in SWITCHES:
+        message = (
+            f"{METRICS[rule.metric]}: {rule.format(evidence[rule.metric])} when it fired. "
+            f"It fires at {rule.format(rule.fires_at)} and clears at {rule.format(rule.clears_at)}, "
+            f"each held for {rule.duration_s:,} s."
+        )
+    return {"source": rule.name, "title": rule.name, "severity": rule.severity, "message": message}
+
+
+def _step(
+    rule: AlertRule,
+    observed: Sequence[tuple[Workload, Figures]],
+    firing: Sequence[Finding],
+    now_s: float,
+) -> list[Finding]:
+    """The alerts that it fired, changed or cleared."""
+    before = rule.pending if abs(now_s - rule.pending_seen_s) <= LONGEST_GAP_S else {}
+    unmatched = {alert.target_key: alert for alert in firing}
+    thresholds, pending, fired, lasting, cleared = rule.thresholds, {}, [], {}, []
+    for workload, figures in observed:
+        if not rule.covers(workload.name):
             continue
-        alert = firing.pop(key := f"{subject.kind} {subject.name}", None)
-        fires, since_s = thresholds.step(subject.figures.get(rule.metric), alert is not None, before.get(key), now_s)
+        alert, key = unmatched.pop(workload.key, None), f"{workload.kind.name} {workload.id}"
+        value = figures.get(rule.metric)
+        fires, since_s = thresholds.step(value, alert is not None, before.get(key), now_s)
         if since_s is not None:
             pending[key] = since_s
-        if fires and not alert:
-            fired.append(_alert(rule, subject))
-        elif alert and not fires:
+        if alert and fires:
+            cause = _causes(workload).get(rule.metric) or alert.message
+            lasting[alert] = wording(rule, alert.evidence, cause) | {"target": workload.name}
+        elif alert:
             cleared.append(alert)
+        elif fires:
+            fired.append(_alert(rule, workload, figures))
     if pending or rule.pending:
         AlertRule.objects.filter(pk=rule.pk).update(pending=pending, pending_seen_s=now_s)
+    gone = list(unmatched.values())
     open_findings(fired)
     close(cleared, "It is back to normal.")
-    close(gone := list(firing.values()), "It is no longer watched.")
-    return fired + cleared + gone
+    close(gone, "It is no longer watched.")
+    return fired + revise(lasting) + cleared + gone
 
 
-def _alert(rule: AlertRule, subject: Subject) -> Finding:
-    value = subject.figures[rule.metric]
-    message = subject.causes.get(rule.metric) or (
-        f"{METRICS[rule.metric]}: {rule.format(value)}. It has been at {rule.format(rule.fires_at)} or more "
-        f"for {rule.duration_s:,} s, and clears at {rule.format(rule.clears_at)}."
+def _figures(workload: Workload, minute: Summary | None) -> Figures:
+    figures = {metric: float(bool(cause)) for metric, cause in _causes(workload).items()}
+    if (usage := workload.fullest_usage) is not None:
+        figures |= {"occupancy": usage, "queue": sum(each.waiting for each in workload.readings)}
+        if minute and minute.preemptions is not None:
+            figures["preemptions"] = minute.preemptions
+    return figures
+
+
+def _causes(workload: Workload) -> dict[str, str]:
+    return {"failure": workload.outage, "clamp": workload.clamp}
+
+
+def _alert(rule: AlertRule, workload: Workload, figures: Figures) -> Finding:
+    evidence = {name: round(value, 3) for name, value in figures.items() if name not in SWITCHES}
+    return Finding(
+        rule=rule,
+        kind=rule.metric,
+        target_kind=workload.kind.name,
+        target_id=workload.id,
+        target=workload.name,
+        target_url=workload.url,
+        evidence=evidence,
+        **wording(rule, evidence, _causes(workload).get(rule.metric, "")),
     )
-    evidence = {name: round(figure, 3) for name, figure in subject.figures.items() if name not in SWITCHES}
-    target = {"target_kind": subject.kind, "target": subject.name, "target_url": subject.url}
-    named = {"source": rule.name, "kind": rule.metric, "title": rule.name, "severity": rule.severity}
-    return Finding(rule=rule, **target, **named, message=message, evidence=evidence)
-
-
-def _read_levels(metric: str, fires_at: object, clears_at: object) -> tuple[float, float]:
-    if metric in SWITCHES:
-        return 1, 0
-    if fires_at in (None, ""):
-        raise InputError("Give the level at which the alert fires.", field="fires_at")
-    high = (parse_fraction if metric == "occupancy" else parse_number)(fires_at, field="fires_at")
-    low = round(high * CLEARING_SHARE, 4) if clears_at in (None, "") else parse_number(clears_at, field="clears_at")
-    if low >= high:
-        raise InputError(f"clears_at must be below fires_at, {high:g}, but it is {low:g}.", field="clears_at")
-    return high, low

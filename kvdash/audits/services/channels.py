@@ -1,21 +1,19 @@
 """An admin's changes to channels."""
 
-from itertools import count
+from itertools import chain, count
 
 from django.db import transaction
+from django.urls import reverse
 
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.audits.declared.definition import read_short_name
-from kvdash.audits.models import Channel, Delivery, Finding, Pair
+from kvdash.audits.models import Channel, Delivery
 from kvdash.audits.rules.finding import parse_severity
 from kvdash.audits.rules.policy import parse_words
-from kvdash.audits.rules.target import matches
 from kvdash.audits.sending import read_address
-from kvdash.audits.services.deliveries import attempt
-from kvdash.audits.services.notifications import queue
-from kvdash.audits.targets.subjects import subject_names
-from kvdash.fleet.models import Host
+from kvdash.audits.services.deliveries import deliver_once
+from kvdash.audits.services.notifications import catch_up
 from kvdash.web.validation import save_valid
 
 
@@ -28,19 +26,26 @@ def save_channel(
     least_severity: str = "warning",
     only: object = (),
     enabled: bool = True,
+    site_url: str = "",
 ) -> Channel:
-    """With no `url`, the stored one is kept. A new channel is told of what is open already."""
-    is_new = channel.pk is None
-    if url or is_new:
-        channel.url, channel.service = read_address(url)
-    channel.name = read_short_name(name.strip() or channel.name or _free_name(channel.service))
-    channel.least_severity = parse_severity(least_severity, field="least_severity")
-    channel.only, channel.enabled = list(parse_words(only, field="only")), enabled
+    """With no `url`, the stored one is kept. The channel is told of what it has missed."""
+    address = read_address(url) if url or channel.pk is None else None
     with transaction.atomic():
+        action = "changed" if channel.pk else "added"
+        if channel.pk:
+            channel.refresh_from_db()
+        former_url = channel.url
+        channel.url, channel.service = address or (channel.url, channel.service)
+        channel.name = read_short_name(name.strip() or channel.name or _free_name(channel.service))
+        channel.least_severity = parse_severity(least_severity, field="least_severity")
+        channel.only, channel.enabled = list(parse_words(only, field="only")), enabled
+        channel.site_url = site_url or channel.site_url
         save_valid(channel)
-        record(caller, "added" if is_new else "changed", channel, channel.service)
-        if is_new and enabled:
-            queue(list(Finding.objects.in_state("open").exclude(announced_as="")), [channel])
+        record(caller, action, channel, channel.service)
+        if channel.url != former_url:
+            # The new address has heard nothing. What is still queued will reach it.
+            channel.incidents.exclude(delivery__state=Delivery.State.QUEUED).delete()
+        catch_up(channel)
     return channel
 
 
@@ -53,27 +58,21 @@ def delete_channel(caller: Caller, channel: Channel) -> None:
 def send_test(caller: Caller, channel: Channel) -> Delivery:
     """At once, and only once, so that the caller learns the answer."""
     about = ", ".join(channel.only) or "everything that it watches"
-    body = f"kvdash will tell this channel of alerts and findings about {about}, from {channel.least_severity} up."
+    body = (
+        f"kvdash will tell this channel of alerts and findings about {about}, "
+        f"from {channel.least_severity} up.\n{channel.link(reverse('audits:findings'))}"
+    )
     with transaction.atomic():
         record(caller, "tested", channel)
-        failed = Delivery.State.FAILED
-        delivery = channel.deliveries.create(topic="test", tone="info", title="kvdash test", body=body, state=failed)
-    attempt(delivery, is_last=True)
+        # It is stored as failed, so that no worker takes it from the queue meanwhile.
+        delivery = channel.deliveries.create(
+            topic="test", tone="info", title="kvdash test", body=body, state=Delivery.State.FAILED
+        )
+    deliver_once(delivery)
     return delivery
-
-
-def unmatched(channel: Channel) -> list[str]:
-    """The patterns that name nothing now. They may be mistyped, and would then keep the channel quiet."""
-    if not channel.only:
-        return []
-    names = [
-        *subject_names(),
-        *Host.objects.values_list("name", flat=True),
-        *Pair.objects.values_list("name", flat=True),
-    ]
-    return [pattern for pattern in channel.only if not any(matches(name, [pattern]) for name in names)]
 
 
 def _free_name(service: str) -> str:
     taken = set(Channel.objects.values_list("name", flat=True))
-    return next(name for n in count(1) if (name := service if n == 1 else f"{service} {n}") not in taken)
+    names = chain([service], (f"{service} {number}" for number in count(2)))
+    return next(name for name in names if name not in taken)

@@ -1,95 +1,102 @@
 """Tells the pages and the channels of findings that have opened, worsened or resolved."""
 
-from collections.abc import Iterator, Sequence
-from hashlib import sha256
+from collections.abc import Sequence
+from datetime import datetime
 
-from django.conf import settings
-from django.urls import reverse
+from django.db import transaction
+from django.db.models import Q
 
-from kvdash.audits.models import Channel, Delivery, Finding
-from kvdash.audits.rules.finding import SEVERITIES
-from kvdash.audits.sending import PAGERDUTY
-from kvdash.audits.services.deduplication import without_duplicates
+from kvdash.audits.message_text import MOST_TOLD_SINGLY, compose, counts
+from kvdash.audits.models import Channel, Delivery, Finding, Incident
+from kvdash.audits.rules.finding import SEVERITIES, is_at_least
+from kvdash.audits.services.deduplication import LONGEST_WAIT, wait_for_alerts, without_duplicates
 from kvdash.celery import app, send_soon
 from kvdash.live import publish
 
-MOST_TOLD_SINGLY = 5
-MOST_LINES = 20
+
+def notify(findings: Sequence[Finding], *, remind: bool = False) -> None:
+    """Call it in the transaction that changes them, so that no message is lost or sent in vain.
+
+    With `remind`, those who know of one already are told again.
+    """
+    if findings:
+        untold = [finding for finding in findings if finding.is_untold]
+        _announce(findings, wait_for_alerts(without_duplicates(untold)), remind=remind)
 
 
-def notify(findings: Sequence[Finding]) -> None:
-    """Call it in the transaction that changes them, so that no message is lost or sent for nothing."""
-    if not findings:
+def notify_after_waiting(now: datetime) -> None:
+    """Sends the audits' findings that waited for an alert, unless one came."""
+    is_due = Q(waits_until__lte=now) | Q(waits_until__gt=now + 2 * LONGEST_WAIT)
+    due = Finding.objects.filter(is_due)
+    if not due.exists():
         return
-    news = without_duplicates(
-        [finding for finding in findings if (finding.announced_as if finding.resolved_at else not finding.is_silenced)]
-    )
-    for finding in news:
-        finding.announced_as = max(finding.announced_as or finding.severity, finding.severity, key=SEVERITIES.index)
+    with transaction.atomic():
+        findings = list(due.locked())
+        Finding.objects.filter(pk__in=[each.pk for each in findings]).update(waits_until=None)
+        if released := without_duplicates([each for each in findings if each.is_untold]):
+            _announce(released, released)
+
+
+def catch_up(channel: Channel) -> None:
+    """Tells a channel that is new or changed of what is open, and of what ended while it was off."""
+    ended = Q(pk__in=channel.incidents.values("finding"))
+    findings = Finding.objects.filter(Q(resolved_at=None) | ended).exclude(announced_as="")
+    _queue(list(findings.order_by("pk")), [channel])
+
+
+def _announce(findings: Sequence[Finding], released: Sequence[Finding], *, remind: bool = False) -> None:
+    for finding in released:
+        finding.announced_as = finding.severity
     for severity in SEVERITIES:
-        if told := [finding.pk for finding in news if finding.announced_as == severity]:
-            Finding.objects.filter(pk__in=told).update(announced_as=severity)
-    _stream(findings, news)
-    queue(news, list(Channel.objects.filter(enabled=True)))
+        if ids := [finding.pk for finding in released if finding.severity == severity]:
+            Finding.objects.filter(pk__in=ids).update(announced_as=severity)
+    announced = [finding for finding in findings if finding.announced_as]
+    _stream(findings, {*released, *(each for each in announced if remind or each.resolved_at)})
+    # The lock makes a channel that is being changed hear of these either now or as it catches up.
+    channels = Channel.objects.select_for_update(no_key=True).order_by("pk")
+    _queue(announced, list(channels), remind=remind)
 
 
-def queue(findings: Sequence[Finding], channels: Sequence[Channel]) -> None:
-    if Delivery.objects.bulk_create(delivery for channel in channels for delivery in _messages(findings, channel)):
-        send_soon(app.signature("kvdash.audits.tasks.deliver"), expires=10)
-
-
-def _stream(findings: Sequence[Finding], news: Sequence[Finding]) -> None:
+def _stream(findings: Sequence[Finding], news: set[Finding]) -> None:
     """A frame with a message is shown as a toast."""
     if len(findings) > MOST_TOLD_SINGLY:
         state = "resolved" if all(finding.resolved_at for finding in findings) else "open"
-        message = _counts(news) if news else ""
-        publish({"type": "alert", "name": findings[0].source, "state": state, "count": len(news), "message": message})
+        frame = {"name": findings[0].source, "state": state, "count": len(news)}
+        publish({"type": "alert", **frame, "message": counts(news) if news else ""})
         return
     for finding in findings:
-        message = f"Resolved: {finding.title}." if finding.resolved_at else f"{finding.title}. {finding.message}"
+        message = f"{finding.title}. {finding.message}"
+        if finding.resolved_at:
+            message = f"Resolved: {finding.title}."
         publish({"type": "alert", **finding.to_frame(), "message": message if finding in news else ""})
 
 
-def _messages(findings: Sequence[Finding], channel: Channel) -> Iterator[Delivery]:
-    wanted = [finding for finding in findings if channel.wants(finding.target, finding.announced_as)]
-    # PagerDuty groups incidents itself, and can resolve only one that was opened alone.
-    if len(wanted) > MOST_TOLD_SINGLY and channel.service != PAGERDUTY:
-        yield _digest(wanted, channel)
-        return
-    for finding in wanted:
-        lines = [finding.resolution] if finding.resolved_at else [finding.message, *_remedies(finding)]
-        body = "\n".join([*lines, *_link(finding.get_absolute_url())])
-        # The time keeps apart the findings of two installations that share a service.
-        topic = sha256(f"{finding.pk} {finding.opened_at.timestamp():.0f}".encode()).hexdigest()[:32]
-        yield Delivery(channel=channel, topic=topic, tone=_tone(finding), title=_headline(finding), body=body)
+def _queue(findings: Sequence[Finding], channels: Sequence[Channel], *, remind: bool = False) -> None:
+    """Queues for each channel the difference between what it was told and what is true."""
+    for channel in channels:
+        if not channel.enabled:
+            continue
+        told = dict(channel.incidents.filter(finding__in=findings).values_list("finding", "severity"))
+        news = [each for each in findings if _is_news(each, channel, told.get(each.pk), remind)]
+        if not news:
+            continue
+        messages = compose(news, channel)
+        Delivery.objects.bulk_create(delivery for delivery, _ in messages)
+        channel.incidents.filter(finding__in=news).delete()
+        Incident.objects.bulk_create(
+            Incident(channel=channel, finding=finding, severity=finding.severity, delivery=delivery)
+            for delivery, subjects in messages
+            for finding in subjects
+            if not finding.resolved_at
+        )
+        send_soon(app.signature("kvdash.audits.tasks.deliver"), expires=10)
 
 
-def _digest(findings: Sequence[Finding], channel: Channel) -> Delivery:
-    tones = ("resolved", *SEVERITIES)
-    findings = sorted(findings, key=lambda finding: -tones.index(_tone(finding)))
-    lines = [_headline(finding) for finding in findings[:MOST_LINES]]
-    if len(findings) > MOST_LINES:
-        lines.append(f"And {len(findings) - MOST_LINES:,} more.")
-    body = "\n".join([*lines, *_link(reverse("audits:findings"))])
-    return Delivery(channel=channel, topic="digest", tone=_tone(findings[0]), title=_counts(findings), body=body)
-
-
-def _tone(finding: Finding) -> str:
-    return "resolved" if finding.resolved_at else finding.severity
-
-
-def _headline(finding: Finding) -> str:
-    return f"[{_tone(finding)}] {finding}"
-
-
-def _remedies(finding: Finding) -> list[str]:
-    return [f"Checked remedy: {remedy['summary']}" for remedy in finding.remedies[:3]]
-
-
-def _counts(findings: Sequence[Finding]) -> str:
-    resolved = sum(finding.resolved_at is not None for finding in findings)
-    return f"Findings: {len(findings) - resolved:,} open, {resolved:,} resolved"
-
-
-def _link(path: str) -> list[str]:
-    return [settings.KVDASH_URL + path] if settings.KVDASH_URL else []
+def _is_news(finding: Finding, channel: Channel, told_as: str | None, remind: bool) -> bool:
+    if finding.resolved_at:
+        return told_as is not None
+    if finding.state != "open" or finding.is_untold:
+        return False
+    if told_as is None:
+        return channel.wants(finding.target, finding.severity)
+    return remind or not is_at_least(told_as, finding.severity)

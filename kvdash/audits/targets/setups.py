@@ -1,10 +1,10 @@
 """What a deployment, a server or a pair would be started as now."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from kvdash.audits.rules.evaluation import NotDescribed
+from kvdash.audits.rules.evaluation import NoHardware, NotDescribed
 from kvdash.audits.rules.target import AuditedSetup
 from kvdash.fleet.models import Deployment, Host, Replica, WatchedServer
 from kvdash.fleet.services.checks import DeployedLookup
@@ -19,6 +19,9 @@ from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes
+
+SetupReaders = dict[int, Callable[[], AuditedSetup]]
+"""By the workload's id."""
 
 
 class RunLookup(StoredLookup):
@@ -66,8 +69,28 @@ def of_pair(stored: object, lookup: RunLookup) -> AuditedSetup:
     return AuditedSetup(request, lookup, lookup.measurement(request))
 
 
-def of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
+def of_servers(ids: Sequence[int], lookup: RunLookup) -> SetupReaders:
+    """What a server said before it stopped answering may no longer hold, so it is not judged."""
+    online = (each for each in WatchedServer.objects.filter(pk__in=ids) if each.state == "online")
+    return {server.pk: partial(_of_server, server, lookup) for server in online}
+
+
+def of_deployments(ids: Sequence[int], lookup: RunLookup) -> SetupReaders:
+    hosts = Host.objects.with_claims().in_bulk()
+    deployments = Deployment.objects.filter(pk__in=ids).select_related("last_check")
+    return {
+        deployment.pk: partial(_of_deployment, deployment, hosts, lookup)
+        for deployment in deployments.prefetch_related("replicas")
+    }
+
+
+SETUP_READERS = {"deployment": of_deployments, "server": of_servers}
+
+
+def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     """Its cache is the predicted one, scaled to the pool that it reports."""
+    if not server.gpu:
+        raise NoHardware("Only its traffic is audited. Name its cards to audit its set-up too.")
     try:
         check_request(server)
     except InputError as error:
@@ -82,31 +105,40 @@ def of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     return AuditedSetup(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
 
 
-def of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
-    """On its tightest device, beside whatever else is there now, with the model that its name now stands for."""
+def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
+    """On its tightest device, beside what else is there, with the model that its name now means."""
     replicas = [replica for replica in deployment.replicas.all() if replica.wanted]
     if not replicas:
         raise InputError(deployment.message or "It has no place on any host.")
-    devices = (device for replica in replicas for device in _devices_now(replica, hosts[replica.host_id]))
+    devices = (each for one in replicas for each in _devices_now(one, hosts[one.host_id]))
     device, place = min(devices, key=lambda each: each[0].usable_bytes)
-    is_uploaded = deployment.config is not None and deployment.model.lower() not in lookup.model_names
-    shape = deployment.model_shape
-    now = shape if is_uploaded else lookup.model(deployment.model, deployment.settings.get("revision"))
-    setup = AuditedSetup(deployment.check_request(device), _HostLookup(now, device, lookup))
-    if not (deployment.started_at and deployment.last_check and deployment.last_check.verdict != "refused"):
+    shape = _shape_now(deployment, lookup)
+    setup = AuditedSetup(deployment.check_request(device), _HostLookup(shape, device, lookup))
+    last_check = deployment.last_check
+    if not (deployment.started_at and last_check and last_check.verdict != "refused"):
         return setup
-    started = CheckResult.from_json(deployment.last_check.result)
-    if now != shape:
-        request = replace(setup.request, model=deployment.model).with_settings(
-            revision=deployment.settings.get("revision")
-        )
-        return replace(
-            setup, request=request, started=started, change=f"{deployment.model} has changed since it was deployed."
-        )
-    memory, taken_bytes = started.memory, device.memory_bytes - device.usable_bytes
-    sizes = {name: getattr(memory, name) for name in ("weights_bytes", "activation_bytes", "overhead_bytes")}
+    started = CheckResult.from_json(last_check.result)
+    if shape != deployment.model_shape:
+        request = replace(setup.request, model=deployment.model)
+        request = request.with_settings(revision=deployment.settings.get("revision"))
+        change = f"{deployment.model} has changed since it was deployed."
+        return replace(setup, request=request, started=started, change=change)
+    profile = Measured(
+        weights_bytes=started.memory.weights_bytes,
+        activation_bytes=started.memory.activation_bytes,
+        overhead_bytes=started.memory.overhead_bytes,
+    )
+    taken_bytes = device.memory_bytes - device.usable_bytes
     change = f"Other processes hold {format_bytes(taken_bytes)} of {place}." if taken_bytes else ""
-    return replace(setup, profile=Measured(**sizes), started=started, change=change)
+    return replace(setup, profile=profile, started=started, change=change)
+
+
+def _shape_now(deployment: Deployment, lookup: RunLookup) -> ModelShape:
+    """An uploaded config, or a profile that has been deleted, stays as it was deployed."""
+    name = deployment.model
+    if name.lower() in lookup.model_names or name in (deployment.repository, deployment.folder):
+        return lookup.model(name, deployment.settings.get("revision"))
+    return deployment.model_shape
 
 
 def _devices_now(replica: Replica, host: Host) -> list[tuple[Device, str]]:

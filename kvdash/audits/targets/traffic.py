@@ -1,26 +1,26 @@
-"""The traffic that each deployment and server has seen."""
+"""The traffic that each workload has seen."""
 
 from datetime import datetime
 
 from kvdash.audits.rules.target import Traffic
 from kvdash.fleet.history.queries import Summary, hourly_peaks, summaries
-from kvdash.fleet.history.services.sampling import Key
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
+from kvdash.fleet.workloads import WorkloadKey
 
 TREND_DAYS = 14
 
 
-def read_traffic(now: datetime) -> dict[Key, Traffic]:
+def read_traffic(now: datetime) -> dict[WorkloadKey, Traffic]:
     """Of those that reported in the last hour."""
     now_s = now.timestamp()
     weeks, peaks = summaries(7 * DAY_S, now_s), hourly_peaks(TREND_DAYS * DAY_S, now_s)
     return {
-        key: _load(hour, weeks.get(key, hour), _daily(peaks.get(key, []), now_s))
+        key: _traffic(hour, weeks.get(key, hour), _daily(peaks.get(key, []), now_s))
         for key, hour in summaries(HOUR_S, now_s).items()
     }
 
 
-def _load(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Traffic:
+def _traffic(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Traffic:
     """The week's samples are rolled up by the hour, so the newest traffic is only in the hour's."""
     host_hit_tokens = [each.host_cached_tokens for each in (week, hour) if each.host_cached_tokens is not None]
     return Traffic(

@@ -18,6 +18,13 @@ def open_findings() -> dict[str, Any]:
     return {"gravest": gravest, "count": unattended.count(), "is_sent": Channel.objects.filter(enabled=True).exists()}
 
 
+@register.simple_tag
+def findings_about(kind: str, target_id: int) -> list[Finding]:
+    """For a target's own page: what has not resolved, and the silences that have outlasted theirs."""
+    own = Finding.objects.about(kind, target_id)
+    return [*own.unresolved().gravest_first(), *own.in_state("silenced").exclude(resolved_at=None)]
+
+
 @register.filter
 def shown_evidence(evidence: Mapping[str, Any]) -> list[tuple[str, object]]:
     return [(name.removesuffix("_bytes"), _shown(name, value)) for name, value in evidence.items()]

@@ -5,19 +5,15 @@ from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
-from kvdash.audits.declared.definition import DeclaredPair, Definition
+from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.schedule import time_zones
-from kvdash.audits.forms import AuditForm, PairForm
-from kvdash.audits.models import Audit, Pair, Run
+from kvdash.audits.forms import AuditForm
+from kvdash.audits.models import Audit, Run
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.services import audits
-from kvdash.planning.links import check_url
-from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
-from kvdash_inference.advice.check import check
-from kvdash_inference.advice.request import CheckRequest
 
 AUDITS = Listing(
     "audits",
@@ -43,23 +39,6 @@ RUNS = Listing(
         Column("Changes", "change_count", show=number, numeric=True),
     ],
     search=["status", "trigger"],
-)
-PAIRS = Listing(
-    "pairs",
-    [
-        Column("Name", "name", link=lambda pair: check_url(CheckRequest.from_json(pair.request))),
-        Column("Model", lambda pair: model if isinstance(model := pair.request["model"], str) else "config.json"),
-        Column("Hardware", lambda pair: "{count} × {gpu}".format(**pair.request["hardware"])),
-        Column(
-            "Engine", lambda pair: f"{pair.request.get('engine', 'kvdash')} {pair.request.get('engine_version', '')}"
-        ),
-        Column(
-            "Settings", lambda pair: ", ".join(f"{name}={value}" for name, value in pair.request["settings"].items())
-        ),
-    ],
-    search=["name"],
-    order="name",
-    actions="audits/_pair_actions.html",
 )
 
 
@@ -90,28 +69,3 @@ def delete(request: Request, audit_id: int) -> HttpResponse:
     audits.delete_audit(request.caller, audit)
     messages.success(request, f"{audit} was deleted.")
     return redirect("audits:audits")
-
-
-def pairs(request: Request, audit_id: int) -> HttpResponse:
-    audit = get_object_or_404(Audit, pk=audit_id)
-    return PAIRS.respond(request, audit.pairs.all(), "audits/pairs.html", {"audit": audit})
-
-
-@requires(Role.OPERATOR)
-def add_pair(request: Request, audit_id: int) -> HttpResponse:
-    audit = get_object_or_404(Audit, pk=audit_id)
-    form = PairForm(request.POST or None)
-    if form.is_valid():
-        with errors_into(form):
-            declared = DeclaredPair.from_json(form.cleaned_data)
-            result = check(declared.request, StoredLookup(), remedies=False)
-            messages.success(request, f"Added {audits.add_pair(request.caller, audit, declared)}. {result.summary}")
-            return redirect("audits:pairs", audit.pk)
-    return form_page(request, form, f"Add a pair to {audit}", back="audits:audits", template="audits/add_pair.html")
-
-
-@require_POST
-def delete_pair(request: Request, pair_id: int) -> HttpResponse:
-    pair = get_object_or_404(Pair, pk=pair_id)
-    audits.delete_pair(request.caller, pair)
-    return redirect("audits:pairs", pair.audit_id)

@@ -8,10 +8,12 @@ from kvdash.accounts.roles import Role
 from kvdash.audits.forms import ChannelForm
 from kvdash.audits.models import Channel, Delivery
 from kvdash.audits.services import channels
-from kvdash.audits.targets.subjects import subject_names
+from kvdash.audits.targets.names import unmatched
+from kvdash.fleet.workloads import workload_names
 from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
+from kvdash.web.site_url import browsed_url
 
 DELIVERIES = Listing(
     "deliveries",
@@ -34,8 +36,8 @@ def index(request: Request) -> HttpResponse:
     if form.is_valid():
         with errors_into(form):
             form.cleaned_data["enabled"] = True
-            return _tested(request, channels.save_channel(request.caller, Channel(), **form.cleaned_data))
-    context = {"form": form, "channels": Channel.objects.order_by("name"), "names": subject_names()}
+            return _tested(request, _save(request, Channel(), form))
+    context = {"form": form, "channels": Channel.objects.order_by("name"), "names": workload_names()}
     return DELIVERIES.respond(request, Delivery.objects.select_related("channel"), "audits/channels.html", context)
 
 
@@ -46,10 +48,10 @@ def edit(request: Request, channel_id: int) -> HttpResponse:
     form.fields["url"].widget.attrs["placeholder"] = "as stored"
     if form.is_valid():
         with errors_into(form):
-            _warn_of_unmatched(request, channels.save_channel(request.caller, channel, **form.cleaned_data))
+            _warn_of_unmatched(request, _save(request, channel, form))
             return redirect("audits:channels")
     template = "audits/named_form.html"
-    return form_page(request, form, title, back="audits:channels", template=template, names=subject_names())
+    return form_page(request, form, title, back="audits:channels", template=template, names=workload_names())
 
 
 @require_POST
@@ -65,6 +67,11 @@ def delete(request: Request, channel_id: int) -> HttpResponse:
     return redirect("audits:channels")
 
 
+def _save(request: Request, channel: Channel, form: ChannelForm) -> Channel:
+    site_url = browsed_url(request)
+    return channels.save_channel(request.caller, channel, site_url=site_url, **form.cleaned_data)
+
+
 def _tested(request: Request, channel: Channel) -> HttpResponse:
     if error := channels.send_test(request.caller, channel).error:
         messages.error(request, f"The test did not reach {channel}. {error}")
@@ -75,5 +82,5 @@ def _tested(request: Request, channel: Channel) -> HttpResponse:
 
 
 def _warn_of_unmatched(request: Request, channel: Channel) -> None:
-    for pattern in channels.unmatched(channel):
+    for pattern in unmatched(channel):
         messages.warning(request, f"Nothing is named {pattern} yet. Deploy it, or add it under Watched servers.")

@@ -1,3 +1,4 @@
+from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -6,11 +7,12 @@ from kvdash.accounts.access import Request
 from kvdash.audits.models import Finding
 from kvdash.audits.models.findings import STATES
 from kvdash.audits.rules.alerting import METRICS
-from kvdash.audits.services import findings
+from kvdash.audits.services import pairs, silences
 from kvdash.planning.links import check_url
 from kvdash.web.figures import badge
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_number
 
 MOST_OTHERS = 10
@@ -26,6 +28,7 @@ FINDINGS = Listing(
         Column("State", lambda finding: finding.state, show=badge),
         Column("From", lambda finding: "Live alert" if finding.kind in METRICS else finding.source),
         Column("Opened", "opened_at"),
+        Column("Silence ends", "silenced_until"),
     ],
     search=["title", "target", "source", "severity"],
     order="-rank",
@@ -34,30 +37,48 @@ FINDINGS = Listing(
 
 def index(request: Request) -> HttpResponse:
     state = request.GET.get("state", "unresolved")
+    context = {
+        "state": state,
+        "states": ("unresolved", *STATES),
+        "silence_count": Finding.objects.in_state("silenced").count(),
+    }
     rows = Finding.objects.in_state(state).gravest_first()
-    return FINDINGS.respond(request, rows, "audits/findings.html", {"state": state, "states": ("unresolved", *STATES)})
+    return FINDINGS.respond(request, rows, "audits/findings.html", context)
 
 
 def show(request: Request, finding_id: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=finding_id)
     remedies = [remedy | {"url": check_url(CheckRequest.from_json(remedy["request"]))} for remedy in finding.remedies]
-    beside = Finding.objects.unresolved().filter(target_kind=finding.target_kind, target=finding.target)
+    beside = Finding.objects.about(finding.target_kind, finding.target_id or 0).unresolved()
     others = beside.exclude(pk=finding.pk).gravest_first()[:MOST_OTHERS]
     context = {"finding": finding, "remedies": remedies, "others": others, "silences": SILENCES}
     return render(request, "audits/finding.html", context)
 
 
 @require_POST
+def apply_remedy(request: Request, finding_id: int) -> HttpResponse:
+    finding, summary = get_object_or_404(Finding, pk=finding_id), request.POST.get("summary", "")
+    try:
+        run = pairs.apply_remedy(request.caller, finding, summary)
+    except InputError as error:
+        messages.error(request, str(error))
+        return redirect(finding)
+    messages.success(request, f"{finding.target} was changed. {summary}")
+    return redirect(run)
+
+
+@require_POST
 def acknowledge(request: Request, finding_id: int) -> HttpResponse:
-    return redirect(findings.acknowledge(request.caller, get_object_or_404(Finding, pk=finding_id)))
+    return redirect(silences.acknowledge(request.caller, get_object_or_404(Finding, pk=finding_id)))
 
 
 @require_POST
 def silence(request: Request, finding_id: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=finding_id)
-    return redirect(findings.silence(request.caller, finding, parse_number(request.POST.get("hours"), field="hours")))
+    hours = parse_number(request.POST.get("hours"), field="hours")
+    return redirect(silences.silence(request.caller, finding, hours))
 
 
 @require_POST
 def reopen(request: Request, finding_id: int) -> HttpResponse:
-    return redirect(findings.reopen(request.caller, get_object_or_404(Finding, pk=finding_id)))
+    return redirect(silences.reopen(request.caller, get_object_or_404(Finding, pk=finding_id)))

@@ -7,8 +7,8 @@ from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.forms import RuleForm
 from kvdash.audits.models import AlertRule
-from kvdash.audits.services import alerts
-from kvdash.audits.targets.subjects import subject_names
+from kvdash.audits.services import rules
+from kvdash.fleet.workloads import workload_names
 from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
@@ -40,14 +40,14 @@ def edit(request: Request, rule_id: int | None = None) -> HttpResponse:
     form = RuleForm(request.POST or None, initial=RuleForm.initial_of(rule))
     if form.is_valid():
         with errors_into(form):
-            messages.success(request, f"Saved {alerts.save_rule(request.caller, rule, **form.cleaned_data)}.")
+            messages.success(request, f"Saved {rules.save_rule(request.caller, rule, **form.cleaned_data)}.")
             return redirect("audits:rules")
     return form_page(
-        request, form, title, back="audits:rules", template="audits/named_form.html", names=subject_names()
+        request, form, title, back="audits:rules", template="audits/named_form.html", names=workload_names()
     )
 
 
 @require_POST
 def delete(request: Request, rule_id: int) -> HttpResponse:
-    alerts.delete_rule(request.caller, get_object_or_404(AlertRule, pk=rule_id))
+    rules.delete_rule(request.caller, get_object_or_404(AlertRule, pk=rule_id))
     return redirect("audits:rules")

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from kvdash.fleet.exporting.text import family
+from kvdash.fleet.history.queries import counter_totals
 from kvdash.fleet.history.readings import combine
-from kvdash.fleet.history.services.sampling import Key, current_readings
-from kvdash.fleet.models import Deployment, Host, Series, WatchedServer
+from kvdash.fleet.models import Deployment, Host
+from kvdash.fleet.workloads import read_workloads
 
-SUBJECT = ("kind", "name")
+WORKLOAD = ("kind", "name")
 DEVICE = ("host", "device", "gpu")
 
 GAUGES = {
@@ -35,20 +36,23 @@ def exported(source: Source) -> Source:
 
 
 @exported
-def subjects() -> Iterator[str]:
-    deployments = Deployment.objects.served().filter(wanted=True).values_list("pk", "name")
-    names: dict[Key, tuple[str, str]] = {(pk, None): ("deployment", name) for pk, name in deployments}
-    names |= {(None, pk): ("server", name) for pk, name in WatchedServer.objects.values_list("pk", "name")}
-    readings = {key: combine(engines) for key, engines in current_readings().items() if key in names}
-    up = ((name, key in readings) for key, name in names.items())
-    yield family("up", "Whether a deployment or watched server reports.", SUBJECT, up)
+def workloads() -> Iterator[str]:
+    labelled = {(each.kind.name, each.name): each for each in read_workloads()}
+    up = ((labels, bool(each.readings)) for labels, each in labelled.items())
+    yield family("up", "Whether a deployment or watched server reports.", WORKLOAD, up)
+
+    wholes = {labels: combine(each.readings) for labels, each in labelled.items() if each.readings}
     for figure, (name, description) in GAUGES.items():
-        yield family(name, description, SUBJECT, ((names[key], getattr(one, figure)) for key, one in readings.items()))
-    series = Series.objects.values_list("deployment", "server", "totals")
-    totals = {names[deployment, server]: total for deployment, server, total in series if (deployment, server) in names}
+        rows = ((labels, getattr(whole, figure)) for labels, whole in wholes.items())
+        yield family(name, description, WORKLOAD, rows)
+    fullest = ((labels, each.fullest_usage) for labels, each in labelled.items())
+    description = "The share in use of the fullest pool of any engine."
+    yield family("cache_fullest_usage_ratio", description, WORKLOAD, fullest)
+
+    totals = counter_totals()
     for name, description in COUNTERS.items():
-        rows = ((subject, total.get(name)) for subject, total in totals.items())
-        yield family(name, description, SUBJECT, rows, counts=True)
+        rows = ((labels, totals.get(each.key, {}).get(name)) for labels, each in labelled.items())
+        yield family(name, description, WORKLOAD, rows, counts=True)
 
 
 @exported

@@ -1,1 +1,1 @@
-"""What deployments and watched servers did over time: sampled, rolled up, expired and read back."""
+"""What workloads did over time: sampled, rolled up, expired and read back."""

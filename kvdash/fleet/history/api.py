@@ -7,8 +7,7 @@ from ninja import Field, Router, Schema
 
 from kvdash.accounts.access import Request
 from kvdash.fleet.history.charts import Range, chart
-from kvdash.fleet.history.queries import Subject
-from kvdash.fleet.models import Deployment, WatchedServer
+from kvdash.fleet.workloads import KINDS, WorkloadKey
 
 router = Router(tags=["History"])
 
@@ -32,16 +31,17 @@ class HistoryOut(Schema):
 @router.get("/deployments/{int:deployment_id}/history", response=HistoryOut)
 def deployment_history(request: Request, deployment_id: int, range: Range = "1h") -> HttpResponse:
     """Occupancy, queue, preemptions and prefix hits over time, with clamps, restarts and bursts marked."""
-    return _answer(get_object_or_404(Deployment.objects.only("pk"), pk=deployment_id), range)
+    return _answer(WorkloadKey("deployment", deployment_id), range)
 
 
 @router.get("/watched-servers/{int:server_id}/history", response=HistoryOut)
 def server_history(request: Request, server_id: int, range: Range = "1h") -> HttpResponse:
     """The same for a watched server."""
-    return _answer(get_object_or_404(WatchedServer.objects.only("pk"), pk=server_id), range)
+    return _answer(WorkloadKey("server", server_id), range)
 
 
-def _answer(subject: Subject, range_name: Range) -> HttpResponse:
-    """Made here, since validating twenty thousand of our own figures would take longer than reading them."""
-    drawn = chart(subject, range_name, time.time())
+def _answer(key: WorkloadKey, range_name: Range) -> HttpResponse:
+    """Made here, since validating twenty thousand figures would take longer than reading them."""
+    get_object_or_404(KINDS[key.kind].model._default_manager.only("pk"), pk=key.id)
+    drawn = chart(key, range_name, time.time())
     return JsonResponse(vars(drawn) | {"marks": [asdict(mark) for mark in drawn.marks]})

@@ -1,15 +1,16 @@
-"""One subject's past as columns to draw, with the moments worth a mark."""
+"""One workload's past as columns to draw, with the moments worth a mark."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Literal
 
-from kvdash.fleet.history.queries import Subject, samples_of
+from kvdash.fleet.history.queries import samples_of
 from kvdash.fleet.history.readings import hit_rate
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S, MINUTE_S, tier_for
-from kvdash.fleet.models import Deployment, Event
+from kvdash.fleet.workloads import KINDS, WorkloadKey
+from kvdash.fleet.workloads.base import Mark
 
 Range = Literal["5m", "1h", "6h", "24h", "7d", "30d", "90d"]
 RANGES_S: dict[Range, int] = {
@@ -22,16 +23,9 @@ RANGES_S: dict[Range, int] = {
     "90d": 90 * DAY_S,
 }
 DRAWN = ("usage", "peak_usage", "cached_usage", "host_usage", "running", "waiting", "preemptions")
-MARKED_EVENTS = (Event.Kind.CLAMPED, Event.Kind.RESTARTED, Event.Kind.FAILED)
+HIT_FIGURES = ("prompt_tokens", "cached_tokens", "host_cached_tokens", "reported_hit_rate")
 BURST_PREEMPTIONS = 5
 MAX_MARKS = 100
-
-
-@dataclass(frozen=True)
-class Mark:
-    time_s: float
-    kind: str
-    message: str
 
 
 @dataclass(frozen=True)
@@ -44,29 +38,28 @@ class Chart:
     marks: list[Mark]
 
 
-def chart(subject: Subject, range_name: Range, now_s: float) -> Chart:
+def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
     span_s = RANGES_S[range_name]
     tier, start_s = tier_for(span_s), now_s - span_s
-    read = ("start_s", *DRAWN, "prompt_tokens", "cached_tokens", "host_cached_tokens", "reported_hit_rate", "restarts")
-    rows = list(samples_of(subject, tier, start_s).values_list(*read, named=True))
+    samples = samples_of(key, tier, span_s, now_s)
+    rows = list(samples.values_list("start_s", "restarts", *DRAWN, *HIT_FIGURES, named=True))
     columns = {
         "time_s": [row.start_s for row in rows],
         **{name: [getattr(row, name) for row in rows] for name in DRAWN},
         "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
         "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
     }
-    moments = _events(subject, start_s) if isinstance(subject, Deployment) else _restarts(rows)
-    marks = sorted([*moments, *_bursts(rows)], key=lambda mark: mark.time_s)
+    if read_events := KINDS[key.kind].read_events:
+        events = list(islice(read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS))
+    else:
+        events = _restarts(rows)
+    marks = sorted([*events, *_bursts(rows)], key=lambda mark: mark.time_s)
     return Chart(start_s, now_s, tier.step_s, columns, marks[-MAX_MARKS:])
 
 
-def _events(deployment: Deployment, since_s: float) -> Iterator[Mark]:
-    events = deployment.events.filter(kind__in=MARKED_EVENTS, created_at__gte=datetime.fromtimestamp(since_s, UTC))
-    return (Mark(event.created_at.timestamp(), event.kind, event.message) for event in events[:MAX_MARKS])
-
-
-def _restarts(rows: Sequence[Any]) -> Iterator[Mark]:
-    return (Mark(row.start_s, "restarted", "Its counters began again from zero.") for row in rows if row.restarts)
+def _restarts(rows: Sequence[Any]) -> list[Mark]:
+    message = "Its counters began again from zero."
+    return [Mark(row.start_s, "restarted", message) for row in rows if row.restarts]
 
 
 def _bursts(rows: Sequence[Any]) -> Iterator[Mark]:
@@ -74,4 +67,5 @@ def _bursts(rows: Sequence[Any]) -> Iterator[Mark]:
     for _, run in groupby(rows, key=lambda row: bool(row.preemptions)):
         samples = list(run)
         if (count := sum(row.preemptions or 0 for row in samples)) >= BURST_PREEMPTIONS:
-            yield Mark(samples[0].start_s, "preempting", f"{count:,} requests were paused for lack of blocks.")
+            message = f"{count:,} requests were paused for lack of blocks."
+            yield Mark(samples[0].start_s, "preempting", message)

@@ -1,17 +1,21 @@
-"""Reading the past back: whole, for audits and alerts."""
+"""Reading the past back, for charts, audits, alerts and /metrics."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, FloatField, Max, QuerySet, Sum
 
-from kvdash.fleet.history.readings import hit_rate
-from kvdash.fleet.history.services.rollup import merged, unmerge
-from kvdash.fleet.history.services.sampling import Key
-from kvdash.fleet.history.tiers import FINEST, TIERS, Tier, tier_for
-from kvdash.fleet.models import Deployment, Sample, WatchedServer
+from kvdash.fleet.history.readings import COUNTERS
+from kvdash.fleet.history.tiers import COARSEST, FINEST, Tier, tier_for
+from kvdash.fleet.models import Sample, Series
+from kvdash.fleet.workloads import KINDS, WorkloadKey
 
-Subject = Deployment | WatchedServer
+MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
+PEAKS = ("peak_usage", "peak_running", "peak_waiting")
+SUMS = (*COUNTERS, "restarts", "readings")
+FIGURES = (*MEANS, *PEAKS, *SUMS)
 
 
 @dataclass(frozen=True)
@@ -38,35 +42,62 @@ class Summary:
     def observed_s(self) -> int:
         return self.readings * FINEST.step_s
 
-    @property
-    def hit_rate(self) -> float | None:
-        return hit_rate(self.cached_tokens, self.prompt_tokens, self.reported_hit_rate)
+
+def aggregates() -> dict[str, Any]:
+    """They make one sample of many. Django lets no aggregate have its field's name."""
+    weighted = {name: Sum(F(name) * F("readings"), output_field=FloatField()) for name in MEANS}
+    figures = {
+        **{name: total / Sum("readings") for name, total in weighted.items()},
+        **{name: Max(name) for name in PEAKS},
+        **{name: Sum(name) for name in SUMS},
+    }
+    return {f"merged_{name}": aggregate for name, aggregate in figures.items()}
 
 
-def key_of(subject: Subject) -> Key:
-    return (subject.pk, None) if isinstance(subject, Deployment) else (None, subject.pk)
+def aggregated_figures(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The results of `aggregates`, under their fields' names."""
+    return {name: row[f"merged_{name}"] for name in FIGURES}
 
 
-def samples_of(subject: Subject, tier: Tier, since_s: float) -> QuerySet[Sample]:
-    deployment, server = key_of(subject)
-    return _since(tier, since_s).filter(series__deployment=deployment, series__server=server).order_by("start_s")
+def series_ids() -> dict[WorkloadKey, int]:
+    return _by_workload("pk")
 
 
-def summaries(span_s: float, now_s: float) -> dict[Key, Summary]:
-    """The last `span_s` of every subject that reported in it."""
-    rows = _since(tier_for(span_s), now_s - span_s).values("series__deployment", "series__server").annotate(**merged())
-    return {(row["series__deployment"], row["series__server"]): Summary(**unmerge(row)) for row in rows}
+def counter_totals() -> dict[WorkloadKey, dict[str, int]]:
+    return _by_workload("totals")
 
 
-def hourly_peaks(span_s: float, now_s: float) -> dict[Key, list[tuple[int, float]]]:
-    """For every subject, each hour's start and the fullest that its cache was in that hour."""
-    peaks: defaultdict[Key, list[tuple[int, float]]] = defaultdict(list)
-    rows = _since(TIERS[-1], now_s - span_s).order_by("start_s")
-    read = ("series__deployment", "series__server", "start_s", "peak_usage")
-    for deployment, server, start_s, peak in rows.values_list(*read):
-        peaks[deployment, server].append((start_s, peak))
-    return dict(peaks)
+def samples_of(key: WorkloadKey, tier: Tier, span_s: float, now_s: float) -> QuerySet[Sample]:
+    own = {f"series__{key.kind}": key.id}
+    return _recent(tier, span_s, now_s).filter(**own).order_by("start_s")
 
 
-def _since(tier: Tier, since_s: float) -> QuerySet[Sample]:
-    return Sample.objects.filter(step_s=tier.step_s, start_s__gte=tier.start_of(since_s))
+def summaries(span_s: float, now_s: float) -> dict[WorkloadKey, Summary]:
+    """The last `span_s` of every workload that reported in it."""
+    rows = _recent(tier_for(span_s), span_s, now_s).values("series").annotate(**aggregates())
+    by_series = {row["series"]: Summary(**aggregated_figures(row)) for row in rows}
+    return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
+
+
+def hourly_peaks(span_s: float, now_s: float) -> dict[WorkloadKey, list[tuple[int, float]]]:
+    """For every workload, each hour's start and the fullest that its cache was in that hour."""
+    by_series = defaultdict(list)
+    hours = _recent(COARSEST, span_s, now_s).order_by("start_s")
+    for series_id, start_s, peak in hours.values_list("series", "start_s", "peak_usage"):
+        by_series[series_id].append((start_s, peak))
+    return {key: by_series[pk] for key, pk in series_ids().items()}
+
+
+def _by_workload(field: str) -> dict[WorkloadKey, Any]:
+    return {
+        WorkloadKey(kind, owner_id): value
+        for value, *owner_ids in Series.objects.values_list(field, *KINDS)
+        for kind, owner_id in zip(KINDS, owner_ids, strict=True)
+        if owner_id is not None
+    }
+
+
+def _recent(tier: Tier, span_s: float, now_s: float) -> QuerySet[Sample]:
+    """Without those that a clock which ran ahead has left in the future."""
+    span = tier.start_of(now_s - span_s), int(now_s) + FINEST.step_s
+    return Sample.objects.filter(step_s=tier.step_s, start_s__range=span)

@@ -24,6 +24,9 @@ class Reading:
     """An early SGLang's own gauge, where there are no counters to work the rate out from."""
     pool_size: int | None = None
     """In blocks or tokens. It weighs engines against each other."""
+    host_pool_size: int | None = None
+    other_pools: dict[str, float] = field(default_factory=dict)
+    """The usage of each pool beside the main one, by name. Any of them can stop admissions."""
     counters: dict[str, int] = field(default_factory=dict)
     """Since the engine started. `cached_tokens` includes `host_cached_tokens`."""
     engine: str = ""
@@ -33,6 +36,10 @@ class Reading:
         """What a frame and the API say of it."""
         names = ("usage", "cached_usage", "host_usage", "running", "waiting")
         return {name: getattr(self, name) for name in names} | {name: self.counters.get(name) for name in COUNTERS}
+
+    @property
+    def fullest_usage(self) -> float:
+        return max([self.usage, *self.other_pools.values()])
 
     @property
     def hit_rate(self) -> float | None:
@@ -56,6 +63,7 @@ def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: fl
         cached_usage=occupancy["cached_blocks"] / blocks,
         host_usage=occupancy["host_used_blocks"] / host_blocks if host_blocks else None,
         pool_size=blocks,
+        host_pool_size=host_blocks,
         counters={name: occupancy[name] for name in COUNTERS},
         engine=engine,
         started_s=started_s,
@@ -67,8 +75,9 @@ def combine(readings: Sequence[Reading]) -> Reading:
     if len(readings) == 1:
         return readings[0]
     weights = [reading.pool_size or 1 for reading in readings]
+    host_weights = [reading.host_pool_size or 1 for reading in readings]
 
-    def share(name: str) -> float | None:
+    def share(name: str, weights: Sequence[int]) -> float | None:
         values = [getattr(reading, name) for reading in readings]
         return None if None in values else fmean(values, weights)
 
@@ -79,8 +88,8 @@ def combine(readings: Sequence[Reading]) -> Reading:
         usage=fmean([reading.usage for reading in readings], weights),
         running=sum(reading.running for reading in readings),
         waiting=sum(reading.waiting for reading in readings),
-        cached_usage=share("cached_usage"),
-        host_usage=share("host_usage"),
-        reported_hit_rate=share("reported_hit_rate"),
+        cached_usage=share("cached_usage", weights),
+        host_usage=share("host_usage", host_weights),
+        reported_hit_rate=share("reported_hit_rate", weights),
         counters=dict(counters),
     )

@@ -1,4 +1,4 @@
-"""How finely the past is kept. A subject never has more than about 5,800 samples."""
+"""How finely the past is kept. A workload never has more than about 5,800 samples."""
 
 from dataclasses import dataclass
 
@@ -17,9 +17,9 @@ class Tier:
 
 
 TIERS = (Tier(5, HOUR_S), Tier(MINUTE_S, 2 * DAY_S), Tier(HOUR_S, 90 * DAY_S))
-FINEST = TIERS[0]
+FINEST, COARSEST = TIERS[0], TIERS[-1]
 
 
 def tier_for(span_s: float) -> Tier:
     """The finest tier that reaches so far back."""
-    return next((tier for tier in TIERS if span_s <= tier.kept_s), TIERS[-1])
+    return next((tier for tier in TIERS if span_s <= tier.kept_s), COARSEST)

@@ -5,7 +5,7 @@ from kvdash.fleet.models.watched import WatchedServer
 
 
 class Series(models.Model):
-    """The history of one deployment or one watched server."""
+    """The history of one workload. Only the field that is named for its kind is set."""
 
     deployment = models.OneToOneField(Deployment, null=True, blank=True, on_delete=models.CASCADE)
     server = models.OneToOneField(WatchedServer, null=True, blank=True, on_delete=models.CASCADE)

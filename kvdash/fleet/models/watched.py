@@ -12,11 +12,6 @@ from kvdash.profiles.models import one_line
 STALE_AFTER = timedelta(seconds=20)
 
 
-class WatchedServerQuerySet(models.QuerySet["WatchedServer"]):
-    def answering(self) -> "WatchedServerQuerySet":
-        return self.filter(problem="", scraped_at__gt=timezone.now() - STALE_AFTER)
-
-
 class WatchedServer(models.Model):
     """A vLLM or SGLang server that someone else runs. No page or endpoint shows `api_key`."""
 
@@ -42,8 +37,6 @@ class WatchedServer(models.Model):
     problem = models.TextField(blank=True)
     """Why the last scrape failed."""
 
-    objects = WatchedServerQuerySet.as_manager()
-
     def __str__(self) -> str:
         return self.name
 
@@ -66,11 +59,6 @@ class WatchedServer(models.Model):
     def state(self) -> str:
         if self.scraped_at is None:
             return "unreachable" if self.problem else "waiting"
-        return "stale" if self.problem or timezone.now() - self.scraped_at > STALE_AFTER else "online"
-
-    @property
-    def why_unseen(self) -> str:
-        """For one that is not online: the cause, and the way out."""
-        if self.problem:
-            return f"{self.problem} If it has moved or is gone for good, change its URL or stop watching it."
-        return "No worker has scraped it lately. In a cluster, see that `kvdash beat` and a worker are running."
+        # A time far ahead was written by a clock that has since been set back.
+        is_old = abs(timezone.now() - self.scraped_at) > STALE_AFTER
+        return "stale" if self.problem or is_old else "online"

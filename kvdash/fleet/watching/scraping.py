@@ -99,8 +99,10 @@ async def _described(
     if isinstance(scrape, InputError) or not target.describe:
         return scrape
     try:
-        return replace(scrape, described=await scrape.dialect.describe(partial(_ask, session, target)))
-    except NoAnswer:
+        async with asyncio.timeout(TIMEOUT_S):
+            described = await scrape.dialect.describe(partial(_ask, session, target))
+        return replace(scrape, described=described)
+    except (NoAnswer, TimeoutError):
         return scrape
     except Exception as error:
         return _problem(target, error)

@@ -1,6 +1,7 @@
 """SGLang's metrics. It counts tokens rather than blocks, and calls a preemption a retraction."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from kvdash.fleet.history.readings import Reading
 from kvdash.fleet.watching import facts
@@ -8,7 +9,9 @@ from kvdash.fleet.watching.dialect import Ask, MetricsDialect, reported
 from kvdash.fleet.watching.exposition import Exposition
 from kvdash.fleet.watching.facts import Facts
 
-USAGE = "token_usage"
+# A hybrid model has several pools, and `token_usage` is then the usage of the fullest.
+USAGE, FULL_ATTENTION_USAGE = "token_usage", "full_token_usage"
+OTHER_POOLS = {"sliding window": ("window_token_usage", "swa_token_usage"), "Mamba": ("mamba_usage",)}
 POOL, EVICTABLE = "max_total_num_tokens", "kv_evictable_tokens"
 HOST_POOL, HOST_USED = "hicache_host_total_tokens", "hicache_host_used_tokens"
 RUNNING, WAITING = "num_running_reqs", "num_queue_reqs"
@@ -29,23 +32,29 @@ SETTINGS = {
 
 
 def read(engine: Exposition) -> Reading:
-    pool = engine.gauge(POOL)
-    # These two counters appear with their first increase. The families beside them show that a release has them.
+    pool, host_pool = engine.gauge(POOL), engine.gauge(HOST_POOL)
+    # These counters appear at their first increase. A family beside each shows that it will.
     retractions = engine.counter(RETRACTIONS) or _zero_if(engine.gauge(RETRACTED_NOW))
     cached = engine.counter(CACHED) or _zero_if(pool)
+    host_cached = engine.counter(CACHED, cache_source="host") or _zero_if(host_pool)
+    usages = {name: engine.gauge(*families) for name, families in OTHER_POOLS.items()}
+    other_pools = {name: min(1, usage) for name, usage in usages.items() if usage}
+    usage = engine.gauge(FULL_ATTENTION_USAGE, USAGE) if other_pools else engine.gauge(USAGE)
     return Reading(
-        usage=min(1, engine.gauge(USAGE) or 0),
+        usage=min(1, usage or 0),
+        other_pools=other_pools,
         running=engine.gauge(RUNNING) or 0,
         waiting=engine.gauge(WAITING) or 0,
         cached_usage=_share(engine.gauge(EVICTABLE), pool),
-        host_usage=_share(engine.gauge(HOST_USED), engine.gauge(HOST_POOL)),
+        host_usage=_share(engine.gauge(HOST_USED), host_pool),
         reported_hit_rate=engine.gauge(HIT_RATE),
         pool_size=facts.count(pool),
+        host_pool_size=facts.count(host_pool),
         counters=reported(
             preemptions=retractions,
             prompt_tokens=engine.counter(PROMPT),
             cached_tokens=cached,
-            host_cached_tokens=engine.counter(CACHED, cache_source="host"),
+            host_cached_tokens=host_cached,
         ),
     )
 
@@ -74,5 +83,7 @@ async def describe(ask: Ask) -> Facts:
     )
 
 
-GAUGES = (USAGE, POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
-SGLANG = MetricsDialect("sglang", (*GAUGES, PROMPT, CACHED, RETRACTIONS), [USAGE], read, read_facts, describe)
+USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))
+GAUGES = (POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
+FAMILIES = (*USAGES, *GAUGES, PROMPT, CACHED, RETRACTIONS)
+SGLANG = MetricsDialect("sglang", FAMILIES, [USAGE], read, read_facts, describe)

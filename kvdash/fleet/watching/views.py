@@ -43,7 +43,7 @@ SERVERS = Listing(
 
 
 class ServerForm(forms.Form):
-    name = typed("Name", placeholder="production")
+    name = typed("Name", "Its history, alerts and channels follow a new name.", placeholder="production")
     url = typed("URL", "Where a worker reaches it. SGLang needs --enable-metrics.", placeholder="http://gpu-1:8000")
     api_key = forms.CharField(
         label="API key",

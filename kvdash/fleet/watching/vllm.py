@@ -11,8 +11,11 @@ from kvdash.fleet.watching.facts import Facts
 USAGE = ("kv_cache_usage_perc", "gpu_cache_usage_perc")
 QUERIES = ("prefix_cache_queries_total", "gpu_prefix_cache_queries_total")
 HITS = ("prefix_cache_hits_total", "gpu_prefix_cache_hits_total")
-HOST_HITS = "external_prefix_cache_hits_total"
-HOST_USAGE = "kv_offload_cpu_cache_usage_perc"
+# Hits through any connector: the host tier's, but also a prefill server's or a remote store's.
+CONNECTOR_HITS = "external_prefix_cache_hits_total"
+HITS_BY_SOURCE = "prompt_tokens_cached_by_source_total"
+# The second counts only what transfers have pinned. It shows that there is a host tier, no more.
+HOST_USAGE, HOST_PINNED = "kv_offload_cpu_cache_resident_perc", "kv_offload_cpu_cache_usage_perc"
 HIT_RATE = "gpu_prefix_cache_hit_rate"
 RUNNING, WAITING, SWAPPED = "num_requests_running", "num_requests_waiting", "num_requests_swapped"
 PREEMPTIONS = "num_preemptions_total"
@@ -32,7 +35,7 @@ SETTINGS = {"cache_dtype": "kv_cache_dtype"} | {
 
 
 def read(engine: Exposition) -> Reading:
-    hits, host_hits = engine.counter(*HITS), engine.counter(HOST_HITS)
+    hits = engine.counter(*HITS)
     return Reading(
         usage=min(1, engine.gauge(*USAGE) or 0),
         running=engine.gauge(RUNNING) or 0,
@@ -43,10 +46,18 @@ def read(engine: Exposition) -> Reading:
         counters=reported(
             preemptions=engine.counter(PREEMPTIONS),
             prompt_tokens=engine.counter(*QUERIES),
-            cached_tokens=None if hits is None else hits + (host_hits or 0),
-            host_cached_tokens=host_hits,
+            cached_tokens=None if hits is None else hits + (engine.counter(CONNECTOR_HITS) or 0),
+            host_cached_tokens=_host_hits(engine),
         ),
     )
+
+
+def _host_hits(engine: Exposition) -> int | None:
+    size_gib = facts.settings(engine.labels(CONFIG), SETTINGS).get("kv_offloading_size")
+    has_native_tier = engine.gauge(HOST_PINNED) is not None
+    if has_native_tier and (hits := engine.counter(HITS_BY_SOURCE, source="host")) is not None:
+        return hits
+    return engine.counter(CONNECTOR_HITS) if has_native_tier or size_gib else None
 
 
 def read_facts(engines: Sequence[Exposition]) -> Facts:
@@ -77,5 +88,6 @@ async def describe(ask: Ask) -> Facts:
     return Facts(facts.text(version.get("version")))
 
 
-FAMILIES = (*USAGE, *QUERIES, *HITS, HOST_HITS, HOST_USAGE, HIT_RATE, RUNNING, WAITING, SWAPPED, PREEMPTIONS, CONFIG)
+GAUGES = (*USAGE, HOST_USAGE, HOST_PINNED, HIT_RATE, RUNNING, WAITING, SWAPPED, CONFIG)
+FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS)
 VLLM = MetricsDialect("vllm", FAMILIES, USAGE, read, read_facts, describe)

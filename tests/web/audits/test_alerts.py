@@ -5,8 +5,8 @@ import pytest
 from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
-from kvdash.audits.models import AlertRule, Finding
-from kvdash.audits.services import alerts
+from kvdash.audits.models import AlertRule, Channel, Delivery, Finding
+from kvdash.audits.services import alerts, rules
 from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.models import Deployment, Replica
 from kvdash.fleet.services import deployments, replicas
@@ -17,7 +17,7 @@ from support.audited import occupy, serving, unresolved
 @pytest.fixture
 def rule(db):
     AlertRule.objects.all().delete()
-    return lambda metric, **given: alerts.save_rule(COMMAND_LINE, AlertRule(), name=metric, metric=metric, **given)
+    return lambda metric, **given: rules.save_rule(COMMAND_LINE, AlertRule(), name=metric, metric=metric, **given)
 
 
 def firing(usages, step_s=10):
@@ -88,6 +88,23 @@ def test_a_name_that_is_in_use_again_is_one_subject(rule):
     failed.events.create(kind="failed")
     assert firing([0.5, None]) == "01"
     assert Finding.objects.get().target_url == wanted.get_absolute_url()
+
+
+def test_a_change_to_a_rule_reaches_its_firing_alert(rule, operator_api):
+    serving()
+    Channel.objects.create(name="pager", least_severity="critical")
+    pk = rule("occupancy", fires_at=0.9, duration_s=0).pk
+    firing([0.95])
+    operator_api.post(f"/api/v1/findings/{Finding.objects.get().pk}/acknowledge")
+    changed = {"name": "Full", "metric": "occupancy", "fires_at": 0.7, "severity": "critical"}
+    operator_api.put(f"/api/v1/alert-rules/{pk}", changed)
+    firing([0.95])
+    alert = Finding.objects.get()
+    assert (alert.state, alert.severity, alert.title) == ("open", "critical", "Full")
+    assert "fires at 70%" in alert.message
+    assert Delivery.objects.get().title == "[critical] chat: Full"
+    operator_api.put(f"/api/v1/alert-rules/{pk}", changed | {"severity": "info"})
+    assert (Finding.objects.get().severity, Delivery.objects.count()) == ("info", 1)
 
 
 def test_a_rule_shows_its_levels_as_they_are(rule):

@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import AlertRule, Channel, Delivery, Finding
-from kvdash.audits.services import alerts, audits
-from kvdash.audits.services.deduplication import ALERT_COUNTS_FOR
+from kvdash.audits.services import alerts, audits, notifications, rules
+from kvdash.audits.services.deduplication import ALERT_COUNTS_FOR, LONGEST_WAIT
 from kvdash.fleet.history.services.sampling import take_samples
 from support.audited import TOO_LONG, make_audit, occupy, report, run, serving, unresolved
 
@@ -20,8 +20,12 @@ def channel(db):
 
 
 def fire(metric, **given):
-    alerts.save_rule(COMMAND_LINE, AlertRule(), name=metric, metric=metric, duration_s=0, **given)
+    rules.save_rule(COMMAND_LINE, AlertRule(), name=metric, metric=metric, duration_s=0, **given)
     alerts.evaluate(timezone.now())
+
+
+def wait():
+    notifications.notify_after_waiting(timezone.now() + LONGEST_WAIT)
 
 
 def told():
@@ -48,7 +52,24 @@ def test_a_full_cache_is_told_by_the_audit_only_if_it_is_found_long_after_its_al
     Finding.objects.in_state("resolved").update(resolved_at=timezone.now() - ALERT_COUNTS_FOR)
     for _ in range(2):
         run(audit)
+        wait()
     assert told()[2:] == ["[warning] chat: Cache is saturated or preempting"]
+
+
+@pytest.mark.parametrize(("usage", "title"), [(0.95, "full"), (0.1, "Cache is saturated or preempting")])
+def test_an_audit_that_runs_first_waits_to_see_whether_the_alert_fires(usage, title):
+    serving()
+    occupy(0.95)
+    take_samples(time.time())
+    rules.save_rule(COMMAND_LINE, AlertRule(), name="full", metric="occupancy", fires_at=0.9, duration_s=0)
+    for name in ("first", "second"):
+        run(make_audit(name=name, deployments="*"))
+    notifications.notify_after_waiting(timezone.now())
+    assert told() == []
+    occupy(usage)
+    alerts.evaluate(timezone.now())
+    wait()
+    assert told() == [f"[warning] chat: {title}"]
 
 
 def test_a_milder_alert_holds_nothing_back():

@@ -1,5 +1,6 @@
 """Every message here goes to a server of the test's own, on loopback."""
 
+import threading
 from datetime import timedelta
 
 import pytest
@@ -7,12 +8,14 @@ from apprise.plugins import pagerduty
 from apprise.plugins.slack import NotifySlack
 from django.utils import timezone
 
+from kvdash.audits import sending
 from kvdash.audits.models import Channel, Delivery, Finding
 from kvdash.audits.sending import read_address
-from kvdash.audits.services import deliveries, findings
+from kvdash.audits.services import deliveries, silences
 from kvdash_inference.errors import InputError
 from support.audited import TOO_LONG, make_audit, run
 from support.receivers import mail_server
+from support.watched import stand_in
 
 FITTING = TOO_LONG | {"max_model_len": 100}
 
@@ -81,7 +84,7 @@ def test_mail_keeps_a_name_as_text(channel):
     assert "It would be refused" in mail.get_body(["plain"]).get_content()
 
 
-def test_a_message_is_tried_again_in_order_and_at_last_given_up(channel, hook):
+def test_a_message_is_tried_again_in_order_and_given_up_only_once_its_finding_has_ended(channel, hook):
     channel(hook.url)
     hook.status = 503
     run(audit := make_audit(pairs=[TOO_LONG]))
@@ -96,11 +99,12 @@ def test_a_message_is_tried_again_in_order_and_at_last_given_up(channel, hook):
     run(make_audit(audit, pairs=[TOO_LONG]))
     for _ in range(12):
         deliver(later_s=10**4)
-    assert list(Delivery.objects.order_by("pk").values_list("state", "attempts")) == [
-        ("sent", 2),
-        ("sent", 1),
-        ("failed", 9),
-    ]
+    attempts = Delivery.objects.order_by("pk").values_list("state", "attempts")
+    assert list(attempts.all()) == [("sent", 2), ("sent", 1), ("queued", 12)]
+    run(make_audit(audit, pairs=[FITTING]))
+    for _ in range(12):
+        deliver(later_s=10**4)
+    assert list(attempts.all())[2:] == [("failed", 13), ("failed", 9)]
 
 
 def test_what_waits_is_sent_as_soon_as_its_channel_answers_again(channel, hook, admin_api):
@@ -129,8 +133,117 @@ def test_a_silence_outlasts_a_relapse_and_ends_with_a_reminder(channel, hook, op
     run(make_audit(audit, pairs=[TOO_LONG]))
     assert list(Delivery.objects.order_by("pk").values_list("tone", flat=True)) == ["critical", "resolved"]
     for _ in range(2):
-        findings.end_silences(timezone.now() + timedelta(hours=3))
+        silences.end_silences(timezone.now() + timedelta(hours=3))
     assert Delivery.objects.filter(tone="critical").count() == 2
+
+
+def test_a_silence_is_shown_and_can_be_ended_after_its_finding_resolves(channel, hook, operator):
+    channel(hook.url)
+    run(audit := make_audit(pairs=[TOO_LONG]))
+    url = Finding.objects.get().get_absolute_url()
+    operator.post(f"{url}/silence", {"hours": 2})
+    run(make_audit(audit, pairs=[FITTING]))
+    assert url in operator.get("/findings?state=silenced").text
+    assert "It is still silenced" in operator.get(url).text
+    operator.post(f"{url}/reopen")
+    assert Finding.objects.get().state == "resolved"
+    run(make_audit(audit, pairs=[TOO_LONG]))
+    assert Delivery.objects.filter(tone="critical").count() == 2
+
+
+def test_a_silence_that_is_shortened_after_a_relapse_stays_short(operator_api):
+    run(audit := make_audit(pairs=[TOO_LONG]))
+    for hours in (100, 1):
+        pk = Finding.objects.unresolved().get().pk
+        operator_api.post(f"/api/v1/findings/{pk}/silence", {"hours": hours})
+        run(make_audit(audit, pairs=[FITTING]))
+        run(make_audit(audit, pairs=[TOO_LONG]))
+    assert Finding.objects.in_state("silenced").count() == 1
+    silences.end_silences(timezone.now() + timedelta(hours=2))
+    assert not Finding.objects.in_state("silenced")
+
+
+@pytest.mark.parametrize("deaf", [{"enabled": False}, {"only": ["other"]}, {"least_severity": "critical"}])
+def test_a_channel_hears_once_of_what_it_has_missed(channel, hook, admin_api, deaf):
+    pk = channel(hook.url, **deaf)["id"]
+    run(make_audit(pairs=[FITTING], policy={"least_context": 200}))
+    assert titles(hook) == []
+    for _ in range(2):
+        admin_api.put(f"/api/v1/channels/{pk}", {})
+    assert titles(hook) == ["[warning] long: Less context than the policy"]
+
+
+@pytest.mark.parametrize("deaf", [{"enabled": False}, {"only": ["other"]}])
+def test_a_channel_that_heard_of_a_finding_hears_of_its_end(channel, hook, admin_api, deaf):
+    pk = channel(hook.url)["id"]
+    run(audit := make_audit(pairs=[TOO_LONG]))
+    deliver()
+    admin_api.put(f"/api/v1/channels/{pk}", deaf)
+    run(make_audit(audit, pairs=[FITTING]))
+    admin_api.put(f"/api/v1/channels/{pk}", {})
+    assert titles(hook) == ["[critical] long: Would not start", "[resolved] long: Would not start"]
+
+
+def test_a_channel_hears_of_no_end_whose_start_it_missed(channel, hook, operator_api):
+    run(audit := make_audit(pairs=[TOO_LONG]))
+    operator_api.post(f"/api/v1/findings/{Finding.objects.get().pk}/acknowledge")
+    channel(hook.url)
+    run(make_audit(audit, pairs=[FITTING]))
+    assert titles(hook) == []
+
+
+def test_a_new_address_hears_of_what_is_open(channel, hook, admin_api):
+    pk = channel(f"{hook.url}/old")["id"]
+    run(make_audit(pairs=[TOO_LONG]))
+    deliver()
+    admin_api.put(f"/api/v1/channels/{pk}", {"url": f"{hook.url}/new"})
+    deliver()
+    assert hook.paths == ["/old", "/new"]
+
+
+@pytest.mark.parametrize(
+    ("host", "listened_at", "expected"),
+    [
+        ("dash.example:81", "http://127.0.0.1:9000", "http://dash.example:81"),
+        ("localhost:8000", "http://127.0.0.1:9000", "http://127.0.0.1:9000"),
+        ("localhost:7000", None, "http://localhost:7000"),
+    ],
+    ids=["by a host name", "since moved to another port", "a worker on another machine"],
+)
+def test_a_message_has_a_link_with_no_setting(admin_api, settings, tmp_path, host, listened_at, expected):
+    settings.KVDASH_HOME, settings.ALLOWED_HOSTS = tmp_path, ["*"]
+    if listened_at:
+        (tmp_path / "address").write_text(listened_at)
+    admin_api.post("/api/v1/channels", {"url": "http://127.0.0.1:1"}, HTTP_HOST=host)
+    run(make_audit(pairs=[TOO_LONG]))
+    assert Delivery.objects.get().body.endswith(f"\n{expected}/findings/{Finding.objects.get().pk}")
+
+
+def test_a_service_that_trickles_is_given_up_on_and_holds_up_no_other(channel, hook, monkeypatch):
+    is_over, heard_meanwhile = threading.Event(), []
+
+    def trickle(handler):
+        while not is_over.wait(0.05):
+            handler.wfile.write(b"H")
+            heard_meanwhile[:] = hook.received
+
+    monkeypatch.setattr(sending, "SEND_TIMEOUT_S", 2)
+    with stand_in() as slow:
+        slow.answers["/hook"] = trickle
+        channel(f"{slow.url}/hook")
+        channel(hook.url)
+        run(make_audit(pairs=[TOO_LONG]))
+        deliver()
+        is_over.set()
+    assert heard_meanwhile
+    assert list(Delivery.objects.order_by("pk").values_list("state", flat=True)) == ["queued", "sent"]
+
+
+def test_a_retry_that_was_timed_by_a_clock_far_ahead_is_sent(channel, hook):
+    channel(hook.url)
+    run(make_audit(pairs=[TOO_LONG]))
+    Delivery.objects.update(next_attempt_at=timezone.now() + timedelta(days=400))
+    assert titles(hook) == ["[critical] long: Would not start"]
 
 
 def test_the_test_button_says_what_went_wrong_and_no_page_shows_the_secret(admin, admin_api, hook):

@@ -9,8 +9,9 @@ from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import Finding
+from kvdash.audits.services import runs, scheduling
 from kvdash.fleet.history.services.sampling import take_samples
-from kvdash.fleet.models import Deployment, Host, Sample, Series, WatchedServer
+from kvdash.fleet.models import Deployment, Host, Replica, Sample, Series, WatchedServer
 from kvdash.fleet.watching.services.scrapes import scrape_servers
 from kvdash.profiles.models import ModelProfile
 from kvdash.profiles.services import add_model, store_model
@@ -18,7 +19,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.source import read_config
 from kvdash_inference.hardware.units import GIB
-from support.audited import TOO_LONG, make_audit, report, run, serving, unresolved
+from support.audited import TOO_LONG, make_audit, occupy, report, run, serving, unresolved
 from support.shapes import TINY
 from support.watched import stand_in, vllm_metrics
 
@@ -76,6 +77,7 @@ def test_a_start_that_measured_far_less_than_predicted_has_drifted():
 def test_a_deployment_that_fits_but_does_not_serve_is_not_healthy(state, severity):
     serving()
     Deployment.objects.update(state=state)
+    Replica.objects.update(occupancy=None)
     assert run(make_audit(deployments="chat")).status == "incomplete"
     assert unresolved()["could_not_look"].severity == severity
 
@@ -90,6 +92,14 @@ def test_a_changed_model_profile_is_noticed():
     )
     run(audit)
     assert "ours has changed since it was deployed" in unresolved()["would_not_start"].message
+
+
+def test_a_deployment_whose_profile_was_deleted_is_still_audited():
+    add_model(COMMAND_LINE, "ours", TINY)
+    serving("ours", max_model_len=128)
+    Deployment.objects.update(config=None, repository="owner/ours")
+    ModelProfile.objects.all().delete()
+    assert run(make_audit(deployments="*")).status == "healthy"
 
 
 def test_a_silent_host_is_found_and_what_was_open_on_it_stays_open():
@@ -139,11 +149,60 @@ def test_a_watched_server_is_judged_by_its_pool_and_its_traffic():
     with stand_in() as server:
         WatchedServer.objects.create(name="production", url=server.url)
         assert (run(audit).status, unresolved()["could_not_look"].severity) == ("incomplete", "info")
-        assert audited(usage=0.95) == {"could_not_look", "saturated"}
+        assert audited(usage=0.95) == {"saturated"}
         WatchedServer.objects.update(gpu="L40S")
         assert audited(blocks=blocks) == set()
         assert audited(blocks=blocks // 2) == {"capacity_drift"}
     assert audited() == {"capacity_drift", "could_not_look"}
+
+
+def test_a_server_with_no_card_is_healthy_unless_the_policy_needs_one(viewer):
+    with stand_in() as server:
+        WatchedServer.objects.create(name="production", url=server.url, gpu="L40S")
+        scrape_servers()
+    run(audit := make_audit(servers="*"))
+    assert set(unresolved()) == {"capacity_drift"}
+    WatchedServer.objects.update(gpu="")
+    ran = run(audit)
+    assert (ran.status, unresolved()) == ("healthy", {})
+    assert run(make_audit(audit, servers="*", policy={"least_users": 2})).status == "incomplete"
+
+
+@pytest.mark.parametrize("is_host_silent", [False, True])
+def test_an_audit_looks_again_as_soon_as_what_was_down_is_back(is_host_silent):
+    def triggers():
+        scheduling.schedule_runs(timezone.now())
+        for queued in audit.runs.filter(finished_at=None):
+            runs.perform(queued.pk, timezone.now())
+        return list(audit.runs.order_by("pk").values_list("trigger", "status"))
+
+    serving()
+    audit = make_audit(deployments="*", cron="0 0 29 2 *")
+    if is_host_silent:
+        Host.objects.update(reported_at=timezone.now() - timedelta(minutes=5))
+    else:
+        Deployment.objects.update(state="starting")
+        Replica.objects.update(occupancy=None)
+    run(audit)
+    assert triggers() == [("manual", "incomplete")]
+    Deployment.objects.update(state="running")
+    occupy(0.1)
+    assert triggers() == triggers() == [("manual", "incomplete"), ("recheck", "healthy")]
+    assert unresolved() == {}
+
+
+def test_a_run_does_not_report_on_an_audit_that_was_changed_under_it(monkeypatch):
+    audit, read_targets = make_audit(pairs=[TOO_LONG]), runs.read_targets
+
+    def read_then_change(*arguments):
+        targets = read_targets(*arguments)
+        make_audit(audit, pairs=[TOO_LONG | {"max_model_len": 100}])
+        monkeypatch.undo()
+        return targets
+
+    monkeypatch.setattr(runs, "read_targets", read_then_change)
+    assert run(audit).status == "queued"
+    assert (run(audit).status, audit.runs.count(), Finding.objects.count()) == ("healthy", 1, 0)
 
 
 def test_a_week_of_history_shows_a_trend_and_an_idle_host_tier():

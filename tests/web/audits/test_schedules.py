@@ -8,7 +8,7 @@ from django.utils import timezone
 from kvdash.audits import tasks
 from kvdash.audits.declared.schedule import Schedule
 from kvdash.audits.models import Audit, Channel, Delivery, Finding, Run
-from kvdash.audits.services import runs
+from kvdash.audits.services import findings, runs, scheduling
 from kvdash_inference.errors import InputError
 from support.audited import TOO_LONG, make_audit, run
 
@@ -45,27 +45,37 @@ def audit(db):
 
 def test_runs_missed_for_days_happen_once(audit):
     back = audit.next_run_at + timedelta(days=3, minutes=10)
-    runs.schedule_runs(back)
+    scheduling.schedule_runs(back)
     missed = Run.objects.get()
     runs.perform(missed.pk, back)
     assert Run.objects.get().status == "queued"
-    runs.perform(missed.pk, back + runs.SETTLING)
-    runs.schedule_runs(back + timedelta(minutes=1))
+    runs.perform(missed.pk, back + scheduling.SETTLING)
+    scheduling.schedule_runs(back + timedelta(minutes=1))
     assert list(Run.objects.values_list("trigger", "status")) == [("missed", "findings")]
     assert Audit.objects.get().next_run_at == audit.next_run_at + timedelta(days=3, hours=1)
 
 
-def test_a_clock_that_is_set_back_repeats_no_run(audit):
+def test_a_clock_that_is_set_back_a_little_repeats_no_run(audit):
     due = audit.next_run_at
-    for now in (due, due - timedelta(hours=2), due):
-        runs.schedule_runs(now)
+    for now in (due, due - timedelta(minutes=2), due):
+        scheduling.schedule_runs(now)
         runs.perform(Run.objects.latest("pk").pk, now)
     assert list(Run.objects.values_list("trigger", "attempts")) == [("schedule", 1)]
 
 
+def test_a_clock_that_jumps_ahead_and_back_pauses_no_audit(audit):
+    due = audit.next_run_at
+    scheduling.schedule_runs(due + timedelta(days=400))
+    for now in (due - timedelta(minutes=30), due):
+        scheduling.schedule_runs(now)
+        runs.perform(Run.objects.latest("pk").pk, now)
+    ran = Run.objects.order_by("pk").values_list("trigger", "status")
+    assert list(ran) == [("missed", "findings"), ("schedule", "findings")]
+
+
 def test_schedulers_and_tasks_at_the_same_time_make_one_run(transactional_db, audit):
     def tick(_):
-        runs.schedule_runs(audit.next_run_at)
+        scheduling.schedule_runs(audit.next_run_at)
         runs.perform(Run.objects.latest("pk").pk, audit.next_run_at)
         connection.close()
 
@@ -76,7 +86,7 @@ def test_schedulers_and_tasks_at_the_same_time_make_one_run(transactional_db, au
 
 
 def test_a_run_whose_worker_died_is_taken_over_and_at_last_given_up(audit, monkeypatch):
-    runs.schedule_runs(now := audit.next_run_at)
+    scheduling.schedule_runs(now := audit.next_run_at)
     monkeypatch.setattr(runs, "read_targets", lambda *arguments: 1 / 0)
     for attempt in range(runs.MOST_ATTEMPTS):
         with pytest.raises(ZeroDivisionError):
@@ -87,7 +97,7 @@ def test_a_run_whose_worker_died_is_taken_over_and_at_last_given_up(audit, monke
 
 def test_an_audit_that_is_off_does_not_run(audit):
     make_audit(audit, enabled=False)
-    runs.schedule_runs(timezone.now() + timedelta(days=1))
+    scheduling.schedule_runs(timezone.now() + timedelta(days=1))
     assert not Run.objects.exists()
 
 
@@ -104,7 +114,7 @@ def test_old_runs_findings_and_deliveries_are_forgotten(audit, monkeypatch):
     Channel.objects.create(name="ops")
     ran = [run(make_audit(audit, pairs=pairs)) for pairs in ([TOO_LONG], [], [TOO_LONG])]
     assert set(Run.objects.all()) == set(ran[1:])
-    long_ago = timezone.now() - tasks.KEPT
+    long_ago = timezone.now() - findings.KEPT
     Finding.objects.update(opened_at=long_ago)
     Finding.objects.in_state("resolved").update(resolved_at=long_ago)
     Delivery.objects.filter(tone="resolved").update(created_at=long_ago)

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import redis
 from celery import Celery
 
@@ -16,3 +18,19 @@ def test_with_no_worker_the_queue_stops_growing(monkeypatch):
             scheduler.apply_entry(scheduler.schedule["tick"], scheduler.producer)
 
         assert redis.Redis.from_url(url).llen(SHARED_QUEUE) == 3
+
+
+def test_a_clock_that_is_set_back_pauses_no_task(monkeypatch):
+    with Celery(broker="memory://", set_as_current=False, fixups=[]) as app:
+        clock, sent = [app.now() + timedelta(days=400)], []
+        monkeypatch.setattr(app, "now", lambda: clock[0])
+        app.conf.update(beat_schedule={name: every(5, name) for name in "ab"}, result_expires=None)
+        scheduler = beat.BoundedScheduler(app)
+        monkeypatch.setattr(scheduler, "apply_entry", lambda entry, producer: sent.append(entry.task))
+        scheduler.tick()
+
+        for step in (timedelta(days=-400), timedelta(seconds=6), timedelta()):
+            clock[0] += step
+            scheduler.tick()
+
+        assert sorted(sent) == ["a", "b"]

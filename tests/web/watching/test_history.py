@@ -2,6 +2,8 @@ import time
 from dataclasses import asdict
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from kvdash.fleet.history.charts import chart
@@ -12,6 +14,7 @@ from kvdash.fleet.history.services.rollup import roll_up
 from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.models import Sample, Series, WatchedServer
+from kvdash.fleet.workloads import WorkloadKey
 from support.audited import serving
 
 START_S = 1_800_000_000
@@ -67,7 +70,7 @@ def test_a_silence_is_a_gap_and_what_happened_in_it_is_no_burst(server):
     take_samples(START_S + 5)
     WatchedServer.objects.update(problem="")
     report(START_S + 200, reading(50))
-    drawn = chart(server, "5m", START_S + 200)
+    drawn = chart(WorkloadKey("server", server.pk), "5m", START_S + 200)
     assert (drawn.columns["time_s"], drawn.marks) == ([START_S, START_S + 200], [])
     assert Series.objects.get().totals == {"preemptions": 50}
 
@@ -75,7 +78,7 @@ def test_a_silence_is_a_gap_and_what_happened_in_it_is_no_burst(server):
 def test_bursts_and_restarts_are_marked(server):
     for step, count in enumerate((0, 3, 9, 9, 10, 0)):
         report(START_S + 5 * step, reading(count))
-    marks = chart(server, "5m", START_S + 30).marks
+    marks = chart(WorkloadKey("server", server.pk), "5m", START_S + 30).marks
     assert [(mark.time_s - START_S, mark.kind) for mark in marks] == [(5, "preempting"), (25, "restarted")]
     assert marks[0].message.startswith("9 requests")
 
@@ -87,7 +90,7 @@ def test_a_roll_up_keeps_means_peaks_and_sums(server):
     hour = Sample.objects.get(step_s=HOUR_S)
     assert (hour.readings, hour.preemptions, hour.peak_usage, hour.prompt_tokens) == (13, 12, 0.9, None)
     assert hour.usage == pytest.approx((12 * 0.1 + 0.5) / 13)
-    assert summaries(7 * DAY_S, START_S + 65)[None, server.pk].observed_s == 65
+    assert summaries(7 * DAY_S, START_S + 65)["server", server.pk].observed_s == 65
 
 
 def test_nothing_expires_before_it_is_rolled_up(server):
@@ -96,6 +99,29 @@ def test_nothing_expires_before_it_is_rolled_up(server):
     for _ in range(2):
         roll_up(START_S + 30 * DAY_S)
     assert list(Sample.objects.values_list("step_s", "readings", "preemptions")) == [(HOUR_S, 3, 2)]
+
+
+def test_a_clock_that_jumps_ahead_and_back_neither_pauses_nor_expires_history(server):
+    far_s = START_S + 400 * DAY_S
+    for count, at_s in enumerate((START_S - 10 * DAY_S, START_S, far_s, far_s + 5)):
+        report(at_s, reading(100 * count))
+        roll_up(at_s)
+    for step in range(2):
+        report(START_S + HOUR_S + 5 * step, reading(300 + step))
+        roll_up(START_S + HOUR_S + 5 * step)
+    now_s, key = START_S + HOUR_S + 5, WorkloadKey("server", server.pk)
+    assert summaries(60, now_s)[key].preemptions == 1
+    hours = chart(key, "30d", now_s).columns["time_s"]
+    assert hours == [START_S - 10 * DAY_S, START_S, START_S + HOUR_S]
+
+
+def test_the_sampler_locks_only_the_series_that_it_samples(server):
+    stopped = Series.objects.create(server=WatchedServer.objects.create(name="down"))
+    WatchedServer.objects.filter(name="down").update(problem="It is down.")
+    with CaptureQueriesContext(connection) as queries:
+        report(START_S, reading())
+    [locking] = (query["sql"] for query in queries if '"sampled_s" <' in query["sql"])
+    assert f"IN ({Series.objects.exclude(pk=stopped.pk).get().pk})" in locking
 
 
 def test_the_database_stops_growing(server):
@@ -130,6 +156,6 @@ def test_the_api_gives_each_range_at_its_step(server, viewer_api):
 
 def test_sampling_takes_a_fixed_number_of_queries(db, django_assert_max_num_queries):
     WatchedServer.objects.bulk_create(WatchedServer(name=str(number), url="http://gpu-1") for number in range(50))
-    with django_assert_max_num_queries(10):
+    with django_assert_max_num_queries(12):
         report(START_S, reading())
     assert Sample.objects.count() == 50

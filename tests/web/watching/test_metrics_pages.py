@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvdash.fleet.history.readings import combine
+from kvdash.fleet.history.readings import Reading, combine
 from kvdash.fleet.watching.scraping import read_metrics
 from kvdash_inference.errors import InputError
 from support.watched import vllm_metrics
@@ -74,6 +74,44 @@ def test_the_ranks_of_one_sglang_engine_count_once():
     assert (whole.usage, whole.cached_usage, whole.running) == pytest.approx((0.3, 0.1, 20))
     assert whole.counters == {"preemptions": 14, "prompt_tokens": 1000, "cached_tokens": 250, "host_cached_tokens": 50}
     assert scrape.facts.kv_tokens == 50_000
+
+
+def vllm_reading(*lines):
+    [reading] = read_metrics(vllm_metrics() + "".join(f"vllm:{line}\n" for line in lines)).readings
+    return reading
+
+
+def test_vllms_host_tier_is_as_full_as_what_it_holds_and_not_as_what_is_pinned():
+    pinned = "kv_offload_cpu_cache_usage_perc 0"
+    assert vllm_reading(pinned, "kv_offload_cpu_cache_resident_perc 1").host_usage == 1
+    assert vllm_reading(pinned).host_usage is None
+
+
+def test_a_hit_through_a_connector_is_the_host_tiers_only_where_it_is_known_to_be():
+    external, tier = "external_prefix_cache_hits_total 90", "kv_offload_cpu_cache_usage_perc 0"
+    by_source = 'prompt_tokens_cached_by_source_total{source="host"} 60'
+    counters = [vllm_reading(external, *more).counters for more in ([], [tier], [tier, by_source])]
+    assert [each.get("host_cached_tokens") for each in counters] == [None, 90, 60]
+    assert {each["cached_tokens"] for each in counters} == {490}
+
+
+def test_sglangs_pools_are_told_apart():
+    pools = "sglang:full_token_usage 0.2\nsglang:swa_token_usage 0\nsglang:mamba_usage 0.95\n"
+    [hybrid] = read_metrics(sglang_rank(0, 0, 0.95) + pools).readings
+    assert (hybrid.usage, hybrid.other_pools, hybrid.fullest_usage) == (0.2, {"Mamba": 0.95}, 0.95)
+    [plain] = read_metrics(sglang_rank(0, 0, 0.5) + "sglang:mamba_usage 0\n").readings
+    assert (plain.usage, plain.other_pools) == (0.5, {})
+
+
+def test_an_sglang_host_tier_that_has_never_hit_counts_zero():
+    [reading] = read_metrics(sglang_rank(0, 0, 0.5) + "sglang:hicache_host_total_tokens 9\n").readings
+    assert reading.counters["host_cached_tokens"] == 0
+
+
+def test_each_share_is_weighed_by_its_own_pool():
+    large = Reading(1, 0, 0, host_usage=1, pool_size=300, host_pool_size=50)
+    whole = combine([large, Reading(0, 0, 0, host_usage=0, pool_size=100, host_pool_size=50)])
+    assert (whole.usage, whole.host_usage) == (0.75, 0.5)
 
 
 @pytest.mark.parametrize("text", ["", "<html>Welcome</html>", "node_load1 0.5\n", vllm_metrics(usage="NaN")])

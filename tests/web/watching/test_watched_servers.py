@@ -5,6 +5,7 @@ import time
 from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from kvdash.accounts.models import Activity
 from kvdash.fleet.models import WatchedServer
@@ -66,6 +67,18 @@ def test_figures_that_no_worker_renews_are_stale(watch):
     server = WatchedServer.objects.get()
     server.scraped_at -= timedelta(minutes=1)
     assert server.state == "stale"
+
+
+def test_a_scrape_by_a_clock_far_ahead_is_not_fresh_and_holds_back_no_other(watch, vllm):
+    scraped = watch()
+    scraped()
+    ahead = timezone.now() + timedelta(days=400)
+    WatchedServer.objects.update(scraped_at=ahead, described_at=ahead)
+    assert WatchedServer.objects.get().state == "stale"
+    vllm.answers |= {"/metrics": vllm_metrics(usage=0.5), "/version": {"version": "0.20.0"}}
+    server = scraped()
+    assert (server["state"], server["occupancy"]["usage"]) == ("online", 0.5)
+    assert server["facts"]["version"] == "0.20.0"
 
 
 def test_a_redirect_is_not_followed(watch, vllm):

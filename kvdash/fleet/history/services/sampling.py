@@ -1,65 +1,58 @@
-"""One sample of everything that reports, in a fixed number of queries."""
+"""One sample of every workload that reports, in a fixed number of queries."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 
 from django.db import transaction
+from django.db.models import Q
 
 from kvdash.fleet.history.counters import increase
-from kvdash.fleet.history.readings import Reading, combine, read_occupancy
+from kvdash.fleet.history.queries import FIGURES, series_ids
+from kvdash.fleet.history.readings import combine
 from kvdash.fleet.history.tiers import FINEST, MINUTE_S
-from kvdash.fleet.models import Host, Replica, Sample, Series, WatchedServer
+from kvdash.fleet.models import Sample, Series
+from kvdash.fleet.workloads import Workload, read_workloads
 
-# What a counter rose by over a longer gap cannot be placed in time, so it enters the totals and no sample.
+# An increase over a longer gap cannot be placed in time, so it enters the totals and no sample.
 LONGEST_GAP_S = MINUTE_S
-
-Key = tuple[int | None, int | None]
-"""A deployment's id or a watched server's."""
 
 
 @transaction.atomic
 def take_samples(now_s: float) -> None:
     """A second call for the same step changes nothing."""
     start_s = FINEST.start_of(now_s)
-    readings = current_readings()
-    due = [series for series in _locked_series(set(readings)) if series.sampled_s < start_s]
-    samples = [_advance(series, readings[series.deployment_id, series.server_id], start_s) for series in due]
-    Sample.objects.bulk_create(samples)
+    workloads = _by_series([workload for workload in read_workloads() if workload.readings])
+    # A last sample that lies far ahead was taken by a clock that has since been set back.
+    is_due = Q(sampled_s__lt=start_s) | Q(sampled_s__gt=start_s + LONGEST_GAP_S)
+    due = list(Series.objects.filter(is_due, pk__in=workloads).select_for_update().order_by("pk"))
+    store_samples([_advance(series, workloads[series.pk], start_s) for series in due])
     changed = ["sampled_s", "counters", "totals"]
     Series.objects.bulk_create(due, update_conflicts=True, unique_fields=["id"], update_fields=changed)
 
 
-def current_readings() -> dict[Key, list[Reading]]:
-    """Of every engine that is known to run now."""
-    readings: defaultdict[Key, list[Reading]] = defaultdict(list)
-    replicas = Replica.objects.filter(
-        state=Replica.State.RUNNING, host__in=Host.objects.reporting(), deployment__is_verification=False
-    )
-    for pk, deployment, occupancy, started_at in replicas.values_list("pk", "deployment", "occupancy", "started_at"):
-        if occupancy:
-            started_s = started_at.timestamp() if started_at else None
-            readings[deployment, None].append(read_occupancy(occupancy, str(pk), started_s))
-    for server in WatchedServer.objects.answering().only("engines"):
-        readings[None, server.pk] = server.readings
-    return dict(readings)
+def store_samples(samples: Sequence[Sample]) -> None:
+    """Each replaces the one that its step may have already."""
+    step = ["series", "step_s", "start_s"]
+    Sample.objects.bulk_create(samples, update_conflicts=True, unique_fields=step, update_fields=FIGURES)
 
 
-def _locked_series(keys: set[Key]) -> Iterator[Series]:
-    missing = keys - set(Series.objects.values_list("deployment", "server"))
-    new = [Series(deployment_id=deployment, server_id=server) for deployment, server in missing]
-    Series.objects.bulk_create(new, ignore_conflicts=True)
-    for series in Series.objects.select_for_update().order_by("pk"):
-        if (series.deployment_id, series.server_id) in keys:
-            yield series
+def _by_series(workloads: Sequence[Workload]) -> dict[int, Workload]:
+    """By the id of each one's series, which is created for its first sample."""
+    ids = series_ids()
+    if unsampled := [workload.key for workload in workloads if workload.key not in ids]:
+        new = [Series(**{f"{key.kind}_id": key.id}) for key in unsampled]
+        Series.objects.bulk_create(new, ignore_conflicts=True)
+        ids = series_ids()
+    return {ids[workload.key]: workload for workload in workloads if workload.key in ids}
 
 
-def _advance(series: Series, readings: list[Reading], start_s: int) -> Sample:
-    risen = increase(series.counters, series.sampled_s, readings)
-    follows_a_gap = start_s - series.sampled_s > LONGEST_GAP_S
+def _advance(series: Series, workload: Workload, start_s: int) -> Sample:
+    risen = increase(series.counters, series.sampled_s, workload.readings)
+    follows_a_gap = abs(start_s - series.sampled_s) > LONGEST_GAP_S
     totals = Counter(series.totals)
     totals.update(risen.by)
     series.sampled_s, series.counters, series.totals = start_s, risen.latest, dict(totals)
-    whole = combine(readings)
+    whole = combine(workload.readings)
     return Sample(
         series=series,
         step_s=FINEST.step_s,
@@ -70,7 +63,7 @@ def _advance(series: Series, readings: list[Reading], start_s: int) -> Sample:
         running=whole.running,
         waiting=whole.waiting,
         reported_hit_rate=whole.reported_hit_rate,
-        peak_usage=max(reading.usage for reading in readings),
+        peak_usage=workload.fullest_usage or 0,
         peak_running=whole.running,
         peak_waiting=whole.waiting,
         restarts=risen.restarts,

@@ -28,6 +28,8 @@ def save_server(
 ) -> WatchedServer:
     """With no `api_key`, the stored one is kept, unless the URL changes: a key goes only where it was meant to."""
     action = "changed" if server.pk else "added"
+    if server.pk:
+        server.refresh_from_db()
     if (url := base_url(url)) != server.url:
         for field in ("api_key", *_SCRAPED):
             setattr(server, field, getattr(WatchedServer(), field))

@@ -1,0 +1,89 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST
+
+from kvdash.accounts.access import Request, requires
+from kvdash.accounts.roles import Role
+from kvdash.audits.declared.definition import DeclaredPair
+from kvdash.audits.forms import PairForm
+from kvdash.audits.models import Audit, Pair
+from kvdash.audits.services import pairs
+from kvdash.planning.links import check_url
+from kvdash.profiles.lookup import StoredLookup
+from kvdash.web.forms import errors_into, form_page
+from kvdash.web.listing import Column, Listing
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.request import CheckRequest
+
+FORM = "audits/pair_form.html"
+
+
+def _model(pair: Pair) -> str:
+    model = pair.request["model"]
+    return model if isinstance(model, str) else "config.json"
+
+
+def _engine(pair: Pair) -> str:
+    return f"{pair.request.get('engine', 'kvdash')} {pair.request.get('engine_version', '')}"
+
+
+def _settings(pair: Pair) -> str:
+    return ", ".join(f"{name}={value}" for name, value in pair.request["settings"].items())
+
+
+PAIRS = Listing(
+    "pairs",
+    [
+        Column("Name", "name", link=lambda pair: check_url(CheckRequest.from_json(pair.request))),
+        Column("Model", _model),
+        Column("Hardware", lambda pair: "{count} × {gpu}".format(**pair.request["hardware"])),
+        Column("Engine", _engine),
+        Column("Settings", _settings),
+    ],
+    search=["name"],
+    order="name",
+    actions="audits/_pair_actions.html",
+)
+
+
+def index(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    return PAIRS.respond(request, audit.pairs.all(), "audits/pairs.html", {"audit": audit})
+
+
+@requires(Role.OPERATOR)
+def add(request: Request, audit_id: int) -> HttpResponse:
+    audit = get_object_or_404(Audit, pk=audit_id)
+    form = PairForm(request.POST or None)
+    if form.is_valid():
+        with errors_into(form):
+            declared = DeclaredPair.from_json(form.cleaned_data)
+            result = check(declared.request, StoredLookup(), remedies=False)
+            pair = pairs.add_pair(request.caller, audit, declared)
+            messages.success(request, f"Added {pair}. {result.summary}")
+            return redirect("audits:pairs", audit.pk)
+    return form_page(request, form, f"Add a pair to {audit}", back="audits:audits", template=FORM)
+
+
+@requires(Role.OPERATOR)
+def edit(request: Request, pair_id: int) -> HttpResponse:
+    pair = get_object_or_404(Pair, pk=pair_id)
+    title, form = f"Edit {pair}", PairForm(request.POST or None, initial=PairForm.initial_of(pair))
+    form.fields["model"].widget.attrs["placeholder"] = f"as stored: {_model(pair)}"
+    if form.is_valid():
+        with errors_into(form):
+            model = form.cleaned_data["model"] or pair.request["model"]
+            declared = DeclaredPair.from_json(form.cleaned_data | {"model": model})
+            result = check(declared.request, StoredLookup(), remedies=False)
+            pairs.change_pair(request.caller, pair, declared)
+            messages.success(request, f"Saved {pair}. {result.summary}")
+            return redirect("audits:pairs", pair.audit_id)
+    return form_page(request, form, title, back="audits:audits", template=FORM, pair=pair)
+
+
+@require_POST
+def delete(request: Request, pair_id: int) -> HttpResponse:
+    pair = get_object_or_404(Pair, pk=pair_id)
+    pairs.delete_pair(request.caller, pair)
+    return redirect("audits:pairs", pair.audit_id)
