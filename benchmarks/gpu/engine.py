@@ -68,7 +68,7 @@ def offloading(engine: Engine) -> None:
             engine.step()
             synchronize()
             times_s[offloads].append(time.perf_counter() - started_s)
-    engine.end(*generations)
+    engine.abort(*generations)
     alone_s, beside_s = map(statistics.median, times_s)
     show(f"A decode step of {REQUESTS} requests", 1000 * alone_s, "ms")
     show(f"  slowed by offloading {OFFLOADED_BLOCKS} blocks in it", 100 * (beside_s / alone_s - 1), "%", at_most=5)

@@ -16,7 +16,7 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.source import read_hub, read_model
-from kvdash_inference.engine.failures import RankFailed, StartRefused, require_engine_extra
+from kvdash_inference.engine.failures import EngineFailed, StartRefused, require_engine_extra
 from kvdash_inference.engine.launch import Launch
 from kvdash_inference.hardware.nvml import Gpu, discover
 
@@ -65,7 +65,7 @@ def command(
     except StartRefused as refusal:
         _explain(launch, refusal.check)
         raise click.exceptions.Exit(1) from None
-    except RankFailed as failure:
+    except EngineFailed as failure:
         raise click.ClickException(str(failure)) from None
 
 

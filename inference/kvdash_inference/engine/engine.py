@@ -1,15 +1,22 @@
 """A step: schedule, run, sample, commit."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 
+import numpy as np
+
+from kvdash_inference.engine.failures import EngineFailed, explain_non_finite
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
-from kvdash_inference.engine.sampling import SamplingParams, sample
+from kvdash_inference.engine.sampling import NO_TOKEN, SamplingParams, sample
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.recording import TraceRecorder
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
+
+logger = logging.getLogger(__name__)
 
 
 class Engine:
@@ -24,7 +31,7 @@ class Engine:
             runner.settings,
             max_model_len=runner.check.max_model_len,
         )
-        self.generated_tokens = 0
+        self.generated_tokens = self.corrupted_requests = 0
         self._recorder = recorder
         self._generations: dict[Request, Generation] = {}
         self._requests: dict[Generation, tuple[Request, float]] = {}
@@ -32,14 +39,15 @@ class Engine:
     def add(self, *generations: Generation) -> None:
         """Queue all of them, or none."""
         for generation in generations:
-            self._require_known_tokens(generation)
+            self._require_known_tokens("prompt", generation.prompt)
+            self._require_known_tokens("logit_bias", list(generation.params.logit_bias))
         requests = [Request(each.prompt, each.params.max_tokens, each.cache_salt) for each in generations]
         self.scheduler.add(*requests)
         for request, generation in zip(requests, generations, strict=True):
             self._generations[request] = generation
             self._requests[generation] = request, time.monotonic()
 
-    def end(self, *generations: Generation) -> None:
+    def abort(self, *generations: Generation) -> None:
         """Free their blocks. Those that have already ended are passed over."""
         for generation in filter(self._requests.__contains__, generations):
             request, arrived_s = self._requests.pop(generation)
@@ -49,19 +57,25 @@ class Engine:
                 self._recorder.record(request, arrived_s)
 
     def step(self) -> list[Generation]:
-        """Run one batch, and return the generations that gained a token."""
+        """Run one batch, and return the generations that gained a token or failed."""
         step = self.scheduler.schedule()
         logits = self.runner.execute(step)
         requests = step.sampled
         generations = [self._generations[request] for request in requests]
-        sampled = sample(logits, [generation.sampler for generation in generations]) if generations else []
-        self.scheduler.commit(step, [token_id for token_id, _ in sampled])
-        for request, generation, (token_id, logprobs) in zip(requests, generations, sampled, strict=True):
+        sampled = sample(logits, [each.sampler for each in generations]) if generations else []
+        token_ids = [token_id for token_id, _ in sampled]
+        if NO_TOKEN in token_ids:
+            # Before the commit, so that the blocks of this step never enter the prefix cache.
+            self._fail(compress(generations, [each == NO_TOKEN for each in token_ids]))
+        self.scheduler.commit(step, token_ids)
+        for request, generation, token in zip(requests, generations, sampled, strict=True):
+            if generation.error:
+                continue
             generation.cached_tokens = request.cached_tokens
-            generation.add(token_id, logprobs)
+            generation.add(*token)
+            self.generated_tokens += 1
             if generation.is_finished:
-                self.end(generation)
-        self.generated_tokens += len(generations)
+                self.abort(generation)
         return generations
 
     def generate(self, prompts: Sequence[Sequence[int]], params: SamplingParams) -> list[list[int]]:
@@ -72,11 +86,19 @@ class Engine:
             self.step()
         return [[token.id for token in generation.tokens] for generation in generations]
 
-    def _require_known_tokens(self, generation: Generation) -> None:
+    def _fail(self, generations: Iterable[Generation]) -> None:
+        """An overflow on one input ends that request. If any input would fail, the engine ends."""
+        if fault := self.runner.find_fault():
+            raise EngineFailed(fault)
+        for generation in generations:
+            generation.fail(explain_non_finite("this request", self.runner.settings.dtype))
+            logger.error("%s", generation.error)
+            self.corrupted_requests += 1
+            self.abort(generation)
+
+    def _require_known_tokens(self, field: str, token_ids: Sequence[int]) -> None:
         """Kernels index by token id and check no bounds."""
-        vocab_size = self.runner.vocab_size
-        for field, token_ids in (("prompt", generation.prompt), ("logit_bias", generation.params.logit_bias)):
-            for extreme in (min(token_ids, default=0), max(token_ids, default=0)):
-                if not 0 <= extreme < vocab_size:
-                    message = f"{field} has the token id {extreme}, but this model's ids are 0 to {vocab_size - 1}."
-                    raise InputError(message, field=field)
+        ids, last_id = np.asarray(token_ids), self.runner.vocab_size - 1
+        if unknown := ids[(ids < 0) | (ids > last_id)][:1].tolist():
+            known = f"this model's ids are 0 to {last_id}"
+            raise InputError(f"{field} has the token id {unknown[0]}, but {known}.", field=field)

@@ -14,8 +14,15 @@ class StartRefused(Exception):
         self.check = check
 
 
-class RankFailed(RuntimeError):
-    """A rank's process failed or died. The other ranks have been ended."""
+class EngineFailed(RuntimeError):
+    """The engine cannot go on: a rank failed or died, or the model computes nothing of use."""
+
+
+def explain_non_finite(inputs: str, dtype: str) -> str:
+    advice = "The weights may be damaged: download or copy the model again."
+    if dtype == "float16":
+        advice = f"This model may overflow float16: set dtype to bfloat16 or float32. {advice}"
+    return f"The model's logits for {inputs} are not finite. {advice}"
 
 
 def require_engine_extra() -> None:

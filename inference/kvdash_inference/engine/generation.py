@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kvdash_inference.engine.sampling import Logprobs, Sampler, SamplingParams
-from kvdash_inference.engine.text import TextStream
+from kvdash_inference.engine.text import Detokenizer
 
 FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class OutputToken:
     id: int
     text: str
     logprobs: Logprobs | None
@@ -19,7 +19,7 @@ class Token:
 
 
 class Generation:
-    """Only the step loop adds to `tokens`; other threads may read them at any time."""
+    """Only the step loop adds to `tokens`. One other thread may read or take them at any time."""
 
     def __init__(
         self,
@@ -27,30 +27,40 @@ class Generation:
         params: SamplingParams,
         *,
         cache_salt: bytes = b"",
-        text: TextStream | None = None,
+        detokenizer: Detokenizer | None = None,
         eos_token_ids: frozenset[int] = frozenset(),
     ) -> None:
         self.prompt = prompt
         self.params = params
         self.cache_salt = cache_salt
         self.sampler = Sampler(params, prompt)
-        self.tokens: list[Token] = []
-        self.cached_tokens = 0
-        self._text = text
-        self._stop_token_ids = params.stop_token_ids if params.ignore_eos else params.stop_token_ids | eos_token_ids
-
-    @property
-    def is_finished(self) -> bool:
-        return bool(self.tokens) and self.tokens[-1].finish_reason is not None
+        self.tokens: list[OutputToken] = []
+        self.token_count = self.cached_tokens = 0
+        self.is_finished = False
+        self.error: str | None = None
+        self._detokenizer = detokenizer
+        self._eos_token_ids = frozenset() if params.ignore_eos else eos_token_ids
 
     def add(self, token_id: int, logprobs: Logprobs | None) -> None:
-        is_stop_token = token_id in self._stop_token_ids
-        text = self._text.add(token_id) if self._text and not is_stop_token else ""
+        detokenizer = self._detokenizer
+        is_stop_token = token_id in self.params.stop_token_ids or token_id in self._eos_token_ids
+        text = detokenizer.add(token_id) if detokenizer and not is_stop_token else ""
+        self.token_count += 1
         finish_reason: FinishReason | None = None
-        if is_stop_token or (self._text and self._text.has_stopped):
+        if is_stop_token or (detokenizer and detokenizer.has_stopped):
             finish_reason = "stop"
-        elif len(self.tokens) + 1 == self.params.max_tokens:
+        elif self.token_count == self.params.max_tokens:
             finish_reason = "length"
-        if finish_reason and self._text:
-            text += self._text.finish()
-        self.tokens.append(Token(token_id, text, logprobs, finish_reason))
+        if finish_reason and detokenizer:
+            text += detokenizer.finish()
+        self.tokens.append(OutputToken(token_id, text, logprobs, finish_reason))
+        self.is_finished = finish_reason is not None
+
+    def fail(self, error: str) -> None:
+        self.error = error
+        self.is_finished = True
+
+    def take_tokens(self) -> list[OutputToken]:
+        taken = self.tokens[:]
+        del self.tokens[: len(taken)]
+        return taken

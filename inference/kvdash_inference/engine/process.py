@@ -14,14 +14,16 @@ from typing import Any
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engine.download import fetch_model
 from kvdash_inference.engine.engine import Engine
-from kvdash_inference.engine.failures import RankFailed
+from kvdash_inference.engine.failures import EngineFailed
 from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.runner import Runner
-from kvdash_inference.engine.server.app import Api, behind_key
-from kvdash_inference.engine.server.delivery import Switchboard
+from kvdash_inference.engine.server.app import Api, require_api_key
+from kvdash_inference.engine.server.input_processor import InputProcessor
+from kvdash_inference.engine.server.streaming import EngineClient
 from kvdash_inference.engine.server.thread import ServerThread
 from kvdash_inference.engine.step_loop import StepLoop
 from kvdash_inference.engine.text import eos_token_ids, load_tokenizer
+from kvdash_inference.errors import InputError
 from kvdash_inference.listening import listen
 from kvdash_inference.replay.recording import TraceRecorder
 
@@ -51,21 +53,26 @@ def serve(launch: Launch, report: Report) -> None:
         rank_failure: Future[str] = Future()
         runner = Runner.start(model, settings, launch.device, progress=progress, on_failure=rank_failure.set_result)
         stack.enter_context(runner)
+        if fault := runner.find_fault():
+            raise InputError(fault, field="model")
         recorder = None
         if launch.trace_path:
             recorder = stack.enter_context(closing(TraceRecorder(Path(launch.trace_path), runner.layout.block_size)))
         step_loop = StepLoop(Engine(runner, recorder))
-        rank_failure.add_done_callback(lambda failure: step_loop.fail(RankFailed(failure.result())))
+        rank_failure.add_done_callback(lambda failure: step_loop.fail(EngineFailed(failure.result())))
 
-        switchboard = Switchboard(step_loop)
+        client = EngineClient(step_loop)
         tokenizer = load_tokenizer(model) if isinstance(model, Path) else None
         eos = eos_token_ids(model, tokenizer) if isinstance(model, Path) else frozenset()
-        app = Api(launch.name, step_loop.engine.scheduler.max_model_len, switchboard, tokenizer, eos, recorder).app()
+        inputs = InputProcessor(launch.name, runner.settings.max_model_len, tokenizer, eos)
+        app = Api(inputs, client, recorder).app()
+        if launch.api_key:
+            app = require_api_key(app, launch.api_key)
         gc.collect()
         gc.freeze()
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         listener = stack.enter_context(listen(launch.host, launch.port))
-        server = ServerThread(behind_key(app, launch.api_key) if launch.api_key else app, listener, step_loop.stop)
+        server = ServerThread(app, listener, step_loop.stop)
         stack.enter_context(server)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.on_signal)
@@ -73,9 +80,9 @@ def serve(launch: Launch, report: Report) -> None:
         report({"event": "ready", "port": listener.getsockname()[1], "check": runner.check.to_json()})
         stack.enter_context(reporting_occupancy(step_loop, report))
         try:
-            step_loop.run(switchboard.announce)
+            step_loop.run(client.notify)
         except Exception as error:
-            switchboard.fail(str(error))
+            client.fail(str(error))
             raise
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engine.devices import open_device
-from kvdash_inference.engine.failures import RankFailed
+from kvdash_inference.engine.failures import EngineFailed
 from kvdash_inference.engine.mesh import LOOPBACK, Mesh, Seat
 from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.rank_server import Greeting, SharedLogits
@@ -155,7 +155,7 @@ class ChildRanks:
     def _fail(self, why: str) -> NoReturn:
         if self._end(why):
             self._on_failure(why)
-        raise RankFailed(self._why_ended.result()) from None
+        raise EngineFailed(self._why_ended.result()) from None
 
     def _end(self, why: str) -> bool:
         """Kill every rank. True for the first reason given, which is the cause of the others."""

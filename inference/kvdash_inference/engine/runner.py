@@ -10,19 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_path
-from kvdash_inference.engine.failures import StartRefused
+from kvdash_inference.engine.failures import StartRefused, explain_non_finite
 from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
 from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
 from kvdash_inference.engine.sizing import at_length, measured_check, require_hope, tightest_device
 from kvdash_inference.engines.kvdash.defaults import resolve
-from kvdash_inference.engines.kvdash.layout import plan_layout
+from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, plan_layout
 from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.step import Step
@@ -74,9 +75,20 @@ class Runner:
         return runner
 
     def execute(self, step: Step) -> Tensor:
-        """float32 [sampled chunks, vocabulary], valid until the next step. Raises `RankFailed`."""
+        """float32 [sampled chunks, vocabulary], valid until the next step. Raises `EngineFailed`."""
         logits = self._ranks.execute(self._batch(step) if step.chunks else None, step.copies)
         return self._no_logits if logits is None else logits
+
+    def find_fault(self) -> str | None:
+        """Run one token. It keeps its cache in the null block, and so disturbs no request."""
+        zero, starts = np.zeros(1, np.int64), np.arange(2, dtype=np.int32)
+        tables = np.full((len(self.layout.groups), 1, 1), NULL_BLOCK, np.int32)
+        state_tables = np.full((1, self.layout.state_blocks), NULL_BLOCK, np.int32)
+        batch = Batch(zero, zero, starts, tables, state_tables, zero)
+        logits = self._ranks.execute(batch, Copies())
+        if logits is not None and logits.max().isfinite():
+            return None
+        return explain_non_finite("a test prompt of one token", self.settings.dtype)
 
     def close(self) -> None:
         self._ranks.close()

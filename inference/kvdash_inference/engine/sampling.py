@@ -2,13 +2,17 @@
 
 import math
 import random
-from collections import Counter
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
+NO_TOKEN = -1
+"""Stands for the token of a row whose logits have a NaN, or no finite maximum."""
 GREEDY_BELOW_TEMPERATURE = 1e-5
 # One request's large k makes torch sort that many tokens of each row beside it, in memory outside the budget.
 _TOP_K_ROWS = 32
@@ -34,12 +38,17 @@ class SamplingParams:
     ignore_eos: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Logprobs:
     """Of the model's own distribution, before penalties and temperature."""
 
     chosen: float
-    top: list[tuple[int, float]]
+    top_ids: "array[int]"
+    top_values: "array[float]"
+
+    @property
+    def top(self) -> list[tuple[int, float]]:
+        return list(zip(self.top_ids, self.top_values, strict=True))
 
 
 class Sampler:
@@ -49,29 +58,37 @@ class Sampler:
         self.params = params
         self.is_greedy = params.temperature < GREEDY_BELOW_TEMPERATURE or params.top_k == 1
         self.random = random.Random(params.seed)
-        self.generated: Counter[int] = Counter()
-        self.prompt = set(prompt) if params.repetition_penalty != 1 else set()
-
-    def penalise(self, logits: Tensor) -> None:
-        """Apply the penalties and the bias to this request's row, in place."""
-        params = self.params
-        if params.repetition_penalty != 1:
-            seen = torch.tensor(list(self.prompt | self.generated.keys()), device=logits.device)
-            values = logits[seen]
-            logits[seen] = values * torch.where(values > 0, 1 / params.repetition_penalty, params.repetition_penalty)
-        shifts = dict(params.logit_bias)
-        if params.presence_penalty or params.frequency_penalty:
-            for token, count in self.generated.items():
-                shifts[token] = shifts.get(token, 0) - params.presence_penalty - params.frequency_penalty * count
-        if shifts:
-            logits[list(shifts)] += logits.new_tensor(list(shifts.values()))
-
-    @property
-    def has_penalties(self) -> bool:
-        params = self.params
-        return bool(
+        self.has_penalties = bool(
             params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty or params.logit_bias
         )
+        self.generated = array("q")
+        self._prompt = prompt
+
+    def penalise(self, logits: Tensor) -> None:
+        """Apply the penalties and the bias to this request's row, in place, with no Python loop."""
+        params = self.params
+        generated = torch.from_numpy(np.array(self.generated)).to(logits.device)
+        if (penalty := params.repetition_penalty) != 1:
+            seen = torch.cat([torch.from_numpy(self._prompt_ids).to(generated), generated])
+            values = logits[seen]
+            logits[seen] = values * torch.where(values > 0, 1 / penalty, penalty)
+        if params.presence_penalty:
+            logits[generated] -= params.presence_penalty  # once, however often an index repeats
+        if params.frequency_penalty:
+            ones = logits.new_ones(len(generated))
+            logits.index_add_(0, generated, ones, alpha=-params.frequency_penalty)
+        if params.logit_bias:
+            token_ids, biases = self._bias
+            logits.index_add_(0, token_ids.to(logits.device), biases.to(logits.device))
+
+    @cached_property
+    def _prompt_ids(self) -> np.ndarray:
+        return np.asarray(self._prompt)
+
+    @cached_property
+    def _bias(self) -> tuple[Tensor, Tensor]:
+        bias = self.params.logit_bias
+        return torch.tensor(list(bias)), torch.tensor(list(bias.values()), dtype=torch.float32)
 
 
 def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logprobs | None]]:
@@ -91,7 +108,8 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
             tokens[row] = token
 
     for sampler, token in zip(samplers, tokens, strict=True):
-        sampler.generated[token] += 1
+        if sampler.has_penalties:
+            sampler.generated.append(token)
     return [
         (token, _report(reported[row], token, samplers[row].params.logprobs or 0) if row in reported else None)
         for row, token in enumerate(tokens)
@@ -99,8 +117,14 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
 
 
 def _most_likely(logits: Tensor) -> list[int]:
+    """Both libraries take a NaN for the maximum."""
+    if not logits.is_cpu:
+        peaks, tokens = logits.max(1)
+        return tokens.where(peaks.isfinite(), NO_TOKEN).tolist()
     # On the CPU, NumPy's argmax is vectorised and torch's is not.
-    return (logits.numpy() if logits.is_cpu else logits).argmax(1).tolist()
+    rows = logits.numpy()
+    best = enumerate(rows.argmax(1).tolist())
+    return [token if math.isfinite(rows[row, token]) else NO_TOKEN for row, token in best]
 
 
 def draw_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
@@ -133,7 +157,7 @@ def draw_with_torch(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]
         likelier = weights.masked_fill_(weights <= drawn, 0).sum(1, keepdim=True)
         is_outside = ((likelier > 0) & ((likelier >= kept_masses) | (drawn == 0))).flatten().tolist()
         pending = [row for row in pending if is_outside[row]]
-    return tokens.flatten().tolist()
+    return tokens.masked_fill_(kept_masses.isnan(), NO_TOKEN).flatten().tolist()
 
 
 def _keep_top_k(weights: Tensor, top_ks: Sequence[int]) -> None:
@@ -163,4 +187,5 @@ def _pick_by_running_sum(weights: Tensor, samplers: Sequence[Sampler]) -> Tensor
 
 def _report(logprobs: Tensor, token: int, alternatives: int) -> Logprobs:
     top = logprobs.topk(min(alternatives, len(logprobs)))
-    return Logprobs(float(logprobs[token]), list(zip(top.indices.tolist(), top.values.tolist(), strict=True)))
+    ids, values = array("i", top.indices.tolist()), array("f", top.values.tolist())
+    return Logprobs(float(logprobs[token]), ids, values)

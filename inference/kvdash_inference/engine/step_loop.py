@@ -21,7 +21,10 @@ class StepLoop:
 
     def figures(self) -> dict[str, Any]:
         """The occupancy and the counters, as of the last step."""
-        return self._occupancy.to_json() | {"generated_tokens": self.engine.generated_tokens}
+        return self._occupancy.to_json() | {
+            "generated_tokens": self.engine.generated_tokens,
+            "corrupted_requests": self.engine.corrupted_requests,
+        }
 
     def add(self, generations: Sequence[Generation]) -> Future[None]:
         """The future says whether the engine took them."""
@@ -30,8 +33,8 @@ class StepLoop:
         self._commands.put(partial(self._admit, generations, admitted))
         return admitted
 
-    def end(self, generations: Sequence[Generation]) -> None:
-        self._commands.put(partial(self.engine.end, *generations))
+    def abort(self, generations: Sequence[Generation]) -> None:
+        self._commands.put(partial(self.engine.abort, *generations))
 
     def stop(self) -> None:
         self._commands.put(partial(setattr, self, "_is_running", False))

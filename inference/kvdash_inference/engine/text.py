@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 CONTEXT_TOKENS = 4
 # A character has at most four bytes; what is still broken after twice as many tokens will stay broken.
 MAX_PENDING_TOKENS = 8
+# Prose has about four bytes a token. A text of many more is first counted, a slice at a time.
+LIKELY_BYTES_A_TOKEN = 6
+SLICE_CHARACTERS = 1 << 16
+MOST_TOKENS_A_CUT = 64
 
 # A byte-level vocabulary writes a visible byte as its Latin-1 character, and the others as characters from 256 on.
 _INVISIBLE_BYTES = (*range(33), *range(127, 161), 173)
@@ -32,6 +37,7 @@ class Tokenizer:
             raise InputError(f"The tokenizer in {folder} cannot be read: {error}", field="model") from error
         self._backend.no_truncation()
         self._backend.no_padding()
+        self.token_bytes = cache(self._token_bytes)
 
     @property
     def eos_token_id(self) -> int | None:
@@ -41,18 +47,30 @@ class Tokenizer:
         # Unlike `encode`, the batch call lets other threads run.
         return self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
 
-    def encode_chat(self, messages: Sequence[Mapping[str, Any]], template_variables: Mapping[str, Any]) -> list[int]:
+    def count_far_past(self, text: str, limit_tokens: int) -> int | None:
+        """A lower bound on the tokens of a text that is far too long, without encoding it all."""
+        if len(text.encode()) <= max(LIKELY_BYTES_A_TOKEN * limit_tokens, 4 * SLICE_CHARACTERS):
+            return None
+        tokens = 0
+        for start in range(0, len(text), SLICE_CHARACTERS):
+            tokens += len(self.encode(text[start : start + SLICE_CHARACTERS])) - MOST_TOKENS_A_CUT
+            if tokens > limit_tokens:
+                return tokens
+        return None
+
+    def render_chat(self, messages: list[dict[str, str]], variables: Mapping[str, Any]) -> str:
         if not self._tokenizer.chat_template:
-            raise InputError("This model has no chat template. Use /v1/completions.", field="messages")
+            message = "This model has no chat template. Use /v1/completions."
+            raise InputError(message, field="messages")
         try:
-            text = self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **template_variables
+            return self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **variables
             )
         except jinja2.TemplateError as error:
-            raise InputError(f"The model's chat template refused the messages: {error}", field="messages") from error
-        return self.encode(text, add_special_tokens=False)
+            message = f"The model's chat template refused the messages: {error}"
+            raise InputError(message, field="messages") from error
 
-    def spell(self, token_id: int) -> bytes:
+    def _token_bytes(self, token_id: int) -> bytes:
         """What the token adds in the middle of a text, which may be part of a character."""
         alone, twice = (self._backend.decode([token_id] * times, skip_special_tokens=False) for times in (1, 2))
         if "\ufffd" not in alone or "\ufffd" in (piece := self._backend.id_to_token(token_id)):
@@ -61,8 +79,8 @@ class Tokenizer:
             return bytes.fromhex(byte[1])
         return piece.translate(_TO_LATIN_1).encode("latin-1", "replace")
 
-    def stream(self, prompt: Sequence[int], stop: Sequence[str]) -> "TextStream":
-        return TextStream(self._backend.decode, prompt, stop)
+    def detokenizer(self, prompt: Sequence[int], stop: Sequence[str]) -> "Detokenizer":
+        return Detokenizer(self._backend.decode, prompt, stop)
 
 
 def load_tokenizer(folder: Path) -> Tokenizer | None:
@@ -79,7 +97,7 @@ def eos_token_ids(folder: Path, tokenizer: Tokenizer | None) -> frozenset[int]:
     return frozenset(token_id for ids in listed for token_id in ids if isinstance(token_id, int))
 
 
-class TextStream:
+class Detokenizer:
     """A generation's text, token by token. Text that might begin a stop string is held back until that is settled."""
 
     def __init__(self, decode: Callable[[list[int]], str], prompt: Sequence[int], stop: Sequence[str]) -> None:

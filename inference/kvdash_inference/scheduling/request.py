@@ -19,7 +19,9 @@ class Request:
     """Requests share cached prefixes only if their salts are equal."""
 
     def __init__(self, prompt: Sequence[int], max_tokens: int, salt: bytes = b"") -> None:
-        self.tokens = list(prompt)
+        self.prompt = prompt
+        """Not copied, because the choices of one prompt share it."""
+        self.output_tokens: list[int] = []
         self.prompt_length = self.length = len(prompt)
         self.max_tokens = max_tokens
         self.salt = salt
@@ -38,8 +40,14 @@ class Request:
         return self.prompt_length + self.max_tokens
 
     @property
-    def output_tokens(self) -> list[int]:
-        return self.tokens[self.prompt_length :]
+    def tokens(self) -> list[int]:
+        return [*self.prompt, *self.output_tokens]
+
+    def tokens_between(self, start: int, stop: int) -> list[int]:
+        first, last = start - self.prompt_length, stop - self.prompt_length
+        if first >= 0:
+            return self.output_tokens[first:last]
+        return [*self.prompt[start:stop], *self.output_tokens[: max(0, last)]]
 
     def isolate(self) -> None:
         """Share no prefix. After a preemption the request still finds its own blocks, and nobody else can."""
@@ -53,6 +61,7 @@ class Request:
         return keys
 
     def _next_keys(self, first: int, stop: int, block_size: int) -> Sequence[Key]:
-        keys = chain_keys(self._last_key, self.tokens[first * block_size : stop * block_size], block_size)
+        tokens = self.tokens_between(first * block_size, stop * block_size)
+        keys = chain_keys(self._last_key, tokens, block_size)
         self._last_key = keys[-1]
         return keys

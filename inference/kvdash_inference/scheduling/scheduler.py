@@ -146,7 +146,7 @@ class Scheduler:
             if start < request.prompt_length:
                 self._admission.stalled = False
             if sampled:
-                request.tokens.append(token)
+                request.output_tokens.append(token)
                 request.length += 1
                 if request.length == request.prompt_length + request.max_tokens:
                     self.abort(request)

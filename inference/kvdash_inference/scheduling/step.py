@@ -44,7 +44,7 @@ class Step:
     def tokens(self) -> NDArray[np.int32]:
         tokens: list[int] = []
         for chunk in self.chunks:
-            tokens += chunk.request.tokens[chunk.start : chunk.stop]
+            tokens += chunk.request.tokens_between(chunk.start, chunk.stop)
         return np.array(tokens, np.int32)
 
     def positions(self) -> NDArray[np.int32]:

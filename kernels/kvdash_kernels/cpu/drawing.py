@@ -14,7 +14,7 @@ Cut = tuple[float, float, int, float]
 
 
 def draw(logits: Tensor, rows: Sequence[int], cuts: Sequence[Cut], randoms: Sequence[Random]) -> list[int]:
-    """A token for each of these rows of float32 `logits`, which it overwrites."""
+    """Overwrites these rows of float32 `logits`. A row with no finite maximum gets the token -1."""
     seeds = torch.tensor([random.randrange(1, sampling.MODULUS) for random in randoms], dtype=torch.int64)
     listed = torch.tensor(rows, dtype=torch.int64), torch.tensor(cuts, dtype=torch.float32)
     team(torch.get_num_threads()).run(sampling.draw, len(rows), seeds, logits.contiguous(), *listed, logits.shape[1])

@@ -55,7 +55,7 @@ def test_overload_queues_then_refuses_and_starves_nobody(family):
                 break
             engine.step()
         assert all(generation.is_finished for generation in long)
-        engine.end(*short[20:])
+        engine.abort(*short[20:])
         finish(engine)
         assert all(generation.is_finished for generation in short[:20])
         assert engine.scheduler.occupancy().active_blocks == 0

@@ -15,7 +15,7 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine import runner
 from kvdash_inference.engine.engine import Engine
-from kvdash_inference.engine.failures import RankFailed
+from kvdash_inference.engine.failures import EngineFailed
 from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.ranks import ChildRanks
 from kvdash_inference.engine.sizing import tightest_device, tightest_of_each_stage
@@ -94,7 +94,7 @@ def test_a_rank_that_dies_in_a_step_is_named_and_takes_the_others_with_it():
         engine.add(greedy([1, 2, 3], 400))
         engine.step()
         processes[1].kill()
-        with pytest.raises(RankFailed, match=r"Rank \d was ended by signal 9") as failure:
+        with pytest.raises(EngineFailed, match=r"Rank \d was ended by signal 9") as failure:
             finish(engine)
         wait_until(lambda: have_ended(processes))
     assert (reasons.get(timeout=60), reasons.empty()) == (str(failure.value), True)

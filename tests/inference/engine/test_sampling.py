@@ -8,7 +8,14 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, draw_with_kernel, draw_with_torch, sample
+from kvdash_inference.engine.sampling import (
+    NO_TOKEN,
+    Sampler,
+    SamplingParams,
+    draw_with_kernel,
+    draw_with_torch,
+    sample,
+)
 
 
 def random_logits(rows, vocabulary):
@@ -70,9 +77,16 @@ def test_rows_with_different_cuts_are_drawn_by_torch_as_each_is_alone():
     assert alone[4:6] == logits[4:6].argmax(1).tolist()
 
 
-def test_logits_that_are_not_numbers_are_drawn_by_torch_within_the_vocabulary():
-    sampler = Sampler(SamplingParams(temperature=1, top_p=0.5, top_k=3), [])
-    assert draw_with_torch(torch.full((2, 512), torch.nan), [1], [sampler])[0] in range(512)
+@pytest.mark.parametrize("cut", [{}, {"top_p": 0.5, "top_k": 3}, {"min_p": 0.1}])
+@pytest.mark.parametrize(("places", "number"), [(0, torch.nan), (300, torch.nan), (515, torch.inf), (..., -torch.inf)])
+def test_a_row_with_no_finite_maximum_gets_no_token_and_its_neighbour_does(places, number, cut):
+    logits = random_logits(2, 516)
+    logits[1, places], logits[0, 1:] = number, -torch.inf
+    samplers = [Sampler(SamplingParams(temperature=1, **cut), [])] * 2
+
+    assert tokens_of(logits, [Sampler(SamplingParams(), [])] * 2) == [0, NO_TOKEN]
+    for draw in (draw_with_kernel, draw_with_torch):
+        assert draw(logits.clone(), [0, 1], samplers) == [0, NO_TOKEN]
 
 
 def test_repetition_penalty_is_that_of_transformers():

@@ -162,6 +162,11 @@ def test_a_prefix_is_reused_only_under_the_same_salt(client):
         ({"prompt": [1, 49152]}, "49152"),
         ({"logit_bias": {"-3": 1}}, "logit_bias"),
         ({"prompt": ["a", "b"], "n": 100}, "128 choices"),
+        ({"prompt": [[]] * 129}, "at most 128"),
+        ({"prompt": "a b " * 100_000}, f"is {GRANTED} tokens, and the prompt alone has"),
+        ({"stop_token_ids": list(range(1025))}, "stop_token_ids: List should have at most 1024"),
+        ({"logit_bias": dict.fromkeys(range(1025), 1)}, "logit_bias has more than 1,024"),
+        (dict.fromkeys(map(str, range(1025)), 1), "more than 1,024 entries"),
     ],
 )
 def test_a_bad_parameter_gets_400_with_its_name(http, change, named):
@@ -169,6 +174,19 @@ def test_a_bad_parameter_gets_400_with_its_name(http, change, named):
 
     assert (response.status_code, response.headers["content-type"]) == (400, "application/problem+json")
     assert named in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "named"),
+    [
+        ([{"role": "user", "content": ""}] * 10_001, "at most 10000"),
+        ([{"role": "user", "content": [{"type": "text", "text": ""}] * 1025}], "at most 1,024 parts"),
+    ],
+)
+def test_a_chat_of_too_many_parts_gets_400_with_the_limit(http, messages, named):
+    response = http.post("/v1/chat/completions", json={"messages": messages})
+
+    assert (response.status_code, named in response.json()["detail"]) == (400, True)
 
 
 def test_other_mistakes_get_their_own_status(http, url):

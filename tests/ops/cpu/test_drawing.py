@@ -41,8 +41,3 @@ def test_top_k_keeps_the_tokens_that_tie_with_its_last():
 def test_top_k_cuts_a_dense_distribution_at_its_place():
     logits = torch.randn(VOCABULARY, generator=torch.Generator().manual_seed(0))
     assert set(shares(logits, temperature=100, top_k=40)) == set(logits.topk(40).indices.tolist())
-
-
-@pytest.mark.parametrize("number", [math.nan, math.inf, -math.inf])
-def test_logits_that_are_not_numbers_still_give_a_token(number):
-    assert set(shares(torch.full([VOCABULARY], number), top_p=0.5, top_k=3)) <= set(range(VOCABULARY))

@@ -26,6 +26,7 @@ COUNTERS = {
     "generated_tokens": "Tokens generated.",
     "preemptions": "Requests paused for lack of blocks.",
     "finished_requests": "Requests that have ended.",
+    "corrupted_requests": "Requests that failed because their logits were not finite.",
 }
 
 

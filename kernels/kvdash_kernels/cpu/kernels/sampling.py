@@ -82,6 +82,9 @@ def draw(task: Task, seeds: View, logits: View, rows: View, cuts: View, count: i
     kept_mass = cut[TOP_P] * _mass_above(x, count, floor) if cut[TOP_P] < 1 else math.inf
     floor = max(floor, float32(cut[MIN_P] * (1 - 2**-23)))
     mass = _mass_above(x, count, floor)
+    if not mass > 0:
+        seeds[task.first] = -1
+        return
     while True:
         token = seeds[task.first] = _pick(x, count, floor, mass * state / MODULUS)
         floor, state = x[token], state * MULTIPLIER % MODULUS
