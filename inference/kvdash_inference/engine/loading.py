@@ -18,7 +18,7 @@ from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.engines.kvdash.offload import plan_offload
 from kvdash_inference.models.checkpoint import Checkpoint, RandomCheckpoint, SafetensorsCheckpoint
 from kvdash_inference.models.decoder import Decoder
-from kvdash_inference.models.families import FAMILIES
+from kvdash_inference.models.families import decoder_class
 from kvdash_inference.models.weights import Weights
 from kvdash_kernels.backend import Backend
 from kvdash_kernels.ops import Op
@@ -64,7 +64,8 @@ def load_stage(
     seat, stage = mesh.seat, plan_layout(files.shape, settings).stages[mesh.seat.stage]
     weights = Weights(files.open(), backend, mesh.shard, int8=settings.quantization == "int8")
     cache_dtype = torch.float8_e4m3fn if settings.kv_cache_dtype == "fp8" else getattr(torch, settings.kv_cache_dtype)
-    decoder = FAMILIES[files.shape.family](files.text_config, files.shape, weights, stage, cache_dtype)
+    family = decoder_class(files.shape.family)
+    decoder = family(files.text_config, files.shape, weights, stage, cache_dtype)
 
     first = [decoder.embed(), *mesh.shard.sum_hidden()] if seat.is_first_stage else [mesh.receive_hidden()]
     last = decoder.logits() if seat.is_last_stage else mesh.send_hidden()

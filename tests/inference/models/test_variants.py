@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from kvdash_inference.engines.kvdash.runnable import RUNNABLE_FAMILIES
-from kvdash_inference.models import families
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
 from support.engines import assert_as_transformers, complete, started, token_ids
@@ -113,7 +112,7 @@ def shrunk(config):
 
 
 def test_the_check_and_the_engine_agree_on_the_families_and_each_is_tested():
-    assert RUNNABLE_FAMILIES == families.FAMILIES.keys() == FAMILIES.keys()
+    assert RUNNABLE_FAMILIES.keys() == FAMILIES.keys()
 
 
 @pytest.mark.parametrize("name", VARIANTS)

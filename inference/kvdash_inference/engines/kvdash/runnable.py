@@ -3,22 +3,21 @@
 from kvdash_inference.capacity.layers import Experts
 from kvdash_inference.capacity.shape import ModelShape
 
-RUNNABLE_FAMILIES = frozenset(
-    {
-        "deepseek_v2",
-        "deepseek_v3",
-        "gemma2",
-        "gemma3_text",
-        "granitemoehybrid",
-        "llama",
-        "mistral",
-        "nemotron_h",
-        "qwen2",
-        "qwen3",
-        "qwen3_moe",
-        "qwen3_next",
-    }
-)
+# Each `model_type`'s class in `models.families`, by name, so that a check imports no torch.
+RUNNABLE_FAMILIES = {
+    "deepseek_v2": "deepseek:DeepseekV2",
+    "deepseek_v3": "deepseek:DeepseekV3",
+    "gemma2": "gemma:Gemma2",
+    "gemma3_text": "gemma:Gemma3",
+    "granitemoehybrid": "granite:GraniteHybrid",
+    "llama": "llama:Llama",
+    "mistral": "llama:Llama",
+    "nemotron_h": "nemotron:NemotronH",
+    "qwen2": "llama:Llama",
+    "qwen3": "llama:Llama",
+    "qwen3_moe": "qwen:Qwen3Moe",
+    "qwen3_next": "qwen:Qwen3Next",
+}
 RUNNABLE_ROPES = ("default", "linear", "llama3", "yarn")
 _LISTED = ", ".join(sorted(RUNNABLE_FAMILIES))
 
