@@ -77,13 +77,19 @@ def serve(launch: Launch, report: Report) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.on_signal)
 
-        report({"event": "ready", "port": listener.getsockname()[1], "check": runner.check.to_json()})
+        port, check = listener.getsockname()[1], runner.check.to_json()
+        report({"event": "ready", "port": port, "check": check, "commit": _hub_commit(model)})
         stack.enter_context(reporting_occupancy(step_loop, report))
         try:
             step_loop.run(client.notify)
         except Exception as error:
             client.fail(str(error))
             raise
+
+
+def _hub_commit(model: object) -> str | None:
+    """The Hub's cache names a snapshot's folder for its commit."""
+    return model.name if isinstance(model, Path) and model.parent.name == "snapshots" else None
 
 
 @contextmanager

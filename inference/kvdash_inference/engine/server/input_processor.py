@@ -86,12 +86,13 @@ class InputProcessor:
         """They share the prompt and the parameters' lists, so `n` multiplies neither."""
         shared = request.sampling_params(room_tokens=max(1, self.max_model_len - len(prompt)))
         require_fit(len(prompt), shared.max_tokens, self.max_model_len)
+        tokenizer = self.tokenizer
         for choice in range(request.n):
             yield Generation(
                 prompt,
                 replace(shared, seed=request.seed_of(choice)),
                 cache_salt=salt,
-                detokenizer=self.tokenizer and self.tokenizer.detokenizer(prompt, shared.stop),
+                detokenizer=tokenizer.detokenizer(prompt, shared.stop) if tokenizer else None,
                 eos_token_ids=self.eos_token_ids,
             )
 
