@@ -34,7 +34,7 @@ def resolve_model(model: str | Mapping[str, Any], revision: str | None = None) -
     return _named(name, revision)
 
 
-def read_afresh(model: str | Mapping[str, Any], revision: str | None) -> Model:
+def read_afresh(model: str | Mapping[str, Any], revision: str | None, *, may_be_stale: bool = True) -> Model:
     """For a new profile. The Hub comes before the catalogue here, since only the Hub can pin a revision."""
     if not isinstance(model, str):
         return read_config(dict(model))
@@ -42,11 +42,21 @@ def read_afresh(model: str | Mapping[str, Any], revision: str | None) -> Model:
         return read_path(path)
     listed = find_model(model)
     try:
-        return read_hub(listed[0] if listed else model, revision=revision, token=hub_token())
+        return read_hub(listed[0] if listed else model, revision=revision, token=hub_token(), may_be_stale=may_be_stale)
     except InputError:
         if not listed or revision:
             raise
     return read_named(model)
+
+
+def needs_hub(model: str, revision: str | None) -> bool:
+    """Whether `resolve_model` would send this name to the Hub."""
+    name = model.strip()
+    if not name or not name.isprintable():
+        return False
+    if profile := _profiles_named(name).first():
+        return _is_other_revision(profile, revision)
+    return not allowed_path(name) and bool(revision or not find_model(name))
 
 
 def pinned_source(model: str | Mapping[str, Any]) -> tuple[str | None, str | None]:
@@ -63,8 +73,12 @@ def _profiles_named(name: str) -> QuerySet[ModelProfile]:
     return ModelProfile.objects.alias(key=Lower("name")).filter(key=Lower(Value(name)))
 
 
+def _is_other_revision(profile: ModelProfile, revision: str | None) -> bool:
+    return bool(revision) and revision != profile.revision and profile.origin in ("hub", "catalogue")
+
+
 def _from_profile(profile: ModelProfile, revision: str | None) -> Model:
-    if revision and revision != profile.revision and profile.origin in ("hub", "catalogue"):
+    if _is_other_revision(profile, revision):
         return _named(profile.source, revision)
     # The model folders may have changed since the profile was added.
     folder: Path | None = allowed_path(profile.source) if profile.origin == "folder" else None

@@ -86,7 +86,7 @@ def repin_model(caller: Caller, profile: ModelProfile, revision: str | None = No
     if profile.origin == "config":
         raise InputError(f"{profile} was uploaded, so there is nowhere to read it from. Upload it again.")
     pinned = parse_revision(revision or "main", field="revision")
-    return store_model(caller, "changed", profile, read_afresh(profile.source, pinned))
+    return store_model(caller, "changed", profile, read_afresh(profile.source, pinned, may_be_stale=False))
 
 
 @transaction.atomic

@@ -2,17 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kvdash_inference.capacity.config import MAX_CONFIG_BYTES
 from kvdash_inference.capacity.shape import ModelShape, Stored
 
 MAX_HEADER_BYTES = 100_000_000
-_INDEX = "model.safetensors.index.json"
+INDEX = "model.safetensors.index.json"
+SINGLE_FILE = "model.safetensors"
+
+_LENGTH_BYTES = 8
+_NOT_AS_EXPECTED = (KeyError, TypeError, AttributeError, RecursionError)
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d{1,9})\.")
 _TOWER = re.compile(r"vis(ual|ion)|audio|projector")
@@ -25,14 +29,50 @@ class Entry(NamedTuple):
     dtype: str
     elements: int
     size_bytes: int
+    end_bytes: int
+    """Where in its file the tensor ends."""
 
 
 def read_folder_headers(folder: Path) -> list[Entry]:
     """The tensors of the folder's checkpoint; none where a file is missing or damaged, and the shape then answers."""
     try:
-        return [entry for file in _checkpoint_files(folder) for entry in _read_header(file)]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return [entry for file in _checkpoint_files(folder) for entry in read_header(file)]
+    except (OSError, ValueError):
         return []
+
+
+def read_index(path: Path) -> dict[str, str]:
+    """The files of a checkpoint, each with the name of one of its tensors. Raises `ValueError` if it is damaged."""
+    with path.open("rb") as file:
+        content = file.read(4 * MAX_CONFIG_BYTES)
+    try:
+        return {Path(file).name: name for name, file in json.loads(content)["weight_map"].items()}
+    except _NOT_AS_EXPECTED as error:
+        raise ValueError("the index has no weight_map") from error
+
+
+def read_header(path: Path) -> list[Entry]:
+    with path.open("rb") as file:
+        size_bytes = header_bytes(file.read(_LENGTH_BYTES))
+        file.seek(0)
+        return parse_header(file.read(size_bytes))
+
+
+def header_bytes(start: bytes) -> int:
+    """How much of a file that starts so is its header."""
+    if (length := int.from_bytes(start[:_LENGTH_BYTES], "little")) > MAX_HEADER_BYTES:
+        raise ValueError("the header is too long")
+    return _LENGTH_BYTES + length
+
+
+def parse_header(start: bytes) -> list[Entry]:
+    """The tensors of a file, from its first `header_bytes`. Raises `ValueError` if they are damaged."""
+    data_start = header_bytes(start)
+    try:
+        tensors = json.loads(start[_LENGTH_BYTES:data_start]).items()
+        return [_entry(name, data_start, **tensor) for name, tensor in tensors if name != "__metadata__"]
+    except _NOT_AS_EXPECTED as error:
+        raise ValueError("the header is no list of tensors") from error
 
 
 def with_stored_sizes(shape: ModelShape, entries: Iterable[Entry]) -> ModelShape:
@@ -63,23 +103,16 @@ def _stored(entries: list[Entry]) -> Stored:
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:
-    if (index := folder / _INDEX).is_file():
-        with index.open("rb") as file:
-            names = set(json.loads(file.read(4 * MAX_CONFIG_BYTES))["weight_map"].values())
-        return [folder / Path(name).name for name in sorted(names)]
+    if (folder / SINGLE_FILE).is_file():
+        return [folder / SINGLE_FILE]
+    if (folder / INDEX).is_file():
+        return [folder / name for name in sorted(read_index(folder / INDEX))]
     # Mistral's repositories hold the same weights again, as `consolidated`.
     return sorted(folder.glob("model*.safetensors"))
 
 
-def _read_header(path: Path) -> list[Entry]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        header: Mapping[str, Any] = json.loads(file.read(length if length <= MAX_HEADER_BYTES else 0))
-    return [_entry(name, **tensor) for name, tensor in header.items() if name != "__metadata__"]
-
-
-def _entry(name: str, dtype: str, shape: list[int], data_offsets: list[int]) -> Entry:
+def _entry(name: str, data_start: int, dtype: str, shape: list[int], data_offsets: list[int]) -> Entry:
     start, stop = data_offsets
     if len(shape) > 8 or not all(type(size) is int and 0 <= size < 2**48 for size in (*shape, start, stop - start)):
         raise ValueError(f"{name} has an impossible size")
-    return Entry(name, dtype, prod(shape), stop - start)
+    return Entry(name, dtype, prod(shape), stop - start, data_start + stop)

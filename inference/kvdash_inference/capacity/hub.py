@@ -1,49 +1,155 @@
-"""Small files and tensor headers from the Hugging Face Hub, with its failures put in the user's words."""
+"""Small files and tensor headers from the Hugging Face Hub, within a deadline, with its failures in plain words."""
 
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from huggingface_hub import HfApi, errors, hf_hub_download
+from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.utils import build_hf_headers, get_session
 
-from kvdash_inference.capacity.headers import Entry
+from kvdash_inference.capacity import headers
+from kvdash_inference.capacity.deadlines import call_within, map_together
 from kvdash_inference.errors import InputError
 
+Result = TypeVar("Result")
+
+FIRST_ANSWER_S = 4
+READ_DEADLINE_S = 8
+"""For all that is read of one model."""
+DOWNLOAD_SILENCE_S = 60
+LEAVE_ALONE_S = 2
+"""After a silence, so that a page or a file that names many models waits for it once."""
+
+_SHARDS_AT_ONCE = 32
+_USUAL_HEADER_BYTES = 100_000
 _LOCALLY = "give the model's folder or config.json"
 
+_silent_at_s: dict[str, float] = {}
 
-def fetch(repository: str, filename: str, revision: str | None, token: str | None) -> Path:
-    """The file in the local cache. Its folder is named for the commit."""
+# Whatever the HF_HUB_* variables say: a call that was left behind must end too, and let go of its lock in the cache.
+constants.HF_HUB_ETAG_TIMEOUT = constants.HF_HUB_DOWNLOAD_TIMEOUT = DOWNLOAD_SILENCE_S
+# Progress is reported by the chunk. In the library's 10 MiB, a slow link would look silent.
+constants.DOWNLOAD_CHUNK_SIZE = 64 * 2**10
+
+
+def ask(call: Callable[[], Result], seconds: float) -> Result:
+    """Raises `TimeoutError` if the Hub takes longer, or did so just now."""
+    if time.monotonic() < _silent_at_s.get(constants.ENDPOINT, -LEAVE_ALONE_S) + LEAVE_ALONE_S:
+        raise TimeoutError
     try:
-        return Path(hf_hub_download(repository, filename, revision=revision, token=token))
-    except Exception as error:
-        raise explain_failure(error, repository, revision, token) from error
+        return call_within(seconds, call)
+    except TimeoutError:
+        _silent_at_s[constants.ENDPOINT] = time.monotonic()
+        raise
 
 
-def fetch_if_present(repository: str, filename: str, commit: str, token: str | None) -> Path | None:
-    try:
-        return Path(hf_hub_download(repository, filename, revision=commit, token=token))
-    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError):
-        return None
-    except Exception as error:
-        raise explain_failure(error, repository, commit, token) from error
+class Repository:
+    """One read of a model, whose calls share a deadline. Where the Hub fails, the local cache answers if it can."""
 
+    def __init__(self, name: str, token: str | None) -> None:
+        self._name, self._token = name, token
+        self._deadline_s = time.monotonic() + READ_DEADLINE_S
 
-def read_headers(repository: str, commit: str, token: str | None) -> list[Entry]:
-    """By range requests. Empty where they cannot be read, and the shape then answers."""
-    try:
-        metadata = HfApi(token=token).get_safetensors_metadata(repository, revision=commit)
-    except Exception:
+    def fetch(self, filename: str, revision: str | None, *, may_be_stale: bool) -> Path:
+        """The file in the local cache. Its folder is named for the commit."""
+        cached = self._cached(filename, revision)
+        if cached and (cached.parent.name == revision or constants.HF_HUB_OFFLINE):
+            return cached
+        try:
+            # A download would retry a failing Hub for half a minute, and take a cached file without saying so.
+            self._ask(partial(self._look_for, filename, revision), FIRST_ANSWER_S)
+            return self._ask(partial(self._download, filename, revision))
+        except Exception as error:
+            is_gone = isinstance(error, errors.RevisionNotFoundError | errors.RemoteEntryNotFoundError)
+            if cached and may_be_stale and not is_gone:
+                return cached
+            raise explain_failure(error, self._name, revision, self._token) from error
+
+    def fetch_if_present(self, filename: str, snapshot: Path) -> Path | None:
+        """A file that the Hub fails to give is not taken for one that is absent, unless the cache says so."""
+        if try_to_load_from_cache(self._name, filename, revision=snapshot.name):
+            return self._cached(filename, snapshot.name)
+        try:
+            return self._ask(partial(self._download, filename, snapshot.name))
+        except Exception as error:
+            if _status(error) == 404:
+                _note_absence(filename, snapshot)
+                return None
+            # Whatever downloaded the weights took the small files beside them.
+            if constants.HF_HUB_OFFLINE or any(snapshot.glob("*.safetensors")):
+                return None
+            raise explain_failure(error, self._name, snapshot.name, self._token) from error
+
+    def read_headers(self, snapshot: Path) -> list[headers.Entry]:
+        """By range requests. Empty where they cannot be read, and the shape then answers."""
+        with suppress(Exception):
+            index = self.fetch_if_present(headers.INDEX, snapshot)
+            filenames = sorted(headers.read_index(index)) if index else [headers.SINGLE_FILE]
+            read = partial(self._read_header, commit=snapshot.name)
+            shards = self._ask(partial(map_together, read, filenames, at_once=_SHARDS_AT_ONCE))
+            return [entry for entries in shards for entry in entries]
         return []
-    return [
-        Entry(name, tensor.dtype, tensor.parameter_count, tensor.data_offsets[1] - tensor.data_offsets[0])
-        for file in metadata.files_metadata.values()
-        for name, tensor in file.tensors.items()
-    ]
+
+    def _ask(self, call: Callable[[], Result], seconds: float = READ_DEADLINE_S) -> Result:
+        return ask(call, min(seconds, self._deadline_s - time.monotonic()))
+
+    def _cached(self, filename: str, revision: str | None) -> Path | None:
+        with suppress(errors.HFValidationError):
+            if isinstance(path := try_to_load_from_cache(self._name, filename, revision=revision), str):
+                return Path(path)
+        return None
+
+    def _look_for(self, filename: str, revision: str | None) -> None:
+        url = hf_hub_url(self._name, filename, revision=revision)
+        get_hf_file_metadata(url, token=self._token, timeout=READ_DEADLINE_S)
+
+    def _download(self, filename: str, revision: str | None) -> Path:
+        return Path(hf_hub_download(self._name, filename, revision=revision, token=self._token))
+
+    def _read_header(self, filename: str, commit: str) -> list[headers.Entry]:
+        url = hf_hub_url(self._name, filename, revision=commit)
+        start = self._read_start(url, _USUAL_HEADER_BYTES)
+        if (size_bytes := headers.header_bytes(start)) > len(start):
+            start = self._read_start(url, size_bytes)
+        return headers.parse_header(start)
+
+    def _read_start(self, url: str, size_bytes: int) -> bytes:
+        """A mirror may ignore the range, and send all of the weights."""
+        asked = build_hf_headers(token=self._token) | {"Range": f"bytes=0-{size_bytes - 1}"}
+        start = bytearray()
+        with get_session().stream("GET", url, headers=asked, timeout=READ_DEADLINE_S) as response:
+            for chunk in response.raise_for_status().iter_bytes():
+                start += chunk
+                if len(start) > size_bytes or time.monotonic() > self._deadline_s:
+                    break
+        return bytes(start)
+
+
+def _note_absence(filename: str, snapshot: Path) -> None:
+    """As the library does for the Hub itself, but not for a mirror, whose 404 names no commit."""
+    mark = snapshot.parents[1] / ".no_exist" / snapshot.name / filename
+    with suppress(OSError):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+
+def _cause(error: Exception) -> Exception:
+    """The library reports what the Hub refused as missing from the cache."""
+    is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)
+    return error.__cause__ if is_wrapped and isinstance(error.__cause__, errors.HfHubHTTPError) else error
+
+
+def _status(error: Exception) -> int | None:
+    cause = _cause(error)
+    return cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
 
 
 def explain_failure(error: Exception, repository: str, revision: str | None, token: str | None) -> InputError:
     """The library raises its own errors and those of its HTTP client, which this package may not import."""
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, errors.HfHubHTTPError):
-        error = error.__cause__
+    error = _cause(error)
     if isinstance(error, errors.GatedRepoError):
         way_out = "The Hub token has no access to it: accept" if token else "No Hub token is set: set one, and accept"
         return InputError(f"{repository} is gated. {way_out} its licence on the Hub with that account.", field="model")
@@ -54,13 +160,12 @@ def explain_failure(error: Exception, repository: str, revision: str | None, tok
         message = f"The Hub has no model {repository}, or {private}. Check the spelling."
     elif isinstance(error, errors.RemoteEntryNotFoundError):
         message = f"The Hub has no config.json for {repository}. For a GGUF file or an adapter, name its base model."
-    elif isinstance(error, errors.HfHubHTTPError):
-        status = error.response.status_code
+    elif status := _status(error):
         way_out = "Check the name, the revision and the Hub token" if status < 429 else "Try again later"
         message = f"The Hub would not give {repository} (HTTP {status}). {way_out}, or {_LOCALLY}."
     else:
-        message = (
-            f"{repository} is not in the local cache, and the Hub could not be reached "
-            f"({type(error.__cause__ or error).__name__}). Check the network, or {_LOCALLY}."
+        cause = (
+            "it did not answer in time" if isinstance(error, TimeoutError) else type(error.__cause__ or error).__name__
         )
+        message = f"The Hub could not be reached for {repository} ({cause}). Check the network, or {_LOCALLY}."
     return InputError(message, field="model")

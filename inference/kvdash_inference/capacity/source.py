@@ -66,23 +66,24 @@ def read_named(name: str, *, revision: str | None = None, token: str | None = No
     return read_hub(found[0] if found else name, revision=revision, token=token)
 
 
-def read_hub(repository: str, *, revision: str | None = None, token: str | None = None) -> Model:
+def read_hub(
+    repository: str, *, revision: str | None = None, token: str | None = None, may_be_stale: bool = True
+) -> Model:
+    """With `may_be_stale`, a branch is taken at the commit that was last read if the Hub cannot say where it is now."""
     if not _HUB_ID.fullmatch(repository):
         raise InputError(
             f"{repository!r:.100} is not in the catalogue, and is no Hub id such as Qwen/Qwen3-8B.", field="model"
         )
-    from kvdash_inference.capacity import hub  # its library takes longer to import than a whole offline check
+    from kvdash_inference.capacity.hub import Repository  # its library takes longer to import than an offline check
 
-    path = hub.fetch(repository, CONFIG, revision, token)
-    commit = path.parent.name
-    config = _read_file(path)
-    if "quantization_config" not in config and (
-        beside := hub.fetch_if_present(repository, QUANTIZATION_CONFIG, commit, token)
-    ):
+    files = Repository(repository, token)
+    path = files.fetch(CONFIG, revision, may_be_stale=may_be_stale)
+    snapshot, config = path.parent, _read_file(path)
+    if "quantization_config" not in config and (beside := files.fetch_if_present(QUANTIZATION_CONFIG, snapshot)):
         config["quantization_config"] = _read_file(beside)
     shape = shape_from_config(config)
-    entries = read_folder_headers(path.parent) or hub.read_headers(repository, commit, token)
-    return Model(repository, with_stored_sizes(shape, entries), "hub", config, revision=commit)
+    entries = read_folder_headers(snapshot) or files.read_headers(snapshot)
+    return Model(repository, with_stored_sizes(shape, entries), "hub", config, revision=snapshot.name)
 
 
 def read_path(path: Path) -> Model:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from kvdash_inference.capacity.deadlines import call_while_alive, call_within, map_together
 from kvdash_inference.capacity.source import read_model
 from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
@@ -43,36 +44,50 @@ def fetch_model(name: str, revision: str | None, token: str | None, progress: Pr
 
 
 def _download(repository: str, revision: str | None, token: str | None, progress: Progress) -> Path:
-    from huggingface_hub import DryRunFileInfo, constants, errors, hf_hub_download, snapshot_download
+    from huggingface_hub import constants, errors, hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub.utils import filter_repo_objects
 
-    snapshot = partial(
-        snapshot_download,
-        repository,
-        revision=revision,
-        token=token,
-        allow_patterns=WANTED_FILES,
-        ignore_patterns=UNWANTED_FILES,
-        tqdm_class=_bar(lambda _: None),
-    )
+    from kvdash_inference.capacity import hub
+
+    patterns: dict[str, Any] = {"allow_patterns": WANTED_FILES, "ignore_patterns": UNWANTED_FILES}
+    no_bar = _bar(_Tally(0, lambda *_: None))
+    snapshot = partial(snapshot_download, repository, revision=revision, token=token, tqdm_class=no_bar, **patterns)
     try:
-        files = cast(list[DryRunFileInfo], snapshot(dry_run=True))
-    except errors.DryRunError as unreachable:
+        listed = hub.ask(partial(list_repo_files, repository, revision=revision, token=token), hub.READ_DEADLINE_S)
+    except Exception:
         with suppress(errors.LocalEntryNotFoundError):
             # A check leaves a snapshot too, with the config alone in it.
             if any((folder := Path(snapshot(local_files_only=True))).glob("*.safetensors")):
                 return folder
-        raise unreachable.__cause__ or unreachable from None
-    if not any(file.filename.endswith(".safetensors") for file in files):
+        raise
+    filenames = list(filter_repo_objects(listed, **patterns))
+    if not any(filename.endswith(".safetensors") for filename in filenames):
         raise InputError(f"{repository} has no safetensors weights, and no other format is loaded.", field="model")
 
+    download: Any = partial(hf_hub_download, repository, token=token)
+    look_for = partial(download, revision=revision, dry_run=True)
+    files: list[Any] = call_within(hub.DOWNLOAD_SILENCE_S, partial(map_together, look_for, filenames, at_once=8))
     missing = [file for file in files if file.will_download]
     total_bytes = sum(file.file_size or 0 for file in missing)
-    _require_disk(Path(constants.HF_HUB_CACHE), repository, total_bytes)
-    bar = _bar(_Tally(total_bytes, progress).add)
-    for file in missing:
-        hf_hub_download(repository, file.filename, revision=file.commit_hash, token=token, tqdm_class=bar)
-    # Nothing is left to fetch, but only this call records the revision and its files, which a start offline needs.
-    return Path(snapshot())
+    cache = Path(constants.HF_HUB_CACHE)
+    _require_disk(cache, repository, total_bytes)
+    tally = _Tally(total_bytes, progress)
+
+    def download_all() -> str:
+        for file in missing:
+            download(file.filename, revision=file.commit_hash, tqdm_class=_bar(tally))
+        # Nothing is left to fetch, but only this call records the revision and its files, which a start offline needs.
+        return snapshot()
+
+    blobs = cache / f"models--{repository.replace('/', '--')}" / "blobs"
+    return Path(call_while_alive(hub.DOWNLOAD_SILENCE_S, download_all, lambda: (tally.seen_bytes, _size_bytes(blobs))))
+
+
+def _size_bytes(folder: Path) -> int:
+    """It grows too while this download waits for another's of the same file."""
+    with suppress(FileNotFoundError):
+        return sum(file.stat().st_size for file in folder.iterdir())
+    return 0
 
 
 def _require_disk(folder: Path, repository: str, needed_bytes: int) -> None:
@@ -90,9 +105,12 @@ class _Tally:
         self._total_bytes = total_bytes
         self._progress = progress
         self._done_bytes = 0
+        self.seen_bytes = 0
+        """Grows whenever bytes arrive or are written."""
         self._reported_at = -PROGRESS_INTERVAL_S
 
     def add(self, new_bytes: int) -> None:
+        self.seen_bytes += new_bytes
         self._done_bytes = min(self._done_bytes + new_bytes, self._total_bytes)
         is_due = time.monotonic() - self._reported_at >= PROGRESS_INTERVAL_S or self._done_bytes == self._total_bytes
         if new_bytes and is_due:
@@ -100,21 +118,23 @@ class _Tally:
             self._progress("download", self._done_bytes, self._total_bytes)
 
 
-def _bar(on_bytes: Callable[[int], None]) -> Any:
+def _bar(tally: _Tally) -> Any:
     """The Hub's library reports only to a tqdm class. This one draws nothing."""
     from tqdm import tqdm
 
     class Bar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
-            on_bytes(options.get("initial", 0))
+            tally.add(options.get("initial", 0))
 
         def update(self, n: float | None = 1) -> None:
-            on_bytes(int(n or 0))
+            tally.add(int(n or 0))
 
-        def update_transfer(self, *arguments: Any, **options: Any) -> None:
-            """Xet reports bytes as they arrive and again as they are written. Only the second is counted."""
+        def update_transfer(self, n: float | None = 1) -> None:
+            """Xet reports bytes as they arrive and again as they are written. Only the second is progress."""
+            tally.seen_bytes += int(n or 0)
 
-        set_transfer_postfix_str = update_transfer
+        def set_transfer_postfix_str(self, *arguments: Any, **options: Any) -> None:
+            """There is no line to put it on."""
 
     return Bar

@@ -4,7 +4,6 @@ Tensors are asked for without the wrapper's prefix, as `layers.0.mlp.up_proj.wei
 architecture differ in it: `model.`, `backbone.`, `language_model.model.`.
 """
 
-import json
 import math
 import re
 import zlib
@@ -15,12 +14,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from kvdash_inference.capacity.headers import MAX_HEADER_BYTES
+from kvdash_inference.capacity.headers import INDEX, SINGLE_FILE, read_header, read_index
 from kvdash_inference.errors import InputError
 
 _WRAPPER = re.compile(r"^((model|language_model|backbone)\.)*")
-_INDEX = "model.safetensors.index.json"
-_SINGLE_FILE = "model.safetensors"
 _LFS_POINTER = b"version https://git-lfs"
 _UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
@@ -92,18 +89,18 @@ class RandomCheckpoint:
 
 
 def _shard_paths(folder: Path) -> list[Path]:
-    if (folder / _SINGLE_FILE).is_file():
-        return [folder / _SINGLE_FILE]
-    if not (folder / _INDEX).is_file():
+    if (folder / SINGLE_FILE).is_file():
+        return [folder / SINGLE_FILE]
+    if not (folder / INDEX).is_file():
         raise InputError(
-            f"{folder} has neither {_SINGLE_FILE} nor {_INDEX}. Only safetensors are loaded, because other formats "
+            f"{folder} has neither {SINGLE_FILE} nor {INDEX}. Only safetensors are loaded, because other formats "
             "can run code; transformers' save_pretrained converts them.",
             field="model",
         )
     try:
-        a_tensor_of = {file: name for name, file in json.loads((folder / _INDEX).read_bytes())["weight_map"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise _damaged(f"{_INDEX} has no readable weight_map.") from None
+        a_tensor_of = read_index(folder / INDEX)
+    except ValueError:
+        raise _damaged(f"{INDEX} has no readable weight_map.") from None
     present = {path.name for path in folder.glob("*.safetensors") if path.is_file()}
     for file, name in a_tensor_of.items():
         if file not in present:
@@ -124,11 +121,9 @@ def _explain(path: Path) -> InputError | None:
         with path.open("rb") as file:
             if file.peek().startswith(_LFS_POINTER):
                 return InputError(f"{path.name} is only a pointer. Fetch the weights: git lfs pull.", field="model")
-            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), MAX_HEADER_BYTES)))
-            size_bytes, data_start = path.stat().st_size, file.tell()
-        ends = sorted((entry["data_offsets"][1], name) for name, entry in header.items() if name != "__metadata__")
-        cut = next(name for end, name in ends if data_start + end > size_bytes)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration):
+        size_bytes = path.stat().st_size
+        _, cut = min((entry.end_bytes, entry.name) for entry in read_header(path) if entry.end_bytes > size_bytes)
+    except (OSError, ValueError):
         return None
     return _damaged(f"{path.name} is cut short: its {size_bytes:,} bytes end in the tensor {cut}.")
 
