@@ -70,6 +70,7 @@ def configuration() -> dict[str, Any]:
             "evaluate-alerts": every(5, "kvdash.audits.tasks.evaluate_alerts"),
             "deliver-messages": every(5, "kvdash.audits.tasks.deliver"),
             "forget-old-findings": every(3600, "kvdash.audits.tasks.forget_old_findings"),
+            "delete-old-checks": every(3600, "kvdash.fleet.tasks.delete_old_checks"),
             "forget-old-frames": every(600, "kvdash.live.tasks.forget_old_frames"),
             "run-replays": every(30, "kvdash.planning.tasks.run_replays"),
         },

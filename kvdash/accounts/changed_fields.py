@@ -15,7 +15,7 @@ HARMLESS = {
     "profiles.HardwareProfile": {"name", "gpu", "capability"},
     "profiles.ModelProfile": {"name", "origin", "source", "revision", "family"},
     "planning.Check": {"name"},
-    "fleet.Deployment": {"name", "model", "settings", "host", "devices", "repository", "revision", "folder"},
+    "fleet.Deployment": {"name", "model", "settings", "host", "devices", "card", "revision"},
     "fleet.WatchedServer": {"name", "url", "gpu", "model"},
     "audits.Audit": {"name", "cron", "time_zone", "policy", "deployments", "servers"},
     "audits.Pair": {"name", "request"},
@@ -28,7 +28,8 @@ DERIVED = {
     "profiles.ModelProfile": {"shape"},
     "fleet.Deployment": {
         *("shape", "wanted", "state", "message", "log_tail", "placement"),
-        *("device_kind", "last_check", "max_model_len", "started_at"),
+        *("device_kind", "last_check", "max_model_len", "started_at", "repository", "folder"),
+        *("generation", "previous_spec", "reserved_claims", "change_error"),
     },
     "fleet.WatchedServer": {
         *("engine", "metrics_facts", "described_facts", "engines", "scraped_at", "described_at", "problem"),

@@ -21,6 +21,8 @@ class HostDevice:
     index: int | None = None
     utilization_percent: float | None = None
     lost: bool = False
+    engines_bytes: int = 0
+    """What this host's engines hold, which the machine's other workers do not count as others."""
 
     @property
     def is_slice(self) -> bool:
@@ -44,7 +46,8 @@ class HostDevice:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "HostDevice":
         device = fields["device"]
-        return cls(**{**fields, "device": _shared_device(**device | {"capability": tuple(device["capability"] or ())})})
+        hashable = device | {"capability": tuple(device["capability"] or ())}
+        return cls(**{**fields, "device": _shared_device(**hashable)})
 
 
 @lru_cache(maxsize=256)

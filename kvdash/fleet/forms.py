@@ -2,10 +2,13 @@ from typing import Any
 
 from django import forms
 
+from kvdash.fleet.deployment_request import MAX_REPLICAS, DeploymentRequest
+from kvdash.fleet.devices import CPU
 from kvdash.fleet.models import Deployment, Host
-from kvdash.fleet.services.deployments import MAX_REPLICAS, DeploymentRequest
 from kvdash.planning.forms import SettingsForm
+from kvdash.planning.links import unpack_config
 from kvdash.profiles.forms import typed
+from kvdash_inference.capacity.source import CONFIG
 from kvdash_inference.hardware.units import parse_count
 
 
@@ -18,11 +21,28 @@ class HostField(forms.ChoiceField):
 
 
 class DeployForm(SettingsForm):
-    model = typed("Model", "A profile, a Hugging Face id or a folder.", list="model-names", required="required")
+    model = typed(
+        "Model",
+        "A profile, a Hugging Face id or a folder.",
+        list="model-names",
+        required="required",
+    )
+    config = forms.CharField(required=False, widget=forms.HiddenInput)
     name = typed("Name", "The model name that clients send to /v1. By default, the model's own.")
+    gpu = typed(
+        "Card",
+        "The only model of card that will do, or cpu.",
+        list="gpu-names",
+        placeholder="any GPU, or the CPU if no host has one",
+    )
+    random_weights = forms.BooleanField(
+        label="Use random weights",
+        help_text="To try memory and speed with no download. The engine then takes only token ids.",
+        required=False,
+    )
     host = HostField("any where it fits")
     count = typed("Devices a replica", inputmode="numeric", placeholder="1")
-    devices = typed("Which devices", "Indices, UUIDs or cpu.", placeholder="any")
+    devices = typed("Which devices", "Indices or UUIDs.", placeholder="any")
     replicas = forms.IntegerField(min_value=1, max_value=MAX_REPLICAS, initial=1, required=False)
     share_prefix_cache = forms.BooleanField(
         label="Share the prefix cache between users",
@@ -30,28 +50,56 @@ class DeployForm(SettingsForm):
         required=False,
     )
     record_trace = forms.BooleanField(
-        label="Record a trace for replay", help_text="Lengths and salted hashes, never text.", required=False
+        label="Record a trace for replay",
+        help_text="Lengths and salted hashes, never text.",
+        required=False,
     )
-    replaces = forms.ModelChoiceField(Deployment.objects.served(), required=False, widget=forms.HiddenInput)
 
-    def order(self) -> DeploymentRequest:
+    def request(self) -> DeploymentRequest:
         given = self.cleaned_data
+        is_uploaded = given["config"] and given["model"] == CONFIG
+        count = parse_count(given["count"], field="count") if given["count"] else None
         return DeploymentRequest(
             name=given["name"] or given["model"].rstrip("/").rpartition("/")[2],
-            model=given["model"],
+            model=unpack_config(given["config"]) if is_uploaded else given["model"],
             settings=self.settings(),
             host=given["host"],
-            devices=given["devices"] or (parse_count(given["count"], field="count") if given["count"] else None),
+            gpu=given["gpu"],
+            devices=given["devices"] or count,
             replicas=given["replicas"] or 1,
             share_prefix_cache=given["share_prefix_cache"],
             record_trace=given["record_trace"],
+            random_weights=given["random_weights"],
         )
+
+    def changes(self, deployment: Deployment) -> dict[str, Any]:
+        """Everything but its name. A setting that was emptied is unset."""
+        request = self.request()
+        settings = dict.fromkeys(deployment.settings) | dict(request.settings)
+        return vars(request) | {"name": deployment.name, "settings": settings}
+
+
+def initial_for(request: DeploymentRequest) -> dict[str, Any]:
+    """What a `DeployForm` shows for a deployment as it is."""
+    initial = vars(request) | {"devices": None}
+    if request.devices == [CPU]:
+        initial["gpu"] = CPU
+    elif isinstance(request.devices, list):
+        initial["devices"] = ",".join(request.devices)
+    else:
+        initial["count"] = request.devices
+    for name, value in request.settings.items():
+        initial[name] = str(value).lower() if isinstance(value, bool) else value
+    return initial
 
 
 class VerifyForm(forms.Form):
-    host = HostField("any that has this card", help_text="On another card, the prediction is made again for that one.")
+    host = HostField(
+        "any that has this card",
+        help_text="On another card, the prediction is made again for that one.",
+    )
     random_weights = forms.BooleanField(
         label="Use random weights",
-        help_text="They take the same memory and need no download. A bare config.json always gets them.",
+        help_text="They take the same memory and need no download. A config.json always gets them.",
         required=False,
     )

@@ -1,4 +1,7 @@
-"""Where a replica fits beside what already runs, or why a host cannot take it. Nothing here reads the database."""
+"""Where a replica fits beside what already runs, or why a host cannot take it.
+
+It reads no database.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,16 +28,29 @@ class Placement:
     claims: Claims
     result: CheckResult
 
+    @property
+    def granted_tokens(self) -> int:
+        return self.result.max_model_len or 0
+
+    def preference(self, siblings: int = 0) -> tuple[int, int, int]:
+        """The least is best: the longest context, then fewer siblings, then the smallest device."""
+        return -self.granted_tokens, siblings, self.smallest_device.memory_bytes
+
 
 @dataclass(frozen=True)
 class Rejection:
     reason: str
     refusal: tuple[Device, CheckResult] | None = None
     """The check that says no, where the model would not fit that device even if it were empty."""
+    is_temporary: bool = False
+    """The host's next reports may change the answer."""
 
 
 def claims_of(result: CheckResult, device_ids: Sequence[str]) -> dict[str, int]:
-    """The bytes that an engine takes. Without a given cache it fills its share of a GPU, whatever was estimated."""
+    """The bytes that an engine takes.
+
+    Without a given cache it fills its share of a GPU, whatever was estimated.
+    """
     settings = result.settings
     ranks = result.parallelism.ranks
     host_bytes = ranks * (result.host_weights_bytes + result.host_cache_bytes)
@@ -47,7 +63,8 @@ def claims_of(result: CheckResult, device_ids: Sequence[str]) -> dict[str, int]:
 
 def has_hope(result: CheckResult, limit_tokens: int) -> bool:
     """An estimate that falls just short is left to the engine, which measures."""
-    may_fit = result.basis == "estimated" and result.kv_needed_bytes < result.kv_available_range_bytes[1]
+    _, high_bytes = result.kv_available_range_bytes
+    may_fit = result.basis == "estimated" and result.kv_needed_bytes < high_bytes
     return result.verdict != "refused" or (may_fit and result.asked_max_model_len <= limit_tokens)
 
 
@@ -58,21 +75,23 @@ class Placer:
         self.deployment, self._kind = deployment, kind
         self._count = deployment.device_count if kind == "cuda" else 1
         shape, settings = deployment.model_shape, parse_settings(deployment.settings)
+        self._limit_tokens = shape.max_model_len
         self._fit = cache(lambda device: fit(shape, settings, device, deployment.device_count))
-        self._fit_in = cache(lambda device, free_bytes: self._fit(replace(device, free_bytes=free_bytes)))
+        self._fit_in = cache(lambda device, free: self._fit(replace(device, free_bytes=free)))
         self._outcomes: dict[tuple[int, frozenset[tuple[str, int]]], Placement | Rejection] = {}
 
     def on(self, host: Host, claimed: Claims) -> Placement | Rejection:
-        """Placing one replica changes only its own host, so the others' answers hold for the next."""
+        """Placing a replica changes one machine, so the others' answers hold for the next."""
         key = host.pk, frozenset(claimed.items())
         if key not in self._outcomes:
             self._outcomes[key] = self._look(host, claimed)
         return self._outcomes[key]
 
     def grants_the_most(self, placement: Placement) -> bool:
-        """No host could grant more: it is the whole length, or all that the one card that will do holds when empty."""
+        """It is the whole length, or all that the one card that will do holds when empty."""
         if self.deployment.card:
-            return placement.result.max_model_len == self._fit(placement.smallest_device).max_model_len
+            if_empty = self._fit(placement.smallest_device)
+            return placement.result.max_model_len == if_empty.max_model_len
         return placement.result.verdict == "fits"
 
     def _look(self, host: Host, claimed: Claims) -> Placement | Rejection:
@@ -81,19 +100,21 @@ class Placer:
         except InputError as error:
             return Rejection(str(error))
         if placements := [outcome for outcome in outcomes if isinstance(outcome, Placement)]:
-            return min(placements, key=preference)
+            return min(placements, key=Placement.preference)
         rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
         return min(rejections, key=lambda rejection: rejection.refusal is not None)
 
     def _groups(self, host: Host) -> list[list[HostDevice]]:
-        """The sets of devices from which all the ranks may be taken: those named, or the cards of one model."""
-        usable = [each for each in host.offered_devices if each.device.kind == self._kind and not each.lost]
+        """The sets from which all ranks may be taken: the named devices, or cards of one model."""
+        usable = [each for each in host.working_devices if each.device.kind == self._kind]
+        if card := self.deployment.card:
+            usable = [each for each in usable if each.device.name == card]
         if self.deployment.devices:
             return [_named(usable, self.deployment.devices)]
         by_card = defaultdict(list)
         for each in usable:
             # CUDA shows a process one MIG slice at most.
-            if self.deployment.card in ("", each.device.name) and (self._count == 1 or not each.is_slice):
+            if self._count == 1 or not each.is_slice:
                 by_card[each.device.name].append(each)
         if groups := [group for group in by_card.values() if len(group) >= self._count]:
             return groups
@@ -103,18 +124,25 @@ class Placer:
         wanted = self.deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
         raise InputError(f"It takes {self._count} {wanted}, and the host has {most or 'none'}.")
 
-    def _in_group(self, host: Host, group: list[HostDevice], claimed: Claims) -> Placement | Rejection:
+    def _in_group(
+        self,
+        host: Host,
+        group: list[HostDevice],
+        claimed: Claims,
+    ) -> Placement | Rejection:
         smallest = min((each.device for each in group), key=lambda device: device.memory_bytes)
         if not self._has_hope(if_empty := self._fit(smallest)):
             return Rejection(f"On {smallest.name}: {if_empty.summary}", (smallest, if_empty))
         free = {each.id: each.free_bytes(claimed) for each in host.devices}
         beside = {each.id: self._fit_in(each.device, free[each.id]) for each in group}
-        roomy = [each for each in group if self._has_room(each.id, beside[each.id], free[each.id], claimed)]
+        roomy = [each for each in group if self._has_room(each, beside[each.id], claimed)]
         if len(roomy) < self._count:
-            best = max((each for each in group if each not in roomy), key=lambda each: free[each.id])
+            too_full = [each for each in group if each not in roomy]
+            best = max(too_full, key=lambda each: free[each.id])
             return Rejection(self._no_room(best, claimed))
         if not self.deployment.devices:
-            # The fullest devices that grant the most, which leaves empty ones for the models that need them whole.
+            # The fullest devices that grant the most, which leaves empty ones for the models that
+            # need them whole.
             roomy.sort(key=lambda each: (-(beside[each.id].max_model_len or 0), free[each.id]))
         chosen = roomy[: self._count]
         claims: dict[str, int] = {}
@@ -122,31 +150,32 @@ class Placer:
             claims |= claims_of(beside[each.id], [each.id])
         if claims[CPU] > free[CPU]:
             needed, left = format_bytes(claims[CPU]), format_bytes(free[CPU])
-            return Rejection(f"It needs {needed} of host memory, with what is offloaded, and {left} is free.")
+            need = f"It needs {needed} of host memory, with what is offloaded"
+            return Rejection(f"{need}, and {left} is free.")
         result = beside[min(chosen, key=lambda each: free[each.id]).id]
         return Placement(host, [each.id for each in chosen], smallest, claims, result)
 
-    def _has_room(self, device_id: str, result: CheckResult, free_bytes: int, claimed: Claims) -> bool:
-        """An engine makes do with what other programs leave. Beside one of ours, its whole claim must be free."""
-        is_alone = not claimed.get(device_id)
-        return self._has_hope(result) and (is_alone or claims_of(result, [device_id])[device_id] <= free_bytes)
+    def _has_room(self, device: HostDevice, result: CheckResult, claimed: Claims) -> bool:
+        """An engine makes do with what other programs leave.
+
+        Beside one of ours, its whole claim must be free.
+        """
+        is_alone = not claimed.get(device.id)
+        is_free = claims_of(result, [device.id])[device.id] <= device.free_bytes(claimed)
+        return self._has_hope(result) and (is_alone or is_free)
 
     def _has_hope(self, result: CheckResult) -> bool:
-        return has_hope(result, self.deployment.model_shape.max_model_len)
+        return has_hope(result, self._limit_tokens)
 
     def _no_room(self, device: HostDevice, claimed: Claims) -> str:
         needed_bytes = claims_of(self._fit(device.device), [device.id])[device.id]
-        sizes = (needed_bytes, device.free_bytes(claimed), claimed.get(device.id, 0), device.others_bytes)
-        needed, free, ours, others = map(format_bytes, sizes)
         return (
-            f"It needs {needed} on {device.label}, which has {free} free: deployments hold {ours} and other processes "
-            f"{others}. Stop one, or ask for less with kv_cache_memory_bytes or gpu_memory_utilization."
+            f"It needs {format_bytes(needed_bytes)} on {device.label}, "
+            f"which has {format_bytes(device.free_bytes(claimed))} free: "
+            f"deployments hold {format_bytes(claimed.get(device.id, 0))} "
+            f"and other processes {format_bytes(device.others_bytes)}. "
+            "Stop one, or ask for less with kv_cache_memory_bytes or gpu_memory_utilization."
         )
-
-
-def preference(placement: Placement) -> tuple[int, int]:
-    """The longest context first, then the smallest device that grants it."""
-    return -(placement.result.max_model_len or 0), placement.smallest_device.memory_bytes
 
 
 def _named(devices: Sequence[HostDevice], names: Sequence[str]) -> list[HostDevice]:
@@ -154,7 +183,8 @@ def _named(devices: Sequence[HostDevice], names: Sequence[str]) -> list[HostDevi
     for name in names:
         matches = [device for device in devices if device.answers_to(name) and device not in chosen]
         if len(matches) != 1:
-            offered = ", ".join(device.id if device.is_slice else device.label for device in devices) or "none"
-            raise InputError(f"It has no single device named {name} for a rank. It offers {offered}.")
+            offered = ", ".join(each.id if each.is_slice else each.label for each in devices)
+            problem = f"It has no single device named {name} for a rank."
+            raise InputError(f"{problem} It offers {offered or 'none'}.")
         chosen += matches
     return chosen

@@ -29,23 +29,22 @@ class Outcome:
     errors: list[str]
 
 
-def shortfalls(promised: Promise, granted: Promise, found: Outcome) -> list[str]:
+def shortfalls(promised: Promise, granted: Promise, outcome: Outcome) -> list[str]:
     """`granted` is what the engine's own measurement allows."""
-    tokens, requests = promised.length_tokens, promised.requests
-    faults = {
-        f"{tokens:,} tokens were promised, and the engine granted {granted.length_tokens:,}.": (
-            granted.length_tokens < tokens
-        ),
-        f"{requests:,} requests at once were promised, and the engine has room for {granted.requests:,}.": (
-            granted.requests < requests
-        ),
-        f"The request of {granted.length_tokens:,} tokens did not complete.": (
-            found.longest_completed_tokens < granted.length_tokens
-        ),
-        "A request of one token more than was granted was not refused.": not found.one_more_was_refused,
-        f"Only {found.requests_completed:,} of {found.requests_sent:,} requests completed.": (
-            found.requests_completed < found.requests_sent
-        ),
-        f"Requests were preempted {found.preemptions:,} times.": found.preemptions > 0,
-    }
-    return [fault for fault, holds in faults.items() if holds] + found.errors
+    faults = []
+    if granted.length_tokens < promised.length_tokens:
+        promise = f"{promised.length_tokens:,} tokens were promised"
+        faults.append(f"{promise}, and the engine granted {granted.length_tokens:,}.")
+    if granted.requests < promised.requests:
+        promise = f"{promised.requests:,} requests at once were promised"
+        faults.append(f"{promise}, and the engine has room for {granted.requests:,}.")
+    if outcome.longest_completed_tokens < granted.length_tokens:
+        faults.append(f"The request of {granted.length_tokens:,} tokens did not complete.")
+    if not outcome.one_more_was_refused:
+        faults.append("A request of one token more than was granted was not refused.")
+    if outcome.requests_completed < outcome.requests_sent:
+        completed, sent = outcome.requests_completed, outcome.requests_sent
+        faults.append(f"Only {completed:,} of {sent:,} requests completed.")
+    if outcome.preemptions:
+        faults.append(f"Requests were preempted {outcome.preemptions:,} times.")
+    return faults + outcome.errors

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kvdash.fleet.models import Deployment, Host, Replica
+from kvdash.fleet.occupancy import with_shares
 from kvdash.live.snapshot import snapshot_part
 from kvdash.planning.models import StoredWarning
 
@@ -17,12 +18,19 @@ def deployments() -> list[dict[str, Any]]:
 
 @snapshot_part("occupancy")
 def occupancy() -> list[dict[str, Any]]:
-    serving = Replica.objects.filter(wanted=True, state=Replica.State.RUNNING, deployment__is_verification=False)
+    serving = Replica.objects.filter(
+        wanted=True,
+        state=Replica.State.RUNNING,
+        deployment__is_verification=False,
+    )
     fresh = serving.filter(host__in=Host.objects.reporting(), occupancy__isnull=False)
     rows: Any = fresh.values_list("deployment__name", "deployment_id", "pk", "occupancy")
-    return [{"name": name, "deployment": owner, "replica": pk, **sample} for name, owner, pk, sample in rows]
+    return [
+        {"name": name, "deployment": owner, "replica": pk, **with_shares(sample)} for name, owner, pk, sample in rows
+    ]
 
 
 @snapshot_part("warnings")
 def warnings() -> list[dict[str, Any]]:
-    return [warning.to_json() for warning in StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]]
+    recent = StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]
+    return [warning.to_json() for warning in recent]

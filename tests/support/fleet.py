@@ -5,10 +5,12 @@ from datetime import timedelta
 from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
+from kvdash.fleet.deployment_request import DeploymentRequest
 from kvdash.fleet.devices import CPU, HostDevice
-from kvdash.fleet.models import Deployment, Host
+from kvdash.fleet.models import Deployment, Host, Replica
 from kvdash.fleet.services import deployments, hosts
 from kvdash.fleet.services import replicas as observed
+from kvdash.fleet.services.scheduler import place_replicas
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.catalogue import find_gpu
@@ -23,10 +25,11 @@ def gpus(host_name, *cards, others_gib=0, lost=()):
     ]
 
 
-def add_host(name, *cards, offers_cpu=False, memory_gib=256, problem="", folders=None, **state):
+def add_host(name, *cards, offers_cpu=False, memory_gib=256, problem="", folders=None, machine=None, **state):
     """One that has been reporting for an hour. Call it again to report something else."""
-    host = hosts.register(name, f"key of {name}", "127.0.0.1", offers_cpu=offers_cpu)
-    devices = [*gpus(name, *cards, **state), HostDevice(CPU, Device("cpu", memory_gib * GIB, "cpu"))]
+    machine = machine or name
+    host = hosts.register(name, f"key of {name}", "127.0.0.1", offers_cpu=offers_cpu, machine_id=machine)
+    devices = [*gpus(machine, *cards, **state), HostDevice(CPU, Device("cpu", memory_gib * GIB, "cpu"))]
     hosts.store_report(host, hosts.HostReport(devices, problem, folders or {}))
     now = timezone.now()
     # A report from the future does not go silent, however slow the test.
@@ -41,7 +44,7 @@ def silence(host):
 
 
 def deploy(name="qwen", model="Qwen/Qwen3-8B", *, host=None, devices=None, replicas=1, **settings):
-    order = deployments.DeploymentRequest(name, model, {"max_model_len": 8192} | settings, host, devices, replicas)
+    order = DeploymentRequest(name, model, {"max_model_len": 8192} | settings, host, devices, replicas)
     return deployments.deploy(COMMAND_LINE, order)
 
 
@@ -52,10 +55,21 @@ def measure(replica):
 
 def start(deployment):
     """Every replica that waits begins to serve."""
-    for replica in deployment.replicas.filter(state="waiting"):
+    for replica in fresh(deployment).replicas.filter(state="waiting"):
         observed.begin(replica, "key")
         observed.serve(replica, "http://127.0.0.1:1", 1, measure(replica))
     return fresh(deployment)
+
+
+def change(deployment, **changes):
+    deployments.change(COMMAND_LINE, fresh(deployment), **changes)
+    return fresh(deployment)
+
+
+def exit_stopped_engines():
+    for replica in Replica.objects.filter(wanted=False):
+        observed.release(replica)
+    place_replicas()
 
 
 def fresh(deployment):

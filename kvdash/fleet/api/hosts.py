@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
+from kvdash.fleet.devices import HostDevice
 from kvdash.fleet.models import Host
 from kvdash.fleet.services import hosts as services
 from kvdash.web.json_body import Body
@@ -44,9 +45,10 @@ class HostOut(Schema):
 
     @staticmethod
     def resolve_devices(host: Host) -> list[dict[str, Any]]:
-        return [
-            vars(each.device) | vars(each) | {"claimed_bytes": host.claimed[each.id]} for each in host.offered_devices
-        ]
+        def fields_of(each: HostDevice) -> dict[str, Any]:
+            return vars(each.device) | vars(each) | {"claimed_bytes": host.claimed[each.id]}
+
+        return [fields_of(each) for each in host.offered_devices]
 
 
 @router.get("/hosts", response=list[HostOut])
@@ -64,7 +66,7 @@ def get_host(request: Request, host_id: int) -> Host:
 
 @router.patch("/hosts/{int:host_id}", response=HostOut)
 def drain_host(request: Request, host_id: int, body: DrainIn) -> Host:
-    """A draining host takes nothing new, and each of its replicas stops once a successor serves elsewhere."""
+    """Drains it: it takes nothing new, and each replica stops once its successor serves."""
     host = get_object_or_404(Host, pk=host_id)
     services.set_draining(request.caller, host, body.is_draining)
     return host

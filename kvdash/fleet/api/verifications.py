@@ -7,7 +7,7 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from kvdash.accounts.access import Request
-from kvdash.fleet.api.deployments import HostReference
+from kvdash.fleet.api.deployment_schemas import HostReference
 from kvdash.fleet.models import Verification
 from kvdash.fleet.services import verifications as services
 from kvdash.planning.models import Check
@@ -18,7 +18,10 @@ router = Router(tags=["Verifications"])
 
 class VerifyIn(Body):
     host: HostReference = Field(None, description="By default any host that has the check's card.")
-    random_weights: bool = Field(False, description="Skips the download. A bare config always gets random weights.")
+    random_weights: bool = Field(
+        False,
+        description="Skips the download. A bare config always gets random weights.",
+    )
 
 
 _ANYWHERE = VerifyIn(host=None, random_weights=False)
@@ -28,7 +31,9 @@ class VerificationRowOut(Schema):
     id: int
     check_id: int | None = Field(validation_alias="subject_id")
     model: str = Field(validation_alias="deployment.model")
-    state: str = Field(description="`starting` and `running`; then `passed`, `failed`, `refused` or `stopped`.")
+    state: str = Field(
+        description="`starting` and `running`; then `passed`, `failed`, `refused` or `stopped`.",
+    )
     message: str = Field(validation_alias="deployment.message")
     random_weights: bool = Field(validation_alias="deployment.has_random_weights")
     host: str = Field(validation_alias="host_name")
@@ -40,14 +45,20 @@ class VerificationRowOut(Schema):
 
 class VerificationOut(VerificationRowOut):
     predicted: dict[str, Any] = Field(description="A check's result, for the device that was used.")
-    measured: dict[str, Any] | None = Field(description="The engine's own, with what the requests did under `trial`.")
+    measured: dict[str, Any] | None = Field(
+        description="The engine's own, with what the requests did under `trial`.",
+    )
 
 
 @router.post("/checks/{int:check_id}/verify", response={201: VerificationOut})
-def verify_check(request: Request, check_id: int, body: VerifyIn = _ANYWHERE) -> Status[Verification]:
-    """Starts an engine, sends one request of the granted length and then the promised number at once."""
+def verify_check(
+    request: Request,
+    check_id: int,
+    body: VerifyIn = _ANYWHERE,
+) -> Status[Verification]:
+    """Starts an engine, and sends the longest request and then the promised number at once."""
     check = get_object_or_404(Check, pk=check_id)
-    return Status(201, services.verify(request.caller, check, body.host, random_weights=body.random_weights))
+    return Status(201, services.verify(request.caller, check, **body.model_dump()))
 
 
 @router.get("/verifications", response=list[VerificationRowOut])

@@ -11,6 +11,8 @@ class Event(models.Model):
         PLACED = "placed"
         STARTED = "started"
         RESTARTED = "restarted"
+        CHANGED = "changed"
+        ROLLED_BACK = "rolled_back"
         CLAMPED = "clamped"
         REFUSED = "refused"
         FAILED = "failed"

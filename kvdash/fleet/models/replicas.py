@@ -6,7 +6,8 @@ from kvdash_inference.hardware.device import Device
 
 class ReplicaQuerySet(models.QuerySet["Replica"]):
     def with_host(self) -> "ReplicaQuerySet":
-        return self.select_related("host").defer("host__reported_devices", "host__folders").order_by("pk")
+        large = ("host__reported_devices", "host__folders")
+        return self.select_related("host").defer(*large).order_by("pk")
 
 
 class Replica(models.Model):
@@ -17,21 +18,32 @@ class Replica(models.Model):
         STARTING = "starting"
         RUNNING = "running"
 
-    deployment = models.ForeignKey("fleet.Deployment", on_delete=models.CASCADE, related_name="replicas")
+    deployment = models.ForeignKey(
+        "fleet.Deployment",
+        on_delete=models.CASCADE,
+        related_name="replicas",
+    )
     host = models.ForeignKey(Host, on_delete=models.CASCADE, related_name="replicas")
     device_ids = models.JSONField()
     """In the order of the ranks."""
     smallest_device = models.JSONField()
     """What a check of this replica is run against."""
     claims = models.JSONField()
-    """The bytes set aside for it, by device. Its host tier and offloaded weights are claims on `cpu`."""
+    """The bytes set aside for it, by device.
+
+    Its host tier and offloaded weights are claims on `cpu`.
+    """
     wanted = models.BooleanField(default=True)
+    generation = models.PositiveIntegerField(default=0)
+    """Its deployment's, when it was placed."""
 
     state = models.CharField(max_length=10, choices=State, default=State.WAITING)
     pid = models.PositiveIntegerField(null=True, blank=True)
     url = models.TextField(blank=True)
     api_key = models.CharField(max_length=64, blank=True)
     """New at each start, and known only to the engine and the gateway."""
+    max_model_len = models.PositiveBigIntegerField(null=True, blank=True)
+    """As its engine granted it."""
     progress = models.JSONField(null=True, blank=True)
     occupancy = models.JSONField(null=True, blank=True)
     started_at = models.DateTimeField(null=True, blank=True)
@@ -52,6 +64,10 @@ class Replica(models.Model):
     @property
     def is_serving(self) -> bool:
         return self.wanted and self.state == self.State.RUNNING
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.generation != self.deployment.generation
 
     @property
     def is_stale(self) -> bool:

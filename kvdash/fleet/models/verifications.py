@@ -9,14 +9,25 @@ from kvdash_inference.capacity.result import CheckResult
 
 class VerificationQuerySet(models.QuerySet["Verification"]):
     def listed(self) -> "VerificationQuerySet":
-        return self.select_related("deployment").defer("predicted", "deployment__shape", "deployment__config")
+        large = ("predicted", "deployment__shape", "deployment__config")
+        return self.select_related("deployment").defer(*large)
 
 
 class Verification(models.Model):
-    """A check's promise put to a real engine, which runs as a deployment of its own for as long as that takes."""
+    """A check's promise put to a real engine, which runs as a short-lived deployment."""
 
-    subject = models.ForeignKey(Check, null=True, blank=True, on_delete=models.SET_NULL, related_name="verifications")
-    deployment = models.OneToOneField(Deployment, on_delete=models.CASCADE, related_name="verification")
+    subject = models.ForeignKey(
+        Check,
+        null=True,
+        blank=True,
+        on_delete=models.SET_NULL,
+        related_name="verifications",
+    )
+    deployment = models.OneToOneField(
+        Deployment,
+        on_delete=models.CASCADE,
+        related_name="verification",
+    )
     predicted = models.JSONField()
     measured = models.JSONField(null=True, blank=True)
     shortfalls = models.JSONField(default=list, blank=True)
@@ -40,7 +51,7 @@ class Verification(models.Model):
 
     @property
     def state(self) -> str:
-        """`passed` or `failed` once the requests are made; until then, or without them, the deployment's state."""
+        """`passed` or `failed` once the requests are made; else the deployment's state."""
         if self.measured is None:
             return self.deployment.state
         return "failed" if self.shortfalls else "passed"

@@ -9,6 +9,7 @@ from django.db import connection, transaction
 from kvdash.celery import app, send_soon
 from kvdash.fleet.models import Deployment, Event, Host, Replica
 from kvdash.live import publish
+from kvdash.web.transactions import lock_until_commit
 
 LOCK_ID = int.from_bytes(b"fleet")
 CRASH_LOOP_FAILURES = 3
@@ -18,13 +19,13 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def fleet_change() -> Iterator[None]:
-    """One change at a time across all processes, so that no bytes are promised twice. SQLite has one writer anyway."""
+    """One change at a time across all processes, so that no bytes are promised twice.
+
+    SQLite has one writer anyway.
+    """
     with transaction.atomic():
         if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                # A host that is cut off halfway through must not hold up the others.
-                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [LOCK_ID])
+            lock_until_commit(LOCK_ID)
         yield
 
 
@@ -34,27 +35,30 @@ def wake(host: Host) -> None:
 
 
 def record_event(deployment: Deployment, kind: Event.Kind, message: str) -> None:
-    if kind != Event.Kind.CLAMPED:  # The warning has been logged.
-        logger.log(logging.WARNING if kind == Event.Kind.FAILED else logging.INFO, "%s: %s", deployment, message)
+    level = logging.WARNING if kind == Event.Kind.FAILED else logging.INFO
+    if kind not in (Event.Kind.CLAMPED, Event.Kind.ROLLED_BACK):  # Their warnings are logged.
+        logger.log(level, "%s: %s", deployment, message)
     Event.objects.create(deployment=deployment, kind=kind, message=message)
 
 
 def update_state(deployment: Deployment) -> None:
-    """Saves a deployment with the state that its replicas give it, and tells the pages and the gateways."""
+    """Saves a deployment with the state that its replicas give it, and announces it."""
     if deployment.wanted:
         replicas = list(Replica.objects.filter(deployment=deployment, wanted=True))
-        if any(replica.is_serving for replica in replicas):
+        if serving := [replica for replica in replicas if replica.is_serving]:
             deployment.state = Deployment.State.RUNNING
+            deployment.max_model_len = min(replica.max_model_len or 0 for replica in serving)
         elif any(replica.failures >= CRASH_LOOP_FAILURES for replica in replicas):
             deployment.state = Deployment.State.FAILED
         else:
             deployment.state = Deployment.State.STARTING
     deployment.save()
-    publish({"type": "verification" if deployment.is_verification else "deployment", **deployment.to_frame()})
+    kind = "verification" if deployment.is_verification else "deployment"
+    publish({"type": kind, **deployment.to_frame()})
 
 
 def retire(replica: Replica) -> None:
-    """A replica that has an engine keeps its row, and so its bytes, until its worker has seen the engine exit."""
+    """A replica keeps its row, and so its bytes, until its worker has seen its engine exit."""
     if replica.state == Replica.State.WAITING:
         replica.delete()
     else:
@@ -66,6 +70,7 @@ def retire(replica: Replica) -> None:
 def end(deployment: Deployment, state: Deployment.State, message: str) -> None:
     """Stopped, refused, or failed for good."""
     deployment.wanted, deployment.state, deployment.message = False, state, message
+    deployment.reserved_claims, deployment.change_error = None, ""
     for replica in Replica.objects.filter(deployment=deployment, wanted=True).with_host():
         retire(replica)
     record_event(deployment, Event.Kind(state), message)

@@ -1,6 +1,9 @@
 """A deployment's checks are stored like any other, with remedies for the device that it was on."""
 
 from dataclasses import replace
+from datetime import timedelta
+
+from django.utils import timezone
 
 from kvdash.accounts.roles import SYSTEM
 from kvdash.fleet.models import Deployment
@@ -13,6 +16,8 @@ from kvdash_inference.advice.request import ModelReference
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
+
+CHECKS_KEPT_FOR = timedelta(days=90)
 
 
 class DeployedLookup(Lookup):
@@ -29,12 +34,37 @@ class DeployedLookup(Lookup):
         return self._device if name == self._device.name else super().device(name)
 
 
-def keep_check(deployment: Deployment, device: Device, result: CheckResult) -> None:
-    """Makes `result` the deployment's check. A clamp is stored and streamed with it."""
+def store_deployment_check(deployment: Deployment, device: Device, result: CheckResult) -> Check:
+    """A clamp is stored and streamed with it."""
     request = deployment.check_request(device)
     if result.verdict != "fits":
-        measured = Measurement(result.kv_available_bytes, result.weights_bytes) if result.basis == "measured" else None
+        measured = None
+        if result.basis == "measured":
+            measured = Measurement(result.kv_available_bytes, result.weights_bytes)
         advised = check(request, DeployedLookup(deployment.model_shape, device), measured=measured)
         result = replace(result, remedies=advised.remedies)
     source = Check.Source.VERIFICATION if deployment.is_verification else Check.Source.DEPLOYMENT
-    deployment.last_check = store_check(SYSTEM, request, result, source, name=deployment.name)
+    return store_check(SYSTEM, request, result, source, name=deployment.name)
+
+
+def is_news(deployment: Deployment, device: Device, result: CheckResult) -> bool:
+    """Restarts and replicas that find the same figures do not repeat the check, or its warning."""
+    last = deployment.last_check
+    if last is None:
+        return True
+    request = deployment.check_request(device)
+    if (last.asked.model, last.asked.settings) != (request.model, request.settings):
+        return True
+    figures = ("verdict", "basis", "max_model_len", "num_blocks")
+    return any(last.result[name] != getattr(result, name) for name in figures)
+
+
+def delete_old_checks() -> None:
+    """Each start may store one. Those that a deployment or a verification shows are kept."""
+    old = Check.objects.filter(
+        source__in=[Check.Source.DEPLOYMENT, Check.Source.VERIFICATION],
+        created_at__lt=timezone.now() - CHECKS_KEPT_FOR,
+        verifications=None,
+    )
+    shown = Deployment.objects.filter(last_check__isnull=False).values("last_check")
+    old.exclude(pk__in=shown).only("pk").delete()

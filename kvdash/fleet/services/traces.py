@@ -15,15 +15,20 @@ FETCH_TIMEOUT_S = 30
 
 
 def replay_traffic(caller: Caller, deployment: Deployment) -> Replay:
-    """Each replica has a cache of its own, so the oldest that runs stands for all, on the pool that was measured."""
+    """Each replica has its own cache, so the oldest stands for all, on the measured pool."""
+    if deployment.is_changing:
+        raise InputError(f"{deployment} is changing. Replay its traffic once that is over.")
     if not deployment.record_trace:
-        raise InputError(f"{deployment} records no trace. Deploy it with record_trace.")
+        raise InputError(f"{deployment} records no trace. Change it to set record_trace.")
     replica = next((each for each in deployment.replicas.all() if each.is_serving), None)
     if not (replica and deployment.last_check):
-        raise InputError(f"{deployment} is not running. Upload its trace from KVDASH_HOME/traces on its host.")
+        advice = "Upload its trace from KVDASH_HOME/traces on its host."
+        raise InputError(f"{deployment} is not running. {advice}")
     if not (trace := _fetch(replica)):
-        raise InputError(f"{deployment} has finished no request yet. Replay it once it has served some.")
-    check = deployment.check_request(replica.device).with_settings(max_model_len=deployment.max_model_len)
+        advice = "Replay it once it has served some."
+        raise InputError(f"{deployment} has finished no request yet. {advice}")
+    check = deployment.check_request(replica.device)
+    check = check.with_settings(max_model_len=deployment.max_model_len)
     device_blocks = deployment.last_check.answer.num_blocks - 1
     request = ReplayRequest(replace(check, engine=None), check.settings, device_blocks)
     replay = add_replay(caller, request, f"{deployment} on {replica.host}", trace)
@@ -36,7 +41,13 @@ def _fetch(replica: Replica) -> bytes:
 
     headers = {"Authorization": f"Bearer {replica.api_key}"}
     try:
-        response = httpx.get(f"{replica.url}/trace", headers=headers, timeout=FETCH_TIMEOUT_S, trust_env=False)
+        response = httpx.get(
+            f"{replica.url}/trace",
+            headers=headers,
+            timeout=FETCH_TIMEOUT_S,
+            trust_env=False,
+        )
         return response.raise_for_status().content
     except httpx.HTTPError as error:
-        raise InputError(f"The engine on {replica.host} did not give its trace. Try again shortly.") from error
+        message = f"The engine on {replica.host} did not give its trace. Try again shortly."
+        raise InputError(message) from error

@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 from django.utils import timezone
 
 from kvdash.accounts.roles import Caller
+from kvdash.fleet.cards import find_card
+from kvdash.fleet.deployment_request import DeploymentRequest, draft
 from kvdash.fleet.devices import CPU
+from kvdash.fleet.host_search import HOSTS_A_BATCH
 from kvdash.fleet.models import Deployment, Host, Replica, Verification
 from kvdash.fleet.promises import Outcome, Promise, shortfalls
 from kvdash.fleet.services.changes import end, fleet_change
-from kvdash.fleet.services.deployments import DeploymentRequest, draft, launch, stop
-from kvdash.fleet.services.scheduler import HOSTS_A_BATCH
+from kvdash.fleet.services.deployments import launch, stop
 from kvdash.planning.models import Check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.resolve import resolve_model
@@ -22,34 +24,45 @@ from kvdash_inference.hardware.device import Device
 
 
 def verify(
-    caller: Caller, check: Check, host: str | int | None = None, *, random_weights: bool = False
+    caller: Caller,
+    check: Check,
+    host: str | int | None = None,
+    *,
+    random_weights: bool = False,
 ) -> Verification:
-    """On the check's own card; or on a named host's devices, for which the prediction is then made again."""
+    """On the check's own card; or on a named host, for which the prediction is made again."""
     if check.engine != "kvdash":
-        raise InputError(f"Verify runs kvdash's engine, and this check is for {check.engine}. Check for kvdash first.")
+        problem = f"Verify runs kvdash's engine, and this check is for {check.engine}."
+        raise InputError(f"{problem} Check for kvdash first.")
     if check.verdict == "refused":
         raise InputError("A refused check promises nothing. Verify one of its remedies.")
     asked, predicted = check.asked, check.answer
     model = resolve_model(asked.model, asked.settings.revision)
-    is_weightless = model.origin == "config" or (model.folder and not any(model.folder.glob("*.safetensors")))
+    is_empty_folder = model.folder is not None and not any(model.folder.glob("*.safetensors"))
     settings = replace(asked.settings, **asked.parallelism.to_settings())
-    name = f"verify-{check.pk}-{secrets.token_hex(3)}"
-    order = DeploymentRequest(
-        name, asked.model, settings.to_json(), host, random_weights=random_weights or bool(is_weightless)
+    request = DeploymentRequest(
+        name=f"verify-{check.pk}-{secrets.token_hex(3)}",
+        model=asked.model,
+        settings=settings.to_json(),
+        host=host,
+        random_weights=random_weights or model.origin == "config" or is_empty_folder,
     )
-    deployment = draft(caller, order)
+    deployment = draft(request)
     card = StoredLookup().hardware(asked.hardware)
     device = _device_for(card, deployment.host)
     if device.name != card.name:
         predicted = fit(model.shape, settings, device)
         if predicted.verdict == "refused":
-            raise InputError(f"On the {device.name} of {deployment.host}: {predicted.summary}", field="host")
-    deployment.is_verification = True
+            raise InputError(f"On the host's {device.name}: {predicted.summary}", field="host")
+    deployment.is_verification, deployment.created_by = True, caller.name
     deployment.devices, deployment.card = ([CPU], "") if device.is_cpu else ([], device.name)
     with fleet_change():
         launch(caller, deployment, "verified")
         return Verification.objects.create(
-            subject=check, deployment=deployment, predicted=predicted.to_json(), device_name=device.name
+            subject=check,
+            deployment=deployment,
+            predicted=predicted.to_json(),
+            device_name=device.name,
         )
 
 
@@ -59,27 +72,25 @@ def cancel(caller: Caller, verification: Verification) -> None:
 
 @fleet_change()
 def conclude(replica: Replica, result: CheckResult, outcome: Outcome) -> None:
-    verification = Verification.objects.select_related("deployment").filter(deployment=replica.deployment_id).first()
-    if verification is None or not verification.deployment.wanted:
+    under_way = Verification.objects.filter(deployment__wanted=True).select_related("deployment")
+    verification = under_way.filter(deployment=replica.deployment_id).first()
+    if verification is None:
         return
     verification.measured = result.to_json() | {"trial": asdict(outcome)}
-    verification.shortfalls = shortfalls(Promise.of(verification.prediction), Promise.of(result), outcome)
+    promised, granted = Promise.of(verification.prediction), Promise.of(result)
+    verification.shortfalls = shortfalls(promised, granted, outcome)
     verification.host_name, verification.finished_at = replica.host.name, timezone.now()
     verification.save()
-    end(verification.deployment, Deployment.State.STOPPED, " ".join(verification.shortfalls) or "The promise held.")
+    message = " ".join(verification.shortfalls) or "The promise held."
+    end(verification.deployment, Deployment.State.STOPPED, message)
 
 
 def _device_for(card: Device, host: Host | None) -> Device:
-    offered: list[Device] = []
-    for candidate in [host] if host else Host.objects.reporting().iterator(HOSTS_A_BATCH):
-        own = [each.device for each in candidate.offered_devices if not each.lost]
-        if same := next((device for device in own if device.name == card.name), None):
-            return same
-        offered += own
-    if host and offered:
-        return offered[0]
-    others = ", ".join(sorted({device.name for device in offered})) or "nothing"
-    raise InputError(
-        f"No host offers {card.name}; they offer {others}. Name a host to verify these settings on its own devices.",
-        field="host",
-    )
+    hosts = [host] if host else Host.objects.reporting().iterator(HOSTS_A_BATCH)
+    try:
+        return find_card(card.name, hosts)
+    except InputError as error:
+        if host and host.working_devices:
+            return host.working_devices[0].device
+        advice = "Name a host to verify these settings on its own devices."
+        raise InputError(f"{error} {advice}", field="host") from error

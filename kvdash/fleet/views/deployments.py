@@ -1,5 +1,7 @@
 import json
 import shlex
+from dataclasses import replace
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -10,7 +12,9 @@ from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
-from kvdash.fleet.forms import DeployForm
+from kvdash.fleet.cards import find_card
+from kvdash.fleet.deployment_request import DeploymentRequest
+from kvdash.fleet.forms import DeployForm, initial_for
 from kvdash.fleet.models import Deployment
 from kvdash.fleet.services import deployments as services
 from kvdash.fleet.services.traces import replay_traffic
@@ -19,6 +23,8 @@ from kvdash.web.figures import badge, number
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.capacity.source import CONFIG
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_count
 
@@ -46,7 +52,11 @@ DEPLOYMENTS = Listing(
 
 
 def index(request: Request) -> HttpResponse:
-    return DEPLOYMENTS.respond(request, Deployment.objects.served().listed(), "fleet/deployments.html")
+    return DEPLOYMENTS.respond(
+        request,
+        Deployment.objects.served().listed(),
+        "fleet/deployments.html",
+    )
 
 
 def detail(request: Request, deployment_id: int) -> HttpResponse:
@@ -55,7 +65,6 @@ def detail(request: Request, deployment_id: int) -> HttpResponse:
         "deployment": deployment,
         "events": deployment.events.all()[:RECENT_EVENTS],
         "remedies": _remedies(deployment),
-        "change_url": _deploy_url(deployment, deployment.settings),
         "curl": _curl(request, deployment),
     }
     return render(request, "fleet/deployment.html", context)
@@ -63,20 +72,51 @@ def detail(request: Request, deployment_id: int) -> HttpResponse:
 
 @requires(Role.OPERATOR)
 def deploy(request: Request) -> HttpResponse:
-    initial = request.GET.dict()
-    if initial.get("gpu", "").lower() == "cpu":
-        initial["devices"] = "cpu"
+    """A check's Deploy button fills the form through the address."""
+    initial: dict[str, Any] = request.GET.dict()
+    if initial.get("config"):
+        initial["model"] = CONFIG
     form = DeployForm(request.POST or None, initial=initial)
     if form.is_valid():
         with errors_into(form):
-            if old := form.cleaned_data["replaces"]:
-                return redirect(services.replace(request.caller, old, form.order()))
-            return redirect(services.deploy(request.caller, form.order()))
-    return form_page(request, form, "Deploy a model", back="fleet:deployments", template="fleet/deploy.html")
+            return redirect(services.deploy(request.caller, form.request()))
+    return form_page(
+        request,
+        form,
+        "Deploy a model",
+        back="fleet:deployments",
+        template="fleet/deploy.html",
+        missing_card="" if form.is_bound else _why_missing(initial.get("gpu", "")),
+    )
+
+
+@requires(Role.OPERATOR)
+def edit(request: Request, deployment_id: int) -> HttpResponse:
+    """A remedy's settings, in the address, stand in for the deployment's own."""
+    deployment = _find(deployment_id)
+    current = DeploymentRequest.of(deployment)
+    if "remedy" in request.GET:
+        settings = {name: request.GET[name] for name in SETTING_NAMES if name in request.GET}
+        current = replace(current, settings=settings)
+    form = DeployForm(request.POST or None, initial=initial_for(current))
+    if form.is_valid():
+        with errors_into(form):
+            services.change(request.caller, deployment, **form.changes(deployment))
+            if "start" in request.POST:
+                services.start_again(request.caller, deployment)
+            return redirect(deployment)
+    return form_page(
+        request,
+        form,
+        f"Change {deployment}",
+        back="fleet:deployments",
+        template="fleet/deploy.html",
+        deployment=deployment,
+    )
 
 
 @require_POST
-def change(request: Request, deployment_id: int) -> HttpResponse:
+def act(request: Request, deployment_id: int) -> HttpResponse:
     deployment = _find(deployment_id)
     try:
         match request.POST.get("action"):
@@ -86,7 +126,9 @@ def change(request: Request, deployment_id: int) -> HttpResponse:
                 services.start_again(request.caller, deployment)
             case "scale":
                 replicas = parse_count(request.POST.get("replicas", ""), field="replicas")
-                services.scale(request.caller, deployment, replicas)
+                services.change(request.caller, deployment, replicas=replicas)
+            case "cancel":
+                services.cancel_change(request.caller, deployment)
             case "replay":
                 return redirect(replay_traffic(request.caller, deployment))
             case "delete":
@@ -98,34 +140,41 @@ def change(request: Request, deployment_id: int) -> HttpResponse:
 
 
 def _find(deployment_id: int) -> Deployment:
-    return get_object_or_404(Deployment.objects.served().with_replicas().select_related("last_check"), pk=deployment_id)
+    deployments = Deployment.objects.served().with_replicas().select_related("last_check")
+    return get_object_or_404(deployments, pk=deployment_id)
 
 
 def _remedies(deployment: Deployment) -> list[dict[str, str]]:
-    """One for the same device leads to the deploy form; one for another card, to its check."""
+    """One for the same devices leads to the form that changes it; any other, to its check."""
     if (check := deployment.last_check) is None:
         return []
     offers = []
     for remedy in check.answer.remedies:
         changed = CheckRequest.from_json(remedy.request)
         is_here = changed.hardware == check.asked.hardware
-        url = _deploy_url(deployment, changed.settings.to_json()) if is_here else check_url(changed)
+        url = _edit_url(deployment, changed) if is_here else check_url(changed)
         offers.append(vars(remedy) | {"url": url})
     return offers
 
 
-def _deploy_url(deployment: Deployment, settings: dict[str, object]) -> str:
-    names = ("model", "name", "host", "share_prefix_cache", "record_trace")
-    fields = {name: getattr(deployment, name) or None for name in names} | {
-        "devices": ",".join(deployment.devices),
-        "count": deployment.device_count,
-        "replicas": deployment.replica_count,
-        "replaces": deployment.pk if deployment.wanted else None,
-    }
-    return f"{reverse('fleet:deploy')}?{query_string(fields | settings)}"
+def _edit_url(deployment: Deployment, remedy: CheckRequest) -> str:
+    # A deployment's check names the revision that it runs, which a change keeps anyway.
+    settings = remedy.with_settings(revision=deployment.settings.get("revision")).settings
+    address = reverse("fleet:edit-deployment", args=[deployment.pk])
+    return f"{address}?{query_string({'remedy': True} | settings.to_json())}"
+
+
+def _why_missing(gpu: str) -> str:
+    try:
+        if gpu:
+            find_card(gpu)
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 def _curl(request: Request, deployment: Deployment) -> str:
-    body = json.dumps({"model": deployment.name, "messages": [{"role": "user", "content": "Hello"}]})
+    message = {"role": "user", "content": "Hello"}
+    body = json.dumps({"model": deployment.name, "messages": [message]})
     url = shlex.quote(request.build_absolute_uri("/v1/chat/completions"))
     return f'curl {url} -H "Authorization: Bearer $KVDASH_TOKEN" --json {shlex.quote(body)}'

@@ -17,7 +17,8 @@ from kvdash_inference.errors import InputError
 
 def describe_devices(host: Host) -> str:
     counts = Counter(each.device.name for each in host.offered_devices)
-    return ", ".join("CPU" if name == "cpu" else f"{count} × {name}" for name, count in counts.items())
+    kinds = ("CPU" if name == "cpu" else f"{count} × {name}" for name, count in counts.items())
+    return ", ".join(kinds)
 
 
 def main_devices(host: Host) -> list[HostDevice]:
@@ -47,7 +48,12 @@ HOSTS = Listing(
         Column("State", lambda host: host.state, show=badge),
         Column("Devices", describe_devices),
         Column("GPUs", "gpu_count", numeric=True),
-        Column("Free", lambda host: shares(host, main_devices(host))["free_bytes"], show=size, numeric=True),
+        Column(
+            "Free",
+            lambda host: shares(host, main_devices(host))["free_bytes"],
+            show=size,
+            numeric=True,
+        ),
         Column("Replicas", lambda host: len(host.replicas.all()), numeric=True),
         Column("Address", "address"),
         Column("Last report", "reported_at"),
@@ -63,10 +69,12 @@ def index(request: Request) -> HttpResponse:
 
 def detail(request: Request, host_id: int) -> HttpResponse:
     host = get_object_or_404(Host, pk=host_id)
+    replicas = host.replicas.select_related("deployment").defer("deployment__shape")
     context = {
         "host": host,
+        "neighbours": host.neighbours.order_by("name").values_list("name", flat=True),
         "devices": [(each, shares(host, [each])) for each in host.devices],
-        "replicas": host.replicas.select_related("deployment").defer("deployment__shape").order_by("pk"),
+        "replicas": replicas.order_by("pk"),
     }
     return render(request, "fleet/host.html", context)
 

@@ -1,4 +1,7 @@
-"""The first page. It shows what needs attention first, and costs the same queries for any size of fleet."""
+"""The first page.
+
+It shows what needs attention first, and costs the same queries for any size of fleet.
+"""
 
 from collections import Counter
 
@@ -17,7 +20,8 @@ _WORST_FIRST = ("broken", "silent", "draining", "stopped", "online")
 
 
 def overview(request: Request) -> HttpResponse:
-    context = _hosts() | _deployments() | {"warnings": StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]}
+    warnings = StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]
+    context = _hosts() | _deployments() | {"warnings": warnings}
     return render(request, "fleet/overview.html", context)
 
 
@@ -31,19 +35,23 @@ def _hosts() -> dict[str, object]:
         "host_states": Counter(states.values()).most_common(),
         "online_count": sum(state == "online" for state in states.values()),
         "gpu_count": sum(host.gpu_count for host in hosts if states[host.pk] == "online"),
-        "hosts": [
-            (host, describe_devices(host), shares(host, main_devices(host))) for pk in worst if (host := shown.get(pk))
-        ],
+        "hosts": [_host_row(shown[pk]) for pk in worst if pk in shown],
     }
+
+
+def _host_row(host: Host) -> tuple[Host, str, dict[str, object]]:
+    return host, describe_devices(host), shares(host, main_devices(host))
 
 
 def _deployments() -> dict[str, object]:
     heard = Replica.objects.filter(deployment=OuterRef("pk"), host__in=Host.objects.reporting())
     is_well = Q(Exists(heard), state=Deployment.State.RUNNING)
     wanted = Deployment.objects.served().filter(wanted=True)
-    worst_first = wanted.listed().order_by(Case(When(is_well, message="", then=1), default=0), "name")
+    is_quiet = Case(When(is_well, message="", change_error="", then=1), default=0)
+    worst_first = wanted.listed().order_by(is_quiet, "name")
+    is_clamped = Q(last_check__verdict="clamped")
     return {
         "deployment_count": wanted.count(),
         "running_count": wanted.filter(is_well).count(),
-        "deployments": worst_first.annotate(is_clamped=Q(last_check__verdict="clamped"))[:SHOWN_ROWS],
+        "deployments": worst_first.annotate(is_clamped=is_clamped)[:SHOWN_ROWS],
     }

@@ -36,8 +36,13 @@ def index(request: Request) -> HttpResponse:
 
 
 def detail(request: Request, verification_id: int) -> HttpResponse:
-    verification = get_object_or_404(Verification.objects.select_related("deployment"), pk=verification_id)
-    context = {"verification": verification, "deployment": verification.deployment, "figures": _figures(verification)}
+    verifications = Verification.objects.select_related("deployment")
+    verification = get_object_or_404(verifications, pk=verification_id)
+    context = {
+        "verification": verification,
+        "deployment": verification.deployment,
+        "figures": _figures(verification),
+    }
     return render(request, "fleet/verification.html", context)
 
 
@@ -57,7 +62,12 @@ def verify(request: Request, check_id: int) -> HttpResponse:
         with errors_into(form):
             return redirect(services.verify(request.caller, check, **form.cleaned_data))
     return form_page(
-        request, form, f"Verify {check}", back="planning:checks", template="fleet/verify.html", check=check
+        request,
+        form,
+        f"Verify {check}",
+        back="planning:checks",
+        template="fleet/verify.html",
+        check=check,
     )
 
 
@@ -68,18 +78,18 @@ def cancel(request: Request, verification_id: int) -> HttpResponse:
     return redirect(verification)
 
 
-def _figures(verification: Verification) -> list[tuple[str, str, str]]:
+def _figures(verification: Verification) -> list[tuple[str, ...]]:
     """Each figure as predicted and as measured. A start that was refused has measured too."""
     last_check = verification.deployment.last_check
-    sides = (verification.predicted, verification.measured or (last_check.result if last_check else {}))
-    flat = [side.get("memory", {}) | side for side in sides]
-    rows = {
-        "Granted length": ("max_model_len", number),
-        "Requests at once": ("max_concurrency", lambda value: number(value, 2)),
-        "Blocks": ("num_blocks", number),
-        "Cache": ("kv_available_bytes", size),
-        "Weights": ("weights_bytes", size),
-        "Activations": ("activation_bytes", size),
-        "Overhead": ("overhead_bytes", size),
-    }
-    return [(label, show(flat[0].get(name)), show(flat[1].get(name))) for label, (name, show) in rows.items()]
+    measured = verification.measured or (last_check.result if last_check else {})
+    sides = [side.get("memory", {}) | side for side in (verification.predicted, measured)]
+    rows = [
+        ("Granted length", "max_model_len", number),
+        ("Requests at once", "max_concurrency", lambda value: number(value, 2)),
+        ("Blocks", "num_blocks", number),
+        ("Cache", "kv_available_bytes", size),
+        ("Weights", "weights_bytes", size),
+        ("Activations", "activation_bytes", size),
+        ("Overhead", "overhead_bytes", size),
+    ]
+    return [(label, *(show(side.get(name)) for side in sides)) for label, name, show in rows]

@@ -1,1 +1,1 @@
-"""What runs on a host: its report, its engines, and the loop that keeps them as the database says."""
+"""What runs on a host: its report, its engines, and the loop that reconciles them."""

@@ -14,7 +14,7 @@ from kvdash.fleet.services import hosts
 from kvdash.fleet.services import replicas as observed
 from kvdash.fleet.services.scheduler import place_replicas
 from kvdash.fleet.worker.engines import Engines
-from kvdash.fleet.worker.identity import Identity
+from kvdash.fleet.worker.identity import Identity, machine_id
 from kvdash.fleet.worker.report import build_report
 from kvdash.fleet.worker.wakeup import wakeup
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Agent:
-    """While the database is away nothing is stopped: engines go on serving, and what they said is stored later."""
+    """While the database is away engines go on serving, and what they said is stored later."""
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
@@ -40,6 +40,8 @@ class Agent:
                 self._report()
             with _surviving("reconcile the host"):
                 self._reconcile()
+            if count := self._engines.stop_abandoned():
+                logger.warning("Stopped %d idle engines: the database has long been away.", count)
             wakeup.wait(next_report_at - time.monotonic())
             wakeup.clear()
         self._leave()
@@ -50,17 +52,33 @@ class Agent:
 
     def _register(self) -> Host:
         identity = self._identity
-        return hosts.register(identity.name, identity.key, identity.address, offers_cpu=identity.offers_cpu)
+        return hosts.register(
+            identity.name,
+            identity.key,
+            identity.address,
+            offers_cpu=identity.offers_cpu,
+            machine_id=machine_id(),
+        )
 
     def _report(self) -> None:
-        own_row = Host.objects.filter(name=self._identity.name, worker_key=self._identity.key).first()
-        if own_row is None:  # It was removed, or another machine took the name while this one was silent.
+        identity = self._identity
+        own_row = Host.objects.filter(name=identity.name, worker_key=identity.key).first()
+        if own_row is None:
+            # It was removed, or another machine took the name while this one was silent.
             self._engines.stop_all_but([])
         self.host = host = own_row or self._register()
-        folders = Deployment.objects.filter(wanted=True).exclude(folder="").values_list("folder", flat=True)
-        report = build_report(host.devices, self._engines.pids, folders.distinct(), offers_cpu=host.offers_cpu)
+        in_folders = Deployment.objects.filter(wanted=True).exclude(folder="")
+        folders = in_folders.values_list("folder", flat=True)
+        neighbours = [device for each in host.neighbours.reporting() for device in each.devices]
+        report = build_report(
+            host.devices,
+            self._engines.pids,
+            folders.distinct(),
+            offers_cpu=host.offers_cpu,
+            neighbours=neighbours,
+        )
         hosts.store_report(host, report)
-        # The oldest host that reports does the fleet's placing, so replicas move even without Redis or the scheduler.
+        # The oldest host that reports places all replicas, so they move even without Redis or beat.
         is_oldest = not Host.objects.reporting().filter(pk__lt=host.pk).exists()
         if is_oldest or host.has_left or report.folders.items() - host.folders.items():
             place_replicas()

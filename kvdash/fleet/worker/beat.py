@@ -1,4 +1,7 @@
-"""The scheduler. Its periods are fixed and audits keep their own schedules in the database, so it stores nothing."""
+"""Celery beat.
+
+Its periods are fixed and audits keep their own schedules in the database, so it stores nothing.
+"""
 
 from typing import Any
 
@@ -11,7 +14,7 @@ MOST_QUEUED_TASKS = 1000
 
 
 class BoundedScheduler(Scheduler):
-    """An expired task is dropped only by the worker that takes it, so with none the queue would grow for ever."""
+    """Only a worker drops an expired task, so with no worker the queue would grow for ever."""
 
     def tick(self, *arguments: Any, **options: Any) -> float:
         """After the clock is set back, every entry would otherwise wait until it had caught up."""

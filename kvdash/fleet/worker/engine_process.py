@@ -1,4 +1,7 @@
-"""One engine as a child process. It exits when its standard input closes, so it cannot outlive its worker."""
+"""One engine as a child process.
+
+It exits when its standard input closes, so it cannot outlive its worker.
+"""
 
 import json
 import logging
@@ -20,12 +23,13 @@ COMMAND = (sys.executable, "-P", "-m", "kvdash_inference.engine")
 LOG_TAIL_LINES = 40
 LOG_LINE_CHARS = 1000
 STOP_GRACE_S = 120
+ABANDONED_AFTER_S = 15 * 60
 
 logger = logging.getLogger(__name__)
 
 
 class EngineProcess:
-    """The last event of each kind stays in `events`, so what cannot be stored now is stored on a later pass."""
+    """The last event of each kind stays in `events`, so a later pass can still store it."""
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class EngineProcess:
         self._log: deque[str] = deque(maxlen=LOG_TAIL_LINES)
         self._last_event: EngineEvent | None = None
         self._watchdog = Watchdog(time.monotonic())
+        self._needed_at = time.monotonic()
         self._killed_for = ""
         self._kill_at: float | None = None
         self._ended = threading.Event()
@@ -49,7 +54,8 @@ class EngineProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=environment,
-            # Engines hold the host's lock too, so a new worker cannot start theirs a second time beside them.
+            # Engines hold the host's lock too, so a new worker cannot start theirs a second time
+            # beside them.
             pass_fds=[host_lock.fileno()],
             # Ctrl-C in a terminal reaches only the worker, which then lets requests finish.
             start_new_session=True,
@@ -75,6 +81,11 @@ class EngineProcess:
         return self._kill_at is not None
 
     @property
+    def is_abandoned(self) -> bool:
+        """Neither its replica's row nor a request has shown for a long time that it is needed."""
+        return not self.has_ended and time.monotonic() - self._needed_at > ABANDONED_AFTER_S
+
+    @property
     def url(self) -> str:
         host = f"[{self.launch.host}]" if ":" in self.launch.host else self.launch.host
         return f"http://{host}:{self.events['ready']['port']}"
@@ -94,8 +105,14 @@ class EngineProcess:
             return f"The engine was ended by signal {-status} ({signal.strsignal(-status)})."
         return f"The engine exited with status {status}."
 
+    def mark_needed(self) -> None:
+        self._needed_at = time.monotonic()
+
     def stop(self) -> None:
-        """Ask it to finish its requests and exit. Called again after the grace period, this kills it."""
+        """Ask it to finish its requests and exit.
+
+        Called again after the grace period, this kills it.
+        """
         if self._kill_at is None:
             self._kill_at = time.monotonic() + (STOP_GRACE_S if "ready" in self.events else 0)
             self._process.terminate()
@@ -114,7 +131,8 @@ class EngineProcess:
 
     def _follow(self) -> None:
         stdin = cast(IO[str], self._process.stdin)
-        readers = [threading.Thread(target=read, daemon=True) for read in (self._read_events, self._read_log)]
+        targets = (self._read_events, self._read_log)
+        readers = [threading.Thread(target=target, daemon=True) for target in targets]
         for reader in readers:
             reader.start()
         with suppress(BrokenPipeError):
@@ -135,6 +153,8 @@ class EngineProcess:
             for line in lines:
                 try:
                     event = json.loads(line)
+                    if _shows_work(event, self.events.get(event["event"])):
+                        self.mark_needed()
                     self.events[event["event"]] = event
                     self._last_event = event
                 except (ValueError, KeyError, TypeError):
@@ -151,3 +171,8 @@ class EngineProcess:
         text = line[:LOG_LINE_CHARS].rstrip().replace("\0", "")
         self._log.append(f"{text}\n")
         logger.info("%s: %s", self.launch.name, text)
+
+
+def _shows_work(event: EngineEvent, earlier: EngineEvent | None) -> bool:
+    """An idle engine only repeats itself."""
+    return event != earlier or bool(event.get("running"))

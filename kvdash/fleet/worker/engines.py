@@ -9,12 +9,12 @@ from functools import partial
 
 from django.utils import timezone
 
-from kvdash.fleet.history.readings import read_occupancy
 from kvdash.fleet.models import Replica
+from kvdash.fleet.occupancy import with_shares
 from kvdash.fleet.promises import Outcome
 from kvdash.fleet.services import replicas as observed
 from kvdash.fleet.services.verifications import conclude
-from kvdash.fleet.worker.engine_process import EngineProcess
+from kvdash.fleet.worker.engine_process import ABANDONED_AFTER_S, EngineProcess
 from kvdash.fleet.worker.identity import Identity
 from kvdash.fleet.worker.trace_files import make_room_for_trace
 from kvdash.fleet.worker.wakeup import wakeup
@@ -53,12 +53,13 @@ class Engines:
         elif not replica.wanted:
             engine.stop()
         else:
+            engine.mark_needed()
             engine.kill_if_frozen()
             if engine.is_serving:
                 self._serve(replica, engine)
 
     def stop_all_but(self, replicas: Sequence[Replica]) -> None:
-        """A row names its engine by the key: after a restore, the same id may stand for an earlier engine."""
+        """A row names its engine by the key: after a restore, its id may be an earlier one's."""
         keys = {replica.pk: replica.api_key for replica in replicas}
         for replica_id, engine in list(self._by_replica.items()):
             if keys.get(replica_id) == engine.launch.api_key:
@@ -69,31 +70,41 @@ class Engines:
                 engine.stop()
 
     def sample(self, replicas: Sequence[Replica]) -> None:
-        """Stores each engine's last occupancy, or the progress of its start, where that has moved."""
+        """Stores each engine's last occupancy, or the progress of its start."""
         for replica in replicas:
             if (engine := self._by_replica.get(replica.pk)) is None or engine.has_ended:
                 continue
             kind = "occupancy" if engine.is_serving else "progress"
-            if (event := engine.events.get(kind)) and getattr(replica, kind) != (figures := _figures(event)):
-                Replica.objects.filter(pk=replica.pk, api_key=engine.launch.api_key).update(**{kind: figures})
+            if engine.launch.api_key == replica.api_key and (event := engine.events.get(kind)):
+                observed.store_figures(replica, kind, _figures(event))
 
-    def _start(self, replica: Replica) -> None:
+    def stop_abandoned(self) -> int:
+        """A cut-off host cannot learn that its replicas have moved, but they get no requests."""
+        abandoned = [engine for engine in self._by_replica.values() if engine.is_abandoned]
+        for engine in abandoned:
+            engine.kill(
+                f"The engine had no request for {ABANDONED_AFTER_S // 60} minutes while its worker "
+                "could not reach the database, and was stopped.",
+            )
+        return len(abandoned)
+
+    def _start(self, seen: Replica) -> None:
         api_key = secrets.token_urlsafe(32)
-        if not observed.begin(replica, api_key):
+        if (replica := observed.begin(seen, api_key)) is None:
             return
-        environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_ENGINES}
-        environment["CUDA_VISIBLE_DEVICES"] = "" if replica.device.is_cpu else ",".join(replica.device_ids)
         try:
             launch = _launch(replica, self._identity.address, api_key)
-            engine = EngineProcess(launch, environment, self._identity.lock, partial(_on_event, replica))
+            on_event = partial(_on_event, replica)
+            engine = EngineProcess(launch, _environment(replica), self._identity.lock, on_event)
         except OSError as error:
-            observed.fail(replica, f"The engine cannot be started: {error}.", "", is_bad_input=False)
+            cause = f"The engine cannot be started: {error}."
+            observed.fail(replica, cause, "", is_bad_input=False)
         else:
             self._by_replica[replica.pk] = engine
 
     def _serve(self, replica: Replica, engine: EngineProcess) -> None:
         if replica.state == Replica.State.STARTING:
-            observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
+            _record_start(replica, engine)
         if not replica.deployment.is_verification:
             return
         if engine not in self._verifiers:
@@ -109,8 +120,9 @@ class Engines:
 
     def _on_exit(self, replica: Replica, engine: EngineProcess) -> None:
         if "ready" in engine.events and replica.state == Replica.State.STARTING:
-            # It came and went while the database was away. Its check, and any clamp, are still owed.
-            observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"))
+            # It came and went while the database was away. Its check, and any clamp, are still
+            # owed.
+            _record_start(replica, engine)
         if "refused" in engine.events:
             observed.refuse(replica, _check(engine, "refused"))
         else:
@@ -118,6 +130,12 @@ class Engines:
             observed.fail(replica, engine.cause_of_end, engine.log_tail, is_bad_input=is_bad_input)
         self._verifiers.pop(self._by_replica.pop(replica.pk), None)
         wakeup.set()
+
+
+def _environment(replica: Replica) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_ENGINES}
+    visible = "" if replica.device.is_cpu else ",".join(replica.device_ids)
+    return inherited | {"CUDA_VISIBLE_DEVICES": visible}
 
 
 def _launch(replica: Replica, address: str, api_key: str) -> Launch:
@@ -136,6 +154,11 @@ def _launch(replica: Replica, address: str, api_key: str) -> Launch:
     )
 
 
+def _record_start(replica: Replica, engine: EngineProcess) -> None:
+    commit = engine.events["ready"].get("commit") or ""
+    observed.serve(replica, engine.url, engine.pid, _check(engine, "ready"), commit)
+
+
 def _on_event(replica: Replica, event: EngineEvent) -> None:
     """On the thread that reads the engine, so it never waits for the database."""
     if event["event"] in ("occupancy", "progress"):
@@ -145,13 +168,20 @@ def _on_event(replica: Replica, event: EngineEvent) -> None:
 
 
 def _stream(replica: Replica, event: EngineEvent) -> None:
-    subject = {"name": replica.deployment.name, "deployment": replica.deployment_id, "replica": replica.pk}
-    publish_latest({"type": event["event"], **subject, "time_s": time.time(), **_figures(event)}, key=replica.pk)
+    kind, figures = event["event"], _figures(event)
+    frame = {
+        "type": kind,
+        "name": replica.deployment.name,
+        "deployment": replica.deployment_id,
+        "replica": replica.pk,
+        "time_s": time.time(),
+    }
+    frame |= with_shares(figures) if kind == "occupancy" else figures
+    publish_latest(frame, key=replica.pk)
 
 
 def _figures(event: EngineEvent) -> EngineEvent:
-    shares = read_occupancy(event).figures() if event["event"] == "occupancy" else {}
-    return {name: value for name, value in event.items() if name != "event"} | shares
+    return {name: value for name, value in event.items() if name != "event"}
 
 
 def _check(engine: EngineProcess, kind: str) -> CheckResult:

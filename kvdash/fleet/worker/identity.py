@@ -2,10 +2,12 @@
 
 import fcntl
 import secrets
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from django.conf import settings
@@ -13,6 +15,7 @@ from django.conf import settings
 from kvdash_inference.errors import InputError
 
 LOCK_WAIT_S = 10
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Identity:
     """Where its engines listen, and the gateway reaches them."""
     offers_cpu: bool
     key: str
-    """Outlives the process, which tells a restarted worker from another machine that uses the same name."""
+    """Outlives the process, so it tells a restarted worker from another of the same name."""
     lock: IO[bytes]
 
 
@@ -35,6 +38,11 @@ def claim_identity(name: str, address: str, *, offers_cpu: bool) -> Iterator[Ide
         if lock.tell() == 0:
             lock.write(secrets.token_hex(16).encode())
         yield Identity(name, address, offers_cpu, path.read_text(), lock)
+
+
+def machine_id() -> str:
+    """Linux's boot id is the same in a machine's containers, and differs between disk clones."""
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else socket.gethostname()
 
 
 def own_keys() -> list[str]:
@@ -51,7 +59,8 @@ def _acquire(lock: IO[bytes], name: str) -> None:
         except BlockingIOError:
             if time.monotonic() > deadline:
                 raise InputError(
-                    f"A worker for the host {name!r} already runs with this KVDASH_HOME ({settings.KVDASH_HOME}). "
+                    f"A worker for the host {name!r} already runs with this KVDASH_HOME "
+                    f"({settings.KVDASH_HOME}). "
                     "Stop it first, or give this one another name or home.",
                     field="name",
                 ) from None

@@ -1,4 +1,7 @@
-"""A worker and the scheduler as threads. `kvdash up` runs both beside its server; a cluster runs each by itself."""
+"""A worker and beat as threads.
+
+`kvdash up` runs both beside its server; a cluster runs each by itself.
+"""
 
 import re
 import socket
@@ -42,8 +45,12 @@ def running_worker(name: str, address: str = "127.0.0.1", *, offers_cpu: bool) -
 
 @contextmanager
 def embedded_worker() -> Iterator[None]:
-    # SQLite drops its log and index when its last connection closes, and on a full disk could then not even read.
-    with closing(connections.create_connection("default")) as held, running_worker(machine_name(), offers_cpu=True):
+    # SQLite drops its log and index when its last connection closes, and on a full disk could then
+    # not even read.
+    with (
+        closing(connections.create_connection("default")) as held,
+        running_worker(machine_name(), offers_cpu=True),
+    ):
         held.introspection.table_names()
         threading.Thread(target=run_beat, name="beat", daemon=True).start()
         yield

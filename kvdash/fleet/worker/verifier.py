@@ -1,4 +1,4 @@
-"""The requests of a verification: one of the granted length, one a token longer, then the promised number at once."""
+"""A verification's requests: the granted length, one token more, then many at once."""
 
 import asyncio
 import json
@@ -53,7 +53,8 @@ class _Verifier:
             longest_s = time.monotonic() - started
             was_refused = await self._is_refused(length + 1)
             started = time.monotonic()
-            totals = await asyncio.gather(*(self._complete(length, new_tokens) for _ in range(count)))
+            requests = (self._complete(length, new_tokens) for _ in range(count))
+            totals = await asyncio.gather(*requests)
             together_s = time.monotonic() - started
         completed = totals.count(length)
         return Outcome(
@@ -71,7 +72,12 @@ class _Verifier:
     def _body(self, length: int, new_tokens: int) -> dict[str, object]:
         """Each prompt has a salt of its own, so that none shares a block with another."""
         prompt = random.choices(range(self._vocab_size), k=length - new_tokens)
-        return {"prompt": prompt, "max_tokens": new_tokens, "ignore_eos": True, "cache_salt": str(random.random())}
+        return {
+            "prompt": prompt,
+            "max_tokens": new_tokens,
+            "ignore_eos": True,
+            "cache_salt": str(random.random()),
+        }
 
     async def _is_refused(self, length: int) -> bool:
         try:
@@ -82,12 +88,18 @@ class _Verifier:
 
     async def _complete(self, length: int, new_tokens: int) -> int:
         """The tokens that the engine counted, prompt and answer together."""
-        streamed = {"stream": True, "stream_options": {"include_usage": True}, "return_token_ids": True}
+        streamed = {
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "return_token_ids": True,
+        }
+        body = self._body(length, new_tokens) | streamed
         try:
-            async with self._client.post("/v1/completions", json=self._body(length, new_tokens) | streamed) as response:
+            async with self._client.post("/v1/completions", json=body) as response:
                 if response.status == HTTPStatus.OK:
                     return await self._follow(response)
-                self._errors.append(f"A request got {response.status}: {await response.text():.300}")
+                answer = await response.text()
+                self._errors.append(f"A request got {response.status}: {answer:.300}")
         except aiohttp.ClientError as error:
             self._errors.append(f"A request broke off: {error}.")
         return 0
@@ -100,7 +112,8 @@ class _Verifier:
             lines += (await response.content.read()).splitlines()
         finally:
             self._decoding -= 1
-        last = json.loads(next((line[6:] for line in reversed(lines) if line.startswith(b"data: {")), b"{}"))
+        events = [line.removeprefix(b"data: ") for line in lines if line.startswith(b"data: {")]
+        last = json.loads(events[-1]) if events else {}
         if error := last.get("error"):
             self._errors.append(f"A request ended with an error: {error['message']:.300}")
         return (last.get("usage") or {}).get("total_tokens", 0)
@@ -108,9 +121,12 @@ class _Verifier:
     async def _preemptions(self, finished: int) -> int:
         """The engine's counters come a moment after its last token."""
         deadline = time.monotonic() + COUNTERS_WAIT_S
-        while (counters := self._engine.events.get("occupancy", {})).get("finished_requests", 0) < finished:
+        while self._counter("finished_requests") < finished:
             if time.monotonic() > deadline:
                 self._errors.append("The engine did not report its counters.")
                 break
             await asyncio.sleep(0.05)
-        return counters.get("preemptions", 0)
+        return self._counter("preemptions")
+
+    def _counter(self, name: str) -> int:
+        return self._engine.events.get("occupancy", {}).get(name, 0)

@@ -1,4 +1,4 @@
-"""Tells an engine that is frozen, or stuck in a step or in its start, from one that is only idle or slow."""
+"""Tells an engine that is frozen or stuck from one that is only idle or slow."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,10 @@ LONGEST_GAP_S = 5
 
 @dataclass(frozen=True)
 class Watchdog:
-    """An engine that serves repeats its occupancy while nothing changes. One that starts speaks only of headway."""
+    """An engine that serves repeats its occupancy while nothing changes.
+
+    One that starts speaks only of headway.
+    """
 
     taken_at_s: float
     last_event: EngineEvent | None = None
@@ -32,7 +35,9 @@ class Watchdog:
         is_starting = event["event"] == "progress"
         if not is_starting and self.silent_s >= SILENT_AFTER_S:
             return f"The engine said nothing for {SILENT_AFTER_S} s, and was killed."
-        if (is_starting or event.get("running") or event.get("waiting")) and self.unchanged_s >= STUCK_AFTER_S:
+        has_work = is_starting or event.get("running") or event.get("waiting")
+        if has_work and self.unchanged_s >= STUCK_AFTER_S:
             work = "its start" if is_starting else "its requests"
-            return f"The engine made no headway with {work} for {STUCK_AFTER_S // 60} minutes, and was killed."
+            minutes = STUCK_AFTER_S // 60
+            return f"The engine made no headway with {work} for {minutes} minutes, and was killed."
         return None

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,11 +32,20 @@ def deployment(db, settings, tmp_path):
 
 
 @pytest.fixture
-def reconcile_until(deployment, monkeypatch):
-    """Does as a worker's loop does, until the deployment meets a condition."""
+def engines(deployment, monkeypatch):
     ready = {"event": "ready", "port": 1, "check": measure(deployment.replicas.get()).to_json()}
     script = "import sys; print(sys.argv[1], flush=True); sys.stdin.read()"
     monkeypatch.setattr(engine_process, "COMMAND", (sys.executable, "-S", "-c", script, json.dumps(ready)))
+    with claim_identity("a", "127.0.0.1", offers_cpu=False) as identity:
+        engines = Engines(identity)
+        yield engines
+        for pid in engines.pids:
+            os.kill(pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def reconcile_until(deployment, engines):
+    """Does as a worker's loop does, until the deployment meets a condition."""
 
     def has_met(condition):
         replicas = list(Replica.objects.all())
@@ -44,11 +54,7 @@ def reconcile_until(deployment, monkeypatch):
             engines.reconcile(replica)
         return condition(fresh(deployment))
 
-    with claim_identity("a", "127.0.0.1", offers_cpu=False) as identity:
-        engines = Engines(identity)
-        yield lambda condition: wait_until(lambda: has_met(condition))
-        for pid in engines.pids:
-            os.kill(pid, signal.SIGKILL)
+    return lambda condition: wait_until(lambda: has_met(condition))
 
 
 def is_running(deployment):
@@ -68,6 +74,27 @@ def test_a_frozen_engine_is_killed_and_started_again(deployment, reconcile_until
     assert deployment.replicas.get().restarts == 1
     with pytest.raises(ProcessLookupError):
         os.kill(frozen_pid, 0)
+
+
+def test_a_cut_off_worker_stops_an_idle_engine_and_starts_it_again_if_it_is_still_wanted(
+    deployment, engines, reconcile_until, monkeypatch
+):
+    clock = SimpleNamespace(monotonic=lambda: now_s)
+    now_s = 0
+    monkeypatch.setattr(engine_process, "time", clock)
+    reconcile_until(is_running)
+    pid = deployment.replicas.get().pid
+
+    now_s = 1000
+    reconcile_until(is_running)
+    now_s = 1800
+    assert not engines.stop_abandoned()
+    now_s = 2000
+    assert engines.stop_abandoned()
+    wait_until(lambda: pid not in engines.pids)
+
+    reconcile_until(lambda deployment: "could not reach the database" in deployment.message)
+    reconcile_until(is_running)
 
 
 def test_a_verification_whose_requests_cannot_be_made_fails_with_the_cause(deployment, reconcile_until, monkeypatch):

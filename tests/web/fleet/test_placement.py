@@ -185,7 +185,7 @@ def test_the_first_host_back_after_an_outage_does_not_take_the_others_replicas()
 
 
 def test_a_large_fleet_is_searched_to_its_end(monkeypatch):
-    monkeypatch.setattr("kvdash.fleet.services.scheduler.HOSTS_A_BATCH", 2)
+    monkeypatch.setattr("kvdash.fleet.host_search.HOSTS_A_BATCH", 2)
     for name, card in zip("abcde", ["T4", "L4", "T4", "L4", "L40S"], strict=True):
         add_host(name, card)
 

@@ -1,20 +1,23 @@
 """What the worker's observations do to a deployment."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
 from kvdash.accounts.roles import COMMAND_LINE
+from kvdash.fleet import snapshot
 from kvdash.fleet.services import deployments
 from kvdash.fleet.services import replicas as observed
-from kvdash.planning.models import StoredWarning
+from kvdash.fleet.tasks import delete_old_checks
+from kvdash.planning.models import Check, StoredWarning
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.units import GIB
-from support.fleet import add_host, deploy, fresh, measure, start
+from kvdash_inference.scheduling.occupancy import Occupancy
+from support.fleet import add_host, change, deploy, fresh, measure, start
 
 pytestmark = pytest.mark.django_db
 
@@ -89,6 +92,40 @@ def test_a_claim_grows_to_what_the_engine_measured():
     observed.serve(replica, "http://127.0.0.1:1", 1, heavier)
 
     assert replica.deployment.replicas.get().claims["GPU-a-0"] == replica.claims["GPU-a-0"] + GIB
+
+
+def test_the_granted_length_is_that_of_the_replicas_that_serve_now():
+    deployment = deploy(replicas=2)
+    for replica, tokens in zip(deployment.replicas.order_by("pk"), (8192, 4096), strict=True):
+        observed.begin(replica, "key")
+        observed.serve(replica, "http://127.0.0.1:1", 1, replace(measure(replica), max_model_len=tokens))
+    assert fresh(deployment).max_model_len == 4096
+
+    assert change(deployment, replicas=1).max_model_len == 8192
+
+
+def test_old_checks_of_starts_expire_but_not_those_that_are_shown_or_were_saved(operator_api):
+    deployment = start(deploy(kv_cache_memory_bytes=GIB, cpu_offload_gb=2))
+    shown = start(change(deployment, settings={"max_model_len": 4096})).last_check_id
+    saved = operator_api.post("/api/v1/checks", {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L40S"}})
+    delete_old_checks()
+    assert Check.objects.count() == 3
+
+    Check.objects.update(created_at=timezone.now() - timedelta(days=91))
+    delete_old_checks()
+
+    assert set(Check.objects.values_list("pk", flat=True)) == {shown, saved.json()["id"]}
+    assert StoredWarning.objects.count() == 1
+
+
+def test_occupancy_is_stored_as_counted_and_shown_with_its_shares(viewer_api):
+    replica = start(deploy()).replicas.get()
+    counted = {field.name: 0 for field in fields(Occupancy)} | {"total_blocks": 80, "active_blocks": 20}
+
+    observed.store_figures(replica, "occupancy", counted)
+
+    shown = viewer_api.get(f"/api/v1/deployments/{replica.deployment_id}").json()["replicas"][0]
+    assert (shown["occupancy"]["usage"], snapshot.occupancy()[0]["usage"]) == (0.25, 0.25)
 
 
 def test_news_of_an_engine_does_not_revive_a_stopped_deployment():

@@ -25,6 +25,21 @@ def test_the_engine_starts_on_the_checks_own_card_and_is_no_deployment(operator_
     assert operator_api.get("/api/v1/deployments").json()["items"] == []
 
 
+def test_a_hosts_page_links_a_verifications_engine_to_the_verification(operator, operator_api):
+    host = add_host("a", "H100-80GB")
+
+    verification = verify(operator_api).json()
+
+    assert f'href="/verifications/{verification["id"]}"' in operator.get(host.get_absolute_url()).text
+
+
+def test_a_check_on_a_profile_is_verified_on_the_card_that_it_stands_for(operator_api):
+    add_host("a", "L40S")
+    operator_api.post("/api/v1/hardware-profiles", {"name": "Lab card", "gpu": "L40S"})
+
+    assert verify(operator_api, hardware={"gpu": "Lab card"}).json()["device"] == "L40S"
+
+
 def test_another_card_is_used_only_on_a_named_host_and_predicted_anew(operator_api):
     add_host("a", "L40S")
     on_l40s = operator_api.post("/api/v1/checks", CHECK | {"hardware": {"gpu": "L40S"}}).json()
@@ -87,7 +102,7 @@ def test_verify_on_the_check_page_stores_the_check_and_leads_to_its_verification
 
 
 def test_a_clamped_check_takes_the_first_empty_card_of_its_kind(operator_api, monkeypatch):
-    monkeypatch.setattr("kvdash.fleet.services.scheduler.HOSTS_A_BATCH", 1)
+    monkeypatch.setattr("kvdash.fleet.host_search.HOSTS_A_BATCH", 1)
     looked_at, look = [], Placer.on
     monkeypatch.setattr(
         Placer, "on", lambda self, host, claims: looked_at.append(host.name) or look(self, host, claims)

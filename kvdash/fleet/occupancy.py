@@ -1,0 +1,12 @@
+"""A replica's occupancy is stored as the engine counts it.
+
+Shares are worked out when it is shown.
+"""
+
+from typing import Any
+
+from kvdash.fleet.history.readings import read_occupancy
+
+
+def with_shares(occupancy: dict[str, Any]) -> dict[str, Any]:
+    return occupancy | read_occupancy(occupancy).figures()
