@@ -35,7 +35,8 @@ class Reading:
     def figures(self) -> dict[str, Any]:
         """What a frame and the API say of it."""
         names = ("usage", "cached_usage", "host_usage", "running", "waiting")
-        return {name: getattr(self, name) for name in names} | {name: self.counters.get(name) for name in COUNTERS}
+        gauges = {name: getattr(self, name) for name in names}
+        return gauges | {name: self.counters.get(name) for name in COUNTERS}
 
     @property
     def fullest_usage(self) -> float:
@@ -43,7 +44,11 @@ class Reading:
 
     @property
     def hit_rate(self) -> float | None:
-        return hit_rate(self.counters.get("cached_tokens"), self.counters.get("prompt_tokens"), self.reported_hit_rate)
+        return hit_rate(
+            self.counters.get("cached_tokens"),
+            self.counters.get("prompt_tokens"),
+            self.reported_hit_rate,
+        )
 
 
 def hit_rate(cached_tokens: int | None, prompt_tokens: int | None, reported: float | None = None) -> float | None:
@@ -71,7 +76,10 @@ def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: fl
 
 
 def combine(readings: Sequence[Reading]) -> Reading:
-    """Several engines as one: shares are weighed by the pools' sizes, and the rest adds up."""
+    """Several engines as one: shares are weighed by the pools' sizes, and counts add up.
+
+    Of the other pools, whose sizes are not known, the fullest stands for all.
+    """
     if len(readings) == 1:
         return readings[0]
     weights = [reading.pool_size or 1 for reading in readings]
@@ -82,8 +90,11 @@ def combine(readings: Sequence[Reading]) -> Reading:
         return None if None in values else fmean(values, weights)
 
     counters: Counter[str] = Counter()
+    other_pools: dict[str, float] = {}
     for reading in readings:
         counters.update(reading.counters)
+        for name, usage in reading.other_pools.items():
+            other_pools[name] = max(usage, other_pools.get(name, 0))
     return Reading(
         usage=fmean([reading.usage for reading in readings], weights),
         running=sum(reading.running for reading in readings),
@@ -91,5 +102,6 @@ def combine(readings: Sequence[Reading]) -> Reading:
         cached_usage=share("cached_usage", weights),
         host_usage=share("host_usage", host_weights),
         reported_hit_rate=share("reported_hit_rate", weights),
+        other_pools=other_pools,
         counters=dict(counters),
     )

@@ -49,6 +49,8 @@ def test_a_renamed_server_keeps_its_alert_its_rule_and_its_channel(vllm, rename,
     rename("live")
     assert told() == ["[warning] prod: Full"]
     assert Channel.objects.get().only == AlertRule.objects.get().only == after
+    page = viewer.get(WatchedServer.objects.get().get_absolute_url())
+    assert Finding.objects.get(target="live").get_absolute_url() in page.text
     vllm.answers["/metrics"] = vllm_metrics(usage=0.1)
     assert told()[1:] == ["[resolved] live: Full"]
 

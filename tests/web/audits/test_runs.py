@@ -165,6 +165,7 @@ def test_a_server_with_no_card_is_healthy_unless_the_policy_needs_one(viewer):
     WatchedServer.objects.update(gpu="")
     ran = run(audit)
     assert (ran.status, unresolved()) == ("healthy", {})
+    assert "Only its traffic is audited" in viewer.get(ran.get_absolute_url()).text
     assert run(make_audit(audit, servers="*", policy={"least_users": 2})).status == "incomplete"
 
 

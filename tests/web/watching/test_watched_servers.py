@@ -136,6 +136,15 @@ def test_sglangs_own_key_is_not_kept_from_its_description(watch, vllm):
     assert "sk-its-own" not in str(list(WatchedServer.objects.values()))
 
 
+def test_a_hybrid_models_fullest_pool_is_named_and_alerted_on(watch, vllm, viewer):
+    usages = {"token_usage": 0.95, "full_token_usage": 0.2, "mamba_usage": 0.95}
+    vllm.answers["/metrics"] = "".join(f"sglang:{name} {usage}\n" for name, usage in usages.items())
+    server = watch()()
+    assert server["occupancy"]["usage"] == 0.2
+    assert "Mamba pool 95%" in viewer.get(f"/watched-servers/{server['id']}").text
+    assert 'kvdash_cache_fullest_usage_ratio{kind="server",name="production"} 0.95' in viewer.get("/metrics").text
+
+
 def test_its_pool_is_compared_with_the_check(watch, vllm, admin_api, viewer):
     request = {"model": "Qwen/Qwen3-8B", "engine": "vllm", "engine_version": "0.19.0", "hardware": {"gpu": "L40S"}}
     settings = {"max_model_len": 8192, "gpu_memory_utilization": 0.9}
