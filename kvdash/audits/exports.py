@@ -10,7 +10,17 @@ from kvdash.audits.models import Run
 from kvdash.web.spreadsheets import csv_response
 from kvdash_inference.errors import InputError
 
-_HEADER = ("Type", "Target", "Verdict", "Finding", "Severity", "Change", "Message", "Evidence", "Remedies")
+_HEADER = (
+    "Type",
+    "Target",
+    "Verdict",
+    "Finding",
+    "Severity",
+    "Change",
+    "Message",
+    "Evidence",
+    "Remedies",
+)
 _FIELDS = ("id", "trigger", "status", "due_at", "finished_at", "changes", "targets")
 
 
@@ -21,7 +31,8 @@ def export(run: Run, form: str) -> HttpResponse:
     if form == "html":
         response = HttpResponse(render_to_string("audits/report.html", {"run": run}))
     elif form == "json":
-        response = JsonResponse({"audit": run.audit.name, **{field: getattr(run, field) for field in _FIELDS}})
+        fields = {name: getattr(run, name) for name in _FIELDS}
+        response = JsonResponse({"audit": run.audit.name, **fields})
     else:
         raise InputError("format must be html, csv or json.", field="format")
     return download(response, f"{name}.{form}")
@@ -33,16 +44,19 @@ def download(response: HttpResponse, filename: str) -> HttpResponse:
 
 
 def _rows(run: Run) -> list[list[Any]]:
-    """One for each finding, one for each target without any, and one for each finding that resolved."""
-    changes = {(change["kind"], change["name"], change["what"]): change["change"] for change in run.changes}
+    """One for each finding, for each target without any, and for each finding that resolved."""
+    changes = {(each["kind"], each["name"], each["what"]): each["change"] for each in run.changes}
     rows: list[list[Any]] = []
     for target in run.targets:
-        start = [target["kind"], target["name"], target["verdict"]]
-        rows += [
-            [*start, found["title"], found["severity"], changes.get((*start[:2], found["title"])), *_details(found)]
-            for found in target["findings"]
-        ] or [start]
-    rows += [[kind, name, "", what, "", word] for (kind, name, what), word in changes.items() if word == "resolved"]
+        kind, name, verdict = target["kind"], target["name"], target["verdict"]
+        if not target["findings"]:
+            rows.append([kind, name, verdict, "", "", "", target.get("note", "")])
+        for found in target["findings"]:
+            title, change = found["title"], changes.get((kind, name, found["title"]))
+            rows.append([kind, name, verdict, title, found["severity"], change, *_details(found)])
+    for (kind, name, title), change in changes.items():
+        if change == "resolved":
+            rows.append([kind, name, "", title, "", change])
     return [row + [""] * (len(_HEADER) - len(row)) for row in rows]
 
 

@@ -29,14 +29,19 @@ class AuditForm(forms.Form):
     fills_within_days = typed("Days of notice", "Before the trend fills a cache.", placeholder="14")
     most_drift = typed("Most drift", "Of measured from predicted capacity.", placeholder="10%")
     ignore = forms.MultipleChoiceField(
-        choices=[(kind, TITLES[kind]) for kind in IGNORABLE], required=False, widget=forms.CheckboxSelectMultiple
+        choices=[(kind, TITLES[kind]) for kind in IGNORABLE],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
     )
 
     @staticmethod
     def initial_of(audit: Audit | None) -> dict[str, Any]:
         if audit is None:
             return {"deployments": "*", "servers": "*"}
-        patterns = {"deployments": ", ".join(audit.deployments), "servers": ", ".join(audit.servers)}
+        patterns = {
+            "deployments": ", ".join(audit.deployments),
+            "servers": ", ".join(audit.servers),
+        }
         return vars(audit) | audit.policy | patterns
 
     def definition(self) -> dict[str, Any]:
@@ -61,7 +66,8 @@ class PairForm(SettingsForm):
         if not isinstance(request["model"], str):
             fields["model"] = ""
         # The menus of switches have `true` and `false`.
-        return {name: str(it).lower() if isinstance(it, bool) else it for name, it in fields.items()}
+        switches = {name: value for name, value in fields.items() if isinstance(value, bool)}
+        return fields | {name: str(value).lower() for name, value in switches.items()}
 
 
 class RuleForm(forms.Form):

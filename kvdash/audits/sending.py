@@ -11,7 +11,7 @@ MAX_URL_CHARACTERS = 2000
 SEND_TIMEOUT_S = 8
 PAGERDUTY = "PagerDuty"
 
-# Apprise can also write to this machine's desktop, logs and devices, so its schemes are let in one by one.
+# Apprise can also write to this machine's desktop, logs and devices, so only these schemes pass.
 SERVICES = {
     "Slack": ("slack",),
     "Email": ("mailto", "mailtos"),
@@ -25,31 +25,58 @@ SERVICES = {
     "Telegram": ("tgram",),
 }
 _SERVICE_OF = {scheme: service for service, schemes in SERVICES.items() for scheme in schemes}
-# Likewise its options: `template`, `pgppub` and others name files to read. Retries are ours, so that each is logged.
+# Likewise its options: `template`, `pgppub` and others name files to read.
+# Retries are ours, so that each is logged.
 _OPTIONS = {
-    *("to", "cc", "bcc", "from", "name", "reply", "user", "pass", "smtp", "mode", "port", "verify", "method"),
-    *("channel", "channels", "team", "botname", "thread", "topic", "token", "key", "image", "footer"),
+    *(
+        "to",
+        "cc",
+        "bcc",
+        "from",
+        "name",
+        "reply",
+        "user",
+        "pass",
+        "smtp",
+        "mode",
+        "port",
+        "verify",
+        "method",
+    ),
+    *(
+        "channel",
+        "channels",
+        "team",
+        "botname",
+        "thread",
+        "topic",
+        "token",
+        "key",
+        "image",
+        "footer",
+    ),
     *("region", "group", "class", "priority", "tags", "sig", "sp", "sv", "api-version"),
 }
 _TONES = {"info": "info", "warning": "warning", "critical": "failure", "resolved": "success"}
 _EXPECTED = (
-    "Paste a Slack or Discord webhook, any other https:// webhook, or one of Apprise's addresses such as "
+    "Paste a Slack or Discord webhook, any other https:// webhook, "
+    "or one of Apprise's addresses such as "
     "mailtos://user:password@example.com?to=ops@example.com or pagerduty://INTEGRATION_KEY@API_KEY."
 )
 
-# Apprise's warnings quote addresses. They go to the delivery log instead, once the secrets are taken out.
+# Apprise's warnings quote addresses. They go to the delivery log instead, without the secrets.
 logging.getLogger("apprise").propagate = False
 
 
 def read_address(given: str) -> tuple[str, str]:
-    """The address to keep, and its service. An error never quotes the address, which is a secret."""
+    """The address to keep, and its service. An error never quotes it: it is a secret."""
     url = given.strip().strip("<>\"'")
     scheme, _, rest = url.partition("://")
     if not rest or len(url) > MAX_URL_CHARACTERS or not url.isprintable() or " " in url:
         raise InputError(f"This is not an address. {_EXPECTED}", field="url")
     scheme = scheme.lower()
     if scheme in ("http", "https"):
-        # Chat services' own addresses are known to Apprise. Any other takes JSON, and its query as it is.
+        # Apprise knows chat services' own addresses. Any other takes JSON, and keeps its query.
         if known := _instantiate(url, quietly=True):
             return url, _service(known.url().partition("://")[0], rest)
         place, mark, query = rest.partition("?")
@@ -57,7 +84,8 @@ def read_address(given: str) -> tuple[str, str]:
         rest = place + mark + "&".join(f"-{part}" for part in query.split("&") if part)
     service = _service(scheme, rest)
     if not _instantiate(url := f"{scheme}://{rest}", quietly=True):
-        raise InputError(f"This {service} address is incomplete or mistyped. {_EXPECTED}", field="url")
+        message = f"This {service} address is incomplete or mistyped. {_EXPECTED}"
+        raise InputError(message, field="url")
     return url, service
 
 
@@ -73,16 +101,19 @@ def send(url: str, *, topic: str, tone: str, title: str, body: str) -> str | Non
         if result:
             return None
         reasons = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]
-    return _without_secrets(" ".join(dict.fromkeys(reasons)) or "The service did not answer in time.", url)[:500]
+    reason = " ".join(dict.fromkeys(reasons)) or "The service did not answer in time."
+    return _without_secrets(reason, url)[:500]
 
 
 def _service(scheme: str, rest: str) -> str:
     if scheme not in _SERVICE_OF:
         raise InputError(f"kvdash sends only to {', '.join(SERVICES)}. {_EXPECTED}", field="url")
-    # Apprise parts options at a semicolon too. One that begins with a sign is a header, a parameter or a field.
-    names = (unquote(part.partition("=")[0]).strip().lower() for part in re.split("[&;?]", rest)[1:])
+    # Apprise splits at a semicolon too. A leading sign marks a header, a parameter or a field.
+    options = re.split("[&;?]", rest)[1:]
+    names = (unquote(option.partition("=")[0]).strip().lower() for option in options)
     if any(name and name not in _OPTIONS and name[0] not in "+-:" for name in names):
-        raise InputError(f"The address has an option that is not one of {', '.join(sorted(_OPTIONS))}.", field="url")
+        message = f"The address has an option that is not one of {', '.join(sorted(_OPTIONS))}."
+        raise InputError(message, field="url")
     return _SERVICE_OF[scheme]
 
 
@@ -98,7 +129,12 @@ def _instantiate(url: str, *, quietly: bool = False) -> Any:
 def _asset() -> Any:
     import apprise
 
-    unbranded: dict[str, Any] = {"app_id": "kvdash", "app_desc": "kvdash", "image_url_mask": "", "image_url_logo": ""}
+    unbranded: dict[str, Any] = {
+        "app_id": "kvdash",
+        "app_desc": "kvdash",
+        "image_url_mask": "",
+        "image_url_logo": "",
+    }
     return apprise.AppriseAsset(**unbranded, http_redirects=False, pgp_autogen=False, allow_templates=False)
 
 

@@ -1,8 +1,16 @@
-"""No task carries an order: the database says what is due, so one that is lost or doubled does no harm."""
+"""The database says what is due, so a task that is lost or doubled does no harm."""
 
 from django.utils import timezone
 
-from kvdash.audits.services import alerts, deliveries, findings, notifications, runs, scheduling, silences
+from kvdash.audits.services import (
+    alerts,
+    deliveries,
+    findings,
+    notifications,
+    runs,
+    scheduling,
+    silences,
+)
 from kvdash.celery import app
 
 

@@ -25,20 +25,36 @@ MOST_TARGETS_EXPLAINED = 50
 
 @click.command()
 @click.argument("file", type=click.File("rb"), required=False)
-@click.option("--fail-on", type=click.Choice(SEVERITIES), default="info", help="The least severity that fails.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(SEVERITIES),
+    default="info",
+    help="The least severity that fails.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.option("--junit", type=click.File("w", encoding="utf-8"), help="Also write JUnit XML to this file.")
 @click.option("--import", "importing", is_flag=True, help="Store the file's profiles and audits instead.")
-@click.option("--export", "exporting", is_flag=True, help="Print the stored profiles and audits as such a file.")
+@click.option(
+    "--export",
+    "exporting",
+    is_flag=True,
+    help="Print the stored profiles and audits as such a file.",
+)
 def command(
-    file: BinaryIO | None, fail_on: str, as_json: bool, junit: TextIO | None, importing: bool, exporting: bool
+    file: BinaryIO | None,
+    fail_on: str,
+    as_json: bool,
+    junit: TextIO | None,
+    importing: bool,
+    exporting: bool,
 ) -> None:
     """Audit the fleet that FILE declares. No server is needed.
 
     Exits with 0 if nothing is found, 1 on a finding, 2 on bad input, and 3 if nothing
     is found but a pair could not be checked.
     """
-    if exporting == bool(file) or ((importing or exporting) and (as_json or junit or importing == exporting)):
+    modes = importing, exporting, bool(as_json or junit)
+    if exporting == bool(file) or sum(modes) > 1:
         raise InputError("Use one of: kvdash audit FILE [OPTIONS], kvdash audit FILE --import, kvdash audit --export")
     if file is None:
         return _export()
@@ -60,10 +76,12 @@ def command(
 
 
 def _exit_code(reports: list[AuditResult], fail_on: str) -> int:
-    findings = [found for report in reports for outcome in report.outcomes for found in outcome.findings]
-    if any(found.kind != COULD_NOT_LOOK and is_at_least(found.severity, fail_on) for found in findings):
+    outcomes = [outcome for report in reports for outcome in report.outcomes]
+    findings = (found for outcome in outcomes for found in outcome.findings)
+    faults = (found for found in findings if found.kind != COULD_NOT_LOOK)
+    if any(is_at_least(found.severity, fail_on) for found in faults):
         return 1
-    return 3 if any(found.kind == COULD_NOT_LOOK for found in findings) else 0
+    return 0 if all(outcome.was_seen for outcome in outcomes) else 3
 
 
 def _write(report: AuditResult, lookup: FileLookup) -> None:
@@ -75,14 +93,21 @@ def _write(report: AuditResult, lookup: FileLookup) -> None:
             click.echo(f"{severity}  {outcome.target.name}: {TITLES[found.kind]}")
             if index < MOST_TARGETS_EXPLAINED:
                 write_wrapped("  ", found.message)
-                for number, remedy in enumerate((each for each in found.remedies if each not in explained), 1):
+                unexplained = [each for each in found.remedies if each not in explained]
+                for number, remedy in enumerate(unexplained, 1):
                     request = CheckRequest.from_json(remedy.request)
-                    write_remedy(number, remedy.summary, serve_command(request, source=lookup.source(request.model)))
+                    write_remedy(
+                        number,
+                        remedy.summary,
+                        serve_command(request, source=lookup.source(request.model)),
+                    )
                 explained += found.remedies
                 click.echo()
     if len(troubled) > MOST_TARGETS_EXPLAINED:
         click.echo("--json and --junit explain every finding.")
-    skipped = f" Skipped, since only a running kvdash sees them: {'; '.join(report.skipped)}." if report.skipped else ""
+    skipped = ""
+    if report.skipped:
+        skipped = f" Skipped, since only a running kvdash sees them: {'; '.join(report.skipped)}."
     counts = f"{len(troubled):,} of {len(report.outcomes):,} pairs have findings."
     click.secho(f"{report.audit.name}: {report.status}. {counts}{skipped}", bold=True)
 

@@ -19,7 +19,12 @@ def command() -> None:
 
 @command.command()
 @click.argument("url", required=False)
-@click.option("--only", multiple=True, metavar="NAME", help="A deployment or server, or the start of a name and *.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="NAME",
+    help="A deployment or server, or the start of a name and *.",
+)
 @click.option("--name", default="", help="[default: the service's]")
 @click.option("--least-severity", type=click.Choice(SEVERITIES), default="warning", show_default=True)
 def add(url: str | None, only: tuple[str, ...], name: str, least_severity: str) -> None:
@@ -35,7 +40,12 @@ def add(url: str | None, only: tuple[str, ...], name: str, least_severity: str) 
     from kvdash.audits.targets.names import unmatched
 
     channel = save_channel(
-        COMMAND_LINE, Channel(), url=url, name=name, least_severity=least_severity, only=",".join(only)
+        COMMAND_LINE,
+        Channel(),
+        url=url,
+        name=name,
+        least_severity=least_severity,
+        only=",".join(only),
     )
     click.echo(f"Added {channel}. While kvdash runs, it is told of {', '.join(channel.only) or 'everything'}.")
     for pattern in unmatched(channel):

@@ -18,6 +18,13 @@ def command(name: str, url: str, gpu: str, gpus: str | None, model: str, api_key
     from kvdash.fleet.watching.services.servers import save_server
 
     server = save_server(
-        COMMAND_LINE, WatchedServer(), name=name, url=url, api_key=api_key, gpu=gpu, gpu_count=gpus, model=model
+        COMMAND_LINE,
+        WatchedServer(),
+        name=name,
+        url=url,
+        api_key=api_key,
+        gpu=gpu,
+        gpu_count=gpus,
+        model=model,
     )
     click.echo(f"While kvdash runs, it watches {server} at {server.url}.")

@@ -37,7 +37,8 @@ class AuditIn(Body):
     time_zone: str = "UTC"
     enabled: bool = True
     policy: dict[str, Any] = Field(
-        {}, description="least_context, least_users, least_headroom, upgrade_to, fills_within_days, most_drift, ignore."
+        {},
+        description="least_context, least_users, least_headroom, upgrade_to, fills_within_days, most_drift, ignore.",
     )
     deployments: list[str] | None = Field(None, description=f"{_NAMES} With no targets at all, every one.")
     servers: list[str] | None = Field(None, description="Likewise.")
@@ -45,7 +46,8 @@ class AuditIn(Body):
 
     def definition(self) -> Definition:
         is_bare = self.deployments is None and self.servers is None and self.pairs is None
-        return Definition.from_json(self.model_dump() | ({"deployments": "*", "servers": "*"} if is_bare else {}))
+        everything = {"deployments": "*", "servers": "*"} if is_bare else {}
+        return Definition.from_json(self.model_dump() | everything)
 
 
 class AuditOut(Schema):
@@ -67,9 +69,8 @@ class WholeAuditOut(AuditOut):
 
     @staticmethod
     def resolve_pairs(audit: Audit) -> list[dict[str, Any]]:
-        return [
-            {"name": name, **request} for name, request in audit.pairs.order_by("pk").values_list("name", "request")
-        ]
+        pairs = audit.pairs.order_by("pk").values_list("name", "request")
+        return [{"name": name, **request} for name, request in pairs]
 
 
 class RunOut(Schema):
@@ -96,7 +97,8 @@ class ImportedFleetOut(Schema):
 
 
 def _file(*content_types: str) -> dict[str, Any]:
-    return {"responses": {200: {"description": "The file.", "content": {name: {} for name in content_types}}}}
+    content: dict[str, Any] = {name: {} for name in content_types}
+    return {"responses": {200: {"description": "The file.", "content": content}}}
 
 
 @router.get("/audits", response=list[AuditOut])
@@ -165,7 +167,10 @@ def get_run(request: Request, run_id: int) -> Run:
     return get_object_or_404(Run, pk=run_id)
 
 
-@router.get("/audit-runs/{int:run_id}/export", openapi_extra=_file("text/html", "text/csv", "application/json"))
+@router.get(
+    "/audit-runs/{int:run_id}/export",
+    openapi_extra=_file("text/html", "text/csv", "application/json"),
+)
 def export_run(request: Request, run_id: int, format: Literal["html", "csv", "json"] = "json") -> HttpResponse:
     """A run as a file."""
     return export(get_object_or_404(Run, pk=run_id), format)

@@ -1,1 +1,1 @@
-"""Audits as people write them down: in a form, a request's body or a fleet file. Nothing here imports Django."""
+"""Audits as people write them, in a form, a request or a fleet file. Nothing here needs Django."""

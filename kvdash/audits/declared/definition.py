@@ -26,14 +26,15 @@ class DeclaredPair:
 
     @classmethod
     def from_json(cls, given: object) -> "DeclaredPair":
-        """A check with a name. The fields of its hardware and settings may also stand beside the others."""
+        """A check with a name. Its hardware's and settings' fields may stand beside the others."""
         names = ("name", *_CHECK_FIELDS, *_HARDWARE_FIELDS, *SETTING_NAMES)
         fields = read_object(given, "pair", names, '{"model": "Qwen/Qwen3-8B", "gpu": "L4"}')
         if isinstance(fields.get("hardware"), str):
             fields["hardware"] = {"gpu": fields["hardware"]}
         check = {name: fields[name] for name in _CHECK_FIELDS if name in fields}
-        check |= {"hardware": _gathered(fields, "hardware", _HARDWARE_FIELDS)}
-        request = CheckRequest.from_json(check | {"settings": _gathered(fields, "settings", SETTING_NAMES)})
+        check |= {"hardware": _merged_group(fields, "hardware", _HARDWARE_FIELDS)}
+        check |= {"settings": _merged_group(fields, "settings", SETTING_NAMES)}
+        request = CheckRequest.from_json(check)
         return cls(read_short_name(fields.get("name") or _default_name(request)), request)
 
     def to_json(self) -> dict[str, Any]:
@@ -89,13 +90,15 @@ def placed(part: object, otherwise: str = "") -> Iterator[None]:
 def read_short_name(given: object) -> str:
     name = read_name(given, "name", "be one line of text")
     if len(name) > MAX_NAME_CHARACTERS:
-        raise InputError(f"name has {len(name):,} characters; the limit is {MAX_NAME_CHARACTERS}.", field="name")
+        message = f"name has {len(name):,} characters; the limit is {MAX_NAME_CHARACTERS}."
+        raise InputError(message, field="name")
     return name
 
 
 def read_list(given: object, field: str, most: int) -> list[Any]:
     if not isinstance(given, list):
-        raise InputError(f"{field} must be a list. In YAML, begin each item with a dash.", field=field)
+        message = f"{field} must be a list. In YAML, begin each item with a dash."
+        raise InputError(message, field=field)
     if len(given) > most:
         raise InputError(f"{field} has {len(given):,} items; the limit is {most:,}.", field=field)
     return [item for item in given if item is not None]
@@ -107,16 +110,18 @@ def _read_pairs(given: object) -> tuple[DeclaredPair, ...]:
         with placed(item, f"Pair {number}"):
             pair = DeclaredPair.from_json(item)
             if pairs.setdefault(pair.name, pair) is not pair:
-                raise InputError(f"Two pairs are named {pair.name}. Give each a name of its own.", field="name")
+                message = f"Two pairs are named {pair.name}. Give each a name of its own."
+                raise InputError(message, field="name")
     return tuple(pairs.values())
 
 
-def _gathered(fields: Mapping[str, Any], group: str, names: tuple[str, ...]) -> object:
+def _merged_group(fields: Mapping[str, Any], group: str, names: tuple[str, ...]) -> object:
     inner, beside = fields.get(group, {}), {name: fields[name] for name in names if name in fields}
     if not isinstance(inner, Mapping):
         return inner
     if twice := sorted(inner.keys() & beside.keys()):
-        raise InputError(f"{twice[0]} is given both in {group} and beside it. Keep one.", field=twice[0])
+        message = f"{twice[0]} is given both in {group} and beside it. Keep one."
+        raise InputError(message, field=twice[0])
     return {**inner, **beside}
 
 

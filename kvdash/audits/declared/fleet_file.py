@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from kvdash.audits.declared.definition import AUDIT_FIELDS, Definition, placed, read_list, read_short_name
+from kvdash.audits.declared.definition import (
+    AUDIT_FIELDS,
+    Definition,
+    placed,
+    read_list,
+    read_short_name,
+)
 from kvdash.audits.declared.document import Section, read_document
 from kvdash.profiles.hardware import StatedHardware, read_stated
 from kvdash_inference.advice.request import ModelReference, read_model_reference, read_object
@@ -12,7 +18,16 @@ from kvdash_inference.capacity.setting_values import parse_revision
 from kvdash_inference.errors import InputError
 
 MAX_ITEMS = 5000
-HARDWARE_FIELDS = ("name", "gpu", "memory", "capability", "bandwidth_gb_s", "tflops", "price_per_hour", "owned")
+HARDWARE_FIELDS = (
+    "name",
+    "gpu",
+    "memory",
+    "capability",
+    "bandwidth_gb_s",
+    "tflops",
+    "price_per_hour",
+    "owned",
+)
 _LISTS = ("hardware", "models", "audits")
 
 
@@ -39,18 +54,20 @@ Item = TypeVar("Item", bound=Named)
 
 
 def read_fleet_file(content: bytes) -> FleetFile:
-    """The fields of one audit may stand at the top. Keys that begin with `x-` only hold anchors, as in Compose."""
+    """One audit's fields may stand at the top. As in Compose, keys with `x-` only hold anchors."""
     document = read_document(content)
     if not isinstance(document, Section):
         raise InputError("A fleet file has keys such as `policy:` and `pairs:`, or `audits:`. This has none.")
     with placed(document):
         known = {key: value for key, value in document.items() if not key.startswith("x_")}
         for key in known.keys() - {*_LISTS, *AUDIT_FIELDS}:
-            raise InputError(f"There is no key {key!r:.64}. Use {', '.join(_LISTS + AUDIT_FIELDS)}.", field=key)
+            message = f"There is no key {key!r:.64}. Use {', '.join(_LISTS + AUDIT_FIELDS)}."
+            raise InputError(message, field=key)
         if own := {key: known[key] for key in AUDIT_FIELDS if key in known}:
             if known.get("audits"):
                 key = next(iter(own))
-                raise InputError(f"With a list of audits, {key} belongs inside one of them.", field=key)
+                message = f"With a list of audits, {key} belongs inside one of them."
+                raise InputError(message, field=key)
             known["audits"] = [{"name": "fleet", **own}]
         return FleetFile(
             _read_each(known, "hardware", _read_card),
@@ -65,7 +82,8 @@ def _read_each(fields: Mapping[str, Any], key: str, read: Callable[[Any], Item])
         with placed(given):
             item = read(given)
             if items.setdefault(item.name.lower(), item) is not item:
-                raise InputError(f"{key} has {item.name} twice. Keep one, or name them apart.", field="name")
+                message = f"{key} has {item.name} twice. Keep one, or name them apart."
+                raise InputError(message, field="name")
     return list(items.values())
 
 
@@ -79,5 +97,7 @@ def _read_model(given: object) -> DeclaredModel:
     model = read_model_reference(fields.get("model"))
     revision = parse_revision(fields["revision"], field="revision") if "revision" in fields else None
     return DeclaredModel(
-        read_short_name(fields.get("name", model if isinstance(model, str) else None)), model, revision
+        read_short_name(fields.get("name", model if isinstance(model, str) else None)),
+        model,
+        revision,
     )

@@ -23,9 +23,11 @@ def junit_xml(reports: Iterable[AuditResult], least_severity: str) -> str:
             case = SubElement(suite, "testcase", classname=report.audit.name, name=name)
             SubElement(case, "skipped", message="Only a running kvdash can see these.")
     for element in (root, *root):
-        element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTED.items()}
+        for name, tag in _COUNTED.items():
+            element.set(name, str(len(element.findall(f".//{tag}"))))
     indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("", tostring(root, encoding="unicode")) + "\n"
+    document = _NOT_XML.sub("", tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{document}\n'
 
 
 def _fill(case: Element, outcome: TargetResult, least_severity: str) -> None:

@@ -62,11 +62,19 @@ class AuditResult:
 
     def to_json(self) -> dict[str, Any]:
         targets = [outcome.to_json() for outcome in self.outcomes]
-        return {"name": self.audit.name, "status": self.status, "skipped": self.skipped, "targets": targets}
+        return {
+            "name": self.audit.name,
+            "status": self.status,
+            "skipped": self.skipped,
+            "targets": targets,
+        }
 
 
 def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[AuditResult]:
     for audit in fleet.audits:
-        pairs = audit.pairs or ()
-        targets = (Target("pair", pair.name, read_setup=partial(AuditedSetup, pair.request, lookup)) for pair in pairs)
-        yield AuditResult(audit, [audit_target(target, audit.policy) for target in targets])
+        results = []
+        for pair in audit.pairs or ():
+            read_setup = partial(AuditedSetup, pair.request, lookup)
+            target = Target("pair", pair.name, read_setup=read_setup)
+            results.append(audit_target(target, audit.policy))
+        yield AuditResult(audit, results)

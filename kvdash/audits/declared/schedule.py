@@ -10,7 +10,12 @@ from cronsim import CronSim, CronSimError
 from kvdash_inference.advice.request import read_name
 from kvdash_inference.errors import InputError
 
-_SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
 _EXPECTED = "have five fields (minute, hour, day, month, weekday), such as 0 6 * * 1-5"
 
 
@@ -25,13 +30,15 @@ class Schedule:
         try:
             schedule.next_after(datetime.now(UTC))
         except CronSimError as error:
-            raise InputError(f"cron must {_EXPECTED}. {error} in {schedule.cron!r:.64}.", field="cron") from error
+            message = f"cron must {_EXPECTED}. {error} in {schedule.cron!r:.64}."
+            raise InputError(message, field="cron") from error
         except StopIteration:
-            raise InputError(f"cron {schedule.cron!r} names no day that ever comes.", field="cron") from None
+            message = f"cron {schedule.cron!r} names no day that ever comes."
+            raise InputError(message, field="cron") from None
         return schedule
 
     def next_after(self, moment: datetime) -> datetime:
-        """A time of day that the clocks skip comes as they jump; one that they repeat comes once."""
+        """A time that the clocks skip comes as they jump; one that they repeat comes once."""
         times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
         # In a repeated hour, CronSim offers its first pass, which is over.
         return next(time for local in times if (time := local.astimezone(UTC)) > moment)
@@ -47,7 +54,9 @@ def time_zones() -> dict[str, str]:
 
 
 def _read_cron(given: object) -> str:
-    cron = read_name(" ".join(given.split()) if isinstance(given, str) else given, "cron", _EXPECTED)
+    if isinstance(given, str):
+        given = " ".join(given.split())
+    cron = read_name(given, "cron", _EXPECTED)
     cron = _SHORTHANDS.get(cron.lower(), cron)
     if len(cron.split()) != 5 or len(cron) > 200 or not cron.isascii():
         raise InputError(f"cron must {_EXPECTED}, not {cron!r:.64}.", field="cron")
@@ -58,4 +67,5 @@ def _read_time_zone(given: object) -> str:
     name = read_name(given, "time_zone", "be a name such as Europe/Berlin")
     if found := time_zones().get(name.lower().replace(" ", "_")):
         return found
-    raise InputError(f"time_zone must be a name such as Europe/Berlin or UTC, not {name!r:.64}.", field="time_zone")
+    message = f"time_zone must be a name such as Europe/Berlin or UTC, not {name!r:.64}."
+    raise InputError(message, field="time_zone")

@@ -55,7 +55,7 @@ def _fill_current(findings: Any, pairs: Any, deployments: Any) -> None:
 
 
 def _open_incidents(findings: Any, channels: Any, incidents: Any) -> None:
-    """A channel that is on has heard of what it wants. One that is off hears when it is turned on."""
+    """A channel that is on has heard of what it wants. The others hear when they are turned on."""
     announced = findings.filter(resolved_at=None).exclude(announced_as="")
     told = list(announced.values_list("pk", "target", "announced_as"))
     incidents.bulk_create(

@@ -39,4 +39,5 @@ class AlertRule(models.Model):
     def condition(self) -> str:
         if self.metric in SWITCHES:
             return METRICS[self.metric]
-        return f"{METRICS[self.metric]}: {self.format(self.fires_at)}, until back at {self.format(self.clears_at)}"
+        high, low = self.format(self.fires_at), self.format(self.clears_at)
+        return f"{METRICS[self.metric]}: {high}, until back at {low}"

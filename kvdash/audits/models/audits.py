@@ -14,8 +14,10 @@ PATTERN_FIELDS = {"deployment": "deployments", "server": "servers"}
 class AuditQuerySet(models.QuerySet["Audit"]):
     def with_last_run(self) -> models.QuerySet["Audit"]:
         """While nothing runs an audit that is due, its last result says nothing of today."""
-        overdue = models.When(next_run_at__lt=timezone.now() - OVERDUE_AFTER, then=models.Value("overdue"))
-        last = Run.objects.filter(audit=models.OuterRef("pk"), finished_at__isnull=False).order_by("-pk")[:1]
+        is_late = models.Q(next_run_at__lt=timezone.now() - OVERDUE_AFTER)
+        overdue = models.When(is_late, then=models.Value("overdue"))
+        finished = Run.objects.filter(audit=models.OuterRef("pk"), finished_at__isnull=False)
+        last = finished.order_by("-pk")[:1]
         return self.annotate(
             last_status=models.Case(overdue, default=models.Subquery(last.values("status"))),
             last_run_at=models.Subquery(last.values("finished_at")),

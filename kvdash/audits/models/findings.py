@@ -40,13 +40,13 @@ class FindingQuerySet(models.QuerySet["Finding"]):
         return self.filter(conditions.get(state, unresolved))
 
     def gravest_first(self) -> "FindingQuerySet":
-        """For a list, so without the evidence and the remedies. It can be sorted by `rank` again."""
+        """For a list, so without evidence and remedies. It can be sorted by `rank` again."""
         rank = Case(*(When(severity=name, then=Value(rank)) for rank, name in enumerate(SEVERITIES)))
         return self.defer("evidence", "remedies").alias(rank=rank).order_by(rank.desc(), "-pk")
 
 
 class Finding(models.Model):
-    """Something wrong with one target, from when it is first seen until it no longer is. An alert is a rule's."""
+    """Something that is wrong with one target, while it lasts. An alert is a rule's finding."""
 
     audit = models.ForeignKey(Audit, null=True, blank=True, on_delete=models.SET_NULL, related_name="findings")
     rule = models.ForeignKey(AlertRule, null=True, blank=True, on_delete=models.SET_NULL, related_name="findings")
@@ -120,7 +120,8 @@ class Finding(models.Model):
     @property
     def is_untold(self) -> bool:
         """Open, and never sent with the severity that it has."""
-        return self.state == "open" and not (self.announced_as and is_at_least(self.announced_as, self.severity))
+        was_told = self.announced_as and is_at_least(self.announced_as, self.severity)
+        return self.state == "open" and not was_told
 
     def to_frame(self) -> dict[str, Any]:
         names = ("id", "target_kind", "target_id", "kind", "title", "severity", "state", "source")

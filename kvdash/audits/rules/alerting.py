@@ -15,7 +15,7 @@ SWITCHES = ("clamp", "failure")
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Between the two levels an alert stays as it is, so a figure that hovers at either does not flap."""
+    """Between the two levels an alert stays as it is, so that it does not flap at either."""
 
     fires_at: float
     clears_at: float
@@ -24,7 +24,7 @@ class Thresholds:
     def step(
         self, value: float | None, is_firing: bool, since_s: float | None, now_s: float
     ) -> tuple[bool, float | None]:
-        """Whether it fires now, and since when the figure has argued for a change. No figure argues for nothing."""
+        """Whether it fires now, and since when the figure has been past the level of a change."""
         if value is None or not (value <= self.clears_at if is_firing else value >= self.fires_at):
             return is_firing, None
         since_s = now_s if since_s is None else min(since_s, now_s)

@@ -107,7 +107,7 @@ def could_not_look(reason: str, severity: str = "warning", **evidence: object) -
 
 
 def status_of(outcomes: Iterable[TargetResult]) -> str:
-    """`healthy` only if there was something to look at, all of it was seen, and nothing was found."""
+    """`healthy` only if there were targets, all were seen, and nothing was found."""
     outcomes = list(outcomes)
     if not outcomes:
         return "empty"

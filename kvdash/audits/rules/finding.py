@@ -46,4 +46,7 @@ class RuleResult:
     remedies: tuple[Remedy, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"title": TITLES[self.kind], "remedies": [dict(vars(remedy)) for remedy in self.remedies]}
+        return vars(self) | {
+            "title": TITLES[self.kind],
+            "remedies": [dict(vars(remedy)) for remedy in self.remedies],
+        }

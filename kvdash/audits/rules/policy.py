@@ -20,7 +20,7 @@ IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)
 class Policy:
     least_context: int | None = None
     least_users: int | None = None
-    """Who each hold the least context, or where there is none the whole length, at the same time."""
+    """Requests at once, each of the least context, or else of the whole length."""
     least_headroom: float | None = None
     """The share of the cache that those users leave free."""
     upgrade_to: str | None = None
@@ -46,7 +46,8 @@ class Policy:
 
 def parse_share(value: object, *, field: str) -> float:
     if (share := parse_number(value, field=field)) >= 1:
-        raise InputError(f"{field} must be a share below 1, such as 0.2 or 20%, not {value}.", field=field)
+        message = f"{field} must be a share below 1, such as 0.2 or 20%, not {value}."
+        raise InputError(message, field=field)
     return share
 
 

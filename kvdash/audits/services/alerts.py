@@ -41,10 +41,11 @@ def wording(rule: AlertRule, evidence: Mapping[str, float], cause: str) -> dict[
     """What an alert takes from its rule. `cause` is the message of a clamp or a failure."""
     message = cause
     if rule.metric not in SWITCHES:
+        levels = evidence[rule.metric], rule.fires_at, rule.clears_at
+        value, high, low = map(rule.format, levels)
         message = (
-            f"{METRICS[rule.metric]}: {rule.format(evidence[rule.metric])} when it fired. "
-            f"It fires at {rule.format(rule.fires_at)} and clears at {rule.format(rule.clears_at)}, "
-            f"each held for {rule.duration_s:,} s."
+            f"{METRICS[rule.metric]}: {value} when it fired. "
+            f"It fires at {high} and clears at {low}, each held for {rule.duration_s:,} s."
         )
     return {"source": rule.name, "title": rule.name, "severity": rule.severity, "message": message}
 

@@ -38,7 +38,7 @@ def notify_after_waiting(now: datetime) -> None:
 
 
 def catch_up(channel: Channel) -> None:
-    """Tells a channel that is new or changed of what is open, and of what ended while it was off."""
+    """Tells a new or changed channel of what is open, and of what ended while it was off."""
     ended = Q(pk__in=channel.incidents.values("finding"))
     findings = Finding.objects.filter(Q(resolved_at=None) | ended).exclude(announced_as="")
     _queue(list(findings.order_by("pk")), [channel])
@@ -68,7 +68,8 @@ def _stream(findings: Sequence[Finding], news: set[Finding]) -> None:
         message = f"{finding.title}. {finding.message}"
         if finding.resolved_at:
             message = f"Resolved: {finding.title}."
-        publish({"type": "alert", **finding.to_frame(), "message": message if finding in news else ""})
+        toast = message if finding in news else ""
+        publish({"type": "alert", **finding.to_frame(), "message": toast})
 
 
 def _queue(findings: Sequence[Finding], channels: Sequence[Channel], *, remind: bool = False) -> None:
@@ -76,7 +77,8 @@ def _queue(findings: Sequence[Finding], channels: Sequence[Channel], *, remind: 
     for channel in channels:
         if not channel.enabled:
             continue
-        told = dict(channel.incidents.filter(finding__in=findings).values_list("finding", "severity"))
+        incidents = channel.incidents.filter(finding__in=findings)
+        told = dict(incidents.values_list("finding", "severity"))
         news = [each for each in findings if _is_news(each, channel, told.get(each.pk), remind)]
         if not news:
             continue

@@ -1,4 +1,4 @@
-"""Profiles and audits, to and from a fleet file. Channels are left out, since their addresses are secrets."""
+"""Profiles and audits, to and from a fleet file. Channels hold secrets, so they are left out."""
 
 from dataclasses import replace
 from typing import Any
@@ -30,9 +30,18 @@ def import_fleet(caller: Caller, fleet: FleetFile) -> list[str]:
         for name, model in models.items():
             with placed(None, f"The model profile {name}"):
                 known = profiles.get(name.lower())
-                store_model(caller, "changed" if known else "created", known or ModelProfile(name=name), model)
+                store_model(
+                    caller,
+                    "changed" if known else "created",
+                    known or ModelProfile(name=name),
+                    model,
+                )
         for audit in fleet.audits:
-            save_audit(caller, replace(audit, pairs=audit.pairs or ()), Audit.objects.filter(name=audit.name).first())
+            save_audit(
+                caller,
+                replace(audit, pairs=audit.pairs or ()),
+                Audit.objects.filter(name=audit.name).first(),
+            )
     return changes
 
 
@@ -60,7 +69,10 @@ def _is_stored(model: DeclaredModel, profile: ModelProfile | None) -> bool:
     """A folder is read again, since it has no revision to say whether it changed."""
     if profile is None or profile.origin == "folder":
         return False
-    return (model.model, model.revision or "") == (profile.source or profile.config, profile.revision)
+    return (model.model, model.revision or "") == (
+        profile.source or profile.config,
+        profile.revision,
+    )
 
 
 def _card(profile: HardwareProfile) -> dict[str, Any]:
@@ -70,7 +82,13 @@ def _card(profile: HardwareProfile) -> dict[str, Any]:
 
 
 def _model(profile: ModelProfile) -> dict[str, Any]:
-    return _given({"name": profile.name, "model": profile.source or profile.config, "revision": profile.revision})
+    return _given(
+        {
+            "name": profile.name,
+            "model": profile.source or profile.config,
+            "revision": profile.revision,
+        }
+    )
 
 
 def _audit(audit: Audit) -> dict[str, Any]:

@@ -22,7 +22,8 @@ def read_traffic(now: datetime) -> dict[WorkloadKey, Traffic]:
 
 def _traffic(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Traffic:
     """The week's samples are rolled up by the hour, so the newest traffic is only in the hour's."""
-    host_hit_tokens = [each.host_cached_tokens for each in (week, hour) if each.host_cached_tokens is not None]
+    counts = week.host_cached_tokens, hour.host_cached_tokens
+    host_hit_tokens = [count for count in counts if count is not None]
     return Traffic(
         hour_usage=hour.usage,
         hour_preemptions=hour.preemptions or 0,
@@ -38,7 +39,7 @@ def _traffic(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Tra
 
 
 def _daily(peaks: list[tuple[int, float]], now_s: float) -> dict[int, float]:
-    """The oldest day is left out: it may be a part of one that lacks the busy hours, which would pass for a rise."""
+    """The oldest day is left out: if it lacks its busy hours, the next would pass for a rise."""
     daily: dict[int, float] = {}
     for start_s, peak in peaks:
         day = -int((now_s - start_s) // DAY_S)

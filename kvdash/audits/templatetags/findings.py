@@ -15,12 +15,16 @@ def open_findings() -> dict[str, Any]:
     """For the overview: the gravest of those that nobody has seen to."""
     unattended = Finding.objects.in_state("open")
     gravest = list(unattended.gravest_first()[:SHOWN])
-    return {"gravest": gravest, "count": unattended.count(), "is_sent": Channel.objects.filter(enabled=True).exists()}
+    return {
+        "gravest": gravest,
+        "count": unattended.count(),
+        "is_sent": Channel.objects.filter(enabled=True).exists(),
+    }
 
 
 @register.simple_tag
 def findings_about(kind: str, target_id: int) -> list[Finding]:
-    """For a target's own page: what has not resolved, and the silences that have outlasted theirs."""
+    """For a target's page: its unresolved findings, then the resolved that are still silenced."""
     own = Finding.objects.about(kind, target_id)
     return [*own.unresolved().gravest_first(), *own.in_state("silenced").exclude(resolved_at=None)]
 

@@ -48,8 +48,13 @@ def index(request: Request) -> HttpResponse:
 
 def show(request: Request, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit.objects.with_last_run(), pk=audit_id)
-    context = {"audit": audit, "policy": Policy.from_json(audit.policy), "pair_count": audit.pairs.count()}
-    return RUNS.respond(request, audit.runs.defer("changes", "targets"), "audits/audit.html", context)
+    context = {
+        "audit": audit,
+        "policy": Policy.from_json(audit.policy),
+        "pair_count": audit.pairs.count(),
+    }
+    runs = audit.runs.defer("changes", "targets")
+    return RUNS.respond(request, runs, "audits/audit.html", context)
 
 
 @requires(Role.OPERATOR)
@@ -58,7 +63,8 @@ def edit(request: Request, audit_id: int | None = None) -> HttpResponse:
     form = AuditForm(request.POST or None, initial=AuditForm.initial_of(audit))
     if form.is_valid():
         with errors_into(form):
-            return redirect(audits.save_audit(request.caller, Definition.from_json(form.definition()), audit))
+            definition = Definition.from_json(form.definition())
+            return redirect(audits.save_audit(request.caller, definition, audit))
     title = f"Edit {audit}" if audit else "New audit"
     return form_page(request, form, title, back="audits:audits", template="audits/edit.html", zones=time_zones())
 

@@ -32,19 +32,28 @@ DELIVERIES = Listing(
 @requires(Role.ADMIN)
 def index(request: Request) -> HttpResponse:
     """The form that adds a channel is on this page, so that it takes one step."""
-    form = ChannelForm(request.POST or None, initial={"only": request.GET.get("only"), "least_severity": "warning"})
+    initial = {"only": request.GET.get("only"), "least_severity": "warning"}
+    form = ChannelForm(request.POST or None, initial=initial)
     if form.is_valid():
         with errors_into(form):
             form.cleaned_data["enabled"] = True
             return _tested(request, _save(request, Channel(), form))
-    context = {"form": form, "channels": Channel.objects.order_by("name"), "names": workload_names()}
-    return DELIVERIES.respond(request, Delivery.objects.select_related("channel"), "audits/channels.html", context)
+    context = {
+        "form": form,
+        "channels": Channel.objects.order_by("name"),
+        "names": workload_names(),
+    }
+    deliveries = Delivery.objects.select_related("channel")
+    return DELIVERIES.respond(request, deliveries, "audits/channels.html", context)
 
 
 @requires(Role.ADMIN)
 def edit(request: Request, channel_id: int) -> HttpResponse:
     channel = get_object_or_404(Channel, pk=channel_id)
-    title, form = f"Edit {channel}", ChannelForm(request.POST or None, initial=ChannelForm.initial_of(channel))
+    title, form = (
+        f"Edit {channel}",
+        ChannelForm(request.POST or None, initial=ChannelForm.initial_of(channel)),
+    )
     form.fields["url"].widget.attrs["placeholder"] = "as stored"
     if form.is_valid():
         with errors_into(form):

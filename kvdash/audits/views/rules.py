@@ -40,10 +40,16 @@ def edit(request: Request, rule_id: int | None = None) -> HttpResponse:
     form = RuleForm(request.POST or None, initial=RuleForm.initial_of(rule))
     if form.is_valid():
         with errors_into(form):
-            messages.success(request, f"Saved {rules.save_rule(request.caller, rule, **form.cleaned_data)}.")
+            rules.save_rule(request.caller, rule, **form.cleaned_data)
+            messages.success(request, f"Saved {rule}.")
             return redirect("audits:rules")
     return form_page(
-        request, form, title, back="audits:rules", template="audits/named_form.html", names=workload_names()
+        request,
+        form,
+        title,
+        back="audits:rules",
+        template="audits/named_form.html",
+        names=workload_names(),
     )
 
 

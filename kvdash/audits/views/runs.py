@@ -22,8 +22,10 @@ def show(request: Request, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run.objects.select_related("audit"), pk=run_id)
     if "format" in request.GET:
         return export(run, request.GET["format"])
-    page = Paginator(sorted(run.targets, key=_gravity, reverse=True), ROWS_A_PAGE).get_page(request.GET.get("page"))
-    return render(request, "audits/run.html", {"run": run, "page": page, "changes": run.changes[:ROWS_A_PAGE]})
+    targets = sorted(run.targets, key=_gravity, reverse=True)
+    page = Paginator(targets, ROWS_A_PAGE).get_page(request.GET.get("page"))
+    context = {"run": run, "page": page, "changes": run.changes[:ROWS_A_PAGE]}
+    return render(request, "audits/run.html", context)
 
 
 def _gravity(target: dict[str, Any]) -> int:

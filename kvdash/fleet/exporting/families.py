@@ -1,4 +1,4 @@
-"""Every family of /metrics. What cannot be read now has no sample, so that Prometheus shows a gap and not a zero."""
+"""Every family of /metrics. What cannot be read has no sample, so it shows as a gap, not zero."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,7 +13,10 @@ DEVICE = ("host", "device", "gpu")
 
 GAUGES = {
     "usage": ("cache_usage_ratio", "The share of the pool that running requests hold."),
-    "cached_usage": ("cache_reusable_ratio", "The share of the pool that only keeps a reusable prefix."),
+    "cached_usage": (
+        "cache_reusable_ratio",
+        "The share of the pool that only keeps a reusable prefix.",
+    ),
     "host_usage": ("host_tier_usage_ratio", "The share of the host tier that holds something."),
     "running": ("requests_running", "Requests that are running."),
     "waiting": ("requests_waiting", "Requests that are queued."),

@@ -1,4 +1,4 @@
-"""Prometheus's text format. `prometheus_client` takes twice a page's time to write a large fleet's 13,000 samples."""
+"""Prometheus's text format. `prometheus_client` is too slow for a large fleet's 13,000 samples."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,11 +13,13 @@ def family(name: str, description: str, labels: Iterable[str], rows: Iterable[Ro
     """A row whose value is None is left out."""
     name, kind = (f"kvdash_{name}_total", "counter") if counts else (f"kvdash_{name}", "gauge")
     names = tuple(labels)
-    samples = (f"{name}{_labels(names, tuple(values))} {float(value)}\n" for values, value in rows if value is not None)
+    known = ((tuple(values), value) for values, value in rows if value is not None)
+    samples = (f"{name}{_labels(names, values)} {float(value)}\n" for values, value in known)
     return f"# HELP {name} {description}\n# TYPE {name} {kind}\n{''.join(samples)}"
 
 
 @lru_cache(maxsize=1 << 14)
 def _labels(names: tuple[str, ...], values: tuple[str, ...]) -> str:
-    pairs = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in zip(names, values, strict=True))
+    escaped = (value.translate(_ESCAPES) for value in values)
+    pairs = ",".join(f'{name}="{value}"' for name, value in zip(names, escaped, strict=True))
     return pairs and f"{{{pairs}}}"

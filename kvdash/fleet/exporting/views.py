@@ -8,4 +8,5 @@ from kvdash.fleet.exporting.text import CONTENT_TYPE
 
 @require_safe
 def metrics(request: Request) -> HttpResponse:
-    return HttpResponse("".join(family for source in SOURCES for family in source()), content_type=CONTENT_TYPE)
+    text = "".join(family for source in SOURCES for family in source())
+    return HttpResponse(text, content_type=CONTENT_TYPE)

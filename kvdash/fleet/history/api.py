@@ -30,7 +30,7 @@ class HistoryOut(Schema):
 
 @router.get("/deployments/{int:deployment_id}/history", response=HistoryOut)
 def deployment_history(request: Request, deployment_id: int, range: Range = "1h") -> HttpResponse:
-    """Occupancy, queue, preemptions and prefix hits over time, with clamps, restarts and bursts marked."""
+    """Occupancy, queue, preemptions and prefix hits over time, with notable moments marked."""
     return _answer(WorkloadKey("deployment", deployment_id), range)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kvdash.fleet.history.readings import Reading
 
-# A load balancer shows its servers by turns, so those that are out of sight are remembered for a while.
+# A load balancer shows its servers by turns, so those out of sight are remembered for a while.
 MAX_UNSEEN_ENGINES = 32
 
 Counters = dict[str, int]
@@ -20,14 +20,19 @@ class Increase:
     """What to compare the next readings with."""
 
 
+def _has_fallen(before: Counters, now: Counters) -> bool:
+    return any(count < before.get(name, 0) for name, count in now.items())
+
+
 def increase(previous: Mapping[str, Counters], previous_s: float, readings: Sequence[Reading]) -> Increase:
     by: Counter[str] = Counter()
     restarts = 0
     latest = {f"{reading.engine}@{reading.started_s}": reading.counters for reading in readings}
     for key, reading in zip(latest, readings, strict=True):
         before = previous.get(key)
-        is_new = before is None and reading.started_s is not None and 0 < previous_s <= reading.started_s
-        if is_new or (before and any(count < before.get(name, 0) for name, count in reading.counters.items())):
+        started_since = reading.started_s is not None and 0 < previous_s <= reading.started_s
+        is_new = before is None and started_since
+        if is_new or (before and _has_fallen(before, reading.counters)):
             before = {}
             restarts += any(known.rpartition("@")[0] == reading.engine for known in previous)
         elif before is None:

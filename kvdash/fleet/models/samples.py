@@ -20,8 +20,10 @@ class Series(models.Model):
 
 
 class Sample(models.Model):
-    """`step_s` seconds from `start_s`. A time at which nothing could be read has no row, and a figure that the engine
-    does not report is null."""
+    """`step_s` seconds from `start_s`.
+
+    A time at which nothing could be read has no row, and a figure that is not reported is null.
+    """
 
     series = models.ForeignKey(Series, on_delete=models.CASCADE, related_name="samples", db_index=False)
     step_s = models.PositiveIntegerField()

@@ -20,8 +20,10 @@ def base_url(given: str) -> str:
         url = URL(text if "://" in text else f"http://{text}")
     except (ValueError, IndexError) as error:
         raise InputError(_EXPECTED, field="url") from error
-    if len(text) > MAX_CHARACTERS or url.scheme not in ("http", "https") or not _HOST.fullmatch(url.raw_host or ""):
+    is_http = url.scheme in ("http", "https") and _HOST.fullmatch(url.raw_host or "")
+    if len(text) > MAX_CHARACTERS or not is_http:
         raise InputError(_EXPECTED, field="url")
     if url.user or url.password or url.query_string:
-        raise InputError("Every user sees the URL, so it takes no password or query. Give an API key.", field="url")
+        message = "Every user sees the URL, so it takes no password or query. Give an API key."
+        raise InputError(message, field="url")
     return str(url.origin()) + _ENDPOINT.sub("", url.raw_path, count=1)

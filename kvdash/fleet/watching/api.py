@@ -115,8 +115,9 @@ def compare_server(request: Request, server_id: int) -> Comparison:
 @router.put("/watched-servers/{int:server_id}", response=ServerOut)
 @requires(Role.ADMIN)
 def replace_server(request: Request, server_id: int, body: ServerIn) -> WatchedServer:
-    """Changes a server. Its history stays."""
-    return servers.save_server(request.caller, get_object_or_404(WatchedServer, pk=server_id), **body.model_dump())
+    """Changes a server. Its history, alerts and channels follow a new name."""
+    server = get_object_or_404(WatchedServer, pk=server_id)
+    return servers.save_server(request.caller, server, **body.model_dump())
 
 
 @router.delete("/watched-servers/{int:server_id}", response={204: None})

@@ -23,7 +23,7 @@ Labels = tuple[tuple[str, str], ...]
 
 
 class Exposition:
-    """Names are without their prefix, which comes as `vllm:` or `vllm_`, and under Ray as `ray_vllm_`."""
+    """Names are without their prefix: `vllm:` or `vllm_`, and under Ray `ray_vllm_`."""
 
     def __init__(self, samples: Mapping[str, list[Sample]]) -> None:
         self._samples = samples
@@ -54,14 +54,15 @@ class Exposition:
 
         @cache
         def owners(labels: Labels) -> list[Labels]:
-            return [engine for engine in found if all(dict(engine).get(key, value) == value for key, value in labels)]
+            return [engine for engine in found if _agree(dict(engine), labels)]
 
         for name, samples in self._samples.items():
+            # A counter of the whole server goes to one engine, so that their sum counts it once.
+            most_owners = 1 if name.endswith("_total") else None
             for sample in samples:
-                # A counter of the whole server goes to one engine, so that their sum counts it once.
-                for engine in owners(_engine_labels(sample))[: 1 if name.endswith("_total") else None]:
+                for engine in owners(_engine_labels(sample))[:most_owners]:
                     shares[engine][name].append(sample)
-        return {"/".join(value for _, value in engine)[:200]: Exposition(shares[engine]) for engine in found}
+        return {_engine_name(engine): Exposition(shares[engine]) for engine in found}
 
     def gauge(self, *names: str) -> float | None:
         """Of an old and a new name for one figure, only the first that is there counts."""
@@ -85,6 +86,14 @@ class Exposition:
 
 def process_start_s(text: str) -> float | None:
     return Exposition.parse(text, "process", ["start_time_seconds"]).gauge("start_time_seconds")
+
+
+def _agree(engine: Mapping[str, str], labels: Labels) -> bool:
+    return all(engine.get(key, value) == value for key, value in labels)
+
+
+def _engine_name(labels: Labels) -> str:
+    return "/".join(value for _, value in labels)[:200]
 
 
 def _engine_labels(sample: Sample) -> Labels:

@@ -35,7 +35,9 @@ class Facts:
 
 
 def text(value: object) -> str | None:
-    return value[:MAX_TEXT_CHARACTERS] if isinstance(value, str) and value and value.isprintable() else None
+    if isinstance(value, str) and value and value.isprintable():
+        return value[:MAX_TEXT_CHARACTERS]
+    return None
 
 
 def count(value: Any) -> int | None:
@@ -45,7 +47,7 @@ def count(value: Any) -> int | None:
 
 
 def settings(source: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """`names` maps the server's names to a check's. A value that a check would not take is left out."""
+    """`names` maps the server's names to a check's. What a check would refuse is left out."""
     found: dict[str, Any] = {}
     for theirs, ours in names.items():
         if source.get(theirs) not in (None, "None"):

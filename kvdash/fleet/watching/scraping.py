@@ -1,4 +1,4 @@
-"""Asking servers for their metrics: all at once, within a time and a size, and never following a redirect."""
+"""Asks all servers for their metrics at once, within a time and a size, following no redirect."""
 
 import asyncio
 import json
@@ -55,7 +55,7 @@ class Scrape:
 
 
 def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
-    """A name server that hangs holds a thread, so each target has its own. `asyncio.run` would wait for them all."""
+    """A name server that hangs holds a thread, for which `asyncio.run` would wait."""
     with closing(asyncio.new_event_loop()) as loop:
         loop.set_default_executor(ThreadPoolExecutor(len(targets) + 1))
         return loop.run_until_complete(_scrape_together(targets))
@@ -64,12 +64,14 @@ def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
 def read_metrics(text: str) -> Scrape:
     text = text.replace("\0", "")
     for dialect in DIALECTS:
-        if engines := Exposition.parse(text, dialect.name, dialect.families).engines(*dialect.usage_families):
+        exposition = Exposition.parse(text, dialect.name, dialect.families)
+        if engines := exposition.engines(*dialect.usage_families):
             started_s = process_start_s(text)
             readings = [replace(dialect.read(one), engine=name, started_s=started_s) for name, one in engines.items()]
             return Scrape(dialect, readings, dialect.facts(list(engines.values())))
     raise InputError(
-        "Its /metrics says nothing of a vLLM or SGLang cache. vLLM leaves that out under --disable-log-stats, "
+        "Its /metrics says nothing of a vLLM or SGLang cache. "
+        "vLLM leaves that out under --disable-log-stats, "
         "and SGLang until it has served a request."
     )
 
@@ -78,7 +80,8 @@ async def _scrape_together(targets: Sequence[ScrapeTarget]) -> list[Scrape | Inp
     """Pages are read once all have come, or reading some would use up the time of the others."""
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        pages = await asyncio.gather(*(_fetch(session, one, "/metrics") for one in targets), return_exceptions=True)
+        fetches = (_fetch(session, target, "/metrics") for target in targets)
+        pages = await asyncio.gather(*fetches, return_exceptions=True)
         scrapes = list(map(_read_page, targets, pages))
         return await asyncio.gather(*map(partial(_described, session), targets, scrapes))
 
@@ -145,7 +148,7 @@ async def _fetch(session: aiohttp.ClientSession, target: ScrapeTarget, path: str
     except aiohttp.ClientConnectorError as error:
         raise NoAnswer(f"It cannot be reached: {error.os_error}.") from error
     except aiohttp.ClientError as error:
-        # The error's own words may quote what came back, which need not be meant for those who read ours.
+        # The error's own words may quote what came back, which may not be for our users' eyes.
         raise NoAnswer(f"It did not give a whole HTTP answer ({type(error).__name__}).") from error
 
 

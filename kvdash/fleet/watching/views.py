@@ -44,7 +44,11 @@ SERVERS = Listing(
 
 class ServerForm(forms.Form):
     name = typed("Name", "Its history, alerts and channels follow a new name.", placeholder="production")
-    url = typed("URL", "Where a worker reaches it. SGLang needs --enable-metrics.", placeholder="http://gpu-1:8000")
+    url = typed(
+        "URL",
+        "Where a worker reaches it. SGLang needs --enable-metrics.",
+        placeholder="http://gpu-1:8000",
+    )
     api_key = forms.CharField(
         label="API key",
         required=False,
@@ -61,7 +65,8 @@ def index(request: Request) -> HttpResponse:
 
 
 def show(request: Request, server_id: int) -> HttpResponse:
-    return render(request, "watching/server.html", {"server": get_object_or_404(WatchedServer, pk=server_id)})
+    server = get_object_or_404(WatchedServer, pk=server_id)
+    return render(request, "watching/server.html", {"server": server})
 
 
 def comparison(request: Request, server_id: int) -> HttpResponse:
@@ -79,7 +84,8 @@ def comparison(request: Request, server_id: int) -> HttpResponse:
 def edit(request: Request, server_id: int | None = None) -> HttpResponse:
     server = WatchedServer() if server_id is None else get_object_or_404(WatchedServer, pk=server_id)
     title = f"Edit {server}" if server.pk else "Watch a server"
-    initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")} | {"count": server.gpu_count}
+    initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")}
+    initial["count"] = server.gpu_count
     form = ServerForm(request.POST or None, initial=initial)
     if form.is_valid():
         with errors_into(form):

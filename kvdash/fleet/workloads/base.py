@@ -35,7 +35,7 @@ class Kind:
     """The name of the address of one workload's page."""
     read: Callable[[], Iterable["Workload"]]
     read_events: Callable[[int, datetime], Iterable[Mark]] | None = None
-    """Of one workload since a time, newest first. Without events, its counters show its restarts."""
+    """One workload's since a time, newest first. Without events, counters show its restarts."""
 
 
 @dataclass(frozen=True)

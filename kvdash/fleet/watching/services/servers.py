@@ -11,7 +11,15 @@ from kvdash.web.validation import save_valid
 from kvdash_inference.advice.request import Hardware, read_name
 from kvdash_inference.errors import InputError
 
-_SCRAPED = ("engine", "metrics_facts", "described_facts", "engines", "scraped_at", "described_at", "problem")
+_SCRAPED = (
+    "engine",
+    "metrics_facts",
+    "described_facts",
+    "engines",
+    "scraped_at",
+    "described_at",
+    "problem",
+)
 
 
 @transaction.atomic
@@ -26,7 +34,7 @@ def save_server(
     gpu_count: int | str | None = None,
     model: str = "",
 ) -> WatchedServer:
-    """With no `api_key`, the stored one is kept, unless the URL changes: a key goes only where it was meant to."""
+    """With no `api_key` the stored one is kept, unless the URL changes: it must go nowhere else."""
     action = "changed" if server.pk else "added"
     if server.pk:
         server.refresh_from_db()
