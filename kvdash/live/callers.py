@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import islice
@@ -20,7 +21,7 @@ from django.http import HttpRequest, parse_cookie
 
 from kvdash.accounts.models import User
 from kvdash.accounts.roles import Caller
-from kvdash.accounts.services.tokens import PREFIX, authenticate_bearer
+from kvdash.accounts.services.tokens import PREFIX, authenticate_bearer, tokens_in_force
 from kvdash.live.bus import Message
 from kvdash.live.database import query
 from kvdash.live.hub import hub
@@ -81,11 +82,21 @@ class Callers:
         return admission
 
     async def run(self) -> None:
-        """Expiry announces nothing, and an announcement can be lost."""
+        """Expiry announces nothing, nor does the command line without Redis, and an announcement can be lost."""
         while True:
             await asyncio.sleep(RECHECK_EVERY_S)
+            with suppress(DatabaseError):
+                await self._withdraw_ended_tokens()
             for credentials in list(islice(self._admitted, RECHECKS_A_ROUND)):
                 await self._recheck(credentials)
+
+    async def _withdraw_ended_tokens(self) -> None:
+        """One query for all of them, so that none waits for its turn to be checked again."""
+        known = {admission.caller.token_id for admission in self._admitted.values() if admission.caller.token_id}
+        tokens = tokens_in_force().filter(pk__in=known)
+        in_force: set[int] = await query(set, tokens.values_list("pk", flat=True))
+        for token_id in known - in_force:
+            self._on_access_changed({"token_id": token_id})
 
     def _on_access_changed(self, message: Message) -> None:
         for credentials, admission in list(self._admitted.items()):

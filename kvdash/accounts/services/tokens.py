@@ -66,7 +66,7 @@ def authenticate_bearer(authorization: str) -> Caller | None:
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() != "bearer":
         return None
-    token = _in_force().filter(digest=digest(secret.strip())).first()
+    token = tokens_in_force().filter(digest=digest(secret.strip())).first()
     if token is None:
         return None
     if token.last_used_at is None or timezone.now() - token.last_used_at > LAST_USE_PRECISION:
@@ -75,6 +75,6 @@ def authenticate_bearer(authorization: str) -> Caller | None:
     return token.as_caller()
 
 
-def _in_force() -> QuerySet[Token]:
+def tokens_in_force() -> QuerySet[Token]:
     tokens = Token.objects.select_related("user").filter(revoked_at=None, expires_at__gt=timezone.now())
     return tokens.exclude(user__is_active=False)

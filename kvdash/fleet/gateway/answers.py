@@ -1,9 +1,10 @@
-"""The gateway's own answers. An error is a problem document that also carries what OpenAI's clients read."""
+"""Answering a client. An error is a problem document that also carries what OpenAI's clients read."""
 
 import json
 from http import HTTPStatus
 
 from kvdash.web.limits import Send
+from kvdash.web.problems import PROBLEM_JSON
 
 _HEADERS_BY_STATUS = {
     HTTPStatus.UNAUTHORIZED: [(b"www-authenticate", b"Bearer")],
@@ -25,17 +26,36 @@ class GatewayError(Exception):
         return json.dumps({**problem, "error": error}).encode()
 
 
-async def start_answer(send: Send, status: int, content_type: str, length_bytes: int | None = None) -> None:
-    headers = [
-        (b"content-type", content_type.encode()),
-        (b"cache-control", b"no-store"),
-        (b"x-content-type-options", b"nosniff"),
-        (b"x-accel-buffering", b"no") if length_bytes is None else (b"content-length", b"%d" % length_bytes),
-        *_HEADERS_BY_STATUS.get(HTTPStatus(status), []),
-    ]
-    await send({"type": "http.response.start", "status": int(status), "headers": headers})
+class Answer:
+    """What one client is sent: a whole body, or a stream of events. An error can end it at any point."""
 
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.has_begun = False
 
-async def answer(send: Send, status: int, content_type: str, body: bytes) -> None:
-    await start_answer(send, status, content_type, len(body))
-    await send({"type": "http.response.body", "body": body})
+    async def send_whole(self, status: int, content_type: str, body: bytes) -> None:
+        await self.begin(status, content_type, len(body))
+        await self.end(body)
+
+    async def begin(self, status: int, content_type: str, length_bytes: int | None = None) -> None:
+        headers = [
+            (b"content-type", content_type.encode()),
+            (b"cache-control", b"no-store"),
+            (b"x-content-type-options", b"nosniff"),
+            (b"x-accel-buffering", b"no") if length_bytes is None else (b"content-length", b"%d" % length_bytes),
+            *_HEADERS_BY_STATUS.get(HTTPStatus(status), []),
+        ]
+        await self._send({"type": "http.response.start", "status": int(status), "headers": headers})
+        self.has_begun = True
+
+    async def send_events(self, events: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": events, "more_body": True})
+
+    async def end(self, body: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def fail(self, error: GatewayError) -> None:
+        if self.has_begun:
+            await self.end(b"data: %s\n\n" % error.body)
+        else:
+            await self.send_whole(error.status, PROBLEM_JSON, error.body)

@@ -1,25 +1,17 @@
 """/v1 as a plain ASGI application: Django's middleware would cost more than all the rest of a request's way."""
 
 import asyncio
-import io
 import json
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from http import HTTPStatus
 from typing import Any
 
-from django.core.exceptions import PermissionDenied
-from django.core.handlers.asgi import ASGIRequest
-from django.db import Error as DatabaseError
-from ninja.utils import check_csrf
-
-from kvdash.accounts.access import demand, required_role
 from kvdash.accounts.roles import Caller
-from kvdash.fleet.gateway.answers import GatewayError, answer
+from kvdash.fleet.gateway.admission import admit, wait_for_refusal
+from kvdash.fleet.gateway.answers import Answer, GatewayError
 from kvdash.fleet.gateway.relay import Call, Relay
 from kvdash.fleet.gateway.routes import Route, Routes
-from kvdash.live.callers import Credentials, callers
 from kvdash.web.limits import Message, Receive, Send
-from kvdash.web.problems import PROBLEM_JSON
 
 COMPLETION_PATHS = ("/v1/completions", "/v1/chat/completions")
 MODELS_PATH = "/v1/models"
@@ -36,15 +28,17 @@ class Gateway:
             await self._routes.run()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        answer = Answer(send)
         try:
-            caller = await _admit(scope)
+            admission = await admit(scope)
             if scope["path"] in COMPLETION_PATHS:
                 _require_method(scope, "POST")
-                await self._complete(caller, scope["path"], receive, send)
+                await self._complete(admission.caller, scope, receive, answer)
             else:
-                await answer(send, HTTPStatus.OK, "application/json", json.dumps(await self._models(scope)).encode())
+                models = await self._models(scope)
+                await answer.send_whole(HTTPStatus.OK, "application/json", json.dumps(models).encode())
         except GatewayError as error:
-            await answer(send, error.status, PROBLEM_JSON, error.body)
+            await answer.fail(error)
 
     async def _models(self, scope: Message) -> dict[str, Any]:
         path = scope["path"].rstrip("/")
@@ -56,13 +50,15 @@ class Gateway:
             return {"object": "list", "data": [_describe(route) for route in await self._routes.running()]}
         return _describe(await self._route(path.removeprefix(f"{MODELS_PATH}/")))
 
-    async def _complete(self, caller: Caller, path: str, receive: Receive, send: Send) -> None:
+    async def _complete(self, caller: Caller, scope: Message, receive: Receive, answer: Answer) -> None:
         if (body := await _read_body(receive)) is None:
             return
         fields = _parse(body)
         route = await self._route(fields["model"])
-        call = Call(path, body, fields, salt=SHARED_SALT if route.shares_prefix_cache else caller.key)
-        await _until_the_client_leaves(self._relay.pass_on(call, route, send), receive)
+        call = Call(scope["path"], body, fields, salt=SHARED_SALT if route.shares_prefix_cache else caller.key)
+        # Cancelling the relay closes the connection to the engine, which then frees the request's blocks.
+        client_leaves = receive()
+        await _first_of(self._relay.pass_on(call, route, answer), client_leaves, wait_for_refusal(scope))
 
     async def _route(self, name: str) -> Route:
         if (route := await self._routes.find(name)) is None:
@@ -72,24 +68,6 @@ class Gateway:
             detail = f"The deployment {name} has no running engine yet: its state is {route.state}. Try again."
             raise GatewayError(HTTPStatus.SERVICE_UNAVAILABLE, detail)
         return route
-
-
-async def _admit(scope: Message) -> Caller:
-    credentials = Credentials.from_scope(scope)
-    try:
-        admission = await callers.admit(credentials)
-    except DatabaseError as error:
-        raise GatewayError(HTTPStatus.SERVICE_UNAVAILABLE, "The database does not answer. Try again.") from error
-    if admission is None:
-        detail = "Send a token that is in force as `Authorization: Bearer …`. `kvdash token create` makes one."
-        raise GatewayError(HTTPStatus.UNAUTHORIZED, detail)
-    try:
-        demand(admission.caller, required_role(scope["method"], None))
-    except PermissionDenied as error:
-        raise GatewayError(HTTPStatus.FORBIDDEN, str(error)) from error
-    if credentials.session_key and check_csrf(ASGIRequest(scope, io.BytesIO())):
-        raise GatewayError(HTTPStatus.FORBIDDEN, "This needs a bearer token, or a session with its X-CSRFToken header.")
-    return admission.caller
 
 
 def _require_method(scope: Message, method: str) -> None:
@@ -117,16 +95,15 @@ def _parse(body: bytes) -> dict[str, Any]:
     return fields
 
 
-async def _until_the_client_leaves(work: Coroutine[Any, Any, None], receive: Receive) -> None:
-    """Cancelling the work closes the connection to the engine, which then frees the request's blocks."""
-    working, leaving = asyncio.create_task(work), asyncio.ensure_future(receive())
+async def _first_of(*awaitables: Awaitable[object]) -> None:
+    """Ends as the first of them to finish does, or of several the first that is named. The others are cancelled."""
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if working.done():
-            working.result()
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        min(done, key=tasks.index).result()
     finally:
-        working.cancel()
-        leaving.cancel()
+        for task in tasks:
+            task.cancel()
 
 
 def _describe(route: Route) -> dict[str, Any]:

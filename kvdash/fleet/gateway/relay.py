@@ -10,12 +10,11 @@ from typing import Any
 import aiohttp
 
 from kvdash.fleet.gateway.affinity import Affinity, prefix_digests
-from kvdash.fleet.gateway.answers import GatewayError, answer, start_answer
+from kvdash.fleet.gateway.answers import Answer, GatewayError
 from kvdash.fleet.gateway.routes import Route, Routes
 from kvdash.fleet.gateway.upstream import Upstream, in_order_of_preference
 from kvdash.live import bus
 from kvdash.live.hub import hub
-from kvdash.web.limits import Send
 
 CONNECT_TIMEOUT_S = 3
 # Below the time after which an engine closes an idle connection.
@@ -50,7 +49,7 @@ class Relay:
     async def __aexit__(self, *_: object) -> None:
         await self._client.close()
 
-    async def pass_on(self, call: Call, route: Route, send: Send) -> None:
+    async def pass_on(self, call: Call, route: Route, answer: Answer) -> None:
         """Try each replica until one answers. Nothing is tried again once the client has a byte of an answer."""
         digests = prefix_digests(call.fields, call.salt) if len(route.upstreams) > 1 else []
         upstreams = in_order_of_preference(route.upstreams, self._affinity.holder(digests))
@@ -58,16 +57,15 @@ class Relay:
             if digests:
                 self._share_prefix(digests, upstream)
             try:
-                if await self._ask(upstream, call, send, may_decline=upstream is not upstreams[-1]):
+                if await self._ask(upstream, call, answer, may_decline=upstream is not upstreams[-1]):
                     return
             except (aiohttp.ClientError, TimeoutError) as error:
                 logger.warning("Replica %s of %s does not answer: %r", upstream.replica_id, route.name, error)
                 self._routes.invalidate()
         raise GatewayError(HTTPStatus.SERVICE_UNAVAILABLE, f"The engine of {route.name} does not answer. Try again.")
 
-    async def _ask(self, upstream: Upstream, call: Call, send: Send, *, may_decline: bool) -> bool:
+    async def _ask(self, upstream: Upstream, call: Call, answer: Answer, *, may_decline: bool) -> bool:
         headers = {**upstream.authorization, "Content-Type": "application/json", "X-Cache-Salt": call.salt}
-        streaming = False
         try:
             async with (
                 upstream.flight(self._client),
@@ -76,17 +74,16 @@ class Relay:
                 if may_decline and response.status in _BUSY:
                     return False
                 content_type = response.headers.get("Content-Type", response.content_type)
-                if response.content_type != "text/event-stream":
-                    await answer(send, response.status, content_type, await response.read())
-                    return True
-                streaming = True
-                await start_answer(send, response.status, content_type)
-                await _stream_events(response, send)
-        except (aiohttp.ClientError, TimeoutError):
-            if not streaming:
+                if response.content_type == "text/event-stream":
+                    await answer.begin(response.status, content_type)
+                    await _stream_events(response, answer)
+                else:
+                    await answer.send_whole(response.status, content_type, await response.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if not answer.has_begun:
                 raise
-            error = GatewayError(HTTPStatus.BAD_GATEWAY, "The engine stopped answering before it finished. Try again.")
-            await send({"type": "http.response.body", "body": b"data: %s\n\n" % error.body})
+            detail = "The engine stopped answering before it finished. Try again."
+            raise GatewayError(HTTPStatus.BAD_GATEWAY, detail) from error
         return True
 
     def _share_prefix(self, digests: list[str], upstream: Upstream) -> None:
@@ -103,11 +100,11 @@ class Relay:
                 upstream.reported_load = frame["running"] + frame["waiting"]
 
 
-async def _stream_events(response: aiohttp.ClientResponse, send: Send) -> None:
+async def _stream_events(response: aiohttp.ClientResponse, answer: Answer) -> None:
     """Only whole events are passed on, so that an error can follow any of them."""
     unfinished = b""
     async for chunk in response.content.iter_any():
         events, end, unfinished = (unfinished + chunk).rpartition(b"\n\n")
         if end:
-            await send({"type": "http.response.body", "body": events + end, "more_body": True})
-    await send({"type": "http.response.body", "body": unfinished})
+            await answer.send_events(events + end)
+    await answer.end(unfinished)

@@ -13,7 +13,7 @@ from kvdash.fleet.models import Deployment, Replica
 from kvdash.live.database import query
 from kvdash.live.hub import hub
 
-# Changes are announced. This is for the one that cannot be: a host that has gone silent.
+# Changes are announced. This is for those that cannot be: a host that has gone silent, and a restore.
 REFRESH_EVERY_S = 5
 # A database that is slow or away must not hold up a request whose engines are known.
 REFRESH_WAIT_S = 0.5
@@ -61,7 +61,7 @@ class Routes:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(REFRESH_EVERY_S)
-            if any(len(route.upstreams) > 1 for route in self._by_name.values()):
+            if self._by_name:
                 self.invalidate()
                 await self._refresh()
 
