@@ -53,6 +53,7 @@ class TokenOut(Schema):
     id: int
     name: str
     role: Role
+    effective_role: Role
     prefix: str
     state: str
     user_id: int | None
@@ -101,15 +102,14 @@ def add_user(request: Request, body: UserIn) -> Status[User]:
 def change_user(request: Request, user_id: int, body: UserChange) -> User:
     """Changes a user's role, or disables them."""
     user = get_object_or_404(User, pk=user_id)
-    is_active = user.is_active if body.is_active is None else body.is_active
-    users.update_user(request.caller, user, body.role or Role(user.role), is_active)
+    users.update_user(request.caller, user, body.role, body.is_active)
     return user
 
 
 @router.post("/users/{int:user_id}/sign-in-links", response={201: LinkOut})
 @requires(Role.ADMIN)
 def make_sign_in_link(request: Request, user_id: int) -> Status[LinkOut]:
-    """A link that signs the user in once, within a day."""
+    """A link that signs the user in once, within a day. It ends their earlier link."""
     path = links.create_link(request.caller, get_object_or_404(User, pk=user_id))
     return Status(201, LinkOut(url=request.build_absolute_uri(path)))
 
@@ -132,7 +132,7 @@ def make_token(request: Request, body: TokenIn) -> Status[dict[str, object]]:
 @router.delete("/tokens/{int:token_id}", response={204: None})
 @requires(Role.VIEWER)
 def revoke_token(request: Request, token_id: int) -> Status[None]:
-    """Revokes a token and closes its websockets."""
+    """Revokes a token, and ends its websockets and its `/v1` requests."""
     tokens.revoke_token(request.caller, get_object_or_404(tokens.visible_tokens(request.caller), pk=token_id))
     return Status(204, None)
 

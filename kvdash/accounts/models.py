@@ -17,7 +17,7 @@ class User(AbstractBaseUser):
     USERNAME_FIELD = "username"
 
     def as_caller(self) -> Caller:
-        return Caller(self.username, Role(self.role), user_id=self.pk)
+        return Caller(self.username, Role(self.role), user_id=self.pk, created_at=self.created_at)
 
 
 class Token(models.Model):
@@ -40,15 +40,25 @@ class Token(models.Model):
     def state(self) -> str:
         if self.revoked_at:
             return "revoked"
-        return "active" if self.expires_at > timezone.now() else "expired"
+        if self.expires_at <= timezone.now():
+            return "expired"
+        return "disabled" if self.user and not self.user.is_active else "active"
 
-    def as_caller(self) -> Caller:
+    @property
+    def effective_role(self) -> Role:
         """A token never outranks its user, who may have been demoted since."""
         role = Role(self.role)
-        if self.user and not Role(self.user.role).covers(role):
-            role = Role(self.user.role)
-        name = f"{self.user} (token {self.name})" if self.user else f"token {self.name}"
-        return Caller(name, role, user_id=self.user_id, token_id=self.pk, expires_at=self.expires_at)
+        return role if self.user is None or Role(self.user.role).covers(role) else Role(self.user.role)
+
+    def as_caller(self) -> Caller:
+        return Caller(
+            name=f"{self.user} (token {self.name})" if self.user else f"token {self.name}",
+            role=self.effective_role,
+            user_id=self.user_id,
+            token_id=self.pk,
+            expires_at=self.expires_at,
+            created_at=(self.user or self).created_at,
+        )
 
 
 class SignInLink(models.Model):

@@ -26,11 +26,17 @@ class Caller:
     user_id: int | None = None
     token_id: int | None = None
     expires_at: datetime | None = None
+    created_at: datetime | None = None
+    """Of the user, or of a token that has none."""
 
     @property
     def key(self) -> str:
-        """The same for all of one user's sessions and tokens, and for no one else."""
-        return f"user:{self.user_id}" if self.user_id else f"token:{self.token_id}"
+        """The same for all of one user's sessions and tokens, and for no one else.
+
+        An id alone will not do, since another installation's backup has given the same ids to others.
+        """
+        owner = f"user:{self.user_id}" if self.user_id else f"token:{self.token_id}"
+        return f"{owner}:{self.created_at}"
 
     @property
     def is_operator(self) -> bool:

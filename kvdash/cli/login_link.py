@@ -9,7 +9,7 @@ from kvdash_inference.errors import InputError
 def command(name: str | None) -> None:
     """Print a one-time sign-in link.
 
-    It is for the user NAME, or else for the first admin, and lasts a day.
+    It is for the user NAME, or else for the first admin, lasts a day, and ends their earlier link.
     """
     start_django()
     from kvdash.accounts.models import User

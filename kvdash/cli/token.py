@@ -30,8 +30,8 @@ def list_tokens() -> None:
     start_django()
     from kvdash.accounts.models import Token
 
-    for token in Token.objects.order_by("id"):
-        click.echo(f"{token.pk:>4}  {token.prefix}…  {token.role:<8}  {token.state:<7}  {token.name}")
+    for token in Token.objects.select_related("user").order_by("id"):
+        click.echo(f"{token.pk:>4}  {token.prefix}…  {token.effective_role:<8}  {token.state:<8}  {token.name}")
 
 
 @command.command()

@@ -68,7 +68,18 @@ def test_on_a_full_disk_a_check_is_stored_exactly_if_the_answer_says_so(table, s
 @pytest.mark.django_db(transaction=True)
 def test_a_failure_after_the_change_does_not_pass_for_a_failure_of_the_change():
     admin = signed_in("admin", raise_request_exception=False)
-    with full_disk_for("accounts_signinlink"):
-        answer = admin.post("/users/new", {"username": "ada", "role": "viewer"})
-    assert (answer.status_code, User.objects.filter(username="ada").exists()) == (202, True)
+    with full_disk_for("django_session"):
+        answer = admin.post("/account", dict.fromkeys(["new_password1", "new_password2"], "a long phrase"))
+    assert (answer.status_code, User.objects.get().check_password("a long phrase")) == (202, True)
     assert "The change is stored" in answer.text
+
+
+def test_on_a_full_disk_no_user_is_added_without_a_link_and_no_link_is_used_up(admin, anonymous):
+    admin.raise_request_exception = anonymous.raise_request_exception = False
+    form = {"username": "ada", "role": "viewer"}
+    with full_disk_for("accounts_signinlink"):
+        assert admin.post("/users/new", form).status_code == 503
+    link = admin.post("/users/new", form).context["link"]
+    with full_disk_for("django_session"):
+        assert anonymous.post(link).status_code == 503
+    assert anonymous.post(link).status_code == 302

@@ -19,10 +19,11 @@ LIFETIME = timedelta(hours=24)
 
 @transaction.atomic
 def create_link(caller: Caller, user: User) -> str:
-    """The path of a new link."""
+    """The path of a new link, which takes the place of the user's earlier one."""
+    user.refresh_from_db(from_queryset=User.objects.select_for_update())
     if not user.is_active:
         raise InputError(f"{user} is disabled. An admin can enable the account under Access › Users.")
-    SignInLink.objects.filter(expires_at__lte=timezone.now()).delete()
+    user.sign_in_links.all().delete()
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LIFETIME)
     record(caller, "made a sign-in link for", user)

@@ -1,4 +1,7 @@
+from django.contrib.auth import SESSION_KEY
+from django.contrib.sessions.models import Session
 from django.db import transaction
+from django.utils import timezone
 
 from kvdash.accounts.models import User
 from kvdash.accounts.roles import Caller, Role
@@ -21,20 +24,28 @@ def create_user(caller: Caller, username: str, role: Role) -> User:
 
 
 @transaction.atomic
-def update_user(caller: Caller, user: User, role: Role, is_active: bool) -> None:
+def update_user(caller: Caller, user: User, role: Role | None = None, is_active: bool | None = None) -> None:
+    """What is not given stays as it is stored."""
     admins = list(User.objects.select_for_update().filter(role=Role.ADMIN, is_active=True))
-    if admins == [user] and not (role == Role.ADMIN and is_active):
+    user.refresh_from_db(from_queryset=User.objects.select_for_update())
+    user.role = role or user.role
+    user.is_active = user.is_active if is_active is None else is_active
+    if admins == [user] and not (user.role == Role.ADMIN and user.is_active):
         raise InputError(f"{user} is the only admin. Make another user an admin first.", field="role")
-    user.role, user.is_active = role, is_active
-    user.save(update_fields=["role", "is_active"])
-    record(caller, "changed", user, f"{role}, {'active' if is_active else 'disabled'}")
+    save_valid(user)
+    if not user.is_active:
+        user.sign_in_links.all().delete()
+        _end_sessions(user)
+    record(caller, "changed", user)
     transaction.on_commit(lambda: access_changed.send(User, user_id=user.pk, token_id=None))
 
 
 @transaction.atomic
 def set_password(user: User, password: str) -> None:
+    """Django ends the sessions that began under the old one."""
     user.set_password(password)
     user.save(update_fields=["password"])
+    user.sign_in_links.all().delete()
     record(user.as_caller(), "changed", user, "password")
     transaction.on_commit(lambda: access_changed.send(User, user_id=user.pk, token_id=None))
 
@@ -44,3 +55,10 @@ def first_admin(caller: Caller) -> User:
     with transaction.atomic():
         admin = User.objects.filter(role=Role.ADMIN, is_active=True).order_by("id").first()
         return admin or create_user(caller, "admin", Role.ADMIN)
+
+
+def _end_sessions(user: User) -> None:
+    """A disabled user's sessions are refused in any case, but they must not come back when the user does."""
+    for session in Session.objects.filter(expire_date__gt=timezone.now()):
+        if session.get_decoded().get(SESSION_KEY) == str(user.pk):
+            session.delete()

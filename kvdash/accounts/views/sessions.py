@@ -3,6 +3,7 @@ from django.contrib.auth import logout, update_session_auth_hash
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 from django.shortcuts import redirect, render
@@ -34,10 +35,7 @@ with_password = public(_PasswordView.as_view())
 @public
 def with_link(request: HttpRequest, secret: str) -> HttpResponse:
     """Only a POST uses the link up, so that the preview of a chat or mail program does not."""
-    if request.method == "POST" and (user := use_link(secret)):
-        sign_in(request, user)
-        _record_sign_in(request, user, "a link")
-        request.session[SIGNED_IN_BY_LINK] = True
+    if request.method == "POST" and _sign_in_by_link(request, secret):
         return redirect("/")
     owner = link_owner(secret)
     # Some mail scanners run scripts, but none can reach a loopback address: there the page may submit itself.
@@ -67,6 +65,17 @@ def account(request: Request) -> HttpResponse:
         messages.success(request, "Your password is set, and your other sessions are signed out.")
         return redirect("accounts:account")
     return render(request, "accounts/account.html", {"form": form})
+
+
+@transaction.atomic
+def _sign_in_by_link(request: HttpRequest, secret: str) -> bool:
+    """A sign-in that cannot be stored does not use the link up."""
+    if (user := use_link(secret)) is None:
+        return False
+    sign_in(request, user)
+    _record_sign_in(request, user, "a link")
+    request.session[SIGNED_IN_BY_LINK] = True
+    return True
 
 
 def _record_sign_in(request: HttpRequest, user: User, means: str) -> None:

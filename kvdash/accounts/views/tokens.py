@@ -16,7 +16,7 @@ TOKENS = Listing(
     [
         Column("Name", "name"),
         Column("Starts with", "prefix"),
-        Column("Role", "role"),
+        Column("Role", lambda token: token.effective_role),
         Column("User", "user__username"),
         Column("State", lambda token: token.state, show=badge),
         Column("Last used", "last_used_at"),

@@ -1,4 +1,5 @@
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -37,7 +38,7 @@ def index(request: Request) -> HttpResponse:
 def add(request: Request) -> HttpResponse:
     form = NewUserForm(request.POST or None)
     if form.is_valid():
-        with errors_into(form):
+        with errors_into(form), transaction.atomic():
             return _show_link(request, create_user(request.caller, **form.cleaned_data))
     return form_page(request, form, "Add a user", back="accounts:users")
 

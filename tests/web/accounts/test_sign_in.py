@@ -10,7 +10,7 @@ from kvdash.accounts import lockout
 from kvdash.accounts.models import Activity, SignInLink, User
 from kvdash.accounts.roles import COMMAND_LINE, Role
 from kvdash.accounts.services.links import create_link
-from kvdash.accounts.services.users import create_user, set_password
+from kvdash.accounts.services.users import create_user, set_password, update_user
 
 PASSWORD = "a long and odd phrase"
 
@@ -42,6 +42,37 @@ def test_an_old_link_does_not_sign_in(user, anonymous):
     link = create_link(COMMAND_LINE, user)
     SignInLink.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
     assert anonymous.post(link).status_code == 410
+
+
+def disable_for_a_while(user):
+    update_user(COMMAND_LINE, user, is_active=False)
+    update_user(COMMAND_LINE, user, is_active=True)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [lambda user: create_link(COMMAND_LINE, user), lambda user: set_password(user, "another"), disable_for_a_while],
+    ids=["a newer link", "a new password", "disabling"],
+)
+def test_a_link_does_not_outlive(user, anonymous, end):
+    link = create_link(COMMAND_LINE, user)
+    anothers = create_link(COMMAND_LINE, create_user(COMMAND_LINE, "another", Role.VIEWER))
+    end(user)
+    assert (anonymous.post(link).status_code, anonymous.post(anothers).status_code) == (410, 302)
+
+
+def test_enabling_a_user_does_not_bring_their_sessions_back(user, anonymous, viewer):
+    sign_in(anonymous, PASSWORD)
+    disable_for_a_while(user)
+    assert (name_of(anonymous), name_of(viewer)) == (None, "viewer")
+
+
+def test_two_changes_to_one_user_do_not_undo_each_other(user):
+    read_meanwhile = User.objects.get()
+    update_user(COMMAND_LINE, user, is_active=False)
+    update_user(COMMAND_LINE, read_meanwhile, role=Role.VIEWER)
+    assert User.objects.values_list("role", "is_active").get() == ("viewer", False)
+    assert Activity.objects.first().detail == "role: operator → viewer"
 
 
 def test_after_a_link_a_new_password_needs_no_old_one_and_ends_other_sessions(user, anonymous):

@@ -40,6 +40,15 @@ def test_a_token_never_outranks_its_user(operator):
     assert role_of(secret) is None
 
 
+def test_a_token_is_listed_with_the_role_and_the_state_that_its_user_leaves_it(operator, admin, admin_api):
+    token = make_token(operator, "operator").context["token"]
+    admin_api.patch(f"/api/v1/users/{operator.user.pk}", {"role": "viewer", "is_active": False})
+    listed = admin_api.get("/api/v1/tokens").json()["items"][0]
+    assert (listed["role"], listed["effective_role"], listed["state"]) == ("operator", "viewer", "disabled")
+    assert "viewer,operator,disabled" in admin.get("/tokens?format=csv").getvalue().decode()
+    assert f"/tokens/{token.pk}/revoke" in admin.get("/tokens").text
+
+
 def test_only_an_admins_token_makes_tokens(operator_api, admin_api):
     assert operator_api.post("/api/v1/tokens", {"name": "copy"}).status_code == 403
     assert role_of(admin_api.post("/api/v1/tokens", {"name": "copy"}).json()["token"]) == "viewer"
