@@ -4,11 +4,11 @@ import re
 from datetime import datetime
 
 from django import template
+from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import mark_safe
-from django.utils.timesince import timesince, timeuntil
-from django.utils.timezone import now
 
+from kvdash.web.relative_time import describe
 from kvdash_inference.hardware.units import format_bytes
 
 register = template.Library()
@@ -45,10 +45,7 @@ def when(moment: datetime | None) -> str:
     """`3 hours ago` or `in 2 days`, with the exact time on hover."""
     if not moment:
         return NOTHING
-    if abs((now() - moment).total_seconds()) < 60:
-        text = "just now"
-    else:
-        text = f"{timesince(moment, depth=1)} ago" if moment < now() else f"in {timeuntil(moment, depth=1)}"
+    text = describe(moment - timezone.now())
     exact = f"{moment:%Y-%m-%d %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
 

@@ -1,18 +1,20 @@
 """A list that searches, sorts, pages and exports. A view describes it; `components/listing.html` draws it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import reduce
+from operator import or_
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from kvdash.web.figures import NOTHING, when
+from kvdash.web.columns import Column, containing
 from kvdash.web.spreadsheets import csv_response
+
+__all__ = ["ROWS_A_PAGE", "Column", "Listing"]
 
 ROWS_A_PAGE = 50
 MAX_SEARCH_WORDS = 8
@@ -20,36 +22,12 @@ FEW_MATCHES = 500
 
 
 @dataclass(frozen=True)
-class Column:
-    label: str
-    source: str | Callable[[Any], object]
-    """A field or annotation, such as `host__name`, which also sorts; or a function of the row, which does not."""
-    show: Callable[[Any], str] | None = None
-    """Formats the value for the page, as the filters of `figures` do. The export keeps the value itself."""
-    link: Callable[[Any], str] | None = None
-    numeric: bool = False
-
-    def value(self, row: Any) -> object:
-        if callable(self.source):
-            return self.source(row)
-        return reduce(lambda owner, name: owner and getattr(owner, name), self.source.split("__"), row)
-
-    def cell(self, row: Any) -> dict[str, object]:
-        value = self.value(row)
-        if self.show:
-            value = self.show(value)
-        elif isinstance(value, datetime):
-            value = when(value)
-        text = NOTHING if value in (None, "") else value
-        return {"text": text, "url": self.link and self.link(row), "numeric": self.numeric}
-
-
-@dataclass(frozen=True)
 class Listing:
     name: str
     """The rows in the plural: the label of the search box and the name of the export."""
     columns: Sequence[Column]
-    search: Sequence[str]
+    search: Sequence[str] = ()
+    """Every column is searched. These are further fields to search, which no column shows."""
     order: str = "-id"
     actions: str | None = None
     """A template for a last cell of buttons; it is given `row`."""
@@ -71,7 +49,10 @@ class Listing:
         """To count a few matches and then to fetch them would each search the whole table, so their ids are kept."""
         if not (words := query.split()[:MAX_SEARCH_WORDS]):
             return rows
-        found = rows.filter(*(Q.create([(f"{name}__icontains", word) for name in self.search], Q.OR) for word in words))
+        by_column = [column.conditions(rows, words) for column in self.columns]
+        by_column += [[containing(name, word) for word in words] for name in self.search]
+        by_word = [reduce(or_, conditions) for conditions in zip(*by_column, strict=True)]
+        found = rows.filter(*by_word) if all(by_word) else rows.none()
         ids = list(found.order_by().values_list("pk", flat=True)[:FEW_MATCHES])
         return rows.filter(pk__in=ids) if len(ids) < FEW_MATCHES else found
 

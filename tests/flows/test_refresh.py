@@ -79,10 +79,10 @@ def open_live(page, url):
 
 
 def test_a_list_follows_a_silent_change_on_its_timer(site, page):
-    sql(site, "UPDATE fleet_watchedserver SET scraped_at = datetime('now', '+1 hour')")
+    sql(site, "UPDATE fleet_watchedserver SET scraped_at = NULL, problem = ''")
     with page.expect_event("requestfinished", is_refresh):
         page.goto(f"{site.url}/watched-servers")
-    expect(page.locator("#row-1")).to_contain_text("online")
+    expect(page.locator("#row-1")).to_contain_text("waiting")
 
     sql(site, "UPDATE fleet_watchedserver SET scraped_at = datetime('now', '-2 hours'), problem = 'Refused.'")
     page.clock.fast_forward(6000)
@@ -205,7 +205,10 @@ def test_setting_a_password_keeps_the_user_signed_in_however_late_its_answer_com
         page.goto(f"{site.url}/account")
         for field in page.locator("[type=password]").all():
             field.fill(PASSWORD)
-        page.route("**/account", lambda route: route.fallback() if is_refresh(route.request) else held.append(route))
+        page.route(
+            "**/account",
+            lambda route: held.append(route) if route.request.method == "POST" else route.fallback(),
+        )
         page.get_by_role("button", name="Save").click(no_wait_after=True)
         wait_in(other_tab, lambda: held)
 
