@@ -55,10 +55,6 @@ class CheckForm(SettingsForm):
         }
         return Question(CheckRequest.from_json(request), line.other_flags, line.warnings)
 
-    def field_of(self, error: InputError) -> str | None:
-        name = (error.field or "").rpartition(".")[2]
-        return name if name in self.fields else None
-
 
 def pasted_fields(text: str) -> tuple[dict[str, Any], list[Notice]]:
     """The form's fields for a command, and those of its warnings that the fields alone would not raise again."""

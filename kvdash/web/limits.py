@@ -1,12 +1,14 @@
 """Refuses a body that is too large before Django spools it to disk."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
+from io import BytesIO
 from typing import Any
 
 from django.conf import settings
+from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 
-from kvdash.web.problems import problem
+from kvdash.web.problems import refuse
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -51,10 +53,14 @@ class BodyLimit:
         if size_bytes <= allowed_bytes:
             return None
         if size_bytes > (limit_bytes := body_limit_bytes(scope["path"])):
-            return problem(413, f"A request to this address is limited to {limit_bytes >> 20} MiB.")
+            return _answer(scope, 413, f"A request to this address is limited to {limit_bytes >> 20} MiB.")
         if allowed_bytes <= STRANGERS_LIMIT_BYTES < size_bytes and not await self._is_known(scope):
-            return problem(401, "Sign in again, or send a token that is in force as `Authorization: Bearer …`.")
+            return _answer(scope, 401, "Sign in again, or send a token that is in force as `Authorization: Bearer …`.")
         return None
+
+
+def _answer(scope: Message, status: int, detail: str) -> HttpResponse:
+    return refuse(ASGIRequest(scope, BytesIO()), status, detail)
 
 
 async def _refuse(send: Send, refusal: HttpResponse) -> None:

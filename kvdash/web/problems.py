@@ -21,6 +21,7 @@ from kvdash_inference.errors import InputError
 PROBLEM_JSON = "application/problem+json"
 PROGRAM_PATHS = ("/api/", "/v1/", "/metrics", "/healthz", "/ws/")
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
+SCRIPTED_FORM = "X-Scripted-Form"
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def previous_page(request: HttpRequest) -> str:
 
 def refuse(request: HttpRequest, status: int, detail: str, **members: Any) -> HttpResponse:
     """An error in the form that suits the caller. A page's script gets JSON, and shows `detail` itself."""
-    if is_from_program(request) or "HX-Request" in request.headers:
+    if is_from_program(request) or "HX-Request" in request.headers or SCRIPTED_FORM in request.headers:
         return problem(status, detail, **members)
     context = {"title": HTTPStatus(status).phrase, "detail": detail, "previous_page": previous_page(request)}
     return render(request, "error.html", context, status=status)

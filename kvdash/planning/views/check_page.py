@@ -19,6 +19,7 @@ from kvdash.planning.question import CheckForm, pasted_fields, uploaded_fields
 from kvdash.planning.services.checks import store_check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import HardwareProfile
+from kvdash.web.forms import field_at_fault, with_labels
 from kvdash_inference.errors import InputError
 
 _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
@@ -75,7 +76,7 @@ def _outcome(form: CheckForm, fields: dict[str, Any]) -> dict[str, Any]:
             "check_json": json.dumps(question.request.to_json()),
         }
     except InputError as error:
-        return {"problem": str(error), "problem_field": form.field_of(error)}
+        return {"problem": with_labels(form, error), "problem_field": field_at_fault(form, error)}
 
 
 def _address(fields: dict[str, Any]) -> str:
