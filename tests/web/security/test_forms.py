@@ -8,27 +8,12 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import transaction
 from django.forms import FileInput, PasswordInput
 
-from support.routes import page_routes
+from support.forms import filled, page_forms
 
 pytestmark = pytest.mark.usefixtures("installation")
 
-PLAUSIBLE = {"model": "Qwen/Qwen3-8B", "gpu": "L4", "name": "typed", "context": "8192", "users": "2", "log": "x"}
 NONSENSE = "?!\a"
 SHOWN_ERROR = re.compile(r'class="(?:errorlist|notice error)"[^>]*>(?:<li>)?([^<]*)')
-
-
-def forms(client):
-    pages = {path: client.get(path).context for path in page_routes() if path not in ("/sign-in", "/account")}
-    return {path: context["form"] for path, context in pages.items() if context and "form" in context}
-
-
-def filled(form):
-    def plausible(field):
-        if field.name == "trace":
-            return SimpleUploadedFile("f", b'{"timestamp": 0, "input_length": 9, "output_length": 9, "hash_ids": [0]}')
-        return field.value() or PLAUSIBLE.get(field.name, [])
-
-    return {field.name: plausible(field) for field in form}
 
 
 def sent(client, path, fields):
@@ -41,7 +26,8 @@ def sent(client, path, fields):
 def mistakes(client):
     """Each form, as it came back with one mistake. A field that several forms inherit is tried once."""
     tried = set()
-    for path, form in reversed(forms(client).items()):  # Those that edit are filled in, and follow those that add.
+    # Backwards, since a form that edits is filled in already and follows the one that adds.
+    for path, form in reversed(page_forms(client).items()):
         for name, field in form.base_fields.items():
             if field in tried or isinstance(field.widget, FileInput):
                 continue
@@ -62,7 +48,6 @@ def test_every_mistake_is_shown_in_the_words_of_its_form(admin):
         jargon = re.compile("|".join([r"\b(hardware|settings|policy)\.\w", "None", "not ''", *api_names]))
         faults += [(case, text) for text in (*unseen, *filter(jargon.search, shown))]
         shown_count += bool(shown)
-        print(case, shown)
     assert faults == []
     assert shown_count > 60
 
@@ -73,7 +58,7 @@ def test_no_file_or_secret_is_sent_back_or_goes_missing_from_the_next_save(admin
 
     optional = [
         (path, form, field)
-        for path, form in forms(admin).items()
+        for path, form in page_forms(admin).items()
         for field in form
         if isinstance(field.field.widget, FileInput | PasswordInput) and not field.field.required
     ]
