@@ -65,7 +65,9 @@ def test_a_body_past_its_senders_limit_is_refused_unread(server, operator, is_ch
     assert post(operator, "/api/v1/checks", 4 * 2**20 + 1) == (413, "A request to this address is limited to 4 MiB.")
     assert "not valid JSON" in post(operator, "/api/v1/checks", 2**20)[1]
     with httpx.Client(timeout=120) as stranger:
-        assert post(stranger, "/replays", 2**20)[0] == 401
+        assert post(stranger, "/api/v1/replays", 2**20)[0] == 401
+        page = stranger.post(f"{server.url}/replays", content=b" " * 2**20, headers=FROM_PROXY)
+        assert (page.status_code, "<p>Sign in again" in page.text) == (401, True)
 
 
 def test_a_port_in_use_is_bad_input(tmp_path):
