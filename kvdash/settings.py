@@ -62,6 +62,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "kvdash.web.headers.PolicyMiddleware",
     "kvdash.web.problems.ProblemMiddleware",
+    "kvdash.web.forms.ScriptedFormMiddleware",
     "kvdash.web.sessions.CookieKeepingSessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",

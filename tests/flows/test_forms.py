@@ -64,9 +64,10 @@ def test_a_chosen_file_outlasts_an_error_and_one_too_large_is_refused_in_the_for
 
 
 def test_an_error_opens_the_section_that_holds_it(server, page):
-    page.goto(f"{server.url}/replays")
-    upload(page, "Trace", b'{"timestamp": 0, "input_length": 9, "output_length": 9, "hash_ids": [0]}')
-    page.get_by_role("button", name="Replay").click()
+    page.goto(f"{server.url}/audits/1/pairs/new")
+    for label, text in {"Model": "Qwen/Qwen3-8B", "Card": "L4", "How many": "3"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Add").click()
     expect(page.locator(".errorlist")).to_be_visible()
     expect(page.locator("details [aria-invalid=true]")).to_be_focused()
 
