@@ -17,7 +17,8 @@
 
   function showFailure(form, text) {
     form.querySelector("[data-failure]")?.remove();
-    const notice = Object.assign(document.createElement("p"), { className: "notice error", role: "alert", textContent: text });
+    const notice = Object.assign(document.createElement("p"), { className: "notice error", role: "alert" });
+    notice.textContent = text;
     notice.dataset.failure = "";
     form.prepend(notice);
     notice.scrollIntoView({ block: "nearest" });
@@ -27,9 +28,8 @@
     input.parentElement.querySelector("[data-dropped]")?.remove();
     if (input.type !== "file") return void (input.value = old.value);
     input.files = old.files;
-    const remover = Object.assign(document.createElement("button"), { type: "button", className: "small", textContent: "Remove the file" });
-    remover.onclick = () => (input.value = "");
-    input.after(remover);
+    input.insertAdjacentHTML("afterend", '<div><button type="button" class="small">Remove the file</button></div>');
+    input.nextElementSibling.firstChild.onclick = () => (input.value = "");
   }
 
   function showAnswer(form, page) {
@@ -45,15 +45,23 @@
     showErrors(document);
   }
 
+  /** A browser refuses to read a file that was saved again after it was chosen. */
+  async function whyUnsent(form) {
+    for (const file of filledGuarded(form).flatMap((input) => [...(input.files ?? [])])) {
+      const isReadable = await file.slice(0, 1).arrayBuffer().catch(() => false);
+      if (!isReadable) return `${file.name} has changed since you chose it. Choose it again.`;
+    }
+    return "kvdash did not answer. Try again.";
+  }
+
   /** The server cannot send a file or a secret back, so a form that holds one does not leave the page until it succeeds. */
   async function sendInPlace(form, submitter) {
     let answer;
     try {
-      const body = new FormData(form, submitter);
-      answer = await fetch(form.getAttribute("action") ?? "", { method: "POST", body, headers: { "X-Scripted-Form": "1" } });
+      const request = { method: "POST", body: new FormData(form, submitter), headers: { "X-Scripted-Form": "1" } };
+      answer = await fetch(form.getAttribute("action") ?? "", request);
     } catch {
-      const hasFile = filledGuarded(form).some((input) => input.type === "file");
-      return showFailure(form, `kvdash did not answer.${hasFile ? " If the file has changed since you chose it, choose it again." : ""}`);
+      return showFailure(form, await whyUnsent(form));
     } finally {
       if (answer?.status !== 204) form.ariaBusy = null;
     }
@@ -74,7 +82,7 @@
     event.preventDefault();
     sendInPlace(form, event.submitter);
   });
-  addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
+  addEventListener("pageshow", () => [...document.forms].forEach((form) => (form.ariaBusy = null)));
   addEventListener("invalid", ({ target }) => unfold(target), { capture: true });
   showErrors(document);
 })();

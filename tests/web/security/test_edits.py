@@ -68,7 +68,8 @@ def test_every_rename_is_logged_with_the_old_name_and_the_new(admin):
         with transaction.atomic():
             Activity.objects.all().delete()
             send(name="renamed")
-            logged |= {route: it.detail for it in Activity.objects.filter(action="changed", subject="renamed")}
+            if activity := Activity.objects.filter(action="changed", subject="renamed").first():
+                logged[route] = activity.detail
             transaction.set_rollback(True)
     assert len(logged) >= 10
     assert {route: text for route, text in logged.items() if not re.match(r"name: .+ → renamed", text)} == {}
