@@ -21,7 +21,7 @@ _NOTHING_GIVEN = re.compile(r", not (None|'')")
 class GuardedField(BoundField):
     """A file or a secret is not sent back with a form's errors, and must not go missing from the next Save.
 
-    `forms.js` keeps it in the page. Where that did not happen, the form says so, and is refused until it is given again.
+    `forms.js` keeps it in the page. Failing that, the form says so, and is refused until it is given again.
     """
 
     def __init__(self, form: BaseForm, field: Field, name: str) -> None:
