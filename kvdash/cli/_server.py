@@ -63,6 +63,7 @@ def _announce(listener: socket.socket) -> None:
     from kvdash.accounts.services.links import create_link
     from kvdash.accounts.services.users import first_admin
     from kvdash.web.site_url import address_file, public_url
+    from kvdash.web.transactions import serial_transactions
 
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]", "::1": "[::1]"}.get(host, host)
@@ -70,7 +71,7 @@ def _announce(listener: socket.socket) -> None:
     address_file().write_text(f"http://{host}:{port}")
     click.echo(f"kvdash is listening on http://{host}:{port}")
     if not User.objects.exclude(last_login=None).exists():
-        click.echo(
-            f"Sign in with this one-time link: {public_url()}{create_link(COMMAND_LINE, first_admin(COMMAND_LINE))}"
-        )
+        with serial_transactions():  # Web processes that start together must make one admin between them.
+            link = create_link(COMMAND_LINE, first_admin(COMMAND_LINE))
+        click.echo(f"Sign in with this one-time link: {public_url()}{link}")
     connection.close()
