@@ -60,7 +60,8 @@ def main() -> None:
         fleet.start(fleet.deploy("first"))
         show("Queries of the overview, 1 host", queries())
         model = Host.objects.values().get() | {"id": None}
-        Host.objects.bulk_create(Host(**model | {"name": f"host-{number}"}) for number in range(1, HOSTS))
+        others = [f"host-{number}" for number in range(1, HOSTS)]
+        Host.objects.bulk_create(Host(**model | {"name": name, "machine_id": name}) for name in others)
         for number in range(DEPLOYMENTS):
             fleet.deploy(f"model-{number}", replicas=REPLICAS).replicas.update(state="running")
         show(f"Queries of the overview, {HOSTS} hosts and {DEPLOYMENTS * REPLICAS:,} replicas", queries())

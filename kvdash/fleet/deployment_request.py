@@ -71,9 +71,12 @@ def draft(request: DeploymentRequest, current: Deployment | None = None) -> Depl
         if device_count != settings.parallelism().ranks:
             settings = replace(settings, tensor_parallel_size=device_count)
         names = [CPU]
+    stored = settings.to_json()
+    if current and parse_settings(current.settings) == settings:
+        stored = current.settings  # Another spelling of the same is no reason to restart.
     deployment = Deployment(
         name=request.name.strip(),
-        settings=settings.to_json(),
+        settings=stored,
         host=find_host(request.host),
         devices=names,
         card=_read_card(gpu, names, current),

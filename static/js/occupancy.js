@@ -65,7 +65,16 @@
     drawSoon();
   }
 
+  /** An engine that has exited must not be added to its successor. */
+  function dropExited({ id, running_replicas: running }) {
+    for (const [replica, each] of latest) {
+      if (each.deployment === id && running?.includes(replica) === false) latest.delete(replica);
+    }
+    drawSoon();
+  }
+
   kvdash.live.on("occupancy", hear);
+  kvdash.live.on("deployment", dropExited);
   kvdash.live.on("snapshot", ({ occupancy }) => occupancy.forEach(hear));
   kvdash.live.on("progress", (frame) => (starts.set(frame.replica, frame), drawSoon()));
   document.addEventListener("pagechange", draw);

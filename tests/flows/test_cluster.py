@@ -10,11 +10,13 @@ from datetime import datetime
 from functools import partial
 
 import httpx
+import numpy as np
 import psycopg
 import pytest
 import redis
 from celery import Celery
 from openai import OpenAI
+from safetensors.numpy import save_file
 from websockets.exceptions import ConnectionClosed
 
 from support.cluster import HOSTS, running_cluster
@@ -29,6 +31,7 @@ from support.flows import (
     live,
     next_frame,
     read_until,
+    save_tiny_model,
     serving,
 )
 from support.receivers import webhook
@@ -164,7 +167,7 @@ def test_a_model_in_a_folder_is_refused_on_a_host_that_lacks_it(cluster):
     assert refused["placement"] == [{"host": "south", "reason": f"It has no safetensors at {cluster.northern_model}."}]
 
 
-def test_deployments_asked_for_at_once_through_two_web_processes_never_share_bytes(cluster):
+def test_deployments_asked_for_at_once_through_two_web_processes_and_two_workers_never_share_bytes(cluster):
     [device] = cluster.host("south")["devices"]
     # Memory is taken only as it is written, so these cost nothing. One fits and two do not, even as what is free moves.
     settings = {"kv_cache_memory_bytes": int(0.7 * (device["memory_bytes"] - device["others_bytes"]))}
@@ -172,7 +175,7 @@ def test_deployments_asked_for_at_once_through_two_web_processes_never_share_byt
 
         def ask(number):
             body = {"name": f"big-{number}", "model": json.loads((cluster.model / "config.json").read_text())}
-            body |= {"settings": settings, "host": "south", "random_weights": True}
+            body |= {"settings": settings, "host": HOSTS[number % 2], "random_weights": True}
             url = f"{[cluster.web, second][number % 2].url}/api/v1/deployments"
             return httpx.post(url, json=body, headers=cluster.client.headers, timeout=PATIENCE_S).json()
 
@@ -181,6 +184,24 @@ def test_deployments_asked_for_at_once_through_two_web_processes_never_share_byt
             cluster.client.delete(f"/api/v1/deployments/{answer['id']}")
 
     assert sorted(answer["state"] for answer in answers) == ["refused"] * 5 + ["starting"]
+
+
+def test_a_change_that_fails_only_at_its_start_is_rolled_back_loudly_and_loses_no_request(cluster):
+    client = cluster.client
+    damaged = save_tiny_model(cluster.model.with_name("damaged"))
+    save_file({"lm_head.weight": np.zeros(1, np.float32)}, damaged / "model.safetensors")
+
+    def is_over(deployment):
+        complete(client, "tiny").raise_for_status()
+        return not deployment["is_changing"]
+
+    with live(client) as socket:
+        assert client.patch(cluster.tiny, json={"model": str(damaged)}).json()["is_changing"]
+        after = read_until(client, cluster.tiny, is_over)
+        warning = next_frame(socket, "warning", lambda frame: frame["code"] == "change_rolled_back")
+
+    assert (after["model"], after["change_error"]) == (str(cluster.model), warning["message"])
+    assert serving(client, cluster.tiny)[0]["pid"] == cluster.replica["pid"]
 
 
 def test_replicas_spread_and_a_prefix_returns_to_the_replica_that_holds_it(cluster):

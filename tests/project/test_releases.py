@@ -12,7 +12,9 @@ from huggingface_hub import constants
 
 from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.backup import checked_backup, restore
+from kvdash.fleet.models import Deployment
 from support.clients import signed_in, token_for
+from support.fleet import change
 from support.release import CURRENT, FOLDER
 from support.routes import every_route
 
@@ -89,3 +91,15 @@ def test_every_page_and_endpoint_reads_a_releases_rows(release, tmp_path, monkey
     # A table that is newer than the release has no first row.
     expected = {200, 405} if release == CURRENT else {200, 404, 405}
     assert not {path: status for path, status in statuses.items() if status not in expected}
+
+
+@each_release
+def test_a_releases_deployment_goes_on_serving_when_it_is_scaled(release, tmp_path):
+    with checked_backup(unpacked(release, tmp_path)) as migrated:
+        restore(COMMAND_LINE, migrated, release.name)
+    before = Deployment.objects.get(name="chat")
+
+    after = change(before, replicas=2)
+
+    assert (after.state, after.max_model_len) == ("running", before.max_model_len)
+    assert (after.spec, after.is_changing) == (before.spec | {"replica_count": 2}, False)

@@ -107,6 +107,8 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
 
 def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
     """On its tightest device, beside what else is there, with the model that its name now means."""
+    if deployment.is_changing:
+        raise NotDescribed("It is changing, so its set-up waits for a later run.")
     replicas = [replica for replica in deployment.replicas.all() if replica.wanted]
     if not replicas:
         raise InputError(deployment.message or "It has no place on any host.")

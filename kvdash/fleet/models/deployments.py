@@ -32,6 +32,11 @@ class DeploymentQuerySet(models.QuerySet["Deployment"]):
         """Those that people made, as against the short-lived ones of verifications."""
         return self.filter(is_verification=False)
 
+    def wanted_folders(self) -> set[str]:
+        """Those that a rollback would need, too."""
+        pairs = self.filter(wanted=True).values_list("folder", "previous_spec__folder").distinct()
+        return {str(folder) for pair in pairs for folder in pair if folder}
+
     def with_replicas(self) -> "DeploymentQuerySet":
         replicas = models.Prefetch("replicas", Replica.objects.with_host())
         return self.defer("shape", "config").prefetch_related(replicas)

@@ -43,8 +43,9 @@ def record_event(deployment: Deployment, kind: Event.Kind, message: str) -> None
 
 def update_state(deployment: Deployment) -> None:
     """Saves a deployment with the state that its replicas give it, and announces it."""
+    rows = list(Replica.objects.filter(deployment=deployment))
     if deployment.wanted:
-        replicas = list(Replica.objects.filter(deployment=deployment, wanted=True))
+        replicas = [replica for replica in rows if replica.wanted]
         if serving := [replica for replica in replicas if replica.is_serving]:
             deployment.state = Deployment.State.RUNNING
             deployment.max_model_len = min(replica.max_model_len or 0 for replica in serving)
@@ -54,7 +55,8 @@ def update_state(deployment: Deployment) -> None:
             deployment.state = Deployment.State.STARTING
     deployment.save()
     kind = "verification" if deployment.is_verification else "deployment"
-    publish({"type": kind, **deployment.to_frame()})
+    running = [replica.pk for replica in rows if replica.state == Replica.State.RUNNING]
+    publish({"type": kind, **deployment.to_frame(), "running_replicas": running})
 
 
 def retire(replica: Replica) -> None:

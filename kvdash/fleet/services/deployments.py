@@ -64,6 +64,16 @@ def cancel_change(caller: Caller, deployment: Deployment) -> None:
 
 
 @fleet_change()
+def dismiss_change_error(caller: Caller, deployment: Deployment) -> None:
+    """Its warning and its event remain."""
+    deployment.refresh_from_db()
+    if deployment.change_error:
+        deployment.change_error = ""
+        record(caller, "dismissed the rollback of", deployment)
+        update_state(deployment)
+
+
+@fleet_change()
 def stop(caller: Caller, deployment: Deployment) -> None:
     deployment.refresh_from_db()
     if deployment.previous_spec:
@@ -104,6 +114,7 @@ def _apply(caller: Caller, deployment: Deployment, spec: Mapping[str, Any]) -> N
     if not changed:
         return
     before = copy(deployment)
+    deployment.change_error = ""
     if changed.keys().isdisjoint(ENGINE_FIELDS):
         deployment.take(changed)
         if deployment.previous_spec:

@@ -37,7 +37,7 @@ def begin(deployment: Deployment, spec: Mapping[str, Any]) -> None:
         newest = deployment.replicas.aggregate(newest=Max("generation", default=0))["newest"]
         deployment.generation = max(newest, deployment.generation) + 1
     deployment.take(spec)
-    deployment.change_error = deployment.message = deployment.log_tail = ""
+    deployment.message = deployment.log_tail = ""
     _retire_unstarted(deployment)
 
 
@@ -58,8 +58,8 @@ def roll_back(deployment: Deployment, cause: str, *, refusal: Check | None = Non
 
     Nobody may be looking, so a warning is stored and streamed.
     """
-    change = deployment.pending_change
-    deployment.change_error = f"The change ({change}) could not start, and was rolled back. {cause}"
+    change = f"The change was {deployment.pending_change}."
+    deployment.change_error = f"A change could not start, and was rolled back. {cause} {change}"
     restore(deployment)
     record_event(deployment, Event.Kind.ROLLED_BACK, deployment.change_error)
     notice = Notice(ROLLED_BACK_CODE, deployment.change_error)

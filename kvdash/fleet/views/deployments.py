@@ -129,6 +129,8 @@ def act(request: Request, deployment_id: int) -> HttpResponse:
                 services.change(request.caller, deployment, replicas=replicas)
             case "cancel":
                 services.cancel_change(request.caller, deployment)
+            case "dismiss":
+                services.dismiss_change_error(request.caller, deployment)
             case "replay":
                 return redirect(replay_traffic(request.caller, deployment))
             case "delete":

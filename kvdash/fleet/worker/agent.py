@@ -67,13 +67,11 @@ class Agent:
             # It was removed, or another machine took the name while this one was silent.
             self._engines.stop_all_but([])
         self.host = host = own_row or self._register()
-        in_folders = Deployment.objects.filter(wanted=True).exclude(folder="")
-        folders = in_folders.values_list("folder", flat=True)
         neighbours = [device for each in host.neighbours.reporting() for device in each.devices]
         report = build_report(
             host.devices,
             self._engines.pids,
-            folders.distinct(),
+            Deployment.objects.wanted_folders(),
             offers_cpu=host.offers_cpu,
             neighbours=neighbours,
         )

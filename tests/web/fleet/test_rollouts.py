@@ -19,6 +19,7 @@ from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
+from support.audited import make_audit, run, unresolved
 from support.fleet import (
     add_host,
     change,
@@ -139,7 +140,7 @@ def test_a_free_card_that_would_clamp_is_not_taken_in_place_of_the_old_engines()
     assert places(deployment) == [["GPU-a-1"]]
 
 
-def test_a_start_that_fails_beside_the_old_engine_leaves_it_serving_and_says_so(viewer):
+def test_a_start_that_fails_beside_the_old_engine_leaves_it_serving_and_says_so(operator):
     add_host("a", "L40S", "L40S")
     before = start(deploy())
     old = serving(before)
@@ -152,9 +153,11 @@ def test_a_start_that_fails_beside_the_old_engine_leaves_it_serving_and_says_so(
     assert (warning.name, warning.code) == ("qwen", "change_rolled_back")
     assert "max_model_len: 8192 → 16384" in warning.message
     assert "On a: It broke." in warning.message
-    page = viewer.get(after.get_absolute_url()).text
+    page = operator.get(after.get_absolute_url()).text
     assert "was rolled back" in page
     assert "last line" in page
+    operator.post(f"{after.get_absolute_url()}/change", {"action": "dismiss"})
+    assert (fresh(after).change_error, StoredWarning.objects.count()) == ("", 1)
 
 
 def test_a_stopped_engines_bytes_are_kept_for_it_until_the_change_serves():
@@ -270,6 +273,15 @@ def test_an_outdated_engine_is_never_started_again_with_the_new_settings():
 
     assert observed.begin(old, "another key") is None
     assert places(deployment) == [["GPU-a-1"]]
+
+
+def test_an_audit_does_not_hold_the_new_settings_against_the_old_engines_card():
+    add_host("a", "L4", "H100-80GB")
+    change(start(deploy()), settings={"max_model_len": 40960})
+
+    run(make_audit(deployments="*"))
+
+    assert {finding.severity for finding in unresolved().values()} == {"info"}
 
 
 def test_scaling_and_sharing_restart_nothing_and_a_patch_starts_nothing():
