@@ -40,6 +40,7 @@ _BODIES: list[tuple[str, dict[str, Any]]] = [
     ("api/replays/1/again", {"device_blocks": 100}),
     ("/deployments/new api/deployments", {"name": "new-{n}", "model": MODEL}),
     ("/deployments/1/change", {"action": "scale", "replicas": 2}),
+    ("/deployments/1/edit", {"model": MODEL, "max_model_len": "20{n}"}),
     ("api/deployments/1", {"replicas": 2}),
     ("api/hosts/1", {"is_draining": True}),
     ("/watched-servers/new /watched-servers/1/edit", {"name": "new-{n}", "url": "{url}"}),

@@ -119,6 +119,7 @@ def _fleet(size: Size) -> None:
     for number in range(2, 2 * FEW + 1):
         fleet.add_host(f"host-{number}", *["L4" if number % 10 == 0 else "H100-80GB"] * 8)
     grow(Host, size.hosts, _named("host"))
+    Host.objects.update(machine_id=F("name"))
     # Only a host that has left can be removed.
     Host.objects.filter(pk__in=SPARE_IDS).update(has_left=True)
     now = timezone.now()

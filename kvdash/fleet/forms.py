@@ -60,7 +60,7 @@ class DeployForm(SettingsForm):
         is_uploaded = given["config"] and given["model"] == CONFIG
         count = parse_count(given["count"], field="count") if given["count"] else None
         return DeploymentRequest(
-            name=given["name"] or given["model"].rstrip("/").rpartition("/")[2],
+            name=given.get("name") or given["model"].rstrip("/").rpartition("/")[2],
             model=unpack_config(given["config"]) if is_uploaded else given["model"],
             settings=self.settings(),
             host=given["host"],
@@ -72,15 +72,19 @@ class DeployForm(SettingsForm):
             random_weights=given["random_weights"],
         )
 
+
+class ChangeForm(DeployForm):
+    name = None  # type: ignore[assignment]
+
     def changes(self, deployment: Deployment) -> dict[str, Any]:
-        """Everything but its name. A setting that was emptied is unset."""
+        """A setting that was emptied is unset."""
         request = self.request()
         settings = dict.fromkeys(deployment.settings) | dict(request.settings)
         return vars(request) | {"name": deployment.name, "settings": settings}
 
 
 def initial_for(request: DeploymentRequest) -> dict[str, Any]:
-    """What a `DeployForm` shows for a deployment as it is."""
+    """What a `ChangeForm` shows for a deployment as it is."""
     initial = vars(request) | {"devices": None}
     if request.devices == [CPU]:
         initial["gpu"] = CPU

@@ -142,7 +142,7 @@ def test_a_watched_server_is_sampled_rolled_up_and_audited_and_its_full_cache_is
         rolled = read_until(client, f"{server}/history?range=90d", lambda history: history["columns"]["usage"])
         audit = add("audits", name="servers", enabled=False, servers=["production"])
         client.post(f"{audit}/runs").raise_for_status()
-        read_until(client, f"{audit}/runs", lambda runs: runs["items"][0]["status"] == "incomplete")
+        read_until(client, f"{audit}/runs", lambda runs: runs["items"][0]["status"] == "healthy")
         for path in (channel, audit, server):
             client.delete(path).raise_for_status()
 

@@ -14,7 +14,7 @@ from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.cards import find_card
 from kvdash.fleet.deployment_request import DeploymentRequest
-from kvdash.fleet.forms import DeployForm, initial_for
+from kvdash.fleet.forms import ChangeForm, DeployForm, initial_for
 from kvdash.fleet.models import Deployment
 from kvdash.fleet.services import deployments as services
 from kvdash.fleet.services.traces import replay_traffic
@@ -98,7 +98,7 @@ def edit(request: Request, deployment_id: int) -> HttpResponse:
     if "remedy" in request.GET:
         settings = {name: request.GET[name] for name in SETTING_NAMES if name in request.GET}
         current = replace(current, settings=settings)
-    form = DeployForm(request.POST or None, initial=initial_for(current))
+    form = ChangeForm(request.POST or None, initial=initial_for(current))
     if form.is_valid():
         with errors_into(form):
             services.change(request.caller, deployment, **form.changes(deployment))

@@ -103,6 +103,16 @@ def test_a_refused_deployment_is_changed_and_started_on_its_own_page(operator):
     assert start(Deployment.objects.get()).state == "running"
 
 
+def test_a_stopped_deployment_whose_name_was_taken_says_why_it_does_not_start(operator):
+    add_host("a", "L40S")
+    address = f"{deploy(kv_cache_memory_bytes=GIB // 2).get_absolute_url()}/edit"
+    deploy()
+
+    answer = operator.post(address, {"model": "Qwen/Qwen3-8B", "start": ""})
+
+    assert "A deployment is named qwen already" in answer.text
+
+
 def deploy_from_check(operator, label="Deploy<", **check):
     page = operator.get("/check", {"model": "Qwen/Qwen3-0.6B", "engine": "kvdash"} | check)
     form = operator.get(link(page, label))
