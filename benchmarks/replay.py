@@ -3,15 +3,17 @@
 The trace is Mooncake's, from FAST25-release/traces of github.com/kvcache-ai/Mooncake.
 """
 
+import io
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks.report import median_s, show
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.parsing.text import read_chunks
 from kvdash_inference.replay.reading import read_trace
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import ReplayRequest
@@ -31,8 +33,12 @@ SCHEDULED = {
 }
 
 
+def chunks(data: bytes) -> Iterator[bytes]:
+    return read_chunks(io.BytesIO(data))
+
+
 def run(data: bytes, asked: dict) -> Report:
-    trace, request = read_trace(data), ReplayRequest.from_json(asked)
+    trace, request = read_trace(chunks(data)), ReplayRequest.from_json(asked)
     return replay(trace, request, set_up(request, trace, Lookup()))
 
 
@@ -56,15 +62,15 @@ def once_s(call: Callable[[], object]) -> float:
 
 def main(path: Path) -> None:
     data = path.read_bytes()
-    tenfold, clock_s = repeated(data, 10), read_trace(data).duration_s
+    tenfold, clock_s = repeated(data, 10), read_trace(chunks(data)).duration_s
     curve_s = median_s(partial(run, data, CURVE))
     show("The whole curve, with reading the file", curve_s, "s", at_most=0.6)
-    show("  ten times the trace takes", median_s(partial(run, tenfold, CURVE), 1) / curve_s, "times", at_most=13)
+    show("  ten times the trace takes", median_s(partial(run, tenfold, CURVE), 1) / curve_s, "times", at_most=11)
     times_s = {name: once_s(partial(run, data, asked)) for name, asked in SCHEDULED.items()}
     for name, time_s in times_s.items():
         show(f"Scheduler, {name}", clock_s / time_s, "x clock", at_least=100)
     name, asked = next(iter(SCHEDULED.items()))
-    show("  ten times the trace takes", once_s(partial(run, tenfold, asked)) / times_s[name], "times", at_most=13)
+    show("  ten times the trace takes", once_s(partial(run, tenfold, asked)) / times_s[name], "times", at_most=11)
 
 
 if __name__ == "__main__":

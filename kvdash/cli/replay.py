@@ -10,8 +10,9 @@ from kvdash.cli._settings import settings_options
 from kvdash.cli._text import write_wrapped
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.errors import InputError
+from kvdash_inference.parsing.text import read_chunks
 from kvdash_inference.replay.curve import Curve
-from kvdash_inference.replay.reading import MAX_TRACE_BYTES, read_trace
+from kvdash_inference.replay.reading import read_trace
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
@@ -44,7 +45,7 @@ def command(
         raise InputError("Give --model with --gpu, as in --model Qwen/Qwen3-8B --gpu H100-80GB, or --device-blocks N.")
     hardware = {"gpu": gpu, "count": gpus, "memory_gib": memory_gib} if gpu else None
     request = ReplayRequest.from_json(fields | {"hardware": hardware})
-    trace = read_trace(trace_file.read(MAX_TRACE_BYTES + 1))
+    trace = read_trace(read_chunks(trace_file))
     setup = set_up(request, trace, Lookup())
     hidden = request.serial or not sys.stderr.isatty()
     with click.progressbar(length=_PROGRESS_STEPS, label="Replaying", file=sys.stderr, hidden=hidden) as bar:

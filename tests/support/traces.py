@@ -30,6 +30,12 @@ def as_jsonl(rows):
     return "".join(json.dumps(each) + "\n" for each in rows).encode()
 
 
+def trace_of(saved):
+    """From bytes, text or rows."""
+    data = as_jsonl(saved) if isinstance(saved, list) else saved
+    return read_trace([data.encode() if isinstance(data, str) else data])
+
+
 def replayed(data, **asked):
-    trace, request = read_trace(data if isinstance(data, bytes) else as_jsonl(data)), ReplayRequest.from_json(asked)
+    trace, request = trace_of(data), ReplayRequest.from_json(asked)
     return replay(trace, request, set_up(request, trace, Lookup()))

@@ -164,8 +164,7 @@ def explain_failure(error: Exception, repository: str, revision: str | None, tok
         way_out = "Check the name, the revision and the Hub token" if status < 429 else "Try again later"
         message = f"The Hub would not give {repository} (HTTP {status}). {way_out}, or {_LOCALLY}."
     else:
-        cause = (
-            "it did not answer in time" if isinstance(error, TimeoutError) else type(error.__cause__ or error).__name__
-        )
+        is_late = isinstance(error, TimeoutError)
+        cause = "it did not answer in time" if is_late else type(error.__cause__ or error).__name__
         message = f"The Hub could not be reached for {repository} ({cause}). Check the network, or {_LOCALLY}."
     return InputError(message, field="model")

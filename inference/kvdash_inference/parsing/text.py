@@ -38,11 +38,15 @@ def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 def split_lines(pieces: Iterable[str], longest: int) -> Iterator[str]:
     """Without their ends. A line over `longest` is cut somewhere past it, so that it is never held whole."""
-    start = ""
+    start, is_cut = "", False
     for piece in pieces:
-        lines = piece.split("\n")
-        lines[0] = start if len(start) > longest else start + lines[0]
-        start = lines.pop()
+        if is_cut:
+            _, line_end, piece = piece.partition("\n")
+            is_cut = not line_end
+        *lines, start = (start + piece).split("\n")
         yield from lines
+        if len(start) > longest:
+            yield start
+            start, is_cut = "", True
     if start:
         yield start

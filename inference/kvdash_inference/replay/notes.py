@@ -21,7 +21,7 @@ def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[s
         yield (
             f"{report.never_fit:,} of {report.requests:,} requests are longer than the "
             f"{report.longest_fitting_tokens:,} tokens that this set-up can serve, and {fate}. The longest has "
-            f"{max(arrival.tokens for arrival in trace.arrivals):,}. A host tier does not lengthen the context."
+            f"{trace.tokens.max():,}. A host tier does not lengthen the context."
         )
     if report.queue_wait and report.queue_wait.median_s > _LONG_WAIT_S:
         yield (

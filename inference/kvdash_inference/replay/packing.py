@@ -1,34 +1,47 @@
-"""A trace as compact bytes for storing: times, lengths and keys, and nothing else that its file held."""
+"""A trace as compact bytes for storing: times, lengths and ids, and nothing else that its file held."""
 
 import io
 import json
-from array import array
 from dataclasses import asdict
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from kvdash_inference.replay.pace import Pace
-from kvdash_inference.replay.trace import Arrival, Trace
+from kvdash_inference.replay.trace import Outline, Trace
+
+Packed = bytes | memoryview
+
+_NAMED = ("format", "block_size", "recorded_hit_rate")
 
 
 def pack(trace: Trace) -> bytes:
-    head = vars(trace) | {"arrivals": None, "pace": trace.pace and asdict(trace.pace)}
+    head = {name: getattr(trace, name) for name in _NAMED} | {"pace": trace.pace and asdict(trace.pace)}
+    lengths = np.stack([trace.prompt_tokens, trace.output_tokens, trace.id_counts], axis=1)
+    parts: dict[str, Any] = {"head": json.dumps(head), "times_s": trace.times_s, "lengths": lengths, "keys": trace.ids}
     packed = io.BytesIO()
-    np.savez(
-        packed,
-        head=json.dumps(head),
-        times_s=[arrival.time_s for arrival in trace.arrivals],
-        lengths=[(arrival.prompt_tokens, arrival.output_tokens, len(arrival.keys)) for arrival in trace.arrivals],
-        keys=np.concatenate([np.asarray(arrival.keys, np.int64) for arrival in trace.arrivals]),
-    )
+    # As np.savez_compressed, whose level takes several times as long.
+    with ZipFile(packed, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, part in parts.items():
+            with archive.open(f"{name}.npy", "w") as file:
+                np.save(file, part)
     return packed.getvalue()
 
 
-def unpack(packed: bytes | memoryview) -> Trace:
+def unpack(packed: Packed) -> Trace:
+    return Trace(**vars(unpack_outline(packed)), ids=np.load(io.BytesIO(packed))["keys"])
+
+
+def unpack_outline(packed: Packed) -> Outline:
     parts = np.load(io.BytesIO(packed))
-    head, keys = json.loads(parts["head"].item()), array("q", parts["keys"].tobytes())
-    arrivals, start = [], 0
-    for time_s, (prompt, output, count) in zip(parts["times_s"].tolist(), parts["lengths"].tolist(), strict=True):
-        arrivals.append(Arrival(time_s, prompt, output, keys[start : start + count]))
-        start += count
-    return Trace(**head | {"arrivals": arrivals, "pace": head["pace"] and Pace(**head["pace"])})
+    head = json.loads(parts["head"].item())
+    prompt_tokens, output_tokens, id_counts = np.ascontiguousarray(parts["lengths"].T)
+    return Outline(
+        **{name: head[name] for name in _NAMED},
+        pace=head["pace"] and Pace(**head["pace"]),
+        times_s=parts["times_s"].astype(float),
+        prompt_tokens=prompt_tokens,
+        output_tokens=output_tokens,
+        id_counts=id_counts,
+    )

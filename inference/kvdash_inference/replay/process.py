@@ -9,24 +9,24 @@ import threading
 from collections.abc import Generator
 from contextlib import suppress
 
+from kvdash_inference.replay.packing import Packed, unpack
+from kvdash_inference.replay.reading.process import NICENESS
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
 from kvdash_inference.replay.setup import Setup
-from kvdash_inference.replay.trace import Trace
 
 _REPORT_EVERY_S = 0.5
-_NICENESS = 5
 
 
-def replay_apart(trace: Trace, request: ReplayRequest, setup: Setup) -> Generator[float | Report]:
+def replay_apart(packed: Packed, request: ReplayRequest, setup: Setup) -> Generator[float | Report]:
     """Yields the share that is done twice a second, and last the report. Closing the generator ends the process."""
     arguments = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdin and child.stdout
         try:
             with suppress(BrokenPipeError), child.stdin:
-                pickle.dump((trace, request, setup), child.stdin)
+                pickle.dump((bytes(packed), request, setup), child.stdin)
             for message in map(json.loads, child.stdout):
                 if isinstance(message, dict):
                     yield Report.from_json(message)
@@ -38,8 +38,9 @@ def replay_apart(trace: Trace, request: ReplayRequest, setup: Setup) -> Generato
 
 
 def _main() -> None:
-    os.nice(_NICENESS)
-    trace, request, setup = pickle.load(sys.stdin.buffer)
+    os.nice(NICENESS)
+    packed, request, setup = pickle.load(sys.stdin.buffer)
+    trace = unpack(packed)
     shares, reports = [0.0], []
     # A daemon, so that it ends with this thread when the parent is no longer there to read.
     work = threading.Thread(target=lambda: reports.append(replay(trace, request, setup, shares.append)), daemon=True)

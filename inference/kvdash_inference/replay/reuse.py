@@ -5,33 +5,31 @@ touches its blocks deepest first, and a later one takes over a leading run of th
 request, the blocks that it was the last to touch, and a run of blocks has consecutive distances.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kvdash_inference.cache.lanes import attention_lanes
 from kvdash_inference.engines.kvdash.layout import PoolLayout
+from kvdash_inference.replay.columns import Column, ranges, starts
 
 # Windows and state are kept at the end of a request's prompt and at the end of its answer.
 _CHECKPOINTS_A_REQUEST = 2
 
 
-class Visit(NamedTuple):
-    """A request leaves `kept_blocks` in the cache, the first of them under `keys`. It can reuse `wanted_blocks`."""
+class Visits(NamedTuple):
+    """A request leaves `kept_blocks` in the cache, the first `key_counts` with keys. It can reuse `wanted_blocks`."""
 
-    keys: Sequence[int]
-    kept_blocks: int
-    wanted_blocks: int
+    keys: Column
+    key_counts: Column
+    kept_blocks: Column
+    wanted_blocks: Column
 
 
 @dataclass(frozen=True)
 class Reuse:
-    needed_blocks: NDArray[np.int64]
+    needed_blocks: Column
     """For each reuse, in rising order, the smallest cache in which it is a hit."""
 
     def hits(self, capacity_blocks: int) -> int:
@@ -42,29 +40,53 @@ class Reuse:
         return int(self.needed_blocks.max(initial=0))
 
 
-def measure_reuse(visits: Sequence[Visit], layout: PoolLayout) -> Reuse:
+def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
     """Exact for full attention. Windows and state are counted as room that each request takes beside its blocks."""
     width = sum(lane.width for lane in attention_lanes(layout) if lane.kind == "full")
-    checkpoint_blocks = cache(partial(_checkpoint_blocks, layout))
-    held = _Sums(len(visits))
-    last_visit: dict[int, int] = {}
-    distances, lengths = [], []
-    for index, (keys, kept_blocks, wanted_blocks) in enumerate(visits):
-        depth = 0
-        for earlier, run in groupby(map(last_visit.get, keys)):
-            if earlier is None:
-                break
-            length = len(list(run))
-            if depth < wanted_blocks:
-                distances.append(held.after(earlier) + depth * width)
-                lengths.append(min(length, wanted_blocks - depth))
-            held.add(earlier, -length * width)
-            depth += length
-        last_visit.update(zip(keys, repeat(index)))
-        held.add(index, kept_blocks * width + checkpoint_blocks(kept_blocks))
-    runs = np.array(lengths, np.int64)
-    places = np.arange(1, runs.sum() + 1) - np.repeat(runs.cumsum() - runs, runs)
-    return Reuse(np.sort(np.repeat(np.array(distances, np.int64), runs) + places * width))
+    sizes, size_of_visit = np.unique(visits.kept_blocks, return_inverse=True)
+    held = np.array([size * width + _checkpoint_blocks(layout, size) for size in sizes.tolist()], np.int64)
+    visit, earlier, depth, length = _reused_runs(visits)
+    # A visit first takes each of its runs from an earlier one, and then holds all of its own blocks.
+    every_visit = np.arange(len(size_of_visit))
+    order = np.argsort(np.concatenate([visit, every_visit]), kind="stable")
+    owners = np.concatenate([earlier, every_visit])[order]
+    changes = np.concatenate([-length * width, held[size_of_visit]])[order]
+    touched_since = _sums_of_later_owners(owners, changes)[order < len(visit)]
+    wanted = np.clip(visits.wanted_blocks[visit] - depth, 0, length)
+    needed_blocks = ranges(depth + 1, wanted) * width + np.repeat(touched_since, wanted)
+    needed_blocks.sort()
+    return Reuse(needed_blocks)
+
+
+def _reused_runs(visits: Visits) -> tuple[Column, Column, Column, Column]:
+    """For each run of a visit's blocks that one earlier visit touched last: both visits, its depth and its length."""
+    visit = np.repeat(np.arange(len(visits.key_counts), dtype=np.int32), visits.key_counts)
+    order = np.argsort(visits.keys, kind="stable")
+    repeats = np.flatnonzero(np.diff(visits.keys[order]) == 0)
+    earlier = np.full(len(visit), -1, np.int32)
+    earlier[order[repeats + 1]] = visit[order[repeats]]
+    firsts = np.flatnonzero(np.diff(visit, prepend=-1) | np.diff(earlier, prepend=-1))
+    lengths = np.diff(firsts, append=len(visit))
+    is_reused = earlier[firsts] >= 0
+    firsts, lengths = firsts[is_reused], lengths[is_reused]
+    return visit[firsts], earlier[firsts], firsts - starts(visits.key_counts)[visit[firsts]], lengths
+
+
+def _sums_of_later_owners(owners: Column, changes: Column) -> Column:
+    """For each change, the sum of those before it that have a greater owner.
+
+    Owners are compared a bit at a time, from the highest. Those that agree so far lie together, in their first order.
+    """
+    sums, order = np.zeros_like(changes), np.arange(len(owners))
+    for bit in reversed(range(int(owners.max(initial=0)).bit_length())):
+        high_bits = owners[order] >> bit
+        is_set = (high_bits & 1).astype(bool)
+        before = starts(changes[order] * is_set)
+        firsts = np.flatnonzero(np.diff(high_bits >> 1, prepend=-1))
+        before -= np.repeat(before[firsts], np.diff(firsts, append=len(order)))
+        sums[order[~is_set]] += before[~is_set]
+        order = np.concatenate([order[~is_set], order[is_set]])
+    return sums
 
 
 def _checkpoint_blocks(layout: PoolLayout, kept_blocks: int) -> int:
@@ -72,24 +94,3 @@ def _checkpoint_blocks(layout: PoolLayout, kept_blocks: int) -> int:
     size = layout.block_size
     windows = sum(group.peak_blocks(kept_blocks * size, size) for group in layout.groups if group.window_tokens)
     return windows + _CHECKPOINTS_A_REQUEST * layout.state_blocks
-
-
-class _Sums:
-    """A Fenwick tree over the visits, last first."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._tree = [0] * (size + 1)
-
-    def add(self, index: int, amount: int) -> None:
-        tree, size, node = self._tree, self._size, self._size - index
-        while node <= size:
-            tree[node] += amount
-            node += node & -node
-
-    def after(self, index: int) -> int:
-        tree, total, node = self._tree, 0, self._size - index - 1
-        while node:
-            total += tree[node]
-            node &= node - 1
-        return total

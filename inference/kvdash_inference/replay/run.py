@@ -1,17 +1,20 @@
 """A replay, from a trace and a set-up to its report."""
 
-from collections.abc import Sequence
+import gc
 from dataclasses import replace
+
+import numpy as np
 
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.replay import notes
+from kvdash_inference.replay.columns import ranges, starts
 from kvdash_inference.replay.curve import draw_curve
 from kvdash_inference.replay.report import Report, Spread
 from kvdash_inference.replay.request import ReplayRequest
-from kvdash_inference.replay.reuse import Visit, measure_reuse
+from kvdash_inference.replay.reuse import Visits, measure_reuse
 from kvdash_inference.replay.setup import Setup
 from kvdash_inference.replay.simulation import Progress, Simulation
-from kvdash_inference.replay.trace import Arrival, Trace
+from kvdash_inference.replay.trace import Trace
 
 
 def replay(trace: Trace, request: ReplayRequest, setup: Setup, progress: Progress = lambda share: None) -> Report:
@@ -29,15 +32,19 @@ def _one_at_a_time(trace: Trace, setup: Setup, *, serial: bool) -> Report:
     """The tiers add up to one least-recently-used cache, whose most recent part is the device."""
     size, longest = setup.layout.block_size, setup.longest_tokens
     if serial and trace.format == "mooncake":
-        lengths = [arrival.prompt_tokens for arrival in trace.arrivals]
-        visits = [_prompt_visit(arrival.keys[: ceil_div(longest, size)]) for arrival in trace.arrivals]
-        asked_blocks: float = sum(len(arrival.keys) for arrival in trace.arrivals)
+        lengths, asked_blocks = trace.prompt_tokens, float(trace.id_counts.sum())
+        kept_blocks = wanted_blocks = key_counts = np.minimum(trace.id_counts, ceil_div(longest, size))
+        served = np.ones(len(lengths), bool)
     else:
-        lengths = [arrival.tokens for arrival in trace.arrivals]
-        served = [arrival for arrival in trace.arrivals if arrival.tokens <= longest]
-        visits = [_engine_visit(trace, arrival, size) for arrival in served]
-        asked_blocks = sum(arrival.prompt_tokens for arrival in served) / size
-    reuse = measure_reuse(visits if setup.settings.enable_prefix_caching else [], setup.layout)
+        lengths = trace.tokens
+        served = lengths <= longest
+        asked_blocks = int(trace.prompt_tokens[served].sum()) / size
+        # The last token of a prompt is always computed, and that of an answer never.
+        kept_blocks, wanted_blocks = (lengths - 1) // size, (trace.prompt_tokens - 1) // size
+        key_counts = np.minimum(trace.whole_blocks, kept_blocks)
+    cached = served & setup.settings.enable_prefix_caching
+    keys = trace.keys[ranges(starts(trace.id_counts)[cached], key_counts[cached])]
+    reuse = measure_reuse(Visits(keys, key_counts[cached], kept_blocks[cached], wanted_blocks[cached]), setup.layout)
 
     def hit_rate(host_blocks: int) -> float:
         return reuse.hits(setup.device_blocks + host_blocks) / (asked_blocks or 1)
@@ -56,26 +63,21 @@ def _one_at_a_time(trace: Trace, setup: Setup, *, serial: bool) -> Report:
         host_hit_rate=hit_rate(setup.host_blocks) - hit_rate(0),
         recorded_hit_rate=trace.recorded_hit_rate,
         evicted_tokens=size * (len(reuse.needed_blocks) - reuse.hits(setup.device_blocks + setup.host_blocks)),
-        peak_blocks=setup.layout.blocks_for_request(max((n for n in lengths if n <= longest), default=0)),
-        never_fit=sum(length > longest for length in lengths),
+        peak_blocks=setup.layout.blocks_for_request(int(lengths[lengths <= longest].max(initial=0))),
+        never_fit=int((lengths > longest).sum()),
         longest_fitting_tokens=longest,
         curve=draw_curve(hit_rate, max(0, reuse.largest_useful_blocks - setup.device_blocks), setup.block_bytes),
     )
 
 
-def _prompt_visit(keys: Sequence[int]) -> Visit:
-    return Visit(keys, len(keys), len(keys))
-
-
-def _engine_visit(trace: Trace, arrival: Arrival, block_size: int) -> Visit:
-    """The last token of a prompt is always computed, and that of an answer never."""
-    kept_blocks = (arrival.tokens - 1) // block_size
-    return Visit(trace.whole_keys(arrival)[:kept_blocks], kept_blocks, (arrival.prompt_tokens - 1) // block_size)
-
-
 def _scheduled(report: Report, trace: Trace, setup: Setup, progress: Progress) -> Report:
     simulation = Simulation(trace, setup)
-    simulation.run(progress)
+    # The scheduler makes millions of objects and no cycle, and each collection would look through all of them.
+    gc.disable()
+    try:
+        simulation.run(progress)
+    finally:
+        gc.enable()
     totals, seen = simulation.scheduler.occupancy(), simulation.seen
     prompt_tokens = totals.prompt_tokens or 1
     return replace(

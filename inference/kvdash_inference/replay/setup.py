@@ -11,9 +11,11 @@ from kvdash_inference.engines.kvdash.layout import Group, PoolLayout, plan_layou
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
-from kvdash_inference.replay.trace import Trace
+from kvdash_inference.replay.trace import Outline
 
 MAX_SCHEDULED_BLOCKS = 100_000_000
+MAX_HELD_BLOCKS = 5_000_000
+"""The scheduler keeps about 400 bytes for each."""
 
 _ANY_LENGTH = 2**31 - 1
 
@@ -36,23 +38,30 @@ class Setup:
         return self.layout.longest_request(self.device_blocks, self.settings.max_model_len)
 
 
-def set_up(request: ReplayRequest, trace: Trace, lookup: Lookup) -> Setup:
+def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> Setup:
     """Blocks have the trace's own size, since its keys say nothing of any other."""
     block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
     setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
+    pace = _as_given(request, trace.pace or setup.pace)
+    setup = replace(setup, pace=pace, host_blocks=request.host_blocks or setup.host_blocks)
     if not request.serial:
         _require_bounded_work(trace, setup)
-    pace = _as_given(request, trace.pace or setup.pace)
-    return replace(setup, pace=pace, host_blocks=request.host_blocks or setup.host_blocks)
+    return setup
 
 
-def _require_bounded_work(trace: Trace, setup: Setup) -> None:
-    longest = setup.longest_tokens
-    blocks = sum(arrival.tokens for arrival in trace.arrivals if arrival.tokens <= longest) // setup.layout.block_size
+def _require_bounded_work(trace: Outline, setup: Setup) -> None:
+    tokens = trace.tokens
+    blocks = int(tokens[tokens <= setup.longest_tokens].sum()) // setup.layout.block_size
     if blocks > MAX_SCHEDULED_BLOCKS:
         raise InputError(
             f"The trace fills {blocks:,} blocks, and the scheduler replays at most {MAX_SCHEDULED_BLOCKS:,}. "
             "Cut it to a shorter time, or replay it serially.",
+            field="trace",
+        )
+    if (held_blocks := min(blocks, setup.device_blocks + setup.host_blocks)) > MAX_HELD_BLOCKS:
+        raise InputError(
+            f"The two tiers would hold {held_blocks:,} blocks at once, and the scheduler replays at most "
+            f"{MAX_HELD_BLOCKS:,}. Make them smaller, or replay the trace serially.",
             field="trace",
         )
 

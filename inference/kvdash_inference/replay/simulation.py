@@ -3,15 +3,15 @@
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count, islice
 
-from kvdash_inference.cache.keys import Key
+import numpy as np
+
 from kvdash_inference.replay.setup import Setup
-from kvdash_inference.replay.skipping import skip, uneventful_steps
-from kvdash_inference.replay.trace import Arrival, Trace
-from kvdash_inference.scheduling.request import Request
+from kvdash_inference.replay.skipping import blocks_taken, decode_steps, skip
+from kvdash_inference.replay.trace import Trace
+from kvdash_inference.replay.traced_request import TracedRequest
 from kvdash_inference.scheduling.scheduler import Scheduler
 
 Progress = Callable[[float], None]
@@ -19,25 +19,6 @@ Progress = Callable[[float], None]
 # A recorded request arrives exactly as a step ends, and rounding must not make it miss the next.
 _TOLERANCE_S = 1e-7
 _REPORTS = 200
-_UNSHARED_KEYS = count(2**63)
-"""Above every key of a trace."""
-
-
-class TracedRequest(Request):
-    """Has lengths and keys in place of tokens. Blocks that the trace does not name are shared with nobody."""
-
-    def __init__(self, arrival: Arrival, keys: Sequence[int]) -> None:
-        super().__init__((), arrival.output_tokens)
-        self.prompt_length = self.length = arrival.prompt_tokens
-        self.arrived_s = arrival.time_s
-        self._known = keys
-
-    def isolate(self) -> None:
-        self._known = ()
-
-    def _next_keys(self, first: int, stop: int, block_size: int) -> Sequence[Key]:
-        known = self._known[first:stop]
-        return [*known, *islice(_UNSHARED_KEYS, stop - first - len(known))]
 
 
 @dataclass
@@ -56,21 +37,26 @@ class Simulation:
         )
         self.now_s = 0.0
         self.seen = Observations()
-        self._trace, self._pace = trace, setup.pace
-        self._coming = deque(arrival for arrival in trace.arrivals if arrival.tokens <= self.scheduler.max_model_len)
+        self._pace, longest = setup.pace, self.scheduler.max_model_len
+        self._total_tokens = int(trace.tokens[trace.tokens <= longest].sum())
+        self._coming = (each for each in trace.arrivals() if each.prompt_tokens + each.output_tokens <= longest)
+        self._next = next(self._coming, None)
         self._queued: deque[TracedRequest] = deque()
         self._prefilling: list[TracedRequest] = []
 
     def run(self, progress: Progress) -> None:
-        """`progress` is told now and then what share of the requests has started."""
-        total, reported = len(self._coming), 0
-        while self._coming or self.scheduler.has_work:
+        """`progress` is told now and then what share of the tokens has been served."""
+        scheduler, reported_work, share = self.scheduler, 0, 0.0
+        while self._next or scheduler.has_work:
             self._receive()
             if self._step():
                 self._skip_ahead()
-            if len(self.seen.waits_s) > reported + total // _REPORTS:
-                reported = len(self.seen.waits_s)
-                progress(reported / total)
+            if scheduler.work.tokens > reported_work + self._total_tokens // _REPORTS:
+                reported_work, totals = scheduler.work.tokens, scheduler.occupancy()
+                served_tokens = reported_work + totals.cached_tokens - totals.recomputed_tokens
+                share = max(share, min(1.0, served_tokens / self._total_tokens))
+                progress(share)
+        progress(1.0)
 
     @property
     def _active_blocks(self) -> int:
@@ -78,13 +64,12 @@ class Simulation:
         return device.total_blocks - device.available_blocks
 
     def _receive(self) -> None:
-        coming = self._coming
-        if not self.scheduler.has_work:
-            self.now_s = max(self.now_s, coming[0].time_s)
-        while coming and coming[0].time_s <= self.now_s + _TOLERANCE_S:
-            arrival = coming.popleft()
-            self._queued.append(TracedRequest(arrival, self._trace.whole_keys(arrival)))
+        if self._next and not self.scheduler.has_work:
+            self.now_s = max(self.now_s, self._next.time_s)
+        while self._next and self._next.time_s <= self.now_s + _TOLERANCE_S:
+            self._queued.append(TracedRequest(self._next))
             self.scheduler.add(self._queued[-1])
+            self._next = next(self._coming, None)
 
     def _step(self) -> bool:
         """Whether the step did nothing but decode."""
@@ -109,12 +94,17 @@ class Simulation:
         seen.peak_waiting = max(seen.peak_waiting, len(queued))
 
     def _skip_ahead(self) -> None:
-        """Pass over the steps that change no block, up to the next arrival."""
-        if not (steps := uneventful_steps(self.scheduler)):
+        """Take the steps that only decode together, up to the next arrival."""
+        scheduler, pace = self.scheduler, self._pace
+        if not (steps := decode_steps(scheduler)):
             return
-        step_s = self._pace.duration_s(len(self.scheduler.running), self._active_blocks)
-        if self._coming:
-            steps = min(steps, math.ceil((self._coming[0].time_s - _TOLERANCE_S - self.now_s) / step_s))
-        if steps > 0:
-            skip(self.scheduler, steps)
-            self.now_s += steps * step_s
+        left_s = self._next.time_s - _TOLERANCE_S - self.now_s if self._next else math.inf
+        shortest_s = pace.duration_s(len(scheduler.running), self._active_blocks)
+        if (steps := math.ceil(min(steps, left_s / shortest_s))) <= 0:
+            return
+        # A step takes longer by the blocks that it has more to read.
+        ends_s = np.cumsum(shortest_s + blocks_taken(scheduler, steps) * pace.read_block_s)
+        if steps := min(len(ends_s), int(np.searchsorted(ends_s, left_s)) + 1):
+            skip(scheduler, steps)
+            self.now_s += float(ends_s[steps - 1])
+            self.seen.peak_blocks = max(self.seen.peak_blocks, self._active_blocks)

@@ -1,26 +1,58 @@
-"""Most decode steps only add a token to each request. Replay passes over them, and ends in the very same state."""
+"""Most steps only add a token to each request. Replay takes many of them at once, and ends in the very same state."""
 
-import sys
+from typing import cast
 
+import numpy as np
+
+from kvdash_inference.replay.columns import Column
+from kvdash_inference.replay.traced_request import TracedRequest
 from kvdash_inference.scheduling.request import Work
 from kvdash_inference.scheduling.scheduler import Scheduler
 
+_MOST_STEPS = 2**16
 
-def uneventful_steps(scheduler: Scheduler) -> int:
-    """The steps from now in which no request starts or ends, and no block is taken, filled or let go."""
+
+def decode_steps(scheduler: Scheduler) -> int:
+    """The steps from now in which no request starts or ends, and which can be taken together.
+
+    A block that is taken or filled ends them, unless the order of such events cannot matter: it can for windows and
+    recurrent state, and for a block that another request may have too.
+    """
     if scheduler.may_admit or not scheduler.running:
         return 0
-    size, steps = scheduler.layout.block_size, sys.maxsize
-    for request, holding in scheduler.running.items():
+    layout, steps = scheduler.layout, _MOST_STEPS
+    is_full_attention = not layout.state_blocks and not any(group.window_tokens for group in layout.groups)
+    for request, blocks in scheduler.running.items():
         computed = request.computed
-        if computed + 1 < request.length or computed < request.prompt_length or not computed % size:
+        if computed + 1 < request.length or computed < request.prompt_length:
             return 0
-        steps = min(steps, holding.advances_at - computed - 1, request.final_length - request.length - 1)
+        steps = min(steps, request.final_length - request.length - 1)
+        may_share = computed < cast(TracedRequest, request).named_blocks * layout.block_size
+        if may_share or not is_full_attention:
+            steps = min(steps, blocks.advances_at - computed - 1 if computed % layout.block_size else 0)
+        if not steps:
+            return 0
     return steps
 
 
+def blocks_taken(scheduler: Scheduler, steps: int) -> Column:
+    """How many blocks the requests have taken by each of these steps, for as long as none is preempted or copied."""
+    size, tiers = scheduler.layout.block_size, scheduler.tiers
+    first_steps = [-request.computed % size for request in scheduler.running]
+    takers = np.bincount(first_steps, minlength=size)[np.arange(steps) % size]
+    taken = np.cumsum(takers) * len(scheduler.layout.groups)
+    if tiers.host.total_blocks:
+        room = max(0, tiers.device.free_blocks - tiers._write_ahead_blocks)
+    else:
+        room = tiers.device.available_blocks
+    return taken[taken <= room]
+
+
 def skip(scheduler: Scheduler, steps: int) -> None:
-    for request in scheduler.running:
+    for request, blocks in scheduler.running.items():
         request.computed += steps
         request.length += steps
+        blocks.grow(request.computed)
+        if request.computed >= blocks.advances_at:
+            blocks.advance(request.block_keys(scheduler.layout.block_size), request.computed)
     scheduler.work = Work(scheduler.work.steps + steps, scheduler.work.tokens + steps * len(scheduler.running))

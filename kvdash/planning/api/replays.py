@@ -60,7 +60,7 @@ def add_replay(request: Request) -> Status[dict[str, Any]]:
     if not (file := request.FILES.get("trace")):
         raise InputError("Send a form with the file in its field trace, as curl -F trace=@FILE does.", field="trace")
     asked = from_fields(storable(request.GET.dict() | request.POST.dict()))
-    return _accepted(replays.add_replay(request.caller, asked, file.name or "", file.read()))
+    return _accepted(replays.add_replay(request.caller, asked, file.name or "", file.chunks()))
 
 
 @router.post("/replays/{int:replay_id}/again", response={202: dict[str, Any]})

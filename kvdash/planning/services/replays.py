@@ -4,6 +4,7 @@ Replay needs numpy, so its modules are imported on first use and a server starts
 """
 
 import logging
+from collections.abc import Iterable
 from contextlib import closing
 from datetime import timedelta
 from typing import Any
@@ -30,26 +31,26 @@ ABANDONED_AFTER = timedelta(minutes=1)
 _LONGEST_NAME = 200
 
 
-def add_replay(caller: Caller, request: ReplayRequest, name: str, data: bytes) -> Replay:
-    from kvdash_inference.replay.packing import pack
-    from kvdash_inference.replay.reading import read_trace
+def add_replay(caller: Caller, request: ReplayRequest, name: str, chunks: Iterable[bytes]) -> Replay:
+    from kvdash_inference.replay.packing import unpack_outline
+    from kvdash_inference.replay.reading.process import read_packed
     from kvdash_inference.replay.setup import set_up
 
     _require_room()
-    trace = read_trace(data)
-    set_up(request, trace, StoredLookup())
-    packed, printable_name = pack(trace), "".join(filter(str.isprintable, name))[:_LONGEST_NAME]
+    packed = read_packed(chunks)
+    set_up(request, unpack_outline(packed), StoredLookup())
+    printable_name = "".join(filter(str.isprintable, name))[:_LONGEST_NAME]
     with transaction.atomic():
         return _queue(caller, request, printable_name or "trace", StoredTrace.objects.create(packed=packed))
 
 
 def replay_again(caller: Caller, request: ReplayRequest, earlier: Replay) -> Replay:
     """The same trace on another set-up."""
-    from kvdash_inference.replay.packing import unpack
+    from kvdash_inference.replay.packing import unpack_outline
     from kvdash_inference.replay.setup import set_up
 
     _require_room()
-    set_up(request, unpack(earlier.trace.packed), StoredLookup())
+    set_up(request, unpack_outline(earlier.trace.packed), StoredLookup())
     return _queue(caller, request, earlier.name, earlier.trace)
 
 
@@ -109,12 +110,13 @@ def _claim() -> Replay | None:
 
 
 def _run(replay: Replay) -> None:
-    from kvdash_inference.replay.packing import unpack
+    from kvdash_inference.replay.packing import unpack_outline
     from kvdash_inference.replay.process import replay_apart
     from kvdash_inference.replay.setup import set_up
 
-    request, trace = ReplayRequest.from_json(replay.request), unpack(replay.trace.packed)
-    with closing(replay_apart(trace, request, set_up(request, trace, StoredLookup()))) as messages:
+    request, packed = ReplayRequest.from_json(replay.request), replay.trace.packed
+    setup = set_up(request, unpack_outline(packed), StoredLookup())
+    with closing(replay_apart(packed, request, setup)) as messages:
         for message in messages:
             if not isinstance(message, float):
                 _report(

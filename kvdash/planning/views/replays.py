@@ -62,7 +62,8 @@ def index(request: Request) -> HttpResponse:
     if form.is_valid():
         file = form.cleaned_data.pop("trace")
         with errors_into(form):
-            return _started(replays.add_replay(request.caller, from_fields(form.cleaned_data), file.name, file.read()))
+            asked = from_fields(form.cleaned_data)
+            return _started(replays.add_replay(request.caller, asked, file.name, file.chunks()))
     return REPLAYS.respond(request, Replay.objects.defer("request", "report"), "planning/replays.html", {"form": form})
 
 

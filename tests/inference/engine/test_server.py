@@ -125,7 +125,7 @@ def test_the_recording_so_far_can_be_fetched(client, http):
     complete(client, [3] * 19, {"ignore_eos": True}, max_tokens=2)
 
     assert (19, 2) in [
-        (each.prompt_tokens, each.output_tokens) for each in read_trace(http.get("/trace").content).arrivals
+        (each.prompt_tokens, each.output_tokens) for each in read_trace([http.get("/trace").content]).arrivals()
     ]
 
 

@@ -6,12 +6,11 @@ import pytest
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.units import GIB, MIB
 from kvdash_inference.replay.curve import Curve, Point, draw_curve
-from kvdash_inference.replay.reading import read_trace
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
 from kvdash_inference.replay.setup import set_up
 from support.shapes import TINY
-from support.traces import chat_rows, replayed, row
+from support.traces import chat_rows, replayed, row, trace_of
 
 ONE_AT_A_TIME = {"max_num_seqs": 1}
 
@@ -29,7 +28,7 @@ def plain_lru_hit_rate(rows, capacity):
 
 @pytest.mark.parametrize("name", ["conversation_trace.jsonl", "synthetic_trace_first3000.jsonl"])
 def test_a_serial_replay_gives_the_reference_hit_rates(shared_data, name):
-    trace = read_trace((shared_data / "traces" / name).read_bytes())
+    trace = trace_of((shared_data / "traces" / name).read_bytes())
     table = csv.DictReader((shared_data / "traces" / "lru_reference.csv").read_text().splitlines())
     expected = {each["capacity_blocks"]: float(each["hit_rate"]) for each in table if each["trace"] == name}
 

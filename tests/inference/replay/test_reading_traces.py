@@ -1,15 +1,25 @@
 import gzip
+import itertools
 import json
-from contextlib import suppress
+import sqlite3
+import tracemalloc
+from contextlib import closing, suppress
+from dataclasses import fields
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.packing import pack, unpack
 from kvdash_inference.replay.reading import read_trace, traces
-from support.traces import as_jsonl, replayed, row
+from kvdash_inference.replay.request import ReplayRequest
+from kvdash_inference.replay.run import replay
+from kvdash_inference.replay.setup import set_up
+from support.project import ROOT
+from support.traces import as_jsonl, chat_rows, replayed, row, trace_of
 
 ROWS = [row(1000, [0, 1, 2], 7, short_by=36), row(3500, [0, 3], 9)]
 MOONCAKE = as_jsonl(ROWS).decode()
@@ -19,6 +29,10 @@ AZURE = (
 WORK = {"engine_steps_before": 0, "engine_tokens_before": 0, "engine_steps": 7, "engine_tokens": 1506}
 RECORDED = as_jsonl([row(5, [4, 5]) | WORK | {"block_size": 512, "cached_tokens": 0, "duration_ms": 70}]).decode()
 LENGTHS = [(0, 1500, 7), (2.5, 1024, 9)]
+
+
+def contents(trace):
+    return {field.name: np.asarray(getattr(trace, field.name)).tolist() for field in fields(trace)}
 
 
 @pytest.mark.parametrize(
@@ -34,11 +48,12 @@ LENGTHS = [(0, 1500, 7), (2.5, 1024, 9)]
     ],
 )
 def test_a_mooncake_trace_reads_the_same_however_it_was_saved(saved):
-    trace = read_trace(saved)
+    trace = trace_of(saved)
+    byte_by_byte = read_trace(bytes([byte]) for byte in saved)
 
-    assert trace == read_trace(MOONCAKE.encode())
+    assert contents(trace) == contents(byte_by_byte) == contents(trace_of(MOONCAKE))
     assert (trace.format, trace.block_size) == ("mooncake", 512)
-    assert [arrival[:3] for arrival in trace.arrivals] == LENGTHS
+    assert [arrival[:3] for arrival in trace.arrivals()] == LENGTHS
 
 
 @pytest.mark.parametrize(
@@ -54,10 +69,10 @@ def test_a_mooncake_trace_reads_the_same_however_it_was_saved(saved):
     ],
 )
 def test_an_azure_trace_reads_the_same_however_it_was_saved(saved):
-    trace = read_trace(saved.encode())
+    trace = trace_of(saved)
 
     assert (trace.format, trace.block_size) == ("azure", None)
-    assert [arrival[:3] for arrival in trace.arrivals] == LENGTHS
+    assert [arrival[:3] for arrival in trace.arrivals()] == LENGTHS
 
 
 @pytest.mark.parametrize(
@@ -83,34 +98,32 @@ def test_an_azure_trace_reads_the_same_however_it_was_saved(saved):
 )
 def test_a_broken_or_ambiguous_trace_names_the_line_and_the_cause(saved, message):
     with pytest.raises(InputError, match=message):
-        read_trace(saved if isinstance(saved, bytes) else saved.encode())
+        trace_of(saved)
 
 
-@pytest.mark.parametrize("limit", ["MAX_REQUESTS", "MAX_TRACE_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_REQUESTS", "MAX_TRACE_BYTES", "MAX_IDS"])
 def test_a_trace_past_a_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr(traces, limit, 1)
 
     with pytest.raises(InputError, match="Cut it to a shorter time"):
-        read_trace(MOONCAKE.encode())
+        trace_of(MOONCAKE)
 
 
 def test_the_block_size_follows_from_the_lengths():
-    assert read_trace(as_jsonl([row(0, range(9), block_size=16, short_by=3)])).block_size == 16
+    assert trace_of([row(0, range(9), block_size=16, short_by=3)]).block_size == 16
 
 
 def test_an_equal_id_after_another_prefix_is_another_block():
-    first, second = read_trace(as_jsonl([row(0, [1, 2, 2]), row(1, [3, 2])])).arrivals
+    first, second = trace_of([row(0, [1, 2, 2]), row(1, [3, 2])]).arrivals()
 
     assert len({*first.keys, *second.keys}) == 5
 
 
 @pytest.mark.parametrize("saved", [MOONCAKE, RECORDED, AZURE])
 def test_a_packed_trace_comes_back_whole(saved):
-    trace = read_trace(saved.encode())
-    back = unpack(pack(trace))
+    trace = trace_of(saved)
 
-    assert vars(back) | {"arrivals": None} == vars(trace) | {"arrivals": None}
-    assert [(*each[:3], *each.keys) for each in back.arrivals] == [(*each[:3], *each.keys) for each in trace.arrivals]
+    assert contents(unpack(pack(trace))) == contents(trace)
 
 
 PIECES = ["", "0", "-", "1e400", "NaN", "null", "true", '"', ",", "\n", "[", "]", "{", "\0", "9" * 30, "/", "\\ud800"]
@@ -127,7 +140,46 @@ def test_a_damaged_trace_is_replayed_or_refused(text, edits):
         assert 0 <= replayed(text.encode(), device_blocks=5, settings={"block_size": 512}).hit_rate <= 1
 
 
-def test_negative_ids_name_different_blocks():
-    first, second = read_trace(as_jsonl([row(0, [-1], 1), row(0, [-2], 1)])).arrivals
+def test_ids_of_any_kind_and_size_name_different_blocks():
+    ids = [-1, -2, 0, 2**63, 2**64, 2**61 - 1, "a1f", "a1e", 0.5]
+    trace = trace_of([row(0, [each]) for each in [*ids, "0", 0.0, str(2**64)]])
 
-    assert first.keys != second.keys
+    assert len(set(trace.keys[: len(ids)])) == len(set(trace.keys)) == len(ids)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 7, 100])
+def test_a_line_is_named_rightly_wherever_the_file_is_cut_into_chunks(chunk_bytes):
+    saved = f"{MOONCAKE * 20}\n// a comment {{\n{json.dumps(ROWS, indent=1)}\n{MOONCAKE[:30]}\n".encode()
+    chunks = (saved[start : start + chunk_bytes] for start in range(0, len(saved), chunk_bytes))
+
+    with pytest.raises(InputError, match=f"Line {len(saved.splitlines())} .* not whole JSON"):
+        read_trace(chunks)
+
+
+@pytest.mark.parametrize("start", [MOONCAKE[:-20], AZURE + "x,y,z\n", AZURE + "0"])
+def test_a_bad_line_is_refused_without_reading_an_endless_rest(start):
+    rest = itertools.repeat(b"1" * 2**18 if start.endswith("0") else b"1\n" * 2**17)
+
+    with pytest.raises(InputError, match=r"Line [24] of the trace"):
+        read_trace(itertools.chain([start.encode()], rest))
+
+
+def test_reading_takes_about_the_memory_of_the_file():
+    lines = as_jsonl(chat_rows(requests=5000)).splitlines(keepends=True)
+    tracemalloc.start()
+    read_trace(lines)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak_bytes < 2 * sum(map(len, lines))
+
+
+def test_a_trace_that_the_first_release_stored_is_unpacked(tmp_path):
+    path = tmp_path / "stored.db"
+    path.write_bytes(gzip.decompress((ROOT / "tests/project/releases/0.1.0.db.gz").read_bytes()))
+    with closing(sqlite3.connect(path)) as database:
+        query = "SELECT packed, request, report FROM planning_storedtrace t JOIN planning_replay ON trace_id = t.id"
+        packed, asked, report = database.execute(f"{query} WHERE report IS NOT NULL").fetchone()
+    trace, request = unpack(packed), ReplayRequest.from_json(json.loads(asked))
+
+    assert replay(trace, request, set_up(request, trace, Lookup())).hit_rate == json.loads(report)["hit_rate"] > 0

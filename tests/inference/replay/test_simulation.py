@@ -4,12 +4,12 @@ from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import Pace
-from kvdash_inference.replay.reading import read_trace
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.setup import Setup
 from kvdash_inference.replay.simulation import Simulation
+from kvdash_inference.scheduling.scheduler import Scheduler
 from support.shapes import WIDE
-from support.traces import as_jsonl, chat_rows, replayed, row
+from support.traces import chat_rows, replayed, row, trace_of
 
 PACE = {"step_ms": 10, "tokens_per_s": 1000}
 AZURE = b"TIMESTAMP,ContextTokens,GeneratedTokens\n" + b"2023-11-16 18:15:46,16,100\n" * 2
@@ -23,20 +23,23 @@ AZURE = b"TIMESTAMP,ContextTokens,GeneratedTokens\n" + b"2023-11-16 18:15:46,16,
         PoolLayout(16, (Group("full"),), state_blocks=3),
     ],
 )
-def test_skipping_ahead_changes_nothing(layout, monkeypatch):
-    trace = read_trace(as_jsonl(chat_rows(requests=50, block_size=16, gap_ms=233, longest_answer=150)))
+@pytest.mark.parametrize(("longest_tokens", "host_blocks"), [(400, 30), (400, 0), (2000, 64)])
+def test_skipping_ahead_changes_nothing(layout, longest_tokens, host_blocks, monkeypatch):
+    trace = trace_of(chat_rows(requests=50, block_size=16, gap_ms=233, longest_answer=150))
     settings = EngineSettings(1000, max_num_batched_tokens=64)
-    setup = Setup(layout, settings, layout.blocks_for_request(400), 30, Pace(0.0071, 0.0003, "", read_block_s=1e-5))
+    pace = Pace(0.0071, 0.0003, "", read_block_s=1e-5, copy_block_s=0.01)
+    setup = Setup(layout, settings, layout.blocks_for_request(longest_tokens), host_blocks, pace)
     skipping, stepping, reports = Simulation(trace, setup), Simulation(trace, setup), []
 
     skipping.run(reports.append)
-    monkeypatch.setattr("kvdash_inference.replay.simulation.uneventful_steps", lambda scheduler: 0)
+    monkeypatch.setattr("kvdash_inference.replay.simulation.decode_steps", lambda scheduler: 0)
     stepping.run(lambda share: None)
 
     assert skipping.scheduler.occupancy() == stepping.scheduler.occupancy()
     assert skipping.scheduler.work == stepping.scheduler.work
     assert skipping.seen.first_tokens_s == pytest.approx(stepping.seen.first_tokens_s)
-    assert stepping.scheduler.occupancy().preemptions > 0
+    assert (skipping.now_s, skipping.seen.peak_blocks) == pytest.approx((stepping.now_s, stepping.seen.peak_blocks))
+    assert stepping.scheduler.occupancy().preemptions > 0 or longest_tokens > 400
     assert reports == sorted(reports)
     assert reports[-1] == 1
 
@@ -107,6 +110,22 @@ def test_with_prefix_caching_off_nothing_hits():
 def test_a_set_up_that_makes_no_sense_is_refused(asked, message):
     with pytest.raises(InputError, match=message):
         replayed(AZURE, **asked)
+
+
+def test_a_long_answer_takes_few_steps_of_the_scheduler(monkeypatch):
+    schedule, scheduled = Scheduler.schedule, []
+    monkeypatch.setattr(Scheduler, "schedule", lambda scheduler: scheduled.append(1) or schedule(scheduler))
+
+    report = replayed([row(0, [1], 16_000_000)], device_blocks=10**6, **PACE)
+
+    assert report.duration_s == pytest.approx(0.522 + 15_999_999 * 0.011)
+    assert report.peak_blocks == 16_000_000 // 512 + 1
+    assert len(scheduled) < 300
+
+
+def test_a_small_file_that_claims_endless_memory_is_refused_at_once():
+    with pytest.raises(InputError, match="at once, and the scheduler replays at most 5,000,000"):
+        replayed(AZURE + b"2023-11-16 18:15:46,1,16000000\n" * 6, device_blocks=10**9)
 
 
 def test_a_small_file_that_claims_endless_work_is_refused_at_once():

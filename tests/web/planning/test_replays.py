@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from kvdash.planning.models import Replay, StoredTrace
 from kvdash.planning.services import replays
+from kvdash_inference.replay.packing import unpack
 from support.traces import as_jsonl, chat_rows, replayed
 
 ROWS = chat_rows(requests=60)
@@ -76,6 +77,16 @@ def test_bad_input_is_named_and_stores_nothing(operator, operator_api, fields, m
     assert message in answer.json()["detail"]
     assert message in operator.post("/replays", form(**fields)).text
     assert not StoredTrace.objects.exists()
+
+
+def test_a_large_trace_is_read_and_refused_by_another_process(operator_api, monkeypatch):
+    monkeypatch.setattr("kvdash_inference.replay.reading.process.read_trace", pytest.fail)
+    rows = chat_rows(requests=3000)
+
+    refused = upload(operator_api, rows=[rows[0], {"timestamp": 0}, *rows], device_blocks="20")
+    assert "Line 2 of the trace: it has no input_length" in refused.json()["detail"]
+    assert upload(operator_api, rows=rows, device_blocks="20").status_code == 202
+    assert unpack(StoredTrace.objects.get().packed).ids.tolist() == [i for each in rows for i in each["hash_ids"]]
 
 
 def test_a_trace_is_kept_until_its_last_replay_is_deleted(operator_api):

@@ -1,10 +1,12 @@
 """What our own traces add: the engine's pace, and how much work it had done when each request came and went."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from kvdash_inference.replay.columns import Column
 from kvdash_inference.replay.pace import Pace
 
 _SHORTEST_STEP_S = 1e-6
@@ -21,30 +23,29 @@ class Stay(NamedTuple):
     tokens: int
 
 
-def fit_pace(stays: Sequence[Stay]) -> Pace:
-    """By least squares. Where noise makes either cost negative, all of the time is put down to the steps."""
-    work = np.array([(stay.steps, stay.tokens) for stay in stays], float)
-    durations_s = np.array([stay.duration_s for stay in stays])
+def fit_pace(work: Column, durations_s: Column) -> Pace:
+    """By least squares on each stay's steps and tokens. If noise makes a cost negative, steps get all the time."""
+    work = work.astype(float)
     step_s, token_s = np.linalg.lstsq(work, durations_s)[0].tolist()
     if step_s < _SHORTEST_STEP_S or token_s <= 0:
         step_s, token_s = float(durations_s.sum() / max(1, work[:, 0].sum())), 0
     return Pace(max(step_s, _SHORTEST_STEP_S), token_s, "fitted to the engine that recorded the trace")
 
 
-def steady_times_s(stays: Sequence[Stay], pace: Pace) -> list[float]:
+def steady_times_s(stays: Iterable[Stay], pace: Pace) -> Column:
     """When the requests, given in order, would have come had the engine kept exactly to `pace`.
 
     Real steps vary, and a chat's next turn waits for its last. On the wall clock's times, a turn could arrive in
     replay before the answer that it quotes. So only idle spells keep their recorded length.
     """
-    times_s: list[float] = []
-    first, start_s, end_s, recorded_end_s = stays[0], 0.0, 0.0, stays[0].arrived_s
+    times_s = array("d")
+    time_s = end_s = recorded_end_s = 0.0
     for stay in stays:
         if stay.arrived_s >= recorded_end_s:
             first, start_s = stay, end_s + stay.arrived_s - recorded_end_s
         steps, tokens = stay.steps_before - first.steps_before, stay.tokens_before - first.tokens_before
-        time_s = max([start_s + steps * pace.step_s + tokens * pace.token_s, *times_s[-1:]])
+        time_s = max(time_s, start_s + steps * pace.step_s + tokens * pace.token_s)
         times_s.append(time_s)
         end_s = max(end_s, time_s + stay.steps * pace.step_s + stay.tokens * pace.token_s)
         recorded_end_s = max(recorded_end_s, stay.arrived_s + stay.duration_s)
-    return times_s
+    return np.asarray(times_s)

@@ -1,85 +1,133 @@
-"""A trace's rows, from JSON objects or a table, with their fields under Mooncake's names."""
+"""A trace's rows, from JSON objects or a table, with their fields under Mooncake's names. One is held at a time."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import parse_count, parse_number
+from kvdash_inference.parsing.errors import LineError
+from kvdash_inference.parsing.tables import HEADER_WITHIN_LINES, Header, find_header, read_records
+from kvdash_inference.parsing.text import split_lines
 
+MAX_ROW_CHARACTERS = 8 * 2**20
 REQUIRED = ("timestamp", "input_length", "output_length")
+WORK_FIELDS = ("engine_steps_before", "engine_tokens_before", "engine_steps", "engine_tokens")
 FORMATS = (
     "A trace has a JSON object on each line with timestamp, input_length, output_length and hash_ids (Mooncake, or "
     "kvdash serve --record-trace), or is a table with TIMESTAMP, ContextTokens and GeneratedTokens (Azure)."
 )
 
-_NAMES = {
-    "inputlength": "input_length",
-    "contexttokens": "input_length",
-    "outputlength": "output_length",
-    "generatedtokens": "output_length",
-    "hashids": "hash_ids",
-    "timestamp": "timestamp",
-}
-_START_WITHIN_LINES = 30
-_SEPARATORS = ",;\t|"
+_FIELDS = (*REQUIRED, *WORK_FIELDS, "hash_ids", "block_size", "cached_tokens", "duration_ms")
+_AZURE_NAMES = {"contexttokens": "input_length", "generatedtokens": "output_length"}
+_NAMES = {name.replace("_", ""): name for name in _FIELDS} | _AZURE_NAMES
+_FIRST_OBJECT = re.compile(r"[\s\[]*+\{")
 # What may lie between two objects: the punctuation of an array, and comments.
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//|```).*)*+")
 
 
 class Row(NamedTuple):
     line: int
-    fields: dict[str, Any]
+    fields: dict[str | None, Any]
 
-    def error(self, problem: str) -> InputError:
-        return InputError(f"Line {self.line} of the trace: {problem}", field="trace")
+    def error(self, problem: str) -> LineError:
+        return LineError(self.line, problem)
 
-
-def read_rows(text: str) -> Iterator[Row]:
-    """Lines above the first object, or above the header, are a title."""
-    lines = text.split("\n", _START_WITHIN_LINES)[:_START_WITHIN_LINES]
-    for number, line in enumerate(lines):
-        if re.match(r"[\s\[]*+\{", line):
-            return _objects(text, sum(map(len, lines[:number])) + number)
-        for separator in _SEPARATORS:
-            if set(REQUIRED) <= set(map(_field, line[:10_000].split(separator))):
-                return _table(text.split("\n"), number, separator)
-    raise InputError(f"This is not a trace. {FORMATS}", field="trace")
-
-
-def _objects(text: str, position: int) -> Iterator[Row]:
-    decode, line, counted = json.JSONDecoder().raw_decode, 1, 0
-    while (between := _BETWEEN_OBJECTS.match(text, position)) and (position := between.end()) < len(text):
-        line, counted = line + text.count("\n", counted, position), position
+    def whole_number(self, name: str) -> int:
+        value = self.fields.get(name)
+        if type(value) is int and 0 <= value < 2**60:
+            return value
+        if isinstance(value, str):
+            if len(value) < 18 and value.isascii() and value.isdigit():
+                return int(value)
+            if re.fullmatch(r"\d{1,3}\.\d{3}", value.strip()):
+                raise self.error(f"{name} is {value}, where the dot could mark thousands or decimals. Remove it.")
         try:
-            found, position = decode(text, position)
+            return parse_count(value, field=name)
+        except InputError as error:
+            raise self.error(str(error)) from error
+
+    def number(self, name: str) -> float:
+        value: Any = self.fields.get(name)
+        if type(value) in (int, float) and 0 <= value < 2**63:
+            return value
+        try:
+            return parse_number(value, field=name)
+        except InputError as error:
+            raise self.error(str(error)) from error
+
+
+def read_rows(pieces: Iterator[str]) -> Iterator[Row]:
+    """Lines above the first object, or above the header, are a title."""
+    start = ""
+    for piece in pieces:
+        start += piece
+        if start.count("\n") >= HEADER_WITHIN_LINES or len(start) > MAX_ROW_CHARACTERS:
+            break
+    if "\0" in start[:1024]:
+        raise InputError(
+            "The trace is not text in UTF-8, or in UTF-16 with its byte-order mark. "
+            "Unpack it if it is compressed; save a workbook as CSV."
+        )
+    lines = start.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
+    above = next((number for number, line in enumerate(lines) if _FIRST_OBJECT.match(line)), len(lines))
+    if header := find_header(lines[:above], _field, lambda fields: fields.issuperset(REQUIRED)):
+        return _table(chain([start], pieces), header)
+    if above < len(lines):
+        return _objects(start.split("\n", above)[-1], pieces, above + 1)
+    raise InputError(f"This is not a trace. {FORMATS}")
+
+
+def _objects(text: str, pieces: Iterator[str], line: int) -> Iterator[Row]:
+    """`text` is what has been read so far, and `line` is that of `position` in it."""
+    decode, position, has_more = json.JSONDecoder().raw_decode, 0, True
+    while between := _BETWEEN_OBJECTS.match(text, position):
+        start = between.end()
+        first_line = line + text.count("\n", position, start)
+        try:
+            found, end = decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise Row(line, {}).error("it is not whole JSON. Mend it, or remove it if it was cut short.") from error
+            # What has been read may end inside an object or a comment, so this line is tried again with more.
+            text, line = text[max(position, text.rfind("\n", position, start) + 1) :], first_line
+            if has_more and len(text) <= MAX_ROW_CHARACTERS:
+                more = _read_at_least(pieces, len(text))
+                text, position, has_more = text + more, 0, bool(more)
+                continue
+            if not has_more and _BETWEEN_OBJECTS.fullmatch(text):
+                return
+            raise LineError(line, "it is not whole JSON. Mend it, or remove it if it was cut short.") from error
         if not isinstance(found, dict):
-            raise Row(line, {}).error(f"it is not a JSON object. {FORMATS}")
-        yield Row(line, {_field(name): value for name, value in found.items()})
+            raise LineError(first_line, f"it is not a JSON object. {FORMATS}")
+        yield Row(first_line, {_field(name): value for name, value in found.items()})
+        line, position = first_line + text.count("\n", start, end), end
 
 
-def _table(lines: list[str], start: int, separator: str) -> Iterator[Row]:
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    try:
-        headings = [cell.strip() for cell in next(reader)]
-        names = list(map(_field, headings))
-        if twice := next((name for name in (*REQUIRED, "hash_ids") if names.count(name) > 1), None):
-            raise Row(start + 1, {}).error(f"two columns stand for {twice}. Remove one.")
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            row = Row(start + reader.line_num, dict(zip(names, cells, strict=False)))
-            if any(cells[len(names) :]):
-                raise row.error(f"it has {len(cells)} values under {len(names)} headings. Quote a value with a comma.")
-            if any(cells) and cells != headings and not cells[0].startswith(("#", "```")):
-                yield row
-    except csv.Error as error:
-        raise Row(start + reader.line_num, {}).error(f"it cannot be read: {error}.") from error
+def _read_at_least(pieces: Iterator[str], characters: int) -> str:
+    more = []
+    for piece in pieces:
+        more.append(piece)
+        characters -= len(piece)
+        if characters < 0:
+            break
+    return "".join(more)
+
+
+def _table(pieces: Iterator[str], header: Header) -> Iterator[Row]:
+    for line, cells in read_records(_short_lines(pieces), header):
+        if not cells[0].startswith("#"):
+            yield Row(line, dict(zip(header.fields, cells, strict=False)))
+
+
+def _short_lines(pieces: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(split_lines(pieces, MAX_ROW_CHARACTERS), start=1):
+        if len(line) > MAX_ROW_CHARACTERS:
+            raise LineError(number, f"it is longer than {MAX_ROW_CHARACTERS:,} characters.")
+        yield line
 
 
 @lru_cache(maxsize=256)
-def _field(name: str) -> str:
-    return _NAMES.get(re.sub(r"[\W_]", "", name.lower()), name.strip())
+def _field(name: str) -> str | None:
+    return _NAMES.get(re.sub(r"[\W_]", "", name.lower()))

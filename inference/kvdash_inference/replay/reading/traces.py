@@ -1,133 +1,178 @@
-"""A file's bytes as a trace: Mooncake's, Azure's or our own."""
+"""A file's bytes as a trace: Mooncake's, Azure's or our own. Rows go into columns as they are read."""
 
-import json
 import re
 from array import array
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from hashlib import blake2b
+from itertools import chain
+
+import numpy as np
 
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.units import MIB, parse_count, parse_number
+from kvdash_inference.hardware.units import MIB
+from kvdash_inference.parsing.errors import LineError
+from kvdash_inference.parsing.text import decode_stream
+from kvdash_inference.replay.columns import ranges, starts
 from kvdash_inference.replay.reading.recorded import Stay, fit_pace, steady_times_s
-from kvdash_inference.replay.reading.rows import FORMATS, REQUIRED, Row, read_rows
-from kvdash_inference.replay.reading.times import read_times_s
-from kvdash_inference.replay.trace import Arrival, Trace
+from kvdash_inference.replay.reading.rows import FORMATS, REQUIRED, WORK_FIELDS, Row, read_rows
+from kvdash_inference.replay.reading.times import Times
+from kvdash_inference.replay.trace import Format, Trace
 
 MAX_TRACE_BYTES = 256 * MIB
 MAX_REQUESTS = 1_000_000
+MAX_IDS = 50_000_000
 MAX_REQUEST_TOKENS = 2**24
 
 # Mooncake's own size first: a few short requests can suit several.
 _BLOCK_SIZES = (512, *(2**power for power in range(17) if power != 9))
-_WORK_FIELDS = ("engine_steps_before", "engine_tokens_before", "engine_steps", "engine_tokens")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,80}")
 
 
-def read_trace(data: bytes) -> Trace:
-    rows = [_checked(row) for row in islice(read_rows(_text(data)), MAX_REQUESTS + 1)]
-    if not rows:
-        raise InputError("The trace has no requests.", field="trace")
-    if len(rows) > MAX_REQUESTS:
-        raise InputError(f"The trace has over {MAX_REQUESTS:,} requests. Cut it to a shorter time.", field="trace")
-    has_keys = any("hash_ids" in row.fields for row in rows)
-    times_s = read_times_s(rows, numbers_are_ms=has_keys)
-    order = sorted(range(len(rows)), key=times_s.__getitem__)
-    rows = [rows[index] for index in order]
-    arrivals = [_arrival(row, times_s[index], has_keys) for row, index in zip(rows, order, strict=True)]
-    if not has_keys:
-        return Trace("azure", arrivals)
-    if "engine_steps" in rows[0].fields:
-        return _recorded(rows, arrivals)
-    return Trace("mooncake", arrivals, _block_size(rows, arrivals))
-
-
-def _text(data: bytes) -> str:
-    if len(data) > MAX_TRACE_BYTES:
-        raise InputError(f"The trace is over {MAX_TRACE_BYTES // MIB} MiB. Cut it to a shorter time.", field="trace")
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text[:1024]:
-        raise InputError("The trace is not text. Unpack it if it is compressed; save a workbook as CSV.", field="trace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _checked(row: Row) -> Row:
-    """With its ids already packed: as Python's lists they would take several times the file's size."""
-    fields = row.fields
-    for name in REQUIRED:
-        if fields.get(name) in (None, ""):
-            raise row.error(f"it has no {name}. {FORMATS}")
-    if (ids := fields.pop("hash_ids", None)) is not None:
-        fields["hash_ids"] = _keys(row, re.findall(r"[-\w]+", ids) if isinstance(ids, str) else ids)
-    return row
-
-
-def _keys(row: Row, ids: object) -> Sequence[int]:
-    """Each id is joined to those before it, so a trace may also name blocks by their content alone."""
-    if not isinstance(ids, list) or not (types := set(map(type, ids))) <= {int, float, str}:
-        raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.")
-    if str in types:
-        ids = [int(each) if isinstance(each, str) and re.fullmatch(r"-?[0-9]{1,80}", each) else each for each in ids]
-    if -1 in ids:  # Python hashes it as it does -2.
-        ids = ["-1" if each == -1 else each for each in ids]
-    key = 0
-    return array("q", [key := hash((key, block)) for block in ids])
-
-
-def _arrival(row: Row, time_s: float, has_keys: bool) -> Arrival:
-    if has_keys and "hash_ids" not in row.fields:
-        raise row.error("it has no hash_ids, though other requests do.")
-    # An engine computes at least one token of a prompt, and samples at least one.
-    prompt_tokens, output_tokens = _count(row, "input_length") or 1, _count(row, "output_length") or 1
-    if prompt_tokens + output_tokens > MAX_REQUEST_TOKENS:
-        raise row.error(f"it has {prompt_tokens + output_tokens:,} tokens, and the limit is {MAX_REQUEST_TOKENS:,}.")
-    return Arrival(time_s, prompt_tokens, output_tokens, row.fields.get("hash_ids", ()))
-
-
-def _count(row: Row, name: str) -> int:
-    value = row.fields.get(name)
-    if type(value) is int and 0 <= value < 2**60:
-        return value
-    if isinstance(value, str) and re.fullmatch(r"\d{1,3}\.\d{3}", value.strip()):
-        raise row.error(f"{name} is {value}, where the dot could mark thousands or decimals. Write it without one.")
+def read_trace(chunks: Iterable[bytes]) -> Trace:
     try:
-        return parse_count(value, field=name)
+        rows = read_rows(decode_stream(_within_limit(chunks)))
+        if not (first := next(rows, None)):
+            raise InputError("The trace has no requests.")
+        columns = _Columns(first)
+        for row in chain([first], rows):
+            columns.add(row)
+        return columns.trace()
+    except LineError as error:
+        raise InputError(f"Line {error.line} of the trace: {error.problem}", field="trace") from error
     except InputError as error:
-        raise row.error(str(error)) from error
+        raise InputError(str(error), field="trace") from error
 
 
-def _block_size(rows: Sequence[Row], arrivals: Sequence[Arrival]) -> int:
-    """The size at which every prompt has an id for each block, with or without its unfinished one."""
-    sizes: Sequence[int] = (_stated_block_size(rows[0]),) if "block_size" in rows[0].fields else _BLOCK_SIZES
-    for row, (_, tokens, _, keys) in zip(rows, arrivals, strict=True):
-        if not (suited := [size for size in sizes if tokens // size <= len(keys) <= ceil_div(tokens, size)]):
+class _Columns:
+    """The first row says which format all of them have."""
+
+    def __init__(self, first: Row) -> None:
+        _require_fields(first)
+        self._has_ids = first.fields.get("hash_ids") is not None
+        self._format: Format = "azure"
+        self._block_sizes: Sequence[int] = _BLOCK_SIZES
+        if self._has_ids:
+            self._format = "kvdash" if "engine_steps" in first.fields else "mooncake"
+            if self._format == "kvdash" or "block_size" in first.fields:
+                self._block_sizes = [_stated_block_size(first)]
+        self._first_line, self._times = first.line, Times(first, numbers_are_ms=self._has_ids)
+        self._lengths, self._ids, self._work, self._durations_s = array("q"), array("q"), array("q"), array("d")
+        self._requests = self._cached_tokens = 0
+
+    def add(self, row: Row) -> None:
+        _require_fields(row)
+        # An engine computes at least one token of a prompt, and samples at least one.
+        prompt_tokens, output_tokens = row.whole_number("input_length") or 1, row.whole_number("output_length") or 1
+        if (tokens := prompt_tokens + output_tokens) > MAX_REQUEST_TOKENS:
+            raise row.error(f"it has {tokens:,} tokens, and the limit is {MAX_REQUEST_TOKENS:,}.")
+        self._times.add(row)
+        id_count = self._add_ids(row)
+        self._lengths.extend((prompt_tokens, output_tokens, id_count))
+        if self._format == "mooncake":
+            self._narrow_block_sizes(row, prompt_tokens, id_count)
+        elif self._format == "kvdash":
+            self._add_recorded(row, tokens, id_count)
+        self._requests += 1
+        if self._requests > MAX_REQUESTS:
+            raise _too_large(f"has over {MAX_REQUESTS:,} requests")
+
+    def trace(self) -> Trace:
+        times_s = self._times.seconds()
+        order = np.argsort(times_s, kind="stable")
+        lengths, ids = np.asarray(self._lengths).reshape(-1, 3), np.asarray(self._ids)
+        prompt_tokens, output_tokens, id_counts = np.ascontiguousarray(lengths[order].T)
+        if (np.diff(order) < 0).any():
+            ids = ids[ranges(starts(lengths[:, 2])[order], id_counts)]
+        trace = Trace(
+            format=self._format,
+            block_size=self._block_sizes[0] if self._has_ids else None,
+            pace=None,
+            recorded_hit_rate=None,
+            times_s=times_s[order],
+            prompt_tokens=prompt_tokens,
+            output_tokens=output_tokens,
+            id_counts=id_counts,
+            ids=ids,
+        )
+        if self._format != "kvdash":
+            return trace
+        durations_s, work = np.asarray(self._durations_s)[order], np.asarray(self._work).reshape(-1, 4)[order]
+        pace = fit_pace(work[:, 2:], durations_s)
+        stays = map(Stay, trace.times_s.data, durations_s.data, *(column.data for column in work.T))
+        hit_rate = self._cached_tokens / int(prompt_tokens.sum())
+        return replace(trace, times_s=steady_times_s(stays, pace), pace=pace, recorded_hit_rate=hit_rate)
+
+    def _add_ids(self, row: Row) -> int:
+        ids = row.fields.get("hash_ids")
+        if (ids is not None) != self._has_ids:
+            line = row.line if self._has_ids else self._first_line
+            raise LineError(line, "it has no hash_ids, though other requests do.")
+        if ids is None:
+            return 0
+        listed = re.findall(r"[-\w]+", ids) if isinstance(ids, str) else ids
+        try:
+            self._ids.fromlist(listed)
+        except (TypeError, OverflowError):
+            if not isinstance(listed, list) or not set(map(type, listed)) <= {int, float, str}:
+                raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.") from None
+            self._ids.extend(map(_in_64_bits, listed))
+        if len(self._ids) > MAX_IDS:
+            raise _too_large(f"has over {MAX_IDS:,} hash_ids")
+        return len(listed)
+
+    def _narrow_block_sizes(self, row: Row, tokens: int, id_count: int) -> None:
+        """To the sizes at which every prompt has an id for each block, with or without its unfinished one."""
+        likeliest = self._block_sizes[0]
+        self._block_sizes = [size for size in self._block_sizes if abs(id_count * size - tokens) < size]
+        if not self._block_sizes:
             raise row.error(
-                f"it has {len(keys):,} hash_ids for {tokens:,} tokens, and blocks of {sizes[0]} would need "
-                f"{ceil_div(tokens, sizes[0]):,}. Give an id for each block, and a block_size if it is no power of two."
+                f"it has {id_count:,} hash_ids for {tokens:,} tokens, and blocks of {likeliest} would need "
+                f"{ceil_div(tokens, likeliest):,}. "
+                "Give an id for each block, and a block_size if it is no power of two."
             )
-        sizes = suited
-    return sizes[0]
+
+    def _add_recorded(self, row: Row, tokens: int, id_count: int) -> None:
+        [block_size] = self._block_sizes
+        if (size := _stated_block_size(row)) != block_size:
+            raise row.error(f"its blocks have {size} tokens, and earlier ones {block_size}. Split the file here.")
+        if id_count > tokens // block_size:
+            raise row.error(f"it has {id_count:,} hash_ids, too many for {tokens:,} tokens.")
+        self._durations_s.append(row.number("duration_ms") / 1000)
+        self._work.extend(map(row.whole_number, WORK_FIELDS))
+        self._cached_tokens += row.whole_number("cached_tokens")
+
+
+def _require_fields(row: Row) -> None:
+    for name in REQUIRED:
+        if row.fields.get(name) in (None, ""):
+            raise row.error(f"it has no {name}. {FORMATS}")
+
+
+def _in_64_bits(block: int | float | str) -> int:
+    """7, 7.0 and "7" are one id. Any other text, or a larger number, is hashed."""
+    if _WHOLE_NUMBER.fullmatch(block) if isinstance(block, str) else block % 1 == 0:
+        block = int(block)
+        if -(2**63) <= block < 2**63:
+            return block
+    return int.from_bytes(blake2b(ascii(block).encode(), digest_size=8).digest(), signed=True)
 
 
 def _stated_block_size(row: Row) -> int:
-    if not 1 <= (size := _count(row, "block_size")) <= max(_BLOCK_SIZES):
+    if not 1 <= (size := row.whole_number("block_size")) <= max(_BLOCK_SIZES):
         raise row.error(f"block_size must be from 1 to {max(_BLOCK_SIZES):,}, not {size:,}.")
     return size
 
 
-def _recorded(rows: Sequence[Row], arrivals: Sequence[Arrival]) -> Trace:
-    block_size, stays = _stated_block_size(rows[0]), []
-    for row, arrival in zip(rows, arrivals, strict=True):
-        if (size := _stated_block_size(row)) != block_size:
-            raise row.error(f"its blocks have {size} tokens, and earlier ones {block_size}. Split the file here.")
-        if len(arrival.keys) > arrival.tokens // block_size:
-            raise row.error(f"it has {len(arrival.keys):,} hash_ids, too many for {arrival.tokens:,} tokens.")
-        try:
-            duration_s = parse_number(row.fields.get("duration_ms"), field="duration_ms") / 1000
-        except InputError as error:
-            raise row.error(str(error)) from error
-        stays.append(Stay(arrival.time_s, duration_s, *(_count(row, name) for name in _WORK_FIELDS)))
-    pace = fit_pace(stays)
-    times_s = steady_times_s(stays, pace)
-    steady = [arrival._replace(time_s=time_s) for arrival, time_s in zip(arrivals, times_s, strict=True)]
-    hit_rate = sum(_count(row, "cached_tokens") for row in rows) / sum(each.prompt_tokens for each in arrivals)
-    return Trace("kvdash", steady, block_size, pace, hit_rate)
+def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size_bytes = 0
+    for chunk in chunks:
+        size_bytes += len(chunk)
+        if size_bytes > MAX_TRACE_BYTES:
+            raise _too_large(f"is over {MAX_TRACE_BYTES // MIB} MiB")
+        yield chunk
+
+
+def _too_large(how: str) -> InputError:
+    return InputError(f"The trace {how}. Cut it to a shorter time.")
