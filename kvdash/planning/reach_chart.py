@@ -1,57 +1,29 @@
-"""Where the lines of the chart of longest context against users go. Both axes are logarithmic."""
+"""The chart of longest context against users."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import ceil, floor, log2
-from typing import Any
 
+from kvdash.web.plots import Annotation, Axis, Plot, Trace
 from kvdash_inference.advice.search.setup import SetUp
 
-# The plot's edges within the template's viewBox.
-LEFT, RIGHT, TOP, BOTTOM = 64, 744, 12, 262
-_MOST_TICKS = 9
 
-
-@dataclass(frozen=True)
-class Axis:
-    """From one power of two to another."""
-
-    low_power: int
-    high_power: int
-    start: int
-    end: int
-
-    @classmethod
-    def around(cls, values: Sequence[int], start: int, end: int) -> "Axis":
-        low_power = floor(log2(min(values)))
-        return cls(low_power, max(low_power + 1, ceil(log2(max(values)))), start, end)
-
-    def place(self, value: int) -> int:
-        share = (log2(value) - self.low_power) / (self.high_power - self.low_power)
-        return round(self.start + share * (self.end - self.start))
-
-    def ticks(self) -> list[tuple[int, int]]:
-        step = ceil((self.high_power - self.low_power + 1) / _MOST_TICKS)
-        return [(2**power, self.place(2**power)) for power in range(self.low_power, self.high_power + 1, step)]
-
-
-def reach_chart(setups: Sequence[SetUp], users: int, context: int) -> dict[str, Any]:
+def reach_chart(setups: Sequence[SetUp], users: int, context: int) -> Plot:
     """A line for each set-up, and a mark at the demand."""
-    reaches = [setup.reach() for setup in setups]
-    points = [(users, context), *(point for reach in reaches for point in reach)]
-    across = Axis.around([users for users, _ in points], LEFT, RIGHT)
-    up = Axis.around([context for _, context in points], BOTTOM, TOP)
+    traces = [_trace(setup, rank) for rank, setup in enumerate(setups, 1)]
+    return Plot(
+        description=" ".join(map(_describe, traces)),
+        x=Axis("Users at once", scale="log"),
+        y=Axis("Longest context", scale="log"),
+        traces=traces,
+        annotations=[Annotation(users, context, "Asked")],
+    )
 
-    def mark(users: int, context: int) -> dict[str, int]:
-        return {"users": users, "context": context, "x": across.place(users), "y": up.place(context)}
 
-    return {
-        "left": LEFT,
-        "right": RIGHT,
-        "top": TOP,
-        "bottom": BOTTOM,
-        "user_ticks": across.ticks(),
-        "context_ticks": up.ticks(),
-        "lines": [(setup, [mark(*point) for point in reach]) for setup, reach in zip(setups, reaches, strict=True)],
-        "demand": mark(users, context),
-    }
+def _trace(setup: SetUp, rank: int) -> Trace:
+    """Lines often lie on each other, and the best must still show."""
+    label = f"{setup.gpu_count:,} × {setup.offer.device.name}"
+    return Trace(label, setup.reach(), color=rank, style="thick" if rank == 1 else "line")
+
+
+def _describe(trace: Trace) -> str:
+    ends = (f"{point[1]:,} tokens for {point[0]:,}" for point in (trace.points[0], trace.points[-1]))
+    return f"{trace.label}: from {' to '.join(ends)} users."

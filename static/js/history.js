@@ -5,28 +5,26 @@ kvdash.each("#history", (section) => {
   const SILENT_AFTER_S = 12;
   const LIVE_STEP_S = 0.25;
   const LISTED_MARKS = 5;
+  const HEIGHT = 170;
 
-  const share = (value) => `${+(value * 100).toFixed(1)}%`;
-  const count = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
-  const line = (column, label, series, options) => ({ column, label, series, ...options });
+  const line = (column, label, color, options) => ({ column, label, color, ...options });
   const CHARTS = {
     cache: {
-      format: share,
+      unit: "share",
       isLive: true,
       lines: [
-        line("usage", "In use", 1, { filled: true }),
-        line("peak_usage", "Peak", 1, { dash: [3, 3], isCoarse: true }),
+        line("usage", "In use", 1, { style: "area" }),
+        line("peak_usage", "Peak", 1, { style: "dashed", isCoarse: true }),
         line("cached_usage", "Reusable prefixes", 2),
         line("host_usage", "Host tier", 4),
       ],
     },
-    requests: { format: count, isLive: true, lines: [line("running", "Running", 1, { filled: true }), line("waiting", "Waiting", 3)] },
-    hits: { format: share, lines: [line("hit_rate", "From either tier", 2), line("host_hit_rate", "From the host tier", 4)] },
-    preemptions: { format: count, lines: [line("preemptions", "Requests paused", 5, { bars: true })] },
+    requests: { isLive: true, lines: [line("running", "Running", 1, { style: "area" }), line("waiting", "Waiting", 3)] },
+    hits: { unit: "share", lines: [line("hit_rate", "From either tier", 2), line("host_hit_rate", "From the host tier", 4)] },
+    preemptions: { lines: [line("preemptions", "Requests paused", 5, { style: "bars" })] },
   };
 
   const { url, kind, id } = section.dataset;
-  const plots = new Map();
   const engines = new Map();
   let range = LIVE_RANGE;
   let history = null;
@@ -36,6 +34,7 @@ kvdash.each("#history", (section) => {
 
   /** By the server's clock, which the samples follow. */
   const nowS = () => history.end_s + (performance.now() - loadedAt) / 1000;
+  const spanS = () => history.end_s - history.start_s;
 
   async function load() {
     clearTimeout(reload);
@@ -51,16 +50,33 @@ kvdash.each("#history", (section) => {
     draw();
   }
 
+  /** Null where no engine reports the figure. */
+  function sum(engines, read) {
+    const figures = engines.map(read).filter((figure) => figure != null);
+    return figures.length ? figures.reduce((total, figure) => total + figure) : null;
+  }
+
+  /** A share of all the engines' blocks, as the stored samples give it. A watched server sends one frame, with no size. */
+  function pooled(engines, share, size) {
+    const reporting = engines.filter((engine) => engine[share] != null);
+    const blocks = sum(reporting, (engine) => engine[size] ?? 1);
+    return blocks ? sum(reporting, (engine) => engine[share] * (engine[size] ?? 1)) / blocks : null;
+  }
+
   /** A deployment sends a frame for each replica. */
   function receive(frame) {
     if (!history || String(frame[kind]) !== id) return;
     const time_s = nowS();
     engines.set(frame.replica, { ...frame, time_s });
     const present = [...engines.values()].filter((engine) => time_s - engine.time_s < SILENT_AFTER_S);
-    const sum = (name) => (frame[name] === null ? null : present.reduce((total, engine) => total + engine[name], 0));
-    const mean = (name) => sum(name) && sum(name) / present.length;
-    const point = { time_s, running: sum("running"), waiting: sum("waiting") };
-    for (const name of ["usage", "cached_usage", "host_usage"]) point[name] = mean(name);
+    const point = {
+      time_s,
+      running: sum(present, (engine) => engine.running),
+      waiting: sum(present, (engine) => engine.waiting),
+      usage: pooled(present, "usage", "total_blocks"),
+      cached_usage: pooled(present, "cached_usage", "total_blocks"),
+      host_usage: pooled(present, "host_usage", "host_total_blocks"),
+    };
     if (live.length > 1 && time_s - live.at(-2).time_s < LIVE_STEP_S) live.pop();
     live = [...live.filter((old) => time_s - old.time_s < LIVE_SPAN_S), point];
     if (range === LIVE_RANGE) draw(({ isLive }) => isLive);
@@ -85,72 +101,16 @@ kvdash.each("#history", (section) => {
       const rows = points(chart);
       const isReported = ({ column, isCoarse }) => !(isCoarse && history.step_s < 60) && rows.some((row) => row[column] != null);
       const lines = chart.lines.filter((one, index) => index === 0 || isReported(one));
-      const data = ["time_s", ...lines.map(({ column }) => column)].map((column) => rows.map((row) => row[column] ?? null));
-      plot(name, chart, lines).setData(data);
+      const traces = lines.map((one) => ({ ...one, points: rows.map((row) => [row.time_s, row[one.column] ?? null]) }));
+      const highest = Math.max(0, ...traces.flatMap((trace) => trace.points.map(([, value]) => value)));
+      kvdash.plot(section.querySelector(`[data-chart=${name}]`), {
+        x: { scale: "time", range: [nowS() - spanS(), nowS()] },
+        y: { unit: chart.unit, range: [0, chart.unit === "share" ? 1 : Math.max(4, Math.ceil(highest * 1.1))] },
+        traces,
+        annotations: history.marks.map(({ time_s, kind }) => ({ x: time_s, tone: kind === "failed" ? "bad" : "warn" })),
+        height: HEIGHT,
+      });
     }
-  }
-
-  /** A plot is made again when its lines or its colours change. */
-  function plot(name, chart, lines) {
-    const holder = section.querySelector(`[data-chart=${name}]`);
-    const look = [document.documentElement.dataset.theme, holder.clientWidth, ...lines.map(({ column }) => column)].join();
-    if (plots.get(name)?.look !== look) {
-      plots.get(name)?.plot.destroy();
-      plots.set(name, { look, plot: new uPlot(options(chart, lines, holder.clientWidth), [], holder) });
-    }
-    return plots.get(name).plot;
-  }
-
-  function options({ format }, lines, width) {
-    const { color } = kvdash;
-    const grid = { stroke: color("--line"), width: 1 };
-    const axis = { stroke: color("--muted"), grid, ticks: { show: false }, font: "11px system-ui, sans-serif" };
-    const shown = (self, value, series, row) => (row === null ? self.data[series]?.at(-1) : value) ?? null;
-    const series = lines.map(({ label, series, filled, dash, bars }) => ({
-      label,
-      dash,
-      stroke: color(`--series-${series}`),
-      fill: filled || bars ? color(`--series-${series}`) + (bars ? "" : "26") : undefined,
-      width: bars ? 0 : 1.5,
-      paths: bars ? uPlot.paths.bars({ size: [0.8, 12, 2] }) : undefined,
-      points: { show: false, size: 4, fill: color(`--series-${series}`), filter: bars ? undefined : alone },
-      value: (...cursor) => (shown(...cursor) === null ? "—" : format(shown(...cursor))),
-    }));
-    return {
-      width,
-      height: 170,
-      cursor: { drag: { x: false }, y: false, sync: { key: "history", setSeries: false } },
-      legend: { markers: { fill: (self, index) => self.series[index].stroke() } },
-      scales: {
-        x: { range: () => [nowS() - (history.end_s - history.start_s), nowS()] },
-        y: { range: (self, low, high) => [0, format === share ? 1 : Math.max(4, Math.ceil(high * 1.1))] },
-      },
-      axes: [
-        { ...axis, size: 26, space: 60, values: (self, ticks, index, space, step_s) => ticks.map((time_s) => tick(time_s, step_s)) },
-        { ...axis, size: 46, space: 28, values: (self, ticks) => ticks.map(format) },
-      ],
-      series: [{ label: "Time", value: (self, time_s) => (time_s ? moment(time_s) : "Latest") }, ...series],
-      hooks: { draw: [drawMarks] },
-    };
-  }
-
-  /** The points that no line reaches, which would otherwise not show. */
-  function alone(self, series) {
-    const values = self.data[series];
-    return [...values.keys()].filter((row) => values[row] !== null && values[row - 1] == null && values[row + 1] == null);
-  }
-
-  function drawMarks(self) {
-    const { ctx, bbox } = self;
-    ctx.save();
-    ctx.setLineDash([4, 3]);
-    ctx.lineWidth = devicePixelRatio;
-    for (const { time_s, kind } of history.marks.filter(({ time_s }) => time_s >= self.scales.x.min)) {
-      const x = self.valToPos(time_s, "x", true);
-      ctx.strokeStyle = kvdash.color(kind === "failed" ? "--bad" : "--warn");
-      ctx.stroke(new Path2D(`M${x} ${bbox.top}v${bbox.height}`));
-    }
-    ctx.restore();
   }
 
   function listMarks() {
@@ -158,23 +118,10 @@ kvdash.each("#history", (section) => {
     const items = history.marks.slice(-LISTED_MARKS).reverse().map(({ time_s, kind, message }) => {
       const item = make("li");
       const badge = make("span", { className: `badge ${kind === "failed" ? "error" : "warning"}`, textContent: kind });
-      item.append(badge, make("time", { textContent: moment(time_s) }), message);
+      item.append(badge, make("time", { textContent: kvdash.moment(time_s, spanS() > 6 * 3600) }), message);
       return item;
     });
     section.querySelector(".marks").replaceChildren(...items);
-  }
-
-  /** uPlot's own labels are in one country's order, in which 1/2 is not the day that others read. */
-  function tick(time_s, step_s) {
-    const date = new Date(time_s * 1000);
-    const isMidnight = date.getHours() + date.getMinutes() + date.getSeconds() === 0;
-    if (isMidnight || step_s >= 24 * 3600) return date.toLocaleDateString([], { month: "short", day: "numeric" });
-    return date.toLocaleTimeString([], { timeStyle: step_s < 60 ? "medium" : "short" });
-  }
-
-  function moment(time_s) {
-    const dateStyle = history.end_s - history.start_s > 6 * 3600 ? "medium" : undefined;
-    return new Date(time_s * 1000).toLocaleString([], { dateStyle, timeStyle: "medium" });
   }
 
   section.querySelector(".ranges").addEventListener("click", ({ target, currentTarget }) => {
@@ -183,8 +130,6 @@ kvdash.each("#history", (section) => {
     range = target.value;
     load();
   });
-  new ResizeObserver(() => draw()).observe(section);
-  document.addEventListener("themechange", () => draw());
   document.addEventListener("visibilitychange", () => draw());
   kvdash.live.on("occupancy", receive);
   load();

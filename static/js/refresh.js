@@ -80,11 +80,13 @@
       say(status ? "failing" : "offline");
       return retryIn(IDLE_MS);
     }
+    const hasUnansweredForm = kvdash.askAgain();
     if (page.refresh === "never") return say();
     if (status === 404) return showGone();
-    say(status === 200 ? undefined : "failing");
+    if (status !== 200) return say("failing");
+    say();
     // The address still holds the question before the one that failed, so its answer would be the wrong one.
-    if (status === 200 && !kvdash.askAgain()) kvdash.morph(new DOMParser().parseFromString(html, "text/html"));
+    if (!hasUnansweredForm) kvdash.morph(new DOMParser().parseFromString(html, "text/html"));
   }
 
   /** One refusal proves nothing: a new password ends the old session a moment before the browser has the new one. */

@@ -13,13 +13,13 @@
     }
   }
 
-  /** Sends each failed GET again, and tells whether there was one. */
+  /** Sends each failed GET again, and tells whether one was a form's. */
   function askAgain() {
     for (const asker of failures.keys()) {
       if (asker.isConnected) htmx.trigger(asker, asker.matches("form") ? "submit" : "retry");
       else failures.delete(asker);
     }
-    return failures.size > 0;
+    return [...failures.keys()].some((asker) => asker.matches("form"));
   }
 
   function fail({ detail: { elt, target, xhr, requestConfig } }) {

@@ -13,8 +13,15 @@ from support.shapes import WIDE
 WITH_ANSWERS = [
     "/check?model=Qwen/Qwen3-8B&gpu=L4&cpu_offload_gb=1&kv_offloading_size=16",
     "/check?model=Qwen/Qwen3-8B&gpu=A100",
-    "/search?model=Qwen/Qwen3-8B&context=8192&users=20",
+    "/search?model=meta-llama/Llama-3.3-70B-Instruct&context=8192&users=200",
 ]
+LAPTOP = {"width": 1280, "height": 720}
+# The grid has a column for each card, however many there are.
+CUT_OFF = """() => {
+  const isTooWide = ({ scrollWidth, clientWidth }) => scrollWidth > clientWidth;
+  const holders = [document.documentElement, ...document.querySelectorAll(".card, .scroll:not(:has(.heat))")];
+  return holders.filter(isTooWide).map((each) => `too wide for a laptop: ${each.ariaLabel ?? each.className}`);
+}"""
 FAULTS = """async () => {
   const isSerious = ({ enabled, tags, impact }) =>
     enabled && !tags.includes("experimental") && ["serious", "critical"].includes(impact);
@@ -35,13 +42,17 @@ def faults_of(page, site, paths):
     axe_script, faults = Axe().axe_script, {}
     for path in paths:
         assert page.goto(site.url + path).status < 500, path
+        viewport = page.viewport_size
+        page.set_viewport_size(LAPTOP)
+        faults[path] = page.evaluate(CUT_OFF)
+        page.set_viewport_size(viewport)
         page.evaluate(axe_script)
-        faults[path] = page.evaluate(FAULTS)
+        faults[path] += page.evaluate(FAULTS)
     return {path: found for path, found in faults.items() if found}
 
 
 @pytest.mark.timeout(900)
-def test_every_page_is_accessible_on_a_phone_in_the_dark(site, site_admin, link):
+def test_every_page_fits_a_laptop_and_is_accessible_on_a_phone_in_the_dark(site, site_admin, link):
     answers = {path: site_admin.get(path) for path in [*page_routes(), "/api/v1/docs"]}
     pages = [path for path, answer in answers.items() if answer.status_code != 405 and "<main" in answer.text]
     assert len(pages) > 40
@@ -50,7 +61,7 @@ def test_every_page_is_accessible_on_a_phone_in_the_dark(site, site_admin, link)
 
 
 def test_the_most_colourful_pages_are_accessible_on_a_laptop_in_the_light(site, link):
-    with browser_page(link, viewport={"width": 1280, "height": 720}) as page:
+    with browser_page(link, viewport=LAPTOP) as page:
         assert faults_of(page, site, ["/", "/deployments/1", "/findings", "/grid", *WITH_ANSWERS]) == {}
         assert page.locator(".sidebar").evaluate("bar => bar.scrollHeight <= bar.clientHeight")
         page.evaluate("document.querySelector('main').append(document.createElement('button'))")

@@ -42,13 +42,13 @@ def test_an_answers_links_lead_to_the_same_search_and_to_a_check_that_fits(viewe
 
 def test_the_page_answers_for_both_engines_and_draws_the_reach(viewer):
     page = viewer.get("/search", DEMAND | {"engine": ""})
-    for words in ("kvdash serve", "vllm serve", "Ceiling", "<polyline", "Set your prices"):
+    for words in ("kvdash serve", "vllm serve", "Ceiling", "data-plot", "Set your prices"):
         assert words in page.text
     chart = page.context["chart"]
-    for _, marks in chart["lines"]:
-        assert all(
-            chart["left"] <= m["x"] <= chart["right"] and chart["top"] <= m["y"] <= chart["bottom"] for m in marks
-        )
+    [asked] = chart.annotations
+    assert (asked.x, asked.y) == (DEMAND["users"], DEMAND["context"])
+    for trace in chart.traces:
+        assert any(users >= asked.x and context >= asked.y for users, context in trace.points), trace
 
 
 def test_the_list_narrows_sorts_and_exports(viewer):
