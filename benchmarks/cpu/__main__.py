@@ -10,7 +10,7 @@ from transformers import logging
 
 from benchmarks.cpu import chat, divergence, families, overheads, speed
 from benchmarks.cpu.models import GGUF_TYPES, MODELS
-from benchmarks.cpu.rig import Rig
+from benchmarks.cpu.options import Options
 from benchmarks.cpu.workloads import WORKLOADS
 from kvdash_kernels.cpu import target
 
@@ -33,7 +33,7 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=int, default=torch.get_num_threads())
     add("--repeats", type=int, default=3)
     add("--peer", type=Path, help="llama.cpp's llama-server, built for this machine")
-    add("--converter", type=Path, help="its convert_hf_to_gguf.py, which is needed once for each model and precision")
+    add("--converter", type=Path, help="its convert_hf_to_gguf.py, for a model's first run")
     add("--flash-attention", nargs="+", choices=["on", "off"], default=["on", "off"], help="the peer's best counts")
     add("--transformers", nargs="*", choices=DTYPES, default=list(DTYPES), help="the best of these counts")
     add("--store", type=Path, default=user_cache_path("kvdash") / "benchmarks", help="where made models are kept")
@@ -49,12 +49,12 @@ def main() -> None:
     peer = options.peer, options.converter, options.flash_attention
     dtypes = [DTYPES[name] for name in options.transformers]
     for model, precision in product(options.models, options.precisions):
-        print(f"\n{model} at {precision}, on {options.threads} threads, with kernels for {target.CPU}")
-        rig = Rig(model, precision, options.threads, options.repeats, options.store, *peer, dtypes)
+        print(f"\n{model} at {precision}, {options.threads} threads, kernels for {target.CPU}")
+        run = Options(model, precision, options.threads, options.repeats, options.store, *peer, dtypes)
         if rows := [row for row in options.rows if row in WORKLOADS]:
-            speed.compare(rig, rows)
+            speed.compare(run, rows)
         for row in filter(OTHER_ROWS.__contains__, options.rows):
-            OTHER_ROWS[row](rig)
+            OTHER_ROWS[row](run)
 
 
 main()

@@ -30,14 +30,14 @@ class Stream:
 
 
 @contextmanager
-def serving(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Iterator[str]:
+def serving(command: Sequence[object], env: Mapping[str, str] | None = None) -> Iterator[str]:
     """The address of a server that takes `--port`, once it is healthy."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     url, arguments = f"http://127.0.0.1:{port}", [*map(str, command), "--port", str(port)]
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(arguments, env=environment, stdout=log, stderr=log) as process,
+        subprocess.Popen(arguments, env=env, stdout=log, stderr=log) as process,
         httpx.Client(trust_env=False) as client,
     ):
         try:
@@ -62,7 +62,8 @@ def stream_all(url: str, bodies: Sequence[Json], read: Callable[[Stream, Json], 
 
     async def stream_one(session: aiohttp.ClientSession, body: Json) -> Stream:
         stream = Stream()
-        async with session.post(url, json=body | {"stream": True, "temperature": 0, "ignore_eos": True}) as response:
+        body = body | {"stream": True, "temperature": 0, "ignore_eos": True}
+        async with session.post(url, json=body) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     read(stream, json.loads(line.removeprefix(b"data: ")))

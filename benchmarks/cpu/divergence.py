@@ -1,9 +1,10 @@
 """How far the engine's next-token distributions lie from those of transformers at float32."""
 
 import torch
+from torch.nn.functional import kl_div
 
-from benchmarks.cpu.contenders import Transformers
-from benchmarks.cpu.rig import Rig
+from benchmarks.cpu.engines import Transformers
+from benchmarks.cpu.options import Options
 from benchmarks.prose import forced_logits, passages
 from benchmarks.report import show
 from kvdash_inference.capacity.settings import Settings
@@ -13,13 +14,15 @@ PASSAGES, LENGTH = 4, 256
 
 
 @torch.inference_mode()
-def measure(rig: Rig) -> None:
-    texts = passages(rig.folder, PASSAGES, LENGTH)
-    exact = Transformers(rig.folder, torch.float32).model(torch.tensor(texts)).logits.log_softmax(-1)
-    with Runner.start(rig.folder, Settings(max_model_len=LENGTH, quantization=rig.quantization)) as runner:
+def measure(options: Options) -> None:
+    texts = passages(options.folder, PASSAGES, LENGTH)
+    reference = Transformers(options.folder, torch.float32).model
+    exact = reference(torch.tensor(texts)).logits.log_softmax(-1)
+    settings = Settings(max_model_len=LENGTH, quantization=options.quantization)
+    with Runner.start(options.folder, settings) as runner:
         steps = [
-            torch.nn.functional.kl_div(logits.log_softmax(-1), exact[:, place], reduction="batchmean", log_target=True)
+            kl_div(logits.log_softmax(-1), exact[:, place], reduction="batchmean", log_target=True)
             for place, (logits, _) in enumerate(forced_logits(runner, texts))
         ]
     name = f"mean KL divergence from float32, over {PASSAGES * len(steps):,} tokens of prose"
-    show(name, float(torch.stack(steps).mean()), "nats", at_most=None if rig.quantization else 0.001)
+    show(name, float(sum(steps) / len(steps)), "nats", at_most=None if options.quantization else 1e-3)

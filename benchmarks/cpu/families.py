@@ -1,4 +1,4 @@
-"""Every family against transformers, with random weights: the tests' models, eight times as wide."""
+"""Every family against transformers, on the tests' random models made eight times as wide."""
 
 import copy
 import tempfile
@@ -8,8 +8,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.cpu.client import Stream
-from benchmarks.cpu.contenders import Prompts, Transformers
-from benchmarks.cpu.rig import Rig
+from benchmarks.cpu.engines import Prompts, Transformers
+from benchmarks.cpu.options import Options
 from benchmarks.cpu.workloads import Workload, random_prompts
 from benchmarks.report import show
 from kvdash_inference.capacity.settings import Settings
@@ -40,18 +40,18 @@ class InProcess:
         return list(streams.values())
 
 
-def compare(rig: Rig) -> None:
+def compare(options: Options) -> None:
     print("kvdash over transformers, prompts included, both in this process")
     for family, config in FAMILIES.items():
         with tempfile.TemporaryDirectory() as name:
             folder = _save_wider(config, Path(name))
-            theirs = [Transformers(folder, dtype) for dtype in rig.transformers or [torch.float32]]
+            theirs = [Transformers(folder, dtype) for dtype in options.transformers or [torch.float32]]
             with Runner.start(folder, Settings(max_model_len=512)) as runner:
-                contenders = InProcess(runner), *theirs
-                for contender in contenders:
-                    contender.generate(random_prompts(1, 8), 2)
+                engines = InProcess(runner), *theirs
+                for engine in engines:
+                    engine.generate(random_prompts(1, 8), 2)
                 for work in LOADS:
-                    ours, *others = (max(work.rates(contender, rig.repeats)) for contender in contenders)
+                    ours, *others = (max(work.rates(engine, options.repeats)) for engine in engines)
                     show(f"  {family}, {work.title}", ours / max(others), "times", at_least=work.ratio)
 
 

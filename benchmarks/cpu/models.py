@@ -38,7 +38,7 @@ def gguf_file(name: str, precision: str, store: Path, converter: Path | None) ->
     path = store / f"{name}-{GGUF_TYPES[precision]}.gguf"
     if not path.exists():
         if converter is None:
-            raise SystemExit(f"{path} does not exist. Give --converter, llama.cpp's convert_hf_to_gguf.py, to make it.")
+            raise SystemExit(f"To make {path}, give --converter llama.cpp's convert_hf_to_gguf.py.")
         partial = path.with_suffix(".partial")
         options = ["--outtype", GGUF_TYPES[precision], "--outfile", partial]
         subprocess.run([sys.executable, converter, model_folder(name, store), *options], check=True)

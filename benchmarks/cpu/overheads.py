@@ -3,7 +3,7 @@
 import time
 from statistics import median
 
-from benchmarks.cpu.rig import Rig
+from benchmarks.cpu.options import Options
 from benchmarks.cpu.workloads import WORKLOADS, random_prompts
 from benchmarks.report import median_s, show
 from kvdash_inference.capacity.settings import Settings
@@ -21,11 +21,12 @@ SAMPLING = {
 }
 
 
-def step_share(rig: Rig) -> None:
+def step_share(options: Options) -> None:
     print("the share of a step at 32 requests that goes to the scheduler and the sampler")
     work = WORKLOADS["batch"]
     prompts = random_prompts(work.requests, work.prompt_tokens)
-    with Runner.start(rig.folder, Settings(max_model_len=256, quantization=rig.quantization)) as runner:
+    settings = Settings(max_model_len=256, quantization=options.quantization)
+    with Runner.start(options.folder, settings) as runner:
         engine, execute, model_s = Engine(runner), runner.execute, []
 
         def timed_execute(step: Step) -> object:
@@ -35,8 +36,9 @@ def step_share(rig: Rig) -> None:
             return logits
 
         runner.execute = timed_execute
-        for name, options in SAMPLING.items():
-            engine.add(*(Generation(prompt, SamplingParams(work.new_tokens, **options)) for prompt in prompts))
+        for name, sampling in SAMPLING.items():
+            params = SamplingParams(work.new_tokens, **sampling)
+            engine.add(*(Generation(prompt, params) for prompt in prompts))
             shares = []
             while engine.scheduler.has_work:
                 started_s = time.perf_counter()
@@ -45,9 +47,9 @@ def step_share(rig: Rig) -> None:
             show(f"  {name}", 100 * median(shares), "%", at_most=5)
 
 
-def warm_start(rig: Rig) -> None:
+def warm_start(options: Options) -> None:
     def start() -> None:
-        with rig.kvdash() as kvdash:
+        with options.kvdash() as kvdash:
             kvdash.generate(random_prompts(1, 8), 1)
 
-    show("a warm start of kvdash serve, to its first token", median_s(start, rig.repeats), "s", at_most=5)
+    show("a warm start, to its first token", median_s(start, options.repeats), "s", at_most=5)

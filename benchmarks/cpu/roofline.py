@@ -1,4 +1,4 @@
-"""What this machine's memory and arithmetic allow, and so the least time that a workload can take on it."""
+"""The least time that a workload can take, given this machine's memory and arithmetic."""
 
 import json
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from benchmarks.cpu.workloads import Workload
+from kvdash_kernels.cpu.builder import operand_dtype, pairing
 from kvdash_kernels.cpu.compiler import Task, kernel
+from kvdash_kernels.cpu.graph import Grid, KernelGraph
 from kvdash_kernels.cpu.memory import Arena
-from kvdash_kernels.cpu.recorder import operand_dtype, pairing
-from kvdash_kernels.cpu.tape import Tape, Work
 from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
 from kvdash_kernels.cpu.views import View, at, strided
@@ -40,17 +40,17 @@ def _compute(task: Task, out: View, left: View, right: View) -> None:
         multiply(at(out, task.thread * TILE_ROWS, 0), left, TILE_ROWS, panel, STEPS)
 
 
-def _best_s(tape: Tape, function: Any, *arguments: Any) -> float:
-    tape.counts[0] = TASKS
-    tape.add(function, Work(rows=1), tape.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
-    [run] = tape.finish(None)
+def _best_s(graph: KernelGraph, function: Any, *arguments: Any) -> float:
+    graph.counts[0] = TASKS
+    graph.add(function, Grid(rows=1), graph.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
+    [run] = graph.finish(None)
     return min(repeat(run, number=1, repeat=40))
 
 
 def bytes_a_second(threads: int) -> float:
     """The faster of torch's sum and ours, over more memory than a cache holds."""
     memory = Arena().zeros((TASKS, TASK_BYTES // 4), torch.float32).fill_(1)
-    ours_s = _best_s(Tape(threads), _read, torch.ones(memory.shape[1] // WIDTH), memory)
+    ours_s = _best_s(KernelGraph(threads), _read, torch.ones(memory.shape[1] // WIDTH), memory)
     return memory.nbytes / min(ours_s, *repeat(memory.sum, number=1, repeat=5))
 
 
@@ -58,14 +58,15 @@ def operations_a_second(threads: int, stored: torch.dtype) -> float:
     """With the instruction that multiplies weights of this type, and nothing to convert."""
     pair = pairing(torch.bfloat16, stored)
     dtype = torch.int16 if pair == 2 and stored == torch.int8 else operand_dtype(pair)
-    tape = Tape(threads)
-    left, right = tape.buffer("left", TILE_ROWS, STEPS * pair, dtype), tape.dense("right", STEPS, WIDTH * pair, dtype)
-    return 2 * TILE_ROWS * right.numel() * PRODUCTS * TASKS / _best_s(tape, _compute, left.fill_(1), right.fill_(1))
+    graph = KernelGraph(threads)
+    left = graph.buffer("left", TILE_ROWS, STEPS * pair, dtype).fill_(1)
+    right = graph.dense("right", STEPS, WIDTH * pair, dtype).fill_(1)
+    return 2 * TILE_ROWS * right.numel() * PRODUCTS * TASKS / _best_s(graph, _compute, left, right)
 
 
 @dataclass(frozen=True)
 class Roofline:
-    """Of a Llama model. A step takes as long as its weights' bytes or operations, and then its attention's."""
+    """Of a Llama model. The weights, then attention, are each bound by bytes or by operations."""
 
     bytes_a_second: float
     product_operations_a_second: float
@@ -76,7 +77,8 @@ class Roofline:
     @classmethod
     def measure(cls, folder: Path, stored: torch.dtype, threads: int) -> "Roofline":
         peaks = (operations_a_second(threads, dtype) for dtype in (stored, torch.bfloat16))
-        return cls(bytes_a_second(threads), *peaks, stored.itemsize, json.loads((folder / "config.json").read_text()))
+        config = json.loads((folder / "config.json").read_text())
+        return cls(bytes_a_second(threads), *peaks, stored.itemsize, config)
 
     def rate(self, work: Workload) -> float:
         prompt_s = self._step_s(work.requests, work.prompt_tokens, work.prompt_tokens)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from benchmarks.cpu.contenders import Contender, Transformers
-from benchmarks.cpu.rig import Rig
+from benchmarks.cpu.engines import TimedEngine, Transformers
+from benchmarks.cpu.options import Options
 from benchmarks.cpu.roofline import Roofline
 from benchmarks.cpu.workloads import WORKLOADS, Workload, random_prompts
 from benchmarks.report import show
@@ -15,39 +15,42 @@ BANDWIDTH_SHARE = 0.85
 LENGTH = 2304
 
 
-def compare(rig: Rig, rows: Sequence[str]) -> None:
-    roofline = Roofline.measure(rig.folder, torch.int8 if rig.quantization else torch.bfloat16, rig.threads)
+def compare(options: Options, rows: Sequence[str]) -> None:
+    stored = torch.int8 if options.quantization else torch.bfloat16
+    roofline = Roofline.measure(options.folder, stored, options.threads)
     show("memory bandwidth", roofline.bytes_a_second / 1e9, "GB/s")
     show("arithmetic", roofline.product_operations_a_second / 1e9, "GOP/s")
-    with rig.kvdash(max_model_len=LENGTH, kv_cache_memory_bytes=rig.cache_bytes(8, LENGTH)) as kvdash:
+    with options.kvdash(max_model_len=LENGTH, kv_cache_memory_bytes=options.cache_bytes(8, LENGTH)) as kvdash:
         for work in map(WORKLOADS.__getitem__, rows):
             print(work.title)
-            ours, limit = _rate(work, kvdash, rig.repeats), roofline.rate(work)
+            ours, limit = _rate(work, kvdash, options.repeats), roofline.rate(work)
             show("  kvdash", ours, "tokens/s")
             show("  roofline", limit, "tokens/s")
-            is_bound = work is WORKLOADS["single"] and not rig.quantization
+            is_bound = work is WORKLOADS["single"] and not options.quantization
             show("  kvdash over the roofline", ours / limit, at_least=BANDWIDTH_SHARE if is_bound else None)
-            if rig.peer:
-                _against_peer(rig, work, ours, limit)
-            if rig.transformers and not rig.quantization:
-                theirs = max(_rate(work, Transformers(rig.folder, dtype), 1) for dtype in rig.transformers)
+            if options.peer:
+                _against_peer(options, work, ours, limit)
+            if options.transformers and not options.quantization:
+                theirs = max(_rate(work, Transformers(options.folder, dtype), 1) for dtype in options.transformers)
                 show("  transformers", theirs, "tokens/s")
                 show("  kvdash over transformers", ours / theirs, "times", at_least=1)
 
 
-def _rate(work: Workload, contender: Contender, repeats: int) -> float:
-    contender.generate(random_prompts(work.requests, 2), 2)
-    return max(work.rates(contender, repeats))
+def _rate(work: Workload, engine: TimedEngine, repeats: int) -> float:
+    engine.generate(random_prompts(work.requests, 2), 2)
+    return max(work.rates(engine, repeats))
 
 
-def _against_peer(rig: Rig, work: Workload, ours: float, limit: float) -> None:
+def _against_peer(options: Options, work: Workload, ours: float, limit: float) -> None:
     rates = []
-    for setting in rig.flash_attention:
-        with rig.llama_cpp(work.requests, work.prompt_tokens + work.new_tokens + 8, "--flash-attn", setting) as peer:
-            rates.append(_rate(work, peer, rig.repeats))
+    for setting in options.flash_attention:
+        with options.llama_cpp(
+            work.requests, work.prompt_tokens + work.new_tokens + 8, "--flash-attn", setting
+        ) as peer:
+            rates.append(_rate(work, peer, options.repeats))
         show(f"  llama.cpp, flash attention {setting}", rates[-1], "tokens/s")
-    theirs, ratio = max(rates), 1 if rig.quantization else work.ratio
+    theirs, ratio = max(rates), 1 if options.quantization else work.ratio
     if ratio * theirs > limit:
-        print(f"  {ratio:g} times llama.cpp would pass the roofline, so the target is {ROOFLINE_SHARE:.0%} of that")
+        print(f"  {ratio:g} times llama.cpp passes the roofline: target {ROOFLINE_SHARE:.0%} of it")
         ratio = round(ROOFLINE_SHARE * limit / theirs, 2)
     show("  kvdash over llama.cpp", ours / theirs, "times", at_least=ratio)

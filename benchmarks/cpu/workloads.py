@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.cpu.client import Stream
-from benchmarks.cpu.contenders import Contender, Prompts
+from benchmarks.cpu.engines import Prompts, TimedEngine
 
 # Past the special tokens, and within the vocabulary of every model used.
 TOKEN_IDS = range(300, 16_000)
@@ -27,31 +27,32 @@ class Workload:
     ratio: float
     """The target at 16 bits, as a multiple of llama.cpp."""
 
-    def rates(self, contender: Contender, repeats: int) -> list[float]:
+    def rates(self, engine: TimedEngine, repeats: int) -> list[float]:
         if self.timed == "decode":
-            held = contender.hold(random_prompts(self.requests, self.prompt_tokens))
-            return [self._decode_rate(contender, held) for _ in range(repeats)]
-        return [self._whole_rate(contender) for _ in range(repeats)]
+            held = engine.hold(random_prompts(self.requests, self.prompt_tokens))
+            return [self._decode_rate(engine, held) for _ in range(repeats)]
+        return [self._whole_rate(engine) for _ in range(repeats)]
 
-    def _whole_rate(self, contender: Contender) -> float:
+    def _whole_rate(self, engine: TimedEngine) -> float:
         prompts, started_s = random_prompts(self.requests, self.prompt_tokens), time.perf_counter()
-        streams = generate(contender, prompts, self.new_tokens)
+        streams = generate(engine, prompts, self.new_tokens)
         counted = self.requests * (self.prompt_tokens if self.timed == "prompt" else self.new_tokens)
         return counted / (max(stream.times_s[-1] for stream in streams) - started_s)
 
-    def _decode_rate(self, contender: Contender, held: Prompts) -> float:
+    def _decode_rate(self, engine: TimedEngine, held: Prompts) -> float:
         """Over the time in which all of the requests are decoding."""
         endings = random_prompts(len(held), 1)
-        streams = generate(contender, [a + b for a, b in zip(held, endings, strict=True)], self.new_tokens)
-        start_s, stop_s = max(stream.times_s[0] for stream in streams), min(stream.times_s[-1] for stream in streams)
-        spans = [[time_s for time_s in stream.times_s if start_s <= time_s <= stop_s] for stream in streams]
+        streams = generate(engine, [a + b for a, b in zip(held, endings, strict=True)], self.new_tokens)
+        start_s = max(stream.times_s[0] for stream in streams)
+        stop_s = min(stream.times_s[-1] for stream in streams)
+        spans = [[at_s for at_s in each.times_s if start_s <= at_s <= stop_s] for each in streams]
         return sum((len(span) - 1) / (span[-1] - span[0]) for span in spans)
 
 
-def generate(contender: Contender, prompts: Prompts, new_tokens: int) -> list[Stream]:
-    streams = contender.generate(prompts, new_tokens)
+def generate(engine: TimedEngine, prompts: Prompts, new_tokens: int) -> list[Stream]:
+    streams = engine.generate(prompts, new_tokens)
     if (lengths := {len(stream.tokens) for stream in streams}) != {new_tokens}:
-        raise SystemExit(f"{type(contender).__name__} was asked for {new_tokens} tokens, and gave {sorted(lengths)}.")
+        raise SystemExit(f"{type(engine).__name__} gave {lengths} tokens, not {new_tokens}.")
     return streams
 
 

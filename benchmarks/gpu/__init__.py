@@ -1,1 +1,1 @@
-"""The GPU tests and benchmarks, for a machine that has only torch, Triton, numba, transformers, pynvml and pytest."""
+"""The GPU tests and benchmarks. They need only the engine's libraries and pytest."""

@@ -23,7 +23,7 @@ TESTS_LIMIT_S = 270
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PartResult:
     name: str
     failure: str | None
     time_s: float
@@ -33,7 +33,7 @@ class Outcome:
         return f"== {self.name}: {self.failure or 'done'} in {self.time_s:.0f} s\n{self.output.rstrip()}\n"
 
 
-def run(name: str, module: list[str], deadline_s: float, **variables: str) -> Outcome:
+def run(name: str, module: list[str], deadline_s: float, **variables: str) -> PartResult:
     sources = [str(ROOT / folder) for folder in ("", "inference", "kernels")]
     variables["PYTHONPATH"] = os.pathsep.join([*sources, *filter(None, [os.environ.get("PYTHONPATH")])])
     started_s = time.monotonic()
@@ -46,16 +46,17 @@ def run(name: str, module: list[str], deadline_s: float, **variables: str) -> Ou
             stderr=subprocess.STDOUT,
             timeout=max(0, deadline_s - started_s),
         )
-        failure, output = f"FAILED with exit {ended.returncode}" if ended.returncode else None, ended.stdout
+        failure = f"FAILED with exit {ended.returncode}" if ended.returncode else None
+        output = ended.stdout
     except subprocess.TimeoutExpired as expired:
         failure, output = "OUT OF TIME", expired.stdout or b""
-    return Outcome(name, failure, time.monotonic() - started_s, output.decode(errors="replace"))
+    return PartResult(name, failure, time.monotonic() - started_s, output.decode(errors="replace"))
 
 
-def run_tests(deadline_s: float) -> Iterator[Outcome]:
+def run_tests(deadline_s: float) -> Iterator[PartResult]:
     """Side by side, because most of their time goes to the compiler, which uses one core."""
 
-    def pytest(name: str, arguments: list[str]) -> Outcome:
+    def pytest(name: str, arguments: list[str]) -> PartResult:
         # The project's settings name plugins that are not loaded here.
         module = ["pytest", "-q", "--tb=short", "-W", "ignore::pytest.PytestConfigWarning", *arguments]
         return run(name, module, deadline_s, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", OMP_NUM_THREADS="1")
@@ -71,9 +72,9 @@ def run_tests(deadline_s: float) -> Iterator[Outcome]:
         yield from threads.map(pytest, shares, shares.values())
 
 
-def run_parts(names: Collection[str]) -> Iterator[Outcome]:
+def run_parts(names: Collection[str]) -> Iterator[PartResult]:
     started_s = time.monotonic()
-    yield (machine := run("machine", ["benchmarks.gpu.rig"], started_s + TIME_LIMIT_S))
+    yield (machine := run("machine", ["benchmarks.gpu.device"], started_s + TIME_LIMIT_S))
     if machine.failure:
         return
     if "tests" in names:
@@ -84,17 +85,18 @@ def run_parts(names: Collection[str]) -> Iterator[Outcome]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=("tests", *BENCHMARKS), default=("tests", *BENCHMARKS))
-    parser.add_argument("--out", type=argparse.FileType("w", encoding="utf-8"), default="gpu-results.txt")
-    parser.add_argument("--toy", action="store_true", help="without a GPU: tiny sizes in Triton's interpreter")
+    add, parts = parser.add_argument, ("tests", *BENCHMARKS)
+    add("--only", nargs="+", choices=parts, default=parts)
+    add("--out", type=argparse.FileType("w", encoding="utf-8"), default="gpu-results.txt")
+    add("--toy", action="store_true", help="without a GPU: tiny sizes in Triton's interpreter")
     options = parser.parse_args()
     os.environ.update(TRITON_INTERPRET=str(int(options.toy)), HF_HUB_OFFLINE="1")
     failed = []
-    for outcome in run_parts(options.only):
+    for result in run_parts(options.only):
         for file in (sys.stdout, options.out):
-            print(outcome, file=file, flush=True)
-        failed += [outcome.name] if outcome.failure else []
-    print(f"Written to {options.out.name}.", f"Failed: {'; '.join(failed)}." if failed else "Nothing failed.")
+            print(result, file=file, flush=True)
+        failed += [result.name] if result.failure else []
+    print(f"Written to {options.out.name}. Failed: {'; '.join(failed) or 'nothing'}.")
     return int(bool(failed))
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from benchmarks.gpu.rig import DEVICE, DTYPE, IS_TOY, median_s, show
+from benchmarks.gpu.device import DEVICE, DTYPE, IS_TOY, median_s, show
 from kvdash_kernels import ops
-from kvdash_kernels.gpu.card import Card
+from kvdash_kernels.gpu.batch import Uploader
 from kvdash_kernels.gpu.graphs import Capturer
 from kvdash_kernels.gpu.kernels.attention import attend
-from kvdash_kernels.gpu.step import Uploader
+from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.paging import Batch, Limits, Pool, Region
 
 BLOCK_SIZE = 16
@@ -26,18 +26,20 @@ def bandwidth_bytes_s() -> float:
 
 
 def attention_bytes_s(requests: int, context: int, cache_dtype: torch.dtype) -> float:
-    """The cache read by one step's attention in all layers, replayed as a graph as the engine does."""
-    page_bytes, width = BLOCK_SIZE * 2 * KV_HEADS * HEAD_DIM * cache_dtype.itemsize, context // BLOCK_SIZE
+    """The cache read by one step's attention in all layers, replayed as a CUDA graph."""
+    page_bytes = BLOCK_SIZE * 2 * KV_HEADS * HEAD_DIM * cache_dtype.itemsize
+    width = context // BLOCK_SIZE
     blocks = torch.empty(requests * width, LAYERS * page_bytes, dtype=torch.uint8, device=DEVICE)
-    noise = torch.randn(width, blocks.shape[1] // cache_dtype.itemsize // LAYERS, device=DEVICE).to(cache_dtype)
+    noise = torch.randn(width, page_bytes // cache_dtype.itemsize, device=DEVICE).to(cache_dtype)
     blocks.view(requests, width, LAYERS, page_bytes).copy_(noise.view(torch.uint8)[:, None])
     regions = [Region(0, layer * page_bytes, cache_dtype) for layer in range(LAYERS)]
-    layers = [ops.Attention(None, None, None, cache, HEADS, KV_HEADS, HEAD_DIM, HEAD_DIM**-0.5) for cache in regions]
+    sizes = HEADS, KV_HEADS, HEAD_DIM, HEAD_DIM**-0.5
+    layers = [ops.PagedAttention(None, None, None, region, *sizes) for region in regions]
     tables = np.random.default_rng(0).permutation(len(blocks)).astype(np.int32).reshape(1, requests, width)
     rows, no_state = np.arange(requests), np.zeros((requests, 0), np.int32)
     batch = Batch(rows, np.full(requests, context - 1), np.arange(requests + 1), tables, no_state, rows)
     limits = Limits(requests, requests, width, requests)
-    step = Uploader(layers, Card.of(DEVICE), Pool(blocks, BLOCK_SIZE), limits).upload(batch)
+    step = Uploader(layers, GpuProperties.of(DEVICE), Pool(blocks, BLOCK_SIZE), limits).upload(batch)
     q = torch.randn(requests, HEADS, HEAD_DIM, dtype=DTYPE, device=DEVICE)
 
     def run() -> None:

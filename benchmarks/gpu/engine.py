@@ -1,4 +1,4 @@
-"""The whole engine on an 8B shape with random weights: its budget, its speed, offloading, and a full pool."""
+"""The whole engine on a random 8B model: its budget, its speed, offloading, and a full pool."""
 
 import gc
 import statistics
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.gpu import peer
-from benchmarks.gpu.rig import DEVICE, IS_TOY, show, synchronize
+from benchmarks.gpu.device import DEVICE, IS_TOY, show, synchronize
 from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, fresh_prompts
 from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.families import shape_from_config
@@ -34,12 +34,8 @@ def budget(runner: Runner) -> None:
     estimated, profiled = fit(shape_from_config(CONFIG), SETTINGS, card), runner.check
     show("Cache budget, estimated", estimated.kv_available_bytes / MIB, "MiB")
     show("Cache budget, profiled", profiled.kv_available_bytes / MIB, "MiB")
-    show(
-        "  the estimate is off by",
-        100 * abs(estimated.kv_available_bytes / profiled.kv_available_bytes - 1),
-        "%",
-        at_most=1,
-    )
+    error = abs(estimated.kv_available_bytes / profiled.kv_available_bytes - 1)
+    show("  the estimate is off by", 100 * error, "%", at_most=1)
     for part in ("weights_bytes", "activation_bytes", "overhead_bytes"):
         more_bytes = getattr(profiled.memory, part) - getattr(estimated.memory, part)
         show(f"  {part}, profiled less estimated", more_bytes / MIB, "MiB")
@@ -53,7 +49,7 @@ def tokens_s(engine: Engine, **sampling: float) -> float:
 
 
 def offloading(engine: Engine) -> None:
-    """Every other decode step also sends scattered blocks to the host tier, which must hold nothing yet."""
+    """Every other decode step also sends scattered blocks to the host tier, which is empty."""
     runner, random, times_s = engine.runner, np.random.default_rng(0), ([], [])
     generations = [Generation(prompt, SamplingParams(NEW_TOKENS)) for prompt in fresh_prompts()]
     engine.add(*generations)
@@ -64,23 +60,24 @@ def offloading(engine: Engine) -> None:
         while not generations[0].is_finished:
             offloads = len(generations[0].tokens) % 2
             blocks = random.choice(min(runner.num_blocks, runner.host_blocks), (2, OFFLOADED_BLOCKS), replace=False)
-            copies, started_s = Copies(stores=list(zip(*blocks.tolist(), strict=True)) * offloads), time.perf_counter()
+            copies = Copies(stores=list(zip(*blocks.tolist(), strict=True)) * offloads)
+            started_s = time.perf_counter()
             engine.step()
             synchronize()
             times_s[offloads].append(time.perf_counter() - started_s)
     engine.abort(*generations)
     alone_s, beside_s = map(statistics.median, times_s)
     show(f"A decode step of {REQUESTS} requests", 1000 * alone_s, "ms")
-    show(f"  slowed by offloading {OFFLOADED_BLOCKS} blocks in it", 100 * (beside_s / alone_s - 1), "%", at_most=5)
+    slowdown = 100 * (beside_s / alone_s - 1)
+    show(f"  slowed by offloading {OFFLOADED_BLOCKS} blocks in it", slowdown, "%", at_most=5)
 
 
 def full_load(engine: Engine) -> None:
     """Sampled requests that need more than the whole pool. Running out of memory raises."""
     check, fullest = engine.runner.check, 0.0
     prompts = fresh_prompts(min(check.kv_tokens * 9 // 8 // REQUESTS, check.max_model_len - NEW_TOKENS))
-    params = SamplingParams(
-        check.max_model_len - len(prompts[0]), temperature=1.0, top_p=0.9, top_k=50, logprobs=1, seed=0
-    )
+    new_tokens = check.max_model_len - len(prompts[0])
+    params = SamplingParams(new_tokens, temperature=1.0, top_p=0.9, top_k=50, logprobs=1, seed=0)
     engine.add(*(Generation(prompt, params) for prompt in prompts))
     while engine.scheduler.has_work and not (occupancy := engine.scheduler.occupancy()).preemptions:
         fullest = max(fullest, occupancy.active_blocks / occupancy.total_blocks)
@@ -100,7 +97,7 @@ def measure_ours() -> float:
         budget(runner)
         engine = Engine(runner)
         show(f"kvdash, {REQUESTS} requests", ours := tokens_s(engine), "tokens/s")
-        show("  drawn with top-p, not greedy", tokens_s(engine, temperature=1.0, top_p=0.9), "tokens/s")
+        show("  sampled with top-p", tokens_s(engine, temperature=1.0, top_p=0.9), "tokens/s")
         offloading(engine)
         full_load(engine)
     return ours

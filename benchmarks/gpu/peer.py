@@ -3,14 +3,15 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, ContinuousBatchingConfig, GenerationConfig
 
-from benchmarks.gpu.rig import DEVICE, DTYPE, IS_TOY
+from benchmarks.gpu.device import DEVICE, DTYPE, IS_TOY
 from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, fresh_prompts
 
 
 def measure() -> tuple[float, str]:
-    """Its tokens a second, and the attention that it used: without FlashAttention it is a much slower peer.
+    """Its tokens a second, and the attention that it used: it is much slower without
+    FlashAttention.
 
-    The time runs from the first request's start to the last one's end, so making the cache and warming up are left out.
+    The time runs from the first request's start to the last one's end, and so leaves out warm-up.
     """
     with DEVICE:
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**CONFIG), dtype=DTYPE).eval()
@@ -21,6 +22,6 @@ def measure() -> tuple[float, str]:
     with torch.no_grad():
         outputs = list(model.generate_batch(fresh_prompts(), generation, batching).values())
     if (tokens := sum(len(output.generated_tokens) for output in outputs)) != REQUESTS * NEW_TOKENS:
-        raise SystemExit(f"transformers generated {tokens:,} tokens, not {REQUESTS * NEW_TOKENS:,}.")
+        raise SystemExit(f"transformers gave {tokens:,} tokens, not {REQUESTS * NEW_TOKENS:,}.")
     starts_s, ends_s = zip(*(output.lifespan for output in outputs), strict=True)
     return tokens / (max(ends_s) - min(starts_s)), ", ".join(used)

@@ -1,9 +1,9 @@
-"""Scattered blocks between the tiers, against one contiguous pinned copy and against a copy for each block."""
+"""Scattered blocks between the tiers, against one contiguous copy and a copy for each block."""
 
 import numpy as np
 from torch import Tensor
 
-from benchmarks.gpu.rig import DEVICE, DTYPE, IS_TOY, median_s, show
+from benchmarks.gpu.device import DEVICE, DTYPE, IS_TOY, median_s, show
 from kvdash_inference.engine.transfers import host_bytes
 from kvdash_kernels import load_backend
 from kvdash_kernels.backend import Backend

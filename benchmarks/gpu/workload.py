@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.gpu.rig import IS_TOY
+from benchmarks.gpu.device import IS_TOY
 
 LLAMA_8B = {
     "model_type": "llama",

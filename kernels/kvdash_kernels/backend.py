@@ -17,9 +17,9 @@ Progress = Callable[[int, int], object]
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A recorded model. `workspace_bytes` is what it holds for good, beside the weights and the pool.
+    """A recorded model. `workspace_bytes` is what it holds beside the weights and the pool.
 
-    `run` gives float32 [logit rows, vocabulary], valid until the next run, or None if the model has no `Logits`.
+    `run` gives float32 [logit rows, vocabulary], valid until the next run; None without `Logits`.
     """
 
     run: Callable[[Batch], Tensor | None]
@@ -33,7 +33,7 @@ class Backend(ABC):
 
     @abstractmethod
     def pack(self, weight: Tensor, bias: Tensor | None = None, *, int8: bool = False) -> Linear:
-        """Lay out [outputs, inputs], or a stack of such, on the device. It keeps its dtype unless made `int8`."""
+        """Lay out [outputs, inputs], or a stack of them, on the device, in its dtype or as int8."""
 
     @abstractmethod
     def allocate_pool(self, num_blocks: int, block_bytes: int, block_size: int) -> Pool:
@@ -43,12 +43,12 @@ class Backend(ABC):
     def record(
         self, ops: Sequence[Op], hidden_size: int, pool: Pool, limits: Limits, progress: Progress | None = None
     ) -> Program:
-        """Make `ops` runnable. Matrices are read in place at each run, so a `Call` may refill them."""
+        """Make `ops` runnable. Matrices are read in place, so a `Callback` may refill them."""
 
     @abstractmethod
     def copy_blocks(self, source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]]) -> None:
-        """Copy blocks (from, to) between uint8 [blocks, block_bytes] tensors of either tier, as one batch.
+        """Copy blocks (from, to) between uint8 [blocks, block_bytes] tensors of either tier.
 
-        No block is both read and written. The copy is ordered on the current CUDA stream, and may be made from
-        another thread while a program runs.
+        No block is both read and written. The copy is ordered on the current CUDA stream, and may
+        be made from another thread while a program runs.
         """

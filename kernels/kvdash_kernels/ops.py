@@ -1,7 +1,8 @@
 """The operations that a model is a list of.
 
-They work on two [tokens, hidden] tensors. `Embed` fills `hidden`. A branch (attention, MLP, experts, a recurrent
-step) reads `norm(hidden)` and writes `update`, which `Add` folds back. Head counts are those of this rank.
+They work on two [tokens, hidden] tensors. `Embed` fills `hidden`. A sublayer (attention, MLP,
+experts, a recurrent step) reads `norm(hidden)` and writes `update`, which `Add` folds back. Head
+counts are those of this rank.
 """
 
 import math
@@ -16,7 +17,7 @@ from kvdash_kernels.weights import Convolution, Feedforward, Linear, Norm, Rotar
 
 @dataclass(frozen=True, eq=False)
 class Embed:
-    """Row `token - first_token` of the table, or zeros where another rank holds it. `Logits` may share the table."""
+    """Row `token - first_token` of the table, or zeros where another rank holds it."""
 
     table: Linear
     scale: float = 1.0
@@ -24,11 +25,11 @@ class Embed:
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class PagedAttention:
     """Causal attention over the last `window_tokens` (itself included), or over all.
 
-    `qkv` gives [q | k | v], followed when `gated` by a sigmoid gate as wide as q. Norms come before the rotation.
-    The cache takes `2 * kv_heads * head_dim` numbers a token.
+    `qkv` gives [q | k | v], followed when `gated` by a sigmoid gate as wide as q. Norms come before
+    the rotation. The cache takes `2 * kv_heads * head_dim` numbers a token.
     """
 
     norm: Norm
@@ -48,11 +49,12 @@ class Attention:
 
 
 @dataclass(frozen=True, eq=False)
-class LatentAttention:
+class MlaAttention:
     """MLA on the cached latent, which takes `rank + rope` numbers a token.
 
-    `down` gives [q | latent | rope key]. That q is [heads, nope + rope], or becomes so through `q_norm` and `q_up`.
-    `key_up` is a stack [heads, rank, nope] and `value_up` a stack [heads, value, rank].
+    `down` gives [q | latent | rope key]. That q is [heads, nope + rope], or becomes so through
+    `q_norm` and `q_up`. `key_up` is a stack [heads, rank, nope] and `value_up` a stack [heads,
+    value, rank].
     """
 
     norm: Norm
@@ -70,14 +72,14 @@ class LatentAttention:
 
 
 @dataclass(frozen=True, eq=False)
-class Mlp:
+class FusedMlp:
     norm: Norm
     feedforward: Feedforward
 
 
 @dataclass(frozen=True, eq=False)
-class Experts:
-    """`experts` holds stacks, without biases. Every token also takes `shared`, times `sigmoid(shared_gate(x))`."""
+class FusedMoe:
+    """`experts` has stacks with no biases. `shared` is added, times `sigmoid(shared_gate(x))`."""
 
     norm: Norm
     router: Router
@@ -87,12 +89,13 @@ class Experts:
 
 
 @dataclass(frozen=True, eq=False)
-class Mamba2:
-    """`into` gives [z | x | B | C | dt], and x, B and C are convolved. `out_norm` acts on each group of `y * silu(z)`.
+class Mamba2Mixer:
+    """`into` gives [z | x | B | C | dt], and x, B and C are convolved.
 
-    `decay` is `-exp(A_log)` and `skip` is D, one a head. The states take `(taps - 1) * channels` and
-    `heads * head_dim * state_dim` numbers. Where ranks share a group, `average_ranks` replaces the norm's float32
-    [tokens, groups] mean squares by their mean over those ranks, in place.
+    `out_norm` acts on each group of `y * silu(z)`. `decay` is `-exp(A_log)` and `skip` is D, one a
+    head. The states take `(taps - 1) * channels` and `heads * head_dim * state_dim` numbers. Where
+    ranks share a group, `average_ranks` replaces the norm's float32 [tokens, groups] mean squares
+    by their mean over those ranks, in place.
     """
 
     norm: Norm
@@ -114,11 +117,11 @@ class Mamba2:
 
 
 @dataclass(frozen=True, eq=False)
-class DeltaNet:
+class GatedDeltaNet:
     """The gated delta rule. `into` gives [z | q | k | v | b | a], and q, k and v are convolved.
 
-    `decay` is `-exp(A_log)`, one a value head. `out_norm` acts on each head, before the gate `silu(z)`. The states
-    take `(taps - 1) * channels` and `heads * key_dim * head_dim` numbers.
+    `decay` is `-exp(A_log)`, one a value head. `out_norm` acts on each head, before the gate
+    `silu(z)`. The states take `(taps - 1) * channels` and `heads * key_dim * head_dim` numbers.
     """
 
     norm: Norm
@@ -146,7 +149,7 @@ class Add:
 
 @dataclass(frozen=True, eq=False)
 class Logits:
-    """`scale * head(norm(hidden))` for the batch's `logit_rows`, then the soft cap. It ends a program."""
+    """`scale * head(norm(hidden))` for the `logit_rows`, then the soft cap. It ends a program."""
 
     norm: Norm
     head: Linear
@@ -155,26 +158,31 @@ class Logits:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
-    """Runs `function(hidden, update)`, which may change either in place: an all-reduce, a hand-off, a weight copy.
+class Callback:
+    """Runs `function(hidden, update)`, which may change both: an all-reduce, a send, a weight copy.
 
-    Both are contiguous, in a dtype of the back end's choice. `update` has a meaning only between a branch and its
-    `Add`. A program is recorded as a CUDA graph only if all its calls are `capturable`.
+    Both are contiguous, in a dtype of the back end's choice. `update` has a meaning only between a
+    sublayer and its `Add`. A program is recorded as a CUDA graph only if all its calls are
+    `capturable`.
     """
 
     function: Callable[[Tensor, Tensor], object]
     capturable: bool = False
 
 
-Op = Embed | Attention | LatentAttention | Mlp | Experts | Mamba2 | DeltaNet | Add | Logits | Call
+AnyAttention = PagedAttention | MlaAttention
+Recurrent = Mamba2Mixer | GatedDeltaNet
+Sublayer = AnyAttention | Recurrent | FusedMlp | FusedMoe
+Op = Embed | Sublayer | Add | Logits | Callback
 
 
 def state_blocks(model: Sequence[Op], pool: Pool) -> int:
     """How many of a request's blocks it takes to reach the end of the last recurrent state."""
     ends_bytes = [0]
     for op in model:
-        if isinstance(op, Mamba2 | DeltaNet):
-            key_dim = op.state_dim if isinstance(op, Mamba2) else op.key_dim
-            sizes = {op.convolution_state: op.convolution.weight[1:].numel(), op.scan_state: op.out.inputs * key_dim}
-            ends_bytes += (region.offset_bytes + size * region.dtype.itemsize for region, size in sizes.items())
+        if isinstance(op, Recurrent):
+            key_dim = op.state_dim if isinstance(op, Mamba2Mixer) else op.key_dim
+            sizes = op.convolution.weight[1:].numel(), op.out.inputs * key_dim
+            for region, size in zip((op.convolution_state, op.scan_state), sizes, strict=True):
+                ends_bytes.append(region.offset_bytes + size * region.dtype.itemsize)
     return -(-max(ends_bytes) // pool.blocks.shape[1])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """uint8 [blocks, block_bytes], from `Backend.allocate_pool`. A block is contiguous, so moving it is one copy."""
+    """uint8 [blocks, block_bytes]. A block is contiguous, so moving it is one copy."""
 
     blocks: Tensor
     block_size: int
@@ -20,10 +20,11 @@ class Pool:
 class Region:
     """Where one layer keeps its cache, in a request's blocks.
 
-    Attention: the layer's `block_size` tokens start at `offset_bytes` of every block of table `group`.
-    Recurrent state: the state table's blocks are read as one string, and the state starts at `offset_bytes` of it.
-    The order of the numbers inside a region is the back end's own. The offset and the block's bytes are multiples of
-    the dtype's size. An fp8 cache is unscaled and saturates.
+    Attention: the layer's `block_size` tokens start at `offset_bytes` of every block of table
+    `group`. Recurrent state: the state table's blocks are read as one string, and the state starts
+    at `offset_bytes` of it. The order of the numbers inside a region is the back end's own. The
+    offset and the block's bytes are multiples of the dtype's size. An fp8 cache is unscaled and
+    saturates.
     """
 
     group: int
@@ -33,10 +34,10 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One step: chunks of consecutive tokens, one chunk a request, laid end to end. Arrays are contiguous, on the host.
+    """One step, in contiguous host arrays: a chunk of consecutive tokens for each request.
 
-    `tables[group, chunk, position // block_size]` is the block of a position; entries that a window has left behind
-    are never read. A chunk at position 0 takes its recurrent state to be zeros.
+    `tables[group, chunk, position // block_size]` is the block of a position; entries that a window
+    has left behind are never read. A chunk at position 0 takes its recurrent state to be zeros.
     """
 
     tokens: NDArray[np.int64]  # [tokens]

@@ -1,4 +1,4 @@
-"""What operations are made of. Matrices come from `Backend.pack`; every other tensor is contiguous float32."""
+"""The parts of operations. Matrices come from `Backend.pack`; other tensors are float32."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -13,7 +13,7 @@ Activation = Literal["silu", "gelu_tanh", "relu2"]
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """A matrix, or a stack of them, in its back end's layout. `scales` has one entry an output when it is int8."""
+    """A matrix or a stack, in its back end's layout. With int8, `scales` has one per output."""
 
     weight: Tensor
     scales: Tensor | None
@@ -32,10 +32,10 @@ class Norm:
 
 @dataclass(frozen=True, eq=False)
 class Rotary:
-    """Turns the first `2 * len(frequencies)` numbers of a head; `scale` multiplies the cosine and the sine.
+    """Rotates the first `2 * len(frequencies)` numbers of a head. `scale` multiplies cos and sin.
 
-    A number's partner is half that span away, or its neighbour when `interleaved`. Layers should share one object,
-    because angles are computed once a step for each.
+    A number's partner is half that span away, or its neighbour when `interleaved`. Layers should
+    share one object, because angles are computed once a step for each.
     """
 
     frequencies: Tensor
@@ -57,8 +57,8 @@ class Feedforward:
 class Router:
     """Picks `top_k` experts a token by score plus `bias`, and weights them by score alone.
 
-    With `groups`, only the best `top_groups` compete. A group is worth its best expert under softmax scoring
-    (DeepSeek V2) and its best two under sigmoid scoring (DeepSeek V3).
+    With `groups`, only the best `top_groups` compete. A group is worth its best expert under
+    softmax scoring (DeepSeek V2) and its best two under sigmoid scoring (DeepSeek V3).
     """
 
     logits: Linear
@@ -73,7 +73,7 @@ class Router:
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """A causal convolution of each channel, then SiLU. `weight` is [taps, channels], the newest tap last."""
+    """A causal depthwise convolution, then SiLU. `weight` is [taps, channels], newest last."""
 
     weight: Tensor
     bias: Tensor | None = None
@@ -87,10 +87,11 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def map_matrices(part: T, change: Callable[[Tensor], Tensor]) -> T:
-    """An operation with the weight and scales of each of its matrices replaced, say by views of a staging buffer."""
+    """An operation with each matrix's weight and scales replaced, say by a staging buffer's."""
     if isinstance(part, Linear):
-        weight = change(part.weight)
-        return replace(part, weight=weight, scales=None if part.scales is None else change(part.scales))
+        weight, scales = change(part.weight), part.scales
+        return replace(part, weight=weight, scales=None if scales is None else change(scales))
     if not is_dataclass(part) or isinstance(part, type | Rotary):
         return part
-    return replace(part, **{field.name: map_matrices(getattr(part, field.name), change) for field in fields(part)})
+    changed = {each.name: map_matrices(getattr(part, each.name), change) for each in fields(part)}
+    return replace(part, **changed)

@@ -25,7 +25,7 @@ from kvdash_inference.hardware.nvml import Gpu, discover
 @click.argument("model")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Default: cuda if a GPU is visible, else cpu.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Default: cuda if there is a GPU.")
 @click.option("--served-model-name", help="What clients call the model. Default: MODEL.")
 @click.option("--api-key", envvar="KVDASH_API_KEY", show_envvar=True, help="Require this bearer token.")
 @click.option("--record-trace", type=click.Path(dir_okay=False), help="Record requests here, for `kvdash replay`.")
@@ -57,7 +57,7 @@ def command(
         trace_path=record_trace,
     )
 
-    from kvdash_inference.engine.process import serve  # Bad flags are answered before torch is imported.
+    from kvdash_inference.engine.process import serve  # After the flags: torch is slow to import.
 
     try:
         with closing(EngineDisplay(launch)) as display:
@@ -82,7 +82,8 @@ def _config_of(name: str, revision: str | None) -> dict[str, Any] | None:
 def _explain(launch: Launch, refused: CheckResult) -> None:
     """The refusal as the engine gave it, with remedies that were checked against its budget."""
     gpu = _visible_gpus()[0].device.name if launch.device == "cuda" else "cpu"
-    request = CheckRequest.from_json({"model": launch.model, "hardware": {"gpu": gpu}, "settings": launch.settings})
+    asked = {"model": launch.model, "hardware": {"gpu": gpu}, "settings": launch.settings}
+    request = CheckRequest.from_json(asked)
     is_measured = refused.basis == "measured"
     measured = Measurement(refused.kv_available_bytes, refused.weights_bytes) if is_measured else None
     write_advice(request, replace(refused, remedies=check(request, measured=measured).remedies), ())

@@ -15,14 +15,14 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kvdash_kernels import ops
-from kvdash_kernels.gpu.card import Card
+from kvdash_kernels.gpu.properties import GpuProperties
 from support.gpu import LAYERS, PublishedBench
 
 CARDS = {
-    "sm_80": Card((8, 0), 108, 163 << 10),
-    "sm_86": Card((8, 6), 84, 99 << 10),
-    "sm_89": Card((8, 9), 142, 99 << 10),
-    "sm_90": Card((9, 0), 132, 227 << 10),
+    "sm_80": GpuProperties((8, 0), 108, 163 << 10),
+    "sm_86": GpuProperties((8, 6), 84, 99 << 10),
+    "sm_89": GpuProperties((8, 9), 142, 99 << 10),
+    "sm_90": GpuProperties((9, 0), 132, 227 << 10),
 }
 STEPS = ((1, 1, 1), (300, 7, 1), (1, 1, 0), (1, 0, 0), (17, 0, 0))
 SHORT_STEPS = ((1, 1, 1), (7, 7, 1), (1, 0, 0))
@@ -49,7 +49,7 @@ class Compiler:
 
         triton.JITFunction.run = compile_only
 
-    def compile(self, bench, branch, steps):
+    def compile(self, bench, sublayer, steps):
         """The kernels that are new, each with whether only a step after the recording asked for it."""
         known, record, recorded = set(self.kernels), bench.backend.record, set()
 
@@ -59,7 +59,7 @@ class Compiler:
             return program
 
         bench.backend.record = record_and_note
-        layer = branch(bench)
+        layer = sublayer(bench)
         for _ in bench.run_steps(bench.model(layer, ops.Add(), layer, ops.Add()), steps):
             pass
         return [(kernel, key not in recorded) for key, kernel in self.kernels.items() if key not in known]
@@ -70,10 +70,10 @@ def main(card_name, *names):
     card = CARDS[card_name]
     compiler = Compiler(card)
     for name in names or LAYERS:
-        options, branch = LAYERS[name]
+        options, sublayer = LAYERS[name]
         bench = MetaBench("gpu", **{"dtype": torch.bfloat16, "hidden": 4096, "device": "meta", **options})
         bench.backend.card = card
-        for kernel, is_late in compiler.compile(bench, branch, SHORT_STEPS if names else STEPS):
+        for kernel, is_late in compiler.compile(bench, sublayer, SHORT_STEPS if names else STEPS):
             figures = {"shared_bytes": kernel.metadata.shared, "is_late": is_late, "ptx": kernel.asm["ptx"]}
             print(json.dumps({"layer": name, "name": kernel.name, **figures}))
 

@@ -62,12 +62,12 @@ class Bench:
         norms = {"q_norm": self.norm(dim), "k_norm": self.norm(dim)} if normed else {}
         options = {"rotary": self.rotary(dim // 2), **norms, **options}
         cache = self.cache(2 * kv_heads * dim)
-        return ops.Attention(self.norm(), qkv, out, cache, heads, kv_heads, dim, 2 * dim**-0.5, **options)
+        return ops.PagedAttention(self.norm(), qkv, out, cache, heads, kv_heads, dim, 2 * dim**-0.5, **options)
 
     def latent_attention(self, q_rank=None, interleaved=True, heads=5, rank=44, nope=12, rope=6, value=10):
         q_width = heads * (nope + rope)
         low_rank = {"q_norm": self.norm(q_rank), "q_up": self.linear(q_width, q_rank)} if q_rank else {}
-        return ops.LatentAttention(
+        return ops.MlaAttention(
             self.norm(),
             self.linear((q_rank or q_width) + rank + rope, self.hidden),
             self.norm(rank),
@@ -90,11 +90,11 @@ class Bench:
         return Feedforward(up, down, gate, activation)
 
     def mlp(self, **options):
-        return ops.Mlp(self.norm(), self.feedforward(**options))
+        return ops.FusedMlp(self.norm(), self.feedforward(**options))
 
     def experts(self, count=12, top_k=3, shared=False, shared_gate=False, gated=True, **rule):
         router = Router(self.backend.pack(self.vector(count, self.hidden, deviation=0.2)), top_k, **rule)
-        return ops.Experts(
+        return ops.FusedMoe(
             self.norm(),
             router,
             self.feedforward(count, gated=gated, activation="silu" if gated else "relu2"),
@@ -120,11 +120,11 @@ class Bench:
     def mamba2(self, heads=6, dim=88, groups=2, state_dim=10, **options):
         shared = self._recurrent(heads, dim, groups, state_dim, gates=1, bias=True)
         own = {"skip": self.vector(heads), "out_norm": self.norm(heads * dim), "groups": groups, "state_dim": state_dim}
-        return ops.Mamba2(**shared, **own, **options)
+        return ops.Mamba2Mixer(**shared, **own, **options)
 
     def delta_net(self, heads=4, dim=36, key_heads=2, key_dim=12):
         shared = self._recurrent(heads, dim, key_heads, key_dim, gates=2, bias=False)
-        return ops.DeltaNet(**shared, out_norm=self.norm(dim), key_heads=key_heads, key_dim=key_dim)
+        return ops.GatedDeltaNet(**shared, out_norm=self.norm(dim), key_heads=key_heads, key_dim=key_dim)
 
     def model(self, *layer):
         table = self.linear(VOCABULARY, self.hidden)
@@ -157,11 +157,11 @@ class Bench:
             batch = Batch(tokens, positions, starts.astype(np.int32), tables, blocks[active, width:].copy(), rows)
             yield from zip(active, program.run(batch).split(counts[active].tolist()), strict=True)
 
-    def logits(self, branch, steps=MIXED_STEPS):
-        return self.play(self.model(BRANCHES[branch](self), ops.Add()), steps)
+    def logits(self, sublayer, steps=MIXED_STEPS):
+        return self.play(self.model(SUBLAYERS[sublayer](self), ops.Add()), steps)
 
 
-BRANCHES = {
+SUBLAYERS = {
     "attention": lambda bench: bench.attention(),
     "attention with odd sizes": lambda bench: bench.attention(3, 3, 7, bias=True, rotary=None),
     "attention with one wide group": lambda bench: bench.attention(70, 1, 8),

@@ -1,1 +1,1 @@
-"""The block pool, the prefix index and the host tier: book-keeping, with no tensors."""
+"""The block pool, the prefix cache and the host tier: book-keeping, with no tensors."""

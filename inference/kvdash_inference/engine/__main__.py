@@ -1,4 +1,4 @@
-"""An engine under a supervisor: a `Launch` on standard input, events as JSON lines on standard output."""
+"""An engine under a supervisor: a `Launch` on standard input, JSON events on standard output."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 from kvdash_inference.engine.failures import StartRefused, require_engine_extra
 from kvdash_inference.engine.launch import Launch
-from kvdash_inference.engine.lifeline import exit_with_parent
+from kvdash_inference.engine.watchdog import exit_with_parent
 from kvdash_inference.errors import InputError
 
 
@@ -27,7 +27,7 @@ def main() -> int:
 
     try:
         require_engine_extra()
-        from kvdash_inference.engine.process import serve  # A broken torch is reported like any other failure.
+        from kvdash_inference.engine.process import serve  # A broken torch is reported too.
 
         serve(launch, report)
     except StartRefused as refusal:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kvdash_inference.cache.tiers import Copies
-from kvdash_inference.engine.transfers import Wait, copy_lane, host_bytes
+from kvdash_inference.engine.transfers import Wait, copy_stream, host_bytes
 from kvdash_kernels.backend import Backend
 from kvdash_kernels.paging import Pool
 
@@ -14,14 +14,15 @@ T = TypeVar("T")
 class BlockStore:
     def __init__(self, backend: Backend, pool: Pool, host_blocks: int) -> None:
         block_bytes = pool.blocks.shape[1]
+        memory = host_bytes(host_blocks * block_bytes, backend.device)
         self._copy = backend.copy_blocks
         self._device = pool.blocks
-        self._host = host_bytes(host_blocks * block_bytes, backend.device).view(host_blocks, block_bytes)
-        self._lane = copy_lane(backend.device)
+        self._host = memory.view(host_blocks, block_bytes)
+        self._stream = copy_stream(backend.device)
         self._exchanged: Wait | None = None
 
     def copy_around(self, copies: Copies, compute: Callable[[], T]) -> T:
-        """Make a step's copies: first those that the computation depends on, then the others alongside it.
+        """Make a step's copies: those that `compute` needs before it, and the others alongside it.
 
         Only the next step waits for those, so they also overlap with sampling and scheduling.
         """
@@ -34,7 +35,7 @@ class BlockStore:
             self._copy(self._device, self._device, copies.states)
         if not (copies.stores or copies.loads):
             return compute()
-        result, self._exchanged = self._lane.start(lambda: self._exchange(copies), compute)
+        result, self._exchanged = self._stream.start(lambda: self._exchange(copies), compute)
         return result
 
     def _exchange(self, copies: Copies) -> None:

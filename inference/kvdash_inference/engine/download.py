@@ -24,7 +24,7 @@ PROGRESS_INTERVAL_S = 0.2
 
 
 def fetch_model(name: str, revision: str | None, token: str | None, progress: Progress) -> Path:
-    """The folder that holds the model. One that the engine cannot run is refused before anything is downloaded."""
+    """The model's folder. A model that the engine cannot run is refused before any download."""
     model = read_model(name, revision=revision, token=token)
     if reason := why_not_runnable(model.shape, None):
         raise InputError(reason, field="model")
@@ -33,7 +33,7 @@ def fetch_model(name: str, revision: str | None, token: str | None, progress: Pr
     if model.origin == "config":
         raise InputError(f"{name} has no weights beside it. Name the model's folder or its Hub id.", field="model")
 
-    from kvdash_inference.capacity.hub import explain_failure  # The Hub's library is slow to import.
+    from kvdash_inference.capacity.hub import explain_failure  # It is slow to import.
 
     try:
         return _download(model.name, model.revision, token, progress)
@@ -76,7 +76,7 @@ def _download(repository: str, revision: str | None, token: str | None, progress
     def download_all() -> str:
         for file in missing:
             download(file.filename, revision=file.commit_hash, tqdm_class=_bar(tally))
-        # Nothing is left to fetch, but only this call records the revision and its files, which a start offline needs.
+        # Only this call records the revision and its files, which a start offline needs.
         return snapshot()
 
     blobs = cache / f"models--{repository.replace('/', '--')}" / "blobs"
@@ -131,7 +131,7 @@ def _bar(tally: _Tally) -> Any:
             tally.add(int(n or 0))
 
         def update_transfer(self, n: float | None = 1) -> None:
-            """Xet reports bytes as they arrive and again as they are written. Only the second is progress."""
+            """Xet reports bytes on arrival and again when written. Only the second is progress."""
             tally.seen_bytes += int(n or 0)
 
         def set_transfer_postfix_str(self, *arguments: Any, **options: Any) -> None:

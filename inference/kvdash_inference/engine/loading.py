@@ -12,7 +12,7 @@ from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import stage_weights
-from kvdash_inference.engine.mesh import Mesh
+from kvdash_inference.engine.parallel_state import ParallelState
 from kvdash_inference.engine.weight_offload import OffloadedLayers
 from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.engines.kvdash.offload import plan_offload
@@ -41,7 +41,8 @@ class ModelFiles:
             return RandomCheckpoint()
         checkpoint = SafetensorsCheckpoint(self.folder)
         # Layers that predict further tokens are stored after the model's own, and are not run.
-        stored_layers = len(self.shape.layers) + Config(self.text_config).optional_size("num_nextn_predict_layers")
+        draft_layers = Config(self.text_config).optional_size("num_nextn_predict_layers")
+        stored_layers = len(self.shape.layers) + draft_layers
         checkpoint.require_all_read(f"layers.{stored_layers}.")
         return checkpoint
 
@@ -59,17 +60,22 @@ class LoadedStage:
 
 
 def load_stage(
-    files: ModelFiles, settings: EngineSettings, backend: Backend, mesh: Mesh, progress: Callable[[int, int], object]
+    files: ModelFiles,
+    settings: EngineSettings,
+    backend: Backend,
+    parallel: ParallelState,
+    progress: Callable[[int, int], object],
 ) -> LoadedStage:
-    seat, stage = mesh.seat, plan_layout(files.shape, settings).stages[mesh.seat.stage]
-    weights = Weights(files.open(), backend, mesh.shard, int8=settings.quantization == "int8")
-    cache_dtype = torch.float8_e4m3fn if settings.kv_cache_dtype == "fp8" else getattr(torch, settings.kv_cache_dtype)
+    place, stage = parallel.place, plan_layout(files.shape, settings).stages[parallel.place.stage]
+    weights = Weights(files.open(), backend, parallel.shard, int8=settings.quantization == "int8")
+    cache_name = settings.kv_cache_dtype
+    cache_dtype = torch.float8_e4m3fn if cache_name == "fp8" else getattr(torch, cache_name)
     family = decoder_class(files.shape.family)
     decoder = family(files.text_config, files.shape, weights, stage, cache_dtype)
 
-    first = [decoder.embed(), *mesh.shard.sum_hidden()] if seat.is_first_stage else [mesh.receive_hidden()]
-    last = decoder.logits() if seat.is_last_stage else mesh.send_hidden()
-    moved = _offloaded_positions(files.shape, settings, seat.stage)
+    first = [decoder.embed(), *parallel.shard.sum_hidden()] if place.is_first_stage else [parallel.receive_hidden()]
+    last = decoder.logits() if place.is_last_stage else parallel.send_hidden()
+    moved = _offloaded_positions(files.shape, settings, place.stage)
     offloaded = OffloadedLayers(backend.device)
     layers: list[Callable[[], list[Op]]] = []
     for position, index in enumerate(stage.layers):
@@ -77,7 +83,8 @@ def load_stage(
         layers.append(offloaded.take(layer) if position in moved else layer.copy)
         progress(position + 1, len(stage.layers))
     offloaded.begin()
-    return LoadedStage([*first, *(op for layer in layers for op in layer()), last], offloaded.host_bytes)
+    ops = [*first, *(op for layer in layers for op in layer()), last]
+    return LoadedStage(ops, offloaded.host_bytes)
 
 
 def _offloaded_positions(shape: ModelShape, settings: EngineSettings, stage: int) -> tuple[int, ...]:

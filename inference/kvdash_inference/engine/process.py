@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.listening import listen
 from kvdash_inference.replay.recording import TraceRecorder
 
-Report = Callable[[dict[str, Any]], None]
+ReportEvent = Callable[[dict[str, Any]], None]
 
 OCCUPANCY_INTERVAL_S = 0.1
 # Figures that have not changed are said again, which tells an idle engine from a frozen one.
@@ -36,17 +36,17 @@ OCCUPANCY_REPEAT_S = 2
 SWITCH_INTERVAL_S = 0.0005
 
 
-def serve(launch: Launch, report: Report) -> None:
-    """Returns once SIGTERM or SIGINT has come and the requests in flight have ended. Call it on the main thread."""
+def serve(launch: Launch, report: ReportEvent) -> None:
+    """Call it on the main thread. After SIGTERM or SIGINT it finishes its requests and returns."""
 
     def progress(stage: str, done: int, total: int) -> None:
         report({"event": "progress", "stage": stage, "done": done, "total": total})
 
-    # What is imported and loaded lives for good. Frozen, it is not looked through again during the start or a step.
+    # What is loaded lives for good. Frozen, the garbage collector does not scan it again.
     gc.freeze()
     with ExitStack() as stack:
         settings = parse_settings(launch.settings)
-        # A port in use costs no wait. It is let go again, so that a probe during the start is refused, not held.
+        # Fail early on a port in use, but release it, so that a probe during the start is refused.
         listen(launch.host, launch.port).close()
         revision = launch.revision or settings.revision
         model = launch.config or fetch_model(launch.model, revision, launch.hub_token, progress)
@@ -57,9 +57,10 @@ def serve(launch: Launch, report: Report) -> None:
             raise InputError(fault, field="model")
         recorder = None
         if launch.trace_path:
-            recorder = stack.enter_context(closing(TraceRecorder(Path(launch.trace_path), runner.layout.block_size)))
+            recorder = TraceRecorder(Path(launch.trace_path), runner.layout.block_size)
+            stack.callback(recorder.close)
         step_loop = StepLoop(Engine(runner, recorder))
-        rank_failure.add_done_callback(lambda failure: step_loop.fail(EngineFailed(failure.result())))
+        rank_failure.add_done_callback(lambda why: step_loop.fail(EngineFailed(why.result())))
 
         client = EngineClient(step_loop)
         tokenizer = load_tokenizer(model) if isinstance(model, Path) else None
@@ -93,7 +94,7 @@ def _hub_commit(model: object) -> str | None:
 
 
 @contextmanager
-def reporting_occupancy(step_loop: StepLoop, report: Report) -> Iterator[None]:
+def reporting_occupancy(step_loop: StepLoop, report: ReportEvent) -> Iterator[None]:
     """From a thread of its own, so that a slow reader never holds up a step."""
     is_over = threading.Event()
 

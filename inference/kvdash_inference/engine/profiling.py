@@ -17,8 +17,8 @@ from kvdash_kernels.backend import Program
 from kvdash_kernels.paging import Batch, Limits
 
 PROFILE_BLOCKS = 2
-"""Every position is in the first block and all recurrent state in the second, so any length can be run."""
-_COSTLIEST_DRAW = SamplingParams(temperature=1.0, top_p=0.9, top_k=50, logprobs=1)
+"""All positions share the first block and all recurrent state the second, so any length runs."""
+_COSTLIEST_PARAMS = SamplingParams(temperature=1.0, top_p=0.9, top_k=50, logprobs=1)
 
 
 def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
@@ -29,17 +29,18 @@ def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
 def measure_gpu(
     record: Callable[[], Program], batches: Iterable[Batch], weights_bytes: int, device: Device, samples: bool
 ) -> Measured:
-    """The peak is of reserved memory, with the program recorded: CUDA graphs and fragmentation are inside it."""
+    """The peak of reserved memory, which includes CUDA graphs and fragmentation."""
     release_unused()
     torch.cuda.reset_peak_memory_stats()
     program = record()
     for batch in batches:
         if (logits := program.run(batch)) is not None and samples:
             # Beside one greedy row, the rows that are drawn from are copied.
-            each_params = [_COSTLIEST_DRAW] * (len(logits) - 1) + [SamplingParams()]
+            each_params = [_COSTLIEST_PARAMS] * (len(logits) - 1) + [SamplingParams()]
             sample(logits.zero_(), [Sampler(params, ()) for params in each_params])
     torch.cuda.synchronize()
-    outside_torch_bytes = device.usable_bytes - torch.cuda.mem_get_info()[0] - torch.cuda.memory_reserved()
+    used_bytes = device.usable_bytes - torch.cuda.mem_get_info()[0]
+    outside_torch_bytes = used_bytes - torch.cuda.memory_reserved()
     return Measured(
         weights_bytes=weights_bytes,
         activation_bytes=max(0, torch.cuda.max_memory_reserved() - weights_bytes),
@@ -48,14 +49,14 @@ def measure_gpu(
 
 
 def release_unused() -> None:
-    """A dropped program's graphs and buffers may sit in a reference cycle, where they would keep their memory."""
+    """A dropped program's graphs and buffers may keep their memory in a reference cycle."""
     gc.collect()
     torch.cuda.empty_cache()
 
 
 @contextmanager
-def explaining_exhaustion(doing: str, way_out: str) -> Iterator[None]:
-    """For a start only: it is there that an estimate can prove wrong, or another process can take the device."""
+def explain_out_of_memory(doing: str, way_out: str) -> Iterator[None]:
+    """For a start, where an estimate can prove wrong or another process can take the device."""
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -66,7 +67,7 @@ def explaining_exhaustion(doing: str, way_out: str) -> Iterator[None]:
 
 
 def largest_batches(layout: PoolLayout, limits: Limits, length: int) -> Iterator[Batch]:
-    """The most requests at once, the most decodes beside a prompt, and the longest chunks, all at the full length."""
+    """The most requests, the most decodes beside a prompt, and the longest chunks."""
     decodes = limits.chunks - 1
     beside_prompt = np.array([*range(limits.chunks), min(limits.tokens, decodes + length)], np.int32)
 

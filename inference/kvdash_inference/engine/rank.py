@@ -1,4 +1,4 @@
-"""One device's part of an engine. Its methods are the steps of a start, in order, and then `execute`."""
+"""One device's part of an engine. Its methods are the steps of a start, and then `execute`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +13,12 @@ from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engine import profiling
 from kvdash_inference.engine.block_store import BlockStore
 from kvdash_inference.engine.loading import ModelFiles, load_stage
-from kvdash_inference.engine.mesh import Mesh
+from kvdash_inference.engine.parallel_state import ParallelState
 from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend
 from kvdash_kernels.backend import Program
-from kvdash_kernels.ops import Call
+from kvdash_kernels.ops import Callback
 from kvdash_kernels.paging import Batch, Limits, Pool
 
 Progress = Callable[[str, int, int], object]
@@ -26,24 +26,25 @@ Progress = Callable[[str, int, int], object]
 
 
 class Rank:
-    def __init__(self, torch_device: torch.device, device: Device, mesh: Mesh, progress: Progress) -> None:
+    def __init__(self, torch_device: torch.device, device: Device, parallel: ParallelState, progress: Progress) -> None:
         self._torch_device = torch_device
         self._device = device
-        self._mesh = mesh
+        self._parallel = parallel
         self._progress = progress
 
     def describe(self) -> Device:
         return self._device
 
-    @profiling.explaining_exhaustion("loading the weights", "Use more devices, cpu_offload_gb or quantization int8")
+    @profiling.explain_out_of_memory("loading the weights", "Use more devices, cpu_offload_gb or quantization int8")
     def load(self, files: ModelFiles, settings: EngineSettings, backend_name: str | None) -> None:
         backend_name = backend_name or choose_backend(self._device.kind, self._device.capability)
         self._backend = load_backend(backend_name, self._torch_device, getattr(torch, settings.dtype))
         self._hidden_size = files.shape.hidden_size
         self._layout = plan_layout(files.shape, settings)
-        self._model = load_stage(files, settings, self._backend, self._mesh, partial(self._progress, "load"))
+        progress = partial(self._progress, "load")
+        self._model = load_stage(files, settings, self._backend, self._parallel, progress)
 
-    @profiling.explaining_exhaustion("running the largest batch", "Lower max_num_batched_tokens or max_num_seqs")
+    @profiling.explain_out_of_memory("running the largest batch", "Lower max_num_batched_tokens or max_num_seqs")
     def measure(self, settings: EngineSettings) -> Measured:
         pool = self._pool(profiling.PROFILE_BLOCKS)
         pool.blocks.zero_()
@@ -52,9 +53,10 @@ class Rank:
             return profiling.measure_cpu(record, weights_bytes)
         self._progress("profile", 0, 1)
         batches = profiling.largest_batches(self._layout, _limits(settings), settings.max_model_len)
-        return profiling.measure_gpu(record, batches, weights_bytes, self._device, self._mesh.seat.world_size == 1)
+        samples = self._parallel.place.world_size == 1
+        return profiling.measure_gpu(record, batches, weights_bytes, self._device, samples)
 
-    @profiling.explaining_exhaustion("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
+    @profiling.explain_out_of_memory("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
     def allocate(self, settings: EngineSettings, num_blocks: int, host_blocks: int) -> None:
         if not self._device.is_cpu:
             profiling.release_unused()
@@ -67,18 +69,19 @@ class Rank:
         return self._blocks.copy_around(copies, lambda: None if batch is None else self._program.run(batch))
 
     def _pool(self, num_blocks: int) -> Pool:
-        block_bytes = self._layout.stages[self._mesh.seat.stage].block_bytes
+        block_bytes = self._layout.stages[self._parallel.place.stage].block_bytes
         return self._backend.allocate_pool(num_blocks, block_bytes, self._layout.block_size)
 
     def _record(self, pool: Pool, settings: EngineSettings) -> Program:
         ops = self._model.ops
         if settings.enforce_eager and not self._device.is_cpu:
             # A call that cannot be captured keeps the whole program out of CUDA graphs.
-            ops = [Call(lambda *_: None, capturable=False), *ops]
-        return self._backend.record(ops, self._hidden_size, pool, _limits(settings), partial(self._progress, "compile"))
+            ops = [Callback(lambda *_: None, capturable=False), *ops]
+        progress = partial(self._progress, "compile")
+        return self._backend.record(ops, self._hidden_size, pool, _limits(settings), progress)
 
 
 def _limits(settings: EngineSettings) -> Limits:
     tokens = min(settings.max_num_batched_tokens, settings.max_num_seqs * settings.max_model_len)
     chunks = min(settings.max_num_seqs, tokens)
-    return Limits(tokens, chunks, ceil_div(settings.max_model_len, settings.block_size), logit_rows=chunks)
+    return Limits(tokens, chunks, ceil_div(settings.max_model_len, settings.block_size), chunks)

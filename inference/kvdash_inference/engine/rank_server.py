@@ -1,4 +1,4 @@
-"""A rank in a child process: it does what the front end asks, and leaves its logits in memory that they share."""
+"""A rank in a child process: it runs the front end's calls, and shares its logits in memory."""
 
 import mmap
 import os
@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from kvdash_inference.engine.devices import open_device
-from kvdash_inference.engine.mesh import Mesh, Seat
+from kvdash_inference.engine.parallel_state import ParallelState, RankPlace
 from kvdash_inference.engine.rank import Rank
 from kvdash_inference.errors import InputError
 
 
 @dataclass(frozen=True)
 class SharedLogits:
-    """Each rank of the last stage writes its own columns, so logits are neither gathered nor pickled."""
+    """Each rank of the last stage writes its own columns, so nothing is gathered or pickled."""
 
     fd: int
     rows: int
@@ -27,14 +27,15 @@ class SharedLogits:
     def map(self) -> Tensor:
         size_bytes = self.rows * self.vocab_size * torch.float32.itemsize
         os.ftruncate(self.fd, size_bytes)
-        return torch.frombuffer(mmap.mmap(self.fd, size_bytes), dtype=torch.float32).view(self.rows, self.vocab_size)
+        logits = torch.frombuffer(mmap.mmap(self.fd, size_bytes), dtype=torch.float32)
+        return logits.view(self.rows, self.vocab_size)
 
 
 @dataclass(frozen=True)
-class Greeting:
+class RankConfig:
     """The front end's first message."""
 
-    seat: Seat
+    place: RankPlace
     device_kind: str
     port: int
     listener_fd: int | None
@@ -44,7 +45,7 @@ class Greeting:
 def serve(front_end: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         try:
-            _obey(front_end, front_end.recv())
+            _serve_calls(front_end, front_end.recv())
         except (EOFError, ConnectionError):
             raise
         except InputError as error:
@@ -52,21 +53,21 @@ def serve(front_end: Connection) -> None:
         except Exception as error:
             traceback.print_exc()
             front_end.send(("failure", f"{type(error).__name__}: {error}"))
-        # The front end reads the reason and then ends every rank. Leaving first would give it another reason.
+        # The front end reads the reason and ends every rank. Leaving first would hide the reason.
         while True:
             front_end.recv_bytes()
 
 
-def _obey(front_end: Connection, greeting: Greeting) -> None:
+def _serve_calls(front_end: Connection, config: RankConfig) -> None:
     def progress(*report: object) -> None:
-        if seat.rank == 0:
+        if place.rank == 0:
             front_end.send(("progress", report))
 
-    seat = greeting.seat
-    torch_device, device = open_device(greeting.device_kind, seat.rank)
-    mesh = Mesh.join(seat, torch_device, greeting.port, greeting.listener_fd)
-    rank = Rank(torch_device, device, mesh, progress)
-    own_logits = mesh.shard.of(greeting.logits.map(), dim=1)
+    place = config.place
+    torch_device, device = open_device(config.device_kind, place.rank)
+    parallel = ParallelState.join(place, torch_device, config.port, config.listener_fd)
+    rank = Rank(torch_device, device, parallel, progress)
+    own_logits = parallel.shard.of(config.logits.map(), dim=1)
     while True:
         method, arguments = front_end.recv()
         result = method(rank, *arguments)

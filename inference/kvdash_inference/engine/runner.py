@@ -1,4 +1,4 @@
-"""Runs a model: loads it, measures what is left for the cache, and computes the steps that it is given."""
+"""Loads a model, measures what is left for the cache, and computes the steps that it is given."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -17,11 +17,11 @@ from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_path
+from kvdash_inference.engine.executor import Executor, MultiprocExecutor, UniprocExecutor
 from kvdash_inference.engine.failures import StartRefused, explain_non_finite
 from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
-from kvdash_inference.engine.ranks import ChildRanks, OwnRank, Ranks
-from kvdash_inference.engine.sizing import at_length, measured_check, require_hope, tightest_device
+from kvdash_inference.engine.sizing import at_length, measured_check, require_possible, tightest_device
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, plan_layout
 from kvdash_inference.engines.kvdash.runnable import why_not_runnable
@@ -31,16 +31,16 @@ from kvdash_kernels.paging import Batch
 
 
 class Runner:
-    """Made by `start`. `check` is the measured result, and its `max_model_len` the granted length."""
+    """Made by `start`. `check` is the measured result, with the granted `max_model_len`."""
 
-    def __init__(self, ranks: Ranks, shape: ModelShape, settings: EngineSettings, check: CheckResult) -> None:
+    def __init__(self, executor: Executor, shape: ModelShape, settings: EngineSettings, check: CheckResult) -> None:
         self.check = check
         self.settings = settings
         self.layout = plan_layout(shape, settings)
         self.num_blocks = check.num_blocks
         self.host_blocks = self.layout.host_blocks(settings.kv_offloading_size)
         self.vocab_size = shape.vocab_size
-        self._ranks = ranks
+        self._executor = executor
         self._no_logits = torch.empty(0, shape.vocab_size)
 
     @classmethod
@@ -56,27 +56,29 @@ class Runner:
     ) -> Self:
         """Start from a model's folder, or from a config's content with random weights.
 
-        `on_failure` is called once, from any thread, if a rank dies. `backend` overrides the ranks' own choice.
-        Raises `StartRefused` if the measured budget is too small, and `InputError` if the model cannot be loaded.
+        `on_failure` is called once, from any thread, if a rank dies. `backend` overrides the ranks'
+        own choice. Raises `StartRefused` if the measured budget is too small, and `InputError` if
+        the model cannot be loaded.
         """
         files = _read(folder, random_weights, settings)
         with ExitStack() as unless_started:
-            ranks = _start_ranks(files.shape, settings, device, progress or _ignore, on_failure or _ignore)
-            unless_started.callback(ranks.close)
-            tightest = tightest_device(ranks.call(Rank.describe))
-            require_hope(files.shape, settings, tightest)
-            ranks.call(Rank.load, files, resolve(settings, files.shape, tightest), backend)
-            check = measured_check(files.shape, settings, tightest, partial(ranks.call, Rank.measure))
+            executor = _start_executor(files.shape, settings, device, progress or _ignore, on_failure or _ignore)
+            unless_started.callback(executor.close)
+            tightest = tightest_device(executor.call(Rank.describe))
+            require_possible(files.shape, settings, tightest)
+            executor.call(Rank.load, files, resolve(settings, files.shape, tightest), backend)
+            check = measured_check(files.shape, settings, tightest, partial(executor.call, Rank.measure))
             if check.max_model_len is None:
                 raise StartRefused(check)
-            runner = cls(ranks, files.shape, at_length(settings, files.shape, tightest, check.max_model_len), check)
-            ranks.call(Rank.allocate, runner.settings, runner.num_blocks, runner.host_blocks)
+            granted = at_length(settings, files.shape, tightest, check.max_model_len)
+            runner = cls(executor, files.shape, granted, check)
+            executor.call(Rank.allocate, runner.settings, runner.num_blocks, runner.host_blocks)
             unless_started.pop_all()
         return runner
 
     def execute(self, step: Step) -> Tensor:
-        """float32 [sampled chunks, vocabulary], valid until the next step. Raises `EngineFailed`."""
-        logits = self._ranks.execute(self._batch(step) if step.chunks else None, step.copies)
+        """float32 [sampled chunks, vocabulary], valid until the next step."""
+        logits = self._executor.execute(self._batch(step) if step.chunks else None, step.copies)
         return self._no_logits if logits is None else logits
 
     def find_fault(self) -> str | None:
@@ -85,13 +87,13 @@ class Runner:
         tables = np.full((len(self.layout.groups), 1, 1), NULL_BLOCK, np.int32)
         state_tables = np.full((1, self.layout.state_blocks), NULL_BLOCK, np.int32)
         batch = Batch(zero, zero, starts, tables, state_tables, zero)
-        logits = self._ranks.execute(batch, Copies())
+        logits = self._executor.execute(batch, Copies())
         if logits is not None and logits.max().isfinite():
             return None
         return explain_non_finite("a test prompt of one token", self.settings.dtype)
 
     def close(self) -> None:
-        self._ranks.close()
+        self._executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -119,13 +121,13 @@ def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Sett
     return ModelFiles(model.config, model.shape, None if random_weights else model.folder)
 
 
-def _start_ranks(
+def _start_executor(
     shape: ModelShape, settings: Settings, device: str, progress: Progress, on_failure: Callable[[str], object]
-) -> Ranks:
+) -> Executor:
     if (parallelism := settings.parallelism()).ranks == 1:
-        return OwnRank(device, progress)
+        return UniprocExecutor(device, progress)
     logits_shape = (settings.max_num_seqs or EngineSettings.max_num_seqs, shape.vocab_size)
-    return ChildRanks(device, parallelism, logits_shape, progress, on_failure)
+    return MultiprocExecutor(device, parallelism, logits_shape, progress, on_failure)
 
 
 def _ignore(*_: object) -> None:

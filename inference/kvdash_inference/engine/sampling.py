@@ -14,7 +14,7 @@ from torch import Tensor
 NO_TOKEN = -1
 """Stands for the token of a row whose logits have a NaN, or no finite maximum."""
 GREEDY_BELOW_TEMPERATURE = 1e-5
-# One request's large k makes torch sort that many tokens of each row beside it, in memory outside the budget.
+# A large k makes torch sort that many tokens of each row beside it, in memory outside the budget.
 _TOP_K_ROWS = 32
 
 
@@ -52,7 +52,7 @@ class Logprobs:
 
 
 class Sampler:
-    """One request's sampling state. It has its own random stream, so its batch mates never change its draws."""
+    """One request's sampling state. With its own random stream, no batch changes its draws."""
 
     def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
         self.params = params
@@ -103,7 +103,7 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
     drawn = [row for row, sampler in enumerate(samplers) if not sampler.is_greedy]
     tokens = _most_likely(logits) if len(drawn) < len(samplers) else [0] * len(drawn)
     if drawn:
-        draw = draw_with_kernel if logits.is_cpu else draw_with_torch
+        draw = sample_with_kernel if logits.is_cpu else sample_with_torch
         for row, token in zip(drawn, draw(logits, drawn, [samplers[row] for row in drawn]), strict=True):
             tokens[row] = token
 
@@ -127,19 +127,20 @@ def _most_likely(logits: Tensor) -> list[int]:
     return [token if math.isfinite(rows[row, token]) else NO_TOKEN for row, token in best]
 
 
-def draw_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
-    from kvdash_kernels.cpu.drawing import draw  # An engine on one GPU never imports numba.
+def sample_with_kernel(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
+    from kvdash_kernels.cpu import sampler  # An engine on one GPU never imports numba.
 
-    cuts = [(each.params.temperature, each.params.top_p, each.params.top_k, each.params.min_p) for each in samplers]
-    return draw(logits, rows, cuts, [each.random for each in samplers])
+    params = (each.params for each in samplers)
+    cuts = [(each.temperature, each.top_p, each.top_k, each.min_p) for each in params]
+    return sampler.sample(logits, rows, cuts, [each.random for each in samplers])
 
 
-def draw_with_torch(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
-    """Draw from each row's distribution, cut by top-k, top-p and min-p, without sorting the vocabulary.
+def sample_with_torch(logits: Tensor, rows: list[int], samplers: Sequence[Sampler]) -> list[int]:
+    """Sample each row under top-k, top-p and min-p, without sorting the vocabulary.
 
-    Top-p keeps some run of the most likely tokens. So a drawn token that lies outside it shows that every token no
-    more likely lies outside too: those are struck out and the row is drawn again. A few rounds settle all rows, and
-    the host waits for the device once a round.
+    Top-p keeps some run of the most likely tokens. So a drawn token that lies outside it shows that
+    every token no more likely lies outside too: those are struck out and the row is drawn again. A
+    few rounds settle all rows, and the host waits for the device once a round.
     """
     logits = logits if len(rows) == len(logits) else logits[rows]
     cuts = [(each.params.temperature, each.params.top_p, each.params.min_p) for each in samplers]
@@ -171,11 +172,11 @@ def _keep_top_k(weights: Tensor, top_ks: Sequence[int]) -> None:
 
 
 def _pick(weights: Tensor, rows: Tensor, samplers: Sequence[Sampler]) -> Tensor:
-    """Draw an index in each of `rows`: first a stretch of the vocabulary, then a token in it. Running sums are slow."""
-    stretch_tokens = math.gcd(weights.shape[1], 256)
-    stretches = weights.unflatten(1, (-1, stretch_tokens))
-    stretch = _pick_by_running_sum(stretches.sum(2)[rows], samplers)
-    return stretch * stretch_tokens + _pick_by_running_sum(stretches[rows, stretch], samplers)
+    """Draw an index in each of `rows`: a segment, then a token in it. A long cumsum is slow."""
+    segment_tokens = math.gcd(weights.shape[1], 256)
+    segments = weights.unflatten(1, (-1, segment_tokens))
+    segment = _pick_by_running_sum(segments.sum(2)[rows], samplers)
+    return segment * segment_tokens + _pick_by_running_sum(segments[rows, segment], samplers)
 
 
 def _pick_by_running_sum(weights: Tensor, samplers: Sequence[Sampler]) -> Tensor:

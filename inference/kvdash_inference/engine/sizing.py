@@ -1,4 +1,4 @@
-"""From what the ranks found to what the check is asked, and the refusals that need no model loaded."""
+"""The check on what the ranks measured, and the refusals that need no model loaded."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,15 +26,14 @@ def measured_check(
 ) -> CheckResult:
     """A step's memory may grow with the length, so no more is granted than was measured.
 
-    Measuring starts at the length that is likely to fit: at the asked one it could run out of memory, or keep a
-    workspace for a length that is never granted.
+    Measuring starts at the length that is likely to fit: at the asked one it could run out of
+    memory, or keep a workspace for a length that is never granted.
     """
     tokens = max(1, _longest_offered(fit(shape, settings, device)))
     while True:
         trial = at_length(settings, shape, device, tokens)
-        check = fit(
-            shape, settings, device, measured=tightest_of_each_stage(measure(trial), trial.tensor_parallel_size)
-        )
+        measured = tightest_of_each_stage(measure(trial), trial.tensor_parallel_size)
+        check = fit(shape, settings, device, measured=measured)
         if _longest_offered(check) <= tokens:
             return check
         tokens = _longest_offered(check)
@@ -50,7 +49,7 @@ def tightest_device(devices: Sequence[Device]) -> Device:
     return replace(
         min(devices, key=lambda device: device.memory_bytes),
         free_bytes=min(device.usable_bytes for device in devices),
-        capability=min((device.capability for device in devices if device.capability), default=None),
+        capability=min((each.capability for each in devices if each.capability), default=None),
     )
 
 
@@ -62,20 +61,22 @@ def tightest_of_each_stage(ranks: Sequence[Measured], tensor_parallel_size: int)
     return [max(ranks[first : first + tensor_parallel_size], key=used_bytes) for first in firsts]
 
 
-def require_hope(shape: ModelShape, settings: Settings, device: Device) -> None:
+def require_possible(shape: ModelShape, settings: Settings, device: Device) -> None:
     """Refuse at once where measuring could change nothing, and loading might run out of memory."""
     # A check counts a vision tower, which is never loaded.
     loaded = replace(shape, tower=None, stored_layers=(), stored_rest=None)
     best = fit(loaded, settings, device, measured=[Measured(activation_bytes=0, overhead_bytes=0)])
-    is_settled = best.basis == "exact" or not best.longest_model_len or best.asked_max_model_len > shape.max_model_len
+    is_over_limit = best.asked_max_model_len > shape.max_model_len
+    is_settled = best.basis == "exact" or not best.longest_model_len or is_over_limit
     if best.verdict == "refused" and is_settled:
         raise StartRefused(fit(shape, settings, device))
     _require_host_memory(best, settings.parallelism().ranks, device)
 
 
 def _require_host_memory(check: CheckResult, ranks: int, device: Device) -> None:
-    """Memory is taken as it is first written, so a tier that is too large would end the engine hours later."""
-    free_bytes = cpu_device().usable_bytes - device.is_cpu * ranks * (check.weights_bytes + check.kv_available_bytes)
+    """Memory is taken when first written, so too large a tier would end the engine hours later."""
+    own_bytes = ranks * (check.weights_bytes + check.kv_available_bytes) if device.is_cpu else 0
+    free_bytes = cpu_device().usable_bytes - own_bytes
     for setting, rank_bytes in (
         ("cpu_offload_gb", check.host_weights_bytes),
         ("kv_offloading_size", check.host_cache_bytes),

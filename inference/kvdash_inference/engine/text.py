@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,23 @@ from kvdash_inference.capacity.config import parse_config
 from kvdash_inference.errors import InputError
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-# Decoders drop or add a space at the start of a text, so a token is always decoded behind a few earlier ones.
+# Decoders drop or add a leading space, so a token is always decoded after a few earlier ones.
 CONTEXT_TOKENS = 4
-# A character has at most four bytes; what is still broken after twice as many tokens will stay broken.
+# A character has at most four bytes; what is broken after twice as many tokens stays broken.
 MAX_PENDING_TOKENS = 8
 # Prose has about four bytes a token. A text of many more is first counted, a slice at a time.
 LIKELY_BYTES_A_TOKEN = 6
 SLICE_CHARACTERS = 1 << 16
 MOST_TOKENS_A_CUT = 64
 
-# A byte-level vocabulary writes a visible byte as its Latin-1 character, and the others as characters from 256 on.
+# A byte-level vocabulary writes visible bytes as Latin-1, and the others as characters from 256 on.
 _INVISIBLE_BYTES = (*range(33), *range(127, 161), 173)
 _TO_LATIN_1 = dict(enumerate(_INVISIBLE_BYTES, start=256))
 
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        from transformers import AutoTokenizer  # Seconds to import, and a model with no tokenizer never needs it.
+        from transformers import AutoTokenizer  # Seconds to import, and not always needed.
 
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -72,7 +72,8 @@ class Tokenizer:
 
     def _token_bytes(self, token_id: int) -> bytes:
         """What the token adds in the middle of a text, which may be part of a character."""
-        alone, twice = (self._backend.decode([token_id] * times, skip_special_tokens=False) for times in (1, 2))
+        decode = partial(self._backend.decode, skip_special_tokens=False)
+        alone, twice = decode([token_id]), decode([token_id] * 2)
         if "\ufffd" not in alone or "\ufffd" in (piece := self._backend.id_to_token(token_id)):
             return twice[len(alone) :].encode()
         if byte := re.fullmatch("<0x(..)>", piece):
@@ -98,7 +99,7 @@ def eos_token_ids(folder: Path, tokenizer: Tokenizer | None) -> frozenset[int]:
 
 
 class Detokenizer:
-    """A generation's text, token by token. Text that might begin a stop string is held back until that is settled."""
+    """A generation's text, token by token. What might begin a stop string is held back."""
 
     def __init__(self, decode: Callable[[list[int]], str], prompt: Sequence[int], stop: Sequence[str]) -> None:
         self._decode = decode

@@ -1,4 +1,4 @@
-"""Host memory that a device can copy from, and a lane on which copies run beside the computation."""
+"""Host memory that a device can copy from, and streams that copy beside the computation."""
 
 import mmap
 import weakref
@@ -16,7 +16,7 @@ T = TypeVar("T")
 Wait = Callable[[], object]
 
 
-class Lane(Protocol):
+class CopyStream(Protocol):
     def start(self, copy: Callable[[], object], beside: Callable[[], T]) -> tuple[T, Wait]:
         """Run `copy` after the work issued so far and alongside `beside`, whose result is returned.
 
@@ -24,7 +24,7 @@ class Lane(Protocol):
         """
 
 
-class ThreadLane:
+class ThreadCopyStream:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "copies")
 
@@ -33,25 +33,25 @@ class ThreadLane:
         return beside(), copied.result
 
 
-class StreamLane:
+class CudaCopyStream:
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
 
     def start(self, copy: Callable[[], object], beside: Callable[[], T]) -> tuple[T, Wait]:
         self._stream.wait_stream(torch.cuda.current_stream())
-        # Issuing copies takes the host's time, so the device is first given its computing to get on with.
+        # Issuing copies takes the host's time, so the device is given its computation first.
         result = beside()
         with torch.cuda.stream(self._stream):
             copy()
         return result, self._stream.record_event().wait
 
 
-def copy_lane(device: torch.device) -> Lane:
-    return StreamLane(device) if device.type == "cuda" else ThreadLane()
+def copy_stream(device: torch.device) -> CopyStream:
+    return CudaCopyStream(device) if device.type == "cuda" else ThreadCopyStream()
 
 
 def host_bytes(size_bytes: int, device: torch.device) -> Tensor:
-    """Pinned where the device is a GPU. torch's own pinned allocator could take twice as much: it rounds up."""
+    """Pinned for a GPU. torch's own pinned allocator rounds up, and could take twice as much."""
     if not size_bytes:
         return torch.empty(0, dtype=torch.uint8)
     # Pages of its own, because a page cannot be pinned twice.
@@ -63,10 +63,10 @@ def host_bytes(size_bytes: int, device: torch.device) -> Tensor:
 
 def _pin(storage: torch.UntypedStorage) -> None:
     runtime = torch.cuda.cudart()
-    if (status := runtime.cudaHostRegister(storage.data_ptr(), storage.nbytes(), 0)) != runtime.cudaError.success:
+    status = runtime.cudaHostRegister(storage.data_ptr(), storage.nbytes(), 0)
+    if status != runtime.cudaError.success:
         size, reason = format_bytes(storage.nbytes()), runtime.cudaGetErrorString(status)
-        raise InputError(
-            f"CUDA could not pin {size} of host memory: {reason}. Lower kv_offloading_size or cpu_offload_gb.",
-            field="settings",
-        )
+        advice = "Lower kv_offloading_size or cpu_offload_gb."
+        message = f"CUDA could not pin {size} of host memory: {reason}. {advice}"
+        raise InputError(message, field="settings")
     weakref.finalize(storage, runtime.cudaHostUnregister, storage.data_ptr()).atexit = False

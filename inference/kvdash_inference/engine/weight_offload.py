@@ -1,4 +1,4 @@
-"""Layers whose matrices live on the host, and are copied into a staging buffer ahead of their turn."""
+"""Layers whose matrices live on the host, and are prefetched into a staging buffer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from kvdash_inference.capacity.rounding import round_up
-from kvdash_inference.engine.transfers import Wait, copy_lane, host_bytes
+from kvdash_inference.engine.transfers import Wait, copy_stream, host_bytes
 from kvdash_inference.engines.kvdash.offload import STAGING_BUFFERS
-from kvdash_kernels.ops import Call, Op
+from kvdash_kernels.ops import Callback, Op
 from kvdash_kernels.weights import map_matrices
 
 _ALIGNMENT_BYTES = 64
@@ -18,11 +18,11 @@ Place = Callable[[Tensor], Tensor]
 
 
 class OffloadedLayers:
-    """Layers take the buffers in turn. As soon as one has run, its buffer is refilled for the next that uses it."""
+    """Layers take the buffers in turn. Once one has run, its buffer is refilled for the next."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._lane = copy_lane(device)
+        self._stream = copy_stream(device)
         self._stored: list[Tensor] = []
         self._buffers: list[Tensor] = []
         self._arrivals: dict[int, Wait] = {}
@@ -32,12 +32,13 @@ class OffloadedLayers:
         return sum(stored.nbytes for stored in self._stored)
 
     def take(self, layer: Sequence[Op]) -> Callable[[], list[Op]]:
-        """Move a layer's matrices to the host. Once `begin` has been called, the result gives the layer to run."""
+        """Move a layer's matrices to the host. After `begin`, the result gives the layer to run."""
         sizes_bytes = (round_up(matrix.nbytes, _ALIGNMENT_BYTES) for matrix in _matrices(layer))
         stored = host_bytes(sum(sizes_bytes), self._device)
         place = _end_to_end(stored)
         self._stored.append(stored)
-        return partial(self._staged, len(self._stored) - 1, _move(layer, lambda matrix: place(matrix).copy_(matrix)))
+        on_host = _move(layer, lambda matrix: place(matrix).copy_(matrix))
+        return partial(self._staged, len(self._stored) - 1, on_host)
 
     def begin(self) -> None:
         largest_bytes = max((stored.nbytes for stored in self._stored), default=0)
@@ -49,15 +50,16 @@ class OffloadedLayers:
         buffer = turn % STAGING_BUFFERS
         next_turn = turn + STAGING_BUFFERS if turn + STAGING_BUFFERS < len(self._stored) else buffer
         return [
-            Call(lambda *_: self._arrivals[turn]()),
+            Callback(lambda *_: self._arrivals[turn]()),
             *_move(layer, _end_to_end(self._buffers[buffer])),
-            Call(lambda *_: self._fetch(next_turn)),
+            Callback(lambda *_: self._fetch(next_turn)),
         ]
 
     def _fetch(self, turn: int) -> None:
         stored = self._stored[turn]
         buffer = self._buffers[turn % STAGING_BUFFERS][: len(stored)]
-        _, self._arrivals[turn] = self._lane.start(lambda: buffer.copy_(stored, non_blocking=True), lambda: None)
+        copy = partial(buffer.copy_, stored, non_blocking=True)
+        _, self._arrivals[turn] = self._stream.start(copy, lambda: None)
 
 
 def _move(layer: Sequence[Op], place: Place) -> list[Op]:

@@ -23,7 +23,7 @@ def attention(
     scale: float,
     soft_cap: float | None = None,
     norm_offset: float = 0.0,
-) -> ops.Attention:
+) -> ops.PagedAttention:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.heads * spec.head_dim
     if rotary and 2 * len(rotary.frequencies) > spec.head_dim:
         raise _unpaired(rotary, spec.head_dim)
@@ -42,7 +42,7 @@ def attention(
         weights.norm(name, spec.head_dim, norm.eps, norm_offset) if spec.qk_norm == "head" else None
         for name in ("q_norm", "k_norm")
     )
-    return ops.Attention(
+    return ops.PagedAttention(
         norm=norm,
         qkv=weights.pack(Projection.join(parts)),
         out=weights.pack_by_inputs(weights.projection("o_proj", hidden_size, width, spec.out_bias)),
@@ -62,28 +62,31 @@ def attention(
 
 def latent_attention(
     weights: Weights, spec: layers.LatentAttention, norm: Norm, cache: Region, rotary: Rotary, scale: float, bias: bool
-) -> ops.LatentAttention:
-    """The keys' expansion is applied to the query instead, and the values' to the result: only the latent is cached."""
+) -> ops.MlaAttention:
+    """Only the latent is cached: keys are expanded in the query, and values in the output."""
     hidden_size, shard = len(norm.weight), weights.shard
     if 2 * len(rotary.frequencies) != spec.rope_dim:
         raise _unpaired(rotary, spec.rope_dim)
     q_width = spec.heads * (spec.nope_dim + spec.rope_dim)
+    q_norm = q_up = None
     if spec.q_rank:
         q = weights.projection("q_a_proj", spec.q_rank, hidden_size, bias)
         q_norm = weights.norm("q_a_layernorm", spec.q_rank, _LATENT_NORM_EPS)
         q_up = weights.pack(weights.projection("q_b_proj", q_width, spec.q_rank).pick(shard.of))
     else:
-        q, q_norm, q_up = weights.projection("q_proj", q_width, hidden_size).pick(shard.of), None, None
-    latent = weights.projection("kv_a_proj_with_mqa", spec.kv_rank + spec.rope_dim, hidden_size, bias)
-    up = weights.read("kv_b_proj.weight", spec.heads * (spec.nope_dim + spec.value_dim), spec.kv_rank)
-    key_up, value_up = shard.of(up.unflatten(0, (spec.heads, -1))).split([spec.nope_dim, spec.value_dim], 1)
-    return ops.LatentAttention(
+        q = weights.projection("q_proj", q_width, hidden_size).pick(shard.of)
+    latent_width, up_width = spec.kv_rank + spec.rope_dim, spec.nope_dim + spec.value_dim
+    latent = weights.projection("kv_a_proj_with_mqa", latent_width, hidden_size, bias)
+    up = weights.read("kv_b_proj.weight", spec.heads * up_width, spec.kv_rank)
+    key_up, value_up = shard.of(up.unflatten(0, (spec.heads, -1))).tensor_split([spec.nope_dim], 1)
+    out = weights.projection("o_proj", hidden_size, spec.heads * spec.value_dim, bias)
+    return ops.MlaAttention(
         norm=norm,
         down=weights.pack(Projection.join([q, latent])),
         latent_norm=weights.norm("kv_a_layernorm", spec.kv_rank, _LATENT_NORM_EPS),
         key_up=weights.pack_unquantised(key_up.mT),
         value_up=weights.pack_unquantised(value_up),
-        out=weights.pack_by_inputs(weights.projection("o_proj", hidden_size, spec.heads * spec.value_dim, bias)),
+        out=weights.pack_by_inputs(out),
         cache=cache,
         heads=spec.heads // shard.count,
         scale=scale,
@@ -95,9 +98,8 @@ def latent_attention(
 
 def _unpaired(rotary: Rotary, size: int) -> InputError:
     pairs = len(rotary.frequencies)
-    return InputError(
-        f"The config rotates {pairs} pairs of numbers in a head that has {size} to rotate.", field="model"
-    )
+    message = f"The config rotates {pairs} pairs of numbers in a head that has {size} to rotate."
+    return InputError(message, field="model")
 
 
 def _half_of_each_head(head_dim: int, half: int, outputs: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Where weights come from: a folder of safetensors, or a seeded generator.
 
-Tensors are asked for without the wrapper's prefix, as `layers.0.mlp.up_proj.weight`, because checkpoints of one
-architecture differ in it: `model.`, `backbone.`, `language_model.model.`.
+Tensors are asked for without the wrapper's prefix, as `layers.0.mlp.up_proj.weight`, because
+checkpoints of one architecture differ in it: `model.`, `backbone.`, `language_model.model.`.
 """
 
 import math
@@ -27,10 +27,10 @@ class Checkpoint(Protocol):
         """For tensors that a checkpoint may store in more than one way."""
 
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        """The whole tensor, on the host. It may be a view of a file, which is read only where it is used."""
+        """The whole tensor, on the host. It may be a view of a file, read only where used."""
 
     def require_all_read(self, prefix: str) -> None:
-        """Refuse a checkpoint that has more under `prefix` than was asked for: its config describes another model."""
+        """Refuse unread tensors under `prefix`: the config then describes another model."""
 
 
 class SafetensorsCheckpoint:
@@ -54,7 +54,8 @@ class SafetensorsCheckpoint:
                 field="model",
             )
         if tensor.shape != shape:
-            raise _mismatch(f"The tensor {stored_name} is {list(tensor.shape)}, but the config makes it {list(shape)}.")
+            found, wanted = list(tensor.shape), list(shape)
+            raise _mismatch(f"The tensor {stored_name} is {found}, but the config makes it {wanted}.")
         self._unread.discard(name)
         return tensor
 

@@ -1,7 +1,7 @@
 """The pre-norm decoder that every family is a variation on.
 
-Sizes, biases, windows and the kind of each layer come from the `ModelShape` that the check used. A family adds what
-memory does not depend on: tensor names, constants, and how its parts are wired.
+Sizes, biases, windows and the kind of each layer come from the `ModelShape` that the check used. A
+family adds what memory does not depend on: tensor names, constants, and how its parts are wired.
 """
 
 from collections.abc import Mapping
@@ -41,13 +41,13 @@ class Decoder:
         self.cache_dtype = cache_dtype
 
     def embed(self) -> ops.Embed:
-        return ops.Embed(self._embedding, first_token=self.weights.shard.first_of(self.shape.vocab_size))
+        first_token = self.weights.shard.first_of(self.shape.vocab_size)
+        return ops.Embed(self._embedding, first_token=first_token)
 
     def layer(self, weights: Weights, index: int) -> list[ops.Op]:
-        return [
-            *self.add(self.mixer(weights, index, self.norm(weights, "input_layernorm"))),
-            *self.add(self.feed_forward(weights, index, self.norm(weights, "post_attention_layernorm"))),
-        ]
+        mixer = self.mixer(weights, index, self.norm(weights, "input_layernorm"))
+        mlp = self.feed_forward(weights, index, self.norm(weights, "post_attention_layernorm"))
+        return [*self.add(mixer), *self.add(mlp)]
 
     def logits(self) -> ops.Logits:
         head = self._embedding if self._is_tied() else self._table("lm_head")
@@ -70,7 +70,7 @@ class Decoder:
         rotary: Rotary | None,
         scale: float | None = None,
         soft_cap: float | None = None,
-    ) -> ops.Attention:
+    ) -> ops.PagedAttention:
         spec = self.shape.layers[index].mixer
         assert isinstance(spec, layers.Attention)
         scale = scale or spec.head_dim**-0.5
@@ -81,19 +81,18 @@ class Decoder:
         assert spec is not None
         if isinstance(spec, layers.Experts):
             return self.experts(weights, spec, norm)
-        return ops.Mlp(norm, feedforward.mlp(weights, spec, self.shape.hidden_size, self.activation))
+        return ops.FusedMlp(norm, feedforward.mlp(weights, spec, self.shape.hidden_size, self.activation))
 
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         raise NotImplementedError(f"{type(self).__name__} has no experts")
 
-    def add(self, branch: ops.Op, norm: Norm | None = None, scale: float = 1.0) -> list[ops.Op]:
-        """A branch, summed over the ranks and added to the hidden state."""
-        return [branch, *self.weights.shard.sum_update(), ops.Add(norm, scale)]
+    def add(self, sublayer: ops.Op, norm: Norm | None = None, scale: float = 1.0) -> list[ops.Op]:
+        """A sublayer, summed over the ranks and added to the hidden state."""
+        return [sublayer, *self.weights.shard.sum_update(), ops.Add(norm, scale)]
 
     def norm(self, weights: Weights, name: str) -> Norm:
-        return weights.norm(
-            name, self.shape.hidden_size, self.config.number(self.eps_key, default=1e-6), self.norm_offset
-        )
+        eps = self.config.number(self.eps_key, default=1e-6)
+        return weights.norm(name, self.shape.hidden_size, eps, self.norm_offset)
 
     def cache(self, index: int) -> Region:
         page = self.stage.pages[index]
@@ -119,8 +118,9 @@ class Decoder:
     @cached_property
     def _embedding(self) -> Linear:
         # Of two tied tables, a checkpoint may keep either.
-        only_head = self.weights.has("lm_head.weight") and not self.weights.has(f"{self.embedding_name}.weight")
-        return self._table("lm_head" if only_head and self.shape.tied_embeddings else self.embedding_name)
+        has, name = self.weights.has, self.embedding_name
+        only_head = has("lm_head.weight") and not has(f"{name}.weight")
+        return self._table("lm_head" if only_head and self.shape.tied_embeddings else name)
 
     def _is_tied(self) -> bool:
         """As in transformers, a stored output layer of its own wins over a config that ties it."""

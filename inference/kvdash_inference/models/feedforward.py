@@ -1,4 +1,4 @@
-"""MLPs and experts. Ranks divide the inner width of each, so every rank has a part of every expert."""
+"""MLPs and experts. Ranks divide the inner width, so every rank has a part of every expert."""
 
 from functools import partial
 
@@ -30,25 +30,30 @@ def activation_named(name: str) -> Activation:
 
 def mlp(weights: Weights, spec: layers.Mlp, hidden_size: int, activation: Activation) -> Feedforward:
     def widening(name: str) -> Linear:
-        return weights.pack(weights.projection(name, spec.width, hidden_size, spec.bias).pick(weights.shard.of))
+        projection = weights.projection(name, spec.width, hidden_size, spec.bias)
+        return weights.pack(projection.pick(weights.shard.of))
 
-    down = weights.pack_by_inputs(weights.projection("down_proj", hidden_size, spec.width, spec.bias))
-    return Feedforward(widening("up_proj"), down, widening("gate_proj") if spec.gated else None, activation)
+    down = weights.projection("down_proj", hidden_size, spec.width, spec.bias)
+    gate = widening("gate_proj") if spec.gated else None
+    return Feedforward(widening("up_proj"), weights.pack_by_inputs(down), gate, activation)
 
 
 def experts(weights: Weights, spec: layers.Experts, hidden_size: int, activation: Activation) -> Feedforward:
-    """From one set of tensors an expert, as published, or from the stacks that transformers holds them in."""
+    """From one set of tensors for each expert, as published, or from transformers' stacks."""
     if weights.has("gate_up_proj"):
         gate_and_up = weights.read("gate_up_proj", spec.count, 2 * spec.width, hidden_size)
-        return fused(weights, gate_and_up, weights.read("down_proj", spec.count, hidden_size, spec.width), activation)
+        downs = weights.read("down_proj", spec.count, hidden_size, spec.width)
+        return fused(weights, gate_and_up, downs, activation)
 
     def stack(name: str, shape: tuple[int, int], divided_dim: int) -> Linear:
         each = (weights.read(f"{expert}.{name}.weight", *shape) for expert in range(spec.count))
-        return weights.pack(Projection(torch.stack([weights.shard.of(weight, divided_dim) for weight in each])))
+        shares = [weights.shard.of(weight, divided_dim) for weight in each]
+        return weights.pack(Projection(torch.stack(shares)))
 
     widening = partial(stack, shape=(spec.width, hidden_size), divided_dim=0)
     down = stack("down_proj", (hidden_size, spec.width), 1)
-    return Feedforward(widening("up_proj"), down, widening("gate_proj") if spec.gated else None, activation)
+    gate = widening("gate_proj") if spec.gated else None
+    return Feedforward(widening("up_proj"), down, gate, activation)
 
 
 def fused(weights: Weights, gate_and_up: Tensor, down: Tensor, activation: Activation) -> Feedforward:
@@ -64,8 +69,8 @@ def router_logits(weights: Weights, spec: layers.Experts, hidden_size: int) -> L
 
 def grouped_experts(
     weights: Weights, spec: layers.Experts, norm: Norm, activation: Activation, config: Config
-) -> ops.Experts:
-    """DeepSeek's arrangement, which others have taken over with its tensor names and config fields."""
+) -> ops.FusedMoe:
+    """DeepSeek's arrangement, which others have taken over with its names."""
     hidden_size, gate = len(norm.weight), weights / "gate"
     groups, top_groups = _expert_groups(spec, config)
     router = Router(
@@ -80,7 +85,7 @@ def grouped_experts(
     )
     shared_spec = layers.Mlp(spec.shared_width, spec.gated, config.flag("mlp_bias"))
     shared = mlp(weights / "shared_experts", shared_spec, hidden_size, activation) if spec.shared_width else None
-    return ops.Experts(norm, router, experts(weights / "experts", spec, hidden_size, activation), shared)
+    return ops.FusedMoe(norm, router, experts(weights / "experts", spec, hidden_size, activation), shared)
 
 
 def _expert_groups(spec: layers.Experts, config: Config) -> tuple[int, int]:
@@ -93,5 +98,5 @@ def _expert_groups(spec: layers.Experts, config: Config) -> tuple[int, int]:
     if spec.count % groups or (spec.score_bias and groups == spec.count):
         raise config.invalid("n_group", f"a number of equal groups of the {spec.count} experts")
     if top_groups * spec.count // groups < spec.active:
-        raise config.invalid("topk_group", f"enough groups for the {spec.active} experts of a token")
+        raise config.invalid("topk_group", f"enough groups for a token's {spec.active} experts")
     return groups, top_groups

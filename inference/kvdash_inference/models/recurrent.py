@@ -21,13 +21,15 @@ Sections = Sequence[tuple[int, int]]
 """The heads and the head size of each part of a fused tensor."""
 
 
-def mamba2(weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias: bool, config: Config) -> ops.Mamba2:
+def mamba2(
+    weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias: bool, config: Config
+) -> ops.Mamba2Mixer:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.heads * spec.head_dim
     _require_even(spec.heads, "Mamba heads", spec.groups, "groups")
-    convolved = [(spec.heads, spec.head_dim), (spec.groups, spec.state_dim), (spec.groups, spec.state_dim)]
+    convolved = [(spec.heads, spec.head_dim), *[(spec.groups, spec.state_dim)] * 2]
     projected = [(spec.heads, spec.head_dim), *convolved, (spec.heads, 1)]
     into = weights.projection("in_proj", _size(projected), hidden_size, bias)
-    return ops.Mamba2(
+    return ops.Mamba2Mixer(
         norm=norm,
         into=weights.pack(into.pick(partial(_share_of_each, shard, projected))),
         convolution=_convolution(weights, convolved, spec.conv_kernel, spec.conv_bias),
@@ -47,7 +49,7 @@ def mamba2(weights: Weights, spec: layers.Mamba2, norm: Norm, state: State, bias
     )
 
 
-def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State) -> ops.DeltaNet:
+def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State) -> ops.GatedDeltaNet:
     hidden_size, shard, width = len(norm.weight), weights.shard, spec.value_heads * spec.value_dim
     _require_even(spec.value_heads, "linear-attention value heads", spec.key_heads, "key heads")
     values_a_key = spec.value_heads // spec.key_heads
@@ -60,8 +62,8 @@ def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State)
 
     q, k, v, z = by_key_head("in_proj_qkvz", [spec.key_dim] * 2 + [values_a_key * spec.value_dim] * 2)
     b, a = by_key_head("in_proj_ba", [values_a_key] * 2)
-    convolved = [(spec.key_heads, spec.key_dim), (spec.key_heads, spec.key_dim), (spec.value_heads, spec.value_dim)]
-    return ops.DeltaNet(
+    convolved = [*[(spec.key_heads, spec.key_dim)] * 2, (spec.value_heads, spec.value_dim)]
+    return ops.GatedDeltaNet(
         norm=norm,
         into=weights.pack(Projection.join([z, q, k, v, b, a])),
         convolution=_convolution(weights, convolved, spec.conv_kernel, bias=False),
@@ -86,7 +88,8 @@ def _require_even(count: int, noun: str, parts: int, parts_noun: str) -> None:
 def _convolution(weights: Weights, sections: Sections, taps: int, bias: bool) -> Convolution:
     channels, share = _size(sections), partial(_share_of_each, weights.shard, sections)
     weight = weights.vector(share(weights.read("conv1d.weight", channels, 1, taps))[:, 0].T)
-    return Convolution(weight, weights.vector(share(weights.read("conv1d.bias", channels))) if bias else None)
+    biases = weights.vector(share(weights.read("conv1d.bias", channels))) if bias else None
+    return Convolution(weight, biases)
 
 
 def _own_heads(weights: Weights, name: str, size: int) -> Tensor:
@@ -110,7 +113,7 @@ def _step_limits(config: Config) -> tuple[float, float]:
     given = config.values.get("mamba_dt_limit") or config.values.get("time_step_limit") or (0, math.inf)
     try:
         # JSON has no infinity, so transformers writes {"__float__": "Infinity"}.
-        low, high = (float(limit["__float__"] if isinstance(limit, dict) else limit) for limit in given)
+        low, high = (float(each["__float__"] if isinstance(each, dict) else each) for each in given)
     except (TypeError, ValueError, KeyError):
         raise config.invalid("time_step_limit", "a lower and an upper limit") from None
     return low, high

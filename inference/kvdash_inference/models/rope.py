@@ -1,4 +1,4 @@
-"""Rotary position frequencies, for each way that a config may stretch them."""
+"""Rotary position frequencies, for each way that a config may scale them."""
 
 import math
 from collections.abc import Callable
@@ -21,12 +21,12 @@ def rope_parameters(config: Config, max_positions: int) -> Config:
 
 
 def frequencies(parameters: Config, rotary_dim: int) -> tuple[Tensor, float]:
-    """The angle that each rotated pair turns by for a token, and the factor on its cosine and sine."""
+    """The angle of each rotated pair for one token, and the factor on its cosine and sine."""
     kind = parameters.text("rope_type", "type") or "default"
-    if kind not in STRETCHES:
-        raise parameters.invalid("rope_type", f"one of {', '.join(STRETCHES)}")
+    if kind not in ROPE_SCALINGS:
+        raise parameters.invalid("rope_type", f"one of {', '.join(ROPE_SCALINGS)}")
     plain = 1.0 / _theta(parameters) ** (torch.arange(0, rotary_dim, 2, dtype=torch.float32) / rotary_dim)
-    return STRETCHES[kind](plain, parameters)
+    return ROPE_SCALINGS[kind](plain, parameters)
 
 
 def yarn_gain(parameters: Config, strength: float = 1.0) -> float:
@@ -52,7 +52,8 @@ def _factor(parameters: Config) -> float:
 
 def _llama3(plain: Tensor, parameters: Config) -> tuple[Tensor, float]:
     turns = plain * parameters.size("original_max_position_embeddings") / math.tau
-    low, high = parameters.number("low_freq_factor", default=1), parameters.number("high_freq_factor", default=4)
+    low = parameters.number("low_freq_factor", default=1)
+    high = parameters.number("high_freq_factor", default=4)
     kept = ((turns - low) / max(high - low, 1e-6)).clamp(0, 1)
     return torch.lerp(plain / _factor(parameters), plain, kept), 1.0
 
@@ -69,16 +70,17 @@ def _yarn(plain: Tensor, parameters: Config) -> tuple[Tensor, float]:
     if parameters.over({"truncate": True}).flag("truncate"):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
-    stretched = ((torch.arange(pairs) - first) / (last - first or 1e-3)).clamp(0, 1)
+    interpolated = ((torch.arange(pairs) - first) / (last - first or 1e-3)).clamp(0, 1)
 
     own, overall = yarn_strength(parameters, "mscale"), yarn_strength(parameters, "mscale_all_dim")
-    gain = yarn_gain(parameters, own) / yarn_gain(parameters, overall) if own and overall else yarn_gain(parameters)
-    return torch.lerp(plain, plain / _factor(parameters), stretched), parameters.number(
-        "attention_factor", default=gain
-    )
+    gain = yarn_gain(parameters)
+    if own and overall:
+        gain = yarn_gain(parameters, own) / yarn_gain(parameters, overall)
+    scaled = torch.lerp(plain, plain / _factor(parameters), interpolated)
+    return scaled, parameters.number("attention_factor", default=gain)
 
 
-STRETCHES: dict[str, Callable[[Tensor, Config], tuple[Tensor, float]]] = {
+ROPE_SCALINGS: dict[str, Callable[[Tensor, Config], tuple[Tensor, float]]] = {
     "default": lambda plain, _: (plain, 1.0),
     "linear": lambda plain, parameters: (plain / _factor(parameters), 1.0),
     "llama3": _llama3,

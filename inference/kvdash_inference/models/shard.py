@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from kvdash_kernels.ops import Call, Op
+from kvdash_kernels.ops import Callback, Op
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Shard:
     """Sums a tensor over the ranks, in place."""
 
     def of(self, tensor: Tensor, dim: int = 0, heads: int | None = None) -> Tensor:
-        """This rank's part of a dimension. With fewer `heads` than ranks, neighbours hold the same head."""
+        """This rank's part of a dimension. With fewer `heads` than ranks, neighbours share one."""
         parts = min(self.count, heads or self.count)
         return tensor.tensor_split(parts, dim)[self.index * parts // self.count]
 
@@ -28,7 +28,9 @@ class Shard:
         self.all_reduce(tensor.div_(self.count))
 
     def sum_hidden(self) -> list[Op]:
-        return [Call(lambda hidden, _: self.all_reduce(hidden), capturable=True)] if self.count > 1 else []
+        reduce = Callback(lambda hidden, _: self.all_reduce(hidden), capturable=True)
+        return [reduce] if self.count > 1 else []
 
     def sum_update(self) -> list[Op]:
-        return [Call(lambda _, update: self.all_reduce(update), capturable=True)] if self.count > 1 else []
+        reduce = Callback(lambda _, update: self.all_reduce(update), capturable=True)
+        return [reduce] if self.count > 1 else []

@@ -14,7 +14,7 @@ from kvdash_kernels.weights import Linear, Norm
 
 @dataclass(frozen=True)
 class Projection:
-    """[outputs, inputs] and its bias, as stored. Whatever picks or orders outputs must do so in both."""
+    """[outputs, inputs] and its bias, as stored. Outputs are always picked from both."""
 
     weight: Tensor
     bias: Tensor | None = None
@@ -68,7 +68,7 @@ class Weights:
         return self.backend.pack(self._own(weight, dtype or self.backend.dtype))
 
     def pack_by_inputs(self, projection: Projection) -> Linear:
-        """This rank's share of the inputs. The ranks' results are summed, so each adds its share of the bias."""
+        """This rank's share of the inputs. Results are summed, so each adds a share of the bias."""
         bias = None if projection.bias is None else projection.bias.float() / self.shard.count
         return self.pack(Projection(self.shard.of(projection.weight, -1), bias))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kvdash_inference.cache.lanes import attention_lanes
+from kvdash_inference.cache.specs import attention_specs
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.replay.columns import Column, ranges, starts
 
@@ -42,7 +42,7 @@ class Reuse:
 
 def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
     """Exact for full attention. Windows and state are counted as room that each request takes beside its blocks."""
-    width = sum(lane.width for lane in attention_lanes(layout) if lane.kind == "full")
+    width = sum(spec.width for spec in attention_specs(layout) if spec.kind == "full")
     sizes, size_of_visit = np.unique(visits.kept_blocks, return_inverse=True)
     held = np.array([size * width + _checkpoint_blocks(layout, size) for size in sizes.tolist()], np.int64)
     visit, earlier, depth, length = _reused_runs(visits)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kvdash_inference.cache.keys import Key, chain_keys, root_key
-from kvdash_inference.cache.prefix import Pause
+from kvdash_inference.cache.prefix_cache import Preemption
 
 
 class Work(NamedTuple):
@@ -29,7 +29,7 @@ class Request:
         self.cached_tokens = 0
         self.host_cached_tokens = 0
         self.preemptions = 0
-        self.pause: Pause | None = None
+        self.preempted_at: Preemption | None = None
         self.finished = False
         self.entered_at = self.left_at = Work()
         self._last_key = root_key(salt)
@@ -50,7 +50,7 @@ class Request:
         return [*self.prompt[start:stop], *self.output_tokens[: max(0, last)]]
 
     def isolate(self) -> None:
-        """Share no prefix. After a preemption the request still finds its own blocks, and nobody else can."""
+        """Share no prefix. After a preemption the request still finds its own blocks."""
         self._last_key = root_key(secrets.token_bytes())
 
     def block_keys(self, block_size: int) -> Sequence[Key]:

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from kvdash_inference.cache.holding import Holding
-from kvdash_inference.cache.prefix import PrefixIndex
+from kvdash_inference.cache.block_table import BlockTable
+from kvdash_inference.cache.prefix_cache import PrefixCache
 from kvdash_inference.cache.tiers import Tiers
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.errors import InputError
-from kvdash_inference.scheduling.admission import Admission
 from kvdash_inference.scheduling.occupancy import Occupancy
 from kvdash_inference.scheduling.request import Request, Work
+from kvdash_inference.scheduling.request_queue import RequestQueue
 from kvdash_inference.scheduling.step import Chunk, Step
 
 _LONGEST_REQUEST_TOKENS = 2**31 - 1
@@ -46,8 +46,8 @@ def require_fit(prompt_tokens: int, max_tokens: int, max_model_len: int) -> None
 class Scheduler:
     """Call `schedule`, run the step, then `commit` it: one step at a time, from one thread.
 
-    Nothing waits forever. Only the youngest running request is ever preempted, and a request is accepted only if the
-    pool holds it alone, so the oldest always advances.
+    Nothing waits forever. Only the youngest running request is ever preempted, and a request is
+    accepted only if the pool holds it alone, so the oldest always advances.
     """
 
     def __init__(
@@ -65,16 +65,17 @@ class Scheduler:
     ) -> None:
         self.layout = layout
         self.max_model_len = layout.longest_request(num_blocks - 1, max_model_len or _LONGEST_REQUEST_TOKENS)
-        self.running: dict[Request, Holding] = {}
+        self.running: dict[Request, BlockTable] = {}
         self.work = Work()
         # Every running request must find a place in every step.
         self._max_running = min(max_num_seqs, max_num_batched_tokens)
         self._step_tokens = max_num_batched_tokens
         self._prefix_caching, self._chunked = enable_prefix_caching, enable_chunked_prefill
         self._max_waiting = max_waiting
-        step_blocks = ceil_div(max_num_batched_tokens, layout.block_size) * len(layout.groups) + layout.state_blocks
+        step_columns = ceil_div(max_num_batched_tokens, layout.block_size)
+        step_blocks = step_columns * len(layout.groups) + layout.state_blocks
         self.tiers = Tiers(num_blocks, host_blocks, write_ahead_blocks=step_blocks)
-        self._admission = Admission(layout, PrefixIndex(layout, self.tiers), enable_prefix_caching)
+        self._queue = RequestQueue(layout, PrefixCache(layout, self.tiers), enable_prefix_caching)
         self._preemptions = self._finished_requests = 0
 
     @classmethod
@@ -86,22 +87,23 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.running or self._admission.waiting)
+        return bool(self.running or self._queue.waiting)
 
     @property
     def may_admit(self) -> bool:
         """Whether the next step could start a waiting request."""
-        return bool(self._admission.waiting) and not self._admission.stalled and len(self.running) < self._max_running
+        has_room = len(self.running) < self._max_running and not self._queue.stalled
+        return has_room and bool(self._queue.waiting)
 
     def add(self, *requests: Request) -> None:
         """Queue all of the requests, or none."""
         for request in requests:
             require_fit(request.prompt_length, request.max_tokens, self.max_model_len)
-        waiting = self._admission.waiting
+        waiting = self._queue.waiting
         if len(waiting) + len(requests) > self._max_waiting:
             raise Overloaded(
-                f"{len(waiting):,} requests are waiting, and {len(requests):,} more would pass the queue's limit of "
-                f"{self._max_waiting:,}. Try again shortly."
+                f"{len(waiting):,} requests are waiting, and {len(requests):,} more would pass the "
+                f"queue's limit of {self._max_waiting:,}. Try again shortly."
             )
         for request in requests:
             request.entered_at = self.work
@@ -110,41 +112,41 @@ class Scheduler:
         waiting += requests
 
     def abort(self, request: Request) -> None:
-        """End a request early. Its blocks are available at once, and what it computed stays cached."""
+        """End a request. Its blocks are available at once, and what it computed stays cached."""
         if request in self.running:
             self.running.pop(request).close()
-        elif request in self._admission.waiting:
-            self._admission.waiting.remove(request)
+        elif request in self._queue.waiting:
+            self._queue.waiting.remove(request)
         else:
             return
         request.finished, request.left_at = True, self.work
         self._finished_requests += 1
-        self._admission.stalled = False
+        self._queue.stalled = False
 
     def schedule(self) -> Step:
         chunks, block_size = self._decodes(), self.layout.block_size
         self._add_prefills(chunks)
         if self.layout.state_blocks and self._prefix_caching:
             # Last, so that snapshots take only the blocks that no request needs.
-            for request, holding, start, _, _ in chunks:
+            for request, table, start, _, _ in chunks:
                 if start % block_size == 0:
-                    holding.snapshot(request.block_keys(block_size), start, start >= request.prompt_length)
+                    table.snapshot(request.block_keys(block_size), start, start >= request.prompt_length)
         return Step(self.layout, chunks, self.tiers.end_step())
 
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
         """Record a step that has run. `tokens` has one token for each of `step.sampled`."""
         block_size, new_tokens = self.layout.block_size, iter(tokens)
         self.work = Work(self.work.steps + 1, self.work.tokens + step.token_count)
-        for request, holding, start, stop, sampled in step.chunks:
+        for request, table, start, stop, sampled in step.chunks:
             if sampled:
                 token = next(new_tokens)
             if request.finished:
                 continue
             request.computed = stop
-            if stop >= holding.advances_at:
-                holding.advance(request.block_keys(block_size), stop)
+            if stop >= table.advances_at:
+                table.advance(request.block_keys(block_size), stop)
             if start < request.prompt_length:
-                self._admission.stalled = False
+                self._queue.stalled = False
             if sampled:
                 request.output_tokens.append(token)
                 request.length += 1
@@ -152,7 +154,7 @@ class Scheduler:
                     self.abort(request)
 
     def occupancy(self) -> Occupancy:
-        device, host, admission = self.tiers.device, self.tiers.host, self._admission
+        device, host, queue = self.tiers.device, self.tiers.host, self._queue
         return Occupancy(
             total_blocks=device.total_blocks,
             active_blocks=device.total_blocks - device.available_blocks,
@@ -163,33 +165,37 @@ class Scheduler:
             host_total_blocks=host.total_blocks,
             host_used_blocks=host.total_blocks - host.free_blocks,
             running=len(self.running),
-            waiting=len(admission.waiting),
-            prompt_tokens=admission.prompt_tokens,
-            cached_tokens=admission.cached_tokens,
-            host_cached_tokens=admission.host_cached_tokens,
+            waiting=len(queue.waiting),
+            prompt_tokens=queue.prompt_tokens,
+            cached_tokens=queue.cached_tokens,
+            host_cached_tokens=queue.host_cached_tokens,
             preemptions=self._preemptions,
-            recomputed_tokens=admission.recomputed_tokens,
+            recomputed_tokens=queue.recomputed_tokens,
             finished_requests=self._finished_requests,
         )
 
     def _decodes(self) -> list[Chunk]:
         chunks = []
-        for request, holding in list(self.running.items()):
+        for request, table in list(self.running.items()):
             stop = request.length
-            if request.computed + 1 == stop and not request.pause and (holding.grow(stop) or self._make_room(request)):
-                chunks.append(Chunk(request, holding, stop - 1, stop, True))
+            if (
+                request.computed + 1 == stop
+                and not request.preempted_at
+                and (table.grow(stop) or self._make_room(request))
+            ):
+                chunks.append(Chunk(request, table, stop - 1, stop, True))
         return chunks
 
     def _add_prefills(self, chunks: list[Chunk]) -> None:
         budget = self._step_tokens - len(chunks)
-        for request in [request for request in self.running if request.computed + 1 < request.length]:
-            if request.pause or not (budget and (taken := self._add_prefill(request, budget, chunks))):
+        for request in [each for each in self.running if each.computed + 1 < each.length]:
+            if request.preempted_at or not (budget and (taken := self._add_prefill(request, budget, chunks))):
                 return
             budget -= taken
-        admitted = self._admission.admit(self.running)
+        admitted = self._queue.admit(self.running)
         while budget and self.may_admit and (started := next(admitted, None)):
             request, self.running[request] = started
-            # From the first load on, new requests sit the step out: they may have hit blocks that are on their way.
+            # Once a load has begun, new requests skip the step: their blocks may be on the way.
             if not self.tiers.loading:
                 if not (taken := self._add_prefill(request, budget, chunks)):
                     return
@@ -197,31 +203,32 @@ class Scheduler:
 
     def _add_prefill(self, request: Request, budget: int, chunks: list[Chunk]) -> int:
         """Add as long a chunk as the budget and the blocks allow, and return its length."""
-        holding, start = self.running[request], request.computed
+        table, start = self.running[request], request.computed
         if not chunks and not self._make_room(request):
             return 0
-        stop = min(request.length, start + budget, holding.reach())
+        stop = min(request.length, start + budget, table.max_length())
         if not self._chunked:
             if chunks and stop < request.length:
                 return 0
         elif self.layout.state_blocks:
-            edges = (blocks * self.layout.block_size for blocks in holding.checkpoints)
+            edges = (blocks * self.layout.block_size for blocks in table.checkpoints)
             stop = min([stop, *(edge for edge in edges if edge > start)])
         if stop > start:
-            holding.grow(stop)
-            chunks.append(Chunk(request, holding, start, stop, stop == request.length))
+            table.grow(stop)
+            chunks.append(Chunk(request, table, start, stop, stop == request.length))
         return stop - start
 
     def _make_room(self, request: Request) -> bool:
-        """Preempt from the youngest on until `request` can take its next token, or is itself preempted."""
-        holding = self.running[request]
-        while not holding.grow(request.computed + 1):
+        """Preempt the youngest until `request` can take a token, or is itself preempted."""
+        table = self.running[request]
+        while not table.grow(request.computed + 1):
             victim, held = self.running.popitem()
-            victim.pause = held.pause(victim.block_keys(self.layout.block_size), victim.computed)
+            keys = victim.block_keys(self.layout.block_size)
+            victim.preempted_at = held.preempt(keys, victim.computed)
             victim.preemptions += 1
             self._preemptions += 1
-            self._admission.waiting.appendleft(victim)
-            self._admission.stalled = False
+            self._queue.waiting.appendleft(victim)
+            self._queue.stalled = False
             if victim is request:
                 return False
         return True

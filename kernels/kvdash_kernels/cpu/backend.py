@@ -1,4 +1,4 @@
-"""The CPU back end. Activations are float32 whatever the weights are; it uses as many threads as torch does."""
+"""The CPU back end. Activations are always float32. It uses as many threads as torch does."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,14 @@ from torch import Tensor
 
 from kvdash_kernels import ops
 from kvdash_kernels.backend import Backend, Program, Progress
-from kvdash_kernels.cpu.branches import BRANCHES
+from kvdash_kernels.cpu.builder import PLAIN, GraphBuilder, matrix, norm_params, pairing, shape
 from kvdash_kernels.cpu.compiler import bind
-from kvdash_kernels.cpu.drawing import draw
+from kvdash_kernels.cpu.graph import Count, Grid
 from kvdash_kernels.cpu.kernels import cache, dense
-from kvdash_kernels.cpu.kernels.dense import Ending
+from kvdash_kernels.cpu.kernels.dense import Epilogue
 from kvdash_kernels.cpu.memory import Arena, map_pages
-from kvdash_kernels.cpu.recorder import PLAIN, Recorder, matrix, pairing, scaling, shape
-from kvdash_kernels.cpu.tape import Count, Work
+from kvdash_kernels.cpu.sampler import sample
+from kvdash_kernels.cpu.sublayers import SUBLAYERS
 from kvdash_kernels.cpu.target import WIDTH
 from kvdash_kernels.ops import state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
@@ -28,7 +28,7 @@ class CpuBackend(Backend):
         self._arena = Arena()
 
     def pack(self, weight: Tensor, bias: Tensor | None = None, *, int8: bool = False) -> Linear:
-        """As panels [panels, inputs / pair, WIDTH, pair], each matrix of a stack padded to whole panels."""
+        """As [panels, inputs / pair, WIDTH, pair], each matrix padded to whole panels."""
         weight, scales = quantise(weight) if int8 else (weight, None)
         outputs, inputs = weight.shape[-2:]
         pair = pairing(self.dtype, weight.dtype, inputs)
@@ -36,74 +36,74 @@ class CpuBackend(Backend):
             weight = torch.nn.functional.pad(weight, (0, 0, 0, -outputs % WIDTH))
         panels = weight.reshape(-1, WIDTH, inputs // pair, pair).transpose(1, 2)
         packed = self._arena.zeros(panels.shape, weight.dtype).copy_(panels)
-        return Linear(packed, scales, None if bias is None else bias.float().contiguous(), inputs, outputs)
+        bias = None if bias is None else bias.float().contiguous()
+        return Linear(packed, scales, bias, inputs, outputs)
 
     def allocate_pool(self, num_blocks: int, block_bytes: int, block_size: int) -> Pool:
-        # Attention reads whole strips, and so a little past the last block, which `map_pages` allows.
+        # Attention reads a little past the last block, which `map_pages` allows.
         memory = torch.frombuffer(map_pages(num_blocks * block_bytes), dtype=torch.uint8)
         return Pool(memory.view(num_blocks, block_bytes), block_size)
 
     def copy_blocks(self, source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]]) -> None:
-        if not all(0 <= origin < len(source) and 0 <= place < len(target) for origin, place in pairs):
-            raise IndexError(
-                f"a block to copy lies outside the {len(source)} of the source or {len(target)} of the target"
-            )
+        if not all(0 <= start < len(source) and 0 <= end < len(target) for start, end in pairs):
+            raise IndexError(f"a block lies outside pools of {len(source)} and {len(target)} blocks")
         listed = torch.tensor(pairs, dtype=torch.int64)
         bind(cache.copy_blocks, source, target, listed, source.shape[1])(0, len(pairs), 0, 0)
 
     def record(
         self, ops: Sequence[ops.Op], hidden_size: int, pool: Pool, limits: Limits, progress: Progress | None = None
     ) -> Program:
-        tape = Recorder(self.threads, self.dtype, hidden_size, pool, limits)
-        tape.state_blocks = state_blocks(ops, pool)
-        logits = _record(tape, list(ops))
-        calls = tape.finish(progress)
+        graph = GraphBuilder(self.threads, self.dtype, hidden_size, pool, limits)
+        graph.state_blocks = state_blocks(ops, pool)
+        logits = _record(graph, list(ops))
+        calls = graph.finish(progress)
         # So that neither the first eviction nor the first draw waits for the compiler.
         self.copy_blocks(pool.blocks, pool.blocks, [])
-        draw(tape.hidden, [], [], [])
+        sample(graph.hidden, [], [], [])
 
         def run(batch: Batch) -> Tensor | None:
-            tape.load(batch)
+            graph.load(batch)
             for call in calls:
                 call()
             return None if logits is None else logits[: len(batch.logit_rows)]
 
-        return Program(run, tape.workspace_bytes)
+        return Program(run, graph.workspace_bytes)
 
 
-def _record(tape: Recorder, model: list[ops.Op]) -> Tensor | None:
-    width = tape.hidden.shape[1]
+def _record(graph: GraphBuilder, model: list[ops.Op]) -> Tensor | None:
+    width = graph.hidden.shape[1]
     while model:
-        if tape.token_count == Count.TOKENS and _is_last_stretch(model):
-            tape.keep_logit_rows()
+        if graph.token_count == Count.TOKENS and _only_logit_rows_matter(model):
+            graph.keep_logit_rows()
         match model.pop(0), model[0] if model else None:
             case ops.Embed(table, scale, first), _:
-                tape.add(
-                    dense.embed, Work(), tape.hidden, tape.tokens, matrix(table), shape(table), first, float(scale)
-                )
+                embedding = matrix(table), shape(table), first, float(scale)
+                graph.add(dense.embed, Grid(), graph.hidden, graph.tokens, *embedding)
             case ops.Add(norm, scale), _:
-                tape.normalise(
-                    tape.hidden, tape.update, scaling(norm, width), ending=Ending(scale=float(scale), adds=True)
-                )
-            case ops.Call(function), _:
-                tape.call(function, tape.hidden, tape.update)
+                residual = Epilogue(scale=float(scale), adds=True)
+                params = norm_params(norm, width)
+                graph.normalise(graph.hidden, graph.update, params, epilogue=residual)
+            case ops.Callback(function), _:
+                graph.call(function, graph.hidden, graph.update)
             case ops.Logits() as op, _:
-                return _logits(tape, op)
-            case branch, ops.Add(None, scale):
-                BRANCHES[type(branch)](tape, branch, tape.hidden, Ending(scale=float(scale), adds=True))
+                return _logits(graph, op)
+            case sublayer, ops.Add(None, scale):
+                residual = Epilogue(scale=float(scale), adds=True)
+                SUBLAYERS[type(sublayer)](graph, sublayer, graph.hidden, residual)
                 del model[0]
-            case branch, _:
-                BRANCHES[type(branch)](tape, branch, tape.update, PLAIN)
+            case sublayer, _:
+                SUBLAYERS[type(sublayer)](graph, sublayer, graph.update, PLAIN)
     return None
 
 
-def _is_last_stretch(model: list[ops.Op]) -> bool:
+def _only_logit_rows_matter(model: list[ops.Op]) -> bool:
     """Whether what remains gives logits, and treats each token by itself."""
-    is_by_token = all(isinstance(op, ops.Mlp | ops.Experts | ops.Add | ops.Logits) for op in model)
+    is_by_token = all(isinstance(op, ops.FusedMlp | ops.FusedMoe | ops.Add | ops.Logits) for op in model)
     return is_by_token and isinstance(model[-1], ops.Logits) and not isinstance(model[0], ops.Add)
 
 
-def _logits(tape: Recorder, op: ops.Logits) -> Tensor:
-    ending = Ending(dense.SOFT_CAP if op.soft_cap else dense.PLAIN, float(op.scale), soft_cap=float(op.soft_cap or 0))
-    logits = tape.dense("logits", tape.limits.logit_rows, op.head.outputs)
-    return tape.project(logits, tape.normed(tape.hidden, op.norm, op.head), op.head, ending)
+def _logits(graph: GraphBuilder, op: ops.Logits) -> Tensor:
+    activation = dense.SOFT_CAP if op.soft_cap else dense.PLAIN
+    epilogue = Epilogue(activation, float(op.scale), soft_cap=float(op.soft_cap or 0))
+    logits = graph.dense("logits", graph.limits.logit_rows, op.head.outputs)
+    return graph.project(logits, graph.normed(graph.hidden, op.norm, op.head), op.head, epilogue)

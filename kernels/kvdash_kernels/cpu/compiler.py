@@ -1,10 +1,11 @@
 """Kernels compiled for the types of their arguments, and kept on disk as object files.
 
-A kernel is `kernel(task, *arguments)`. Its arguments are tensors, numbers and named tuples of those, stored as 64-bit
-words, so that every kernel has one native signature and compiled code can call any of them from a list.
+A kernel is `kernel(task, *arguments)`. Its arguments are tensors, numbers and named tuples of
+those, stored as 64-bit words, so that every kernel has one native signature and compiled code can
+call any of them from a list.
 
-numba's own cache would not do: it misses changes in the files that a kernel imports, and two ranks that fill it at the
-same moment can take each other's entries.
+numba's own cache would not do: it misses changes in the files that a kernel imports, and two ranks
+that fill it at the same moment can take each other's entries.
 """
 
 import ctypes
@@ -35,7 +36,7 @@ Entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 
 
 class Task(NamedTuple):
-    """A piece of a kernel's work: some rows, and one of the columns (heads, panels) that each row is split into."""
+    """A share of a kernel's work: some rows, and one of their columns (heads or panels)."""
 
     first: int
     last: int
@@ -75,7 +76,7 @@ def _kind(argument: Any) -> types.Type:
 
 
 def words(argument: Any) -> Iterator[int]:
-    """In the order that numba's calling convention flattens them. An empty tensor is a view that does not exist."""
+    """In the order of numba's calling convention. An empty tensor is a null view."""
     if isinstance(argument, Tensor):
         yield argument.data_ptr() if argument.numel() else 0
         yield argument.stride(-2) if argument.dim() > 1 else 0
@@ -103,7 +104,7 @@ def address(variant: Variant) -> int:
 
 
 def bind(kernel: Any, *arguments: Any) -> Callable[..., None]:
-    """A function of a task's fields that runs it on the calling thread, without the GIL. It keeps `arguments` alive."""
+    """A function that runs one task on its thread, without the GIL. It keeps `arguments` alive."""
     packed = array("q", words(arguments))
     entry = Entry(address(Variant.of(kernel, arguments)))
     return lambda *task, _held=arguments: entry(packed.buffer_info()[0], *task)
@@ -163,7 +164,7 @@ def _compile(variant: Variant) -> bytes:
 
 
 def _entry(function: binding.ValueRef) -> str:
-    """LLVM code for an `Entry`. numba's first two parameters are where it puts a result and an exception."""
+    """LLVM code for an `Entry`. numba's first two parameters take a result and an exception."""
     kinds = [str(argument.type) for argument in function.arguments]
     task = ", ".join(f"i64 %{field}" for field in Task._fields)
     stored = list(enumerate(kinds[2 + len(Task._fields) :]))

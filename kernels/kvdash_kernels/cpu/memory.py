@@ -1,4 +1,4 @@
-"""Tensors on huge pages: a step streams through all the weights, and on small pages it keeps missing the TLB."""
+"""Tensors on huge pages: on small ones, a step that reads all weights keeps missing the TLB."""
 
 import math
 import mmap
@@ -25,7 +25,8 @@ class Arena:
         else:
             if size_bytes > len(self._free):
                 self._free = map_pages(ARENA_BYTES)
-            memory, self._free = self._free[:size_bytes], self._free[size_bytes + -size_bytes % LINE_BYTES :]
+            memory = self._free[:size_bytes]
+            self._free = self._free[size_bytes + -size_bytes % LINE_BYTES :]
         return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 

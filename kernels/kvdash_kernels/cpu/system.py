@@ -1,8 +1,9 @@
-"""What kernels need beyond arithmetic: atomic words, the C library, and calls through an address."""
+"""What kernels need beyond arithmetic: atomics, the C library, and indirect calls."""
 
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.extending import intrinsic
 
@@ -14,10 +15,9 @@ from kvdash_kernels.cpu.views import ViewType, element
 def _atomic(operation: str) -> Any:
     @intrinsic
     def change(typing: Any, view: ViewType, row: Any, value: Any) -> Any:
-        def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
-            return builder.atomic_rmw(
-                operation, element(builder, args[0], view.dtype, args[1], I64(0)), args[2], "acq_rel"
-            )
+        def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
+            word = element(builder, args[0], view.dtype, args[1], I64(0))
+            return builder.atomic_rmw(operation, word, args[2], "acq_rel")
 
         return types.int64(view, types.int64, types.int64), lower
 
@@ -30,18 +30,19 @@ exchange = _atomic("xchg")
 
 
 @intrinsic
-def peek(typing: Any, view: ViewType, row: Any) -> Any:
+def load_acquire(typing: Any, view: ViewType, row: Any) -> Any:
     """`view[row, 0]`, and with it all that its writer had written before."""
 
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
-        return builder.load_atomic(element(builder, args[0], view.dtype, args[1], I64(0)), "acquire", 8)
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
+        word = element(builder, args[0], view.dtype, args[1], I64(0))
+        return builder.load_atomic(word, "acquire", 8)
 
     return types.int64(view, types.int64), lower
 
 
 @intrinsic
 def pause(typing: Any) -> Any:
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
         if X86:
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
         return context.get_dummy_value()
@@ -51,18 +52,19 @@ def pause(typing: Any) -> Any:
 
 @intrinsic
 def address_of(typing: Any, view: ViewType) -> Any:
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
         return builder.ptrtoint(builder.extract_value(args[0], 0), I64)
 
     return types.int64(view), lower
 
 
 @intrinsic
-def enter(typing: Any, entry: Any, words: Any, first: Any, last: Any, column: Any, thread: Any) -> Any:
+def call_kernel(typing: Any, entry: Any, words: Any, first: Any, last: Any, column: Any, thread: Any) -> Any:
     """Call the `compiler.Entry` at an address."""
 
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
-        builder.call(builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [I64] * 5).as_pointer()), args[1:])
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
+        entry_type = ir.FunctionType(ir.VoidType(), [I64] * 5).as_pointer()
+        builder.call(builder.inttoptr(args[0], entry_type), args[1:])
         return context.get_dummy_value()
 
     return types.none(*[types.int64] * 6), lower

@@ -1,8 +1,9 @@
-"""The register-blocked product behind every projection and all of attention, generated for the target.
+"""The register-blocked matrix product behind every projection and all of attention.
 
-A tile is up to `TILE_ROWS` rows of `left` times a panel: two strips of `LANES` columns. A float32 `left` meets one row
-of the panel a step. A 16-bit `left` meets two, stored interleaved, through a dot product instruction: bfloat16 with
-bfloat16, or int16 with int8. A row's sum is formed in one order, so it does not depend on what it is batched with.
+A tile is up to `TILE_ROWS` rows of `left` times a panel: two strips of `LANES` columns. A float32
+`left` meets one row of the panel a step. A 16-bit `left` meets two, stored interleaved, through a
+dot product instruction: bfloat16 with bfloat16, or int16 with int8. A row's sum is formed in one
+order, so it does not depend on what it is batched with.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -24,7 +26,7 @@ STRIP = ir.VectorType(F32, LANES)
 WHOLE_STRIP = ir.VectorType(I32, LANES)
 PAIRED_PRODUCTS = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
 NO_OFFSET = I64(0)
-Sums = list[ir.Value]
+Sums = list[Value]
 """Where a tile's sums are: two strips for each row."""
 
 
@@ -38,24 +40,24 @@ class Panel(NamedTuple):
 
 
 @dataclass
-class _Tile:
+class _TileEmitter:
     """Emits the product of a `Panel` for one number of rows."""
 
-    builder: ir.IRBuilder
+    builder: IRBuilder
     left_dtype: torch.dtype
     right_dtype: torch.dtype
     rows: int
-    left: ir.Value
-    first: ir.Value
-    ahead: ir.Value
-    second: ir.Value
-    second_out: ir.Value
+    left: Value
+    first: Value
+    ahead: Value
+    second: Value
+    second_out: Value
 
     @property
     def pair(self) -> int:
         return 4 // self.left_dtype.itemsize
 
-    def emit(self, out: ir.Value, steps: ir.Value, *paging: ir.Value) -> None:
+    def emit(self, out: Value, steps: Value, *paging: Value) -> None:
         builder = self.builder
         columns = (I64(0), self.second_out)
         places = [element(builder, out, torch.float32, I64(row), c) for row in range(self.rows) for c in columns]
@@ -72,13 +74,13 @@ class _Tile:
         kind = WHOLE_STRIP if self.left_dtype == torch.int16 else STRIP
         return [cgutils.alloca_once_value(self.builder, kind(None)) for _ in range(2 * self.rows)]
 
-    def over(self, start: ir.Value, stop: ir.Value, sums: Sums) -> Sums:
+    def over(self, start: Value, stop: Value, sums: Sums) -> Sums:
         with cgutils.for_range(self.builder, stop, start=start) as step:
             self.step(sums, step.index, step.index)
             self.prefetch(step.index)
         return sums
 
-    def halves_in_turn(self, steps: ir.Value) -> Sums:
+    def halves_in_turn(self, steps: Value) -> Sums:
         builder, sums = self.builder, self.zeros()
         with cgutils.for_range(builder, I64(2)) as half:
             start = builder.lshr(builder.mul(steps, half.index), I64(1))
@@ -86,7 +88,7 @@ class _Tile:
             self.gather(sums, self.over(start, stop, self.zeros()))
         return sums
 
-    def halves_together(self, steps: ir.Value) -> Sums:
+    def halves_together(self, steps: Value) -> Sums:
         """The same sums, bit for bit, with twice as many multiplications under way."""
         builder, sums, later_sums = self.builder, self.zeros(), self.zeros()
         half = builder.lshr(steps, I64(1))
@@ -100,14 +102,17 @@ class _Tile:
 
     def gather(self, sums: Sums, others: Sums) -> None:
         for value, other in zip(sums, others, strict=True):
-            self.builder.store(self.builder.fadd(self.builder.load(value), self.builder.load(other)), value)
+            builder = self.builder
+            builder.store(builder.fadd(builder.load(value), builder.load(other)), value)
 
-    def over_pages(self, places: list[ir.Value], steps: ir.Value, pages: ir.Value, page_steps: ir.Value) -> Sums:
+    def over_pages(self, places: list[Value], steps: Value, pages: Value, page_steps: Value) -> Sums:
         builder = self.builder
-        sums = [cgutils.alloca_once_value(builder, builder.bitcast(load(builder, p, LANES), STRIP)) for p in places]
+        loaded = (builder.bitcast(load(builder, place, LANES), STRIP) for place in places)
+        sums = [cgutils.alloca_once_value(builder, value) for value in loaded]
         count = builder.udiv(builder.add(steps, builder.sub(page_steps, I64(1))), page_steps)
         with cgutils.for_range(builder, count) as page:
-            offset, ahead = (builder.load(element(builder, pages, torch.int64, I64(row), page.index)) for row in (0, 1))
+            listed = (element(builder, pages, torch.int64, I64(row), page.index) for row in (0, 1))
+            offset, ahead = map(builder.load, listed)
             done = builder.mul(page.index, page_steps)
             here = call(builder, "llvm.smin.i64", I64, page_steps, builder.sub(steps, done))
             with cgutils.for_range(builder, here) as step:
@@ -115,18 +120,21 @@ class _Tile:
                 self.prefetch(step.index, ahead)
         return sums
 
-    def step(self, sums: Sums, left_step: ir.Value, panel_step: ir.Value, offset: ir.Value = NO_OFFSET) -> None:
+    def step(self, sums: Sums, left_step: Value, panel_step: Value, offset: Value = NO_OFFSET) -> None:
         builder = self.builder
-        strips = [self.strip(panel_step, column) for column in (offset, builder.add(offset, self.second))]
+        strips = [self.strip(panel_step, at) for at in (offset, builder.add(offset, self.second))]
         for row in range(self.rows):
-            address = element(builder, self.left, self.left_dtype, I64(row), builder.mul(left_step, I64(self.pair)))
-            factor = splat(builder, builder.load(builder.bitcast(address, I32.as_pointer()), align=1), LANES)
+            column = builder.mul(left_step, I64(self.pair))
+            address = element(builder, self.left, self.left_dtype, I64(row), column)
+            word = builder.load(builder.bitcast(address, I32.as_pointer()), align=1)
+            factor = splat(builder, word, LANES)
             for value, strip in zip(sums[2 * row : 2 * row + 2], strips, strict=True):
                 builder.store(self.add_product(builder.load(value), factor, strip), value)
 
-    def strip(self, step: ir.Value, column: ir.Value) -> ir.Value:
+    def strip(self, step: Value, column: Value) -> Value:
         builder = self.builder
-        bits = load(builder, element(builder, self.first, self.right_dtype, step, column), LANES * self.pair)
+        start = element(builder, self.first, self.right_dtype, step, column)
+        bits = load(builder, start, LANES * self.pair)
         if self.pair == 1:
             return decode(builder, bits, self.right_dtype)
         if self.left_dtype == torch.int16:
@@ -135,7 +143,7 @@ class _Tile:
             bits = encode(builder, decode(builder, bits, self.right_dtype), torch.bfloat16)
         return builder.bitcast(bits, like(bits, BF16))
 
-    def add_product(self, value: ir.Value, factor: ir.Value, strip: ir.Value) -> ir.Value:
+    def add_product(self, value: Value, factor: Value, strip: Value) -> Value:
         builder = self.builder
         factor = builder.bitcast(factor, strip.type)
         if self.left_dtype == torch.int16:
@@ -144,23 +152,25 @@ class _Tile:
             return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", STRIP, value, strip, factor)
         return builder.fadd(value, builder.fmul(factor, strip, flags=FUSED), flags=FUSED)
 
-    def prefetch(self, step: ir.Value, offset: ir.Value = NO_OFFSET, steps: int = 1) -> None:
+    def prefetch(self, step: Value, offset: Value = NO_OFFSET, steps: int = 1) -> None:
         builder = self.builder
-        pointer = builder.bitcast(element(builder, self.ahead, self.right_dtype, step, offset), I8.as_pointer())
+        ahead = element(builder, self.ahead, self.right_dtype, step, offset)
+        pointer = builder.bitcast(ahead, I8.as_pointer())
         for start in range(0, steps * WIDTH * self.pair * self.right_dtype.itemsize, LINE_BYTES):
             line = builder.gep(pointer, [I64(start)])
             call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
-def _lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+def _lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
     out, left, rows, panel, *rest = args
-    dtypes, fields = (signature.args[1].dtype, signature.args[3][0].dtype), cgutils.unpack_tuple(builder, panel, 4)
+    dtypes = signature.args[1].dtype, signature.args[3][0].dtype
+    fields = cgutils.unpack_tuple(builder, panel, 4)
     end = builder.append_basic_block("tile.end")
     switch = builder.switch(rows, end)
     for count in range(1, TILE_ROWS + 1):
         builder.position_at_end(builder.append_basic_block(f"tile.{count}"))
         switch.add_case(I64(count), builder.block)
-        _Tile(builder, *dtypes, count, left, *fields).emit(out, *rest)
+        _TileEmitter(builder, *dtypes, count, left, *fields).emit(out, *rest)
         builder.branch(end)
     builder.position_at_end(end)
     return context.get_dummy_value()
@@ -174,22 +184,23 @@ def multiply(typing: Any, out: ViewType, left: ViewType, rows: Any, panel: Any, 
 
 @intrinsic
 def add_paged(typing: Any, out: Any, left: Any, rows: Any, panel: Any, steps: Any, pages: Any, page_steps: Any) -> Any:
-    """`out += left @ panel` for a scattered panel: page i is at `first[pages[0, i]]`, and `ahead[pages[1, i]]`."""
+    """`out += left @ panel`, with page i at `first[pages[0, i]]` and `ahead[pages[1, i]]`."""
     return types.none(out, left, types.int64, panel, types.int64, pages, types.int64), _lower
 
 
 @intrinsic
 def transpose(typing: Any, out: ViewType, source: ViewType, rows: Any) -> Any:
-    """A square of `LANES`, into float32. Only the first `rows` of `source` are read; the last one fills the rest."""
+    """A square of `LANES`, into float32. The last of the `rows` of `source` fills the rest."""
 
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
         last, half = builder.sub(args[2], I64(1)), LANES // 2
         held = [call(builder, "llvm.smin.i64", I64, I64(row), last) for row in range(LANES)]
         places = [element(builder, args[1], source.dtype, row, I64(0)) for row in held]
         strips = [decode(builder, load(builder, place, LANES), source.dtype) for place in places]
-        zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
+        zips = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
         for _ in range(half.bit_length()):
-            strips = [pick(builder, strips[row], strips[row + half], lanes) for row in range(half) for lanes in zips]
+            pairs = zip(strips[:half], strips[half:], strict=True)
+            strips = [pick(builder, *pair, lanes) for pair in pairs for lanes in zips]
         for row, strip in enumerate(strips):
             store(builder, element(builder, args[0], out.dtype, I64(row), I64(0)), strip)
         return context.get_dummy_value()

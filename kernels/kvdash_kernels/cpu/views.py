@@ -1,7 +1,8 @@
-"""A numba type for a tensor's memory: an address and a row stride, with no shape, bounds or reference count.
+"""A numba type for a tensor's memory: an address and a row stride, with no shape or bounds.
 
-`view[i]` and `view[row, i]` read and write float32 whatever the tensor stores (or int64, for integers). An index from
-`for lanes in spans(n)` moves a whole vector, and never touches memory past `n`. `if view` asks whether it exists.
+`view[i]` and `view[row, i]` read and write float32 whatever the tensor stores (or int64, for
+integers). An index from `for lanes in spans(n)` moves a whole vector, and never touches memory past
+`n`. `if view` asks whether it exists.
 """
 
 import operator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
@@ -46,16 +48,18 @@ class Lanes(NamedTuple):
 LANES_TYPE = types.NamedUniTuple(types.int64, 2, Lanes)
 
 
-def element(builder: ir.IRBuilder, view: ir.Value, dtype: torch.dtype, row: ir.Value, column: ir.Value) -> ir.Value:
+def element(builder: IRBuilder, view: Value, dtype: torch.dtype, row: Value, column: Value) -> Value:
     offset = builder.add(builder.mul(row, builder.extract_value(view, 1)), column)
-    return builder.gep(builder.bitcast(builder.extract_value(view, 0), stored(dtype).as_pointer()), [offset])
+    start = builder.bitcast(builder.extract_value(view, 0), stored(dtype).as_pointer())
+    return builder.gep(start, [offset])
 
 
-def load(builder: ir.IRBuilder, pointer: ir.Value, lanes: int) -> ir.Value:
-    return builder.load(builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, lanes).as_pointer()), align=1)
+def load(builder: IRBuilder, pointer: Value, lanes: int) -> Value:
+    kind = ir.VectorType(pointer.type.pointee, lanes)
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
 
 
-def store(builder: ir.IRBuilder, pointer: ir.Value, vector: ir.Value) -> None:
+def store(builder: IRBuilder, pointer: Value, vector: Value) -> None:
     builder.store(vector, builder.bitcast(pointer, vector.type.as_pointer()), align=1)
 
 
@@ -63,7 +67,7 @@ def store(builder: ir.IRBuilder, pointer: ir.Value, vector: ir.Value) -> None:
 def at(typing: Any, view: ViewType, row: Any, column: Any) -> Any:
     """The view that starts at `view[row, column]`."""
 
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
         start = element(builder, args[0], view.dtype, *args[1:])
         return builder.insert_value(args[0], builder.bitcast(start, cgutils.voidptr_t), 0)
 
@@ -77,7 +81,7 @@ def strided(typing: Any, view: ViewType, stride: Any) -> Any:
 
 
 @lower_builtin(bool, ViewType)
-def _exists(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+def _exists(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
     return cgutils.is_not_null(builder, builder.extract_value(args[0], 0))
 
 
@@ -102,7 +106,7 @@ class _Write(AbstractTemplate):
         return types.none(*args) if isinstance(args[0], ViewType) else None
 
 
-def _locate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> tuple[ir.Value, Any]:
+def _locate(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> tuple[Value, Any]:
     """The address that an index names and, for a vector, how many numbers remain there."""
     index, kind, row, remaining = args[1], signature.args[1], I64(0), None
     if isinstance(kind, types.BaseTuple) and kind != LANES_TYPE:
@@ -115,26 +119,31 @@ def _locate(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.V
     return element(builder, args[0], signature.args[0].dtype, row, index), remaining
 
 
-def _move(builder: ir.IRBuilder, pointer: ir.Value, remaining: ir.Value, value: ir.Value | None) -> ir.Value:
+def _move(builder: IRBuilder, pointer: Value, remaining: Value, value: Value | None) -> Value:
     """Load a vector, or store `value`, as far as `remaining`."""
     kind = ir.VectorType(pointer.type.pointee, WIDTH)
     name, target = f"v{WIDTH}{kind.element}.p0", builder.bitcast(pointer, kind.as_pointer())
     result = cgutils.alloca_once(builder, kind)
-    with builder.if_else(builder.icmp_signed(">=", remaining, I64(WIDTH)), likely=True) as (whole, part):
+    is_whole = builder.icmp_signed(">=", remaining, I64(WIDTH))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            builder.store(value, target, align=1) if value else builder.store(load(builder, pointer, WIDTH), result)
+            if value:
+                builder.store(value, target, align=1)
+            else:
+                builder.store(load(builder, pointer, WIDTH), result)
         with part:
             limit = splat(builder, builder.trunc(remaining, I32), WIDTH)
             mask = builder.icmp_signed("<", limit.type(list(range(WIDTH))), limit)
             if value:
                 call(builder, f"llvm.masked.store.{name}", ir.VoidType(), value, target, I32(1), mask)
             else:
-                builder.store(call(builder, f"llvm.masked.load.{name}", kind, target, I32(1), mask, kind(None)), result)
+                x = call(builder, f"llvm.masked.load.{name}", kind, target, I32(1), mask, kind(None))
+                builder.store(x, result)
     return builder.load(result)
 
 
 @lower_builtin(operator.getitem, ViewType, types.Any)
-def _read(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+def _read(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
     dtype = signature.args[0].dtype
     pointer, remaining = _locate(context, builder, signature, args)
     if remaining:
@@ -145,19 +154,18 @@ def _read(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Val
 
 
 @lower_builtin(operator.setitem, ViewType, types.Any, types.Any)
-def _write(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+def _write(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
     dtype, value, kind = signature.args[0].dtype, args[2], signature.args[2]
     pointer, remaining = _locate(context, builder, signature, args)
     if remaining:
-        _move(builder, pointer, remaining, encode(builder, as_vector(context, builder, value, kind), dtype))
+        vector = as_vector(context, builder, value, kind)
+        _move(builder, pointer, remaining, encode(builder, vector, dtype))
     elif dtype in INTEGERS:
-        builder.store(builder.trunc(context.cast(builder, value, kind, types.int64), stored(dtype)), pointer)
+        integer = context.cast(builder, value, kind, types.int64)
+        builder.store(builder.trunc(integer, stored(dtype)), pointer)
     else:
-        store(
-            builder,
-            pointer,
-            encode(builder, splat(builder, context.cast(builder, value, kind, types.float32), 1), dtype),
-        )
+        scalar = splat(builder, context.cast(builder, value, kind, types.float32), 1)
+        store(builder, pointer, encode(builder, scalar, dtype))
     return context.get_dummy_value()
 
 
@@ -175,7 +183,7 @@ class _SpansModel(models.StructModel):
 def spans(typing: Any, count: Any) -> Any:
     """The `Lanes` that cover `range(count)`."""
 
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+    def lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
         return cgutils.pack_struct(builder, [cgutils.alloca_once_value(builder, I64(0)), args[0]])
 
     return _SpansType("spans", LANES_TYPE)(types.int64), lower
@@ -183,7 +191,7 @@ def spans(typing: Any, count: Any) -> Any:
 
 @lower_builtin("iternext", _SpansType)
 @iternext_impl(RefType.UNTRACKED)
-def _next_span(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value], result: Any) -> None:
+def _next_span(context: Any, builder: IRBuilder, signature: Any, args: list[Value], result: Any) -> None:
     cursor, stop = cgutils.unpack_tuple(builder, args[0], 2)
     start = builder.load(cursor)
     builder.store(builder.add(start, I64(WIDTH)), cursor)

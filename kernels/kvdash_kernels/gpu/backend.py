@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from kvdash_kernels.backend import Program, Progress
-from kvdash_kernels.gpu.card import Card
 from kvdash_kernels.gpu.kernels.copies import copy_blocks
 from kvdash_kernels.gpu.program import GpuProgram
+from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.ops import Op
 from kvdash_kernels.paging import Limits, Pool
 from kvdash_kernels.reference.backend import ReferenceBackend
@@ -18,11 +18,11 @@ _QUANTISED_AT_ONCE_NUMBERS = 1 << 22
 
 
 class GpuBackend(ReferenceBackend):
-    """On the CPU it runs in Triton's interpreter, if `TRITON_INTERPRET=1` was set before Triton was imported."""
+    """With `TRITON_INTERPRET=1` set before Triton's import, it runs on the CPU."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(device, dtype)
-        self.card = Card.of(device)
+        self.card = GpuProperties.of(device)
 
     def pack(self, weight: Tensor, bias: Tensor | None = None, *, int8: bool = False) -> Linear:
         """cuBLAS wants the bias in the matrix's dtype."""
@@ -50,11 +50,11 @@ class GpuBackend(ReferenceBackend):
         return Program(program.run, program.workspace_bytes)
 
     def _quantise(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """A few rows at a time. All at once takes ten times the result, and torch keeps what a result is cut from."""
+        """A few rows at a time: all at once takes ten times the result, which torch then keeps."""
         packed = torch.empty(weight.shape, dtype=torch.int8, device=self.device)
         scales = packed.new_empty(weight.shape[:-1], dtype=torch.float32)
         rows = max(1, _QUANTISED_AT_ONCE_NUMBERS // weight.shape[-1])
-        parts = (whole.flatten(0, weight.ndim - 2).split(rows) for whole in (weight, packed, scales))
+        parts = (each.flatten(0, weight.ndim - 2).split(rows) for each in (weight, packed, scales))
         for source, packed_part, scales_part in zip(*parts, strict=True):
             packed_part[:], scales_part[:] = quantise(source.to(self.device))
         return packed, scales

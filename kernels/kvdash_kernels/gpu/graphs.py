@@ -18,7 +18,7 @@ def graph_sizes(most_chunks: int) -> list[int]:
 
 
 class Capturer:
-    """Its graphs share one pool of memory. That is safe in any order of replay, as none leaves a result there."""
+    """Its graphs share a memory pool. No result stays there, so they replay in any order."""
 
     def __init__(self) -> None:
         self._memory = torch.cuda.graph_pool_handle()
@@ -30,7 +30,7 @@ class Capturer:
         with torch.cuda.stream(self._stream):
             run()
         graph = torch.cuda.CUDAGraph()
-        # By default a CUDA call of any other thread, such as NCCL's watchdog, would spoil the capture.
+        # By default a CUDA call of another thread, such as NCCL's watchdog, spoils the capture.
         with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             run()
         return graph.replay

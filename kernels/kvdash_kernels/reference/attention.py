@@ -1,10 +1,10 @@
-"""Rotation and paged attention. A layer's part of a block is [block_size, kv_heads, key and value]."""
+"""Rotation and paged attention. A layer's page is [block_size, kv_heads, key and value]."""
 
 import torch
 from torch import Tensor
 
 from kvdash_kernels.paging import Pool, Region
-from kvdash_kernels.reference.step import Step
+from kvdash_kernels.reference.context import ForwardContext
 from kvdash_kernels.weights import Rotary
 
 # Bounds the scores held at once, which would otherwise grow with the square of a prompt.
@@ -31,14 +31,14 @@ def pages(pool: Pool, region: Region, kv_heads: int, width: int) -> Tensor:
     return layer.view(region.dtype).unflatten(1, (pool.block_size, kv_heads, width))
 
 
-def write_cache(entries: Tensor, region: Region, step: Step) -> None:
+def write_cache(entries: Tensor, region: Region, step: ForwardContext) -> None:
     """entries is [tokens, kv_heads, width]."""
     cache = pages(step.pool, region, *entries.shape[1:])
     largest = torch.finfo(region.dtype).max
     entries = entries.float().clamp(-largest, largest).to(region.dtype)
     for chunk in step.chunks(step.tables[region.group]):
-        positions = step.positions[chunk.rows]
-        cache[chunk.table[positions // step.pool.block_size], positions % step.pool.block_size] = entries[chunk.rows]
+        positions, size = step.positions[chunk.rows], step.pool.block_size
+        cache[chunk.table[positions // size], positions % size] = entries[chunk.rows]
 
 
 def attend(
@@ -46,21 +46,21 @@ def attend(
     cache: Tensor,
     values: slice,
     region: Region,
-    step: Step,
+    step: ForwardContext,
     scale: float,
     window_tokens: int | None = None,
     soft_cap: float | None = None,
 ) -> Tensor:
-    """q is [tokens, heads, key_dim]. An entry of `cache` starts with its key, and has its value at `values`."""
+    """q is [tokens, heads, key_dim]. A `cache` entry has its key first, its value at `values`."""
     block_size, kv_heads = cache.shape[1:3]
     outputs = []
     for chunk in step.chunks(step.tables[region.group]):
         oldest = max(0, chunk.first_position - window_tokens + 1) if window_tokens else 0
-        seen = torch.arange(oldest, chunk.first_position + chunk.rows.stop - chunk.rows.start, device=q.device)
+        end = chunk.first_position + chunk.rows.stop - chunk.rows.start
+        seen = torch.arange(oldest, end, device=q.device)
         entries = cache[chunk.table[seen // block_size], seen % block_size].float()
-        for queries, positions in zip(
-            q[chunk.rows].split(QUERY_ROWS), step.positions[chunk.rows].split(QUERY_ROWS), strict=True
-        ):
+        query_rows, position_rows = q[chunk.rows].split(QUERY_ROWS), step.positions[chunk.rows]
+        for queries, positions in zip(query_rows, position_rows.split(QUERY_ROWS), strict=True):
             grouped = queries.float().unflatten(1, (kv_heads, -1))
             scores = torch.einsum("qhgd,khd->hgqk", grouped, entries[..., : q.shape[-1]]) * scale
             age = positions[:, None] - seen

@@ -7,24 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
-from kvdash_kernels.ops import DeltaNet, Mamba2
+from kvdash_kernels.ops import GatedDeltaNet, Mamba2Mixer
 from kvdash_kernels.paging import Region
-from kvdash_kernels.reference.step import Step
+from kvdash_kernels.reference.context import ForwardContext
 from kvdash_kernels.weights import Convolution
 
 
-def states(region: Region, shape: tuple[int, ...], step: Step) -> Iterator[tuple[slice, Tensor]]:
-    """Each chunk's rows and its state, which goes back to its blocks once the caller has changed it in place."""
+def states(region: Region, shape: tuple[int, ...], step: ForwardContext) -> Iterator[tuple[slice, Tensor]]:
+    """Each chunk's rows and state. The caller changes the state in place, and it is then saved."""
     blocks = step.pool.blocks.view(region.dtype)
-    places = region.offset_bytes // region.dtype.itemsize + torch.arange(math.prod(shape), device=blocks.device)
+    first = region.offset_bytes // region.dtype.itemsize
+    places = first + torch.arange(math.prod(shape), device=blocks.device)
     for chunk in step.chunks(step.state_tables):
         where = chunk.table[places // blocks.shape[1]], places % blocks.shape[1]
-        state = blocks[where].float() if chunk.first_position else torch.zeros(len(places), device=blocks.device)
+        state = blocks[where].float() if chunk.first_position else torch.zeros_like(places).float()
         yield chunk.rows, state.view(shape)
         blocks[where] = state.to(region.dtype)
 
 
-def convolve(x: Tensor, convolution: Convolution, region: Region, step: Step) -> Tensor:
+def convolve(x: Tensor, convolution: Convolution, region: Region, step: ForwardContext) -> Tensor:
     """x is [tokens, channels]; the state is the last `taps - 1` inputs."""
     taps, channels = convolution.weight.shape
     y = torch.empty(x.shape, device=x.device)
@@ -35,7 +36,7 @@ def convolve(x: Tensor, convolution: Convolution, region: Region, step: Step) ->
     return silu(y if convolution.bias is None else y + convolution.bias)
 
 
-def mamba_scan(convolved: Tensor, dt: Tensor, op: Mamba2, step: Step) -> Tensor:
+def mamba_scan(convolved: Tensor, dt: Tensor, op: Mamba2Mixer, step: ForwardContext) -> Tensor:
     """From [x | B | C] and the raw dt to y, [tokens, heads * head_dim]."""
     x, b, c = convolved.split([op.heads * op.head_dim, *[op.groups * op.state_dim] * 2], -1)
     x = x.unflatten(1, (op.heads, -1))
@@ -50,7 +51,7 @@ def mamba_scan(convolved: Tensor, dt: Tensor, op: Mamba2, step: Step) -> Tensor:
     return y.flatten(1)
 
 
-def delta_scan(convolved: Tensor, gates: Tensor, op: DeltaNet, step: Step) -> Tensor:
+def delta_scan(convolved: Tensor, gates: Tensor, op: GatedDeltaNet, step: ForwardContext) -> Tensor:
     """From [q | k | v] and the raw [b | a] to y, [tokens, heads * head_dim]."""
     q, k, v = convolved.split([*[op.key_heads * op.key_dim] * 2, op.heads * op.head_dim], -1)
     q, k = (_unit(_for_each_head(part, op.key_heads, op.heads)) for part in (q, k))

@@ -1,21 +1,21 @@
+from kvdash_inference.cache.block_pool import BlockPool
 from kvdash_inference.cache.keys import chain_keys, root_key
-from kvdash_inference.cache.lanes import Lane
-from kvdash_inference.cache.pool import BlockPool
+from kvdash_inference.cache.specs import CacheSpec
 from kvdash_inference.cache.tiers import Tiers
 
-LANE, WIDE = Lane("full", 1), Lane("state", 3)
+LANE, WIDE = CacheSpec("full", 1), CacheSpec("state", 3)
 
 
-def cache(pool, key, votes=1):
+def cache(pool, key, expected_hits=1):
     entry = pool.allocate(LANE)
-    pool.publish(entry, key)
-    pool.release(entry, votes)
+    pool.cache(entry, key)
+    pool.release(entry, expected_hits)
     return entry
 
 
 def test_free_blocks_go_first_then_unwanted_entries_then_the_least_recently_used():
     pool = BlockPool(range(4))
-    touched, old, unwanted = cache(pool, "touched"), cache(pool, "old"), cache(pool, "unwanted", votes=0)
+    touched, old, unwanted = cache(pool, "touched"), cache(pool, "old"), cache(pool, "unwanted", expected_hits=0)
     pool.acquire(touched)
     pool.release(touched)
 

@@ -7,7 +7,7 @@ import torch
 
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.engine import devices, ranks
+from kvdash_inference.engine import devices, executor
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.failures import StartRefused
 from kvdash_inference.engine.runner import Runner
@@ -29,7 +29,7 @@ SMALL = {"max_num_seqs": 3, "max_num_batched_tokens": 24, "max_model_len": 40}
 def card(monkeypatch):
     """100 MiB, of which others hold 5. Torch peaks at 30 and keeps 20; the context takes 12."""
     device = Device("card", 100 * MIB, capability=(7, 5), free_bytes=95 * MIB)
-    monkeypatch.setattr(ranks, "open_device", lambda kind, rank: (torch.device("cpu"), device))
+    monkeypatch.setattr(executor, "open_device", lambda kind, rank: (torch.device("cpu"), device))
     answers = {
         "reset_peak_memory_stats": None,
         "synchronize": None,

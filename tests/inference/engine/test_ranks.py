@@ -15,9 +15,9 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine import runner
 from kvdash_inference.engine.engine import Engine
+from kvdash_inference.engine.executor import MultiprocExecutor
 from kvdash_inference.engine.failures import EngineFailed
 from kvdash_inference.engine.launch import Launch
-from kvdash_inference.engine.ranks import ChildRanks
 from kvdash_inference.engine.sizing import tightest_device, tightest_of_each_stage
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
@@ -55,9 +55,11 @@ class TestTwoByTwo:
     @staticmethod
     def lasting_ranks():
         """Starting four processes takes far longer than a test, so each engine here loads into the same four."""
-        ranks = ChildRanks("cpu", Parallelism(2, 2), (256, FAMILIES["llama"]["vocab_size"]), lambda *_: None, print)
+        ranks = MultiprocExecutor(
+            "cpu", Parallelism(2, 2), (256, FAMILIES["llama"]["vocab_size"]), lambda *_: None, print
+        )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runner, "ChildRanks", lambda *_: ranks)
+            patch.setattr(runner, "MultiprocExecutor", lambda *_: ranks)
             patch.setattr(ranks, "close", lambda: None)
             yield
         ranks.close()

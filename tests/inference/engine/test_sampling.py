@@ -12,9 +12,9 @@ from kvdash_inference.engine.sampling import (
     NO_TOKEN,
     Sampler,
     SamplingParams,
-    draw_with_kernel,
-    draw_with_torch,
     sample,
+    sample_with_kernel,
+    sample_with_torch,
 )
 
 
@@ -26,7 +26,7 @@ def tokens_of(logits, samplers):
     return [token for token, _ in sample(logits.clone(), samplers)]
 
 
-@pytest.mark.parametrize("draw", [draw_with_kernel, draw_with_torch])
+@pytest.mark.parametrize("draw", [sample_with_kernel, sample_with_torch])
 @pytest.mark.parametrize("vocabulary", [24, 23])
 @pytest.mark.parametrize(
     ("cut", "warpers"),
@@ -72,8 +72,8 @@ def test_rows_with_different_cuts_are_drawn_by_torch_as_each_is_alone():
     def samplers():
         return [Sampler(SamplingParams(temperature=1, seed=row, **cuts[row]), []) for row in rows]
 
-    alone = [draw_with_torch(logits, [row], [sampler])[0] for row, sampler in enumerate(samplers())]
-    assert draw_with_torch(logits.clone(), rows, samplers()) == alone
+    alone = [sample_with_torch(logits, [row], [sampler])[0] for row, sampler in enumerate(samplers())]
+    assert sample_with_torch(logits.clone(), rows, samplers()) == alone
     assert alone[4:6] == logits[4:6].argmax(1).tolist()
 
 
@@ -85,7 +85,7 @@ def test_a_row_with_no_finite_maximum_gets_no_token_and_its_neighbour_does(place
     samplers = [Sampler(SamplingParams(temperature=1, **cut), [])] * 2
 
     assert tokens_of(logits, [Sampler(SamplingParams(), [])] * 2) == [0, NO_TOKEN]
-    for draw in (draw_with_kernel, draw_with_torch):
+    for draw in (sample_with_kernel, sample_with_torch):
         assert draw(logits.clone(), [0, 1], samplers) == [0, NO_TOKEN]
 
 

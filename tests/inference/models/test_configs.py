@@ -10,7 +10,7 @@ from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engines.kvdash.runnable import RUNNABLE_ROPES
 from kvdash_inference.errors import InputError
-from kvdash_inference.models.rope import STRETCHES
+from kvdash_inference.models.rope import ROPE_SCALINGS
 from support.architectures import FAMILIES
 from support.checkpoints import random_prompts
 from support.engines import complete, started, token_ids
@@ -77,7 +77,7 @@ def test_what_the_engine_cannot_run_is_refused_by_name(family, change, named):
 
 
 def test_the_check_and_the_engine_agree_on_the_rope_types():
-    assert set(RUNNABLE_ROPES) == STRETCHES.keys()
+    assert set(RUNNABLE_ROPES) == ROPE_SCALINGS.keys()
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

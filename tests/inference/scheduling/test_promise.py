@@ -49,7 +49,7 @@ def assert_nothing_leaked(scheduler):
     for pool in scheduler.tiers.device, scheduler.tiers.host:
         indexed = [entry for index in pool.index.values() for entry in index.values()]
         blocks = [block for entry in indexed for block in entry.blocks]
-        assert set(indexed) == set(pool.idle)
+        assert set(indexed) == set(pool.evictable)
         assert len(set(blocks)) == len(blocks) == pool.cached_blocks == pool.total_blocks - pool.free_blocks
         assert not any(pool.active_by_kind.values())
 
@@ -99,25 +99,25 @@ def test_the_longest_granted_request_completes_and_one_more_token_is_refused():
 
 def test_the_promised_number_of_full_length_requests_decode_together_without_preemption():
     for rng in map(random.Random, range(CASES // 2)):
-        layout, users, length = random_layout(rng), rng.randint(2, 4), rng.randint(50, 70)
-        usable_blocks = users * layout.blocks_for_request(length)
+        layout, ref_count, length = random_layout(rng), rng.randint(2, 4), rng.randint(50, 70)
+        usable_blocks = ref_count * layout.blocks_for_request(length)
         scheduler = random_scheduler(rng, layout, usable_blocks, max_num_seqs=8, max_num_batched_tokens=256)
         memory = SimulatedMemory(scheduler)
-        prompts = [[rng.randrange(2) for _ in range(rng.randint(1, 12))] for _ in range(users)]
+        prompts = [[rng.randrange(2) for _ in range(rng.randint(1, 12))] for _ in range(ref_count)]
 
         memory.run(*(Request(prompt, length - len(prompt)) for prompt in prompts))
 
-        assert max(len(step.sampled) for step in memory.steps) == users
+        assert max(len(step.sampled) for step in memory.steps) == ref_count
         assert scheduler.occupancy().preemptions == 0
 
 
 def test_the_promise_holds_for_long_prompts_over_a_cache_that_is_already_full():
     for rng in map(random.Random, range(CASES // 5)):
-        layout, users, length = random_layout(rng), rng.randint(2, 4), rng.randint(20, 60)
-        scheduler = random_scheduler(rng, layout, users * layout.blocks_for_request(length), max_num_seqs=8)
+        layout, ref_count, length = random_layout(rng), rng.randint(2, 4), rng.randint(20, 60)
+        scheduler = random_scheduler(rng, layout, ref_count * layout.blocks_for_request(length), max_num_seqs=8)
         memory, earlier = SimulatedMemory(scheduler), []
 
         for _ in range(3):
-            earlier += memory.run(*(random_request(rng, length, earlier) for _ in range(users)))
+            earlier += memory.run(*(random_request(rng, length, earlier) for _ in range(ref_count)))
 
         assert scheduler.occupancy().preemptions == 0

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from kvdash_kernels.cpu import compiler
-from kvdash_kernels.cpu.tape import Count, Tape, Work
-from kvdash_kernels.cpu.team import team
+from kvdash_kernels.cpu.graph import Count, Grid, KernelGraph
+from kvdash_kernels.cpu.thread_pool import thread_pool
 
 
 def number_rows(task, out):
@@ -13,16 +13,16 @@ def number_rows(task, out):
 
 @pytest.fixture
 def start(monkeypatch):
-    """Records and plays a tape as a new process would, with this folder of kernels. Gives the progress reported."""
-    team(1).player(torch.zeros(1, 5, dtype=torch.int64), Tape(1).counts)
+    """Records and plays a graph as a new process would, with this folder of kernels. Gives the progress reported."""
+    thread_pool(1).runner(torch.zeros(1, 5, dtype=torch.int64), KernelGraph(1).counts)
 
     def start(folder):
         monkeypatch.setattr(compiler, "_cache_folder", lambda: folder)
-        tape, out, reports = Tape(1), torch.zeros(20), []
-        tape.add(compiler.kernel(number_rows), Work(), out)
-        tape.counts[Count.TOKENS] = len(out)
-        [play] = tape.finish(lambda *report: reports.append(report))
-        play()
+        graph, out, reports = KernelGraph(1), torch.zeros(20), []
+        graph.add(compiler.kernel(number_rows), Grid(), out)
+        graph.counts[Count.TOKENS] = len(out)
+        [replay] = graph.finish(lambda *report: reports.append(report))
+        replay()
         assert out.tolist() == list(range(20))
         return reports
 

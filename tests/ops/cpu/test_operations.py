@@ -3,7 +3,7 @@ import torch
 
 from kvdash_kernels import ops
 from kvdash_kernels.weights import Norm, map_matrices
-from support.operations import BRANCHES, MIXED_STEPS, VOCABULARY, Bench
+from support.operations import MIXED_STEPS, SUBLAYERS, VOCABULARY, Bench
 
 EXACT = {"atol": 3e-5, "rtol": 0}
 
@@ -18,15 +18,15 @@ def assert_near(ours, reference, mean_error):
     assert (ours - reference).abs().max() < 100 * mean_error
 
 
-@pytest.mark.parametrize("branch", BRANCHES)
-def test_float32_equals_the_reference(branch):
-    torch.testing.assert_close(*both(lambda bench: bench.logits(branch)), **EXACT)
+@pytest.mark.parametrize("sublayer", SUBLAYERS)
+def test_float32_equals_the_reference(sublayer):
+    torch.testing.assert_close(*both(lambda bench: bench.logits(sublayer)), **EXACT)
 
 
 @pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize("branch", BRANCHES)
-def test_bfloat16_is_near_the_reference(branch, int8):
-    assert_near(*both(lambda bench: bench.logits(branch), dtype=torch.bfloat16, int8=int8), 0.012)
+@pytest.mark.parametrize("sublayer", SUBLAYERS)
+def test_bfloat16_is_near_the_reference(sublayer, int8):
+    assert_near(*both(lambda bench: bench.logits(sublayer), dtype=torch.bfloat16, int8=int8), 0.012)
 
 
 def test_int8_weights_of_one_sign_do_not_overflow_a_sum():
@@ -40,23 +40,23 @@ def test_float16_is_near_the_reference():
     assert_near(*both(lambda bench: bench.logits("attention"), dtype=torch.float16), 0.002)
 
 
-@pytest.mark.parametrize("branch", ["sliding attention with a soft cap", "latent attention"])
+@pytest.mark.parametrize("sublayer", ["sliding attention with a soft cap", "latent attention"])
 @pytest.mark.parametrize("block_size", [1, 6, 24, 512])
-def test_any_block_size_works(branch, block_size):
-    torch.testing.assert_close(*both(lambda bench: bench.logits(branch), block_size=block_size), **EXACT)
-    assert_near(*both(lambda bench: bench.logits(branch), block_size=block_size, dtype=torch.bfloat16), 0.012)
+def test_any_block_size_works(sublayer, block_size):
+    torch.testing.assert_close(*both(lambda bench: bench.logits(sublayer), block_size=block_size), **EXACT)
+    assert_near(*both(lambda bench: bench.logits(sublayer), block_size=block_size, dtype=torch.bfloat16), 0.012)
 
 
-@pytest.mark.parametrize("branch", ["attention", "latent attention"])
-def test_an_fp8_cache_is_near_the_references(branch):
+@pytest.mark.parametrize("sublayer", ["attention", "latent attention"])
+def test_an_fp8_cache_is_near_the_references(sublayer):
     options = {"dtype": torch.bfloat16, "cache_dtype": torch.float8_e4m3fn}
-    assert_near(*both(lambda bench: bench.logits(branch), **options), 0.02)
+    assert_near(*both(lambda bench: bench.logits(sublayer), **options), 0.02)
 
 
-@pytest.mark.parametrize("branch", ["attention", "sliding attention with a soft cap", "latent attention", "experts"])
-def test_chunking_and_batching_do_not_change_one_bit(branch):
+@pytest.mark.parametrize("sublayer", ["attention", "sliding attention with a soft cap", "latent attention", "experts"])
+def test_chunking_and_batching_do_not_change_one_bit(sublayer):
     whole = [tuple(map(sum, zip(*MIXED_STEPS, strict=True)))]
-    chunked, at_once = (Bench("cpu", torch.bfloat16).logits(branch, steps) for steps in (MIXED_STEPS, whole))
+    chunked, at_once = (Bench("cpu", torch.bfloat16).logits(sublayer, steps) for steps in (MIXED_STEPS, whole))
     assert torch.equal(chunked, at_once)
 
 
@@ -65,10 +65,10 @@ def test_post_norms_scales_calls_and_caps_equal_the_reference():
         table = bench.linear(VOCABULARY - 30, bench.hidden)
         model = [
             ops.Embed(table, first_token=20),
-            ops.Call(lambda hidden, update: hidden.add_(0.1)),
+            ops.Callback(lambda hidden, update: hidden.add_(0.1)),
             *(bench.mlp(), ops.Add(bench.norm(), 0.5)),
             *(bench.experts(), ops.Add(scale=0.3)),
-            *(bench.experts(shared=True), ops.Call(lambda hidden, update: update.mul_(2)), ops.Add()),
+            *(bench.experts(shared=True), ops.Callback(lambda hidden, update: update.mul_(2)), ops.Add()),
             *(bench.attention(), ops.Add(scale=0.7)),
             ops.Logits(bench.norm(), table, scale=2.0, soft_cap=3.0),
         ]
@@ -77,11 +77,11 @@ def test_post_norms_scales_calls_and_caps_equal_the_reference():
     torch.testing.assert_close(*both(logits), **EXACT)
 
 
-@pytest.mark.parametrize("branch", ["attention", "experts", "mamba2"])
-def test_the_number_of_threads_does_not_change_one_bit(branch):
+@pytest.mark.parametrize("sublayer", ["attention", "experts", "mamba2"])
+def test_the_number_of_threads_does_not_change_one_bit(sublayer):
     alone, crowd = Bench("cpu"), Bench("cpu")
     alone.backend.threads, crowd.backend.threads = 1, 5
-    assert torch.equal(alone.logits(branch), crowd.logits(branch))
+    assert torch.equal(alone.logits(sublayer), crowd.logits(sublayer))
 
 
 def test_layers_can_take_turns_in_one_staging_buffer():
@@ -98,7 +98,7 @@ def test_layers_can_take_turns_in_one_staging_buffer():
             moves.append((staging[start : start + matrix.numel()].view(matrix.shape), matrix))
             return moves[-1][0]
 
-        fill = ops.Call(lambda hidden, update: [target.copy_(source) for target, source in moves])
+        fill = ops.Callback(lambda hidden, update: [target.copy_(source) for target, source in moves])
         return [fill, map_matrices(layer, stage), ops.Add()]
 
     resident = bench.play([embed, layers[0], ops.Add(), layers[1], ops.Add(), logits])

@@ -13,13 +13,13 @@ from kvdash_inference.engines.kvdash.workspace import table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend, ops
 from kvdash_kernels.gpu import backend
-from kvdash_kernels.gpu.card import Card
+from kvdash_kernels.gpu.batch import Uploader
 from kvdash_kernels.gpu.kernels.attention import attend
 from kvdash_kernels.gpu.kernels.cache import Heads, write_cache
 from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES, copy_blocks
 from kvdash_kernels.gpu.kernels.routing import route
 from kvdash_kernels.gpu.kernels.tiles import from_fp8, to_fp8
-from kvdash_kernels.gpu.step import Uploader
+from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.paging import Batch, Limits, Pool, Region
 from kvdash_kernels.weights import Router, quantise
 from support.architectures import FAMILIES
@@ -58,14 +58,14 @@ def test_more_parts_are_merged_than_one_tile_holds():
     random = torch.Generator().manual_seed(0)
     entries, q = (torch.randn(shape, generator=random).to(HALF) for shape in ((10 * 128, 2 * dim), (1, 1, dim)))
     pool = Pool(entries.view(torch.uint8).view(10, -1).to(DEVICE), block_size)
-    op = ops.Attention(None, None, None, Region(0, 0, HALF), 1, 1, dim, scale=0.1)
+    op = ops.PagedAttention(None, None, None, Region(0, 0, HALF), 1, 1, dim, scale=0.1)
     table, no_state = np.arange(10, dtype=np.int32)[None, None], np.zeros((1, 0), np.int32)
     batch = Batch(np.zeros(1, int), np.array([tokens - 1]), np.array([0, 1]), table, no_state, np.zeros(0, int))
-    card = Card(BACKEND.card.capability, 5, BACKEND.card.shared_bytes)
+    card = GpuProperties(BACKEND.card.capability, 5, BACKEND.card.shared_bytes)
     step = Uploader([op], card, pool, Limits(1, 1, 10, 0)).upload(batch)
     keys, values = entries[:tokens].float().chunk(2, 1)
     expected = (q.float() @ keys.T * op.scale).softmax(-1) @ values
-    assert step.decode_pieces[0, -1] == 10
+    assert step.decode_items[0, -1] == 10
     torch.testing.assert_close(attend(q.to(DEVICE), None, op, step).cpu().float(), expected, atol=5e-3, rtol=2e-2)
 
 
@@ -73,7 +73,7 @@ def test_a_block_past_two_to_the_31_numbers_is_written_and_read():
     """On a CPU only the pages that are touched are real."""
     fp8, block_bytes, last = torch.float8_e4m3fn, 1 << 12, (1 << 19) + 1
     pool = BACKEND.allocate_pool(last + 1, block_bytes, 16)
-    op = ops.Attention(None, None, None, Region(0, 0, fp8), 1, 1, 16, scale=1.0)
+    op = ops.PagedAttention(None, None, None, Region(0, 0, fp8), 1, 1, 16, scale=1.0)
     zero, table = np.zeros(1, int), np.full((1, 1, 1), last, np.int32)
     batch = Batch(zero, zero, np.array([0, 1]), table, np.zeros((1, 0), np.int32), zero)
     step = Uploader([op], BACKEND.card, pool, Limits(1, 1, 1, 1)).upload(batch)
@@ -121,7 +121,7 @@ def test_the_check_counts_the_block_tables_that_a_program_keeps():
     settings = resolve(Settings(max_model_len=4096, max_num_seqs=8), shape, card)
     layout = plan_layout(shape, settings)
     model = [
-        ops.Attention(None, None, None, Region(group, 0, HALF), 1, 1, 16, 1) for group in range(len(layout.groups))
+        ops.PagedAttention(None, None, None, Region(group, 0, HALF), 1, 1, 16, 1) for group in range(len(layout.groups))
     ]
     pool = BACKEND.allocate_pool(1, 64, 16)
     long, none = (Uploader(model, BACKEND.card, pool, Limits(8, 8, blocks, 8)).size_bytes for blocks in (256, 0))

@@ -5,34 +5,34 @@ import torch
 
 from kvdash_kernels import ops
 from support.gpu import DEVICE, FP8, HALF, IS_INTERPRETED, LAYERS, PublishedBench
-from support.operations import BRANCHES, Bench
+from support.operations import SUBLAYERS, Bench
 
 STEPS = ((19, 1), (1, 1))
 
 
-def assert_as_accurate_as_reference(bench_type, branch, steps, dtype=HALF, **options):
+def assert_as_accurate_as_reference(bench_type, sublayer, steps, dtype=HALF, **options):
     def logits(name, dtype, device="cpu"):
         bench = bench_type(name, dtype, device=device, **options)
-        layer = branch(bench)
+        layer = sublayer(bench)
         return layer, bench.play(bench.model(layer, ops.Add()), steps)
 
     layer, exact = logits("reference", torch.float32)
     ours, theirs = ((logits(*run)[1] - exact).abs().mean(1) for run in (("gpu", dtype, DEVICE), ("reference", dtype)))
     # Rounding may flip a router's choice for a token here and there.
-    worst = 0.75 if isinstance(layer, ops.Experts) else 1.0
+    worst = 0.75 if isinstance(layer, ops.FusedMoe) else 1.0
     assert ours.isfinite().all()
     assert ours.median() < 2 * theirs.median()
     assert ours.quantile(worst) < 4 * theirs.quantile(worst)
 
 
-@pytest.mark.parametrize("branch", ["attention", "gelu mlp with biases", "experts", "latent attention"])
-def test_int8_weights(branch):
-    assert_as_accurate_as_reference(Bench, BRANCHES[branch], STEPS, int8=True)
+@pytest.mark.parametrize("sublayer", ["attention", "gelu mlp with biases", "experts", "latent attention"])
+def test_int8_weights(sublayer):
+    assert_as_accurate_as_reference(Bench, SUBLAYERS[sublayer], STEPS, int8=True)
 
 
-@pytest.mark.parametrize("branch", ["sliding attention with a soft cap", "latent attention"])
-def test_an_fp8_cache(branch):
-    assert_as_accurate_as_reference(Bench, BRANCHES[branch], STEPS, **FP8)
+@pytest.mark.parametrize("sublayer", ["sliding attention with a soft cap", "latent attention"])
+def test_an_fp8_cache(sublayer):
+    assert_as_accurate_as_reference(Bench, SUBLAYERS[sublayer], STEPS, **FP8)
 
 
 @pytest.mark.parametrize("builder", [Bench.mamba2, Bench.delta_net])
@@ -43,6 +43,6 @@ def test_recurrent_steps_at_16_bits(builder):
 @pytest.mark.skipif(IS_INTERPRETED, reason="needs a GPU")
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_of_published_sizes(name):
-    options, branch = LAYERS[name]
+    options, sublayer = LAYERS[name]
     steps = ((300, 0, 1), (1, 37, 16), (1, 1, 1), (130, 1, 0), (1, 0, 0))
-    assert_as_accurate_as_reference(PublishedBench, branch, steps, hidden=1024, **options)
+    assert_as_accurate_as_reference(PublishedBench, sublayer, steps, hidden=1024, **options)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, draw_with_torch, sample
+from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample, sample_with_torch
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
 from support.engines import assert_as_transformers, complete, started
@@ -53,4 +53,4 @@ def test_the_device_draws_what_the_host_does():
     drawn = [token for token, _ in sample(logits.to(DEVICE), on_device)]
     for row, sampler in zip(logits, on_host, strict=True):
         sampler.penalise(row)
-    assert drawn == draw_with_torch(logits, list(range(len(options))), on_host)
+    assert drawn == sample_with_torch(logits, list(range(len(options))), on_host)

@@ -12,14 +12,16 @@ from kvdash_inference.scheduling.scheduler import Overloaded
 
 
 def problem(status: int, detail: str, param: str | None = None) -> dict[str, Any]:
-    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    client_kind = "rate_limit_error" if status == 429 else "invalid_request_error"
+    kind = "server_error" if status >= 500 else client_kind
     error = {"message": detail, "type": kind, "param": param, "code": status}
     return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, "error": error}
 
 
 def problem_response(status: int, detail: str, param: str | None = None) -> Response:
     headers = {"Retry-After": "1"} if status == 429 else None
-    return JSONResponse(problem(status, detail, param), status, headers, media_type="application/problem+json")
+    body = problem(status, detail, param)
+    return JSONResponse(body, status, headers, media_type="application/problem+json")
 
 
 async def _respond(request: Request, error: Exception) -> Response:

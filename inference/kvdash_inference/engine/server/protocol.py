@@ -30,7 +30,7 @@ _NESTED = ("messages", "stream_options", "response_format", "chat_template_kwarg
 _FORMS = {
     "prompt": "a text, a list of token ids from 0 up, or a list of at most 128 of those",
     "stop": "a text of 1 to 256 characters, or a list of at most 32 of them",
-    "content": "a text, or at most 1,024 parts of type text. Images, sound and files are not supported",
+    "content": "a text, or at most 1,024 parts of type text: no images, sound or files",
 }
 
 

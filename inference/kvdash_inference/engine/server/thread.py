@@ -9,7 +9,7 @@ from typing import Self
 import uvicorn
 from starlette.types import ASGIApp
 
-# Longer than clients keep an idle connection, so that it is never closed under a request on its way.
+# Longer than clients keep an idle connection, so that it never closes under a request.
 KEEP_ALIVE_S = 120
 FAILURE_GRACE_S = 5
 

@@ -17,12 +17,13 @@ class DeepseekV2(Decoder):
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         spec = self.shape.layers[index].mixer
         assert isinstance(spec, layers.LatentAttention)
-        gain = rope.yarn_gain(self.rope_parameters, rope.yarn_strength(self.rope_parameters, "mscale_all_dim"))
+        strength = rope.yarn_strength(self.rope_parameters, "mscale_all_dim")
+        gain = rope.yarn_gain(self.rope_parameters, strength)
         scale = gain**2 * (spec.nope_dim + spec.rope_dim) ** -0.5
         cache, bias = self.cache(index), self.config.flag("attention_bias")
         return attention.latent_attention(weights / "self_attn", spec, norm, cache, self.rotary, scale, bias)
 
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         op = feedforward.grouped_experts(weights, spec, norm, self.activation, self.config)
         router = replace(op.router, normalise=False)
         if self.config.text("topk_method") != "group_limited_greedy":
@@ -43,5 +44,5 @@ class DeepseekV3(DeepseekV2):
         "norm_topk_prob": True,
     }
 
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         return feedforward.grouped_experts(weights, spec, norm, self.activation, self.config)

@@ -1,4 +1,4 @@
-"""Gemma 2 and 3, which normalise a branch's output as well as its input."""
+"""Gemma 2 and 3, which normalise a sublayer's output as well as its input."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +32,7 @@ class Gemma2(Decoder):
             *self.add(mlp, self.norm(weights, "post_feedforward_layernorm")),
         ]
 
-    def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Attention:
+    def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.PagedAttention:
         if self.config.flag("use_bidirectional_attention"):
             raise self.config.invalid("use_bidirectional_attention", "false in a model that generates text")
         scale = self.config.number("query_pre_attn_scalar", default=256) ** -0.5
@@ -40,7 +40,8 @@ class Gemma2(Decoder):
         return self.attention(weights / "self_attn", index, norm, self.rotary, scale, soft_cap)
 
     def logits(self) -> ops.Logits:
-        return replace(super().logits(), soft_cap=self.config.number("final_logit_softcapping", default=0) or None)
+        soft_cap = self.config.number("final_logit_softcapping", default=0) or None
+        return replace(super().logits(), soft_cap=soft_cap)
 
 
 class Gemma3(Gemma2):
@@ -48,7 +49,7 @@ class Gemma3(Gemma2):
 
     defaults = {**Gemma2.defaults, "final_logit_softcapping": None}
 
-    def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Attention:
+    def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.PagedAttention:
         op = super().mixer(weights, index, norm)
         return replace(op, rotary=self.window_rotary if op.window_tokens else op.rotary, soft_cap=None)
 
@@ -59,7 +60,8 @@ class Gemma3(Gemma2):
 
     @cached_property
     def window_rotary(self) -> Rotary:
-        return self._rotary_for("sliding_attention", self.config.values.get("rope_local_base_freq", 1e4), {})
+        theta = self.config.values.get("rope_local_base_freq", 1e4)
+        return self._rotary_for("sliding_attention", theta, {})
 
     def _rotary_for(self, layer_type: str, theta: object, scaling: Mapping[str, Any]) -> Rotary:
         own = self.config.section("rope_parameters").section(layer_type)

@@ -1,4 +1,4 @@
-"""Nemotron-H, whose every layer is one branch: Mamba-2, attention without rotation, an MLP or experts."""
+"""Nemotron-H. A layer is one sublayer: Mamba-2, attention without rotation, an MLP or experts."""
 
 from kvdash_inference.capacity import layers
 from kvdash_inference.models import feedforward, recurrent
@@ -16,14 +16,14 @@ class NemotronH(Decoder):
     eps_key = "layer_norm_epsilon"
 
     def layer(self, weights: Weights, index: int) -> list[ops.Op]:
-        branch = self.mixer if self.shape.layers[index].mixer else self.mlp_or_experts
-        return self.add(branch(weights / "mixer", index, self.norm(weights, "norm")))
+        sublayer = self.mixer if self.shape.layers[index].mixer else self.mlp_or_experts
+        return self.add(sublayer(weights / "mixer", index, self.norm(weights, "norm")))
 
     def mixer(self, weights: Weights, index: int, norm: Norm) -> ops.Op:
         if isinstance(spec := self.shape.layers[index].mixer, layers.Mamba2):
-            bias = self.config.flag("use_bias")
-            return recurrent.mamba2(weights, spec, norm, self.stage.states[index], bias, self.config)
+            bias, state = self.config.flag("use_bias"), self.stage.states[index]
+            return recurrent.mamba2(weights, spec, norm, state, bias, self.config)
         return self.attention(weights, index, norm, rotary=None)
 
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         return feedforward.grouped_experts(weights, spec, norm, self.activation, self.config)

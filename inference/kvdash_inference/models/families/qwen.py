@@ -11,10 +11,11 @@ from kvdash_kernels.weights import Norm, Router
 
 
 class Qwen3Moe(Decoder):
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
-        logits = feedforward.router_logits(weights / "gate", spec, self.shape.hidden_size)
-        experts = feedforward.experts(weights / "experts", spec, self.shape.hidden_size, self.activation)
-        return ops.Experts(norm, Router(logits, spec.active, normalise=self.config.flag("norm_topk_prob")), experts)
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
+        hidden_size, normalise = self.shape.hidden_size, self.config.flag("norm_topk_prob")
+        logits = feedforward.router_logits(weights / "gate", spec, hidden_size)
+        experts = feedforward.experts(weights / "experts", spec, hidden_size, self.activation)
+        return ops.FusedMoe(norm, Router(logits, spec.active, normalise=normalise), experts)
 
 
 class Qwen3Next(Qwen3Moe):
@@ -26,12 +27,8 @@ class Qwen3Next(Qwen3Moe):
             return recurrent.delta_net(weights / "linear_attn", spec, norm, self.stage.states[index])
         return super().mixer(weights, index, norm)
 
-    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.Experts:
-        hidden_size = self.shape.hidden_size
-        return replace(
-            super().experts(weights, spec, norm),
-            shared=feedforward.mlp(
-                weights / "shared_expert", layers.Mlp(spec.shared_width), hidden_size, self.activation
-            ),
-            shared_gate=weights.pack_unquantised(weights.read("shared_expert_gate.weight", 1, hidden_size)),
-        )
+    def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
+        hidden_size, mlp = self.shape.hidden_size, layers.Mlp(spec.shared_width)
+        shared = feedforward.mlp(weights / "shared_expert", mlp, hidden_size, self.activation)
+        gate = weights.pack_unquantised(weights.read("shared_expert_gate.weight", 1, hidden_size))
+        return replace(super().experts(weights, spec, norm), shared=shared, shared_gate=gate)

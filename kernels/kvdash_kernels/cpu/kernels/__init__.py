@@ -1,1 +1,1 @@
-"""The kernels. Each does one `Task`; `lowering` says how many there are, and on which buffers."""
+"""The kernels. Each does one `Task`; `sublayers` says how many there are, and on which buffers."""

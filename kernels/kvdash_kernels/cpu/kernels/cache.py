@@ -1,8 +1,8 @@
 """Rotation, writes to the paged cache, and block copies.
 
 A head's part of a block is laid out as panels, so that attention multiplies by it in place: keys
-[head_dim / pair, block_size, pair], then values [block_size / pair, head_dim, pair]. A latent cache is
-[block_size, rank + rope].
+[head_dim / pair, block_size, pair], then values [block_size / pair, head_dim, pair]. A latent cache
+is [block_size, rank + rope].
 """
 
 import math
@@ -15,7 +15,7 @@ from kvdash_kernels.cpu.system import address_of, memcpy
 from kvdash_kernels.cpu.views import View, at, spans, strided
 
 
-class Rows(NamedTuple):
+class BatchRows(NamedTuple):
     """The batch: each row's position and chunk, and each chunk's first row."""
 
     positions: View
@@ -52,42 +52,44 @@ def rotate(task: Task, x: View, angles: View, heads: int, head_step: int, half: 
             if interleaved:
                 for i in range(half):
                     even, odd = first[2 * i], first[2 * i + 1]
-                    first[2 * i], first[2 * i + 1] = even * cos[i] - odd * sin[i], odd * cos[i] + even * sin[i]
+                    first[2 * i] = even * cos[i] - odd * sin[i]
+                    first[2 * i + 1] = odd * cos[i] + even * sin[i]
             else:
                 for lanes in spans(half):
-                    a, b = first[lanes], second[lanes]
-                    first[lanes], second[lanes] = a * cos[lanes] - b * sin[lanes], b * cos[lanes] + a * sin[lanes]
+                    a, b, c, s = first[lanes], second[lanes], cos[lanes], sin[lanes]
+                    first[lanes], second[lanes] = a * c - b * s, b * c + a * s
 
 
 @kernel
-def _place(pages: Pages, batch: Rows, row: int) -> tuple[View, int]:
+def _place(pages: Pages, batch: BatchRows, row: int) -> tuple[View, int]:
     block, slot = divmod(batch.positions[row], pages.block_size)
     return at(pages.blocks, pages.tables[batch.chunks[row], block], 0), slot
 
 
 @kernel
-def write_heads(task: Task, x: View, kv_heads: int, pages: Pages, batch: Rows) -> None:
+def write_heads(task: Task, x: View, kv_heads: int, pages: Pages, batch: BatchRows) -> None:
     """A row of `x` is the keys of all heads, then their values."""
     size, pair, dim = pages.block_size, pages.pair, pages.key_dim
     for row in range(task.first, task.last):
         block, slot = _place(pages, batch, row)
         # Values are read in pairs, and zero times whatever a dirty block holds might not be zero.
-        lonely = slot % pair < pair - 1 and row + 1 == batch.starts[batch.chunks[row] + 1]
+        is_unpaired = slot % pair < pair - 1 and row + 1 == batch.starts[batch.chunks[row] + 1]
         for head in range(kv_heads):
             key, value = strided(at(x, row, head * dim), pair), at(x, row, (kv_heads + head) * dim)
             keys = strided(at(block, 0, 2 * head * size * dim + slot * pair), size * pair)
-            values = strided(at(block, 0, ((2 * head + 1) * size + slot - slot % pair) * dim + slot % pair), pair)
+            value_row = (2 * head + 1) * size + slot - slot % pair
+            values = strided(at(block, 0, value_row * dim + slot % pair), pair)
             for half in range(pair):
                 for step in range(dim // pair):
                     keys[step, half] = key[step, half]
             for i in range(dim):
                 values[i, 0] = value[i]
-            for i in range(dim if lonely else 0):
+            for i in range(dim if is_unpaired else 0):
                 values[i, 1] = 0
 
 
 @kernel
-def write_latent(task: Task, x: View, pages: Pages, batch: Rows) -> None:
+def write_latent(task: Task, x: View, pages: Pages, batch: BatchRows) -> None:
     for row in range(task.first, task.last):
         block, slot = _place(pages, batch, row)
         for lanes in spans(pages.key_dim):
@@ -97,4 +99,5 @@ def write_latent(task: Task, x: View, pages: Pages, batch: Rows) -> None:
 @kernel
 def copy_blocks(task: Task, source: View, target: View, pairs: View, block_bytes: int) -> None:
     for i in range(task.first, task.last):
-        memcpy(address_of(at(target, pairs[i, 1], 0)), address_of(at(source, pairs[i, 0], 0)), block_bytes)
+        start, end = at(source, pairs[i, 0], 0), at(target, pairs[i, 1], 0)
+        memcpy(address_of(end), address_of(start), block_bytes)

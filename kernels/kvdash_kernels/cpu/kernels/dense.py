@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kvdash_kernels.cpu.compiler import Task, kernel
 from kvdash_kernels.cpu.target import HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
-from kvdash_kernels.cpu.vectors import Vector, exp, largest, maximum, spread, total
+from kvdash_kernels.cpu.vectors import Vector, broadcast, exp, maximum, reduce_max, reduce_sum
 from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
 
 PLAIN, SILU, GELU_TANH, RELU2, SOFT_CAP = range(5)
@@ -33,8 +33,8 @@ class Shape(NamedTuple):
 class Stack(NamedTuple):
     """Which matrix of a stack a task takes.
 
-    Heads: the task's column counts through all their panels, and each has its own columns of `left` and `out`.
-    Experts: the task's row is one of `segments`, which gives (first row, last row, expert).
+    Heads: the task's column runs through all their panels; each has its columns of `left` and
+    `out`. Experts: the task's row is one of `segments`, which gives (first row, last row, expert).
     """
 
     left_step: int
@@ -42,7 +42,7 @@ class Stack(NamedTuple):
     segments: View
 
 
-class Ending(NamedTuple):
+class Epilogue(NamedTuple):
     """What becomes of a product: `out = scale * activation(product)`, or `out +=` when `adds`."""
 
     activation: int = PLAIN
@@ -63,10 +63,10 @@ def cap(x: Vector, soft_cap: float) -> Vector:
 
 @kernel
 def mean_square(x: View, width: int) -> float:
-    squares = spread(0)
+    squares = broadcast(0)
     for lanes in spans(width):
         squares += x[lanes] * x[lanes]
-    return total(squares) / width
+    return reduce_sum(squares) / width
 
 
 @kernel
@@ -84,7 +84,7 @@ def embed(task: Task, hidden: View, tokens: View, table: Matrix, shape: Shape, f
                 hidden[row, step * shape.pair + half] = numbers[step, half] * factor
 
 
-class Scaling(NamedTuple):
+class NormParams(NamedTuple):
     """An RMS norm of each of `groups` runs of `width` numbers; none without a `weight`."""
 
     weight: View
@@ -96,19 +96,20 @@ class Scaling(NamedTuple):
 
 
 @kernel
-def measure(task: Task, x: View, norm: Scaling) -> None:
+def measure(task: Task, x: View, norm: NormParams) -> None:
     for row in range(task.first, task.last):
         for group in range(norm.groups):
             norm.mean_squares[row, group] = mean_square(at(x, row, group * norm.width), norm.width)
 
 
 @kernel
-def normalise(task: Task, out: View, x: View, rows: View, norm: Scaling, ending: Ending) -> None:
+def normalise(task: Task, out: View, x: View, rows: View, norm: NormParams, epilogue: Epilogue) -> None:
     """Row i of `out` comes from row `rows[i]` of `x`, or from row i."""
     for row in range(task.first, task.last):
         for group in range(norm.groups):
-            source, target = at(x, rows[row] if rows else row, group * norm.width), at(out, row, group * norm.width)
-            weight, factor = at(norm.weight, 0, group * norm.weight_step), ending.scale
+            source = at(x, rows[row] if rows else row, group * norm.width)
+            target = at(out, row, group * norm.width)
+            weight, factor = at(norm.weight, 0, group * norm.weight_step), epilogue.scale
             if norm.weight:
                 square = norm.mean_squares[row, group] if norm.mean_squares else mean_square(source, norm.width)
                 factor /= math.sqrt(square + norm.eps)
@@ -116,7 +117,7 @@ def normalise(task: Task, out: View, x: View, rows: View, norm: Scaling, ending:
                 y = source[lanes] * factor
                 if norm.weight:
                     y *= weight[lanes]
-                target[lanes] = target[lanes] + y if ending.adds else y
+                target[lanes] = target[lanes] + y if epilogue.adds else y
 
 
 @kernel
@@ -129,13 +130,13 @@ def copy_heads(task: Task, out: View, out_step: int, x: View, x_step: int, heads
 
 @kernel
 def round_rows(task: Task, out: View, units: View, x: View, width: int) -> None:
-    """Each row as int16 multiples of its own unit, the smallest at which no int8 weights can overflow a 32-bit sum."""
+    """Each row as int16 multiples of the smallest unit at which no 32-bit sum can overflow."""
     for row in range(task.first, task.last):
-        peaks, sums = spread(1e-30), spread(0)
+        peaks, sums = broadcast(1e-30), broadcast(0)
         for lanes in spans(width):
             size = maximum(x[row, lanes], -x[row, lanes])
             peaks, sums = maximum(peaks, size), sums + size
-        unit = units[row] = max(largest(peaks) / (2**15 - 1), total(sums) / 2**24)
+        unit = units[row] = max(reduce_max(peaks) / (2**15 - 1), reduce_sum(sums) / 2**24)
         for lanes in spans(width):
             out[row, lanes] = x[row, lanes] * (1 / unit)
 
@@ -158,19 +159,20 @@ def project(
     gate: Matrix,
     shape: Shape,
     stack: Stack,
-    ending: Ending,
+    epilogue: Epilogue,
     scratch: View,
 ) -> None:
-    """One panel of `left @ up`, or of `activation(left @ gate) * (left @ up)`, for at most `PRODUCT_ROWS` rows."""
+    """One panel of `left @ up`, or of `activation(left @ gate) * (left @ up)`."""
     panels = (shape.outputs + WIDTH - 1) // WIDTH
     first, last, index = task.first, task.last, task.column // panels
     if stack.segments:
-        first, last, index = stack.segments[first, 0], stack.segments[first, 1], stack.segments[first, 2]
+        segment = at(stack.segments, first, 0)
+        first, last, index = segment[0], segment[1], segment[2]
     column = task.column % panels * WIDTH
     lanes, whole = Lanes(column, shape.outputs - column), Lanes(0, WIDTH)
     left, out = at(left, 0, index * stack.left_step), at(out, 0, index * stack.out_step)
     steps, step_size = shape.inputs // shape.pair, WIDTH * shape.pair
-    # Several tiles share the fetching of the next panel, so that memory is busy all the while that they compute.
+    # Several tiles share the prefetching of the next panel, which keeps memory busy throughout.
     tiles = (last - first + TILE_ROWS - 1) // TILE_ROWS
     ahead_size = step_size // tiles
     lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if HALVED and shape.pair == 1 else 0)
@@ -182,8 +184,8 @@ def project(
             if gate.weight and not part
             else at(up.weight, index * panels + column // WIDTH + 1, 0)
         )
-        factors = at(matrix.scales, 0, index * shape.outputs)[lanes] if matrix.scales else spread(1)
-        bias = at(matrix.bias, 0, index * shape.outputs)[lanes] if matrix.bias else spread(0)
+        factors = at(matrix.scales, 0, index * shape.outputs)[lanes] if matrix.scales else broadcast(1)
+        bias = at(matrix.bias, 0, index * shape.outputs)[lanes] if matrix.bias else broadcast(0)
         for tile in range(tiles):
             start = first + tile * TILE_ROWS
             rows = min(TILE_ROWS, last - start)
@@ -197,9 +199,9 @@ def project(
                 if gate.weight and not part:
                     ups[row, whole] = y
                     continue
-                if PLAIN < ending.activation < SOFT_CAP:
-                    y = _activate(y, ending.activation)
-                y = (y * ups[row, whole] if part else y) * ending.scale
-                if ending.activation == SOFT_CAP:
-                    y = cap(y, ending.soft_cap)
-                out[start + row, lanes] = out[start + row, lanes] + y if ending.adds else y
+                if PLAIN < epilogue.activation < SOFT_CAP:
+                    y = _activate(y, epilogue.activation)
+                y = (y * ups[row, whole] if part else y) * epilogue.scale
+                if epilogue.activation == SOFT_CAP:
+                    y = cap(y, epilogue.soft_cap)
+                out[start + row, lanes] = out[start + row, lanes] + y if epilogue.adds else y

@@ -1,16 +1,16 @@
-"""Routing, the sort that gives each expert its rows side by side, and the weighted sum of their results."""
+"""Routing, the sort that groups each expert's rows, and the weighted sum of their results."""
 
 import math
 from typing import NamedTuple
 
 from kvdash_kernels.cpu.compiler import Task, kernel
-from kvdash_kernels.cpu.kernels.dense import PRODUCT_ROWS, Ending, sigmoid
-from kvdash_kernels.cpu.vectors import exp, spread
+from kvdash_kernels.cpu.kernels.dense import PRODUCT_ROWS, Epilogue, sigmoid
+from kvdash_kernels.cpu.vectors import broadcast, exp
 from kvdash_kernels.cpu.views import View, at, spans
 
 
-class Choices(NamedTuple):
-    """[tokens, top_k] each. `picks` holds experts after `route`, and their sorted rows after `sort`."""
+class TopK(NamedTuple):
+    """[tokens, top_k] each. `picks` has experts after `route`, and sorted rows after `sort`."""
 
     picks: View
     weights: View
@@ -18,7 +18,7 @@ class Choices(NamedTuple):
     experts: int
 
 
-class Rule(NamedTuple):
+class Routing(NamedTuple):
     sigmoid: bool
     normalise: bool
     scale: float
@@ -37,47 +37,47 @@ def _best(x: View, count: int) -> int:
 
 
 @kernel
-def _drop_groups(merit: View, worth: View, rule: Rule, size: int) -> None:
-    for group in range(rule.groups):
+def _drop_groups(biased: View, group_scores: View, routing: Routing, size: int) -> None:
+    for group in range(routing.groups):
         best = second = -math.inf
         for i in range(group * size, (group + 1) * size):
-            best, second = max(best, merit[i]), max(second, min(best, merit[i]))
-        worth[group] = -(best + second if rule.sigmoid else best)
-    for _ in range(rule.groups - rule.top_groups):
-        loser = _best(worth, rule.groups)
-        worth[loser] = -math.inf
+            best, second = max(best, biased[i]), max(second, min(best, biased[i]))
+        group_scores[group] = -(best + second if routing.sigmoid else best)
+    for _ in range(routing.groups - routing.top_groups):
+        loser = _best(group_scores, routing.groups)
+        group_scores[loser] = -math.inf
         for lanes in spans(size):
-            at(merit, 0, loser * size)[lanes] = -math.inf
+            at(biased, 0, loser * size)[lanes] = -math.inf
 
 
 @kernel
-def route(task: Task, logits: View, choices: Choices, rule: Rule, scratch: View) -> None:
-    experts, merit = choices.experts, at(scratch, task.thread, 0)
+def route(task: Task, logits: View, choices: TopK, routing: Routing, scratch: View) -> None:
+    experts, biased = choices.experts, at(scratch, task.thread, 0)
     for row in range(task.first, task.last):
         scores = at(logits, row, 0)
         peak, whole = scores[_best(scores, experts)], 0.0
         for lanes in spans(experts):
-            scores[lanes] = sigmoid(scores[lanes]) if rule.sigmoid else exp(scores[lanes] - peak)
+            scores[lanes] = sigmoid(scores[lanes]) if routing.sigmoid else exp(scores[lanes] - peak)
         for expert in range(experts):
             whole += scores[expert]
         for lanes in spans(experts):
-            scores[lanes] /= 1 if rule.sigmoid else whole
-            merit[lanes] = scores[lanes] + rule.bias[lanes] if rule.bias else scores[lanes]
-        if rule.top_groups < rule.groups:
-            _drop_groups(merit, at(merit, 0, experts), rule, experts // rule.groups)
+            scores[lanes] /= 1 if routing.sigmoid else whole
+            biased[lanes] = scores[lanes] + routing.bias[lanes] if routing.bias else scores[lanes]
+        if routing.top_groups < routing.groups:
+            _drop_groups(biased, at(biased, 0, experts), routing, experts // routing.groups)
         chosen = 1e-20
         for rank in range(choices.top_k):
-            expert = _best(merit, experts)
-            merit[expert] = -math.inf
+            expert = _best(biased, experts)
+            biased[expert] = -math.inf
             choices.picks[row, rank], choices.weights[row, rank] = expert, scores[expert]
             chosen += scores[expert]
         for lanes in spans(choices.top_k):
-            choices.weights[row, lanes] *= rule.scale / chosen if rule.normalise else rule.scale
+            choices.weights[row, lanes] *= routing.scale / chosen if routing.normalise else routing.scale
 
 
 @kernel
-def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: View, given: View, counts: View) -> None:
-    """For `given[0]` tokens, list each sorted row's token and each expert's `segments`; `counts` gets their lengths."""
+def sort(task: Task, choices: TopK, tokens: View, segments: View, cursors: View, given: View, counts: View) -> None:
+    """Fill `tokens` and `segments` for `given[0]` tokens, and put their lengths in `counts`."""
     for expert in range(choices.experts):
         cursors[expert] = 0
     for token in range(given[0]):
@@ -87,7 +87,8 @@ def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: Vi
     for expert in range(choices.experts):
         cursors[expert], rows = rows, rows + cursors[expert]
         for first in range(cursors[expert], rows, PRODUCT_ROWS):
-            segments[count, 0], segments[count, 1], segments[count, 2] = first, min(first + PRODUCT_ROWS, rows), expert
+            last = min(first + PRODUCT_ROWS, rows)
+            segments[count, 0], segments[count, 1], segments[count, 2] = first, last, expert
             count += 1
     counts[0], counts[1] = rows, count
     for token in range(given[0]):
@@ -99,12 +100,12 @@ def sort(task: Task, choices: Choices, tokens: View, segments: View, cursors: Vi
 
 @kernel
 def mix(
-    task: Task, out: View, results: View, choices: Choices, shared: View, shared_gate: View, width: int, ending: Ending
+    task: Task, out: View, results: View, choices: TopK, shared: View, shared_gate: View, width: int, epilogue: Epilogue
 ) -> None:
     for row in range(task.first, task.last):
-        share = sigmoid(spread(shared_gate[row, 0])) if shared_gate else spread(1)
+        share = sigmoid(broadcast(shared_gate[row, 0])) if shared_gate else broadcast(1)
         for lanes in spans(width):
-            y = shared[row, lanes] * share if shared else spread(0)
+            y = shared[row, lanes] * share if shared else broadcast(0)
             for rank in range(choices.top_k):
                 y += results[choices.picks[row, rank], lanes] * choices.weights[row, rank]
-            out[row, lanes] = out[row, lanes] + y * ending.scale if ending.adds else y
+            out[row, lanes] = out[row, lanes] + y * epilogue.scale if epilogue.adds else y

@@ -1,24 +1,24 @@
-"""The convolution and the scans. A task's row is a chunk; its state is worked on in float32, out of its blocks."""
+"""The convolution and the scans. A task's row is a chunk, whose state it copies to float32."""
 
 import math
 from typing import NamedTuple
 
 from kvdash_kernels.cpu.compiler import Task, kernel
-from kvdash_kernels.cpu.kernels.cache import Rows
+from kvdash_kernels.cpu.kernels.cache import BatchRows
 from kvdash_kernels.cpu.kernels.dense import mean_square, sigmoid
-from kvdash_kernels.cpu.vectors import Vector, spread
+from kvdash_kernels.cpu.vectors import Vector, broadcast
 from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
 
 SLAB_CHANNELS = 512
 
 
-class State(NamedTuple):
+class PagedState(NamedTuple):
     blocks: View
     tables: View
     offset: int
 
 
-class Heads(NamedTuple):
+class ScanHeads(NamedTuple):
     """A head's state is [key_dim, head_dim]. Each group of heads shares its keys and queries."""
 
     number: int
@@ -30,8 +30,10 @@ class Heads(NamedTuple):
 
 
 @kernel
-def _exchange(state: State, batch: Rows, chunk: int, start: int, count: int, held: View, saving: bool) -> None:
-    """Move `count` numbers of a chunk's state, which may lie in several blocks, to `held` or back."""
+def _copy_state(
+    state: PagedState, batch: BatchRows, chunk: int, start: int, count: int, held: View, saving: bool
+) -> None:
+    """Copy `count` numbers of a chunk's state, which may span blocks, to `held` or back."""
     fresh, done = batch.positions[batch.starts[chunk]] == 0, 0
     while done < count:
         block, offset = divmod(state.offset + start + done, state.blocks.stride)
@@ -41,23 +43,32 @@ def _exchange(state: State, batch: Rows, chunk: int, start: int, count: int, hel
             if saving:
                 stored[lanes] = part[lanes]
             else:
-                part[lanes] = spread(0) if fresh else stored[lanes]
+                part[lanes] = broadcast(0) if fresh else stored[lanes]
         done += size
 
 
 @kernel
 def convolve(
-    task: Task, out: View, x: View, weight: View, bias: View, taps: int, state: State, batch: Rows, scratch: View
+    task: Task,
+    out: View,
+    x: View,
+    weight: View,
+    bias: View,
+    taps: int,
+    state: PagedState,
+    batch: BatchRows,
+    scratch: View,
 ) -> None:
     """One slab of channels. The state is the last `taps - 1` inputs."""
     chunk, channels, column = task.first, weight.stride, task.column * SLAB_CHANNELS
-    first, last, width = batch.starts[chunk], batch.starts[chunk + 1], min(SLAB_CHANNELS, channels - column)
+    first, last = batch.starts[chunk], batch.starts[chunk + 1]
+    width = min(SLAB_CHANNELS, channels - column)
     past = strided(at(scratch, task.thread, 0), SLAB_CHANNELS)
     for tap in range(taps - 1):
-        _exchange(state, batch, chunk, tap * channels + column, width, at(past, tap, 0), False)
+        _copy_state(state, batch, chunk, tap * channels + column, width, at(past, tap, 0), False)
     for row in range(first, last):
         for lanes in spans(width):
-            y = at(bias, 0, column)[lanes] if bias else spread(0)
+            y = at(bias, 0, column)[lanes] if bias else broadcast(0)
             for tap in range(taps):
                 source = row + 1 - taps + tap
                 inputs = at(x, source, column) if source >= first else at(past, row - first + tap, 0)
@@ -66,7 +77,7 @@ def convolve(
     for tap in range(taps - 1):
         source = last + 1 - taps + tap
         inputs = at(x, source, column) if source >= first else at(past, last - first + tap, 0)
-        _exchange(state, batch, chunk, tap * channels + column, width, inputs, True)
+        _copy_state(state, batch, chunk, tap * channels + column, width, inputs, True)
 
 
 @kernel
@@ -75,9 +86,11 @@ def _softplus(x: float) -> float:
 
 
 @kernel
-def _absorb(held: View, lanes: Lanes, kept: float, key: View, written: Vector, query: View, key_dim: int) -> Vector:
+def _update_state(
+    held: View, lanes: Lanes, kept: float, key: View, written: Vector, query: View, key_dim: int
+) -> Vector:
     """`state = kept * state + outer(key, written)`, and what `query` then reads from it."""
-    y = spread(0)
+    y = broadcast(0)
     for i in range(key_dim):
         changed = held[i, lanes] * kept + written * key[i]
         held[i, lanes] = changed
@@ -92,18 +105,18 @@ def mamba_scan(
     mixed: View,
     z: View,
     dt: View,
-    heads: Heads,
+    heads: ScanHeads,
     skip: View,
     dt_low: float,
     dt_high: float,
-    state: State,
-    batch: Rows,
+    state: PagedState,
+    batch: BatchRows,
     scratch: View,
 ) -> None:
     """One head of `y * silu(z)`, from `mixed`, which is [x | B | C]."""
     chunk, head, dim, key_dim = task.first, task.column, heads.head_dim, heads.key_dim
     held = strided(at(scratch, task.thread, 0), dim)
-    _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
+    _copy_state(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
     for row in range(batch.starts[chunk], batch.starts[chunk + 1]):
         b = at(mixed, row, heads.number * dim + head * heads.groups // heads.number * key_dim)
         c = at(b, 0, heads.groups * key_dim)
@@ -111,9 +124,9 @@ def mamba_scan(
         kept = math.exp(step * heads.decay[head])
         for lanes in spans(dim):
             x, gate = at(mixed, row, head * dim)[lanes], at(z, row, head * dim)[lanes]
-            y = _absorb(held, lanes, kept, b, x * step, c, key_dim) + x * skip[head]
+            y = _update_state(held, lanes, kept, b, x * step, c, key_dim) + x * skip[head]
             at(out, row, head * dim)[lanes] = y * gate * sigmoid(gate)
-    _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, True)
+    _copy_state(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, True)
 
 
 @kernel
@@ -123,33 +136,34 @@ def delta_scan(
     mixed: View,
     z: View,
     gates: View,
-    heads: Heads,
+    heads: ScanHeads,
     norm_weight: View,
     eps: float,
-    state: State,
-    batch: Rows,
+    state: PagedState,
+    batch: BatchRows,
     scratch: View,
 ) -> None:
-    """One head of `norm(y) * silu(z)`, from `mixed`, which is [q | k | v], and `gates`, which is [b | a]."""
+    """One head of `norm(y) * silu(z)`. `mixed` is [q | k | v], and `gates` is [b | a]."""
     chunk, head, dim, key_dim = task.first, task.column, heads.head_dim, heads.key_dim
     held = strided(at(scratch, task.thread, 0), dim)
     y = at(held, key_dim, 0)
-    _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
+    _copy_state(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, False)
     for row in range(batch.starts[chunk], batch.starts[chunk + 1]):
         q = at(mixed, row, head * heads.groups // heads.number * key_dim)
-        k, v = at(q, 0, heads.groups * key_dim), at(mixed, row, 2 * heads.groups * key_dim + head * dim)
+        k = at(q, 0, heads.groups * key_dim)
+        v = at(mixed, row, 2 * heads.groups * key_dim + head * dim)
         q_scale = 1 / math.sqrt((mean_square(q, key_dim) * key_dim + 1e-6) * key_dim)
         k_scale = 1 / math.sqrt(mean_square(k, key_dim) * key_dim + 1e-6)
         strength = 1 / (1 + math.exp(-gates[row, head]))
         kept = math.exp(heads.decay[head] * _softplus(gates[row, heads.number + head] + heads.dt_bias[head]))
         for lanes in spans(dim):
-            recalled = spread(0)
+            recalled = broadcast(0)
             for i in range(key_dim):
                 recalled += held[i, lanes] * k[i]
             error = (v[lanes] - recalled * (kept * k_scale)) * (strength * k_scale)
-            y[lanes] = _absorb(held, lanes, kept, k, error, q, key_dim) * q_scale
+            y[lanes] = _update_state(held, lanes, kept, k, error, q, key_dim) * q_scale
         factor = 1 / math.sqrt(mean_square(y, dim) + eps)
         for lanes in spans(dim):
             gate = at(z, row, head * dim)[lanes]
             at(out, row, head * dim)[lanes] = y[lanes] * factor * norm_weight[lanes] * gate * sigmoid(gate)
-    _exchange(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, True)
+    _copy_state(state, batch, chunk, head * dim * key_dim, dim * key_dim, held, True)

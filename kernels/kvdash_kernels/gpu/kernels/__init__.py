@@ -1,5 +1,6 @@
-"""Triton kernels, each beside the function that launches it. Arithmetic is float32 except inside matrix products.
+"""Triton kernels, each beside its launcher. Arithmetic is float32 outside matrix products.
 
-A number that changes from step to step is never specialised on, so that nothing is compiled while serving. Results
-go to new tensors: Triton may give one element to several warps, and one could read what another has just written.
+A number that changes from step to step is never specialised on, so that nothing is compiled while
+serving. Results go to new tensors: Triton may give one element to several warps, and one could read
+what another has just written.
 """

@@ -1,7 +1,7 @@
 """Norms and rotates heads, on their way to attention or into the cache.
 
-A layer's part of a block is [kv_heads, block_size, first and second], so that one head's tokens lie together. The
-two halves of an entry are the key and the value, or the latent and the rotated key.
+A layer's part of a block is [kv_heads, block_size, first and second], so that one head's tokens lie
+together. The two halves of an entry are the key and the value, or the latent and the rotated key.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kvdash_kernels.gpu.batch import DeviceBatch
 from kvdash_kernels.gpu.kernels.tiles import load_rows, padded, store_rows, tile_rows
-from kvdash_kernels.gpu.step import Step
 from kvdash_kernels.paging import Pool, Region
 from kvdash_kernels.weights import Norm, Rotary
 
@@ -43,17 +43,19 @@ def layer_cache(pool: Pool, region: Region) -> Tensor:
     return pool.blocks.view(dtype)[:, region.offset_bytes // dtype.itemsize :]
 
 
-def turn(heads: Heads, step: Step) -> Tensor:
+def norm_rotate(heads: Heads, step: DeviceBatch) -> Tensor:
     """The heads normed and rotated, and contiguous."""
     tokens, count, dim = heads.numbers.shape
     out, rows = heads.numbers.new_empty(tokens, count, dim), max(1, _TILE_NUMBERS // padded(dim))
-    _turn[(triton.cdiv(tokens * count, rows),)](*heads.arguments(), out, step.positions, tokens, count, rows)
+    grid = (triton.cdiv(tokens * count, rows),)
+    _norm_rotate[grid](*heads.arguments(), out, step.positions, tokens, count, rows)
     return out
 
 
-def write_cache(first: Heads, second: Heads, region: Region, step: Step) -> None:
+def write_cache(first: Heads, second: Heads, region: Region, step: DeviceBatch) -> None:
     tokens, count, dim = first.numbers.shape
-    cache, table, rows = layer_cache(step.pool, region), step.tables[region.group], max(1, _TILE_NUMBERS // padded(dim))
+    cache, table = layer_cache(step.pool, region), step.tables[region.group]
+    rows = max(1, _TILE_NUMBERS // padded(dim))
     _write_cache[(triton.cdiv(tokens * count, rows),)](
         *first.arguments(), *second.arguments(), cache, cache.stride(0), table, table.stride(0),
         step.positions, step.owners, tokens, count, step.pool.block_size, rows,
@@ -69,7 +71,7 @@ def find_entries(
 
 
 @triton.jit(do_not_specialize=["tokens"])
-def _turn(
+def _norm_rotate(
     source, token_stride, head_stride, weight, eps, frequencies, gain,
     DIM: tl.constexpr, PAIRS: tl.constexpr, INTERLEAVED: tl.constexpr,
     out, positions, tokens, HEADS: tl.constexpr, ROWS: tl.constexpr,
@@ -77,9 +79,9 @@ def _turn(
     rows = tile_rows(tl.program_id(0), ROWS)
     token, head = rows // HEADS, rows % HEADS
     live = token < tokens
-    _move(
-        source + token * token_stride + head * head_stride, out + rows * DIM, live, tl.load(positions + token, live, 0),
-        weight, eps, frequencies, gain, DIM, PAIRS, INTERLEAVED,
+    _process_heads(
+        source + token * token_stride + head * head_stride, out + rows * DIM, live,
+        tl.load(positions + token, live, 0), weight, eps, frequencies, gain, DIM, PAIRS, INTERLEAVED,
     )  # fmt: skip
 
 
@@ -98,18 +100,18 @@ def _write_cache(
     live = position >= 0
     tables = table + tl.load(owners + token, live, 0) * table_stride
     entries = find_entries(cache, block_stride, tables, head, position, live, BLOCK_SIZE, A_DIM + B_DIM)
-    _move(
+    _process_heads(
         a + token * a_token_stride + head * a_head_stride, entries, live, position,
         a_weight, a_eps, a_frequencies, a_gain, A_DIM, A_PAIRS, A_INTERLEAVED,
     )  # fmt: skip
-    _move(
+    _process_heads(
         b + token * b_token_stride + head * b_head_stride, entries + A_DIM, live, position,
         b_weight, b_eps, b_frequencies, b_gain, B_DIM, B_PAIRS, B_INTERLEAVED,
     )  # fmt: skip
 
 
 @triton.jit
-def _move(
+def _process_heads(
     sources, targets, live, positions, weight, eps, frequencies, gain,
     DIM: tl.constexpr, PAIRS: tl.constexpr, INTERLEAVED: tl.constexpr,
 ):  # fmt: skip

@@ -1,6 +1,6 @@
 """Experts' matrix products, grouped on the device so that the host never learns a token's choice.
 
-A pair is one token with one of its experts; pair `token * top_k + rank` is that row of every result.
+A pair is a token with one of its experts; pair `token * top_k + rank` is that row of every result.
 """
 
 import torch
@@ -8,16 +8,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kvdash_kernels.gpu.kernels.products import Tile, multiply_tile
-from kvdash_kernels.gpu.kernels.rows import row_tile
+from kvdash_kernels.gpu.kernels.matmul import Tile, multiply_tile
+from kvdash_kernels.gpu.kernels.rowwise import row_tile
 from kvdash_kernels.gpu.kernels.tiles import load_rows, store_rows, tile_rows
 from kvdash_kernels.weights import Linear
 
-_ENLIST_WARPS = 4
+_GROUPING_WARPS = 4
 
 
 class Assignment:
-    """Each expert's pairs, and a list of the tiles that they fill. Their order varies, and no result depends on it."""
+    """Each expert's pairs, and the tiles that they fill. No result depends on their order."""
 
     def __init__(self, chosen: Tensor, experts: int, dtype: torch.dtype) -> None:
         self._tokens, self._pairs = len(chosen), chosen.numel()
@@ -25,19 +25,19 @@ class Assignment:
         self._counts = chosen.new_zeros(experts + 1)  # the last is of the tiles
         self._members = chosen.new_empty(experts, self._tokens)
         self._tiles = chosen.new_empty(min(self._pairs, experts + self._pairs // self._tile.rows), 2)
-        threads = 32 * _ENLIST_WARPS
-        _enlist[(triton.cdiv(self._pairs, threads),)](
+        threads = 32 * _GROUPING_WARPS
+        _group_pairs[(triton.cdiv(self._pairs, threads),)](
             chosen, self._counts, self._members, self._tiles, self._tokens, self._pairs,
-            experts, self._tile.rows, threads, num_warps=_ENLIST_WARPS,
+            experts, self._tile.rows, threads, num_warps=_GROUPING_WARPS,
         )  # fmt: skip
 
     def project(self, x: Tensor, stack: Linear) -> Tensor:
         """From contiguous rows, one a token or one a pair, to [pairs, outputs]."""
         out, tile = x.new_empty(self._pairs, stack.outputs), self._tile
         _project[(len(self._tiles), triton.cdiv(stack.outputs, tile.columns))](
-            x, out, stack.weight, stack.scales, self._counts, self._members, self._tiles, self._tokens,
-            self._pairs // len(x), len(self._members), stack.inputs, stack.outputs, tile.rows, tile.columns, tile.depth,
-            num_warps=tile.warps, num_stages=tile.stages,
+            x, out, stack.weight, stack.scales, self._counts, self._members, self._tiles,
+            self._tokens, self._pairs // len(x), len(self._members), stack.inputs, stack.outputs,
+            tile.rows, tile.columns, tile.depth, num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
         return out
 
@@ -53,7 +53,7 @@ def mix(routed: Tensor, weights: Tensor, shared: Tensor | None, shared_gate: Ten
 
 
 @triton.jit(do_not_specialize=["tokens", "pairs"])
-def _enlist(
+def _group_pairs(
     chosen, counts, members, tiles, tokens, pairs, EXPERTS: tl.constexpr, ROWS: tl.constexpr, THREADS: tl.constexpr
 ):
     pair = tl.program_id(0) * THREADS + tl.arange(0, THREADS)
@@ -97,5 +97,6 @@ def _mix(
         y *= tl.sigmoid(tl.load(shared_gate + rows, live, 0).to(tl.float32))[:, None]
     for rank in tl.static_range(TOP_K):
         pairs = rows * TOP_K + rank
-        y += tl.load(weights + pairs, live, 0)[:, None] * load_rows(routed + pairs * WIDTH, live, WIDTH).to(tl.float32)
+        weight = tl.load(weights + pairs, live, 0)[:, None]
+        y += weight * load_rows(routed + pairs * WIDTH, live, WIDTH).to(tl.float32)
     store_rows(out + rows * WIDTH, live, y, WIDTH)

@@ -1,6 +1,7 @@
-"""The recurrent steps. A program keeps a slice of one chunk's state in registers and walks the chunk's tokens.
+"""The recurrent steps. A program keeps a slice of a chunk's state in registers for all its tokens.
 
-The convolution's state is [taps - 1, channels], and a scan's is [heads, head_dim, key_dim]. Results are float32.
+A convolution's state is [taps - 1, channels], a scan's [heads, head_dim, key_dim]. Both give
+float32.
 """
 
 from typing import Any
@@ -10,9 +11,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kvdash_kernels.gpu.batch import DeviceBatch
 from kvdash_kernels.gpu.kernels.tiles import padded
-from kvdash_kernels.gpu.step import Step
-from kvdash_kernels.ops import DeltaNet, Mamba2
+from kvdash_kernels.ops import GatedDeltaNet, Mamba2Mixer, Recurrent
 from kvdash_kernels.paging import Region
 from kvdash_kernels.weights import Convolution
 
@@ -21,39 +22,46 @@ _PROMPT_TILE_TOKENS = 8
 _STATE_TILE_NUMBERS = 2048
 
 
-def convolve(x: Tensor, convolution: Convolution, region: Region, step: Step) -> Tensor:
+def convolve(x: Tensor, convolution: Convolution, region: Region, step: DeviceBatch) -> Tensor:
     taps, channels = convolution.weight.shape
     out = x.new_empty(x.shape, dtype=torch.float32)
     _convolve[(step.chunks, triton.cdiv(channels, _CHANNELS_A_PROGRAM))](
-        *_state_arguments(region, step), x, x.stride(0), convolution.weight, convolution.bias, out, taps, channels,
-        triton.next_power_of_2(taps), 1 if len(x) == step.chunks else _PROMPT_TILE_TOKENS, _CHANNELS_A_PROGRAM,
+        *_state_arguments(region, step), x, x.stride(0), convolution.weight, convolution.bias,
+        out, taps, channels, triton.next_power_of_2(taps),
+        1 if len(x) == step.chunks else _PROMPT_TILE_TOKENS, _CHANNELS_A_PROGRAM,
     )  # fmt: skip
     return out
 
 
-def mamba_scan(convolved: Tensor, dt: Tensor, op: Mamba2, step: Step) -> Tensor:
+def mamba_scan(convolved: Tensor, dt: Tensor, op: Mamba2Mixer, step: DeviceBatch) -> Tensor:
     """From [x | B | C] and the raw dt to y, [tokens, heads * head_dim]."""
     return _launch_scan(convolved, dt, op, op.groups, op.state_dim, step, op.skip, *map(float, op.dt_limits))
 
 
-def delta_scan(convolved: Tensor, gates: Tensor, op: DeltaNet, step: Step) -> Tensor:
+def delta_scan(convolved: Tensor, gates: Tensor, op: GatedDeltaNet, step: DeviceBatch) -> Tensor:
     """From [q | k | v] and the raw [b | a] to y, [tokens, heads * head_dim]."""
     return _launch_scan(convolved, gates, op, op.key_heads, op.key_dim, step, None, None, None)
 
 
 def _launch_scan(
-    convolved: Tensor, gates: Tensor, op: Mamba2 | DeltaNet, groups: int, key_dim: int, step: Step, *mamba: object
+    convolved: Tensor,
+    gates: Tensor,
+    op: Recurrent,
+    groups: int,
+    key_dim: int,
+    step: DeviceBatch,
+    *mamba: object,
 ) -> Tensor:
     out = convolved.new_empty(len(convolved), op.heads * op.head_dim)
     rows = max(1, min(padded(op.head_dim), _STATE_TILE_NUMBERS // padded(key_dim)))
     _scan[(step.chunks, op.heads, triton.cdiv(op.head_dim, rows))](
-        *_state_arguments(op.scan_state, step), convolved, gates, gates.stride(0), op.decay, op.dt_bias, *mamba, out,
-        op.heads, op.head_dim, groups, key_dim, rows,
+        *_state_arguments(op.scan_state, step), convolved, gates, gates.stride(0), op.decay,
+        op.dt_bias, *mamba, out, op.heads, op.head_dim, groups, key_dim, rows,
     )  # fmt: skip
     return out
 
 
-def _state_arguments(region: Region, step: Step) -> tuple[Any, ...]:
+def _state_arguments(region: Region, step: DeviceBatch) -> tuple[Any, ...]:
     blocks, tables = step.pool.blocks.view(region.dtype), step.state_tables
     offset = region.offset_bytes // region.dtype.itemsize
     return blocks, tables, tables.stride(0), offset, blocks.shape[1], step.starts, step.positions
@@ -91,21 +99,25 @@ def _convolve(
 def _input(
     inputs, stride, tokens, live, position, blocks, table, origin, CHANNELS: tl.constexpr, BLOCK_NUMBERS: tl.constexpr
 ):
-    """The convolution's inputs at some of a chunk's tokens. Those before token 0 come from the state."""
+    """The inputs at some of a chunk's tokens. Those before token 0 come from the state."""
     stored = live & (tokens < 0) & (position > 0)
-    old = tl.load(_find_state(blocks, table, origin + tokens * CHANNELS, stored, BLOCK_NUMBERS), stored, 0)
-    return old.to(tl.float32) + tl.load(inputs + tokens.to(tl.int64) * stride, live & (tokens >= 0), 0).to(tl.float32)
+    places = _find_state(blocks, table, origin + tokens * CHANNELS, stored, BLOCK_NUMBERS)
+    old = tl.load(places, stored, 0).to(tl.float32)
+    new = tl.load(inputs + tokens.to(tl.int64) * stride, live & (tokens >= 0), 0)
+    return old + new.to(tl.float32)
 
 
 @triton.jit
 def _scan(
     blocks, tables, table_stride, offset, BLOCK_NUMBERS: tl.constexpr, starts, positions,
     convolved, gates, gates_stride, decays, dt_biases, skips, dt_least, dt_most, out,
-    HEADS: tl.constexpr, DIM: tl.constexpr, GROUPS: tl.constexpr, KEY_DIM: tl.constexpr, ROWS: tl.constexpr,
+    HEADS: tl.constexpr, DIM: tl.constexpr, GROUPS: tl.constexpr, KEY_DIM: tl.constexpr,
+    ROWS: tl.constexpr,
 ):  # fmt: skip
-    """Mamba-2 if `skips` is given, with B as the key, C as the query and x as the value. Otherwise the delta rule."""
+    """Mamba-2 if `skips` is given, with B, C and x as key, query and value; else the delta rule."""
     first_row, count, position, table = _read_chunk(starts, positions, tables, table_stride)
-    head, dims, keys = tl.program_id(1), tl.program_id(2) * ROWS + tl.arange(0, ROWS), tl.arange(0, padded(KEY_DIM))
+    head, dims = tl.program_id(1), tl.program_id(2) * ROWS + tl.arange(0, ROWS)
+    keys = tl.arange(0, padded(KEY_DIM))
     values, group_keys = head * DIM + dims, head // (HEADS // GROUPS) * KEY_DIM + keys
     held = (dims < DIM)[:, None] & (keys < KEY_DIM)[None, :] & (position >= 0)
     places = _find_state(blocks, table, offset + values[:, None] * KEY_DIM + keys[None, :], held, BLOCK_NUMBERS)
@@ -120,7 +132,8 @@ def _scan(
             v = tl.load(inputs + values, dims < DIM, 0)
             k = tl.load(inputs + VALUES + group_keys, keys < KEY_DIM, 0)
             q = tl.load(inputs + VALUES + KEYS + group_keys, keys < KEY_DIM, 0)
-            dt = tl.minimum(tl.maximum(_softplus(tl.load(gate).to(tl.float32) + dt_bias), dt_least), dt_most)
+            dt = _softplus(tl.load(gate).to(tl.float32) + dt_bias)
+            dt = tl.minimum(tl.maximum(dt, dt_least), dt_most)
             state = state * tl.exp(dt * decay) + (v * dt)[:, None] * k[None, :]
             y = tl.sum(state * q[None, :], 1) + v * tl.load(skips + head)
         else:
@@ -138,7 +151,7 @@ def _scan(
 
 @triton.jit
 def _read_chunk(starts, positions, tables, table_stride):
-    """The first row of this program's chunk, its number of tokens, its first position and its table."""
+    """This program's chunk: its first row, number of tokens, first position and table."""
     chunk = tl.program_id(0)
     first_row = tl.load(starts + chunk)
     count = tl.load(starts + chunk + 1) - first_row
@@ -153,7 +166,7 @@ def _find_state(blocks, table, places, live, BLOCK_NUMBERS: tl.constexpr):
 
 @triton.jit
 def _softplus(x):
-    # Triton's own language has no log1p, and 1 + small loses the digits of the small steps that long memories take.
+    # Triton has no log1p, and 1 + small loses the digits of the small steps of long memories.
     small = tl.exp(-tl.abs(x))
     return tl.maximum(x, 0.0) + tl.where(small < 0.01, small * (1 - small * (0.5 - small / 3)), tl.log(1 + small))
 

@@ -1,4 +1,4 @@
-"""Loading and storing rows of any width, in any of the cache's formats. An fp8 cache is passed as its bytes."""
+"""Loads and stores of rows of any width and format. An fp8 cache is passed as its bytes."""
 
 import triton
 import triton.language as tl
@@ -12,7 +12,7 @@ def padded(width):
 
 @triton.jit
 def load_rows(starts, live, WIDTH: tl.constexpr, STRIDE: tl.constexpr = 1):
-    """[rows, padded(WIDTH)] from a pointer for each row. It is zero in the padding and where a row is not live."""
+    """[rows, padded(WIDTH)] from a pointer for each row; zero in padding and rows not live."""
     columns = tl.arange(0, padded(WIDTH))[None, :]
     return tl.load(starts[:, None] + columns * STRIDE, live[:, None] & (columns < WIDTH), 0)
 
@@ -28,7 +28,7 @@ def store_rows(starts, live, rows, WIDTH: tl.constexpr, STRIDE: tl.constexpr = 1
 
 @triton.jit
 def to_fp8(x):
-    """The e4m3 byte nearest to a float32, ties to even, saturating. Cards below 8.9 have no instruction for it."""
+    """The nearest e4m3 byte, ties to even, saturating. Cards below 8.9 have no such instruction."""
     size = tl.minimum(tl.abs(x), 448.0)
     bits = size.to(tl.int32, bitcast=True)
     normal = ((bits + 0x7FFFF + ((bits >> 20) & 1)) >> 20) - ((127 - 7) << 3)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from enum import IntEnum
 from functools import partial
 from itertools import groupby
@@ -14,11 +14,11 @@ from torch import Tensor
 from kvdash_kernels.backend import Progress
 from kvdash_kernels.cpu.compiler import Variant, address, words
 from kvdash_kernels.cpu.memory import LINE_BYTES, Arena
-from kvdash_kernels.cpu.team import team
+from kvdash_kernels.cpu.thread_pool import thread_pool
 
 
 class Count(IntEnum):
-    """The sizes that change from step to step. The last two are set while the tape runs."""
+    """The sizes that change from step to step. The last two are set while the graph runs."""
 
     TOKENS = 0
     CHUNKS = 1
@@ -28,7 +28,7 @@ class Count(IntEnum):
 
 
 @dataclass(frozen=True)
-class Work:
+class Grid:
     """A kernel has a task for each `rows` of `count`, and each of `columns`."""
 
     count: Count = Count.TOKENS
@@ -37,20 +37,20 @@ class Work:
 
 
 @dataclass(frozen=True, eq=False)
-class Instruction:
+class KernelNode:
     variant: Variant
-    work: Work
+    grid: Grid
     arguments: tuple[Any, ...]
     words: "array[int]"
 
 
-class Tape:
+class KernelGraph:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.counts = torch.zeros(len(Count), dtype=torch.int64)
         self.token_count = Count.TOKENS
         """Where kernels added from now on find their number of tokens."""
-        self._entries: list[Instruction | Callable[[], object]] = []
+        self._entries: list[KernelNode | Callable[[], object]] = []
         self._buffers: dict[tuple[str, int, int, torch.dtype], Tensor] = {}
         self._arena = Arena()
 
@@ -66,7 +66,7 @@ class Tape:
         return self._buffers[key]
 
     def buffer(self, name: str, rows: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """The same, with rows an odd number of cache lines apart, so that a column spreads over the cache's sets."""
+        """With rows an odd number of cache lines apart, so that a column uses all cache sets."""
         line = LINE_BYTES // dtype.itemsize
         return self.dense(name, rows, (-(-width // line) | 1) * line, dtype)[:, :width]
 
@@ -74,36 +74,34 @@ class Tape:
         """A buffer with `rows` rows for each thread."""
         return self.buffer(name, self.threads * rows, width, dtype)
 
-    def add(self, kernel: Any, work: Work, *arguments: Any) -> None:
-        work = replace(work, count=self.token_count) if work.count == Count.TOKENS else work
-        self._entries.append(Instruction(Variant.of(kernel, arguments), work, arguments, array("q", words(arguments))))
+    def add(self, kernel: Any, grid: Grid, *arguments: Any) -> None:
+        grid = replace(grid, count=self.token_count) if grid.count == Count.TOKENS else grid
+        packed = array("q", words(arguments))
+        self._entries.append(KernelNode(Variant.of(kernel, arguments), grid, arguments, packed))
 
     def call(self, function: Callable[..., object], *buffers: Tensor) -> None:
         """Leave compiled code to run `function` on the step's rows of `buffers`."""
         counts = self.counts.numpy()
-        self._entries.append(lambda: function(*(buffer[: counts[Count.TOKENS]] for buffer in buffers)))
+        self._entries.append(lambda: function(*(each[: counts[Count.TOKENS]] for each in buffers)))
 
     def finish(self, progress: Progress | None) -> list[Callable[[], object]]:
-        """What to call for a step: one compiled call for each run of kernels. The tape must outlive them."""
-        instructions = [entry for entry in self._entries if isinstance(entry, Instruction)]
-        variants = dict.fromkeys(instruction.variant for instruction in instructions)
+        """A step's calls, one for each run of kernels. The graph must outlive them."""
+        nodes = [entry for entry in self._entries if isinstance(entry, KernelNode)]
+        variants = dict.fromkeys(node.variant for node in nodes)
         missing = [variant for variant in variants if not variant.path.exists()]
         if progress and missing:
             progress(0, len(missing))
             for done, variant in enumerate(missing, 1):
                 address(variant)
                 progress(done, len(missing))
-        table = [
-            (address(i.variant), i.words.buffer_info()[0], i.work.count, i.work.rows, i.work.columns)
-            for i in instructions
-        ]
-        play = team(self.threads).player(torch.tensor(table, dtype=torch.int64), self.counts)
+        table = [(address(n.variant), n.words.buffer_info()[0], *astuple(n.grid)) for n in nodes]
+        replay = thread_pool(self.threads).runner(torch.tensor(table), self.counts)
         calls: list[Any] = []
         last = 0
-        for compiled, entries in groupby(self._entries, lambda entry: isinstance(entry, Instruction)):
+        for compiled, entries in groupby(self._entries, lambda each: isinstance(each, KernelNode)):
             if compiled:
                 first, last = last, last + len(list(entries))
-                calls.append(partial(play, first, last))
+                calls.append(partial(replay, first, last))
             else:
                 calls.extend(entries)
         return calls

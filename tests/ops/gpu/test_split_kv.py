@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kvdash_kernels.gpu.graphs import graph_sizes
-from kvdash_kernels.gpu.pieces import cut_decodes, cut_prompts
+from kvdash_kernels.gpu.split_kv import plan_decode, plan_prefill
 from kvdash_kernels.paging import Batch
 
 
@@ -12,23 +12,23 @@ def batch_of(counts, contexts):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_every_row_is_in_exactly_one_piece_or_in_all_parts_of_one(seed):
+def test_every_row_is_in_exactly_one_item_or_in_all_splits_of_one(seed):
     random = np.random.default_rng(seed)
     counts = random.choice([1, 1, 1, 2, 128, 129, 700], 40)
     batch = batch_of(counts, counts + random.integers(10 ** (seed + 1), size=40))
-    decodes, firsts = cut_decodes(batch, spare_pieces=30)
-    pieces = [*cut_prompts(batch), *decodes[firsts]]
-    covered = sorted((row, chunk) for first, rows, chunk, *_ in pieces for row in range(first, first + rows))
+    decodes, firsts = plan_decode(batch, spare_items=30)
+    items = [*plan_prefill(batch), *decodes[firsts]]
+    covered = sorted((row, chunk) for first, rows, chunk, *_ in items for row in range(first, first + rows))
     assert covered == list(enumerate(np.arange(40).repeat(counts)))
     assert len(decodes) == sum(counts == 1) + 30
     for first in firsts:
-        row, _, chunk, _, parts = decodes[first]
-        assert decodes[first : first + parts].tolist() == [[row, 1, chunk, part, parts] for part in range(parts)]
+        row, _, chunk, _, splits = decodes[first]
+        assert decodes[first : first + splits].tolist() == [[row, 1, chunk, split, splits] for split in range(splits)]
 
 
-def test_one_long_context_among_short_ones_gets_nearly_all_spare_pieces():
-    pieces, firsts = cut_decodes(batch_of([1] * 11, [100] * 10 + [100_000]), spare_pieces=100)
-    assert pieces[firsts, -1].tolist() == [1] * 10 + [100]
+def test_one_long_context_among_short_ones_gets_nearly_all_spare_items():
+    items, firsts = plan_decode(batch_of([1] * 11, [100] * 10 + [100_000]), spare_items=100)
+    assert items[firsts, -1].tolist() == [1] * 10 + [100]
 
 
 def test_graphs_reach_the_largest_batch_up_to_a_limit():

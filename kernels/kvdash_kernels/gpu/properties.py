@@ -7,14 +7,14 @@ from triton.runtime import driver
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuProperties:
     capability: tuple[int, int]
     processors: int
     shared_bytes: int
     """The most shared memory that one program may take."""
 
     @classmethod
-    def of(cls, device: torch.device) -> "Card":
+    def of(cls, device: torch.device) -> "GpuProperties":
         if device.type != "cuda":
             return INTERPRETER
         card = torch.cuda.get_device_properties(device)
@@ -26,4 +26,4 @@ class Card:
         return self.capability >= (8, 9)
 
 
-INTERPRETER = Card((8, 0), processors=2, shared_bytes=163 << 10)
+INTERPRETER = GpuProperties((8, 0), processors=2, shared_bytes=163 << 10)

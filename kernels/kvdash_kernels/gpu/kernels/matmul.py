@@ -1,4 +1,4 @@
-"""Matrix products. Plain ones go to cuBLAS; int8 weights are widened in registers, so they are read only as bytes."""
+"""Matrix products. Plain ones go to cuBLAS; int8 weights are widened in registers."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Tile:
 
     @classmethod
     def for_rows(cls, rows: int, dtype: torch.dtype) -> "Tile":
-        """Few rows are bound by reading the weights, which takes many narrow programs. All fit 99 KiB."""
+        """Few rows are bound by bandwidth, which takes many narrow programs. All fit 99 KiB."""
         if dtype == torch.float32:
             return cls(16, 64, 32, warps=4, stages=2)
         if rows <= 16:
@@ -55,8 +55,8 @@ def _project_heads(
 ):  # fmt: skip
     rows, head = tile_rows(tl.program_id(0), ROWS), tl.program_id(2)
     multiply_tile(
-        x + rows * token_stride + head * head_stride, out + (rows * HEADS + head) * OUTPUTS, rows < tokens,
-        weight, scales, bias, head, tl.program_id(1), INPUTS, OUTPUTS, COLUMNS, DEPTH,
+        x + rows * token_stride + head * head_stride, out + (rows * HEADS + head) * OUTPUTS,
+        rows < tokens, weight, scales, bias, head, tl.program_id(1), INPUTS, OUTPUTS, COLUMNS, DEPTH,
     )  # fmt: skip
 
 
@@ -65,7 +65,7 @@ def multiply_tile(
     sources, targets, live, weight, scales, bias, matrix, column_tile,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """The rows at `sources` times some columns of one matrix of a stack [matrices, outputs, inputs], to `targets`."""
+    """The rows at `sources` times some columns of one of [matrices, outputs, inputs]."""
     columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     outputs, held = matrix.to(tl.int64) * OUTPUTS + columns, columns < OUTPUTS
     y = tl.full([sources.shape[0], COLUMNS], 0, tl.float32)

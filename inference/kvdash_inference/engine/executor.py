@@ -1,4 +1,4 @@
-"""The ranks of an engine, as its front end sees them: one in this process, or several in child processes."""
+"""Runs an engine's ranks: one in this process, or several in child processes."""
 
 import os
 import pickle
@@ -18,16 +18,16 @@ from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engine.devices import open_device
 from kvdash_inference.engine.failures import EngineFailed
-from kvdash_inference.engine.mesh import LOOPBACK, Mesh, Seat
+from kvdash_inference.engine.parallel_state import LOOPBACK, ParallelState, RankPlace
 from kvdash_inference.engine.rank import Progress, Rank
-from kvdash_inference.engine.rank_server import Greeting, SharedLogits
+from kvdash_inference.engine.rank_server import RankConfig, SharedLogits
 from kvdash_inference.errors import InputError
 from kvdash_kernels.paging import Batch
 
-_DEATH_NOTICE_S = 1
+_EXIT_WAIT_S = 1
 
 
-class Ranks(Protocol):
+class Executor(Protocol):
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
         """Call a method of `Rank` on all of them at once, and give their results in rank order."""
 
@@ -36,9 +36,9 @@ class Ranks(Protocol):
     def close(self) -> None: ...
 
 
-class OwnRank:
+class UniprocExecutor:
     def __init__(self, device_kind: str, progress: Progress) -> None:
-        self._rank = Rank(*open_device(device_kind, 0), Mesh(), progress)
+        self._rank = Rank(*open_device(device_kind, 0), ParallelState(), progress)
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
         return [method(self._rank, *arguments)]
@@ -50,9 +50,8 @@ class OwnRank:
         vars(self).pop("_rank", None)
 
 
-class ChildRanks:
-    """Whichever rank dies first, all are ended. Each also exits when its standard input closes, as it does however
-    this process ends."""
+class MultiprocExecutor:
+    """When one rank dies, all are ended. Each also exits with this process, however that ends."""
 
     def __init__(
         self,
@@ -78,9 +77,8 @@ class ChildRanks:
             self._logits = shared.map()
             for rank in range(parallelism.ranks):
                 listener_fd = listener.fileno() if rank == 0 else None
-                self._spawn(
-                    Greeting(Seat(rank, parallelism), device_kind, listener.getsockname()[1], listener_fd, shared)
-                )
+                place, port = RankPlace(rank, parallelism), listener.getsockname()[1]
+                self._spawn(RankConfig(place, device_kind, port, listener_fd, shared))
             unless_spawned.pop_all()
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
@@ -89,7 +87,7 @@ class ChildRanks:
             try:
                 connection.send_bytes(message)
             except OSError:
-                self._fail(self._obituary(rank))
+                self._fail(self._exit_reason(rank))
         results: dict[Connection, Any] = {}
         while pending := [each for each in self._connections if each not in results]:
             for connection in cast(list[Connection], wait(pending)):
@@ -108,28 +106,30 @@ class ChildRanks:
             process.stdin.close()
             connection.close()
 
-    def _spawn(self, greeting: Greeting) -> None:
+    def _spawn(self, config: RankConfig) -> None:
         ours, theirs = Pipe()
-        ours.send(greeting)
+        ours.send(config)
+        descriptors = theirs.fileno(), config.logits.fd, config.listener_fd
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kvdash_inference.engine.rank_main", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
-                pass_fds=[fd for fd in (theirs.fileno(), greeting.logits.fd, greeting.listener_fd) if fd is not None],
-                env=_environment(greeting.seat.world_size),
-                # Ctrl-C and a supervisor's signal to the group are for the front end, which finishes its requests.
+                pass_fds=[fd for fd in descriptors if fd is not None],
+                env=_environment(config.place.world_size),
+                # Signals to the group are for the front end, which first finishes its requests.
                 start_new_session=True,
             )
         self._processes.append(process)
         self._connections.append(ours)
-        threading.Thread(target=self._watch, args=(greeting.seat.rank,), name="rank-watcher", daemon=True).start()
+        rank = config.place.rank
+        threading.Thread(target=self._watch, args=(rank,), name="rank-watcher", daemon=True).start()
 
     def _receive(self, connection: Connection, results: dict[Connection, Any]) -> None:
         rank = self._connections.index(connection)
         try:
             answer = connection.recv()
         except (EOFError, OSError):
-            self._fail(self._obituary(rank))
+            self._fail(self._exit_reason(rank))
         match answer:
             case "result", result:
                 results[connection] = result
@@ -140,17 +140,18 @@ class ChildRanks:
             case "failure", text:
                 # A rank fails when its peer dies, and may say so before the death is seen.
                 with suppress(TimeoutError):
-                    self._why_ended.result(_DEATH_NOTICE_S)
+                    self._why_ended.result(_EXIT_WAIT_S)
                 self._fail(f"Rank {rank} failed: {text}")
 
     def _watch(self, rank: int) -> None:
-        if self._end(why := self._obituary(rank)):
+        if self._end(why := self._exit_reason(rank)):
             self._on_failure(why)
 
-    def _obituary(self, rank: int) -> str:
+    def _exit_reason(self, rank: int) -> str:
         """Waits for the rank's process to end."""
         code = self._processes[rank].wait()
-        return f"Rank {rank} was ended by signal {-code}." if code < 0 else f"Rank {rank} exited with status {code}."
+        how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+        return f"Rank {rank} {how}."
 
     def _fail(self, why: str) -> NoReturn:
         if self._end(why):
@@ -171,4 +172,5 @@ def _environment(world_size: int) -> dict[str, str]:
     threads = str(max(1, len(os.sched_getaffinity(0)) // world_size))
     shared_cores = {"OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"}
     same_code = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    return shared_cores | dict(os.environ) | same_code | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    loopback_only = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return shared_cores | dict(os.environ) | same_code | loopback_only

@@ -3,7 +3,7 @@ import torch
 
 from kvdash_kernels import ops
 from support.gpu import DEVICE, IS_INTERPRETED
-from support.operations import BRANCHES, MIXED_STEPS, VOCABULARY, Bench
+from support.operations import MIXED_STEPS, SUBLAYERS, VOCABULARY, Bench
 
 STEPS = ((5, 0, 1), (1, 14, 0), (1, 1, 0)) if IS_INTERPRETED else MIXED_STEPS
 WINDOW = "sliding attention with a soft cap"
@@ -14,14 +14,14 @@ def assert_equals_reference(logits, **options):
     torch.testing.assert_close(ours, reference, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("branch", BRANCHES)
-def test_float32_equals_the_reference(branch):
-    assert_equals_reference(lambda bench: bench.logits(branch, STEPS))
+@pytest.mark.parametrize("sublayer", SUBLAYERS)
+def test_float32_equals_the_reference(sublayer):
+    assert_equals_reference(lambda bench: bench.logits(sublayer, STEPS))
 
 
-@pytest.mark.parametrize(("branch", "block_size"), [(WINDOW, 1), (WINDOW, 6), ("latent attention", 24)])
-def test_any_block_size_works(branch, block_size):
-    assert_equals_reference(lambda bench: bench.logits(branch, ((27,), (1,))), block_size=block_size)
+@pytest.mark.parametrize(("sublayer", "block_size"), [(WINDOW, 1), (WINDOW, 6), ("latent attention", 24)])
+def test_any_block_size_works(sublayer, block_size):
+    assert_equals_reference(lambda bench: bench.logits(sublayer, ((27,), (1,))), block_size=block_size)
 
 
 @pytest.mark.parametrize("window_tokens", [None, 5, 140])
@@ -40,10 +40,10 @@ def test_an_expert_may_get_more_tokens_than_a_tile_holds():
 def test_post_norms_scales_calls_and_caps_equal_the_reference():
     def logits(bench):
         table = bench.linear(VOCABULARY - 30, bench.hidden)
-        double = ops.Call(lambda hidden, update: update.mul_(2), capturable=True)
+        double = ops.Callback(lambda hidden, update: update.mul_(2), capturable=True)
         model = [
             ops.Embed(table, first_token=20),
-            ops.Call(lambda hidden, update: hidden.add_(0.1), capturable=True),
+            ops.Callback(lambda hidden, update: hidden.add_(0.1), capturable=True),
             *(bench.mlp(), ops.Add(bench.norm(), 0.5), bench.mlp(), double, ops.Add(scale=0.3)),
             ops.Logits(bench.norm(), table, scale=2.0, soft_cap=3.0),
         ]

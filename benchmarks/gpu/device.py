@@ -31,8 +31,6 @@ def show(name: str, value: float, unit: str = "", **target: float) -> None:
 
 if __name__ == "__main__":
     if not IS_TOY and not torch.cuda.is_available():
-        raise SystemExit(f"torch {torch.__version__} sees no GPU. To exercise the command without one, add --toy.")
-    print(
-        "Triton's interpreter at toy size: no figure says anything of a GPU" if IS_TOY else torch.cuda.get_device_name()
-    )
+        raise SystemExit(f"torch {torch.__version__} sees no GPU. To run without one, add --toy.")
+    print("Triton's interpreter: no figure means anything" if IS_TOY else torch.cuda.get_device_name())
     print(", ".join(f"{name} {version(name)}" for name in ("torch", "triton", "transformers")))

@@ -1,4 +1,4 @@
-"""What treats each row on its own: the embedding, norms and activations. A row's numbers are contiguous."""
+"""The embedding, norms and activations, which treat each contiguous row on its own."""
 
 from typing import Literal
 
@@ -19,8 +19,8 @@ def embed(tokens: Tensor, op: Embed, dtype: torch.dtype) -> Tensor:
     out = tokens.new_empty(count, table.inputs, dtype=dtype)
     rows, warps = row_tile(table.inputs)
     _embed[(triton.cdiv(count, rows),)](
-        tokens, table.weight, table.scales, out, count, op.first_token, table.outputs, float(op.scale),
-        table.inputs, rows, num_warps=warps,
+        tokens, table.weight, table.scales, out, count, op.first_token, table.outputs,
+        float(op.scale), table.inputs, rows, num_warps=warps,
     )  # fmt: skip
     return out
 
@@ -28,7 +28,7 @@ def embed(tokens: Tensor, op: Embed, dtype: torch.dtype) -> Tensor:
 def normalise(
     x: Tensor, norm: Norm | None, groups: int = 1, dtype: torch.dtype | None = None, mean_squares: Tensor | None = None
 ) -> Tensor:
-    """Each of a row's `groups` on its own, by `mean_squares` if given. The weight covers one group or all."""
+    """Each of a row's `groups`, by `mean_squares` if given. The weight covers one group or all."""
     if norm is None:
         return x
     out = x.new_empty(x.shape, dtype=dtype)
@@ -72,8 +72,8 @@ def _launch_normalise(
     count, width = len(x) * groups, x.shape[1] // groups
     rows, warps = row_tile(width)
     _normalise[(triton.cdiv(count, rows),)](
-        x, update, total, out, mean_squares, norm.weight, count, x.stride(0), scale, float(norm.eps),
-        groups, len(norm.weight) // width, width, rows, num_warps=warps,
+        x, update, total, out, mean_squares, norm.weight, count, x.stride(0), scale,
+        float(norm.eps), groups, len(norm.weight) // width, width, rows, num_warps=warps,
     )  # fmt: skip
 
 

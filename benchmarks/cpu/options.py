@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.cpu.contenders import Kvdash, LlamaCpp
+from benchmarks.cpu.engines import Kvdash, LlamaCpp
 from benchmarks.cpu.models import gguf_file, model_folder
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.source import read_path
@@ -17,7 +17,7 @@ from kvdash_inference.hardware.cpu import cpu_device
 
 
 @dataclass(frozen=True)
-class Rig:
+class Options:
     model: str
     precision: str
     threads: int
@@ -47,5 +47,6 @@ class Rig:
     def llama_cpp(
         self, slots: int, slot_tokens: int, *options: str, host_bytes: int = 0
     ) -> AbstractContextManager[LlamaCpp]:
-        command = [self.peer, "--model", gguf_file(self.model, self.precision, self.store, self.converter), *options]
+        model = gguf_file(self.model, self.precision, self.store, self.converter)
+        command = [self.peer, "--model", model, *options]
         return LlamaCpp.start(command, self.threads, slots, slot_tokens, host_bytes)

@@ -1,4 +1,4 @@
-"""The engines that are compared, behind one interface. All decode greedily and ignore the end token."""
+"""The engines that are compared. All decode greedily and ignore the end token."""
 
 import os
 import sys
@@ -20,11 +20,11 @@ from kvdash_inference.hardware.units import MIB
 Prompts = list[list[int]]
 
 
-class Contender(Protocol):
+class TimedEngine(Protocol):
     def generate(self, prompts: Prompts, new_tokens: int) -> list[Stream]: ...
 
     def hold(self, prompts: Prompts) -> Prompts:
-        """Cache as many contexts of this length, each in memory of its own, and say what they are."""
+        """Cache as many contexts of this length, each in its own memory, and return them."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Kvdash:
         def read(stream: Stream, event: Json) -> None:
             stream.add(event["choices"][0]["token_ids"])
 
-        bodies = [{"prompt": prompt, "max_tokens": new_tokens, "return_token_ids": True} for prompt in prompts]
+        fields = {"max_tokens": new_tokens, "return_token_ids": True}
+        bodies = [{"prompt": prompt, **fields} for prompt in prompts]
         return stream_all(f"{self.url}/v1/completions", bodies, read)
 
     def hold(self, prompts: Prompts) -> Prompts:
@@ -69,18 +70,16 @@ class LlamaCpp:
 
     def generate(self, prompts: Prompts, new_tokens: int) -> list[Stream]:
         def read(stream: Stream, event: Json) -> None:
-            # It sends no event for a token that ends inside a character; token 0 stands in for those.
+            # It sends no event for a token that ends inside a character; token 0 stands in.
             unsent = event["tokens_predicted"] - len(stream.tokens) - len(event["tokens"])
             stream.add([0] * unsent + event["tokens"])
 
-        bodies = [
-            {"prompt": prompt, "n_predict": new_tokens, "id_slot": slot, "samplers": ["top_k"], "top_k": 1}
-            for slot, prompt in enumerate(prompts)
-        ]
+        fields = {"n_predict": new_tokens, "samplers": ["top_k"], "top_k": 1}
+        bodies = [{"prompt": each, "id_slot": slot, **fields} for slot, each in enumerate(prompts)]
         return stream_all(f"{self.url}/completion", bodies, read)
 
     def hold(self, prompts: Prompts) -> Prompts:
-        """Slots share nothing, so copies of the first context cost a step as much as different ones."""
+        """Slots share nothing, so copies of one context cost as much as different ones."""
         self.generate(prompts[:1], 1)
         for slot in range(len(prompts)):
             path = f"{self.url}/slots/{slot}?action={'restore' if slot else 'save'}"
@@ -104,8 +103,8 @@ class Transformers:
             return False
 
         options, self._held = {"do_sample": False, "eos_token_id": None, **self._held}, {}
-        mask = torch.ones_like(tokens)
-        self.model.generate(tokens, attention_mask=mask, max_new_tokens=new_tokens, stopping_criteria=[note], **options)
+        options |= {"max_new_tokens": new_tokens, "stopping_criteria": [note]}
+        self.model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)
         return streams
 
     @torch.inference_mode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,14 +11,14 @@ from kvdash_kernels.paging import Batch, Pool
 
 
 @dataclass(frozen=True, eq=False)
-class Chunk:
+class ChunkRows:
     rows: slice
     first_position: int
     table: Tensor
 
 
 @dataclass(eq=False)
-class Step:
+class ForwardContext:
     """The batch, its arrays on the device, and the tensors that operations pass on."""
 
     batch: Batch
@@ -31,14 +32,14 @@ class Step:
     update: Tensor
 
     @classmethod
-    def begin(cls, batch: Batch, pool: Pool, hidden_size: int, dtype: torch.dtype) -> "Step":
+    def begin(cls, batch: Batch, pool: Pool, hidden_size: int, dtype: torch.dtype) -> "ForwardContext":
         device = pool.blocks.device
         arrays = (batch.tokens, batch.positions, batch.tables, batch.state_tables, batch.logit_rows)
-        tokens, positions, tables, states, rows = (torch.from_numpy(array).to(device, torch.long) for array in arrays)
+        tensors = (torch.from_numpy(array).to(device, torch.long) for array in arrays)
+        tokens, positions, tables, states, rows = tensors
         hidden, update = torch.zeros(2, len(tokens), hidden_size, dtype=dtype, device=device)
         return cls(batch, pool, tokens, positions, tables, states, rows, hidden, update)
 
-    def chunks(self, tables: Tensor) -> Iterator[Chunk]:
-        starts = self.batch.starts.tolist()
-        for index, table in enumerate(tables):
-            yield Chunk(slice(starts[index], starts[index + 1]), int(self.batch.positions[starts[index]]), table)
+    def chunks(self, tables: Tensor) -> Iterator[ChunkRows]:
+        for (start, stop), table in zip(pairwise(self.batch.starts.tolist()), tables, strict=True):
+            yield ChunkRows(slice(start, stop), int(self.batch.positions[start]), table)
