@@ -75,9 +75,9 @@ def test_every_rename_is_logged_with_the_old_name_and_the_new(admin):
     assert {route: text for route, text in logged.items() if not re.match(r"name: .+ → renamed", text)} == {}
 
 
-@pytest.mark.parametrize(
-    ("route", "changed", "detail"),
-    [
+def test_the_log_gives_the_values_that_changed_but_no_secret(admin):
+    changes = changes_to_rows(admin)
+    for route, changed, detail in [
         (("POST", "/hardware/1"), {"price_per_hour": "1.25", "owned": 3}, "price_per_hour: 0.8 → 1.25; owned: 2 → 3"),
         (("POST", "/audits/1/edit"), {"least_users": 5, "enabled": ""}, "enabled: yes → no; least_users: none → 5"),
         (("POST", "/channels/1"), {"url": "http://127.0.0.1/s3cret"}, "url: changed"),
@@ -85,8 +85,6 @@ def test_every_rename_is_logged_with_the_old_name_and_the_new(admin):
         (("POST", "/watched-servers/1/edit"), {"api_key": "s3cret", "model": ""}, "api_key: set"),
         (("PATCH", "/api/v1/users/1"), {"role": "viewer"}, "role: admin → viewer"),
         (("PATCH", "/api/v1/deployments/1"), {"replicas": 2}, "replica_count: 1 → 2"),
-    ],
-)
-def test_the_log_gives_the_values_that_changed_but_no_secret(admin, route, changed, detail):
-    changes_to_rows(admin)[route](**changed)
-    assert Activity.objects.first().detail == detail
+    ]:
+        changes[route](**changed)
+        assert Activity.objects.first().detail == detail, route
