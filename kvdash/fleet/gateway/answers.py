@@ -27,11 +27,11 @@ class GatewayError(Exception):
 
 
 class Answer:
-    """What one client is sent: a whole body, or a stream of events. An error can end it at any point."""
+    """What one client is sent: a document, or a stream of events. An error can end it at any point."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
-        self.has_begun = False
+        self.has_begun = self.is_stream = False
 
     async def send_whole(self, status: int, content_type: str, body: bytes) -> None:
         await self.begin(status, content_type, len(body))
@@ -46,16 +46,17 @@ class Answer:
             *_HEADERS_BY_STATUS.get(HTTPStatus(status), []),
         ]
         await self._send({"type": "http.response.start", "status": int(status), "headers": headers})
-        self.has_begun = True
+        self.has_begun, self.is_stream = True, content_type.startswith("text/event-stream")
 
-    async def send_events(self, events: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": events, "more_body": True})
+    async def send_part(self, part: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": part, "more_body": True})
 
     async def end(self, body: bytes) -> None:
         await self._send({"type": "http.response.body", "body": body})
 
     async def fail(self, error: GatewayError) -> None:
-        if self.has_begun:
-            await self.end(b"data: %s\n\n" % error.body)
-        else:
+        """Half a document has no room for an error. It is left unfinished, and the server closes the connection."""
+        if not self.has_begun:
             await self.send_whole(error.status, PROBLEM_JSON, error.body)
+        elif self.is_stream:
+            await self.end(b"data: %s\n\n" % error.body)

@@ -74,11 +74,8 @@ class Relay:
                 if may_decline and response.status in _BUSY:
                     return False
                 content_type = response.headers.get("Content-Type", response.content_type)
-                if response.content_type == "text/event-stream":
-                    await answer.begin(response.status, content_type)
-                    await _stream_events(response, answer)
-                else:
-                    await answer.send_whole(response.status, content_type, await response.read())
+                await answer.begin(response.status, content_type, response.content_length)
+                await (_pass_events if answer.is_stream else _pass_body)(response, answer)
         except (aiohttp.ClientError, TimeoutError) as error:
             if not answer.has_begun:
                 raise
@@ -100,11 +97,18 @@ class Relay:
                 upstream.reported_load = frame["running"] + frame["waiting"]
 
 
-async def _stream_events(response: aiohttp.ClientResponse, answer: Answer) -> None:
+async def _pass_body(response: aiohttp.ClientResponse, answer: Answer) -> None:
+    """As it comes, since many choices with their log-probabilities make hundreds of megabytes."""
+    async for chunk in response.content.iter_any():
+        await answer.send_part(chunk)
+    await answer.end(b"")
+
+
+async def _pass_events(response: aiohttp.ClientResponse, answer: Answer) -> None:
     """Only whole events are passed on, so that an error can follow any of them."""
     unfinished = b""
     async for chunk in response.content.iter_any():
         events, end, unfinished = (unfinished + chunk).rpartition(b"\n\n")
         if end:
-            await answer.send_events(events + end)
+            await answer.send_part(events + end)
     await answer.end(unfinished)
