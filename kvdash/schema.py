@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db.migrations.executor import MigrationExecutor
 
+from kvdash.row_ids import last_ids, skip_ids
 from kvdash_inference.errors import InputError
 
 
@@ -16,4 +17,6 @@ def migrate(connection: Any) -> None:
         raise InputError(f"This data was written by a newer kvdash, which has the migrations {names}. Upgrade kvdash.")
     newest = executor.loader.graph.leaf_nodes()
     if plan := executor.migration_plan(newest):
+        given_out = last_ids(connection)
         executor.migrate(newest, plan)
+        skip_ids(connection, given_out)  # SQLite alters a table by making it anew, and forgets its deleted rows' ids.

@@ -24,6 +24,7 @@ HARMLESS = {
 }
 # What kvdash derives or observes. It changes along with an edit, but nobody set it.
 DERIVED = {
+    "accounts.User": {"access_changed_at"},
     "profiles.HardwareProfile": {"memory_bytes"},
     "profiles.ModelProfile": {"shape"},
     "fleet.Deployment": {

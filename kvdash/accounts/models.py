@@ -11,6 +11,8 @@ class User(AbstractBaseUser):
     role = models.CharField(max_length=10, choices=Role, default=Role.VIEWER)
     is_active = models.BooleanField(default=True)
     created_at = models.DateTimeField(default=timezone.now)
+    access_changed_at = models.DateTimeField(default=timezone.now)
+    """When the password, the role or `is_active` was last set. A restore keeps the later of two states."""
 
     objects = BaseUserManager["User"]()
 
@@ -18,6 +20,20 @@ class User(AbstractBaseUser):
 
     def as_caller(self) -> Caller:
         return Caller(self.username, Role(self.role), user_id=self.pk, created_at=self.created_at)
+
+
+class RemovedUser(models.Model):
+    """The last state of a user whom a restore removed, for when another restore brings them back."""
+
+    username = models.CharField(max_length=150)
+    created_at = models.DateTimeField()
+    password = models.CharField(max_length=128)
+    role = models.CharField(max_length=10, choices=Role)
+    is_active = models.BooleanField()
+    access_changed_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.username
 
 
 class Token(models.Model):

@@ -13,20 +13,30 @@ MIGRATION_LOCK_ID = int.from_bytes(b"kvdash")
 def start_django() -> None:
     """Loads the apps and brings the database up to date. Files made from here on are private to the user."""
     import django
-    from django.db import OperationalError, connection
+    from django.db import DatabaseError, connection
 
     os.umask(0o077)
     os.environ["DJANGO_SETTINGS_MODULE"] = "kvdash.settings"
     django.setup()
-    try:
-        connection.ensure_connection()
-    except OperationalError as error:
-        raise InputError(f"Cannot open the database ({error}). Check DATABASE_URL and that its server runs.") from error
     from kvdash.schema import migrate
 
-    with _migration_lock():
-        migrate(connection)
+    try:
+        with _migration_lock():
+            migrate(connection)
+    except (DatabaseError, OSError) as error:
+        raise InputError(f"Cannot open the database ({error}). {_advice(error)}") from error
     connection.close()
+
+
+def _advice(error: Exception) -> str:
+    from django.db import OperationalError, connection
+
+    if connection.vendor != "sqlite":
+        return "Check DATABASE_URL and that its server runs."
+    path = connection.settings_dict["NAME"]
+    if isinstance(error, OperationalError | OSError):
+        return f"Check that {path} can be written, and that its disk has room."
+    return f"If {path} is damaged, stop kvdash, move that file and its -wal file away, and restore a backup."
 
 
 @contextmanager

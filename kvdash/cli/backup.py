@@ -21,7 +21,7 @@ def command(file: Path, force: bool) -> None:
     if file.exists() and not force:
         raise InputError(f"{file} exists. Name another file, or add --force to overwrite it.")
     start_django()
-    from django.db import OperationalError, connection
+    from django.db import DatabaseError, connection
 
     from kvdash.backup import write_backup
 
@@ -29,7 +29,7 @@ def command(file: Path, force: bool) -> None:
         raise InputError(f"{file} is kvdash's own database. Name another file.")
     try:
         write_backup(file)
-    except (OSError, OperationalError) as error:
+    except (OSError, DatabaseError) as error:
         raise InputError(f"Cannot write {file}: {getattr(error, 'strerror', error)}.") from error
     click.echo(f"Wrote {format_bytes(file.stat().st_size)} to:", err=True)
     click.echo(file)

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -15,16 +17,28 @@ def command(file: Path, replace: bool) -> None:
     With DATABASE_URL set, this moves an embedded installation to PostgreSQL.
     """
     start_django()
-    from django.conf import settings
-
     from kvdash.accounts.roles import COMMAND_LINE
-    from kvdash.backup import checked_backup, holds_data, restore, write_backup
+    from kvdash.accounts.services.users import active_admins
+    from kvdash.backup import checked_backup, restore
+    from kvdash.backup.checksum import has_checksum
 
-    with checked_backup(file) as backup:
-        if holds_data():
-            if not replace:
-                raise InputError("This installation holds data. Add --replace to replace all of it with the backup's.")
-            write_backup(previous := settings.KVDASH_HOME / "before-restore.db")
-            click.echo(f"The data that was here is kept in {previous}.")
-        rows = restore(COMMAND_LINE, backup, file.name)
-    click.echo(f"Restored {rows:,} rows from {file}.")
+    with _failure_explained(file), checked_backup(file) as backup:
+        if not has_checksum(file):
+            click.echo(f"{file} has no checksum, as 0.1.0 wrote none. Only its structure could be checked.", err=True)
+        restored = restore(COMMAND_LINE, backup, file.name, replace=replace)
+    if restored.previous:
+        click.echo(f"The data that was here is kept in {restored.previous}.")
+    click.echo(f"Restored {restored.rows:,} rows from {file}.")
+    if not active_admins().exists():
+        click.echo("No admin can sign in. `kvdash login-link` adds one, and prints their link.")
+
+
+@contextmanager
+def _failure_explained(file: Path) -> Iterator[None]:
+    from django.db import DatabaseError
+
+    try:
+        yield
+    except (OSError, DatabaseError) as error:
+        cause = str(getattr(error, "strerror", None) or error).splitlines()[0]
+        raise InputError(f"Cannot restore {file}: {cause}. Nothing was changed.") from error

@@ -8,9 +8,10 @@ from threading import Event
 
 import httpx
 import psutil
+import psycopg
 import pytest
 
-from support.flows import ROOMY, complete, deploy, engine_pids, save_tiny_model, serving
+from support.flows import ROOMY, answer_under_way, complete, deploy, engine_pids, save_tiny_model, serving
 from support.server import run_kvdash, running, wait_until
 from support.services import postgres_server
 
@@ -49,10 +50,48 @@ def test_embedded_data_moves_to_postgresql_and_back_whole(tmp_path, full_backup)
             server.run("backup", tmp_path / "back.db")
             assert server.client().post("/api/v1/checks", json=CHECK).raise_for_status().json()["id"] > 2
     original, back = rows_of(full_backup), rows_of(tmp_path / "back.db")
-    # The server has printed a link, since no one had signed in.
-    for table in ("accounts_signinlink", "accounts_activity"):
-        back[table].pop()
+    # The server has printed a link, since no one had signed in. The backup's own is not restored.
+    for table in (original["accounts_signinlink"], back["accounts_signinlink"], back["accounts_activity"]):
+        table.pop()
+    # The restore has written this table anew.
+    back["accounts_removeduser"][0][0] = 1
     assert back == original
+
+
+FULL_DISK = """
+    CREATE FUNCTION fail() RETURNS trigger AS 'BEGIN RAISE disk_full; END' LANGUAGE plpgsql;
+    CREATE TRIGGER full_disk BEFORE INSERT ON planning_check EXECUTE FUNCTION fail();
+"""
+
+
+def test_on_postgresql_a_restore_is_whole_waits_for_a_writer_and_gives_no_id_out_again(tmp_path, full_backup):
+    with postgres_server() as url, psycopg.connect(url, autocommit=True) as database, ThreadPoolExecutor() as pool:
+
+        def restore():
+            return run_kvdash(tmp_path, "restore", full_backup, "--replace", DATABASE_URL=url)
+
+        def value(query):
+            return database.execute(query).fetchone()[0]
+
+        restore().check_returncode()
+        next_id = "SELECT nextval('accounts_token_id_seq')"
+        given_out = value(next_id)
+        database.execute(f"UPDATE accounts_user SET username = 'renamed'; {FULL_DISK}")
+        refused = restore()
+        assert (refused.returncode, "disk_full. Nothing was changed" in refused.stderr) == (2, True), refused.stderr
+        assert (value("SELECT username FROM accounts_user"), list(tmp_path.glob("before-*"))) == ("renamed", [])
+        database.execute("DROP TRIGGER full_disk ON planning_check")
+
+        # This writer takes its tables in the other order than the restore does.
+        with database.transaction():
+            database.execute("UPDATE fleet_host SET problem = 'written meanwhile'")
+            restoring = pool.submit(restore)
+            wait_until(lambda: restoring.done() or value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+            database.execute("UPDATE accounts_token SET revoked_at = now()")
+        assert restoring.result().returncode == 0, restoring.result().stderr
+        assert value("SELECT bool_and(revoked_at IS NOT NULL) FROM accounts_token")
+        assert value(next_id) > given_out
+    assert "written meanwhile" in rows_of(tmp_path / "before-restore.db")["fleet_host"][0]
 
 
 def test_a_backup_taken_amid_writes_restores_into_the_running_product(tmp_path):
@@ -87,7 +126,9 @@ def test_after_a_restore_the_engines_that_run_are_those_of_the_backup(tmp_path):
         path = deploy(admin, "kept", model, ROOMY)
         [first] = serving(admin, path)
         server.run("backup", tmp_path / "backup.db")
-        server.run("restore", tmp_path / "backup.db", "--replace")
+        with server.client("operator") as later, answer_under_way(later, "kept") as finish:
+            server.run("restore", tmp_path / "backup.db", "--replace")
+            assert finish()["status"] == 401
         assert (complete(admin, "kept").status_code, engine_pids(tmp_path)) == (200, {first["pid"]})
 
         psutil.Process(first["pid"]).kill()

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import nullcontext
 from dataclasses import fields
+from datetime import timedelta
 from pathlib import Path
 
 import django
@@ -33,6 +34,7 @@ SMALL_CACHE = {"max_model_len": "auto", "kv_cache_memory_bytes": 2**20}
 
 def populate(server_url):
     """`server_url` is a stand-in of the test's own: every address that kvdash may call leads there."""
+    from kvdash.accounts.models import RemovedUser
     from support.clients import ApiClient, token_for
 
     connection.cursor().execute("DELETE FROM sqlite_sequence")
@@ -46,6 +48,10 @@ def populate(server_url):
     post("users", {"username": "first", "role": "admin"})
     post("users/1/sign-in-links", {})
     post("tokens", {"name": MARKUP})
+    now = timezone.now()
+    RemovedUser.objects.create(
+        username="removed", role="viewer", is_active=False, created_at=now, access_changed_at=now
+    )
     _plan(post)
     _deploy(post, server_url)
     _watch(post, server_url)
@@ -71,12 +77,14 @@ def _plan(post):
 
 def _deploy(post, server_url):
     from kvdash.fleet.devices import CPU, HostDevice
-    from kvdash.fleet.models import Replica
+    from kvdash.fleet.models import Host, Replica
     from kvdash.fleet.services import hosts, replicas
 
     devices = [HostDevice(f"GPU-{index}", find_gpu("L4"), index=index) for index in range(2)]
     host = hosts.register("gpu-1", "key", "127.0.0.1", offers_cpu=False)
     hosts.store_report(host, hosts.HostReport([*devices, HostDevice(CPU, cpu_device())], "", {}))
+    # However slowly this runs, the host must not go silent before its replicas are placed.
+    Host.objects.update(reported_at=timezone.now() + timedelta(hours=1))
     post("deployments", {"name": "chat", "model": MARKUP, "settings": SMALL_CACHE, "random_weights": True})
     replica = Replica.objects.get()
     replicas.begin(replica, "key")
@@ -84,6 +92,7 @@ def _deploy(post, server_url):
     blocks = {"total_blocks": 127, "active_blocks": 100, "free_blocks": 27, "active_by_kind": {"full": 100}}
     Replica.objects.update(occupancy={field.name: 0 for field in fields(Occupancy)} | blocks)
     post("checks/1/verify", {"random_weights": True})
+    Host.objects.update(reported_at=timezone.now())
 
 
 def _watch(post, server_url):

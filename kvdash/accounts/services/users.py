@@ -1,6 +1,9 @@
+from itertools import count
+
 from django.contrib.auth import SESSION_KEY
 from django.contrib.sessions.models import Session
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from kvdash.accounts.models import User
@@ -26,12 +29,13 @@ def create_user(caller: Caller, username: str, role: Role) -> User:
 @transaction.atomic
 def update_user(caller: Caller, user: User, role: Role | None = None, is_active: bool | None = None) -> None:
     """What is not given stays as it is stored."""
-    admins = list(User.objects.select_for_update().filter(role=Role.ADMIN, is_active=True))
+    admins = list(active_admins().select_for_update())
     user.refresh_from_db(from_queryset=User.objects.select_for_update())
     user.role = role or user.role
     user.is_active = user.is_active if is_active is None else is_active
     if admins == [user] and not (user.role == Role.ADMIN and user.is_active):
         raise InputError(f"{user} is the only admin. Make another user an admin first.", field="role")
+    user.access_changed_at = timezone.now()
     save_valid(user)
     if not user.is_active:
         user.sign_in_links.all().delete()
@@ -44,17 +48,25 @@ def update_user(caller: Caller, user: User, role: Role | None = None, is_active:
 def set_password(user: User, password: str) -> None:
     """Django ends the sessions that began under the old one."""
     user.set_password(password)
-    user.save(update_fields=["password"])
+    user.access_changed_at = timezone.now()
+    user.save(update_fields=["password", "access_changed_at"])
     user.sign_in_links.all().delete()
     record(user.as_caller(), "changed", user, "password")
     transaction.on_commit(lambda: access_changed.send(User, user_id=user.pk, token_id=None))
 
 
+def active_admins() -> QuerySet[User]:
+    return User.objects.filter(role=Role.ADMIN, is_active=True).order_by("id")
+
+
+@transaction.atomic
 def first_admin(caller: Caller) -> User:
-    """The admin of longest standing. A new installation gets one here, named `admin`."""
-    with transaction.atomic():
-        admin = User.objects.filter(role=Role.ADMIN, is_active=True).order_by("id").first()
-        return admin or create_user(caller, "admin", Role.ADMIN)
+    """The admin of longest standing. A new installation gets one here, as does one that a restore left without."""
+    if admin := active_admins().first():
+        return admin
+    names = (f"admin-{number}" if number > 1 else "admin" for number in count(1))
+    unused = next(name for name in names if not User.objects.filter(username__iexact=name).exists())
+    return create_user(caller, unused, Role.ADMIN)
 
 
 def _end_sessions(user: User) -> None:

@@ -1,0 +1,7 @@
+"""A backup is a SQLite database, whichever database it came from, so that an old one can be migrated."""
+
+from kvdash.backup.checking import checked_backup
+from kvdash.backup.restoring import restore
+from kvdash.backup.writing import write_backup
+
+__all__ = ["checked_backup", "restore", "write_backup"]
