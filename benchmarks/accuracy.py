@@ -13,9 +13,10 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
 from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
-from kvdash_inference.engines.vllm.launch import resolve_launch
+from kvdash_inference.engines.vllm.config import resolve_config
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.units import GIB
 
@@ -43,8 +44,8 @@ class Start:
     def budgets(self, calibration: Calibration) -> list[StageBudget]:
         request, lookup = self.request, Lookup()
         shape, device = lookup.model(request.model, None), lookup.hardware(request.hardware)
-        launch = resolve_launch(shape, request.settings, device, None, find_release(request.engine_version))
-        return stage_budgets(launch, calibration=calibration)
+        config = resolve_config(FitRequest(shape, request.settings, device, version=request.engine_version))
+        return stage_budgets(config, calibration=calibration)
 
 
 @dataclass(frozen=True)

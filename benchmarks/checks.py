@@ -13,8 +13,9 @@ from statistics import median
 
 from benchmarks.report import median_s, show
 from kvdash_inference.advice.check import check
-from kvdash_inference.advice.request import ENGINES, CheckRequest
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import model_names
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.hardware.catalogue import GPUS
 
 KVDASH = str(Path(sys.executable).with_name("kvdash"))
@@ -54,7 +55,7 @@ def _show_checks(engine: str) -> None:
 def _random_line(random: Random, number: int) -> str:
     request = {
         "model": random.choice(model_names()),
-        "engine": random.choice(ENGINES),
+        "engine": random.choice(list(SIZED_ENGINES)),
         "hardware": {"gpu": random.choice(_CARDS), "count": random.choice((1, 2, 4, 8))},
         "settings": {"max_model_len": random.randrange(1024, 32768)},
     }
@@ -75,14 +76,14 @@ def _show_batch() -> None:
 
 
 def _show_searches() -> None:
-    for (model, context, users), engine in product(_SEARCHES, ENGINES):
+    for (model, context, users), engine in product(_SEARCHES, SIZED_ENGINES):
         demand = json.dumps({"model": model, "context": context, "users": users, "engine": engine})
         elapsed_s = median(float(_run(sys.executable, "-c", _TIMED_SEARCH, demand)) for _ in range(3))
         show(f"A first search of {len(GPUS)} cards, {model}, {engine}", elapsed_s, "s", at_most=0.3)
 
 
 if __name__ == "__main__":
-    for engine in ENGINES:
+    for engine in SIZED_ENGINES:
         _show_checks(engine)
     cold = partial(_run, KVDASH, "check", "Qwen/Qwen3-8B", "--gpu", "L4")
     show("kvdash check from cold, both engines, with remedies", median_s(cold), "s", at_most=0.3)

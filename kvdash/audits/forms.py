@@ -8,8 +8,9 @@ from kvdash.audits.models import AlertRule, Audit, Channel, Pair
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.rules.finding import SEVERITIES, TITLES
 from kvdash.audits.rules.policy import IGNORABLE, Policy
-from kvdash.planning.forms import SettingsForm, chosen
+from kvdash.planning.forms import SettingsForm, chosen, engine_field, flags_field, version_field
 from kvdash.profiles.forms import typed
+from kvdash_inference.engines.registry import USUAL_ENGINE
 
 _NAMES = "Names, with commas between them. A * at the end stands for any ending."
 _POLICY = tuple(vars(Policy()))
@@ -25,7 +26,7 @@ class AuditForm(forms.Form):
     least_context = typed("Least context", placeholder="none")
     least_users = typed("Least users", "At once, each with that context.", inputmode="numeric", placeholder="none")
     least_headroom = typed("Least headroom", "The cache that they leave free: 20%.", placeholder="none")
-    upgrade_to = typed("Next vLLM version", "Warn of what it would refuse.", placeholder="none")
+    upgrade_to = typed(f"Next {USUAL_ENGINE.title} version", "Warn of what it would refuse.", placeholder="none")
     fills_within_days = typed("Days of notice", "Before the trend fills a cache.", placeholder="14")
     most_drift = typed("Most drift", "Of measured from predicted capacity.", placeholder="10%")
     ignore = forms.MultipleChoiceField(
@@ -55,8 +56,10 @@ class PairForm(SettingsForm):
     gpu = typed("Card", list="gpu-names", placeholder="L40S")
     count = typed("How many", inputmode="numeric", placeholder="1")
     memory_gib = typed("Memory (GiB)", inputmode="decimal", placeholder="the card's")
-    engine = chosen("Engine", {"kvdash": "kvdash", "vllm": "vLLM"})
-    engine_version = typed("vLLM version", placeholder="the newest")
+    replicas = typed("Replicas", inputmode="numeric", placeholder="1")
+    engine = engine_field()
+    engine_version = version_field()
+    flags = flags_field()
     name = typed("Name", placeholder="the model and its hardware")
 
     @staticmethod

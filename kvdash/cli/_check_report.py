@@ -1,16 +1,16 @@
 """A check's results as text: the verdicts, a column of figures for each engine, then what to do."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import click
 
 from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.command_lines import engine_name, serve_command
+from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.result import CANNOT_RUN_CODE, CheckResult
+from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.hardware.units import format_bytes
 
 _COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red"}
@@ -37,16 +37,16 @@ _MEMORY_ROWS: dict[str, Callable[[CheckResult], str]] = {
     "One request needs": lambda result: f"{format_bytes(result.kv_needed_bytes)} ({result.settings['kv_cache_dtype']})",
     "Pool": lambda result: f"{result.num_blocks:,} blocks of {result.block_size:,}",
     "Cache in tokens": lambda result: f"{result.kv_tokens:,}",
+    "Concurrency": lambda result: f"{result.max_concurrency:,.2f}",
     "Host: weights": lambda result: _if_any(result.host_weights_bytes),
     "Host: evicted blocks": lambda result: _if_any(result.host_cache_bytes),
 }
 
 
-def write_report(
-    request: CheckRequest, results: Sequence[CheckResult], lookup: Lookup, other_flags: Sequence[str]
-) -> None:
+def write_report(request: CheckRequest, results: Sequence[CheckResult], lookup: Lookup) -> None:
     checker = Checker(request, lookup)
-    click.secho(f"{request.model} on {request.hardware.count} × {checker.device.name}\n", bold=True)
+    replicas = f", {request.replicas:,} replicas" if request.replicas > 1 else ""
+    click.secho(f"{request.model} on {request.hardware.count} × {checker.device.name}{replicas}\n", bold=True)
     for result in results:
         lead = f"{_name(result)}:".ljust(max(len(_name(each)) for each in results) + 2)
         click.echo(lead + click.style(result.summary, fg=_COLOURS[result.verdict], bold=True))
@@ -59,25 +59,24 @@ def write_report(
         _write_row(label, [show(result) for result in results])
     for result in results:
         click.secho(f"\n{_name(result)}", bold=True)
-        _write_next_steps(replace(request, engine=result.engine), result, other_flags)
+        _write_next_steps(request.as_answered(result), result)
 
 
-def write_advice(request: CheckRequest, result: CheckResult, other_flags: Sequence[str]) -> None:
+def write_advice(request: CheckRequest, result: CheckResult) -> None:
     click.secho(f"\n{_name(result)}: {result.summary}", bold=True)
-    _write_next_steps(request, result, other_flags)
+    _write_next_steps(request, result)
 
 
-def _write_next_steps(request: CheckRequest, result: CheckResult, other_flags: Sequence[str]) -> None:
-    flags = other_flags if result.engine == "vllm" else ()
+def _write_next_steps(request: CheckRequest, result: CheckResult) -> None:
     for warning in result.warnings:
         write_wrapped("  ! ", warning.message)
-    if result.verdict == "fits" and all(warning.code != "engine_cannot_run" for warning in result.warnings):
-        click.secho(f"  {serve_command(request, flags)}", fg="cyan")
+    if result.verdict == "fits" and not result.warns_of(CANNOT_RUN_CODE):
+        click.secho(f"  {serve_command(request)}", fg="cyan")
     if result.remedies:
         click.echo("\n  Each of these was checked, and fits:")
     for number, remedy in enumerate(result.remedies, start=1):
-        changed = replace(CheckRequest.from_json(remedy.request), engine=result.engine)
-        write_remedy(number, remedy.summary, serve_command(changed, flags), gain=remedy.gain, cost=remedy.cost)
+        command = serve_command(CheckRequest.from_json(remedy.request))
+        write_remedy(number, remedy.summary, command, gain=remedy.gain, cost=remedy.cost)
 
 
 def _lengths(asked: int) -> Iterator[int]:
@@ -89,14 +88,13 @@ def _lengths(asked: int) -> Iterator[int]:
 def _users(checker: Checker, request: CheckRequest, result: CheckResult, length: int) -> str:
     if length > result.longest_model_len:
         return "0"
-    shorter = request.with_settings(max_model_len=length)
-    users = int(checker.answer(replace(shorter, engine=result.engine)).max_concurrency)
-    most = result.settings["max_num_seqs"]
-    return f"{most:,} (max_num_seqs)" if users > most else f"{users:,}"
+    counted = checker.for_length(request.as_answered(result), result, length)
+    capped = f" ({counted.running_users:,} at once)" if counted.running_users < counted.users else ""
+    return f"{counted.users:,}{capped}"
 
 
 def _name(result: CheckResult) -> str:
-    return engine_name(result.engine, result.engine_version)
+    return ENGINES[result.engine].label(result.engine_version)
 
 
 def _write_row(label: str, cells: Sequence[str], *, bold: bool = False) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import click
 
 from kvdash.cli._text import write_wrapped
-from kvdash_inference.advice.command_lines import engine_name
 from kvdash_inference.advice.search.plan import Plan, best_of_each_card
-from kvdash_inference.advice.search.setup import SetUp
+from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.engines.registry import ENGINES
 
 _SHOWN_CARDS = 8
 _NOTES = (
@@ -21,12 +21,12 @@ def _figure(value: float | None, decimals: int = 0) -> str:
     return "-" if value is None else f"{value:,.{decimals}f}"
 
 
-_WORDS: dict[str, Callable[[SetUp], str]] = {
+_WORDS: dict[str, Callable[[Setup], str]] = {
     "Cards": lambda setup: f"{setup.gpu_count:,} × {setup.offer.device.name}" + " (owned)" * setup.is_owned,
     "Layout": lambda setup: setup.layout,
-    "Cache": lambda setup: setup.replica.result.settings["kv_cache_dtype"],
+    "Cache": lambda setup: setup.result.settings["kv_cache_dtype"],
 }
-_FIGURES: dict[str, Callable[[SetUp], str]] = {
+_FIGURES: dict[str, Callable[[Setup], str]] = {
     "Users": lambda setup: _figure(setup.users),
     "Cost/hour": lambda setup: _figure(setup.cost_per_hour, 2),
     "Ceiling": lambda setup: _figure(setup.ceiling_tokens_per_s),
@@ -38,7 +38,7 @@ def write_plans(plans: Sequence[Plan], *, show_all: bool) -> None:
     demand = plans[0].demand
     click.secho(f"{demand.model} at {demand.context:,} tokens, {demand.users:,} at once", bold=True)
     for plan in plans:
-        click.secho(f"\n{engine_name(plan.engine, plan.engine_version)}", bold=True)
+        click.secho(f"\n{ENGINES[plan.engine].label(plan.engine_version)}", bold=True)
         if plan.setups:
             _write_plan(plan, plan.setups if show_all else best_of_each_card(plan.setups)[:_SHOWN_CARDS])
         else:
@@ -48,7 +48,7 @@ def write_plans(plans: Sequence[Plan], *, show_all: bool) -> None:
         write_wrapped("", _NOTES if cheapest.cost_per_hour is not None else f"{_NOTES} {_UNPRICED}")
 
 
-def _write_plan(plan: Plan, shown: Sequence[SetUp]) -> None:
+def _write_plan(plan: Plan, shown: Sequence[Setup]) -> None:
     columns = [_column(title, show, shown, str.ljust) for title, show in _WORDS.items()]
     columns += [_column(title, show, shown, str.rjust) for title, show in _FIGURES.items()]
     for number, cells in enumerate(zip(*columns, strict=True)):
@@ -63,7 +63,7 @@ def _write_plan(plan: Plan, shown: Sequence[SetUp]) -> None:
 
 
 def _column(
-    title: str, show: Callable[[SetUp], str], setups: Sequence[SetUp], align: Callable[[str, int], str]
+    title: str, show: Callable[[Setup], str], setups: Sequence[Setup], align: Callable[[str, int], str]
 ) -> list[str]:
     cells = [title, *map(show, setups)]
     width = max(map(len, cells))

@@ -8,6 +8,7 @@ import click
 
 from kvdash_inference.capacity.setting_values import SWITCH
 from kvdash_inference.capacity.settings import SETTINGS, Setting
+from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, SIZED_ENGINES
 
 
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,6 +24,13 @@ def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, setting in reversed(SETTINGS.items()):
         decorated = _option(name, setting)(decorated)
     return decorated
+
+
+def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    compared = " and ".join(engine.name for engine in DEFAULT_ENGINES)
+    engine_help = f"[default: {compared} side by side; {OWN_ENGINE.name} with --json]"
+    command = click.option("--engine-version", metavar="V", help="[default: the newest known]")(command)
+    return click.option("--engine", metavar="|".join(SIZED_ENGINES), help=engine_help)(command)
 
 
 def _option(name: str, setting: Setting) -> Callable[..., Any]:

@@ -3,7 +3,6 @@
 import gc
 import json
 import sys
-from dataclasses import replace
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,12 @@ from typing import Any
 import click
 
 from kvdash.cli._check_report import write_report
-from kvdash.cli._settings import settings_options
+from kvdash.cli._settings import engine_options, settings_options
 from kvdash_inference.advice.batch import check_batch
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import BatchLookup
-from kvdash_inference.advice.pasted import with_known_model
-from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.result import Notice
-from kvdash_inference.commands import Command, read_command
+from kvdash_inference.advice.pasted import read_check
+from kvdash_inference.advice.request import CHECK_FIELDS
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import read_chunks
 
@@ -30,9 +27,10 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 @click.option("--gpu", metavar="NAME", help="A card of the catalogue, such as H100-80GB or 'rtx 4090', or cpu.")
 @click.option("--gpus", metavar="N", help="How many.  [default: what the parallel sizes need]")
 @click.option("--memory-gib", metavar="GIB", help="The card's size, where it is not the catalogue's.")
-@click.option("--engine", metavar="kvdash|vllm", help="[default: both side by side; kvdash with --json]")
-@click.option("--engine-version", metavar="V", help="vLLM's version.  [default: the newest known]")
-@click.option("--command", "pasted", metavar="LINE", help="A 'vllm serve ...' line. MODEL and other flags win over it.")
+@click.option("--replicas", metavar="N", help="Copies of the server, each on so many cards.  [default: 1]")
+@engine_options
+@click.option("--command", metavar="LINE", help="A server's command line. MODEL and other flags win over it.")
+@click.option("--flags", metavar="WORDS", help="The server's flags that are no settings, such as '--port 9000'.")
 @click.option(
     "--batch",
     type=click.File("rb"),
@@ -40,9 +38,7 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @settings_options
-def command(
-    batch: BufferedReader | None, pasted: str | None, as_json: bool, settings: dict[str, Any], **named: Any
-) -> None:
+def command(batch: BufferedReader | None, as_json: bool, settings: dict[str, Any], **named: Any) -> None:
     """Check whether MODEL fits, and if not, what would.
 
     MODEL is a Hugging Face id, a catalogue name, a model's folder or a config.json.
@@ -50,39 +46,28 @@ def command(
     """
     named = {name: value for name, value in named.items() if value is not None}
     if batch:
-        if pasted or settings or named:
+        if settings or named:
             raise InputError("With --batch each line holds its own model, hardware and settings. Give no others.")
         _run_batch(batch)
         return
-    line = None if pasted is None else read_command(pasted)
     lookup = BatchLookup()
-    if line and "model" not in named:
-        line = with_known_model(line, lookup)
-    request = _read_request(line, named, settings)
+    request = read_check(_as_json(named, settings), lookup)
     results = [check(request, lookup)] if as_json else check_engines(request, lookup)
-    notices: tuple[Notice, ...] = line.warnings if line else ()
-    results = [replace(result, warnings=result.warnings + notices) for result in results]
     if as_json:
         click.echo(json.dumps(results[0].to_json(), indent=2))
     else:
-        write_report(request, results, lookup, line.other_flags if line else ())
+        write_report(request, results, lookup)
     sys.exit(EXIT_CODES[results[0].verdict])
 
 
-def _read_request(line: Command | None, named: dict[str, str], settings: dict[str, Any]) -> CheckRequest:
-    """MODEL and flags win over the pasted line, so that a change can be tried without editing it."""
-    if line is None and "model" not in named:
+def _as_json(named: dict[str, str], settings: dict[str, Any]) -> dict[str, Any]:
+    if not (named.get("model") or named.get("command")):
         raise InputError("Give MODEL, --command or --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4")
     if "gpu" not in named:
         raise InputError("Name the card with --gpu, such as --gpu H100-80GB, --gpu 'rtx 4090' or --gpu cpu.")
-    fields: dict[str, Any] = {}
-    if line:
-        fields = {"model": line.model, "engine": "vllm", "engine_version": line.engine_version}
-        # vLLM uses one device unless its line says otherwise, however many there are.
-        settings = {"tensor_parallel_size": 1, **line.settings, **settings}
-    fields |= {name: named[name] for name in ("model", "engine", "engine_version") if name in named}
+    fields = {name: value for name, value in named.items() if name in CHECK_FIELDS}
     hardware = {"gpu": named["gpu"], "count": named.get("gpus"), "memory_gib": named.get("memory_gib")}
-    return CheckRequest.from_json(fields | {"hardware": hardware, "settings": settings})
+    return {**fields, "hardware": hardware, "settings": settings}
 
 
 def _run_batch(batch: BufferedReader) -> None:

@@ -8,10 +8,10 @@ import click
 
 from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.diagnosis import Diagnosis, diagnose
-from kvdash_inference.advice.diagnosis.result import BASES, ENGINE_NAMES, labelled_figures
+from kvdash_inference.advice.diagnosis.result import BASES, labelled_figures
 from kvdash_inference.advice.lookup import BatchLookup
+from kvdash_inference.engines.logs import engine_of, read_log
 from kvdash_inference.hardware.units import MIB
-from kvdash_inference.logs import read_log
 
 _COLOURS = {"started": "green", "failed": "red", "unknown": "yellow"}
 
@@ -35,12 +35,12 @@ def command(log: BinaryIO, model: str | None, gpu: str | None, as_json: bool) ->
 
 
 def _write_report(diagnosis: Diagnosis) -> None:
-    report = diagnosis.report
-    subject = filter(None, (ENGINE_NAMES.get(report.engine or ""), report.engine_version, report.model))
-    outcome = click.style(": ".join(filter(None, (report.outcome, report.cause))), fg=_COLOURS[report.outcome])
+    log = diagnosis.log
+    subject = filter(None, (log.engine and engine_of(log).title, log.engine_version, log.model))
+    outcome = click.style(": ".join(filter(None, (log.outcome, log.cause))), fg=_COLOURS[log.outcome])
     click.echo(f"{click.style(' '.join(subject), bold=True)} {outcome}".strip() + "\n")
     write_wrapped("", diagnosis.summary)
-    if figures := labelled_figures(report.figures):
+    if figures := labelled_figures(log.figures):
         click.echo("\n  Measured by the engine; sizes are for each GPU:")
     for label, shown in figures:
         click.echo(f"  {label:<25}{shown:>12}")

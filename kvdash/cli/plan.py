@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import click
 
 from kvdash.cli._plan_report import write_plans
-from kvdash.cli._settings import settings_options
+from kvdash.cli._settings import engine_options, settings_options
 from kvdash.profiles.hardware import as_device
 from kvdash.profiles.importing.inventory import read_inventory
 from kvdash_inference.advice.lookup import BatchLookup
@@ -21,8 +21,7 @@ from kvdash_inference.advice.search.plan import search, search_engines
 @click.argument("model")
 @click.option("--context", required=True, metavar="TOKENS", help="Each user's longest request, such as 8192 or 32K.")
 @click.option("--users", required=True, metavar="N", help="How many hold that context at the same time.")
-@click.option("--engine", metavar="kvdash|vllm", help="[default: both; kvdash with --json]")
-@click.option("--engine-version", metavar="V", help="vLLM's version.  [default: the newest known]")
+@engine_options
 @click.option("--price", "prices", multiple=True, metavar="GPU=PRICE", help="Of one card for an hour. Repeat it.")
 @click.option("--own", "owned", multiple=True, metavar="GPU=N", help="Cards that you have. Repeat it.")
 @click.option(

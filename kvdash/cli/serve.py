@@ -86,4 +86,4 @@ def _explain(launch: Launch, refused: CheckResult) -> None:
     request = CheckRequest.from_json(asked)
     is_measured = refused.basis == "measured"
     measured = Measurement(refused.kv_available_bytes, refused.weights_bytes) if is_measured else None
-    write_advice(request, replace(refused, remedies=check(request, measured=measured).remedies), ())
+    write_advice(request, replace(refused, remedies=check(request, measured=measured).remedies))

@@ -9,11 +9,11 @@ from kvdash_inference.capacity.result import CheckResult
 class Promise:
     length_tokens: int
     requests: int
-    """Of that length, at once."""
+    """Of that length, at once on one replica."""
 
     @classmethod
     def of(cls, result: CheckResult) -> "Promise":
-        return cls(result.max_model_len or 0, result.running_users)
+        return cls(result.max_model_len or 0, result.running_users // result.replicas)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The engine's settings as form fields. Their values stay text here: `parse_settings` reads them."""
 
+from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -7,6 +8,9 @@ from django import forms
 from kvdash.profiles.forms import typed
 from kvdash_inference.capacity.setting_values import FRACTION
 from kvdash_inference.capacity.settings import SECTIONS, SETTINGS, Setting
+from kvdash_inference.engines.registry import SIZED_ENGINES
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import parse_count
 
 _SWITCH_LABELS = {"true": "on", "false": "off"}
 _INPUT_MODES = {"N": "numeric", FRACTION.metavar: "decimal"}
@@ -16,6 +20,20 @@ def chosen(label: str, options: dict[str, str], help_text: str = "") -> forms.Ch
     """A menu whose value a service checks, so that a link may use any spelling that the API takes."""
     widget = forms.Select(choices=list(options.items()))
     return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
+
+
+def engine_field(unnamed: str | None = None) -> forms.CharField:
+    """`unnamed` labels the choice of naming none, where there is one."""
+    titles = {name: engine.title for name, engine in SIZED_ENGINES.items()}
+    return chosen("Engine", {"": unnamed, **titles} if unnamed else titles)
+
+
+def version_field() -> forms.CharField:
+    return typed("Engine version", placeholder="the newest")
+
+
+def flags_field() -> forms.CharField:
+    return typed("Other flags", "Kept in the command to copy, but for values that may be secret.")
 
 
 def _field(name: str, setting: Setting) -> forms.CharField:
@@ -36,6 +54,16 @@ class SettingsForm(_EverySetting):
     max_model_len = typed(
         "Context length", "max_model_len: 8192, 32K, or auto for the longest that fits.", placeholder="the model's own"
     )
+
+    def clean(self) -> dict[str, Any]:
+        """An empty tensor size takes all the cards that each stage has, so it follows their count."""
+        given = self.cleaned_data
+        if given.get("count") and given.get("pipeline_parallel_size") and not given.get("tensor_parallel_size"):
+            # What is no number is refused later, with the other fields.
+            with suppress(InputError, ZeroDivisionError):
+                count, stages = (parse_count(given[name], field=name) for name in ("count", "pipeline_parallel_size"))
+                given["tensor_parallel_size"] = count // stages if count >= 2 * stages else ""
+        return given
 
     def settings(self) -> dict[str, Any]:
         """Those that are filled in."""

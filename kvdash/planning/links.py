@@ -1,14 +1,13 @@
 """A check as the address of the check page, so that it can be shared and changed."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
 from django.core import signing
 from django.urls import reverse
 
-from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB, MIB
 
@@ -19,28 +18,29 @@ MAX_PACKED_CHARACTERS = 6000
 _SALT = "kvdash.planning.links"
 
 
-def check_url(request: CheckRequest, other_flags: Sequence[str] = ()) -> str:
-    return f"{reverse('planning:check')}?{check_query(request, other_flags)}"
+def check_url(request: CheckRequest, users_at: int | None = None) -> str:
+    """`users_at` is a further length to count the users at."""
+    return f"{reverse('planning:check')}?{query_string(check_fields(request) | {'users_at': users_at})}"
 
 
-def check_query(request: CheckRequest, other_flags: Sequence[str] = ()) -> str:
-    hardware, settings = request.hardware, request.settings.to_json()
-    # Left out, the size follows the count when that is changed on the page.
-    if settings.get("tensor_parallel_size") == hardware.count and "pipeline_parallel_size" not in settings:
-        del settings["tensor_parallel_size"]
+def check_fields(request: CheckRequest) -> dict[str, Any]:
+    """The check page's fields for a request."""
+    fields = request.to_json()
+    hardware, settings = fields.pop("hardware"), fields.pop("settings")
+    parallelism = request.settings.parallelism()
+    if parallelism.ranks == request.hardware.count:
+        # Left out, the tensor size follows the count when that is changed on the page.
+        settings |= parallelism.fewest_settings() | {"tensor_parallel_size": None}
+    elif "pipeline_parallel_size" in settings:
+        settings["tensor_parallel_size"] = parallelism.tensor
     if (cache_bytes := settings.get("kv_cache_memory_bytes")) and cache_bytes % MIB == 0:
         unit, unit_bytes = ("MiB", MIB) if cache_bytes % GIB else ("GiB", GIB)
         settings["kv_cache_memory_bytes"] = f"{cache_bytes // unit_bytes}{unit}"
-    return query_string(
-        {
-            **({"model": request.model} if isinstance(request.model, str) else {"config": pack_config(request.model)}),
-            **hardware.to_json(),
-            "engine": request.engine,
-            "engine_version": request.engine_version,
-            **settings,
-            "flags": shlex.join(other_flags),
-        }
-    )
+    return {**model_field(fields.pop("model")), **hardware, **fields, **settings}
+
+
+def model_field(model: ModelReference) -> dict[str, str]:
+    return {"model": model} if isinstance(model, str) else {"config": pack_config(model)}
 
 
 def query_string(fields: Mapping[str, Any]) -> str:

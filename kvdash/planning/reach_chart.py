@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from kvdash.web.plots import Annotation, Axis, Plot, Trace
-from kvdash_inference.advice.search.setup import SetUp
+from kvdash_inference.advice.search.setup import Setup
 
 
-def reach_chart(setups: Sequence[SetUp], users: int, context: int) -> Plot:
+def reach_chart(setups: Sequence[Setup], users: int, context: int) -> Plot:
     """A line for each set-up, and a mark at the demand."""
     traces = [_trace(setup, rank) for rank, setup in enumerate(setups, 1)]
     return Plot(
@@ -18,7 +18,7 @@ def reach_chart(setups: Sequence[SetUp], users: int, context: int) -> Plot:
     )
 
 
-def _trace(setup: SetUp, rank: int) -> Trace:
+def _trace(setup: Setup, rank: int) -> Trace:
     """Lines often lie on each other, and the best must still show."""
     label = f"{setup.gpu_count:,} × {setup.offer.device.name}"
     return Trace(label, setup.reach(), color=rank, style="thick" if rank == 1 else "line")

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Count, Max
 from django.urls import reverse
 
-from kvdash.planning.links import pack_config, query_string
+from kvdash.planning.links import model_field, query_string
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import SavedMeasurement
 from kvdash_inference.advice.request import read_engine, read_name
@@ -18,6 +18,7 @@ from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.plan import Plan, search_engines
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -50,9 +51,8 @@ def _plans(search: _Search) -> list[Plan]:
 
 
 def plan_url(demand: Demand) -> str:
-    model = {"model": demand.model} if isinstance(demand.model, str) else {"config": pack_config(demand.model)}
     fields = {
-        **model,
+        **model_field(demand.model),
         "context": demand.context,
         "users": demand.users,
         "engine": demand.engine,
@@ -78,7 +78,7 @@ def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> Grid:
         devices=list(devices),
         context=read_context(fields.get("context", 8192)),
         count=count_up_to(MAX_COUNT)(fields.get("count", 1), field="count"),
-        engine=engine or "kvdash",
+        engine=engine or OWN_ENGINE.name,
         engine_version=engine_version,
     )
 

@@ -10,6 +10,7 @@ urlpatterns = [
     path("checks", checks.index, name="checks"),
     path("warnings", checks.warnings, name="warnings"),
     path("checks/<int:check_id>", checks.stored, name="stored-check"),
+    path("checks/<int:check_id>/delete", checks.delete, name="delete-check"),
     path("search", plans.plan, name="plan"),
     path("grid", grid.grid, name="grid"),
     path("diagnoses", diagnoses.index, name="diagnoses"),

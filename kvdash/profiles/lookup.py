@@ -11,7 +11,6 @@ from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.device import Device
 
 
@@ -39,7 +38,7 @@ class StoredLookup(Lookup):
         return profile.device if profile else self._as_stored(super().device(name))
 
     def measurement(self, request: CheckRequest) -> Measurement | None:
-        if request.engine != "vllm" or request.hardware.memory_gib or not isinstance(request.model, str):
+        if not request.sized_engine.logs or request.hardware.memory_gib or not isinstance(request.model, str):
             return None
         profile = self.profiles.get(self.hardware(request.hardware).name.lower())
         saved = profile.measurements.filter(setup_key=setup_key(request)).first() if profile else None
@@ -48,7 +47,7 @@ class StoredLookup(Lookup):
     def measurements(
         self, request: CheckRequest, splits: Iterable[Parallelism]
     ) -> Mapping[tuple[str, Parallelism], Measurement]:
-        if request.engine != "vllm" or not isinstance(request.model, str):
+        if not request.sized_engine.logs or not isinstance(request.model, str):
             return {}
         by_key = _setup_keys(request, splits)
         saved = SavedMeasurement.objects.filter(setup_key__in=by_key).select_related("profile")
@@ -63,7 +62,7 @@ class StoredLookup(Lookup):
 
 
 def setup_key(request: CheckRequest) -> str:
-    """The same for the checks that one measurement holds for: the same weights, split alike, under the same vLLM."""
+    """The same for the checks that one measurement holds for: the same weights, split alike, under the same engine."""
     [key] = _setup_keys(request, [request.parallelism])
     return key
 
@@ -74,6 +73,7 @@ def _setup_keys(request: CheckRequest, splits: Iterable[Parallelism]) -> dict[st
     # A checkpoint that is quantised already loads alike whether or not its method is named.
     quantization = None if model.shape.quantization else settings.quantization
     weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
-    release = find_release(request.engine_version).number[:2]
+    series = request.sized_engine.series
+    release = series and series(request.engine_version)
     described = {repr((weights, (split.tensor, split.pipeline), release)): split for split in splits}
     return {hashlib.sha256(text.encode()).hexdigest(): split for text, split in described.items()}

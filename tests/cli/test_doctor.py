@@ -1,4 +1,5 @@
 import json
+import re
 
 from click.testing import CliRunner
 
@@ -9,7 +10,9 @@ from support.pastes import LOGS, sample
 def test_doctor_prints_a_command_on_one_line():
     done = CliRunner().invoke(command, [str(LOGS / "vllm-too-small.log"), "--gpu", "rtx 3060"])
     assert done.exit_code == 0
-    assert " vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608 --port 8001 --served-model-name chat\n" in done.output
+    assert re.search(
+        r" vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608 --port 8001 .* --hf-token \S+\n", done.output
+    )
 
 
 def test_doctor_reads_standard_input_and_prints_json():

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 each_release = pytest.mark.parametrize("release", sorted(FOLDER.glob("*.db.gz")), ids=lambda path: path.name)
 
 # As `table.column`. A migration that means to drop or rewrite one names it here, and tests what became of it.
-MIGRATED_ON_PURPOSE = set()
+MIGRATED_ON_PURPOSE = {"planning_storeddiagnosis.report"}
 # These keep their values under a new name.
 RENAMED = {"fleet_deployment.is_trial": "fleet_deployment.is_verification"}
 

@@ -6,7 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from kvdash_inference.logs import read_log
+from kvdash_inference.engines.logs import read_log
 
 LOGS = Path(__file__).parents[1] / "fixtures" / "logs"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.pasted import read_check
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import decode_stream, split_lines
 
@@ -20,7 +20,7 @@ def check_batch(chunks: Iterable[bytes], lookup: Lookup) -> Iterator[dict[str, A
         row: dict[str, Any] = {}
         try:
             row = _read_row(line, number)
-            result = check(CheckRequest.from_json(row.get("request")), lookup)
+            result = check(read_check(row.get("request"), lookup), lookup)
         except InputError as error:
             yield {"id": row.get("id"), "error": str(error)}
         else:

@@ -1,4 +1,4 @@
-"""A check for either engine, with its remedies."""
+"""A check for any engine, with its remedies."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.remedies import find_remedies
-from kvdash_inference.advice.request import ENGINES, CheckRequest
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Notice
+from kvdash_inference.engines.registry import DEFAULT_ENGINES
 from kvdash_inference.errors import InputError
 
 _CATALOGUES = Lookup()
@@ -31,15 +32,16 @@ def check(
 
 def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[CheckResult]:
     """The named engine's answer, or where none is named, that of each engine that accepts the request."""
-    if request.engine or lookup.hardware(request.hardware).is_cpu:
+    if request.engine:
         return [check(request, lookup)]
+    is_cpu = lookup.hardware(request.hardware).is_cpu
     results, rejections = [], {}
-    for engine in ENGINES:
+    for engine in (each.name for each in DEFAULT_ENGINES if each.runs_on_cpu or not is_cpu):
         try:
             results.append(check(replace(request, engine=engine), lookup))
         except InputError as error:
             rejections[engine] = error
     if not results:
-        raise rejections[ENGINES[0]]
+        raise next(iter(rejections.values()))
     notices = [Notice("other_engine_rejects", f"No answer for {name}: {error}") for name, error in rejections.items()]
     return [replace(result, warnings=(*result.warnings, *notices)) for result in results]

@@ -1,17 +1,14 @@
 """Answers for one model, over whatever hardware and settings are tried on it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult
-from kvdash_inference.engines.kvdash.fit import fit as fit_kvdash
-from kvdash_inference.engines.vllm.fit import fit as fit_vllm
-from kvdash_inference.engines.vllm.launch import model_limit
-from kvdash_inference.engines.vllm.versions import find_release
+from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult, Notice
+from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -40,10 +37,30 @@ class Checker:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        same_card, device = request.hardware.gpu == self._request.hardware.gpu, self.device_of(request.hardware)
-        if self._measurement is None or not same_card or request.parallelism != self._request.parallelism:
-            return self._fit(request, device, (), with_reasons)
-        return self._fit(request, device, (self._carried_over(self._measurement, request),), with_reasons)
+        result = self._fit(request, self.device_of(request.hardware), self.measured(request), with_reasons)
+        notices = tuple(_about_request(request)) if with_reasons else ()
+        if notices or request.replicas > 1:
+            return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
+        return result
+
+    def measured(self, request: CheckRequest) -> Sequence[Measured]:
+        """What a real start says of this request."""
+        if self._measurement is None or request.hardware.gpu != self._request.hardware.gpu:
+            return ()
+        is_split_alike = request.parallelism == self._request.parallelism
+        return (self._carried_over(self._measurement, request),) if is_split_alike else ()
+
+    def for_length(self, request: CheckRequest, result: CheckResult, tokens: int) -> CheckResult:
+        """The result that counts the users whose requests have so many tokens."""
+        granted = result.max_model_len
+        other = None if tokens == granted else self.attempt(request.with_settings(max_model_len=tokens))
+        if other is None:
+            return result
+        if granted is None or tokens > granted or not (other_bytes := other.kv_available_range_bytes[0]):
+            return other
+        # Shorter requests share the cache of `result`, which a shorter max_model_len may have left larger.
+        share = result.kv_available_range_bytes[0] / other_bytes
+        return replace(other, assured_concurrency=other.assured_concurrency * share)
 
     def attempt(self, request: CheckRequest) -> CheckResult | None:
         """The figures of one candidate among many; None if the engine would reject it, as bfloat16 on a T4."""
@@ -52,16 +69,16 @@ class Checker:
         except InputError:
             return None
         # A split that the operator chose is theirs to keep: they may have turned expert parallelism on.
-        is_cut = any(warning.code == CUT_GROUP_CODE for warning in result.warnings)
-        return None if is_cut and request.parallelism.tensor != self._request.parallelism.tensor else result
+        if result.warns_of(CUT_GROUP_CODE) and request.parallelism.tensor != self._request.parallelism.tensor:
+            return None
+        return result
 
     def device_of(self, hardware: Hardware) -> Device:
         return self.device if hardware.gpu == self._request.hardware.gpu else self._device(hardware)
 
     def model_limit(self, request: CheckRequest) -> int:
-        if request.engine == "vllm":
-            return model_limit(self.shape, find_release(request.engine_version), request.settings)
-        return self.shape.max_model_len
+        asked = FitRequest(self.shape, request.settings, self.device, version=request.engine_version)
+        return request.sized_engine.model_limit(asked)
 
     def _device(self, hardware: Hardware) -> Device:
         return self._devices.get(hardware.gpu) or self.lookup.hardware(hardware)
@@ -72,8 +89,8 @@ class Checker:
             return Measured(weights_bytes=measurement.weights_bytes, kv_available_bytes=measurement.kv_available_bytes)
         then = self._fit(replace(request, settings=settings), self.device)
         now = self._fit(request, self.device)
-        freed_bytes = _held_bytes(then) - _held_bytes(now)
-        moved_bytes = _budget_bytes(now) - _budget_bytes(then)
+        freed_bytes = then.memory.beside_cache_bytes - now.memory.beside_cache_bytes
+        moved_bytes = now.budget_bytes - then.budget_bytes
         moved_bytes += int(min(freed_bytes, freed_bytes * _TRUSTED_SHARE))
         # A cache that was given says nothing of what the device has left.
         kv_available_bytes = None if settings.kv_cache_memory_bytes else measurement.kv_available_bytes + moved_bytes
@@ -85,15 +102,21 @@ class Checker:
     def _fit(
         self, request: CheckRequest, device: Device, measured: Sequence[Measured] = (), with_reasons: bool = False
     ) -> CheckResult:
-        arguments = self.shape, request.settings, device, request.hardware.count, measured
-        if request.engine == "vllm":
-            return fit_vllm(*arguments, release=find_release(request.engine_version), with_reasons=with_reasons)
-        return fit_kvdash(*arguments, with_reasons=with_reasons)
+        count, version, flags = request.hardware.count, request.engine_version, request.engine_flags
+        asked = FitRequest(self.shape, request.settings, device, count, version, flags, measured, with_reasons)
+        return request.sized_engine.fit(asked)
 
 
-def _held_bytes(result: CheckResult) -> int:
-    return result.memory.used_bytes - result.memory.cache_bytes
-
-
-def _budget_bytes(result: CheckResult) -> int:
-    return int(result.memory.device_bytes * result.settings["gpu_memory_utilization"])
+def _about_request(request: CheckRequest) -> Iterator[Notice]:
+    if (ranks := request.parallelism.ranks) < request.hardware.count:
+        yield Notice(
+            "devices_unused",
+            f"The parallel sizes use {ranks:,} of the {request.hardware.count:,} devices. "
+            "Raise them, or leave them out to use every device.",
+        )
+    if request.engine_flags:
+        yield from request.flag_syntax.notices(request.flags)
+    elif request.flags:
+        title = request.sized_engine.title
+        yield Notice("flags_ignored", f"{title} takes none of the other flags, and this answer is without them.")
+    yield from request.assumptions

@@ -1,20 +1,20 @@
 """A check as lines to copy into a shell."""
 
 import os
-import shlex
-from collections.abc import Sequence
+from dataclasses import replace
 
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.catalogue import find_model
-from kvdash_inference.commands import render_command
+from kvdash_inference.commands.flags import Flag
+from kvdash_inference.engines.registry import OWN_ENGINE
 
 
-def serve_command(request: CheckRequest, other_flags: Sequence[str] = (), *, source: str | None = None) -> str:
-    """The line that starts the engine. `source` is what to load, where the request names it another way."""
+def serve_command(request: CheckRequest, *, source: str | None = None) -> str:
+    """The line that starts one replica. `source` is what to load, where the request names it another way."""
     # An engine does not see the check's count of devices, so the sizes are spelled out.
-    sizes = request.parallelism.fewest_settings()
-    model = source or model_source(request.model)
-    return render_command(request.engine or "kvdash", model, request.settings.to_json() | sizes, other_flags)
+    settings = request.settings.to_json() | request.parallelism.fewest_settings()
+    syntax = request.sized_engine.syntax(request.engine_version)
+    return syntax.command(source or model_source(request.model), settings, request.engine_flags)
 
 
 def model_source(model: ModelReference) -> str:
@@ -29,18 +29,16 @@ def check_command(request: CheckRequest) -> str:
     """The line that runs this check again."""
     hardware = request.hardware
     options = {
-        "--gpu": hardware.gpu,
-        "--gpus": hardware.count if hardware.count > 1 else None,
-        "--memory-gib": hardware.memory_gib,
-        "--engine": request.engine,
-        "--engine-version": request.engine_version,
+        "gpu": hardware.gpu,
+        "gpus": hardware.count if hardware.count > 1 else None,
+        "memory_gib": hardware.memory_gib,
+        "replicas": request.replicas if request.replicas > 1 else None,
+        "engine": request.engine,
+        "engine_version": request.engine_version,
+        "flags": request.to_json().get("flags"),
     }
+    flags = [Flag(name, (str(value),)) for name, value in options.items() if value is not None]
     model = request.model if isinstance(request.model, str) else "config.json"
     # `kvdash check` takes the model and the settings as `kvdash serve` does.
-    arguments = render_command("kvdash", model, request.settings.to_json()).removeprefix("kvdash serve ")
-    words = [word for flag, value in options.items() if value is not None for word in (flag, str(value))]
-    return f"kvdash check {arguments} {shlex.join(words)}"
-
-
-def engine_name(engine: str, version: str | None) -> str:
-    return f"vLLM {version}" if engine == "vllm" else engine
+    syntax = replace(OWN_ENGINE.syntax(None), program=("kvdash", "check"))
+    return syntax.command(model, request.settings.to_json(), flags)

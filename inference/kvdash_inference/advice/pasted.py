@@ -1,22 +1,31 @@
-"""A pasted command's model, which is often a folder of another machine."""
+"""A check that may come as a pasted command, whose model is often a folder of another machine."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
-from kvdash_inference.commands import Command
 from kvdash_inference.errors import InputError
 
 
-def with_known_model(line: Command, lookup: Lookup) -> Command:
-    """Where the folder cannot be read and its name is that of a catalogue model, that model, with a warning."""
-    found = model_in_folder(line.model) if line.model.startswith(("/", ".", "~", "$")) else None
-    if found is None:
-        return line
+def read_check(given: object, lookup: Lookup) -> CheckRequest:
+    """Where a command's folder cannot be read and its name is a catalogue model's, that model, with a warning."""
+    request = CheckRequest.from_json(given)
+    is_pasted = isinstance(given, Mapping) and not given.get("model")
+    folder = request.model
+    if not (is_pasted and isinstance(folder, str) and folder.startswith(("/", ".", "~", "$"))):
+        return request
+    if (found := model_in_folder(folder)) is None or _is_readable(folder, lookup):
+        return request
+    message = f"{folder} cannot be read here, and is taken to hold {found[0]}. Name the model if it is another."
+    return replace(request, model=found[0], assumptions=(Notice("model_assumed", message),))
+
+
+def _is_readable(folder: str, lookup: Lookup) -> bool:
     try:
-        lookup.model(line.model, None)
+        lookup.model(folder, None)
     except InputError:
-        message = f"{line.model} cannot be read here, and is taken to hold {found[0]}. Name the model if it is another."
-        return replace(line, model=found[0], warnings=(*line.warnings, Notice("model_assumed", message)))
-    return line
+        return False
+    return True

@@ -1,21 +1,30 @@
 """A check as it is asked for: the same JSON on the command line and in the API."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import CheckResult, Notice
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE, Settings, parse_settings
-from kvdash_inference.engines.vllm.versions import find_release
+from kvdash_inference.commands.flags import Flag
+from kvdash_inference.commands.reading import read_flags
+from kvdash_inference.commands.secrets import is_plain_location
+from kvdash_inference.commands.syntax import Syntax
+from kvdash_inference.engines.base import SizedEngine
+from kvdash_inference.engines.commands import read_command
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_gib
 
-ENGINES = ("kvdash", "vllm")
+MAX_REPLICAS = 1_000_000
 MAX_NAME_CHARACTERS = 1024
+MAX_SHORT_NAME_CHARACTERS = 200
 
 ModelReference = str | Mapping[str, Any]
 
+CHECK_FIELDS = ("model", "command", "engine", "engine_version", "hardware", "settings", "flags", "replicas")
 _parse_count = count_up_to(MAX_PARALLEL_SIZE)
 
 
@@ -48,15 +57,25 @@ class CheckRequest:
     engine: str | None = None
     """None where no engine was named."""
     engine_version: str | None = None
+    flags: tuple[Flag, ...] = ()
+    """The flags of a pasted command that are no settings, without their secrets."""
+    replicas: int = 1
+    """Copies of the server, each on `hardware` of its own."""
+    assumptions: tuple[Notice, ...] = field(default=(), compare=False)
+    """What was taken for granted in reading it. The answer warns of each."""
 
     @classmethod
     def from_json(cls, given: object) -> "CheckRequest":
-        names = ("model", "engine", "engine_version", "hardware", "settings")
-        fields = read_object(given, "check", names, '{"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L4"}}')
+        fields = read_object(given, "check", CHECK_FIELDS, '{"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L4"}}')
+        if "command" in fields:
+            fields = _over_command(fields)
         model = read_model_reference(fields.get("model"))
-        settings = parse_settings(fields.get("settings"))
+        engine, version = read_engine(fields)
+        implied, flags = _read_flags(fields.get("flags", ""), _flag_engine(engine).syntax(version))
+        settings = parse_settings(_over(implied, fields.get("settings")))
         hardware = Hardware.from_json(fields.get("hardware"), default_count=settings.parallelism().ranks)
-        return cls(model, hardware, settings, *read_engine(fields))
+        replicas = count_up_to(MAX_REPLICAS)(fields["replicas"], field="replicas") if "replicas" in fields else 1
+        return cls(model, hardware, settings, engine, version, flags, replicas)
 
     def to_json(self) -> dict[str, Any]:
         engine = {"engine": self.engine, "engine_version": self.engine_version}
@@ -65,7 +84,26 @@ class CheckRequest:
             **{name: value for name, value in engine.items() if value},
             "hardware": self.hardware.to_json(),
             "settings": self.settings.to_json(),
+            **({"flags": self.flag_syntax.line(self.flags)} if self.flags else {}),
+            **({"replicas": self.replicas} if self.replicas > 1 else {}),
         }
+
+    @property
+    def sized_engine(self) -> SizedEngine:
+        """The one that answers."""
+        return SIZED_ENGINES[self.engine] if self.engine else OWN_ENGINE
+
+    @property
+    def flag_syntax(self) -> Syntax:
+        return _flag_engine(self.engine).syntax(self.engine_version)
+
+    @property
+    def engine_flags(self) -> tuple[Flag, ...]:
+        """`flags`, unless they are another engine's."""
+        return self.flags if self.sized_engine.launcher else ()
+
+    def as_answered(self, result: CheckResult) -> "CheckRequest":
+        return replace(self, engine=result.engine, engine_version=result.engine_version)
 
     @property
     def parallelism(self) -> Parallelism:
@@ -77,8 +115,8 @@ class CheckRequest:
         return replace(self.with_settings(**parallelism.to_settings()), hardware=hardware)
 
     def with_settings(self, **changes: Any) -> "CheckRequest":
-        settings = Settings(**vars(self.settings) | changes)
-        return CheckRequest(self.model, self.hardware, settings, self.engine, self.engine_version)
+        fields: dict[str, Any] = {"settings": Settings(**vars(self.settings) | changes)}
+        return CheckRequest(**vars(self) | fields)
 
 
 def read_object(given: object, noun: str, names: Sequence[str], example: str) -> dict[str, Any]:
@@ -102,19 +140,66 @@ def read_name(given: object, field: str, expected: str) -> str:
     raise InputError(f"{field} must {expected}" + ("." if given is None else f", not {given!r:.64}."), field=field)
 
 
+def read_short_name(given: object) -> str:
+    name = read_name(given, "name", "be one line of text")
+    if len(name) > MAX_SHORT_NAME_CHARACTERS:
+        message = f"name has {len(name):,} characters; the limit is {MAX_SHORT_NAME_CHARACTERS}."
+        raise InputError(message, field="name")
+    return name
+
+
 def read_model_reference(given: object) -> ModelReference:
     if isinstance(given, Mapping):
         return given
+    if isinstance(given, str) and not is_plain_location(given[: 4 * MAX_NAME_CHARACTERS]):
+        message = "model must be a name or a folder, not an address or a command, which may hold credentials."
+        raise InputError(message, field="model")
     return read_name(given, "model", "be a name such as Qwen/Qwen3-8B, a folder, or the content of a config.json")
 
 
 def read_engine(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """The engine and its version, each None if it is not named."""
     engine = version = None
-    if "engine" in fields and (engine := str(fields["engine"]).strip().lower()) not in ENGINES:
-        raise InputError(f"engine must be {' or '.join(ENGINES)}, not {fields['engine']!r:.64}.", field="engine")
-    if "engine_version" in fields and engine != "kvdash":
+    if "engine" in fields and (engine := str(fields["engine"]).strip().lower()) not in SIZED_ENGINES:
+        raise InputError(f"engine must be {' or '.join(SIZED_ENGINES)}, not {fields['engine']!r:.64}.", field="engine")
+    series = (SIZED_ENGINES[engine] if engine else USUAL_ENGINE).series
+    if "engine_version" in fields and series:
         # As a JSON number, 0.20 would arrive as 0.2, which is another release.
         version = read_name(fields["engine_version"], "engine_version", 'be text, such as "0.20.0"')
-        find_release(version)
+        series(version)
     return engine, version
+
+
+def _flag_engine(name: str | None) -> SizedEngine:
+    """An engine whose commands are never pasted leaves a request's flags to the usual one."""
+    return SIZED_ENGINES[name] if name and SIZED_ENGINES[name].launcher else USUAL_ENGINE
+
+
+def _over_command(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What the command gives, under every other field."""
+    if not isinstance(fields["command"], str):
+        raise InputError("command must be a server's command line, as text.", field="command")
+    command = read_command(fields["command"])
+    engine, _ = read_engine({"engine": command.engine, **fields})
+    # A server uses one device unless its line says otherwise, however many there are.
+    settings = _over({"tensor_parallel_size": 1, **command.settings}, fields.get("settings"))
+    pasted = {"model": command.model, "engine": command.engine}
+    if _flag_engine(engine).name == command.engine:
+        syntax = _flag_engine(engine).syntax(command.engine_version)
+        pasted["flags"] = syntax.line(command.flags)
+        pasted |= {"engine_version": command.engine_version} if command.engine_version else {}
+    return {**pasted, **fields, "settings": settings}
+
+
+def _over(implied: Mapping[str, Any], settings: Any) -> Any:
+    """What is no object is passed on, to be refused."""
+    return {**implied, **(settings or {})} if isinstance(settings, Mapping | None) else settings
+
+
+def _read_flags(given: object, syntax: Syntax) -> tuple[dict[str, Any], tuple[Flag, ...]]:
+    if not isinstance(given, str):
+        raise InputError('flags must be text, such as "--port 9000".', field="flags")
+    try:
+        return read_flags(given, syntax) if given else ({}, ())
+    except InputError as error:
+        raise InputError(str(error), field="flags") from error

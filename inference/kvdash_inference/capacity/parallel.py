@@ -9,6 +9,8 @@ from kvdash_inference.capacity.layers import Attention, DeltaNet, LatentAttentio
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 
+NODE_DEVICES = 8
+
 _SIZES = {"tensor_parallel_size": "TP", "pipeline_parallel_size": "PP"}
 """The setting behind each field of `Parallelism`, in their order, and its usual abbreviation."""
 
@@ -45,6 +47,13 @@ def split_layers(layer_count: int, pp: int) -> tuple[range, ...]:
     each, remainder = divmod(layer_count, pp)
     counts = [each + (pp - 1 - remainder <= stage < pp - 1) for stage in range(pp)]
     return tuple(range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0)))
+
+
+def widest_split(shape: ModelShape, count: int) -> Parallelism:
+    """`count` devices, with as many sharing a layer as the model and one node allow."""
+    sizes = (size for size in range(min(count, NODE_DEVICES), 0, -1) if count % size == 0)
+    tensor = next(size for size in sizes if not tensor_parallel_obstacle(shape, size))
+    return Parallelism(tensor, count // tensor)
 
 
 def require_divisible(shape: ModelShape, parallelism: Parallelism) -> None:

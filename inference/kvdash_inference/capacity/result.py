@@ -92,6 +92,16 @@ class CheckResult:
         return Parallelism.from_settings(self.settings)
 
     @property
+    def budget_bytes(self) -> int:
+        """The engine's share of one device."""
+        return int(self.memory.device_bytes * self.settings["gpu_memory_utilization"])
+
+    @property
+    def may_run_out(self) -> bool:
+        """Whether the cache leaves too little beside it."""
+        return self.warns_of(WARM_UP_CODE)
+
+    @property
     def is_assured(self) -> bool:
         """Whether the asked length fits even at the low end of the budget's range."""
         return self.verdict == "fits" and self.assured_model_len >= self.asked_max_model_len
@@ -102,6 +112,11 @@ class CheckResult:
         # A clamp follows the real budget, so it always leaves room for one.
         is_sure = self.is_assured or (self.verdict == "clamped" and self.assured_model_len > 0)
         return self.replicas * max(1, int(self.assured_concurrency)) if is_sure else 0
+
+    @property
+    def held_requests(self) -> float:
+        """As `users`, with the fractions of a request."""
+        return self.replicas * self.assured_concurrency
 
     @property
     def running_users(self) -> int:
@@ -121,7 +136,8 @@ class CheckResult:
         if not users:
             return f"{lead} {granted:,} tokens, but not at the low end of the estimate."
         where = f" on {self.replicas:,} replicas" if self.replicas > 1 else ""
-        return f"{lead} {granted:,} tokens, with room for {users:,} user{'s' * (users > 1)} at that length{where}."
+        room = f"{'at least ' * (self.basis == 'estimated')}{users:,} user{'s' * (users > 1)}"
+        return f"{lead} {granted:,} tokens, with room for {room} at that length{where}."
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {

@@ -1,6 +1,1 @@
-"""Command lines: a pasted `vllm serve` in, and a line to copy out."""
-
-from kvdash_inference.commands.reading import Command, read_command
-from kvdash_inference.commands.rendering import render_command
-
-__all__ = ["Command", "read_command", "render_command"]
+"""Command lines of any engine: found in whatever wraps them, read as flags, and written back."""

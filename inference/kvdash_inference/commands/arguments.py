@@ -1,86 +1,78 @@
-"""vLLM's arguments as named flags, read the way its own parser reads them."""
+"""An engine's arguments as named flags, read the way that argparse reads them."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from kvdash_inference.commands import flags
+from kvdash_inference.commands.flags import Flag, Option
+from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.errors import InputError
 
-_FLAG = re.compile(r"(--?)([A-Za-z][\w.+-]{0,99})(?:=(.*))?", re.DOTALL)
-_LISTS = {
-    "allowed_media_domains",
-    "cpu_offload_params",
-    "cuda_graph_sizes",
-    "cudagraph_capture_sizes",
-    "ignore_patterns",
-    "kv_cache_dtype_skip_layers",
-    "logits_processors",
-    "lora_modules",
-    "lora_target_modules",
-    "offload_params",
-    "served_model_name",
-}
-_ALIASES = {"model_tag": "model", "device_memory_utilization": "gpu_memory_utilization"}
+_FLAG = re.compile(r"(?:--([a-z][a-z0-9_-]{0,99})|-([a-z]{1,4}))(\.[\w.+-]{1,99})?(?:=(.*))?", re.DOTALL | re.ASCII)
+_SWITCH = re.compile(r"(no|enable|skip|fully|trust|use|disable)_.*|.*_only")
+_SCRIPT_ARGUMENTS = ("$@", "${@}", "$*")
 
 
-@dataclass(frozen=True)
-class Flag:
-    name: str
-    values: tuple[str, ...] = ()
-
-    @property
-    def root(self) -> str:
-        """`speculative_config` for `--speculative-config.method`."""
-        return self.name.partition(".")[0]
-
-    @property
-    def words(self) -> tuple[str, ...]:
-        if len(self.values) == 1 and self.values[0].startswith("-"):
-            return (f"{flags.spelled(self.name)}={self.values[0]}",)
-        return (flags.spelled(self.name), *self.values)
+def looks_like_switch(name: str) -> bool:
+    return bool(_SWITCH.fullmatch(name))
 
 
-def read_flags(arguments: Sequence[str]) -> list[Flag]:
+def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
     """The flags in order. A word that belongs to no flag is the model, as `--model` is."""
     found: list[tuple[str, list[str]]] = []
-    takes_value = has_model = False
-    for word in arguments:
-        if match := _FLAG.fullmatch(re.sub(r"^-O(?=\d)", "-O=", word)):
-            name = _full_name(match[2], short=match[1] == "-")
-            found.append((name, [] if match[3] is None else [match[3]]))
-            takes_value = match[3] is None and not flags.is_switch(name)
+    open_option: Option | None = None  # that of the last flag, while it can take a value
+    has_model = False
+    for word in words:
+        name, value = _as_flag(word, syntax)
+        if name and not (open_option and _may_be_key(word, name, *found[-1], syntax)):
+            found.append((name, [] if value is None else [value]))
+            option = syntax.option(name) or Option(0 if looks_like_switch(name) else "+")
+            open_option = option if value is None and option.nargs else None
             has_model |= name == "model"
-        elif takes_value or (found and flags.is_switch(found[-1][0]) and word.lower() in ("true", "false")):
+        elif open_option or (found and not found[-1][1] and word.lower() in ("true", "false")):
             found[-1][1].append(word)
-            takes_value = takes_value and _takes_several(found[-1][0])
-        elif word in ("$@", "${@}", "$*"):
-            continue  # a script's own arguments, of which a paste has none
-        elif not has_model:
+            open_option = open_option if open_option and open_option.nargs == "+" else None
+        elif word in _SCRIPT_ARGUMENTS:
+            continue  # of which a paste has none
+        elif not has_model and not word.startswith("-"):
             found.append(("model", [word]))
             has_model = True
-        elif variable := re.match(r"\$\{?[\w@]{1,64}", word):
-            message = f"The paste does not define {variable[0].replace('{', '')}. Write its flags in, or take it out."
-            raise InputError(message, field="command")
         else:
-            after = f"after {flags.spelled(found[-1][0])}" if found[-1][0] != "model" else "after the model"
-            raise InputError(f"A word {after} belongs to no flag. Is a dash or a quote missing?", field="command")
+            raise _stray(word, found[-1][0] if found else "model", syntax)
     return [Flag(name, tuple(values)) for name, values in found]
 
 
-def _takes_several(name: str) -> bool:
-    return name in _LISTS or name.partition(".")[0] not in flags.KNOWN
+def _as_flag(word: str, syntax: Syntax) -> tuple[str | None, str | None]:
+    match = _FLAG.fullmatch(syntax.normalised(word))
+    if match is None:
+        return None, None
+    long, short, key, value = match.groups()
+    name = (long or short).replace("-", "_")
+    return _completed(syntax.aliases.get(name, name), syntax) + (key or ""), value
 
 
-def _full_name(typed: str, *, short: bool) -> str:
-    head, dot, key = typed.partition(".")
-    name = head.replace("-", "_")
-    if name in flags.SHORT_FLAGS and (short or name in ("tp", "pp", "dp")):
-        name = "compilation_config" if name == "O" and dot else flags.SHORT_FLAGS[name]
-    elif name in _ALIASES:
-        name = _ALIASES[name]
-    elif name not in flags.KNOWN:
-        # argparse takes any unambiguous beginning, and vLLM's own log suggests one: --kv-cache-memory.
-        completions = [known for known in flags.KNOWN if known.startswith(name)]
-        name = completions[0] if len(completions) == 1 and completions[0] in flags.SETTINGS else name
-    return f"{name}{dot}{key}"
+def _completed(name: str, syntax: Syntax) -> str:
+    """argparse takes any unambiguous beginning. Our table may lack a flag, so none is completed to a public option."""
+    if syntax.option(name):
+        return name
+    completions = [known for known in (*syntax.settings_by_flag, *syntax.options) if known.startswith(name)]
+    if len(completions) != 1:
+        return name
+    option = syntax.options.get(completions[0])
+    return name if option and option.is_public else completions[0]
+
+
+def _may_be_key(word: str, name: str, last_name: str, last_values: Sequence[str], syntax: Syntax) -> bool:
+    """A key may begin with a dash, and must not be quoted back as an unknown flag."""
+    last = syntax.option(last_name)
+    if syntax.option(name) or (last and last.is_public):
+        return False
+    return not word.startswith("--") or (last is not None and not last_values)
+
+
+def _stray(word: str, last_name: str, syntax: Syntax) -> InputError:
+    if variable := re.match(r"\$\{?([A-Z_]\w{0,63})", word):
+        message = f"The paste does not define ${variable[1]}. Write its flags in, or take it out."
+    else:
+        after = "the model" if last_name == "model" else syntax.spelled(last_name)
+        message = f"A word after {after} belongs to no flag. Is a dash or a quote missing?"
+    return InputError(message, field="command")

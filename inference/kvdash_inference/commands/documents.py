@@ -1,4 +1,4 @@
-"""Finds vLLM's arguments in YAML: a compose file, a Kubernetes manifest, a bare list, or vLLM's own `--config` file."""
+"""Finds an engine's arguments in YAML: a compose file, a Kubernetes manifest, a bare list, or a `--config` file."""
 
 import json
 import re
@@ -6,25 +6,25 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
-from kvdash_inference.commands.shell import Invocation, invocations_in_container, split_words
+from kvdash_inference.commands.invocations import Invocation, InvocationFinder
+from kvdash_inference.commands.shell import split_words
 from kvdash_inference.errors import InputError
+from kvdash_inference.parsing.yaml_reader import YamlReader
 
-MAX_NODES = 20_000
+MAX_VALUES = 20_000
 MAX_DEPTH = 32
 
 _WORD_KEYS = ("entrypoint", "command", "args")
 
 
-def invocations_in_yaml(text: str) -> list[Invocation]:
+def invocations_in_yaml(text: str, finder: InvocationFinder) -> list[Invocation]:
     documents = _load(text)
     containers = [node for node in _mappings(documents) if any(key in node for key in _WORD_KEYS)]
     if containers:
-        found = [each for container in containers for each in _container(container)]
-        # Probes and side-cars have commands too; where an image names vLLM, only that one counts.
-        return [each for each in found if each.image and "vllm" in each.image] or found
-    return [each for document in documents for each in _fragment(document)]
+        found = [each for container in containers for each in _container(container, finder)]
+        # Probes and side-cars have commands too; where an image names an engine, only that one counts.
+        return [each for each in found if each.has_engines_image] or found
+    return [each for document in documents for each in _fragment(document, finder)]
 
 
 def _load(text: str) -> list[Any]:
@@ -32,46 +32,29 @@ def _load(text: str) -> list[Any]:
     if all(line.startswith(("- ", "#")) for line in lines):
         text = "\n".join(lines)  # a copied list loses the indent of its first line only
     try:
-        # BaseLoader builds only text, lists and mappings, so `0.90` and `32k` stay as they were typed.
-        return list(yaml.load_all(textwrap.dedent(text), Loader=yaml.BaseLoader))
-    except RecursionError as error:
-        raise _too_large() from error
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        # PyYAML's own message quotes the line, which may hold a secret.
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"This YAML cannot be read{where}. Check its indents and quotes.", field="command") from None
+        return YamlReader(textwrap.dedent(text), max_values=MAX_VALUES, max_depth=MAX_DEPTH).documents()
+    except InputError as error:
+        raise InputError(str(error), field="command") from error
 
 
 def _mappings(documents: list[Any]) -> Iterator[dict[str, Any]]:
-    """Every mapping, counting a node each time an alias repeats it."""
-    pending, nodes, seen = [(document, 0) for document in documents], 0, set()
+    """Every mapping once, however often an alias repeats it."""
+    pending, seen = list(documents), set()
     while pending:
-        node, depth = pending.pop()
-        nodes += 1 + (len(node) // 64 if isinstance(node, str) else 0)
-        if nodes > MAX_NODES or depth > MAX_DEPTH:
-            raise _too_large()
-        if isinstance(node, dict) and id(node) not in seen:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict) and id(node) not in seen:
             seen.add(id(node))
+            pending += node.values()
             yield node
-        children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        pending += [(child, depth + 1) for child in children]
 
 
-def _too_large() -> InputError:
-    return InputError(
-        f"This YAML has more than {MAX_NODES:,} values or {MAX_DEPTH} levels. Paste only vLLM's container.",
-        field="command",
-    )
-
-
-def _container(node: dict[str, Any]) -> list[Invocation]:
-    if isinstance(merged := node.get("<<"), dict):
-        node = merged | node
+def _container(node: dict[str, Any], finder: InvocationFinder) -> list[Invocation]:
     # Compose and Kubernetes both write $$ for the $ that the container's shell is to see.
     words = [word.replace("$$", "$") for key in _WORD_KEYS for word in _words(node.get(key))]
-    image = node["image"] if isinstance(node.get("image"), str) else None
-    return invocations_in_container(image, words, _environment(node.get("environment") or node.get("env")))
+    image = node["image"] if isinstance(node.get("image"), str) else ""
+    return finder.in_container(image, words, _environment(node.get("environment") or node.get("env")))
 
 
 def _words(value: Any) -> list[str]:
@@ -93,11 +76,13 @@ def _environment(value: Any) -> dict[str, str]:
     return {name: text for name, text in pairs if isinstance(name, str) and isinstance(text, str)}
 
 
-def _fragment(document: Any) -> list[Invocation]:
+def _fragment(document: Any, finder: InvocationFinder) -> list[Invocation]:
     if isinstance(document, list):
-        return invocations_in_container(None, _words(document), {})
-    if isinstance(document, dict) and document:
-        return [Invocation([word for key, value in document.items() for word in _config_entry(key, value)], {})]
+        return finder.in_container("", _words(document), {})
+    # A manifest's keys, unlike a config file's, have capitals.
+    if isinstance(document, dict) and document and all(key == key.lower() for key in document):
+        words = [word for key, value in document.items() for word in _config_entry(key, value)]
+        return [Invocation(finder.usual, words, {})]
     return []
 
 

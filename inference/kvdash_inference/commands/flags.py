@@ -1,126 +1,40 @@
-"""What kvdash knows of vLLM's flags, under their names with underscores."""
+"""A flag as a command gives it, and what an engine's table says of one."""
 
-import re
-from collections.abc import Iterable, Mapping
-
-from kvdash_inference.capacity.result import Notice
-from kvdash_inference.capacity.settings import SETTING_NAMES
-
-SWITCH_SETTINGS = {"enable_prefix_caching", "enable_chunked_prefill", "enforce_eager", "trust_remote_code"}
-SETTINGS = frozenset(SETTING_NAMES)
-
-SHORT_FLAGS = {
-    "tp": "tensor_parallel_size",
-    "pp": "pipeline_parallel_size",
-    "dp": "data_parallel_size",
-    "dpl": "data_parallel_size_local",
-    "dcp": "decode_context_parallel_size",
-    "pcp": "prefill_context_parallel_size",
-    "ep": "enable_expert_parallel",
-    "q": "quantization",
-    "cc": "compilation_config",
-    "sc": "speculative_config",
-    "ac": "attention_config",
-    "asc": "api_server_count",
-    "O": "optimization_level",
-}
-
-# Flags that move memory in ways that a check does not count, by what they are for.
-_UNMODELLED = {
-    "LoRA adapters": "enable_lora lora_modules max_loras max_lora_rank max_cpu_loras lora_dtype fully_sharded_loras"
-    " lora_target_modules default_mm_loras",
-    "speculative decoding": "speculative_config speculative_model num_speculative_tokens ngram_prompt_lookup_max"
-    " spec_method spec_model spec_tokens",
-    "data or expert parallelism": "data_parallel_size data_parallel_size_local enable_expert_parallel enable_eplb"
-    " eplb_config all2all_backend enable_dbo",
-    "context parallelism": "decode_context_parallel_size prefill_context_parallel_size",
-    "the memory for images, audio and video": "limit_mm_per_prompt mm_processor_kwargs mm_encoder_tp_mode"
-    " skip_mm_profiling language_model_only mm_encoder_only mm_encoder_attn_backend",
-    "other kernels": "moe_backend linear_backend mamba_backend gdn_prefill_backend kernel_config quantization_config",
-    "other batch sizes": "performance_mode",
-    "changes to the model's config": "hf_overrides rope_scaling rope_theta disable_sliding_window hf_config_path"
-    " model_impl runner task convert",
-    "changes to CUDA graphs": "compilation_config optimization_level cuda_graph_sizes cudagraph_capture_sizes"
-    " max_cudagraph_capture_size max_seq_len_to_capture",
-    "another cache layout": "num_gpu_blocks_override disable_hybrid_kv_cache_manager mamba_cache_dtype"
-    " mamba_ssm_cache_dtype mamba_block_size mamba_cache_mode kv_sharing_fast_prefill kv_cache_dtype_skip_layers"
-    " attention_backend attention_config",
-    "a KV connector's buffers": "kv_transfer_config",
-    "another way to offload weights": "offload_backend offload_group_size offload_num_in_group cpu_offload_params"
-    " offload_params offload_prefetch_step",
-    "a file of further settings": "config",
-}
-UNMODELLED = {name: purpose for purpose, names in _UNMODELLED.items() for name in names.split()}
-
-LONG_LENGTH_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
-UNMODELLED_VARIABLES = {
-    "VLLM_USE_V2_MODEL_RUNNER": "other kernels",
-    "VLLM_ATTENTION_BACKEND": "another cache layout",
-    "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS": "changes to CUDA graphs",
-    "VLLM_PP_LAYER_PARTITION": "uneven pipeline stages",
-    "VLLM_MLA_DISABLE": "another cache layout",
-}
-
-_HARMLESS = """
-    host port uds root_path served_model_name download_dir tokenizer tokenizer_mode tokenizer_revision code_revision
-    load_format config_format seed chat_template chat_template_content_format default_chat_template_kwargs
-    response_role enable_auto_tool_choice tool_call_parser tool_parser_plugin reasoning_parser reasoning_parser_plugin
-    enable_reasoning generation_config override_generation_config guided_decoding_backend structured_outputs_config
-    disable_log_requests enable_log_requests disable_log_stats enable_log_outputs max_log_len uvicorn_log_level
-    disable_uvicorn_access_log disable_fastapi_docs enable_prompt_tokens_details enable_force_include_usage
-    enable_request_id_headers allowed_origins allowed_methods allowed_local_media_path ssl_certfile ssl_keyfile
-    ssl_ca_certs swap_space distributed_executor_backend disable_custom_all_reduce async_scheduling scheduling_policy
-    api_server_count max_logprobs prefix_caching_hash_algo kv_offloading_backend calculate_kv_scales enable_sleep_mode
-    mm_processor_cache_gb mm_processor_cache_type safetensors_load_strategy max_parallel_loading_workers nnodes
-    node_rank master_addr master_port otlp_traces_endpoint stream_interval long_prefill_token_threshold device
-    headless data_parallel_address data_parallel_backend data_parallel_rank data_parallel_rpc_port
-    data_parallel_start_rank model_loader_extra_config skip_tokenizer_init trust_request_chat_template middleware
-    allowed_media_domains allow_credentials disable_access_log_for_endpoints disable_cascade_attn log_config_file
-    log_error_stack kv_events_config logprobs_mode logits_processors return_tokens_as_token_ids reasoning_config
-    tool_server exclude_tools_when_tool_choice_none max_num_partial_prefills max_long_partial_prefills media_io_kwargs
-    enable_server_load_tracking enable_tokenizer_info_endpoint shutdown_timeout use_tqdm_on_load ignore_patterns
-"""
-HARMLESS = frozenset(_HARMLESS.split())
-KNOWN = SETTINGS | HARMLESS | set(UNMODELLED) | {"model"}
-
-_SWITCH = re.compile(
-    r"(no|enable|skip|fully|trust|use)_.*|disable_(?!access).*|.*_only|async_scheduling|calculate_kv_scales|headless"
-)
-_SECRET_NAME = re.compile(r"(?<![a-z])(\w{0,8}key|keys|token|secret|passw\w*|credentials?|auth\w*|headers?)(?![a-z])")
-_SECRET_VALUE = re.compile(r"://[^/\s]{0,256}@|://[^?\s]{0,512}\?|\b(hf_|sk-|gh[pousr]_|nvapi-|AKIA)[\w-]{12}|Bearer")
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 
-def is_switch(name: str) -> bool:
-    return name in SWITCH_SETTINGS or bool(_SWITCH.fullmatch(name))
+class Flag(NamedTuple):
+    """A flag under its name with underscores, or an environment variable under its own."""
+
+    name: str
+    values: tuple[str, ...] = ()
+
+    @property
+    def root(self) -> str:
+        """`speculative_config` for `--speculative-config.method`."""
+        return self.name.partition(".")[0]
+
+    @property
+    def is_variable(self) -> bool:
+        return self.name.isupper()
 
 
-def unmodelled_notices(names: Iterable[str], variables: Mapping[str, str]) -> list[Notice]:
-    """One warning a purpose, naming each flag or environment variable that serves it."""
-    by_purpose: dict[str, list[str]] = {}
-    for word, purpose in (
-        {spelled(name): UNMODELLED[name] for name in names if name in UNMODELLED} | {**variables}
-    ).items():
-        by_purpose.setdefault(purpose, []).append(word)
-    return [
-        Notice(
-            "flag_not_modelled", f"{', '.join(words)}: a check does not count {purpose}, so the real cache may differ."
-        )
-        for purpose, words in by_purpose.items()
-    ]
+class Option(NamedTuple):
+    """A flag or an environment variable that an engine takes."""
+
+    nargs: Literal[0, 1, "+"] = 1
+    is_public: bool = False
+    """Whether its value is a number, a name or a path by its nature. No other value is ever kept."""
+    uncounted: str | None = None
+    """What it is for, where that moves memory in a way that a check does not count."""
 
 
-def holds_secret(name: str, value: str) -> bool:
-    """Whether a flag must not be kept: by its name, by a key inside its JSON value, or by the look of the value."""
-    keys = re.findall(r"(\w{1,64})['\"]? ?[:=]", value)
-    names = keys if name in KNOWN else [name, *keys]
-    return any(_SECRET_NAME.search(each.lower().replace("_", " ")) for each in names) or looks_secret(value)
+class Spelling(NamedTuple):
+    """How an engine is given one setting."""
 
-
-def looks_secret(text: str) -> bool:
-    return bool(_SECRET_VALUE.search(text))
-
-
-def spelled(name: str) -> str:
-    """`max_model_len` as `--max-model-len`. What follows a dot is a key inside the value, and keeps its spelling."""
-    head, dot, key = name.partition(".")
-    return f"--{head.replace('_', '-')}{dot}{key}"
+    flag: str | None
+    """For a switch, the flag that turns it on."""
+    off: str | None = None
+    words: Mapping[object, str | None] = {}
+    """Its own word for a value; None where it is asked for by leaving the flag out."""

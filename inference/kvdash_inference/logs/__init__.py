@@ -1,6 +1,1 @@
-"""Start-up logs of other engines. A dialect is one file here and one line in `reading.DIALECTS`."""
-
-from kvdash_inference.logs.reading import read_log
-from kvdash_inference.logs.report import Report
-
-__all__ = ["Report", "read_log"]
+"""Start-up logs of any engine: cleaned of what pastes do to them, and matched against its known lines."""

@@ -5,16 +5,13 @@ underscores never matter, and any punctuation matches any other, or none.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from kvdash_inference.logs.cleaning import Text
 
-
-class Stage(IntEnum):
+class Phase(IntEnum):
     """How far a start has come when a line is printed."""
 
     ANY = 0
@@ -44,7 +41,7 @@ _DECIMALS = {"max_concurrency", "gpu_memory_utilization"}
 @dataclass(frozen=True)
 class Line:
     template: str
-    stage: Stage = Stage.ANY
+    phase: Phase = Phase.ANY
     cause: str | None = None
     """Set on a failure."""
     fatal: bool = True
@@ -64,10 +61,10 @@ class Line:
     def pattern(self) -> re.Pattern[str]:
         return re.compile(_expression(self.template.lower()), re.DOTALL)
 
-    def matches(self, text: Text) -> Iterator[tuple[re.Match[str], dict[str, Any]]]:
-        for match in self.pattern.finditer(text.folded):
-            named = [name for name, found in match.groupdict().items() if found]
-            yield match, {name: _value(name, text.packed[slice(*match.span(name))]) for name in named}
+    def values(self, found: re.Match[str], text: str) -> dict[str, Any]:
+        """`found` is a match in the lower case of `text`."""
+        named = [name for name, printed in found.groupdict().items() if printed]
+        return {name: _value(name, text[slice(*found.span(name))]) for name in named}
 
 
 def _expression(template: str) -> str:

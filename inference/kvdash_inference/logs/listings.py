@@ -7,11 +7,10 @@ import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from kvdash_inference.commands import flags
+from kvdash_inference.commands.secrets import MAX_VALUE_CHARS
 from kvdash_inference.logs.cleaning import Text
 
 MAX_LISTING_CHARS = 24_000
-MAX_VALUE_CHARS = 1000
 
 _TOKEN = re.compile(r"'[^'\x01\x02]{0,4000}'|[(\[{<]|[)\]}>,\x01\x02…]|$")
 _ITEM = re.compile(r"\.*'?(\w{1,64})'?[:=](.+)", re.DOTALL)
@@ -20,7 +19,7 @@ _LOST_UNDERSCORE = re.compile(r"(awq|gptq|moe|fp8)(?=[a-z])")
 
 
 def read_listing(text: Text, start: int, names: Collection[str]) -> dict[str, Any]:
-    """The values of those `names` that the listing at `start` gives. Nothing else is read, so no secret is."""
+    """The values of those `names` that the listing at `start` gives. None stands for one that is no literal."""
     by_letters = {name.replace("_", ""): name for name in names}
     values = {}
     for item_start, item_stop in _items(text.packed, start):
@@ -28,19 +27,9 @@ def read_listing(text: Text, start: int, names: Collection[str]) -> dict[str, An
         name = by_letters.get(item[1].replace("_", "")) if item else None
         if item is None or name is None or name in values:
             continue
-        if len(item[2]) <= MAX_VALUE_CHARS and not flags.holds_secret(name, item[2]):
-            typed = _as_typed(text, item)
-            values[name] = _literal(_LOST_UNDERSCORE.sub(r"\1_", typed) if name in _CHOICES else typed)
+        typed = _as_typed(text, item) if len(item[2]) <= MAX_VALUE_CHARS else ""
+        values[name] = _literal(_LOST_UNDERSCORE.sub(r"\1_", typed) if name in _CHOICES else typed)
     return values
-
-
-def flag_words(name: str, value: Any) -> tuple[str, ...]:
-    """A listed value as the flag that gives it."""
-    if isinstance(value, bool):
-        return (flags.spelled(name if value else f"no_{name}"),)
-    if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
-        return (flags.spelled(name), *map(str, value))
-    return flags.spelled(name), json.dumps(value, default=str) if isinstance(value, dict) else str(value)
 
 
 def _items(packed: str, start: int) -> Iterator[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """Lines from what lies under every engine: Python, PyTorch, the driver and the Hugging Face Hub."""
 
-from kvdash_inference.logs.lines import Line, Stage
+from kvdash_inference.logs.lines import Line, Phase
 
 
 def _failures(cause: str, *templates: str, fatal: bool = True, tag: str | None = None) -> tuple[Line, ...]:
@@ -92,5 +92,5 @@ LINES = (
     Line("device_name={gpu}"),
     Line("Application startup complete", tag="http_ready"),
     Line("Uvicorn running on http", tag="http_ready"),
-    Line("Capturing CUDA graph[s| shapes]", Stage.ANY, tag="capturing_graphs"),
+    Line("Capturing CUDA graph[s| shapes]", Phase.ANY, tag="capturing_graphs"),
 )

@@ -7,16 +7,14 @@ from typing import Any
 
 from kvdash.audits.declared.schedule import Schedule
 from kvdash.audits.rules.policy import Policy, parse_words
-from kvdash_inference.advice.request import CheckRequest, read_name, read_object
+from kvdash_inference.advice.request import CHECK_FIELDS, CheckRequest, read_object, read_short_name
 from kvdash_inference.capacity.setting_values import parse_switch
 from kvdash_inference.capacity.settings import SETTING_NAMES
 from kvdash_inference.errors import InputError
 
 MAX_PAIRS = 10_000
-MAX_NAME_CHARACTERS = 200
 AUDIT_FIELDS = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers", "pairs")
 _HARDWARE_FIELDS = ("gpu", "count", "memory_gib")
-_CHECK_FIELDS = ("model", "engine", "engine_version", "hardware", "settings")
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,11 @@ class DeclaredPair:
     @classmethod
     def from_json(cls, given: object) -> "DeclaredPair":
         """A check with a name. Its hardware's and settings' fields may stand beside the others."""
-        names = ("name", *_CHECK_FIELDS, *_HARDWARE_FIELDS, *SETTING_NAMES)
+        names = ("name", *CHECK_FIELDS, *_HARDWARE_FIELDS, *SETTING_NAMES)
         fields = read_object(given, "pair", names, '{"model": "Qwen/Qwen3-8B", "gpu": "L4"}')
         if isinstance(fields.get("hardware"), str):
             fields["hardware"] = {"gpu": fields["hardware"]}
-        check = {name: fields[name] for name in _CHECK_FIELDS if name in fields}
+        check = {name: fields[name] for name in CHECK_FIELDS if name in fields}
         check |= {"hardware": _merged_group(fields, "hardware", _HARDWARE_FIELDS)}
         check |= {"settings": _merged_group(fields, "settings", SETTING_NAMES)}
         request = CheckRequest.from_json(check)
@@ -85,14 +83,6 @@ def placed(part: object, otherwise: str = "") -> Iterator[None]:
         if place := f"Line {line}" if line else otherwise:
             raise PlacedError(f"{place}: {error}", field=error.field) from error
         raise
-
-
-def read_short_name(given: object) -> str:
-    name = read_name(given, "name", "be one line of text")
-    if len(name) > MAX_NAME_CHARACTERS:
-        message = f"name has {len(name):,} characters; the limit is {MAX_NAME_CHARACTERS}."
-        raise InputError(message, field="name")
-    return name
 
 
 def read_list(given: object, field: str, most: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """One set-up under audit, and the checks that its rules share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import AuditedSetup, Offers
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.remedies import find_remedies
+from kvdash_inference.advice.remedies import Goal, find_remedies
+from kvdash_inference.advice.remedies.situation import Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CheckResult, Remedy
-from kvdash_inference.engines.kvdash.fit import fit
 
 _CACHE_SETTINGS = dict.fromkeys(("max_model_len", "gpu_memory_utilization", "kv_cache_memory_bytes", "kv_cache_dtype"))
 _EVIDENCE = ("verdict", "basis", "asked_max_model_len", "longest_model_len", "kv_needed_bytes", "kv_available_bytes")
@@ -24,11 +25,8 @@ class ProfiledChecker(Checker):
         super().__init__(setup.request, setup.lookup)
         self._profile, self._profiled = profile, setup.request.with_settings(**_CACHE_SETTINGS)
 
-    def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        if request.with_settings(**_CACHE_SETTINGS) != self._profiled:
-            return super().answer(request, with_reasons=with_reasons)
-        count = request.hardware.count
-        return fit(self.shape, request.settings, self.device, count, [self._profile], with_reasons=with_reasons)
+    def measured(self, request: CheckRequest) -> Sequence[Measured]:
+        return [self._profile] if request.with_settings(**_CACHE_SETTINGS) == self._profiled else []
 
 
 class Case:
@@ -46,13 +44,23 @@ class Case:
     @cached_property
     def remedies(self) -> tuple[Remedy, ...]:
         """For a refusal or a clamp. One that shortens the context to less than the policy's is none."""
-        least = self.policy.least_context or 0
+        least = min(self.policy.least_context or 0, self.result.asked_max_model_len)
+        return find_remedies(self.checker, self.request, self.result, Goal(context=least))
 
-        def is_too_short(remedy: Remedy) -> bool:
-            length = remedy.request["settings"].get("max_model_len")
-            return isinstance(length, int) and length < min(least, self.result.asked_max_model_len)
+    def remedies_for(self, goal: Goal) -> tuple[Remedy, ...]:
+        """For a set-up that starts, but holds too little."""
+        if not self.setup.is_modelled:
+            return ()
+        now = self.situation(goal)
+        return find_remedies(self.checker, now.request, now.result, now.goal)
 
-        return tuple(each for each in find_remedies(self.checker, self.request, self.result) if not is_too_short(each))
+    def situation(self, goal: Goal) -> Situation:
+        """At the length that it serves, which a clamp may have cut."""
+        request = self.request.with_settings(max_model_len=self.running.max_model_len)
+        # Whatever makes the measured cache smaller than predicted may well follow it to other devices.
+        unexplained_bytes = max(0, self.predicted.kv_available_bytes - self.result.kv_available_bytes)
+        goal = replace(goal, reserve_bytes=unexplained_bytes)
+        return Situation(self.checker, request, self.checker.answer(request), goal)
 
     @cached_property
     def predicted(self) -> CheckResult:
@@ -62,7 +70,7 @@ class Case:
         return Checker(self.request, self.setup.lookup).answer(self.request, with_reasons=False)
 
     def under(self, version: str) -> "Case":
-        """After a change of vLLM's version, a measured cache moves as the estimate does."""
+        """After a change of version, a measured cache moves as the estimate does."""
         setup = replace(self.setup, request=replace(self.request, engine_version=version))
         if measurement := setup.measurement:
             then = Checker(setup.request, setup.lookup).answer(setup.request, with_reasons=False)

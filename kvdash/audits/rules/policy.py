@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
-from kvdash_inference.advice.request import read_name, read_object
+from kvdash_inference.advice.request import read_engine, read_name, read_object
 from kvdash_inference.advice.search.demand import MAX_USERS
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, one_of
-from kvdash_inference.engines.vllm.versions import find_release
+from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_number
 
@@ -61,9 +61,9 @@ def parse_words(given: object, *, field: str) -> tuple[str, ...]:
 
 
 def _parse_version(value: object, *, field: str) -> str:
-    version = read_name(value, field, 'be a version of vLLM as text, such as "0.30.0"')
+    version = read_name(value, field, f'be a version of {USUAL_ENGINE.title} as text, such as "0.30.0"')
     try:
-        find_release(version)
+        read_engine({"engine_version": version})
     except InputError as error:
         raise InputError(str(error), field=field) from error
     return version

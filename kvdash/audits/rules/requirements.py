@@ -2,8 +2,8 @@
 
 from kvdash.audits.rules.case import Case
 from kvdash.audits.rules.finding import RuleResult
-from kvdash.audits.rules.growing import more_room, requests_held
-from kvdash_inference.capacity.result import Remedy
+from kvdash_inference.advice.remedies import Goal
+from kvdash_inference.capacity.result import CheckResult, Remedy
 
 
 def context_too_short(case: Case) -> RuleResult | None:
@@ -21,23 +21,24 @@ def too_few_users(case: Case) -> RuleResult | None:
     least = case.policy.least_users
     if not (least and case.running.max_model_len):
         return None
-    context, held = _held(case)
-    admitted = case.running.settings["max_num_seqs"] if case.setup.is_modelled else least
-    if min(held, admitted) >= least:
+    context, counted = _at_policy_context(case)
+    held = counted.users
+    users = counted.running_users if case.setup.is_modelled else held
+    if users >= least:
         return None
-    cause = f"max_num_seqs admits {admitted:,}" if admitted < held else f"Its cache holds {int(held):,}"
+    caches = f"Its {counted.replicas:,} replicas hold" if counted.replicas > 1 else "Its cache holds"
+    cause = f"max_num_seqs admits {users:,}" if users < held else f"{caches} {held:,}"
     message = f"{cause} of the {least:,} users that the policy asks for, at {context:,} tokens each."
-    evidence = {"users": min(int(held), admitted), "least_users": least, "context": context}
-    return RuleResult(
-        "too_few_users", "warning", message, evidence | {"basis": case.running.basis}, _meeting_policy(case)
-    )
+    evidence = {"users": users, "least_users": least, "context": context, "basis": case.running.basis}
+    return RuleResult("too_few_users", "warning", message, evidence, _meeting_policy(case))
 
 
 def too_little_headroom(case: Case) -> RuleResult | None:
     least, users = case.policy.least_headroom, case.policy.least_users or 1
     if not (least and case.running.max_model_len):
         return None
-    context, held = _held(case)
+    context, counted = _at_policy_context(case)
+    held = counted.held_requests
     if held < users or (headroom := 1 - users / held) >= least:
         return None
     message = f"{users:,} × {context:,} tokens leave {headroom:.0%} of the cache free; the policy asks for {least:.0%}."
@@ -45,10 +46,10 @@ def too_little_headroom(case: Case) -> RuleResult | None:
     return RuleResult("too_little_headroom", "warning", message, evidence, _meeting_policy(case))
 
 
-def _held(case: Case) -> tuple[int, float]:
+def _at_policy_context(case: Case) -> tuple[int, CheckResult]:
     granted = case.running.max_model_len or 0
     context = min(case.policy.least_context or granted, granted)
-    return context, requests_held(case, case.request, case.running, context)
+    return context, case.checker.for_length(case.request, case.running, context)
 
 
 def _meeting_policy(case: Case) -> tuple[Remedy, ...]:
@@ -57,4 +58,4 @@ def _meeting_policy(case: Case) -> tuple[Remedy, ...]:
     context, users = policy.least_context or case.running.max_model_len or 0, policy.least_users or 1
     if context > case.checker.model_limit(case.request):
         return ()
-    return more_room(case, context, users / (1 - (policy.least_headroom or 0)), users)
+    return case.remedies_for(Goal(context, users, requests=users / (1 - (policy.least_headroom or 0))))

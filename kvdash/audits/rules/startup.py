@@ -2,9 +2,10 @@
 
 from kvdash.audits.rules.case import Case, figures
 from kvdash.audits.rules.finding import RuleResult
-from kvdash.audits.rules.growing import as_remedy, more_room, requests_held
-from kvdash_inference.advice.remedies import holds
+from kvdash_inference.advice.remedies import Goal
+from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.result import Remedy
+from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.hardware.units import format_bytes
 
 # A clamped length follows the free memory, which never stands quite still.
@@ -43,13 +44,14 @@ def clamped(case: Case) -> RuleResult | None:
 
 def upgrade_would_not_fit(case: Case) -> RuleResult | None:
     version = case.policy.upgrade_to
-    if not version or case.request.engine != "vllm" or case.result.verdict == "refused":
+    if not version or case.request.sized_engine is not USUAL_ENGINE or case.result.verdict == "refused":
         return None
     after = case.under(version)
     if after.result.verdict != "refused":
         return None
     versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
-    message = "It fits vLLM {}, but {} would refuse it. ".format(*versions.values()) + after.result.warnings[0].message
+    now, then = (USUAL_ENGINE.label(each.result.engine_version) for each in (case, after))
+    message = f"It fits {now}, but {then} would refuse it. {after.result.warnings[0].message}"
     evidence = {**versions, "kv_available_now_bytes": case.result.kv_available_bytes, **figures(after.result)}
     return RuleResult("upgrade_would_not_fit", "warning", message, evidence, after.remedies)
 
@@ -76,7 +78,7 @@ def _regaining(case: Case) -> tuple[Remedy, ...]:
     """Ways to hold as much as was predicted."""
     if not (length := case.result.max_model_len):
         return case.remedies
-    return more_room(case, length, requests_held(case, case.request, case.predicted, length))
+    return case.remedies_for(Goal(length, requests=case.predicted.held_requests))
 
 
 def offload_adds_no_context(case: Case) -> RuleResult | None:
@@ -94,10 +96,8 @@ def offload_adds_no_context(case: Case) -> RuleResult | None:
     if not (settings.cpu_offload_gb and result.max_model_len):
         return None
     request = case.request.with_settings(cpu_offload_gb=0, max_model_len=result.max_model_len)
-    if not (without := case.checker.attempt(request)) or not holds(without):
+    change = Change("Leave cpu_offload_gb out", "The weights take their memory back from the cache.", request)
+    if not (remedy := Situation(case.checker, case.request, result, Goal()).remedy(change)):
         return None
     message = f"The same {result.max_model_len:,} tokens fit without weight offload. {facts[0]}"
-    remedy = as_remedy(
-        "Leave cpu_offload_gb out", "The weights take their memory back from the cache.", request, without
-    )
     return RuleResult("offload_adds_no_context", "warning", message, evidence | figures(result), (remedy,))

@@ -5,9 +5,11 @@ from statistics import correlation, linear_regression
 
 from kvdash.audits.rules.case import Case
 from kvdash.audits.rules.finding import RuleResult
-from kvdash.audits.rules.growing import as_remedy, assured, more_room, on_devices
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Traffic
+from kvdash_inference.advice.remedies import Goal
+from kvdash_inference.advice.remedies.hardware_changes import on_devices
+from kvdash_inference.advice.remedies.situation import Change
 from kvdash_inference.capacity.result import Remedy
 
 SATURATED_USAGE = 0.9
@@ -56,10 +58,12 @@ def host_tier_idle(traffic: Traffic, policy: Policy, case: Case | None) -> RuleR
     message = f"In the last week, none of {traffic.week_prompt_tokens:,} prompt tokens came from the host tier."
     remedies: tuple[Remedy, ...] = ()
     if case and case.setup.is_modelled and (size_gib := case.request.settings.kv_offloading_size):
-        request = case.request.with_settings(kv_offloading_size=0, max_model_len=case.running.max_model_len)
-        if result := assured(case, request, case.running.max_model_len or 0, 1):
-            summary = f"Leave kv_offloading_size out, which frees {size_gib:g} GiB of host memory"
-            remedies = (as_remedy(summary, "A preempted request is computed again.", request, result),)
+        now = case.situation(Goal())
+        summary = f"Leave kv_offloading_size out, which frees {size_gib:g} GiB of host memory"
+        change = Change(
+            summary, "A preempted request is computed again.", now.request.with_settings(kv_offloading_size=0)
+        )
+        remedies = (remedy,) if (remedy := now.remedy(change)) else ()
     return RuleResult(
         "host_tier_idle", "info", message, {"prompt_tokens": traffic.week_prompt_tokens, "hits": 0}, remedies
     )
@@ -69,18 +73,18 @@ def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleRe
     is_calm = traffic.week_observed_s >= LEAST_OBSERVED_S and not traffic.week_preemptions
     if not (case and case.setup.is_modelled and is_calm and (length := case.running.max_model_len)):
         return None
-    peak_requests = traffic.week_peak_usage * case.running.max_concurrency
+    peak_requests = traffic.week_peak_usage * case.running.held_requests
     policy_share = min(policy.least_context or length, length) / length / (1 - (policy.least_headroom or 0))
     requests = max(peak_requests * MARGIN, (policy.least_users or 1) * policy_share)
+    now = case.situation(Goal(length, requests=requests))
     for gpu, count, saving in _cheaper_devices(case):
-        request = on_devices(case.request.with_settings(max_model_len=length), gpu, count)
-        if result := assured(case, request, length, requests):
+        request = on_devices(now, gpu, count)
+        if remedy := now.remedy(Change(f"Move to {count} × {gpu}", "Only memory was compared, not speed.", request)):
             message = (
                 f"Its cache peaked at {traffic.week_peak_usage:.0%} in the last week. "
                 f"{count} × {gpu} would hold {MARGIN:g} times that, and save {saving}."
             )
             evidence = {"peak_usage": round(traffic.week_peak_usage, 3), "peak_running": traffic.week_peak_running}
-            remedy = as_remedy(f"Move to {count} × {gpu}", "Only memory was compared, not speed.", request, result)
             return RuleResult("cheaper_setup", "info", message, evidence, (remedy,))
     return None
 
@@ -102,4 +106,4 @@ def _cheaper_devices(case: Case) -> list[tuple[str, int, str]]:
 def _larger(case: Case | None) -> tuple[Remedy, ...]:
     if not (case and case.running.max_model_len):
         return ()
-    return more_room(case, case.running.max_model_len, case.running.max_concurrency * MARGIN)
+    return case.remedies_for(Goal(case.running.max_model_len, requests=max(1, case.running.held_requests) * MARGIN))

@@ -14,8 +14,8 @@ from kvdash.profiles.models import ModelProfile, SavedMeasurement
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes
@@ -102,7 +102,7 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
             f"checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
-    return AuditedSetup(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine == "vllm")
+    return AuditedSetup(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine in SIZED_ENGINES)
 
 
 def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
@@ -115,11 +115,12 @@ def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: Ru
     devices = (each for one in replicas for each in _devices_now(one, hosts[one.host_id]))
     device, place = min(devices, key=lambda each: each[0].usable_bytes)
     shape = _shape_now(deployment, lookup)
-    setup = AuditedSetup(deployment.check_request(device), _HostLookup(shape, device, lookup))
+    asked = replace(deployment.check_request(device), replicas=len(replicas))
+    setup = AuditedSetup(asked, _HostLookup(shape, device, lookup))
     last_check = deployment.last_check
     if not (deployment.started_at and last_check and last_check.verdict != "refused"):
         return setup
-    started = CheckResult.from_json(last_check.result)
+    started = replace(last_check.answer, replicas=len(replicas))
     if shape != deployment.model_shape:
         request = replace(setup.request, model=deployment.model)
         request = request.with_settings(revision=deployment.settings.get("revision"))

@@ -4,7 +4,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request
-from kvdash.audits.models import Finding
+from kvdash.audits.models import Finding, Pair
 from kvdash.audits.models.findings import STATES
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.services import pairs, silences
@@ -52,7 +52,13 @@ def show(request: Request, finding_id: int) -> HttpResponse:
     beside = Finding.objects.about(finding.target_kind, finding.target_id or 0).unresolved()
     others = beside.exclude(pk=finding.pk).gravest_first()[:MOST_OTHERS]
     context = {"finding": finding, "remedies": remedies, "others": others, "silences": SILENCES}
-    return render(request, "audits/finding.html", context)
+    return render(request, "audits/finding.html", context | {"check_url": _check_of(finding)})
+
+
+def _check_of(finding: Finding) -> str | None:
+    """A pair's check, which counts users at the same length as the finding."""
+    pair = Pair.objects.filter(pk=finding.target_id or 0).first() if finding.is_of_open_pair else None
+    return check_url(CheckRequest.from_json(pair.request), finding.evidence.get("context")) if pair else None
 
 
 @require_POST

@@ -15,6 +15,7 @@ from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES
 
 FORM = "audits/pair_form.html"
 
@@ -25,7 +26,7 @@ def _model(pair: Pair) -> str:
 
 
 def _engine(pair: Pair) -> str:
-    return f"{pair.request.get('engine', 'kvdash')} {pair.request.get('engine_version', '')}"
+    return SIZED_ENGINES[pair.request.get("engine", OWN_ENGINE.name)].label(pair.request.get("engine_version"))
 
 
 def _settings(pair: Pair) -> str:

@@ -7,10 +7,10 @@ from itertools import groupby, islice
 from typing import Any, Literal
 
 from kvdash.fleet.history.queries import samples_of
-from kvdash.fleet.history.readings import hit_rate
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S, MINUTE_S, tier_for
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash.fleet.workloads.base import Mark
+from kvdash_inference.metrics.reading import hit_rate
 
 Range = Literal["5m", "1h", "6h", "24h", "7d", "30d", "90d"]
 RANGES_S: dict[Range, int] = {

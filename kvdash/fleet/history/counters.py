@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kvdash.fleet.history.readings import Reading
+from kvdash_inference.metrics.reading import Reading
 
 # A load balancer shows its servers by turns, so those out of sight are remembered for a while.
 MAX_UNSEEN_ENGINES = 32

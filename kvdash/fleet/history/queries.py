@@ -7,10 +7,10 @@ from typing import Any
 
 from django.db.models import F, FloatField, Max, QuerySet, Sum
 
-from kvdash.fleet.history.readings import COUNTERS
 from kvdash.fleet.history.tiers import COARSEST, FINEST, Tier, tier_for
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import KINDS, WorkloadKey
+from kvdash_inference.metrics.reading import COUNTERS
 
 MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
 PEAKS = ("peak_usage", "peak_running", "peak_waiting")

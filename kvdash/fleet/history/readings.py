@@ -1,61 +1,11 @@
-"""One engine at one moment, in the terms that our engine, vLLM and SGLang share."""
+"""Readings of our own engine, and several readings as one."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-COUNTERS = ("preemptions", "prompt_tokens", "cached_tokens", "host_cached_tokens")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A figure that the engine does not report is None, or absent from `counters`."""
-
-    usage: float
-    """The share of the pool that running requests hold."""
-    running: float
-    waiting: float
-    cached_usage: float | None = None
-    """The share that only keeps a reusable prefix."""
-    host_usage: float | None = None
-    reported_hit_rate: float | None = None
-    """An early SGLang's own gauge, where there are no counters to work the rate out from."""
-    pool_size: int | None = None
-    """In blocks or tokens. It weighs engines against each other."""
-    host_pool_size: int | None = None
-    other_pools: dict[str, float] = field(default_factory=dict)
-    """The usage of each pool beside the main one, by name. Any of them can stop admissions."""
-    counters: dict[str, int] = field(default_factory=dict)
-    """Since the engine started. `cached_tokens` includes `host_cached_tokens`."""
-    engine: str = ""
-    started_s: float | None = None
-
-    def figures(self) -> dict[str, Any]:
-        """What a frame and the API say of it."""
-        names = ("usage", "cached_usage", "host_usage", "running", "waiting")
-        gauges = {name: getattr(self, name) for name in names}
-        return gauges | {name: self.counters.get(name) for name in COUNTERS}
-
-    @property
-    def fullest_usage(self) -> float:
-        return max([self.usage, *self.other_pools.values()])
-
-    @property
-    def hit_rate(self) -> float | None:
-        return hit_rate(
-            self.counters.get("cached_tokens"),
-            self.counters.get("prompt_tokens"),
-            self.reported_hit_rate,
-        )
-
-
-def hit_rate(cached_tokens: int | None, prompt_tokens: int | None, reported: float | None = None) -> float | None:
-    if cached_tokens is None or prompt_tokens is None:
-        return reported
-    # An engine may count a prompt and its hit on either side of a reading.
-    return min(1, cached_tokens / prompt_tokens) if prompt_tokens else None
+from kvdash_inference.metrics.reading import COUNTERS, Reading
 
 
 def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: float | None = None) -> Reading:

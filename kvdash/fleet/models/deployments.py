@@ -16,6 +16,7 @@ from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.shape_json import shape_from_json
+from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.hardware.device import Device
 
 NAME_RULE = "Start with a letter or a digit, and go on with those, spaces and . _ - / : @ +"
@@ -211,7 +212,7 @@ class Deployment(models.Model):
             settings = replace(settings, revision=self.revision or None)
         model = self.repository or self.folder or self.config or {}
         hardware = Hardware(device.name, self.device_count)
-        return CheckRequest(model, hardware, settings, engine="kvdash")
+        return CheckRequest(model, hardware, settings, engine=OWN_ENGINE.name)
 
     def to_frame(self) -> dict[str, Any]:
         names = ("id", "name", "model", "state", "message", "max_model_len", "is_changing")

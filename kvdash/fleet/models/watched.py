@@ -5,9 +5,10 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.functional import cached_property
 
-from kvdash.fleet.history.readings import Reading, combine
-from kvdash.fleet.watching.facts import Facts
+from kvdash.fleet.history.readings import combine
 from kvdash.profiles.models import one_line
+from kvdash_inference.metrics.facts import Facts
+from kvdash_inference.metrics.reading import Reading
 
 STALE_AFTER = timedelta(seconds=20)
 

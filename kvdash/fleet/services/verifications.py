@@ -31,7 +31,7 @@ def verify(
     random_weights: bool = False,
 ) -> Verification:
     """On the check's own card; or on a named host, for which the prediction is made again."""
-    if check.engine != "kvdash":
+    if not check.asked.sized_engine.is_deployable:
         problem = f"Verify runs kvdash's engine, and this check is for {check.engine}."
         raise InputError(f"{problem} Check for kvdash first.")
     if check.verdict == "refused":

@@ -7,8 +7,8 @@ from kvdash.accounts.roles import Role
 from kvdash.fleet.forms import VerifyForm
 from kvdash.fleet.models import Verification
 from kvdash.fleet.services import verifications as services
+from kvdash.planning.check_form import CheckForm
 from kvdash.planning.models import Check
-from kvdash.planning.question import CheckForm
 from kvdash.planning.services.checks import store_check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.figures import badge, number, size
@@ -49,7 +49,7 @@ def detail(request: Request, verification_id: int) -> HttpResponse:
 @require_POST
 def verify_asked(request: Request) -> HttpResponse:
     """From the check page, whose check is in the address and not yet stored."""
-    asked = CheckForm(request.GET).question().request
+    asked = CheckForm(request.GET).request()
     check = store_check(request.caller, asked, run_check(asked, StoredLookup()), Check.Source.PAGE)
     return redirect("fleet:verify", check.pk)
 

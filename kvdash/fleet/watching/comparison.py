@@ -7,13 +7,13 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.registry import ENGINES, OWN_ENGINE, SIZED_ENGINES
 from kvdash_inference.errors import InputError
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """vLLM is compared in blocks with its own release's rules. SGLang's rules are not modelled, so it is compared
-    in tokens with what our engine would hold."""
+    """An engine whose sizing is not known is compared with what our own would hold."""
 
     request: CheckRequest
     result: CheckResult
@@ -41,10 +41,11 @@ def check_request(server: WatchedServer) -> CheckRequest:
         raise InputError("A server does not say which GPUs it has. Name them to compare its pool with a check.")
     if not (model := server.model or facts.model or facts.served_name):
         raise InputError("It does not say which model it serves. Name the model to compare its pool with a check.")
-    if server.engine == "vllm" and facts.max_model_len is None:
+    is_sized = server.engine in SIZED_ENGINES
+    if is_sized and facts.max_model_len is None:
         # The model's own limit would stand in for it, and a server that runs well would then seem not to fit.
         raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
-    engine = {"engine": "vllm", "engine_version": facts.version} if server.engine == "vllm" else {"engine": "kvdash"}
+    engine = {"engine": server.engine, "engine_version": facts.version} if is_sized else {"engine": OWN_ENGINE.name}
     hardware = {"gpu": server.gpu, "count": server.gpu_count}
     return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": facts.settings, **engine})
 
@@ -52,7 +53,8 @@ def check_request(server: WatchedServer) -> CheckRequest:
 def compare(server: WatchedServer, lookup: Lookup) -> Comparison:
     request = check_request(server)
     result = check(request, lookup, remedies=False)
-    if server.engine == "vllm":
+    metrics = ENGINES[server.engine].metrics
+    if metrics and metrics.counts_blocks:
         unit, measured, predicted = "blocks", server.facts.num_blocks, result.num_blocks
     else:
         unit, measured, predicted = "tokens", server.facts.kv_tokens, result.kv_tokens

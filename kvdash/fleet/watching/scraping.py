@@ -13,15 +13,13 @@ from typing import Any
 
 import aiohttp
 
-from kvdash.fleet.history.readings import Reading
-from kvdash.fleet.watching.dialect import MetricsDialect
-from kvdash.fleet.watching.exposition import Exposition, process_start_s
-from kvdash.fleet.watching.facts import Facts
-from kvdash.fleet.watching.sglang import SGLANG
-from kvdash.fleet.watching.vllm import VLLM
+from kvdash.fleet.watching.metrics_page import parse_page, process_start_s
+from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.facts import Facts
+from kvdash_inference.metrics.reading import Reading
 
-DIALECTS = (VLLM, SGLANG)
+_FORMATS = {name: engine.metrics for name, engine in ENGINES.items() if engine.metrics}
 TIMEOUT_S = 3
 MAX_BYTES = 8 << 20
 
@@ -48,7 +46,7 @@ class ScrapeTarget:
 
 @dataclass(frozen=True)
 class Scrape:
-    dialect: MetricsDialect
+    engine: str
     readings: list[Reading]
     facts: Facts
     described: Facts | None = None
@@ -63,12 +61,12 @@ def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
 
 def read_metrics(text: str) -> Scrape:
     text = text.replace("\0", "")
-    for dialect in DIALECTS:
-        exposition = Exposition.parse(text, dialect.name, dialect.families)
-        if engines := exposition.engines(*dialect.usage_families):
+    for engine, metrics in _FORMATS.items():
+        exposition = parse_page(text, metrics.prefix, metrics.families)
+        if engines := exposition.engines(*metrics.usage_families):
             started_s = process_start_s(text)
-            readings = [replace(dialect.read(one), engine=name, started_s=started_s) for name, one in engines.items()]
-            return Scrape(dialect, readings, dialect.facts(list(engines.values())))
+            readings = [replace(metrics.read(one), engine=name, started_s=started_s) for name, one in engines.items()]
+            return Scrape(engine, readings, metrics.facts(list(engines.values())))
     raise InputError(
         "Its /metrics says nothing of a vLLM or SGLang cache. "
         "vLLM leaves that out under --disable-log-stats, "
@@ -103,7 +101,7 @@ async def _described(
         return scrape
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            described = await scrape.dialect.describe(partial(_ask, session, target))
+            described = await _FORMATS[scrape.engine].describe(partial(_ask, session, target))
         return replace(scrape, described=described)
     except (NoAnswer, TimeoutError):
         return scrape

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.db.models import Model
 from django.urls import reverse
 
-from kvdash.fleet.history.readings import Reading
+from kvdash_inference.metrics.reading import Reading
 
 
 class WorkloadKey(NamedTuple):

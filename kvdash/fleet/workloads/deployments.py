@@ -8,9 +8,10 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from kvdash.fleet.history.readings import Reading, read_occupancy
+from kvdash.fleet.history.readings import read_occupancy
 from kvdash.fleet.models import Deployment, Event, Host, Replica
 from kvdash.fleet.workloads.base import Kind, Mark, Workload
+from kvdash_inference.metrics.reading import Reading
 
 # One that has failed for good cannot recover, so its alert ends by age, or when its name is reused.
 FAILURE_LASTS = timedelta(hours=1)

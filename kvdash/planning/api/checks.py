@@ -1,4 +1,4 @@
-from dataclasses import fields, replace
+from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -11,18 +11,19 @@ from pydantic import create_model
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
 from kvdash.planning.models import Check, StoredWarning
-from kvdash.planning.services.checks import store_check
+from kvdash.planning.services import checks as services
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.check import check
-from kvdash_inference.advice.pasted import with_known_model
-from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.pasted import read_check
+from kvdash_inference.advice.request import CheckRequest, read_short_name
 from kvdash_inference.capacity.result import CheckResult, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
-from kvdash_inference.commands import read_command
-from kvdash_inference.errors import InputError
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES
 
 router = Router(tags=["Checks"])
+
+ENGINE_HELP = f"One of {', '.join(SIZED_ENGINES)}. By default {OWN_ENGINE.name}."
 
 
 class CheckHardwareIn(Body):
@@ -37,11 +38,23 @@ class CheckIn(Body):
     )
 
     model: Any = Field(None, description="A profile, a Hub id, a catalogue name, a folder, or a config.json's content.")
-    command: str | None = Field(None, description="A `vllm serve` line in place of `model`. Other fields win over it.")
-    engine: str | None = Field(None, description="`kvdash` (the default) or `vllm`.")
-    engine_version: str | None = Field(None, description="vLLM's; by default the newest known.")
+    command: str | None = Field(None, description="A server's command line. Any other field wins over it.")
+    engine: str | None = Field(None, description=ENGINE_HELP)
+    engine_version: str | None = Field(None, description="By default the newest known.")
     hardware: CheckHardwareIn
     settings: dict[str, Any] | None = Field(None, description=f"Any of {', '.join(SETTING_NAMES)}.")
+    flags: str | None = Field(None, description="The server's other flags. A value that may be secret is not kept.")
+    replicas: Any = Field(None, description="Copies of the server, each on `hardware` of its own. By default 1.")
+
+
+class NamedCheckIn(CheckIn):
+    name: str | None = Field(None, description="By default the model's.")
+
+
+class CheckPatch(Body):
+    model_config = example({"name": "Chat, before the upgrade"})
+
+    name: str
 
 
 class CheckHeadOut(Schema):
@@ -78,9 +91,11 @@ CheckOut = create_model("CheckOut", __base__=CheckHeadOut, request=dict[str, Any
 
 
 @router.post("/checks", response={201: CheckOut})
-def add_check(request: Request, body: CheckIn) -> Status[dict[str, Any]]:
+def add_check(request: Request, body: NamedCheckIn) -> Status[dict[str, Any]]:
     """Checks whether a model fits, and stores the answer. A refusal is an answer too."""
-    return Status(201, store_check(request.caller, *_run(body), Check.Source.API).to_json())
+    name = read_short_name(body.name) if body.name else ""
+    stored = services.store_check(request.caller, *_run(body), Check.Source.API, name=name)
+    return Status(201, stored.to_json())
 
 
 @router.post("/checks/preview", response=ResultOut)
@@ -106,6 +121,21 @@ def get_check(request: Request, check_id: int) -> dict[str, Any]:
     return get_object_or_404(Check, pk=check_id).to_json()
 
 
+@router.patch("/checks/{int:check_id}", response=CheckOut)
+def rename_check(request: Request, check_id: int, body: CheckPatch) -> dict[str, Any]:
+    """Names a check that was saved on the page or sent to the API."""
+    stored = get_object_or_404(Check, pk=check_id)
+    services.rename_check(request.caller, stored, body.name)
+    return stored.to_json()
+
+
+@router.delete("/checks/{int:check_id}", response={204: None})
+def delete_check(request: Request, check_id: int) -> Status[None]:
+    """Deletes such a check. Its warnings and verifications remain."""
+    services.delete_check(request.caller, get_object_or_404(Check, pk=check_id))
+    return Status(204, None)
+
+
 @router.get("/warnings", response=list[WarningOut])
 @paginate
 def list_warnings(request: Request, name: str | None = None) -> QuerySet[StoredWarning]:
@@ -115,15 +145,6 @@ def list_warnings(request: Request, name: str | None = None) -> QuerySet[StoredW
 
 
 def _run(body: CheckIn) -> tuple[CheckRequest, CheckResult]:
-    given = body.model_dump(exclude={"command"}, exclude_none=True)
     lookup = StoredLookup()
-    line = None if body.command is None else with_known_model(read_command(body.command), lookup)
-    if line:
-        if "model" in given:
-            raise InputError("Give model or command, not both.", field="model")
-        # vLLM uses one device unless its line says otherwise, however many there are.
-        settings = {"tensor_parallel_size": 1, **line.settings, **(body.settings or {})}
-        given = line.request(body.hardware.gpu) | given | {"settings": settings}
-    asked = CheckRequest.from_json(given)
-    result = check(asked, lookup)
-    return asked, replace(result, warnings=result.warnings + line.warnings) if line else result
+    asked = read_check(body.model_dump(exclude={"name"}), lookup)
+    return asked, check(asked, lookup)

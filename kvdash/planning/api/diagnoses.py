@@ -15,9 +15,9 @@ from kvdash.profiles.measurements import delete_measurement
 from kvdash.profiles.models import SavedMeasurement
 from kvdash.web.json_body import Body, example, read_json
 from kvdash_inference.advice.request import read_object
+from kvdash_inference.engines.logs import read_log
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import MIB
-from kvdash_inference.logs import read_log
 
 router = Router(tags=["Diagnoses"])
 

@@ -1,14 +1,16 @@
-from typing import Any, Literal
+from typing import Any
 
 from ninja import Field, Query, Router, Schema
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
+from kvdash.planning.api.checks import ENGINE_HELP
 from kvdash.planning.links import check_url
 from kvdash.planning.searching import find_plans, plan_url, read_grid
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.engines.registry import OWN_ENGINE
 
 router = Router(tags=["Plans"])
 
@@ -19,7 +21,7 @@ class PlanIn(Body):
     model: str | dict[str, Any] = Field(description="A name, as in a check, or the content of a config.json.")
     context: int | str = Field(description="Each user's longest request, in tokens.")
     users: int | str = Field(description="How many hold that context at the same time.")
-    engine: Literal["kvdash", "vllm"] = "kvdash"
+    engine: str = Field(OWN_ENGINE.name, min_length=1, description=ENGINE_HELP)
     engine_version: str | None = None
     settings: dict[str, Any] | None = Field(None, description="A parallel size or cache dtype set here is kept.")
     prices: dict[str, float] | None = Field(None, description="Of one card for an hour, over the stored prices.")
@@ -27,7 +29,7 @@ class PlanIn(Body):
     only_owned: bool = False
 
 
-class SetUpOut(Schema):
+class SetupOut(Schema):
     gpu: str
     gpu_count: int = Field(description="Of all replicas together.")
     replicas: int
@@ -40,7 +42,7 @@ class SetUpOut(Schema):
     ceiling_tokens_per_s: float | None = Field(description="What memory bandwidth allows; real engines stay below.")
     user_ceiling_tokens_per_s: float | None
     basis: str
-    request: dict[str, Any] = Field(description="The check of one replica.")
+    request: dict[str, Any] = Field(description="Its check, whose `hardware` is one replica's.")
     command: str = Field(description="Starts one replica.")
     url: str = Field(description="The page of that check.")
 
@@ -51,7 +53,7 @@ class PlanOut(Schema):
     context: int
     users: int
     count: int
-    setups: list[SetUpOut]
+    setups: list[SetupOut]
     reach: list[dict[str, int]] = Field(description="For the first set-up, the longest `context` by `users`.")
     warnings: list[dict[str, str]]
     url: str = Field(description="The page of this search.")
@@ -62,13 +64,14 @@ class GridIn(Schema):
     gpus: list[str] = Field([], description="By default those that you own, then popular ones.")
     count: int = Field(1, description="Cards that serve a model together.")
     context: str = "8192"
-    engine: Literal["kvdash", "vllm"] = "kvdash"
+    engine: str = Field(OWN_ENGINE.name, min_length=1, description=ENGINE_HELP)
     engine_version: str | None = None
 
 
 class CellOut(Schema):
     gpu: str
     users: int
+    may_run_out: bool = Field(description="Whether its check warns of the warm-up.")
     request: dict[str, Any]
 
 
@@ -91,7 +94,7 @@ def find_setups(request: Request, body: PlanIn, limit: int = Query(100, ge=1)) -
     (plan,) = find_plans(demand)
     answer = plan.to_json(limit)
     for fields, setup in zip(answer["setups"], plan.setups, strict=False):
-        fields["url"] = check_url(setup.replica.request)
+        fields["url"] = check_url(setup.request)
     return answer | {"url": plan_url(demand)}
 
 

@@ -47,6 +47,11 @@ class Check(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("planning:stored-check", args=[self.pk])
 
+    @property
+    def is_saved_by_hand(self) -> bool:
+        """Any other is the record of a deployment or the like, and stays as it is."""
+        return self.source in (self.Source.PAGE, self.Source.API)
+
     @cached_property
     def asked(self) -> CheckRequest:
         return CheckRequest.from_json(self.request)

@@ -11,10 +11,10 @@ from kvdash.profiles.models import SavedMeasurement
 from kvdash.web.json_body import storable
 from kvdash_inference.advice.diagnosis import diagnose
 from kvdash_inference.advice.diagnosis.measured import measured_check
-from kvdash_inference.logs import Report
+from kvdash_inference.logs.startup_log import StartupLog
 
 
-def store_diagnosis(caller: Caller, report: Report, model: str | None, gpu: str | None) -> StoredDiagnosis:
+def store_diagnosis(caller: Caller, report: StartupLog, model: str | None, gpu: str | None) -> StoredDiagnosis:
     result = diagnose(report, StoredLookup(), model=model, gpu=gpu).to_json()
     with transaction.atomic():
         stored = StoredDiagnosis.objects.create(
@@ -30,7 +30,7 @@ def store_diagnosis(caller: Caller, report: Report, model: str | None, gpu: str 
 def save_to_profile(caller: Caller, stored: StoredDiagnosis, model: str | None, gpu: str | None) -> SavedMeasurement:
     """`model` and `gpu` are needed only where the diagnosis does not name them."""
     model, gpu = model or stored.result["checked_model"], gpu or stored.result["gpu"]
-    return save_measurement(caller, *measured_check(Report.from_json(stored.report), StoredLookup(), model, gpu))
+    return save_measurement(caller, *measured_check(StartupLog.from_json(stored.report), StoredLookup(), model, gpu))
 
 
 @transaction.atomic

@@ -5,8 +5,8 @@ from typing import Any
 
 from django import template
 
-from kvdash_inference.advice import command_lines
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.registry import ENGINES
 
 register = template.Library()
 
@@ -26,8 +26,13 @@ class Part:
 
 
 @register.filter
-def engine_name(result: CheckResult) -> str:
-    return command_lines.engine_name(result.engine, result.engine_version)
+def engine_label(result: CheckResult) -> str:
+    return ENGINES[result.engine].label(result.engine_version)
+
+
+@register.filter
+def engine_title(name: str) -> str:
+    return ENGINES[name].title if name else ""
 
 
 @register.filter

@@ -12,14 +12,15 @@ from django.views.decorators.http import require_POST, require_safe
 
 from kvdash.accounts.access import Request, requires
 from kvdash.accounts.roles import Role
-from kvdash.planning.answers import answer_question, command_line_check
+from kvdash.planning.answers import answer_check, command_line_check
+from kvdash.planning.check_form import CheckForm, pasted_fields, uploaded_fields
 from kvdash.planning.links import query_string
 from kvdash.planning.models import Check
-from kvdash.planning.question import CheckForm, pasted_fields, uploaded_fields
 from kvdash.planning.services.checks import store_check
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import HardwareProfile
 from kvdash.web.forms import field_at_fault, with_labels
+from kvdash_inference.advice.check import check
 from kvdash_inference.errors import InputError
 
 _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
@@ -29,7 +30,7 @@ _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
 def ask(request: Request) -> HttpResponse:
     """While one types, htmx asks for the outcome alone."""
     form = CheckForm(request.GET)
-    fields = {name: request.GET.get(name) for name in request.GET if name in form.fields}
+    fields = form.link_fields()
     context = {"form": form, "link": request.build_absolute_uri(_address(fields)), **_outcome(form, fields)}
     if "HX-Request" not in request.headers:
         return render(request, "planning/check.html", context)
@@ -44,13 +45,13 @@ def ask(request: Request) -> HttpResponse:
 @requires(Role.VIEWER)
 def fill(request: Request) -> HttpResponse:
     """A pasted command may hold a secret, so it comes by POST, and only what was read from it enters an address."""
-    typed = {name: request.POST.get(name) for name in CheckForm.base_fields}
+    typed = CheckForm(request.POST).link_fields()
     try:
         if "file" in request.FILES:
             fields = typed | uploaded_fields(request.FILES["file"].read())  # type: ignore[union-attr]
         else:
             fields, warnings = pasted_fields(request.POST.get("command", ""))
-            fields |= {name: typed[name] for name in ("gpu", "memory_gib")}
+            fields |= {name: typed.get(name) for name in ("gpu", "memory_gib")}
             for warning in warnings:
                 messages.warning(request, warning.message)
     except InputError as error:
@@ -60,8 +61,8 @@ def fill(request: Request) -> HttpResponse:
 
 @require_POST
 def save(request: Request) -> HttpResponse:
-    answer = answer_question(CheckForm(request.GET).question(), StoredLookup())[0]
-    return redirect(store_check(request.caller, answer.asked, answer.result, Check.Source.PAGE))
+    asked = CheckForm(request.GET).request()
+    return redirect(store_check(request.caller, asked, check(asked, StoredLookup()), Check.Source.PAGE))
 
 
 def _outcome(form: CheckForm, fields: dict[str, Any]) -> dict[str, Any]:
@@ -69,11 +70,11 @@ def _outcome(form: CheckForm, fields: dict[str, Any]) -> dict[str, Any]:
         own = HardwareProfile.objects.order_by("-owned", "name").values_list("name", flat=True)[:4]
         return {"cards": [(name, _address(fields | {"gpu": name})) for name in dict.fromkeys([*own, *_COMMON_CARDS])]}
     try:
-        question, lookup = form.question(), StoredLookup()
+        asked, lookup = form.request(), StoredLookup()
         return {
-            "answers": answer_question(question, lookup),
-            "check_command": command_line_check(question.request, lookup),
-            "check_json": json.dumps(question.request.to_json()),
+            "answers": answer_check(asked, lookup, form.further_length()),
+            "check_command": command_line_check(asked, lookup),
+            "check_json": json.dumps(asked.to_json()),
         }
     except InputError as error:
         return {"problem": with_labels(form, error), "problem_field": field_at_fault(form, error)}

@@ -1,14 +1,20 @@
 """Stored checks and warnings."""
 
+from django import forms
+from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import Request
-from kvdash.planning.answers import Answer
+from kvdash.planning.answers import EngineAnswer
 from kvdash.planning.models import Check, StoredWarning
 from kvdash.planning.models.checks import SEARCHED
+from kvdash.planning.services import checks as services
+from kvdash.profiles.forms import typed
 from kvdash.web.figures import badge, number
+from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
 
 CHECKS = Listing(
@@ -26,7 +32,12 @@ CHECKS = Listing(
     ],
     search=SEARCHED,
     order="-created_at",
+    actions="planning/_check_actions.html",
 )
+
+
+class NameForm(forms.Form):
+    name = typed("Name", required="required")
 
 
 def _check_of(warning: StoredWarning) -> str:
@@ -45,15 +56,32 @@ def index(request: Request) -> HttpResponse:
 
 
 def stored(request: Request, check_id: int) -> HttpResponse:
+    """Its form renames it."""
     check = get_object_or_404(Check, pk=check_id)
+    form = NameForm(request.POST or None, initial={"name": check.name})
+    if form.is_valid():
+        with errors_into(form):
+            services.rename_check(request.caller, check, form.cleaned_data["name"])
+            messages.success(request, f"Renamed to {check.name}.")
+            return redirect(check)
     given = check.asked.settings.to_json()
     resolved = {name: value for name, value in (check.answer.settings | given).items() if value is not None}
     context = {
         "check": check,
-        "answer": Answer(check.asked, check.answer),
+        "form": form,
+        "model": services.model_label(check.asked),
+        "answer": EngineAnswer(check.asked, check.answer),
         "settings": [(name, value, name in given) for name, value in resolved.items()],
     }
     return render(request, "planning/stored_check.html", context)
+
+
+@require_POST
+def delete(request: Request, check_id: int) -> HttpResponse:
+    check = get_object_or_404(Check, pk=check_id)
+    services.delete_check(request.caller, check)
+    messages.success(request, f"Deleted the check {check.name}.")
+    return redirect("planning:checks")
 
 
 def warnings(request: Request) -> HttpResponse:

@@ -11,6 +11,7 @@ from kvdash.accounts.access import Request
 from kvdash.planning.links import check_url
 from kvdash.planning.models import StoredDiagnosis
 from kvdash.planning.services import diagnoses
+from kvdash.planning.templatetags.results import engine_title
 from kvdash.profiles.forms import typed
 from kvdash.profiles.measurements import delete_measurement
 from kvdash.profiles.models import SavedMeasurement
@@ -18,10 +19,12 @@ from kvdash.web.figures import badge, size
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.diagnosis.measured import obstacle_to_saving
-from kvdash_inference.advice.diagnosis.result import BASES, CAUSES, ENGINE_NAMES, labelled_figures
+from kvdash_inference.advice.diagnosis.result import BASES, CAUSES, labelled_figures
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.engines.logs import read_log
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
-from kvdash_inference.logs import Report, read_log
+from kvdash_inference.logs.startup_log import StartupLog
 
 
 class NamesForm(forms.Form):
@@ -48,6 +51,10 @@ class LogForm(NamesForm):
         return file.chunks() if file else [text.encode()]
 
 
+def _engine_label(saved: SavedMeasurement) -> str:
+    return SIZED_ENGINES[saved.request["engine"]].label(saved.request.get("engine_version"))
+
+
 def _check_url(saved: SavedMeasurement) -> str:
     request = CheckRequest.from_json(saved.request)
     return check_url(replace(request, hardware=replace(request.hardware, gpu=saved.profile.name)))
@@ -57,7 +64,7 @@ DIAGNOSES = Listing(
     "diagnoses",
     [
         Column("Model", "model", show=lambda model: model or "Not named", link=StoredDiagnosis.get_absolute_url),
-        Column("Engine", "engine", show=lambda engine: ENGINE_NAMES.get(engine, "")),
+        Column("Engine", "engine", show=engine_title),
         Column("Outcome", "outcome", show=badge),
         Column("Cause", "cause", show=lambda cause: CAUSES.get(cause, "")),
         Column("By", "created_by"),
@@ -71,7 +78,7 @@ MEASUREMENTS = Listing(
         Column("Model", lambda saved: saved.request["model"], link=_check_url),
         Column("Hardware", "profile__name"),
         Column("Cards", lambda saved: saved.request["hardware"]["count"], numeric=True),
-        Column("vLLM", lambda saved: saved.request.get("engine_version")),
+        Column("Engine", _engine_label),
         Column("Weights", "weights_bytes", show=size, numeric=True),
         Column("Cache", "kv_available_bytes", show=size, numeric=True),
         Column("Saved", "saved_at"),
@@ -94,7 +101,7 @@ def index(request: Request) -> HttpResponse:
 def detail(request: Request, diagnosis_id: int) -> HttpResponse:
     """Its form names the card and the model, either to diagnose again or to save the log's budget."""
     stored = get_object_or_404(StoredDiagnosis, pk=diagnosis_id)
-    result, report = stored.result, Report.from_json(stored.report)
+    result, report = stored.result, StartupLog.from_json(stored.report)
     form = NamesForm(request.POST or None, initial={"gpu": result["gpu"], "model": result["checked_model"]})
     if form.is_valid():
         with errors_into(form):
@@ -107,7 +114,8 @@ def detail(request: Request, diagnosis_id: int) -> HttpResponse:
         "stored": stored,
         "result": result,
         "form": form,
-        "engine": ENGINE_NAMES.get(stored.engine),
+        "engine": engine_title(stored.engine),
+        "has_checks": stored.engine in SIZED_ENGINES,
         "cause": CAUSES.get(stored.cause),
         "figures": labelled_figures(result["reported"]),
         "remedies": [(remedy, BASES[remedy["basis"]]) for remedy in result["remedies"]],

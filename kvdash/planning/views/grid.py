@@ -8,14 +8,14 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from kvdash.accounts.access import Request
-from kvdash.planning.forms import chosen
+from kvdash.planning.forms import engine_field, version_field
 from kvdash.planning.links import check_url
 from kvdash.planning.searching import read_grid
 from kvdash.profiles.forms import typed
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.forms import errors_into
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.search.grid import Grid, Row
+from kvdash_inference.advice.search.grid import Grid, GridRow
 
 
 class GridForm(forms.Form):
@@ -23,8 +23,8 @@ class GridForm(forms.Form):
     gpus = typed("Cards", "Separated by commas.", placeholder="yours, then popular ones")
     count = typed("Cards together", inputmode="numeric", placeholder="1")
     context = typed("Context length", placeholder="8192")
-    engine = chosen("Engine", {"": "kvdash", "vllm": "vLLM"})
-    engine_version = typed("vLLM version", placeholder="the newest")
+    engine = engine_field()
+    engine_version = version_field()
 
     def grid(self, lookup: StoredLookup) -> Grid:
         lists = {name: re.split("[,;]", self.cleaned_data[name]) for name in ("models", "gpus")}
@@ -41,7 +41,7 @@ def grid(request: Request) -> HttpResponse:
     return render(request, "planning/grid.html", {"form": form})
 
 
-def _answer(request: Request, form: GridForm, asked: Grid, rows: list[Row]) -> HttpResponse:
+def _answer(request: Request, form: GridForm, asked: Grid, rows: list[GridRow]) -> HttpResponse:
     if request.GET.get("format") == "csv":
         header = ["model", "context", *(device.name for device in asked.devices)]
         return csv_response("grid", header, ([row.model, row.context, *(c.users for c in row.cells)] for row in rows))

@@ -11,24 +11,25 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from kvdash.accounts.access import Request
-from kvdash.planning.forms import SettingsForm, chosen
+from kvdash.planning.forms import SettingsForm, chosen, engine_field, version_field
 from kvdash.planning.links import check_url, unpack_config
 from kvdash.planning.reach_chart import reach_chart
 from kvdash.planning.searching import find_plans
+from kvdash.planning.templatetags.results import engine_label
 from kvdash.profiles.forms import typed
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import ROWS_A_PAGE
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.command_lines import engine_name
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.plan import Plan, best_of_each_card
-from kvdash_inference.advice.search.setup import SetUp
+from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.engines.registry import ENGINES
 
 CHARTED_SETUPS = 5
 BEST_SETUPS_A_PAGE = 16
 
-_ORDERS: dict[str, Callable[[SetUp], Any]] = {
+_ORDERS: dict[str, Callable[[Setup], Any]] = {
     "cost": attrgetter("order"),
     "cards": attrgetter("gpu_count", "order"),
     "users": lambda setup: -setup.users,
@@ -58,8 +59,8 @@ class PlanForm(SettingsForm):
     config = forms.CharField(required=False, widget=forms.HiddenInput)
     context = typed("Context length", "Tokens for each user.", placeholder="8192")
     users = typed("Users", "At the same time.", inputmode="numeric", placeholder="50")
-    engine = chosen("Engine", {"": "both", "kvdash": "kvdash", "vllm": "vLLM"})
-    engine_version = typed("vLLM version", placeholder="the newest")
+    engine = engine_field("side by side")
+    engine_version = version_field()
     prices = typed("Other prices", "For one card and hour, over the stored ones.", placeholder="L40S=1.10, H100=2.50")
     owned = typed("Other cards owned", "Over the stored counts.", placeholder="L40S=8")
     only_owned = forms.BooleanField(label="Only the hardware that I own", required=False)
@@ -91,31 +92,44 @@ def plan(request: Request) -> HttpResponse:
             plans = find_plans(form.demand())
     setups = sorted((setup for each in plans for setup in each.setups), key=attrgetter("order"))
     if plans and request.GET.get("format") == "csv":
-        rows = ([fields[name] for name in _EXPORTED] for fields in map(SetUp.to_json, setups))
-        return csv_response("set-ups", _EXPORTED, rows)
+        return csv_response("set-ups", [*_EXPORTED, "engine"], map(_exported, _listed(request, setups)))
     results = _results(request, plans[0].demand, setups) if setups else {}
     return render(request, "planning/plan.html", {"form": form, "plans": list(map(_headline, plans)), **results})
 
 
 def _headline(plan: Plan) -> dict[str, Any]:
     best = _row(plan.setups[0]) if plan.setups else None
-    return {"plan": plan, "engine": engine_name(plan.engine, plan.engine_version), "best": best}
+    return {"plan": plan, "engine": ENGINES[plan.engine].label(plan.engine_version), "best": best}
 
 
-def _results(request: Request, demand: Demand, setups: Sequence[SetUp]) -> dict[str, Any]:
+def _listed(request: Request, setups: Sequence[Setup]) -> list[Setup]:
+    """Those on the card that the page is narrowed to, in the table's order."""
+    card = request.GET.get("card")
+    narrowed = [setup for setup in setups if not card or setup.offer.device.name == card]
+    return sorted(narrowed, key=_ORDERS[_order(request)])
+
+
+def _order(request: Request) -> str:
+    return request.GET["sort"] if request.GET.get("sort") in _ORDERS else "cost"
+
+
+def _exported(setup: Setup) -> list[Any]:
+    fields = setup.to_json()
+    return [*(fields[name] for name in _EXPORTED), engine_label(setup.result)]
+
+
+def _results(request: Request, demand: Demand, setups: Sequence[Setup]) -> dict[str, Any]:
     best, card = best_of_each_card(setups), request.GET.get("card")
     shows_all = bool(card) or request.GET.get("show") == "all"
-    listed = [setup for setup in setups if card in (None, "", setup.offer.device.name)] if shows_all else best
-    order = request.GET["sort"] if request.GET.get("sort") in _ORDERS else "cost"
-    pages = Paginator(sorted(listed, key=_ORDERS[order]), ROWS_A_PAGE if shows_all else BEST_SETUPS_A_PAGE)
+    pages = Paginator(_listed(request, setups if shows_all else best), ROWS_A_PAGE if shows_all else BEST_SETUPS_A_PAGE)
     page = pages.get_page(request.GET.get("page"))
-    charted = [setup for setup in best if setup.replica.result.engine == best[0].replica.result.engine]
+    charted = [setup for setup in best if setup.result.engine == best[0].result.engine]
     return {
         "setup_count": len(setups),
         "is_priced": setups[0].cost_per_hour is not None,
         "shows_all": shows_all,
         "card": card,
-        "order": order,
+        "order": _order(request),
         "page": page,
         "rows": [_row(setup) for setup in page],
         "chart": reach_chart(charted[:CHARTED_SETUPS], demand.users, demand.context),
@@ -124,7 +138,5 @@ def _results(request: Request, demand: Demand, setups: Sequence[SetUp]) -> dict[
     }
 
 
-def _row(setup: SetUp) -> dict[str, Any]:
-    result = setup.replica.result
-    engine = engine_name(result.engine, result.engine_version)
-    return {"setup": setup, "engine": engine, "check_url": check_url(setup.replica.request)}
+def _row(setup: Setup) -> dict[str, Any]:
+    return {"setup": setup, "engine": engine_label(setup.result), "check_url": check_url(setup.request)}

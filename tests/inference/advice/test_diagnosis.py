@@ -11,11 +11,12 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import find_model
-from kvdash_inference.commands import read_command
+from kvdash_inference.engines.commands import read_command
 from kvdash_inference.errors import InputError
 from support.pastes import LOGS, report_of, sample
 
 REFUSED = sample("vllm-too-small")
+OTHER_FLAGS = '--port 8001 --api-key "${API_KEY:?}" --served-model-name chat --hf-token "${HF_TOKEN:?}"'
 ARGUMENTS = "non-default args: {'model': 'Qwen/Qwen3-14B', %s}\n"
 FAILURES = {
     "Free memory on device (60.87/79.19 GiB) on startup is less than desired GPU memory utilization (0.95, 75.23": (
@@ -56,9 +57,9 @@ def diagnosed(text, **names):
 def test_a_refused_start_gets_whole_commands_that_fit_its_own_budget(gpu):
     remedies = diagnosed(REFUSED, gpu=gpu).remedies
     assert remedies[0].command.startswith("vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608")
-    assert all(remedy.command.endswith("--port 8001 --served-model-name chat") for remedy in remedies)
+    assert all(remedy.command.endswith(OTHER_FLAGS) for remedy in remedies)
     fp8 = next(remedy for remedy in remedies if "--kv-cache-dtype fp8" in remedy.command)
-    request = CheckRequest.from_json(read_command(fp8.command).request("rtx 3060"))
+    request = CheckRequest.from_json({"command": fp8.command, "hardware": {"gpu": "rtx 3060"}})
     assert fp8.basis == "measured"
     assert check(request, measured=Measurement(int(3.66 * 2**30))).verdict == "fits"
 

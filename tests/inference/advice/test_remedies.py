@@ -3,14 +3,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvdash_inference.advice.check import check
-from kvdash_inference.advice.request import ENGINES, CheckRequest
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.remedies import Goal, find_remedies
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import model_names
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
 from support.checks import ask
 from support.shapes import WIDE, codes
 
-on_both_engines = pytest.mark.parametrize("engine", ENGINES)
+on_both_engines = pytest.mark.parametrize("engine", SIZED_ENGINES)
 
 
 def summaries(result):
@@ -22,7 +26,7 @@ def summaries(result):
     model=st.sampled_from(model_names()),
     gpu=st.sampled_from(["T4", "RTX-3060-12GB", "L4", "L40S", "H100-80GB"]),
     count=st.sampled_from([1, 2, 8]),
-    engine=st.sampled_from(ENGINES),
+    engine=st.sampled_from(list(SIZED_ENGINES)),
     asked=st.fixed_dictionaries(
         {},
         optional={
@@ -105,3 +109,25 @@ def test_a_check_that_fits_has_none(engine):
 def test_weight_offload_says_why_the_context_did_not_grow(engine, asked, words):
     result = ask("qwen3-8b", "RTX-4090", engine=engine, cpu_offload_gb=6, **asked)
     assert words in result.warnings[codes(result).index("weight_offload_cost")].message
+
+
+@on_both_engines
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("asked", [{}, {"kv_cache_memory_bytes": 2 * GIB}, {"max_num_seqs": 2}])
+def test_each_remedy_for_a_goal_reaches_it_with_the_users_that_it_claims(engine, replicas, asked):
+    fields = {"model": "qwen3-8b", "engine": engine, "hardware": {"gpu": "L4"}, "replicas": replicas}
+    request = CheckRequest.from_json(fields | {"settings": {"max_model_len": 4096, **asked}})
+    checker = Checker(request, Lookup())
+    remedies = find_remedies(checker, request, checker.answer(request), Goal(context=8192, users=7))
+    assert remedies
+    for remedy in remedies:
+        again = check(CheckRequest.from_json(remedy.request))
+        assert again.max_model_len == 8192
+        assert again.running_users >= 7
+        assert remedy.gain.startswith(f"8,192 tokens fit, for {again.users} users")
+        assert not again.host_weights_bytes
+
+
+def test_devices_that_the_parallel_sizes_leave_idle_are_named():
+    assert "devices_unused" in codes(ask("qwen3-32b", "L40S", count=2, tensor_parallel_size=1))
+    assert "devices_unused" not in codes(ask("qwen3-32b", "L40S", count=2))

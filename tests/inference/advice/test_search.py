@@ -4,11 +4,12 @@ import pytest
 
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import ENGINES, CheckRequest
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
-from kvdash_inference.advice.search.grid import Grid
+from kvdash_inference.advice.search.grid import POPULAR_CARDS, POPULAR_MODELS, Grid
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.plan import search
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
@@ -23,7 +24,7 @@ def setups(model="llama-3.3-70b", context=8192, users=200, known=(), **more):
     return search(demand, Lookup(), known).setups
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", SIZED_ENGINES)
 @pytest.mark.parametrize(("model", "users"), [("llama-3.3-70b", 200), ("qwen3.5-27b", 3), ("gemma-3-4b", 3000)])
 def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
     found = setups(model, users=users, engine=engine)
@@ -32,6 +33,7 @@ def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
         result = check(CheckRequest.from_json(setup["request"]))
         assert (result.verdict, result.max_model_len, result.remedies) == ("fits", 8192, ())
         assert setup["replicas"] * min(int(result.max_concurrency), result.settings["max_num_seqs"]) >= users
+        assert (result.users, result.replicas) == (setup["users"], setup["replicas"])
 
 
 def test_the_first_is_as_cheap_as_any_that_plain_checks_find():
@@ -78,13 +80,13 @@ def test_the_ceiling_is_bandwidth_over_the_bytes_of_a_step():
     assert best.ceiling_tokens_per_s == pytest.approx(10 * 3350e9 / (weights_bytes + 10 * cache_bytes), rel=0.001)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", SIZED_ENGINES)
 def test_each_point_of_the_reach_holds_when_checked(engine):
     (best, *_) = setups("gemma-3-27b", users=20, engine=engine, owned={"H200": 1}, only_owned=True)
     reach = best.reach()
     assert reach[0][1] > reach[-1][1] >= 8192
     for users, context in reach:
-        assert check(best.replica.request.with_settings(max_model_len=context)).max_concurrency >= users
+        assert check(best.request.with_settings(max_model_len=context)).max_concurrency >= users
 
 
 def test_a_grid_counts_users_and_keeps_to_each_models_limit():
@@ -92,6 +94,15 @@ def test_a_grid_counts_users_and_keeps_to_each_models_limit():
     assert qwen.cells[0].users == 0
     assert 0 < qwen.cells[1].users <= check(qwen.cells[1].request).max_concurrency
     assert (qwen.context, phi.context) == (8192, 2048)
+
+
+@pytest.mark.parametrize("engine", SIZED_ENGINES)
+@pytest.mark.parametrize("count", [1, 3])
+def test_every_cell_of_a_grid_is_the_count_of_its_check(engine, count):
+    rows = Grid(POPULAR_MODELS, [find_gpu(name) for name in POPULAR_CARDS], 8192, count, engine).rows(Lookup())
+    cells = [cell for row in rows for cell in row.cells]
+    assert [cell.users for cell in cells] == [check(cell.request, remedies=False).users for cell in cells]
+    assert len({cell.users for cell in cells}) > 20
 
 
 @pytest.mark.parametrize("text", ["L40S=1.1, h100=2.5", "L40S = 1,1; h100 = €2,50;", "L40S=1,1,h100=$2.5"])

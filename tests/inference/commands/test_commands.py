@@ -4,9 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvdash_inference.commands import read_command, render_command
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.command_lines import serve_command
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.engines.commands import read_command
+from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
 
+SYNTAX = ENGINES["vllm"].syntax(None)
 MODEL = "Qwen/Qwen3-8B"
 SETTINGS = {"max_model_len": 32000, "tensor_parallel_size": 2}
 FLAGS = "--max-model-len 32000 --tensor-parallel-size 2"
@@ -50,8 +55,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_way_to_write_a_command_reads_alike(form):
     command = read_command(FORMS[form])
-    assert (command.model, command.settings, command.warnings) == (MODEL, SETTINGS, ())
-    assert command.request("L4")["hardware"] == {"gpu": "L4", "count": 2}
+    assert (command.model, command.settings, [*SYNTAX.notices(command.flags)]) == (MODEL, SETTINGS, [])
+    assert CheckRequest.from_json({"command": FORMS[form], "hardware": {"gpu": "L4"}}).hardware.count == 2
 
 
 def test_switches_and_sizes_mean_what_they_mean_to_vllm():
@@ -82,7 +87,7 @@ def test_an_images_tag_gives_the_version(text):
 def test_a_command_may_raise_the_models_limit(line):
     settings = read_command(f"{line} --max-model-len 128K").settings
     assert settings == {"max_model_len": 131072, "raised_model_limit": 131072}
-    assert read_command(render_command("vllm", "m", settings)).settings == settings
+    assert read_command(SYNTAX.command("m", settings)).settings == settings
 
 
 @pytest.mark.parametrize(
@@ -90,29 +95,31 @@ def test_a_command_may_raise_the_models_limit(line):
     [
         ("--enable-lora", "flag_not_modelled"),
         ("""--speculative-config '{"method": "ngram"}'""", "flag_not_modelled"),
-        ("--max-modle-len 5", "flag_unknown"),
+        ("--enable-teleport", "flag_unknown"),
     ],
 )
 def test_a_flag_that_is_not_counted_is_named_and_kept(flag, code):
     command = read_command(f"vllm serve m {flag}")
-    assert [(each.code, flag.split()[0] in each.message) for each in command.warnings] == [(code, True)]
-    assert command.other_flags == tuple(shlex.split(flag))
+    assert [(each.code, flag.split()[0] in each.message) for each in SYNTAX.notices(command.flags)] == [(code, True)]
+    assert SYNTAX.line(command.flags) == flag
 
 
 def test_a_placeholder_hides_no_flag_after_it():
     assert read_command("vllm serve m --api-key <your-key> --max-model-len 4096").settings == {"max_model_len": 4096}
 
 
-def test_secrets_are_dropped():
-    command = read_command("HF_TOKEN=hunter vllm serve m --api-key hunter --hf-token=hunter --port 1")
-    assert "hunter" not in repr(command)
-    assert command.other_flags == ("--port", "1")
+def test_a_variable_that_moves_memory_travels_with_the_check():
+    pasted = {"command": "VLLM_ATTENTION_BACKEND=FLASHINFER PATH=/x vllm serve qwen3-8b -O3", "hardware": {"gpu": "L4"}}
+    stored = CheckRequest.from_json(CheckRequest.from_json(pasted).to_json())
+    assert serve_command(stored) == "VLLM_ATTENTION_BACKEND=FLASHINFER vllm serve Qwen/Qwen3-8B --optimization-level 3"
+    assert "VLLM_ATTENTION_BACKEND: a check does not count" in str(check(stored).warnings)
 
 
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
         ("ls -l", "No vLLM command"),
+        ("python -m sglang.launch_server --model-path m", "This starts SGLang"),
         ("vllm serve --port 1", "names no model"),
         ("vllm serve $MODEL", r"\$MODEL, which the paste does not define"),
         ("vllm serve m $EXTRA", r"does not define \$EXTRA"),
@@ -132,7 +139,7 @@ def test_a_bad_command_is_refused_with_its_reason(text, reason):
 
 def test_a_printed_command_keeps_a_name_as_one_word():
     model = "/models/it's; echo $(id)"
-    assert shlex.split(render_command("vllm", model, SETTINGS)) == ["vllm", "serve", model, *FLAGS.split()]
+    assert shlex.split(SYNTAX.command(model, SETTINGS)) == ["vllm", "serve", model, *FLAGS.split()]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
@@ -142,4 +149,5 @@ def test_a_mangled_command_is_refused_or_survives_being_printed(text, start, cut
         command = read_command(text[:start] + inserted + text[start + cut :])
     except InputError:
         return
-    assert read_command(render_command("vllm", MODEL, command.settings)).settings == command.settings
+    again = read_command(SYNTAX.command(MODEL, command.settings, command.flags))
+    assert (again.settings, again.flags) == (command.settings, command.flags)

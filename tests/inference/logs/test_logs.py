@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from kvdash_inference.engines.logs import read_log
 from kvdash_inference.errors import InputError
-from kvdash_inference.logs import read_log, sieve
+from kvdash_inference.logs import excerpt
 from support.pastes import DAMAGE, report_of, sample
 
 FIGURES = {
@@ -43,7 +44,7 @@ def test_a_log_saved_by_powershell_is_read(encoding):
 
 
 @pytest.mark.parametrize(
-    ("excerpt", "cause", "figures"),
+    ("lines", "cause", "figures"),
     [
         (
             "To serve at least one request with the models's max seq len (32768), 0.95 GB KV cache is needed, which "
@@ -121,8 +122,8 @@ def test_a_log_saved_by_powershell_is_read(encoding):
         ("OSError: You are trying to access a gated repo.", "model_not_loaded", {}),
     ],
 )
-def test_an_excerpt_is_enough(excerpt, cause, figures):
-    report = report_of(excerpt)
+def test_an_excerpt_is_enough(lines, cause, figures):
+    report = report_of(lines)
     assert report.cause == cause
     assert figures.items() <= report.figures.items()
 
@@ -148,7 +149,7 @@ def test_a_start_in_the_middle_of_a_long_log_is_found():
 
 
 def test_a_log_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(sieve, "MAX_LOG_BYTES", 2**20)
+    monkeypatch.setattr(excerpt, "MAX_LOG_BYTES", 2**20)
     with pytest.raises(InputError, match="larger than 1 MiB"):
         read_log([NOISE])
 
@@ -158,6 +159,7 @@ def test_a_log_over_the_limit_is_refused(monkeypatch):
     [
         "RuntimeError: login failed for password hunter",
         "RuntimeError: cannot reach https://me:hunter@example.com/v1",
+        "RuntimeError: cannot log in as admin with hunter",
         "RuntimeError: rejected hf_hunter0123456789ABCDEFGH",
     ],
 )

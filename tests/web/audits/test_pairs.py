@@ -52,6 +52,14 @@ def test_a_remedy_of_the_pair_as_it_was_does_not_undo_an_edit(operator, operator
     assert Pair.objects.get().request["hardware"]["count"] == 2
 
 
+def test_a_finding_opens_a_check_with_the_same_count_of_users(viewer):
+    pair = {"model": "qwen3-8b", "gpu": "L40S", "max_model_len": 32768, "replicas": 2}
+    run(make_audit(pairs=[pair], policy={"least_context": 3000, "least_users": 500}))
+    finding = Finding.objects.get()
+    [answer, _] = viewer.get(viewer.get(finding.get_absolute_url()).context["check_url"]).context["answers"]
+    assert {each.max_model_len: each.users for each in answer.by_length}[3000] == finding.evidence["users"] > 0
+
+
 def test_a_removed_pairs_finding_ends_at_once(operator):
     run(make_audit(pairs=[TOO_LONG]))
     operator.post(f"/audits/pairs/{Pair.objects.get().pk}/delete")

@@ -36,7 +36,7 @@ def rechecked(finding, **settings):
 
 
 def test_a_set_up_that_fits_has_no_finding():
-    assert found({"least_context": "8k", "least_users": 2, "least_headroom": "10%"}, Traffic(hour_usage=0.5)) == {}
+    assert found({"least_context": "4k", "least_users": 2, "least_headroom": "10%"}, Traffic(hour_usage=0.5)) == {}
 
 
 def test_a_refusal_is_critical_and_hides_the_policy():
@@ -77,9 +77,16 @@ def test_every_remedy_meets_the_whole_policy():
 
 
 def test_users_are_counted_at_the_least_context_and_limited_by_max_num_seqs():
-    assert found({"least_context": 1024, "least_users": 20}) == {}
-    limited = found({"least_context": 1024, "least_users": 20}, max_num_seqs=4)["too_few_users"]
-    assert [remedy.summary for remedy in limited.remedies] == ["Set max_num_seqs to 20."]
+    assert found({"least_context": 1024, "least_users": 12}) == {}
+    limited = found({"least_context": 1024, "least_users": 12}, max_num_seqs=4)["too_few_users"]
+    assert [remedy.summary for remedy in limited.remedies] == ["Set max_num_seqs to 12."]
+
+
+@pytest.mark.parametrize("engine", ["kvdash", "vllm"])
+def test_a_finding_counts_the_users_of_all_replicas_as_its_check_does(engine):
+    finding = found({"least_users": 50}, engine=engine, replicas=3)["too_few_users"]
+    assert finding.evidence["users"] == check(asked(engine=engine, replicas=3)).users == 3
+    assert all(result.running_users >= 50 for result in rechecked(finding))
 
 
 def test_headroom_is_what_the_users_leave():
@@ -119,7 +126,7 @@ def test_a_saturated_cache_gets_remedies_with_half_as_much_again():
     assert found(traffic=Traffic(hour_usage=0.5, hour_preemptions=3))["saturated"].severity == "warning"
     saturated = found(traffic=Traffic(hour_usage=0.97, hour_preemptions=3))["saturated"]
     assert saturated.severity == "critical"
-    assert all(result.kv_tokens >= 1.49 * check(asked()).kv_tokens for result in rechecked(saturated))
+    assert all(result.held_requests >= 1.5 * check(asked()).held_requests for result in rechecked(saturated))
 
 
 def test_a_trend_needs_a_steady_rise_that_ends_in_time():

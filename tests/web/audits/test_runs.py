@@ -70,7 +70,7 @@ def test_a_start_that_measured_far_less_than_predicted_has_drifted():
     serving(overhead_gib=2.5, max_model_len=4096)
     run(make_audit(deployments="*"))
     assert set(unresolved()) == {"capacity_drift"}
-    assert "Use 2 × L4." in [remedy["summary"] for remedy in unresolved()["capacity_drift"].remedies]
+    assert "Use 2 devices (TP 2)." in [remedy["summary"] for remedy in unresolved()["capacity_drift"].remedies]
 
 
 @pytest.mark.parametrize(("state", "severity"), [("failed", "warning"), ("starting", "info")])

@@ -7,7 +7,9 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from kvdash.planning.forms import SettingsForm
+from kvdash.planning.links import check_url
 from kvdash.planning.models import Check
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.settings import SETTING_NAMES
 from support.hub import COMMIT
 from support.shapes import WIDE
@@ -61,7 +63,7 @@ def test_room_at_each_length_is_whole_requests_of_the_pool(viewer):
     link = upload(viewer, json.dumps(WIDE).encode(), gpu="H100", kv_cache_memory_bytes="10GiB", engine="kvdash")
     [answer] = viewer.get(link["HX-Redirect"]).context["answers"]
     # 1,024 blocks of 16 tokens, less the null block.
-    assert answer.room == ((2048, 7), (8192, 1))
+    assert [(each.max_model_len, each.users) for each in answer.by_length] == [(2048, 7), (8192, 1)]
 
 
 def test_typing_gets_the_outcome_alone_and_an_address_to_share(viewer):
@@ -100,12 +102,44 @@ def test_a_pasted_command_fills_the_form_keeps_its_flags_and_drops_its_secret(vi
         "engine": ["vllm"],
         "max_model_len": ["8192"],
         "enforce_eager": ["true"],
-        "flags": ["--port 9000"],
+        "flags": ['--port 9000 --api-key "${API_KEY:?}"'],
     }
     page = viewer.get(link)
-    assert page.context["answers"][0].command.endswith("--port 9000")
-    assert "may hold a secret" in page.text
+    assert page.context["answers"][0].command.endswith('--port 9000 --api-key "${API_KEY:?}"')
+    assert "may be a secret" in page.text
     assert "hunter2" not in page.text
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"flags": "--api-k hunter2 --enforce-eager"},
+        {"flags": "--api-key 'hunter2"},
+        {"model": "https://me:a/hunter2@example.com/m"},
+    ],
+)
+def test_a_secret_that_is_typed_into_the_form_reaches_no_link(viewer, typed):
+    part = viewer.get("/check", QWEN | typed, headers=TYPING)
+    assert "hunter2" not in part["HX-Replace-Url"] + part.text
+    assert ("--enforce-eager" in part["HX-Replace-Url"]) == ("--enforce-eager" in typed.get("flags", ""))
+
+
+@pytest.mark.parametrize(("tensor", "pipeline", "raised"), [(1, 1, 2), (2, 1, 4), (1, 2, 4), (2, 3, 12)])
+def test_after_a_link_the_tensor_size_follows_how_many(viewer, tensor, pipeline, raised):
+    sizes = {"tensor_parallel_size": tensor, "pipeline_parallel_size": pipeline}
+    asked = {"model": "Qwen/Qwen3-32B", "engine": "vllm", "hardware": {"gpu": "L40S"}, "settings": sizes}
+    fields = parse_qs(urlsplit(check_url(CheckRequest.from_json(asked))).query)
+    [linked] = viewer.get("/check", fields).context["answers"]
+    [more] = viewer.get("/check", fields | {"count": raised}).context["answers"]
+    assert linked.result.parallelism == (tensor, pipeline)
+    assert (more.result.parallelism, more.result.verdict) == ((raised // pipeline, pipeline), "fits")
+
+
+def test_a_link_keeps_sizes_that_leave_cards_idle(viewer):
+    asked = {"model": "qwen3-8b", "hardware": {"gpu": "L4", "count": 4}, "settings": {"pipeline_parallel_size": 2}}
+    for answer in viewer.get(check_url(CheckRequest.from_json(asked))).context["answers"]:
+        assert answer.result.parallelism == (1, 2)
+        assert answer.result.warns_of("devices_unused")
 
 
 def test_an_uploaded_config_travels_in_the_link_to_another_user(viewer, operator):
@@ -150,6 +184,26 @@ def test_a_saved_check_is_listed_shown_and_can_be_asked_again(operator, viewer):
     assert viewer.get(f"/check?{page.context['answer'].query}").context["answers"][0].result == saved.answer
     assert saved.get_absolute_url() in viewer.get("/checks", {"q": "qwen clamped"}).text
     assert f"to {saved.max_model_len:,} tokens" in viewer.get("/warnings").text
+
+
+def test_a_saved_check_keeps_its_commands_other_flags(operator):
+    line = "vllm serve Qwen/Qwen3-8B --port 9000 --enable-lora"
+    link = operator.post("/check/fill", {"command": line, "gpu": "L4"})["HX-Redirect"]
+    query = operator.get(link).context["answers"][0].query
+    answer = operator.post(f"/check/save?{query}", follow=True).context["answer"]
+    assert (answer.command, answer.query) == (line, query)
+    assert answer.result.warns_of("flag_not_modelled")
+    assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --enable-lora"}
+
+
+def test_a_saved_check_is_renamed_and_deleted_by_an_operator(operator, viewer):
+    path = operator.post("/check/save?model=qwen3-8b&gpu=L4").url
+    assert viewer.post(path, {"name": "Mine"}).status_code == viewer.post(f"{path}/delete").status_code == 403
+    assert operator.post(path, {"name": " "}).context["form"].errors["name"]
+    assert "Chat, before" in operator.post(path, {"name": "Chat, before"}, follow=True).text
+    assert path in viewer.get("/checks", {"q": "before"}).text
+    operator.post(f"{path}/delete")
+    assert viewer.get(path).status_code == 404
 
 
 def test_a_count_in_the_cards_name_is_told_where_it_belongs(viewer):

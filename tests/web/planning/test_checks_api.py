@@ -71,3 +71,31 @@ def test_bad_input_is_a_problem_that_names_the_cause_and_stores_nothing(operator
     assert (answer.status_code, answer["Content-Type"]) == (422, "application/problem+json")
     assert cause in answer.json()["detail"]
     assert not Check.objects.exists()
+
+
+def test_a_commands_other_flags_are_stored_and_a_model_beside_it_wins(operator_api):
+    body = {
+        "command": "vllm serve /models/x --port 9000 --api-key hunter",
+        "model": "qwen3-8b",
+        "hardware": {"gpu": "L4"},
+    }
+    stored = operator_api.post(CHECKS, body).json()
+    assert (stored["name"], stored["request"]["flags"]) == ("qwen3-8b", '--port 9000 --api-key "${API_KEY:?}"')
+    assert operator_api.post(CHECKS, stored["request"]).json()["warnings"] == stored["warnings"]
+
+
+def test_a_check_is_named_renamed_and_deleted_but_its_warning_stays(operator_api):
+    stored = operator_api.post(CHECKS, wide(cpu_offload_gb=2) | {"name": "Wide"}).json()
+    path = f"{CHECKS}/{stored['id']}"
+    assert stored["name"] == "Wide"
+    assert operator_api.patch(path, {"name": "x" * 201}).status_code == 422
+    assert operator_api.patch(path, {"name": "Wider"}).json() == stored | {"name": "Wider"}
+    assert [operator_api.delete(path).status_code for _ in range(2)] == [204, 404]
+    assert operator_api.get("/api/v1/warnings").json()["items"][0]["check_id"] is None
+
+
+def test_a_deployments_check_is_neither_renamed_nor_deleted(operator_api):
+    path = f"{CHECKS}/{operator_api.post(CHECKS, wide()).json()['id']}"
+    Check.objects.update(source=Check.Source.DEPLOYMENT)
+    for answer in (operator_api.patch(path, {"name": "x"}), operator_api.delete(path)):
+        assert "record of a deployment" in answer.json()["detail"]

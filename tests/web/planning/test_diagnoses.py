@@ -1,3 +1,5 @@
+from html import escape
+
 import pytest
 from django.core import serializers
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -13,7 +15,10 @@ from support.pastes import sample
 
 URL = "/api/v1/diagnoses"
 REFUSED = sample("vllm-too-small")
-WORKING = "vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608 --port 8001 --served-model-name chat"
+WORKING = (
+    "vllm serve Qwen/Qwen3-8B-AWQ --max-model-len 26608 --port 8001 "
+    '--api-key "${API_KEY:?}" --served-model-name chat --hf-token "${HF_TOKEN:?}"'
+)
 SETUP = {"model": "Qwen/Qwen3-8B-AWQ", "engine": "vllm", "engine_version": "0.19.0", "hardware": {"gpu": "rtx 3060"}}
 
 
@@ -66,7 +71,7 @@ def test_no_secret_of_a_paste_is_stored(operator_api):
 @pytest.mark.parametrize("given", [lambda: {"log": REFUSED}, lambda: {"file": upload()}])
 def test_the_page_gives_a_command_at_a_link_that_a_viewer_can_open(operator, viewer, given):
     link = operator.post("/diagnoses", given()).url
-    assert WORKING in viewer.get(link).text
+    assert escape(WORKING) in viewer.get(link).text
     assert link in viewer.get("/diagnoses?q=awq").text
     assert viewer.post("/diagnoses", given()).status_code == 403
 
@@ -76,7 +81,7 @@ def test_the_page_asks_for_a_log_when_it_gets_none(operator):
 
 
 def test_text_of_a_log_stays_text(operator):
-    log = REFUSED.replace("['chat']", "['<img/src=x>']")
+    log = REFUSED.replace("Qwen/Qwen3-8B-AWQ'", "/<img/src=x>'")
     page = operator.post("/diagnoses", {"log": log}, follow=True).text
     assert "&lt;img/src=x&gt;" in page
     assert "<img/src" not in page
@@ -137,7 +142,7 @@ def test_a_newer_measurement_replaces_the_older(operator_api):
         (REFUSED, None, "name the card"),
         (REFUSED, "H100-80GB", "should leave about"),
         (sample("vllm-v0-too-small"), "rtx 3060", "The log's card has 23.58 GiB"),
-        (sample("sglang-started"), "L4", "Only a vLLM log"),
+        (sample("sglang-started"), "L4", "Checks do not answer"),
         (REFUSED.replace("'port': 8001", "'enable_lora': True"), "rtx 3060", "--enable-lora"),
     ],
     ids=["no card", "implausible", "another size", "sglang", "lora"],

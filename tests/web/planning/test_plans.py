@@ -58,6 +58,20 @@ def test_the_list_narrows_sorts_and_exports(viewer):
     exported = list(csv.DictReader(viewer.get("/search", DEMAND | {"format": "csv"}).text[1:].splitlines()))
     assert len(exported) == viewer.get("/search", DEMAND).context["setup_count"]
     assert exported[0]["command"].startswith("vllm serve")
+    narrowed = viewer.get("/search", DEMAND | {"card": "H200", "sort": "users", "format": "csv"}).text[1:]
+    assert [(row["gpu"], int(row["users"])) for row in csv.DictReader(narrowed.splitlines())] == [
+        ("H200", setup.users) for setup in rows
+    ]
+
+
+def test_a_row_and_the_check_that_it_opens_count_the_same_users(viewer):
+    rows = viewer.get("/search", DEMAND | {"users": 3000}).context["rows"]
+    assert len({row["setup"].replicas for row in rows}) > 2
+    for row in rows:
+        page = viewer.get(row["check_url"])
+        [answer] = page.context["answers"]
+        assert (answer.result.users, answer.command) == (row["setup"].users, row["setup"].command)
+        assert f"<dd>{answer.result.users:,}<small>of 8,192 tokens" in page.text
 
 
 def test_empty_states_say_what_to_do(viewer):

@@ -9,12 +9,12 @@ from django.utils import timezone
 from kvdash.fleet.history.charts import chart
 from kvdash.fleet.history.counters import increase
 from kvdash.fleet.history.queries import summaries
-from kvdash.fleet.history.readings import Reading
 from kvdash.fleet.history.services.rollup import roll_up
 from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.models import Sample, Series, WatchedServer
 from kvdash.fleet.workloads import WorkloadKey
+from kvdash_inference.metrics.reading import Reading
 from support.audited import serving
 
 START_S = 1_800_000_000

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvdash.fleet.history.readings import Reading, combine
+from kvdash.fleet.history.readings import combine
 from kvdash.fleet.watching.scraping import read_metrics
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.reading import Reading
 from support.watched import vllm_metrics
 
 SGLANG_RANK = """\

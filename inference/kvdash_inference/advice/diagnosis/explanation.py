@@ -2,24 +2,25 @@
 
 from collections.abc import Callable
 
-from kvdash_inference.advice.diagnosis.result import ENGINE_NAMES
-from kvdash_inference.logs import Report
+from kvdash_inference.engines.logs import LOGGING_ENGINES, engine_of
+from kvdash_inference.logs.startup_log import StartupLog
 
 
-def explain(report: Report) -> str:
-    if report.cause:
-        after_start = "The server started, and failed later. " * ("http_ready" in report.tags)
-        return after_start + _BY_CAUSE[report.cause](report)
-    if report.outcome == "started":
-        return f"{ENGINE_NAMES.get(report.engine or '', 'The server')} started. {_pool(report)}".strip()
-    if report.engine is None:
-        return "No start-up line of vLLM, SGLang or TensorRT-LLM was found. Give the log from the engine's first line."
-    return f"The log ends before the server is ready, and shows no failure. {_pool(report)}".strip()
+def explain(log: StartupLog) -> str:
+    if log.cause:
+        after_start = "The server started, and failed later. " * ("http_ready" in log.tags)
+        return after_start + _BY_CAUSE[log.cause](log)
+    if log.outcome == "started":
+        server = engine_of(log).title if log.engine else "The server"
+        return f"{server} started. {_pool(log)}".strip()
+    if log.engine is None:
+        return f"No start-up line of {LOGGING_ENGINES} was found. Give the log from the engine's first line."
+    return f"The log ends before the server is ready, and shows no failure. {_pool(log)}".strip()
 
 
-def _pool(report: Report) -> str:
-    figures, length = report.figures, report.settings.get("max_model_len")
-    if "requests_refused" in report.tags:
+def _pool(log: StartupLog) -> str:
+    figures, length = log.figures, log.settings.get("max_model_len")
+    if "requests_refused" in log.tags:
         return (
             f"It refused a request of {figures['input_tokens']:,} tokens: "
             f"its cache and its length allow {figures['longest_model_len']:,}."
@@ -29,8 +30,8 @@ def _pool(report: Report) -> str:
     return f"Its cache holds {figures['kv_tokens']:,} tokens." if "kv_tokens" in figures else ""
 
 
-def _too_small(report: Report) -> str:
-    figures, length = report.figures, report.settings.get("max_model_len")
+def _too_small(log: StartupLog) -> str:
+    figures, length = log.figures, log.settings.get("max_model_len")
     if "state_blocks" in figures:
         blocks = figures["state_blocks"]
         return f"Each running request needs a block of recurrent state, and max_num_seqs is over the {blocks:,} held."
@@ -44,8 +45,8 @@ def _too_small(report: Report) -> str:
     return " ".join(parts)
 
 
-def _no_memory(report: Report) -> str:
-    figures = report.figures
+def _no_memory(log: StartupLog) -> str:
+    figures = log.figures
     weights = f" ({figures['weights_gib']:.2f} GiB a GPU)" if "weights_gib" in figures else ""
     over_gib = -figures.get("kv_available_gib", 0)
     over = f", and {over_gib:.2f} GiB more" if over_gib > 0 else ""
@@ -54,24 +55,24 @@ def _no_memory(report: Report) -> str:
     )
 
 
-def _in_use(report: Report) -> str:
-    free_gib, total_gib = report.figures.get("gpu_free_gib"), report.figures.get("gpu_total_gib")
+def _in_use(log: StartupLog) -> str:
+    free_gib, total_gib = log.figures.get("gpu_free_gib"), log.figures.get("gpu_total_gib")
     if free_gib is None or total_gib is None:
         return "Another process holds, or was changing, memory on the GPU."
-    fraction = report.settings.get("gpu_memory_utilization")
+    fraction = log.settings.get("gpu_memory_utilization")
     wanted = f", and gpu_memory_utilization {fraction} asks for {fraction * total_gib:.2f}" if fraction else ""
     return f"Something else holds memory on the GPU: {free_gib:.2f} of its {total_gib:.2f} GiB are free{wanted}."
 
 
-def _out_of_memory(report: Report) -> str:
-    figures = report.figures
+def _out_of_memory(log: StartupLog) -> str:
+    figures = log.figures
     asked = f", asking for {figures['allocation_gib']:.2f} GiB" if "allocation_gib" in figures else ""
     beside = " The cache had fitted, but it left too little beside it."
-    if "warming_sampler" in report.tags:
+    if "warming_sampler" in log.tags:
         return f"The GPU ran out of memory while the sampler warmed up{asked}.{beside}"
-    if "allocating_cache" in report.tags:
+    if "allocating_cache" in log.tags:
         return "The GPU ran out of memory while the cache was allocated: its share is more than the device has left."
-    if "capturing_graphs" in report.tags and "graphs_captured" not in report.tags:
+    if "capturing_graphs" in log.tags and "graphs_captured" not in log.tags:
         return f"The GPU ran out of memory while CUDA graphs were captured{asked}.{beside}"
     if {"kv_available_gib", "kv_tokens", "num_blocks"} & figures.keys():
         return f"The GPU ran out of memory{asked}.{beside}"
@@ -79,27 +80,27 @@ def _out_of_memory(report: Report) -> str:
     return f"The GPU ran out of memory {when or 'before the log shows the weights as loaded'}{asked}."
 
 
-def _over_limit(report: Report) -> str:
-    length, limit = report.settings.get("max_model_len"), report.figures.get("model_limit_tokens")
+def _over_limit(log: StartupLog) -> str:
+    length, limit = log.settings.get("max_model_len"), log.figures.get("model_limit_tokens")
     asked = f", {length:,} tokens," if isinstance(length, int) else ""
     return (
         f"The length{asked} is over the model's own limit{f' of {limit:,}' if limit else ''}. Memory is not the cause."
     )
 
 
-def _parallel(report: Report) -> str:
-    tp = report.settings.get("tensor_parallel_size")
-    if "too_few_devices" in report.tags:
-        seen = f" It sees {report.figures['visible_gpus']}." if "visible_gpus" in report.figures else ""
+def _parallel(log: StartupLog) -> str:
+    tp = log.settings.get("tensor_parallel_size")
+    if "too_few_devices" in log.tags:
+        seen = f" It sees {log.figures['visible_gpus']}." if "visible_gpus" in log.figures else ""
         return f"The parallel sizes need more GPUs than the process sees.{seen}"
-    if "groups_cut" in report.tags:
+    if "groups_cut" in log.tags:
         return "Tensor parallelism cuts through the groups of weights that the checkpoint was quantised in."
-    undivided = report.figures.get("undivided")
+    undivided = log.figures.get("undivided")
     reason = f": one of its dimensions, {undivided:,}, does not divide" if undivided else ""
     return f"The model cannot be split evenly {f'{tp} ways' if tp and tp > 1 else 'as asked'}{reason}."
 
 
-def _not_loaded(report: Report) -> str:
+def _not_loaded(log: StartupLog) -> str:
     reasons = {
         "access_denied": "The Hub refused access to the model: it is gated or private, and the token may not read it.",
         "hub_unreachable": "The model is not in the local cache, and the Hub could not be reached.",
@@ -107,12 +108,12 @@ def _not_loaded(report: Report) -> str:
         "architecture_unknown": "This version of the engine does not know the model's architecture.",
     }
     return next(
-        (reason for tag, reason in reasons.items() if tag in report.tags),
+        (reason for tag, reason in reasons.items() if tag in log.tags),
         "The model's files were not found, or are broken.",
     )
 
 
-def _other(report: Report) -> str:
+def _other(log: StartupLog) -> str:
     reasons = {
         "no_bfloat16": "The model runs in bfloat16, which this GPU does not have.",
         "no_fp8": "A kernel computes in fp8, for the cache or the weights, which needs compute capability 8.9.",
@@ -121,14 +122,14 @@ def _other(report: Report) -> str:
         "bad_flag": "This version of the engine does not take one of the command's flags, or its value.",
         "port_taken": "Another process, often an earlier server, holds the port.",
     }
-    if reason := next((reason for tag, reason in reasons.items() if tag in report.tags), None):
+    if reason := next((reason for tag, reason in reasons.items() if tag in log.tags), None):
         return reason
-    if report.error:
-        return f"The start failed for a reason that kvdash does not know. The first error was: {report.error}"
+    if log.error:
+        return f"The start failed for a reason that kvdash does not know. The first error was: {log.error}"
     return "The start failed, but the log shows only the last report of it. The cause stands further up."
 
 
-_BY_CAUSE: dict[str, Callable[[Report], str]] = {
+_BY_CAUSE: dict[str, Callable[[StartupLog], str]] = {
     "kv_cache_too_small": _too_small,
     "no_memory_for_cache": _no_memory,
     "device_memory_in_use": _in_use,

@@ -3,42 +3,45 @@
 from dataclasses import replace
 
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.diagnosis.setup import measurement_of, request_of
+from kvdash_inference.advice.diagnosis.logged_check import measurement_of, request_of
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, read_name
-from kvdash_inference.commands import flags
+from kvdash_inference.engines.logs import syntax_of
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import format_bytes
-from kvdash_inference.logs import Report
+from kvdash_inference.logs.startup_log import StartupLog
 
 # Shares of the card. Beyond them the log is likelier to be of another card or model than the estimate to be so far off.
 _TOTAL_TOLERANCE = 0.08
 _BUDGET_TOLERANCE = 0.25
 
 
-def obstacle_to_saving(report: Report) -> str | None:
-    if report.engine != "vllm":
-        return "Only a vLLM log's measurements can be saved: checks do not answer for SGLang or TensorRT-LLM."
-    if "kv_available_gib" not in report.figures:
+def obstacle_to_saving(log: StartupLog) -> str | None:
+    if log.engine not in SIZED_ENGINES:
+        return "Checks do not answer for this log's engine, so they could not use its measurements."
+    if "kv_available_gib" not in log.figures:
         return "This log does not show how much memory was left for the cache, so there is nothing to save."
-    if "cache_size_given" in report.tags or report.settings.get("kv_cache_memory_bytes"):
+    if "cache_size_given" in log.tags or log.settings.get("kv_cache_memory_bytes"):
         return "The cache's size was given, so this log does not show what the card has left."
-    if unmodelled := [flags.spelled(name) for name in report.other_flags if name in flags.UNMODELLED]:
-        return f"This start used {', '.join(unmodelled)}, which a check cannot name, so its budget would mislead one."
+    syntax = syntax_of(log)
+    options = {name: syntax.option(name) for name in log.other_flags}
+    if uncounted := [syntax.spelled(name) for name, option in options.items() if option and option.uncounted]:
+        return f"This start used {', '.join(uncounted)}, which a check cannot name, so its budget would mislead one."
     return None
 
 
 def measured_check(
-    report: Report, lookup: Lookup, model: str | None, gpu: str | None
+    log: StartupLog, lookup: Lookup, model: str | None, gpu: str | None
 ) -> tuple[CheckRequest, Measurement]:
     """The check that the log answers, and what it measured."""
-    measurement, obstacle = measurement_of(report.figures), obstacle_to_saving(report)
+    measurement, obstacle = measurement_of(log.figures), obstacle_to_saving(log)
     if obstacle or measurement is None:
         raise InputError(str(obstacle))
-    model = read_name(model or report.model, "model", "name the model that this log is of")
+    model = read_name(model or log.model, "model", "name the model that this log is of")
     device = lookup.device(read_name(gpu, "gpu", "name the card or hardware profile that this log is from"))
-    request = request_of(report, model, device.name)
+    request = replace(request_of(log, model, device.name), flags=())
     _refuse_a_mismatch(request, measurement, lookup)
     return request, replace(measurement, settings=request.settings)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kvdash_inference.capacity.result import Notice
-from kvdash_inference.logs import Report
+from kvdash_inference.logs.startup_log import StartupLog
 
 Basis = Literal["measured", "estimated", "log", "unchecked"]
 
@@ -34,7 +34,6 @@ CAUSES = {
     "model_not_loaded": "The model was not loaded",
     "other": "Another failure",
 }
-ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Remedy:
+class CommandRemedy:
     summary: str
     command: str
     basis: Basis
@@ -65,28 +64,28 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    report: Report
+    log: StartupLog
     summary: str
-    remedies: tuple[Remedy, ...]
+    remedies: tuple[CommandRemedy, ...]
     warnings: tuple[Notice, ...]
     checked_model: str | None
     """What a check calls the log's model, which may be a folder on another machine."""
 
     def to_json(self) -> dict[str, Any]:
-        report = self.report
+        log = self.log
         return {
-            "engine": report.engine,
-            "engine_version": report.engine_version,
-            "model": report.model,
+            "engine": log.engine,
+            "engine_version": log.engine_version,
+            "model": log.model,
             "checked_model": self.checked_model,
-            "gpu": report.gpu,
-            "settings": dict(report.settings),
-            "defaulted_settings": sorted(report.defaulted),
-            "outcome": report.outcome,
-            "cause": report.cause,
+            "gpu": log.gpu,
+            "settings": dict(log.settings),
+            "defaulted_settings": sorted(log.defaulted),
+            "outcome": log.outcome,
+            "cause": log.cause,
             "summary": self.summary,
-            "reported": {name: report.figures[name] for name in REPORTED if name in report.figures},
-            "other_figures": {name: value for name, value in report.figures.items() if name not in REPORTED},
+            "reported": {name: log.figures[name] for name in REPORTED if name in log.figures},
+            "other_figures": {name: value for name, value in log.figures.items() if name not in REPORTED},
             "warnings": [dict(vars(warning)) for warning in self.warnings],
             "remedies": [dict(vars(remedy)) for remedy in self.remedies],
         }

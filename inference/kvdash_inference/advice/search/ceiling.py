@@ -15,7 +15,7 @@ def user_ceiling_tokens_per_s(shape: ModelShape, device: Device, result: CheckRe
     if not device.bandwidth_gb_s:
         return None
     settings = result.settings
-    tp, pp = settings["tensor_parallel_size"], settings["pipeline_parallel_size"]
+    tp, pp = result.parallelism.tensor, result.parallelism.pipeline
     weights_bytes = read_bytes_per_token(shape, tp, result.dtype, settings.get("quantization"))
     cache_bytes = _cached_elements(shape, tp, result.asked_max_model_len) * DTYPE_BYTES[settings["kv_cache_dtype"]]
     cache_bytes += _state_elements(shape, tp) * DTYPE_BYTES[result.dtype]

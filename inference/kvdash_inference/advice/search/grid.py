@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.hardware_changes import widest_tensor_size
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest, Hardware
-from kvdash_inference.advice.search.reach import size_replica
+from kvdash_inference.advice.search.replica import size_replica, with_measurements
+from kvdash_inference.capacity.parallel import widest_split
 from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.hardware.device import Device
 
 MAX_MODELS, MAX_CARDS, MAX_COUNT = 50, 32, 64
@@ -38,11 +39,12 @@ _MANY_USERS = 256
 class Cell:
     request: CheckRequest
     users: int
-    """Whole contexts that the cache holds; 0 where the model does not fit."""
+    """As its check counts them."""
+    may_run_out: bool = False
 
 
 @dataclass(frozen=True)
-class Row:
+class GridRow:
     model: str
     context: int
     """As asked, or the model's own limit if that is less."""
@@ -50,8 +52,7 @@ class Row:
 
     def to_json(self) -> dict[str, Any]:
         cells = [
-            {"gpu": cell.request.hardware.gpu, "users": cell.users, "request": cell.request.to_json()}
-            for cell in self.cells
+            {"gpu": cell.request.hardware.gpu, **vars(cell), "request": cell.request.to_json()} for cell in self.cells
         ]
         return {"model": self.model, "context": self.context, "cells": cells}
 
@@ -62,17 +63,20 @@ class Grid:
     devices: Sequence[Device]
     context: int
     count: int = 1
-    engine: str = "kvdash"
+    engine: str = OWN_ENGINE.name
     engine_version: str | None = None
 
-    def rows(self, lookup: Lookup) -> list[Row]:
+    def rows(self, lookup: Lookup) -> list[GridRow]:
         return [self._row(model, lookup) for model in self.models]
 
-    def _row(self, model: str, lookup: Lookup) -> Row:
-        checker = Checker(self._request(model, self.devices[0], Settings()), lookup, devices=self.devices)
-        context, tp = min(self.context, checker.shape.max_model_len), widest_tensor_size(checker.shape, self.count)
-        settings = Settings(max_model_len=context, tensor_parallel_size=tp, pipeline_parallel_size=self.count // tp)
-        return Row(model, context, [_cell(checker, self._request(model, device, settings)) for device in self.devices])
+    def _row(self, model: str, lookup: Lookup) -> GridRow:
+        probe = self._request(model, self.devices[0], Settings())
+        checker = Checker(probe, lookup, devices=self.devices)
+        context, split = min(self.context, checker.shape.max_model_len), widest_split(checker.shape, self.count)
+        checker_for = with_measurements(checker, probe, [split])
+        settings = Settings(max_model_len=context, **split.to_settings())
+        requests = [self._request(model, device, settings) for device in self.devices]
+        return GridRow(model, context, [_cell(checker_for(request), request) for request in requests])
 
     def _request(self, model: str, device: Device, settings: Settings) -> CheckRequest:
         return CheckRequest(model, Hardware(device.name, self.count), settings, self.engine, self.engine_version)
@@ -81,4 +85,5 @@ class Grid:
 def _cell(checker: Checker, request: CheckRequest) -> Cell:
     # Settings for many users take memory that a tight card needs for its first.
     replica = size_replica(checker, request, _MANY_USERS) or size_replica(checker, request, 1)
-    return Cell(replica.request, replica.users) if replica else Cell(request, 0)
+    request, result = replica or (request, checker.attempt(request))
+    return Cell(request, result.users, result.may_run_out) if result else Cell(request, 0)

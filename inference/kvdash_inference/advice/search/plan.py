@@ -7,14 +7,15 @@ from typing import Any
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import ENGINES, CheckRequest, Hardware
+from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.offers import Offer, list_offers
-from kvdash_inference.advice.search.reach import size_replica
-from kvdash_inference.advice.search.setup import SetUp
-from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
+from kvdash_inference.advice.search.replica import size_replica, with_measurements
+from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
 
@@ -27,11 +28,11 @@ class Plan:
     demand: Demand
     engine: str
     engine_version: str | None
-    setups: list[SetUp]
+    setups: list[Setup]
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        return self.setups[0].replica.result.warnings if self.setups else ()
+        return self.setups[0].result.warnings if self.setups else ()
 
     @property
     def why_empty(self) -> str:
@@ -60,20 +61,15 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
     offers = list_offers(demand, lookup, known)
     largest = max(offers, key=lambda offer: offer.device.memory_bytes)
-    tp, pp = demand.settings.parallelism()
-    probe = _request(demand, largest, _settings(demand, tp, pp, demand.settings.kv_cache_dtype))
+    probe = _request(demand, largest, _settings(demand, demand.settings.parallelism(), demand.settings.kv_cache_dtype))
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
     # What is wrong on the largest card is wrong on all, and must not pass for "nothing serves this".
     probed = checker.answer(probe)
     if demand.context > (limit := checker.model_limit(probe)):
         raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
     variants = list(_variants(demand, checker))
-    measured = lookup.measurements(probe, {each.parallelism() for by_depth in variants for each in by_depth})
-
-    def checker_for(request: CheckRequest) -> Checker:
-        measurement = measured.get((request.hardware.gpu, request.settings.parallelism())) if measured else None
-        return Checker(request, lookup, measurement) if measurement else checker
-
+    splits = {settings.parallelism() for by_depth in variants for settings in by_depth}
+    checker_for = with_measurements(checker, probe, splits)
     weights_bytes = probed.weights_bytes
     setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker_for, variants, weights_bytes)]
     usable = (setup for setup in setups if setup.is_owned or not demand.only_owned)
@@ -83,7 +79,7 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
 def search_engines(demand: Demand, lookup: Lookup, known: Sequence[Offer] = ()) -> list[Plan]:
     """For the named engine, or where none is named, for each that accepts the demand."""
     plans, rejections = [], []
-    for engine in [demand.engine] if demand.engine else ENGINES:
+    for engine in [demand.engine] if demand.engine else [each.name for each in DEFAULT_ENGINES]:
         try:
             plans.append(search(replace(demand, engine=engine), lookup, known))
         except InputError as error:
@@ -93,10 +89,10 @@ def search_engines(demand: Demand, lookup: Lookup, known: Sequence[Offer] = ()) 
     return plans
 
 
-def best_of_each_card(setups: Iterable[SetUp]) -> list[SetUp]:
-    best: dict[tuple[str, str], SetUp] = {}
+def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
+    best: dict[tuple[str, str], Setup] = {}
     for setup in setups:
-        best.setdefault((setup.offer.device.name, setup.replica.result.engine), setup)
+        best.setdefault((setup.offer.device.name, setup.result.engine), setup)
     return list(best.values())
 
 
@@ -108,7 +104,7 @@ def _variants(demand: Demand, checker: Checker) -> Iterator[list[Settings]]:
     for tp in [given.tensor_parallel_size] if given.tensor_parallel_size else TENSOR_SIZES:
         if not tensor_parallel_obstacle(shape, tp):
             for cache_dtype in [given.kv_cache_dtype] if fixed_format else (None, "fp8"):
-                yield [_settings(demand, tp, pp, cache_dtype) for pp in depths]
+                yield [_settings(demand, Parallelism(tp, pp), cache_dtype) for pp in depths]
 
 
 def _setups_on(
@@ -117,7 +113,7 @@ def _setups_on(
     checker_for: Callable[[CheckRequest], Checker],
     variants: Iterable[list[Settings]],
     weights_bytes: int,
-) -> Iterator[SetUp]:
+) -> Iterator[Setup]:
     room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
     for by_depth in variants:
         for settings in by_depth:
@@ -126,17 +122,16 @@ def _setups_on(
                 continue
             checker = checker_for(request)
             if replica := size_replica(checker, request, demand.users):
-                yield SetUp(offer, replica, demand.users, checker)
-                if replica.users >= demand.users or replica.users > replica.running_users:
+                yield Setup.for_users(demand.users, offer, replica, checker)
+                _, result = replica
+                if result.users >= demand.users or result.users > result.running_users:
                     break  # further stages would add cards, and no users
 
 
-def _settings(demand: Demand, tp: int, pp: int, cache_dtype: str | None) -> Settings:
-    sizes: dict[str, Any] = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp}
-    return replace(demand.settings, max_model_len=demand.context, kv_cache_dtype=cache_dtype, **sizes)
+def _settings(demand: Demand, split: Parallelism, cache_dtype: str | None) -> Settings:
+    return replace(demand.settings, max_model_len=demand.context, kv_cache_dtype=cache_dtype, **split.to_settings())
 
 
 def _request(demand: Demand, offer: Offer, settings: Settings) -> CheckRequest:
-    tp, pp = settings.parallelism()
-    hardware = Hardware(offer.device.name, tp * pp)
-    return CheckRequest(demand.model, hardware, settings, demand.engine or "kvdash", demand.engine_version)
+    hardware = Hardware(offer.device.name, settings.parallelism().ranks)
+    return CheckRequest(demand.model, hardware, settings, demand.engine or OWN_ENGINE.name, demand.engine_version)

@@ -1,36 +1,46 @@
 """One way to serve a demand: so many replicas, each on so many cards of one kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.ceiling import user_ceiling_tokens_per_s
 from kvdash_inference.advice.search.offers import Offer
-from kvdash_inference.advice.search.reach import Replica, context_by_users
+from kvdash_inference.advice.search.replica import Checked
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.rounding import ceil_div
 
 
 @dataclass(frozen=True)
-class SetUp:
+class Setup:
     offer: Offer
-    replica: Replica
+    request: CheckRequest
+    result: CheckResult
     asked_users: int
     checker: Checker
 
+    @classmethod
+    def for_users(cls, users: int, offer: Offer, replica: Checked, checker: Checker) -> "Setup":
+        request, result = replica
+        if (replicas := ceil_div(users, result.running_users)) > 1:
+            request, result = replace(request, replicas=replicas), replace(result, replicas=replicas)
+        return cls(offer, request, result, users, checker)
+
     @property
     def replicas(self) -> int:
-        return ceil_div(self.asked_users, self.replica.running_users)
+        return self.request.replicas
 
     @property
     def gpu_count(self) -> int:
-        return self.replicas * self.replica.request.hardware.count
+        return self.replicas * self.request.hardware.count
 
     @property
     def users(self) -> int:
-        """The whole contexts that the caches hold, which is at least those asked for."""
-        return self.replicas * self.replica.users
+        """At least those asked for."""
+        return self.result.users
 
     @property
     def is_owned(self) -> bool:
@@ -44,7 +54,7 @@ class SetUp:
     @property
     def user_ceiling_tokens_per_s(self) -> float | None:
         users = ceil_div(self.asked_users, self.replicas)
-        return user_ceiling_tokens_per_s(self.checker.shape, self.offer.device, self.replica.result, users)
+        return user_ceiling_tokens_per_s(self.checker.shape, self.offer.device, self.result, users)
 
     @property
     def ceiling_tokens_per_s(self) -> float | None:
@@ -53,36 +63,51 @@ class SetUp:
 
     @property
     def layout(self) -> str:
-        settings = self.replica.result.settings
-        sizes = {"TP": settings["tensor_parallel_size"], "PP": settings["pipeline_parallel_size"]}
-        split = ", ".join(f"{name} {size}" for name, size in sizes.items() if size > 1) or "1 card"
+        split = str(self.request.parallelism)
         return split if self.replicas == 1 else f"{self.replicas:,} × ({split})"
 
     @property
     def command(self) -> str:
         """Starts one replica."""
-        return serve_command(self.replica.request)
+        return serve_command(self.request)
 
     @cached_property
     def order(self) -> tuple[Any, ...]:
         """Priced before unpriced; among equals, the unrounded cache, then the fewer stages and the fewer replicas."""
-        settings, cost = self.replica.result.settings, self.cost_per_hour
+        settings, cost = self.result.settings, self.cost_per_hour
         size = self.gpu_count, self.offer.device.memory_bytes
         rounded = settings["kv_cache_dtype"] == "fp8"
         return cost is None, cost or 0, *size, rounded, settings["pipeline_parallel_size"], self.replicas
 
     def reach(self) -> list[tuple[int, int]]:
-        """Points of (users, longest context)."""
-        return context_by_users(self.checker, self.replica, self.replicas)
+        """Points of (users, longest context), for up to as many users as the replicas admit."""
+        most = self.result.settings["max_num_seqs"]
+        counts = {2**power for power in range(most.bit_length())} | {self.result.running_users // self.replicas, most}
+        points = ((users * self.replicas, self._longest_context(users)) for users in sorted(counts))
+        return [(users, tokens) for users, tokens in points if tokens]
+
+    def _longest_context(self, users: int) -> int:
+        """For so many on each replica. One user's share is checked as a pool of its own, with its own null block."""
+        result = self.result
+        block_bytes = result.kv_available_bytes // max(1, result.num_blocks)
+        share_bytes = max(0, result.kv_available_range_bytes[0] - block_bytes) // users + block_bytes
+        is_chunked = result.settings["enable_chunked_prefill"]
+        share = self.request.with_settings(
+            max_model_len="auto",
+            kv_cache_memory_bytes=max(1, share_bytes),
+            max_num_batched_tokens=result.settings["max_num_batched_tokens"] if is_chunked else None,
+        )
+        tokens = self.checker.answer(share, with_reasons=False).longest_model_len
+        # A prefill that goes through in one step needs activations for all of it, and those were sized already.
+        return tokens if is_chunked else min(tokens, result.asked_max_model_len)
 
     def to_json(self) -> dict[str, Any]:
-        result, each = self.replica.result, self.user_ceiling_tokens_per_s
+        result, each = self.result, self.user_ceiling_tokens_per_s
         return {
             "gpu": self.offer.device.name,
             "gpu_count": self.gpu_count,
             "replicas": self.replicas,
-            "tensor_parallel_size": result.settings["tensor_parallel_size"],
-            "pipeline_parallel_size": result.settings["pipeline_parallel_size"],
+            **result.parallelism.to_settings(),
             "kv_cache_dtype": result.settings["kv_cache_dtype"],
             "users": self.users,
             "cost_per_hour": self.cost_per_hour,
@@ -90,6 +115,6 @@ class SetUp:
             "ceiling_tokens_per_s": each and round(each * self.asked_users, 1),
             "user_ceiling_tokens_per_s": each and round(each, 1),
             "basis": result.basis,
-            "request": self.replica.request.to_json(),
+            "request": self.request.to_json(),
             "command": self.command,
         }

@@ -35,10 +35,7 @@ def fit(
     *,
     with_reasons: bool = True,
 ) -> CheckResult:
-    """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all.
-
-    Putting a shortfall into words takes a third of the time, which a caller that tries many settings can save.
-    """
+    """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all."""
     pool = _Pool.plan(shape, settings, device, count, measured)
     asked, longest = pool.settings.max_model_len, pool.longest(_LIKELY)
     verdict: Verdict = "fits" if asked <= longest else "clamped" if pool.settings.may_clamp and longest else "refused"

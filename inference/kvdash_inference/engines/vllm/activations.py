@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mlp
 from kvdash_inference.engines.vllm.calibration import Calibration
-from kvdash_inference.engines.vllm.launch import BLACKWELL, HOPPER
+from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import MIB

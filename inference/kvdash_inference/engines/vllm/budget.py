@@ -7,8 +7,8 @@ from typing import NamedTuple
 from kvdash_inference.capacity.budget import Estimate, Measured
 from kvdash_inference.capacity.result import Basis
 from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
+from kvdash_inference.engines.vllm.config import VllmConfig
 from kvdash_inference.engines.vllm.footprint import Footprint, stage_footprints
-from kvdash_inference.engines.vllm.launch import Launch
 from kvdash_inference.engines.vllm.profiling import profiling_run
 from kvdash_inference.hardware.units import GIB
 
@@ -30,16 +30,16 @@ class StageBudget(NamedTuple):
 
 
 def stage_budgets(
-    launch: Launch, measured: Sequence[Measured] = (), calibration: Calibration = CALIBRATION
+    config: VllmConfig, measured: Sequence[Measured] = (), calibration: Calibration = CALIBRATION
 ) -> list[StageBudget]:
     """`measured` has one entry for each stage, or one for all."""
     findings = measured or _NOTHING_MEASURED
-    footprints = stage_footprints(profiling_run(launch), calibration)
-    return [_budget(launch, footprint, findings[stage % len(findings)]) for stage, footprint in enumerate(footprints)]
+    footprints = stage_footprints(profiling_run(config), calibration)
+    return [_budget(config, footprint, findings[stage % len(findings)]) for stage, footprint in enumerate(footprints)]
 
 
-def _budget(launch: Launch, footprint: Footprint, found: Measured) -> StageBudget:
-    settings, device, activations = launch.settings, launch.device, footprint.activations
+def _budget(config: VllmConfig, footprint: Footprint, found: Measured) -> StageBudget:
+    settings, device, activations = config.settings, config.device, footprint.activations
     allowed_bytes = claimed_bytes = ceil(device.memory_bytes * settings.gpu_memory_utilization)
     host_bytes = min(footprint.movable_bytes, int(settings.cpu_offload_gb * GIB))
     weights_bytes = footprint.weights_bytes - host_bytes if found.weights_bytes is None else found.weights_bytes

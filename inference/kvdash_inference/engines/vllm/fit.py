@@ -1,46 +1,33 @@
 """Would this release of vLLM start, and what would it log? Its waste and its refusals are part of the answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.notices import shortfall, uncertainty
 from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
 from kvdash_inference.capacity.rounding import floor_ratio
-from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.vllm import notices
 from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
-from kvdash_inference.engines.vllm.launch import Launch, resolve_launch
-from kvdash_inference.engines.vllm.pool import Pool, plan_pool
-from kvdash_inference.engines.vllm.versions import Release
+from kvdash_inference.engines.vllm.config import VllmConfig, resolve_config
+from kvdash_inference.engines.vllm.pool import PoolPlan, plan_pool
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
 
-def fit(
-    shape: ModelShape,
-    settings: Settings,
-    device: Device,
-    count: int | None = None,
-    measured: Sequence[Measured] = (),
-    *,
-    release: Release,
-    with_reasons: bool = True,
-) -> CheckResult:
-    """As `capacity.fit.fit`, by the rules of `release`."""
-    launch = resolve_launch(shape, settings, device, count, release)
-    start = _Start.plan(launch, stage_budgets(launch, measured))
-    result = _report(start)
-    if result.assured_model_len >= result.asked_max_model_len or not with_reasons:
+def fit(request: FitRequest) -> CheckResult:
+    config = resolve_config(request)
+    sizing = _Sizing.plan(config, stage_budgets(config, request.measured))
+    result = _report(sizing)
+    if result.assured_model_len >= result.asked_max_model_len or not request.with_reasons:
         return result
-    return replace(result, warnings=(*_reasons(start, result), *result.warnings))
+    return replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
 
 
-class _Start(NamedTuple):
-    launch: Launch
-    pool: Pool
+class _Sizing(NamedTuple):
+    config: VllmConfig
+    pool: PoolPlan
     budgets: list[StageBudget]
     tightest: StageBudget
     block_bytes: int
@@ -52,32 +39,32 @@ class _Start(NamedTuple):
     """At the low end of the budget's range, as is likely, and at the high end."""
 
     @classmethod
-    def plan(cls, launch: Launch, budgets: list[StageBudget]) -> "_Start":
-        pool = plan_pool(launch)
+    def plan(cls, config: VllmConfig, budgets: list[StageBudget]) -> "_Sizing":
+        pool = plan_pool(config)
         # A stage whose layers hold no cache limits nothing.
         stages = [stage for stage in zip(budgets, pool.stage_block_bytes, strict=True) if stage[1]]
         tightest, block_bytes = min(stages, key=_tightness)
         excess_bytes = 0
-        given_bytes = launch.settings.kv_cache_memory_bytes
+        given_bytes = config.settings.kv_cache_memory_bytes
         # Only the weights are known well enough to refuse on, but the way out has to leave room for the rest too.
-        if given_bytes and given_bytes + max(budget.weights_bytes for budget in budgets) > launch.device.usable_bytes:
+        if given_bytes and given_bytes + max(budget.weights_bytes for budget in budgets) > config.device.usable_bytes:
             excess_bytes = min(given_bytes, -min(budget.spare_bytes for budget in budgets))
-        obstacle = None if excess_bytes else notices.budget_beyond_free_memory(launch, tightest)
+        obstacle = None if excess_bytes else notices.budget_beyond_free_memory(config, tightest)
         if excess_bytes or obstacle:
-            return cls(launch, pool, budgets, tightest, block_bytes, excess_bytes, obstacle, (0, 0, 0))
+            return cls(config, pool, budgets, tightest, block_bytes, excess_bytes, obstacle, (0, 0, 0))
         low = min(budget.cache.low_bytes // size_bytes for budget, size_bytes in stages)
         high = min(budget.cache.high_bytes // size_bytes for budget, size_bytes in stages)
         counts = low, tightest.cache.likely_bytes // block_bytes, high
-        return cls(launch, pool, budgets, tightest, block_bytes, 0, None, counts)
+        return cls(config, pool, budgets, tightest, block_bytes, 0, None, counts)
 
     def longest(self, num_blocks: int) -> int:
-        usable_blocks = num_blocks - self.launch.release.sets_null_block_aside
-        return self.pool.longest_request(usable_blocks, self.launch.model_limit)
+        usable_blocks = num_blocks - self.config.release.sets_null_block_aside
+        return self.pool.longest_request(usable_blocks, self.config.model_limit)
 
     def lacks_state_blocks(self, num_blocks: int) -> bool:
-        settings = self.launch.settings
-        too_few = self.launch.shape.has_state and settings.max_num_seqs > num_blocks
-        return too_few and self.launch.release.needs_a_block_per_sequence and not settings.enforce_eager
+        settings = self.config.settings
+        too_few = self.config.shape.has_state and settings.max_num_seqs > num_blocks
+        return too_few and self.config.release.needs_a_block_per_sequence and not settings.enforce_eager
 
 
 def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
@@ -85,79 +72,79 @@ def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
     return budget.cache.likely_bytes // block_bytes, -block_bytes, -budget.weights_bytes
 
 
-def _report(start: _Start) -> CheckResult:
-    launch, pool, budget, settings = start.launch, start.pool, start.tightest, start.launch.settings
-    low_blocks, num_blocks, _ = start.block_counts
-    asked, longest = settings.max_model_len, start.longest(num_blocks)
-    assured = longest if low_blocks == num_blocks else start.longest(low_blocks)
-    verdict = _verdict(start, longest, num_blocks)
+def _report(sizing: _Sizing) -> CheckResult:
+    config, pool, budget, settings = sizing.config, sizing.pool, sizing.tightest, sizing.config.settings
+    low_blocks, num_blocks, _ = sizing.block_counts
+    asked, longest = settings.max_model_len, sizing.longest(num_blocks)
+    assured = longest if low_blocks == num_blocks else sizing.longest(low_blocks)
+    verdict = _verdict(sizing, longest, num_blocks)
     length = longest if verdict == "clamped" else asked
     request_blocks = pool.blocks_for_request(length)
     concurrency = num_blocks / request_blocks
-    risks = () if verdict == "refused" else notices.warm_up_risk(start.budgets)
+    risks = () if verdict == "refused" else notices.warm_up_risk(sizing.budgets)
     return CheckResult(
         verdict=verdict,
         engine="vllm",
-        engine_version=str(launch.release),
+        engine_version=str(config.release),
         dtype=settings.dtype,
         basis=budget.basis,
         asked_max_model_len=asked,
         max_model_len=None if verdict == "refused" else length,
         longest_model_len=longest,
-        assured_model_len=0 if start.lacks_state_blocks(low_blocks) else assured,
+        assured_model_len=0 if sizing.lacks_state_blocks(low_blocks) else assured,
         weights_bytes=budget.weights_bytes,
         kv_available_bytes=budget.cache.likely_bytes,
         kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
-        kv_needed_bytes=pool.blocks_for_request(asked) * start.block_bytes,
+        kv_needed_bytes=pool.blocks_for_request(asked) * sizing.block_bytes,
         host_weights_bytes=budget.host_weights_bytes,
         host_cache_bytes=int(settings.kv_offloading_size * GIB) // settings.parallelism.ranks,
         block_size=pool.block_size,
         num_blocks=num_blocks,
-        kv_tokens=_logged_tokens(launch, pool, num_blocks, concurrency * length),
+        kv_tokens=_logged_tokens(config, pool, num_blocks, concurrency * length),
         max_concurrency=round(concurrency, 2),
         # vLLM's own figure counts the null block, which holds no request.
         assured_concurrency=floor_ratio(max(0, low_blocks - 1), request_blocks),
-        memory=_breakdown(launch.device, budget),
+        memory=_breakdown(config.device, budget),
         settings=settings.to_json(),
-        warnings=(*risks, *notices.caveats(launch, budget, longest)),
+        warnings=(*risks, *notices.caveats(config, budget, longest)),
     )
 
 
-def _verdict(start: _Start, longest: int, num_blocks: int) -> Verdict:
-    settings = start.launch.settings
-    if start.lacks_state_blocks(num_blocks):
+def _verdict(sizing: _Sizing, longest: int, num_blocks: int) -> Verdict:
+    settings = sizing.config.settings
+    if sizing.lacks_state_blocks(num_blocks):
         return "refused"
     return "fits" if settings.max_model_len <= longest else "clamped" if settings.may_clamp and longest else "refused"
 
 
-def _reasons(start: _Start, result: CheckResult) -> Iterator[Notice]:
-    launch, budget, (_, num_blocks, high_blocks) = start.launch, start.tightest, start.block_counts
+def _reasons(sizing: _Sizing, result: CheckResult) -> Iterator[Notice]:
+    config, budget, (_, num_blocks, high_blocks) = sizing.config, sizing.tightest, sizing.block_counts
     longest = result.longest_model_len
-    has_length = result.asked_max_model_len <= longest or (launch.settings.may_clamp and longest)
-    if start.obstacle:
-        yield start.obstacle
+    has_length = result.asked_max_model_len <= longest or (config.settings.may_clamp and longest)
+    if sizing.obstacle:
+        yield sizing.obstacle
     elif result.verdict == "refused" and has_length:
-        yield notices.too_few_blocks(launch.settings.max_num_seqs, num_blocks)
+        yield notices.too_few_blocks(config.settings.max_num_seqs, num_blocks)
     elif result.verdict != "fits":
         yield shortfall(
             result,
-            limit_tokens=launch.model_limit,
-            allowed_bytes=launch.device.usable_bytes if start.excess_bytes else budget.allowed_bytes,
-            excess_bytes=start.excess_bytes,
+            limit_tokens=config.model_limit,
+            allowed_bytes=config.device.usable_bytes if sizing.excess_bytes else budget.allowed_bytes,
+            excess_bytes=sizing.excess_bytes,
             freed_bytes=budget.host_weights_bytes,
         )
-    if result.basis == "estimated" and not start.lacks_state_blocks(high_blocks):
-        yield from uncertainty(result, start.longest(high_blocks))
+    if result.basis == "estimated" and not sizing.lacks_state_blocks(high_blocks):
+        yield from uncertainty(result, sizing.longest(high_blocks))
 
 
-def _logged_tokens(launch: Launch, pool: Pool, num_blocks: int, concurrent_tokens: float) -> int:
-    if launch.release.reports_tokens_by_concurrency:
+def _logged_tokens(config: VllmConfig, pool: PoolPlan, num_blocks: int, concurrent_tokens: float) -> int:
+    if config.release.reports_tokens_by_concurrency:
         # vLLM multiplies the unrounded double and truncates, which exact arithmetic would miss by one now and then.
         return int(concurrent_tokens)
     # Without prefix caching a state's block counts as `max_model_len` tokens.
     smallest_block = pool.block_size
-    if launch.shape.has_state and not launch.settings.enable_prefix_caching:
-        smallest_block = min(smallest_block, launch.settings.max_model_len)
+    if config.shape.has_state and not config.settings.enable_prefix_caching:
+        smallest_block = min(smallest_block, config.settings.max_model_len)
     return num_blocks // pool.group_count * smallest_block
 
 

@@ -58,9 +58,9 @@ def stage_footprints(run: ProfilingRun, calibration: Calibration) -> tuple[Footp
 def _margin_bytes(
     run: ProfilingRun, weights_bytes: int, activation_bytes: int, communication_bytes: int, graph_bytes: int
 ) -> int:
-    """Each doubt is a judgement of how far its term can be off; they add as independent."""
+    """Each term is a judgement of how far one part can be off. They are independent, so they add in quadrature."""
     shape, release = run.shape, run.release
-    doubts = [
+    errors = [
         250 * MIB,
         weights_bytes * (0.02 if shape.quantization or run.quantization else 0.005),
         activation_bytes * (0.5 if shape.tower or shape.has_state else 0.1),
@@ -68,9 +68,9 @@ def _margin_bytes(
         graph_bytes * 0.6,
     ]
     if run.device.capability != _MEASURED_CAPABILITY:
-        doubts += [200 * MIB, communication_bytes * 0.7]
+        errors += [200 * MIB, communication_bytes * 0.7]
     if not release.is_measured:
-        doubts += [250 * MIB, activation_bytes * 0.4, communication_bytes * 0.4]
+        errors += [250 * MIB, activation_bytes * 0.4, communication_bytes * 0.4]
     if not release.is_known:
-        doubts += [GIB]
-    return int(hypot(*doubts))
+        errors += [GIB]
+    return int(hypot(*errors))

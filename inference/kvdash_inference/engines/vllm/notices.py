@@ -6,20 +6,20 @@ from functools import lru_cache
 from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
 from kvdash_inference.capacity.result import CUT_GROUP_CODE, WARM_UP_CODE, Basis, Notice
 from kvdash_inference.engines.vllm.budget import StageBudget
+from kvdash_inference.engines.vllm.config import VllmConfig, default_length
 from kvdash_inference.engines.vllm.kernels import cut_group
-from kvdash_inference.engines.vllm.launch import Launch, default_length
 from kvdash_inference.engines.vllm.versions import MEASURED, NEWEST, OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
 
-def budget_beyond_free_memory(launch: Launch, budget: StageBudget) -> Notice | None:
+def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice | None:
     """vLLM stops before it loads anything."""
-    free_bytes = launch.device.usable_bytes - budget.footprint.context_bytes
+    free_bytes = config.device.usable_bytes - budget.footprint.context_bytes
     if budget.allowed_bytes <= free_bytes:
         return None
     return Notice(
         "device_memory_in_use",
-        f"gpu_memory_utilization {launch.settings.gpu_memory_utilization:g} asks for "
+        f"gpu_memory_utilization {config.settings.gpu_memory_utilization:g} asks for "
         f"{format_bytes(budget.allowed_bytes)}, but only about {format_bytes(max(0, free_bytes))} is free once "
         "CUDA has started, so vLLM stops. Lower it, or stop what else holds the device.",
     )
@@ -45,16 +45,16 @@ def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
         )
 
 
-def caveats(launch: Launch, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
-    settings, limit = launch.settings, launch.model_limit
-    if cut := cut_group(launch.shape, settings.tensor_parallel_size, launch.release):
+def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
+    settings, limit = config.settings, config.model_limit
+    if cut := cut_group(config.shape, settings.tensor_parallel_size, config.release):
         yield Notice(
             CUT_GROUP_CODE,
             f"vLLM is likely to stop while it loads the weights: tensor_parallel_size {settings.tensor_parallel_size} "
             f"leaves a rank {cut[0]:,} channels, and the checkpoint is quantised in groups of {cut[1]}. Halve it and "
             "add pipeline stages, or, where experts are cut, add --enable-expert-parallel.",
         )
-    if settings.max_model_len == default_length(launch.shape, limit) < limit:
+    if settings.max_model_len == default_length(config.shape, limit) < limit:
         yield Notice(
             "length_below_model_limit",
             f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless max_model_len names more. "
@@ -65,10 +65,10 @@ def caveats(launch: Launch, budget: StageBudget, longest_len: int) -> Iterator[N
             "weight_offload_cost",
             f"Weight offload keeps {format_bytes(budget.host_weights_bytes)} on the host, which frees as much on the "
             f"device. Every step reads them, so {offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
-            f"cpu_offload_gb.{offload_limit(launch.settings, longest_len, launch.model_limit)}",
+            f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
-    yield from shape_notices(launch.shape)
-    if notice := _version_notice(launch.release, budget.basis):
+    yield from shape_notices(config.shape)
+    if notice := _version_notice(config.release, budget.basis):
         yield notice
 
 

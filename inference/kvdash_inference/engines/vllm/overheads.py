@@ -3,7 +3,7 @@
 from kvdash_inference.capacity.layers import Attention, LatentAttention
 from kvdash_inference.engines.vllm.activations import forward_bytes
 from kvdash_inference.engines.vllm.calibration import Calibration
-from kvdash_inference.engines.vllm.launch import BLACKWELL, HOPPER
+from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import GIB, MIB

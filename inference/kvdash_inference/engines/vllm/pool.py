@@ -1,6 +1,6 @@
 """How vLLM cuts a budget into blocks, and how many of them a request needs.
 
-All layers get pages of one size, and are dealt into groups of one width. A block holds one page for each layer of a
+All layers get pages of one size, and are put into groups of one width. A block holds one page for each layer of a
 group, so a short group, or a state smaller than its page, is padded. A layer with less to cache for a token takes
 more tokens to a page.
 """
@@ -15,7 +15,7 @@ from kvdash_inference.capacity.layers import DeltaNet, Mamba1, Mamba2, Mixer, St
 from kvdash_inference.capacity.parallel import split_layers
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.vllm.launch import HOPPER, KERNEL_BLOCK_TOKENS, Launch
+from kvdash_inference.engines.vllm.config import HOPPER, KERNEL_BLOCK_TOKENS, VllmConfig
 from kvdash_inference.errors import InputError
 
 _WIDEST_PADDING = 1.5
@@ -25,7 +25,7 @@ _SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
 
 
 class Groups(NamedTuple):
-    """The groups that one kind of layer was dealt into."""
+    """The groups that one kind of layer was put into."""
 
     mixer: Mixer
     number: int
@@ -39,7 +39,7 @@ class Window(NamedTuple):
     spare_blocks: int
 
 
-class Pool(NamedTuple):
+class PoolPlan(NamedTuple):
     block_size: int
     """The smallest, which divides every group's."""
     stage_block_bytes: tuple[int, ...]
@@ -71,29 +71,29 @@ class Pool(NamedTuple):
         return bisect_right(block_edges, blocks, key=self.blocks_for_request) * self.block_size
 
 
-def plan_pool(launch: Launch) -> Pool:
-    settings = launch.settings
-    one_group = settings.kv_offloading_size > 0 and not launch.release.keeps_windows_with_host_cache
-    one_group = one_group and not launch.shape.has_state
-    if one_group and len({_tokens_per_slot(launch, mixer) for mixer in launch.shape.mixers}) > 1:
+def plan_pool(config: VllmConfig) -> PoolPlan:
+    settings = config.settings
+    one_group = settings.kv_offloading_size > 0 and not config.release.keeps_windows_with_host_cache
+    one_group = one_group and not config.shape.has_state
+    if one_group and len({_tokens_per_slot(config, mixer) for mixer in config.shape.mixers}) > 1:
         raise InputError(
-            f"kvdash does not know how vLLM {launch.release} pages layers of unequal size beside a host cache. "
+            f"kvdash does not know how vLLM {config.release} pages layers of unequal size beside a host cache. "
             "Leave kv_offloading_size out, or name 0.22 or later.",
             field="kv_offloading_size",
         )
-    all_groups, stage_widths = _deal_layers(launch.shape, settings.pipeline_parallel_size, one_group)
-    token_bytes = _token_elements(launch.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
-    block_size = _block_size(launch, token_bytes)
+    all_groups, stage_widths = _group_layers(config.shape, settings.pipeline_parallel_size, one_group)
+    token_bytes = _token_elements(config.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
+    block_size = _block_size(config, token_bytes)
     growing, growing_block_tokens, state_blocks, windows = 0, block_size, 0, []
     for groups in all_groups:
-        mixer, block_tokens = groups.mixer, block_size * _tokens_per_slot(launch, groups.mixer)
-        if isinstance(mixer, StateMixer) and not _caches_every_state(launch, mixer):
-            state_blocks += groups.number * _state_blocks(launch, mixer)
+        mixer, block_tokens = groups.mixer, block_size * _tokens_per_slot(config, groups.mixer)
+        if isinstance(mixer, StateMixer) and not _caches_every_state(config, mixer):
+            state_blocks += groups.number * _state_blocks(config, mixer)
         elif isinstance(mixer, TokenMixer) and mixer.window_tokens and not one_group:
-            windows.append(Window(groups.number, block_tokens, *_window(launch, mixer)))
+            windows.append(Window(groups.number, block_tokens, *_window(config, mixer)))
         else:
             growing, growing_block_tokens = growing + groups.number, block_tokens
-    return Pool(
+    return PoolPlan(
         block_size=block_size,
         stage_block_bytes=tuple(width * block_size * token_bytes for width in stage_widths),
         group_count=sum(groups.number for groups in all_groups),
@@ -105,7 +105,7 @@ def plan_pool(launch: Launch) -> Pool:
 
 
 @lru_cache(maxsize=4096)
-def _deal_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Groups, ...], tuple[int, ...]]:
+def _group_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Groups, ...], tuple[int, ...]]:
     """The groups, and for each stage the most layers that any group has there."""
     kinds: dict[object, list[tuple[int, Mixer]]] = {}
     for stage, span in enumerate(split_layers(len(shape.layers), pp)):
@@ -135,73 +135,73 @@ def _token_elements(shape: ModelShape, tp: int) -> int:
     return max(sizes)
 
 
-def _tokens_per_slot(launch: Launch, mixer: Mixer) -> int:
+def _tokens_per_slot(config: VllmConfig, mixer: Mixer) -> int:
     """How many of its tokens take the room of one of the largest layer's. Where that is no whole number, it pads."""
     if not isinstance(mixer, TokenMixer):
         return 1
-    tp = launch.settings.tensor_parallel_size
-    ratio, rest = divmod(_token_elements(launch.shape, tp), mixer.token_elements(tp))
+    tp = config.settings.tensor_parallel_size
+    ratio, rest = divmod(_token_elements(config.shape, tp), mixer.token_elements(tp))
     return 1 if rest else ratio
 
 
-def _block_size(launch: Launch, token_bytes: int) -> int:
+def _block_size(config: VllmConfig, token_bytes: int) -> int:
     """Raised until one attention page holds one state."""
-    block_size = launch.settings.block_size
-    for mixer in launch.shape.mixers:
+    block_size = config.settings.block_size
+    for mixer in config.shape.mixers:
         if isinstance(mixer, StateMixer):
-            step = launch.settings.block_size if launch.release.aligns_state_to_block_size else KERNEL_BLOCK_TOKENS
-            if _caches_every_state(launch, mixer):
+            step = config.settings.block_size if config.release.aligns_state_to_block_size else KERNEL_BLOCK_TOKENS
+            if _caches_every_state(config, mixer):
                 step = lcm(step, _SCAN_CHUNK_TOKENS[mixer.kind])
-            elif isinstance(mixer, DeltaNet) and _checkpoints(launch, mixer):
+            elif isinstance(mixer, DeltaNet) and _checkpoints(config, mixer):
                 step = lcm(step, _DELTA_NET_CHECKPOINT_TOKENS)
-            block_size = max(block_size, round_up(ceil_div(_state_bytes(launch, mixer), token_bytes), step))
-            _require_room_in_step(launch, mixer, block_size)
+            block_size = max(block_size, round_up(ceil_div(_state_bytes(config, mixer), token_bytes), step))
+            _require_room_in_step(config, mixer, block_size)
     return block_size
 
 
-def _require_room_in_step(launch: Launch, mixer: StateMixer, block_size: int) -> None:
-    step_tokens = launch.settings.max_num_batched_tokens
-    is_aligned = launch.settings.enable_prefix_caching and not _caches_every_state(launch, mixer)
-    if is_aligned and block_size > step_tokens and launch.release.needs_a_block_per_step:
+def _require_room_in_step(config: VllmConfig, mixer: StateMixer, block_size: int) -> None:
+    step_tokens = config.settings.max_num_batched_tokens
+    is_aligned = config.settings.enable_prefix_caching and not _caches_every_state(config, mixer)
+    if is_aligned and block_size > step_tokens and config.release.needs_a_block_per_step:
         raise InputError(
-            f"With prefix caching, vLLM {launch.release} needs max_num_batched_tokens ({step_tokens:,}) to be at least "
+            f"With prefix caching, vLLM {config.release} needs max_num_batched_tokens ({step_tokens:,}) to be at least "
             f"this model's block of {block_size:,} tokens. Raise it, or turn prefix caching off.",
             field="max_num_batched_tokens",
         )
 
 
-def _state_bytes(launch: Launch, mixer: StateMixer) -> int:
-    tp, element_bytes = launch.settings.tensor_parallel_size, DTYPE_BYTES[launch.settings.dtype]
-    state_dtype = launch.shape.state_dtype or ("float32" if launch.shape.family == "nemotron_h" else None)
+def _state_bytes(config: VllmConfig, mixer: StateMixer) -> int:
+    tp, element_bytes = config.settings.tensor_parallel_size, DTYPE_BYTES[config.settings.dtype]
+    state_dtype = config.shape.state_dtype or ("float32" if config.shape.family == "nemotron_h" else None)
     recurrent_bytes = DTYPE_BYTES["float32"] if state_dtype == "float32" else element_bytes
     return mixer.conv_elements(tp) * element_bytes + mixer.recurrent_elements(tp) * recurrent_bytes
 
 
-def _state_blocks(launch: Launch, mixer: StateMixer) -> int:
-    return 2 + _checkpoints(launch, mixer) if launch.settings.enable_prefix_caching else 1
+def _state_blocks(config: VllmConfig, mixer: StateMixer) -> int:
+    return 2 + _checkpoints(config, mixer) if config.settings.enable_prefix_caching else 1
 
 
-def _caches_every_state(launch: Launch, mixer: StateMixer) -> bool:
-    old_mode = launch.settings.enable_prefix_caching and not launch.release.caches_hybrid_prefixes
+def _caches_every_state(config: VllmConfig, mixer: StateMixer) -> bool:
+    old_mode = config.settings.enable_prefix_caching and not config.release.caches_hybrid_prefixes
     return old_mode and isinstance(mixer, Mamba1 | Mamba2)
 
 
-def _checkpoints(launch: Launch, mixer: StateMixer) -> bool:
-    if not launch.settings.enable_prefix_caching:
+def _checkpoints(config: VllmConfig, mixer: StateMixer) -> bool:
+    if not config.settings.enable_prefix_caching:
         return False
     if isinstance(mixer, Mamba2):
-        return launch.release.checkpoints_mamba
+        return config.release.checkpoints_mamba
     # A delta net's checkpoints come from FlashInfer's prefill kernel, which older cards lack.
-    return isinstance(mixer, DeltaNet) and launch.release.checkpoints_delta_nets and launch.generation >= HOPPER
+    return isinstance(mixer, DeltaNet) and config.release.checkpoints_delta_nets and config.generation >= HOPPER
 
 
-def _window(launch: Launch, mixer: TokenMixer) -> tuple[int, int]:
+def _window(config: VllmConfig, mixer: TokenMixer) -> tuple[int, int]:
     """The most tokens that a window layer holds, and its spare blocks."""
-    pp, batches = launch.settings.pipeline_parallel_size, 1
-    if launch.release.counts_batches_in_flight:
-        batches = pp + 1 if launch.second_runner else max(pp, 2)
-    held_tokens = mixer.window_tokens + batches * launch.settings.max_num_batched_tokens
+    pp, batches = config.settings.pipeline_parallel_size, 1
+    if config.release.counts_batches_in_flight:
+        batches = pp + 1 if config.second_runner else max(pp, 2)
+    held_tokens = mixer.window_tokens + batches * config.settings.max_num_batched_tokens
     if mixer.kind == "chunked":
         return held_tokens, 0
     # A window counts the newest token, but for Cohere's, which vLLM widens by one. It may start in mid-block.
-    return held_tokens - (launch.shape.family != "cohere2"), 1
+    return held_tokens - (config.shape.family != "cohere2"), 1

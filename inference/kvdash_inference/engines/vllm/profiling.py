@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.vllm.launch import Launch, generation
+from kvdash_inference.engines.vllm.config import VllmConfig, generation
 from kvdash_inference.engines.vllm.versions import Release
 from kvdash_inference.hardware.device import Device
 
@@ -35,19 +35,19 @@ class ProfilingRun(NamedTuple):
         return generation(self.device)
 
 
-def profiling_run(launch: Launch) -> ProfilingRun:
-    settings = launch.settings
+def profiling_run(config: VllmConfig) -> ProfilingRun:
+    settings = config.settings
     wanted_tokens = max(8 * settings.max_model_len, 4 * settings.max_num_seqs * settings.block_size)
     return ProfilingRun(
-        launch.shape,
-        launch.device,
-        launch.release,
-        launch.second_runner,
+        config.shape,
+        config.device,
+        config.release,
+        config.second_runner,
         settings.parallelism,
         settings.dtype,
         settings.quantization,
         settings.max_num_batched_tokens,
         settings.max_num_seqs,
         settings.enforce_eager,
-        min(wanted_tokens, _MOST_EXPANDED_TOKENS) if launch.shape.has_latent else 0,
+        min(wanted_tokens, _MOST_EXPANDED_TOKENS) if config.shape.has_latent else 0,
     )

@@ -54,7 +54,7 @@ def _columns(scrape: Scrape | InputError, now: datetime) -> dict[str, Any]:
     return {
         "problem": "",
         "scraped_at": now,
-        "engine": scrape.dialect.name,
+        "engine": scrape.engine,
         "engines": [asdict(reading) for reading in scrape.readings],
         "metrics_facts": asdict(scrape.facts),
         **described,

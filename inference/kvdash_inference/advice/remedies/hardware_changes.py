@@ -1,0 +1,73 @@
+"""More cards, or larger ones. Each kind of change offers its candidates, mildest first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kvdash_inference.advice.remedies.situation import Change, Situation
+from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.parallel import Parallelism, widest_split
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.units import GIB, format_bytes
+
+MOST_DEVICES = 64
+_CARDS_TRIED = 4
+_OLDEST_WORTH_MOVING_TO = (8, 0)
+
+
+def more_devices(now: Situation) -> Iterator[Change]:
+    if now.checker.device.is_cpu:
+        return
+    hardware, present = now.request.hardware, now.request.parallelism
+    # At best, weights and cache divide evenly.
+    overload = (now.result.weights_bytes + now.needed_bytes) / now.result.memory.device_bytes
+    if given_bytes := now.request.settings.kv_cache_memory_bytes:
+        overload = max(overload, now.needed_bytes / given_bytes)
+    least = max(present.ranks + 1, present.ranks * overload)
+    counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
+    for count in sorted(count for count in counts if count >= least):
+        # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
+        kept = present.tensor if count % present.tensor == 0 else 1
+        for split in dict.fromkeys((widest_split(now.checker.shape, count), Parallelism(kept, count // kept))):
+            yield Change(
+                f"Use {count} devices ({split})",
+                f"{count - present.ranks} more of the same card, and traffic between the devices at every step.",
+                now.request.with_parallelism(split),
+            )
+
+
+def larger_card(now: Situation) -> Iterator[Change]:
+    if now.checker.device.is_cpu:
+        return
+    memory = now.result.memory
+    held_bytes = memory.beside_cache_bytes + now.needed_bytes
+    least_bytes = max(memory.device_bytes + GIB, held_bytes / now.result.settings["gpu_memory_utilization"])
+    oldest = min(now.checker.device.capability or _OLDEST_WORTH_MOVING_TO, _OLDEST_WORTH_MOVING_TO)
+    cards = [
+        card
+        for card in now.checker.lookup.larger_cards()
+        if card.memory_bytes >= least_bytes and (card.capability or oldest) >= oldest
+    ]
+    for card in dict.fromkeys((*cards[:_CARDS_TRIED], *cards[_CARDS_TRIED::_CARDS_TRIED], *cards[-1:])):
+        yield _move_to(card, now)
+
+
+def largest_card(now: Situation) -> Iterator[Change]:
+    card = max(now.checker.lookup.larger_cards(), key=lambda card: card.memory_bytes)
+    if not now.checker.device.is_cpu and card.memory_bytes > now.result.memory.device_bytes:
+        yield _move_to(card, now)
+
+
+def on_devices(now: Situation, gpu: str, count: int) -> CheckRequest:
+    """A given cache and the parallel sizes were chosen for the former devices, so they do not carry over."""
+    hardware = now.request.hardware if gpu == now.request.hardware.gpu else Hardware(gpu)
+    request = replace(now.request, hardware=hardware).with_settings(kv_cache_memory_bytes=None)
+    return request.with_parallelism(widest_split(now.checker.shape, count))
+
+
+def _move_to(card: Device, now: Situation) -> Change:
+    count = now.request.hardware.count
+    return Change(
+        f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
+        f"{count} {card.name} in place of {now.checker.device.name}.",
+        replace(now.request.with_settings(kv_cache_memory_bytes=None), hardware=Hardware(card.name, count)),
+    )

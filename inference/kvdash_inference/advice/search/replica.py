@@ -1,0 +1,48 @@
+"""One replica of a set-up: the checker that answers for it, and the `max_num_seqs` that suits its users."""
+
+from collections.abc import Callable, Iterable
+
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import CheckResult
+
+# Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users. Below the fewest, a
+# lower limit frees next to nothing; above the usual, it is worth its logits only if the cache holds that many.
+_FEWEST_SEQUENCES, _USUAL_SEQUENCES, _MOST_SEQUENCES = 16, 256, 1024
+
+Checked = tuple[CheckRequest, CheckResult]
+
+
+def with_measurements(
+    checker: Checker, probe: CheckRequest, splits: Iterable[Parallelism]
+) -> Callable[[CheckRequest], Checker]:
+    """The checker for each card and split, which stands on a saved measurement where a check of it would."""
+    saved = checker.lookup.measurements(probe, splits)
+
+    def checker_for(request: CheckRequest) -> Checker:
+        measurement = saved.get((request.hardware.gpu, request.parallelism)) if saved else None
+        return Checker(request, checker.lookup, measurement) if measurement else checker
+
+    return checker_for
+
+
+def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked | None:
+    """None unless a request of the asked length is sure to run. Chooses `max_num_seqs` if that was left out."""
+    if request.settings.max_num_seqs:
+        return _if_safe(request, checker.attempt(request))
+    most = min(request.settings.max_num_batched_tokens or _MOST_SEQUENCES, _MOST_SEQUENCES)
+    wanted = min(max(_FEWEST_SEQUENCES, users), most)
+    request = request.with_settings(max_num_seqs=min(wanted, _USUAL_SEQUENCES))
+    if (result := checker.attempt(request)) is None:
+        return None
+    checked, sequences = _if_safe(request, result), min(int(result.assured_concurrency), wanted)
+    # Where the cache holds requests and the start is still refused, the engine wants memory for each sequence.
+    if not sequences or (checked and sequences <= _USUAL_SEQUENCES):
+        return checked
+    request = request.with_settings(max_num_seqs=sequences)
+    return _if_safe(request, checker.attempt(request)) or checked
+
+
+def _if_safe(request: CheckRequest, result: CheckResult | None) -> Checked | None:
+    return (request, result) if result and result.is_assured and not result.may_run_out else None

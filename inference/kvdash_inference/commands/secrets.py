@@ -1,0 +1,68 @@
+"""Which values of a command or a log may be stored, linked and shown.
+
+No list of what secrets look like is ever complete, so a value is kept only when it is known to be harmless: its flag is
+a public one, and it has the form of a number, a name or a path. Any other gives way to a shell variable.
+"""
+
+import json
+import re
+from collections.abc import Container
+
+from kvdash_inference.commands.flags import Flag
+
+MAX_VALUE_CHARS = 1000
+
+_MODEL_STORE = re.compile(r"\b(?:s3|gs|az|hf|oci|pvc)://|\bhttps?://(?=(?:www\.)?(?:huggingface\.co|hf\.co)/)")
+# An address, a login, a query, a further flag that a misplaced quote took in, or a token in a name's place.
+_MORE_THAN_A_NAME = re.compile(r"://|:[^:@]*@|\?[^?=]*=|\s--[a-z]|\b(hf_|sk-|gh[pousr]_|nvapi-|AKIA)[\w-]{12}")
+_NAME = re.compile(r"[\w./\\~+,=:@*$(){} -]*")
+
+
+def is_plain_location(text: str) -> bool:
+    """Whether a model's name, folder or address has no place for credentials."""
+    return not _MORE_THAN_A_NAME.search(_MODEL_STORE.sub("", text))
+
+
+def has_plain_values(flag: Flag, json_keys: Container[str]) -> bool:
+    """Inside JSON, or after a dot in the flag's name, text and objects must stand under one of `json_keys`."""
+    for text in flag.values:
+        value = _parsed(text)
+        for key in reversed(flag.name.removesuffix("+").split(".")[1:]):
+            value = {key: value}
+        if len(text) > MAX_VALUE_CHARS or not _is_plain(value, json_keys):
+            return False
+    return True
+
+
+def placeholder(name: str) -> str:
+    """A shell stops where it is not set, so that a server never starts without its key."""
+    return f"${{{variable_for(name)}:?}}"
+
+
+def variable_for(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII).upper()
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text) if text.count("[") + text.count("{") < 50 else ...
+    except ValueError:
+        return ... if text.startswith(("{", "[")) else text
+
+
+def _is_plain(value: object, json_keys: Container[str]) -> bool:
+    if isinstance(value, str):
+        return bool(_NAME.fullmatch(value)) and is_plain_location(value)
+    if isinstance(value, list):
+        return all(_is_plain(item, json_keys) for item in value)
+    if isinstance(value, dict):
+        return all(
+            _is_plain(item, json_keys) if key in json_keys else key.isidentifier() and _is_numeric(item)
+            for key, item in value.items()
+        )
+    return _is_numeric(value)
+
+
+def _is_numeric(value: object) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(item, int | float | None) for item in items)

@@ -1,0 +1,71 @@
+"""What kvdash knows of an engine. The rest of the project asks these values, and never compares an engine's name."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.commands.flags import Flag
+from kvdash_inference.commands.invocations import Launcher
+from kvdash_inference.commands.syntax import Syntax
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.logs.log_format import LogFormat
+from kvdash_inference.metrics.metrics_format import MetricsFormat
+
+
+class FitRequest(NamedTuple):
+    """A check of one replica, with its names looked up."""
+
+    shape: ModelShape
+    settings: Settings
+    device: Device
+    device_count: int | None = None
+    """None for as many devices as the parallel sizes need."""
+    version: str | None = None
+    flags: tuple[Flag, ...] = ()
+    measured: Sequence[Measured] = ()
+    """One for each pipeline stage, or one for all."""
+    with_reasons: bool = True
+    """Putting a shortfall into words takes a third of the time, which a caller that tries many settings can save."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Engine:
+    name: str
+    """In requests, results and the database."""
+    title: str
+    package: str
+    """On PyPI."""
+    syntax: Callable[[str | None], Syntax]
+    """The command line of a version; of the newest known for None."""
+    launcher: Launcher | None = None
+    """None where its commands are not read."""
+    logs: LogFormat | None = None
+    metrics: MetricsFormat | None = None
+    """None where its servers cannot be watched."""
+
+    def label(self, version: str | None) -> str:
+        return f"{self.title} {version}" if version else self.title
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SizedEngine(Engine):
+    """One whose sizing rules are known, so that checks, searches and audits answer for it."""
+
+    fit: Callable[[FitRequest], CheckResult]
+    """Raises `InputError` for what the engine would reject before it looks at memory."""
+    model_limit: Callable[[FitRequest], int]
+    """The longest context that it lets the model have."""
+    series: Callable[[str | None], Hashable] | None = None
+    """Equal for the versions that size alike, and unlike any other engine's. Saved measurements are kept by it.
+
+    It raises `InputError` for text that is no version. None for an engine without versions.
+    """
+    eight_bit_weights: str
+    """The `quantization` that it can make at load."""
+    runs_on_cpu: bool = False
+    is_deployable: bool = False
+    """Whether kvdash's own workers run it."""

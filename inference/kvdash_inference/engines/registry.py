@@ -1,0 +1,17 @@
+"""The engines that kvdash knows."""
+
+from kvdash_inference.engines.base import Engine, SizedEngine
+from kvdash_inference.engines.kvdash.engine import KVDASH
+from kvdash_inference.engines.sglang.engine import SGLANG
+from kvdash_inference.engines.trtllm.engine import TRTLLM
+from kvdash_inference.engines.vllm.engine import VLLM
+
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (KVDASH, VLLM, SGLANG, TRTLLM)}
+SIZED_ENGINES = {name: engine for name, engine in ENGINES.items() if isinstance(engine, SizedEngine)}
+
+OWN_ENGINE = KVDASH
+"""Answers in JSON where no engine is named."""
+USUAL_ENGINE = VLLM
+"""The one that a version, bare flags or a log are taken to be of, where nothing says which."""
+DEFAULT_ENGINES = (OWN_ENGINE, USUAL_ENGINE)
+"""Shown side by side where no engine is named."""

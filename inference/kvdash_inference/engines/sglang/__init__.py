@@ -1,0 +1,1 @@
+"""SGLang: its flags, its start-up lines and its metrics."""

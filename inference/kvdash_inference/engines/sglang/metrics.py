@@ -1,0 +1,87 @@
+"""SGLang's metrics. It counts tokens rather than blocks, and calls a preemption a retraction."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from kvdash_inference.engines.sglang.syntax import find_syntax
+from kvdash_inference.metrics import facts
+from kvdash_inference.metrics.exposition import Exposition
+from kvdash_inference.metrics.facts import Facts
+from kvdash_inference.metrics.metrics_format import Ask, MetricsFormat, reported
+from kvdash_inference.metrics.reading import Reading
+
+# A hybrid model has several pools, and `token_usage` is then the usage of the fullest.
+USAGE, FULL_ATTENTION_USAGE = "token_usage", "full_token_usage"
+OTHER_POOLS = {"sliding window": ("window_token_usage", "swa_token_usage"), "Mamba": ("mamba_usage",)}
+POOL, EVICTABLE = "max_total_num_tokens", "kv_evictable_tokens"
+HOST_POOL, HOST_USED = "hicache_host_total_tokens", "hicache_host_used_tokens"
+RUNNING, WAITING = "num_running_reqs", "num_queue_reqs"
+PROMPT, CACHED, HIT_RATE = "prompt_tokens_total", "cached_tokens_total", "cache_hit_rate"
+RETRACTIONS, RETRACTED_NOW = "num_retracted_requests_total", "num_retracted_reqs"
+
+# Its pool is compared with that of our own engine, to which only these settings carry over.
+_COMPARED = """
+    max_model_len tensor_parallel_size pipeline_parallel_size max_num_seqs dtype kv_cache_dtype quantization
+    cpu_offload_gb
+"""
+SETTINGS = {"mem_fraction_static": "gpu_memory_utilization"} | {
+    flag: name for flag, (name, _) in find_syntax(None).settings_by_flag.items() if name in _COMPARED.split()
+}
+
+
+def read(engine: Exposition) -> Reading:
+    pool, host_pool = engine.gauge(POOL), engine.gauge(HOST_POOL)
+    # These counters appear at their first increase. A family beside each shows that it will.
+    retractions = engine.counter(RETRACTIONS) or _zero_if(engine.gauge(RETRACTED_NOW))
+    cached = engine.counter(CACHED) or _zero_if(pool)
+    host_cached = engine.counter(CACHED, cache_source="host") or _zero_if(host_pool)
+    usages = {name: engine.gauge(*families) for name, families in OTHER_POOLS.items()}
+    other_pools = {name: min(1, usage) for name, usage in usages.items() if usage}
+    usage = engine.gauge(FULL_ATTENTION_USAGE, USAGE) if other_pools else engine.gauge(USAGE)
+    return Reading(
+        usage=min(1, usage or 0),
+        other_pools=other_pools,
+        running=engine.gauge(RUNNING) or 0,
+        waiting=engine.gauge(WAITING) or 0,
+        cached_usage=_share(engine.gauge(EVICTABLE), pool),
+        host_usage=_share(engine.gauge(HOST_USED), host_pool),
+        reported_hit_rate=engine.gauge(HIT_RATE),
+        pool_size=facts.count(pool),
+        host_pool_size=facts.count(host_pool),
+        counters=reported(
+            preemptions=retractions,
+            prompt_tokens=engine.counter(PROMPT),
+            cached_tokens=cached,
+            host_cached_tokens=host_cached,
+        ),
+    )
+
+
+def _zero_if(present: float | None) -> int | None:
+    return None if present is None else 0
+
+
+def _share(part: float | None, whole: float | None) -> float | None:
+    return min(1, part / whole) if part is not None and whole else None
+
+
+def read_facts(engines: Sequence[Exposition]) -> Facts:
+    tokens = facts.count(min(engine.gauge(POOL) or 0 for engine in engines))
+    return Facts(served_name=facts.text(engines[0].labels(USAGE).get("model_name")), kv_tokens=tokens)
+
+
+async def describe(ask: Ask) -> Facts:
+    """The answer holds the server's API key too, so only named fields are kept."""
+    info = await ask("/server_info") or await ask("/get_server_info")
+    return Facts(
+        version=facts.text(info.get("version")),
+        model=facts.text(info.get("model_path")),
+        kv_tokens=facts.count(info.get(POOL)),
+        settings=facts.settings(info, SETTINGS),
+    )
+
+
+USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))
+GAUGES = (POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
+FAMILIES = (*USAGES, *GAUGES, PROMPT, CACHED, RETRACTIONS)
+METRICS_FORMAT = MetricsFormat("sglang", FAMILIES, [USAGE], read, read_facts, describe, counts_blocks=False)

@@ -1,0 +1,1 @@
+"""TensorRT-LLM: its flags and its start-up lines."""

@@ -1,0 +1,148 @@
+"""vLLM's start-up lines, from 0.2 on. Its "GB" is GiB."""
+
+from kvdash_inference.engines.vllm.syntax import find_syntax
+from kvdash_inference.logs.lines import Line, Phase
+from kvdash_inference.logs.log_format import LogFormat, MemoryFraction
+
+_LAUNCH = (
+    Line("vLLM API server version {engine_version}", Phase.LAUNCH),
+    Line("█ version {engine_version}", Phase.LAUNCH),
+    Line("█ model {model}", Phase.LAUNCH),
+    Line("non-default args", Phase.LAUNCH, lists="asked"),
+    Line("args: Namespace", Phase.LAUNCH, lists="all"),
+    Line("LLM engine [(v{engine_version}...|]with config", Phase.LAUNCH, lists="resolved"),
+    Line("LLM engine (v{engine_version}", Phase.LAUNCH),
+    Line("Using max model len {max_model_len}"),
+    Line("User-specified max_model_len ({max_model_len})"),
+    Line("VLLM_ALLOW_LONG_MAX_MODEL_LEN must be used with extreme caution", tag="long_length_allowed"),
+    Line("Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}"),
+    Line("Starting to load model {model}"),
+)
+_MEMORY = (
+    Line("Loading model weights took {weights_gib}", Phase.WEIGHTS),
+    Line("Model loading took {weights_gib}", Phase.WEIGHTS),
+    Line("Memory profiling results: total_gpu_memory={gpu_total_gib}"),
+    Line(
+        "non_torch_memory={non_torch_gib} kv_cache_size={kv_available_gib}"
+        " [gpu_memory_utilization={gpu_memory_utilization}|]",
+        Phase.BUDGET,
+    ),
+    Line("can use total_gpu_memory ({gpu_total_gib}) [x|×|] gpu_memory_utilization ({gpu_memory_utilization})"),
+    Line("model weights take {weights_gib}"),
+    Line("non_torch_memory takes {non_torch_gib}"),
+    Line("activation peak memory takes {activation_gib}"),
+    Line("reserved for KV Cache is {kv_available_gib}", Phase.BUDGET),
+    Line("Available KV cache memory: {kv_available_gib}", Phase.BUDGET),
+    Line("reserved {kv_available_gib} memory for KV Cache as specified by", Phase.BUDGET, tag="cache_size_given"),
+    Line("Free memory on device [cuda:{_index}|]({gpu_free_gib:bare}/{gpu_total_gib}) on startup"),
+    Line("Desired GPU memory utilization is ({gpu_memory_utilization},"),
+    Line("Actual usage is {weights_gib} for weight"),
+    Line("{activation_gib} for peak activation"),
+    Line("{non_torch_gib} for non-torch memory"),
+    Line("Current kv cache memory in use is {kv_available_gib}"),
+    Line("memory snapshot: ...total_memory={gpu_total_gib}"),
+    Line("The current --gpu-memory-utilization={gpu_memory_utilization} is equivalent to", tag="graphs_deducted"),
+    Line("increase --gpu-memory-utilization from {gpu_memory_utilization} to"),
+    Line("Graph capturing finished in {_seconds} secs[, took {cuda_graph_gib}|]", tag="graphs_captured"),
+    Line("CUDA graph pool memory: {cuda_graph_gib} (actual)"),
+    Line("Estimated CUDA graph memory: {cuda_graph_estimate_gib}"),
+    Line("Setting attention block size to {attention_block_tokens} tokens"),
+    Line("Padding mamba page size by {state_padding_fraction}%"),
+    Line("padding layers, may waste at most {layer_padding_fraction}%", tag="layers_padded"),
+    Line("Hybrid KV cache manager is disabled", tag="hybrid_manager_off"),
+)
+_POOL = (
+    Line("[GPU|CUDA] blocks: {num_blocks}", Phase.POOL),
+    Line("Overriding num_gpu_blocks={_blocks} with"),  # the graph estimate's scratch cache, and no pool
+    Line("initialization after num_gpu_blocks is: {num_blocks}"),
+    Line("GPU KV cache size: {kv_tokens} tokens", Phase.POOL),
+    Line("Maximum concurrency for {max_model_len} tokens per request: {max_concurrency} [x|×]", Phase.POOL),
+    Line("init engine (profile, create kv cache, warmup model) took", Phase.WARM),
+    Line("Starting vLLM [API|] server [{_index}|] on", Phase.WARM),
+    Line("vLLM API server ready", Phase.READY),
+    Line("Avg prompt throughput", Phase.READY),
+)
+_TOO_SMALL = "kv_cache_too_small"
+_FAILURES = (
+    Line("max seq len ({max_model_len})"),
+    Line(
+        "number of tokens that can be stored in [the|] KV cache [({kv_tokens})|]",
+        cause=_TOO_SMALL,
+        tag="chunks_only_past_32k",
+    ),
+    Line("To serve at least one request with", cause=_TOO_SMALL),
+    Line("{kv_needed_gib} [of|] KV cache is needed", cause=_TOO_SMALL),
+    Line("larger than [the|] available KV cache memory ({kv_available_gib})", cause=_TOO_SMALL),
+    Line("maximum model length is {longest_model_len}", cause=_TOO_SMALL),
+    Line("No available memory for the cache blocks", cause="no_memory_for_cache"),
+    Line("is less than desired GPU memory utilization [({gpu_memory_utilization},|]", cause="device_memory_in_use"),
+    Line("Error in memory profiling. Initial free memory", cause="device_memory_in_use"),
+    Line(
+        "out of memory occurred when warming up [sampler|pooler] [with {max_num_seqs} dummy|]",
+        cause="out_of_memory",
+        tag="warming_sampler",
+    ),
+    Line(
+        "max_num_seqs ({max_num_seqs}) exceeds available Mamba cache blocks ({state_blocks})",
+        cause=_TOO_SMALL,
+        tag="too_few_state_blocks",
+    ),
+    Line(
+        "attention heads ({undivided}) must be divisible by tensor parallel size [({tensor_parallel_size})|]",
+        cause="parallel_size_invalid",
+    ),
+    Line("is not aligned with the quantized weight shape", cause="parallel_size_invalid", tag="groups_cut"),
+    Line("is not divisible by weight quantization block", cause="parallel_size_invalid", tag="groups_cut"),
+    Line("Pipeline parallelism is not supported for this model", cause="parallel_size_invalid"),
+    Line(
+        "is larger than the number of available GPUs [({visible_gpus})|]",
+        cause="parallel_size_invalid",
+        tag="too_few_devices",
+    ),
+    Line(
+        "required GPUs exceeds the total number of available",
+        cause="parallel_size_invalid",
+        fatal=False,
+        tag="too_few_devices",
+    ),
+    Line("Failed to infer device type", cause="no_visible_device"),
+    Line("Device string must not be empty", cause="no_visible_device"),
+    Line("CUDA_VISIBLE_DEVICES is set to empty string", cause="no_visible_device"),
+    Line("Current node has no GPU available", cause="no_visible_device"),
+    Line("Bfloat16 is only supported on GPUs with compute capability", cause="other", tag="no_bfloat16"),
+    Line("FP8 KV cache is not supported by the Triton", cause="other", tag="no_fp8"),
+    Line("type fp8e4nv not supported in this architecture", cause="other", tag="no_fp8"),
+    Line("is not supported for the current GPU. Minimum capability", cause="other", tag="card_too_old"),
+    Line("In Mamba cache align mode, block_size ({least_step_tokens}) must be", cause="other", tag="step_too_small"),
+    Line("but max_tokens_per_mm_item ({least_step_tokens}) is larger than", cause="other", tag="step_too_small"),
+    Line("EngineCore failed to start", cause="other"),
+    Line("WorkerProc failed to start", cause="other"),
+    Line("Engine core initialization failed", cause="other"),
+    Line("Engine process failed to start", cause="other"),
+    Line("EngineCore encountered a fatal error", cause="other", tag="engine_died"),
+)
+
+# A full listing shows every default too, and defaults change with the version: only these are taken from one.
+_DEFAULT_FLAGS = {
+    "host": None,
+    "port": 8000,
+    "served_model_name": None,
+    "tool_call_parser": None,
+    "reasoning_parser": None,
+    "enable_auto_tool_choice": False,
+    "enable_lora": False,
+    "speculative_config": None,
+    "data_parallel_size": 1,
+    "enable_expert_parallel": False,
+}
+
+LOG_FORMAT = LogFormat(
+    marks=("vllm", "enginecore", "apiserver"),
+    lines=(*_LAUNCH, *_MEMORY, *_POOL, *_FAILURES),
+    syntax=find_syntax,
+    other_names={"max_seq_len": "max_model_len", "chunked_prefill_enabled": "enable_chunked_prefill"},
+    default_flags=_DEFAULT_FLAGS,
+    fraction=MemoryFraction("gpu_memory_utilization", 0.9, whole="gpu_total_gib"),
+    default_block_size=16,
+    debug_variable="VLLM_LOGGING_LEVEL",
+)

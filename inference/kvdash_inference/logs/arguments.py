@@ -1,0 +1,84 @@
+"""What a run was started with: its model, its settings and its other flags, without their secrets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from kvdash_inference.capacity.settings import SETTINGS, parse_settings
+from kvdash_inference.commands.secrets import is_plain_location, placeholder
+from kvdash_inference.commands.syntax import Syntax
+from kvdash_inference.errors import InputError
+from kvdash_inference.logs.cleaning import Text
+from kvdash_inference.logs.listings import read_listing
+from kvdash_inference.logs.log_format import LineMatch, LogFormat
+from kvdash_inference.logs.startup_log import as_flag
+
+_UNSIZED_CACHE = re.compile(r"(\w{1,8}quant|octave|nvfp4|fp4|int[48]|fp8_(ds|inc|per))\w{0,24}")
+
+
+def read_arguments(
+    matches: Sequence[LineMatch], log_format: LogFormat, version: str | None, text: Text, figures: dict[str, Any]
+) -> dict[str, Any]:
+    """Fields of a `StartupLog`. The model and the settings that single lines state are taken out of `figures`."""
+    syntax = log_format.syntax(version)
+    asked, every, resolved = (
+        _listing(matches, kind, log_format, syntax, text) for kind in ("asked", "all", "resolved")
+    )
+    names = {*SETTINGS, log_format.fraction.name}
+    stated = {name: figures.pop(name) for name in list(figures) if name in names}
+    given = _valid(every | asked, names)
+    settings = _valid(resolved, names) | _valid(stated, names) | given
+    # With no listing of the arguments, a setting may have been given unless the engine always works it out.
+    defaulted = settings.keys() - given.keys() if asked or every else settings.keys() & {"max_num_batched_tokens"}
+    models = asked.get("model"), resolved.get("model"), every.get("model"), figures.pop("model", None)
+    defaults = log_format.default_flags
+    others = {name: value for name, value in every.items() if value not in ("", defaults.get(name, value))}
+    others |= {name: value for name, value in asked.items() if name in syntax.options}
+    # No check takes such a format as a setting, but a remedy's command must not lose it.
+    if _UNSIZED_CACHE.fullmatch(cache_format := str((every | asked).get("kv_cache_dtype"))):
+        others["kv_cache_dtype"] = cache_format
+    return {
+        "model": next((model for model in models if isinstance(model, str) and is_plain_location(model)), None),
+        "settings": settings,
+        "defaulted": frozenset(defaulted),
+        "other_flags": without_secrets(others, syntax),
+    }
+
+
+def without_secrets(other_flags: Mapping[str, Any], syntax: Syntax) -> dict[str, Any]:
+    """A value that could not be read has to be filled in too."""
+
+    def is_kept(name: str, value: Any) -> bool:
+        flag = as_flag(name, value)
+        return value is not None and syntax.without_secret(flag) == flag
+
+    return {name: value if is_kept(name, value) else placeholder(name) for name, value in other_flags.items()}
+
+
+def _listing(
+    matches: Sequence[LineMatch], kind: str, log_format: LogFormat, syntax: Syntax, text: Text
+) -> dict[str, Any]:
+    match = next((match for match in reversed(matches) if match.line.lists == kind), None)
+    if match is None:
+        return {}
+    renamed = {each.flag: name for name, each in syntax.spellings.items() if each.flag and each.flag != name}
+    renamed |= {alias: name for alias, name in syntax.aliases.items() if name == "model"}
+    renamed |= log_format.other_names
+    names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.options, *log_format.default_flags}
+    listed = read_listing(text, match.stop, names)
+    # A default `model` may be listed beside the one that was typed under another name, so a renamed key wins.
+    in_order = sorted(listed, key=lambda name: name in renamed)
+    return {renamed.get(name, name): listed[name] for name in in_order if listed[name] is not None or kind == "asked"}
+
+
+def _valid(listed: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    """A value that damage has spoilt is left out, and the rest still stand."""
+    valid: dict[str, Any] = {}
+    for name, value in listed.items():
+        if name in SETTINGS:
+            with suppress(InputError):
+                valid |= parse_settings({name: value}).to_json()
+        elif name in names and isinstance(value, int | float) and 0 < value <= 1:
+            valid[name] = round(value, 4)
+    return valid

@@ -1,0 +1,70 @@
+"""What one engine's logs look like."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands.syntax import Syntax
+from kvdash_inference.logs.lines import Line
+from kvdash_inference.logs.startup_log import StartupLog
+
+# With several ranks the tightest one sets the limit: it has the most of these, and the least of every other figure.
+_COSTS = {"weights_gib", "kv_needed_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib", "process_gib"}
+
+
+@dataclass(frozen=True)
+class LineMatch:
+    """A known line, found."""
+
+    line: Line
+    start: int
+    stop: int
+    rank: str
+    values: Mapping[str, Any]
+
+
+def tightest(matches: Sequence[LineMatch]) -> dict[str, Any]:
+    """Each figure of a run, on its tightest rank. Of two roundings of one figure the earlier, finer one is kept."""
+    seen: dict[str, list[Any]] = {}
+    for match in matches:
+        for name, value in match.values.items():
+            seen.setdefault(name, []).append(value)
+    return {name: _tightest(name, values) for name, values in seen.items()}
+
+
+def _tightest(name: str, values: list[Any]) -> Any:
+    if isinstance(values[0], str):
+        return values[0]
+    return (max if name in _COSTS else min)(values, key=lambda value: round(value, 2))
+
+
+class MemoryFraction(NamedTuple):
+    """The share of memory that an engine takes. Each names it differently, and takes it of something else."""
+
+    name: str
+    default: float
+    whole: str
+    """The figure that it is a share of."""
+    covers_weights: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LogFormat:
+    marks: tuple[str, ...]
+    """Lower-case text that gives the engine away when none of its own lines is present."""
+    lines: tuple[Line, ...]
+    syntax: Callable[[str | None], Syntax]
+    """By version. A log lists its arguments under the names of its flags."""
+    other_names: Mapping[str, str] = field(default_factory=dict)
+    """Names that only its logs have for settings."""
+    default_flags: Mapping[str, object] = field(default_factory=dict)
+    """From a listing of all arguments, only these are carried into a remedy's command, unless they have this value."""
+    fraction: MemoryFraction
+    default_block_size: int = 0
+    """Where a log may give its pool in blocks alone."""
+    debug_variable: str | None = None
+    """Set to DEBUG, it makes the log fuller."""
+    figures: Callable[[Sequence[LineMatch]], dict[str, Any]] = tightest
+    notices: Callable[[StartupLog], Iterable[Notice]] = lambda log: ()
+    """What is often misread in this engine's logs."""

@@ -1,0 +1,54 @@
+"""What a log says of one start. It holds figures and known settings, never the log's text."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kvdash_inference.commands.flags import Flag
+
+Outcome = Literal["started", "failed", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartupLog:
+    engine: str | None = None
+    engine_version: str | None = None
+    model: str | None = None
+    gpu: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Under the names of a check. A memory fraction that means something else keeps its engine's name."""
+    defaulted: frozenset[str] = frozenset()
+    """The settings that the engine chose itself."""
+    other_flags: Mapping[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Per device, on the tightest rank."""
+    tags: frozenset[str] = frozenset()
+    outcome: Outcome = "unknown"
+    cause: str | None = None
+    error: str | None = None
+    """The first exception of a failed run, with only its plain words kept."""
+    earlier_runs: int = 0
+    is_followed_by_start: bool = False
+    """The paste ends in a further start that says nothing yet."""
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        return tuple(as_flag(name, value) for name, value in self.other_flags.items())
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"defaulted": sorted(self.defaulted), "tags": sorted(self.tags)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "StartupLog":
+        sets: dict[str, Any] = {name: frozenset(stored[name]) for name in ("defaulted", "tags")}
+        return cls(**stored | sets)
+
+
+def as_flag(name: str, value: Any) -> Flag:
+    """A listed value as the flag that gives it."""
+    if isinstance(value, bool):
+        return Flag(name if value else f"no_{name}")
+    if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
+        return Flag(name, tuple(map(str, value)))
+    return Flag(name, (json.dumps(value, default=str) if isinstance(value, dict | list) else str(value),))

@@ -1,0 +1,1 @@
+"""What a running server says of itself, in terms that every engine shares."""

@@ -1,0 +1,78 @@
+"""The samples of a /metrics page, by the engine that each is of."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from kvdash_inference.errors import InputError
+
+MAX_ENGINES = 256
+
+ENGINE_LABELS = ("model_name", "engine_type", "engine", "dp_rank")
+# Every rank of one engine may report that engine's figures again.
+RANK_LABELS = frozenset({"tp_rank", "pp_rank", "moe_ep_rank"})
+
+Labels = tuple[tuple[str, str], ...]
+
+
+class Sample(NamedTuple):
+    labels: Mapping[str, str]
+    value: float
+
+
+class Exposition:
+    """Samples by the name of their family, without the engine's prefix."""
+
+    def __init__(self, samples: Mapping[str, list[Sample]]) -> None:
+        self._samples = samples
+
+    def engines(self, *names: str) -> dict[str, "Exposition"]:
+        """By name, each engine that reports the first of these families that any does."""
+        found = sorted({_engine_labels(sample) for sample in self._first(names)})
+        if len(found) > MAX_ENGINES:
+            raise InputError(f"Its /metrics reports more than {MAX_ENGINES} engines.")
+        shares: dict[Labels, defaultdict[str, list[Sample]]] = {engine: defaultdict(list) for engine in found}
+
+        @cache
+        def owners(labels: Labels) -> list[Labels]:
+            return [engine for engine in found if _agree(dict(engine), labels)]
+
+        for name, samples in self._samples.items():
+            # A counter of the whole server goes to one engine, so that their sum counts it once.
+            most_owners = 1 if name.endswith("_total") else None
+            for sample in samples:
+                for engine in owners(_engine_labels(sample))[:most_owners]:
+                    shares[engine][name].append(sample)
+        return {_engine_name(engine): Exposition(shares[engine]) for engine in found}
+
+    def gauge(self, *names: str) -> float | None:
+        """Of an old and a new name for one figure, only the first that is there counts."""
+        return max((sample.value for sample in self._first(names)), default=None)
+
+    def counter(self, *names: str, **labels: str) -> int | None:
+        """Added up over its labels, but counted once for an engine's ranks."""
+        series: dict[frozenset[tuple[str, str]], float] = {}
+        for sample in self._first(names):
+            if labels.items() <= sample.labels.items():
+                key = frozenset(item for item in sample.labels.items() if item[0] not in RANK_LABELS)
+                series[key] = max(series.get(key, 0), sample.value)
+        return int(sum(series.values())) if series else None
+
+    def labels(self, *names: str) -> Mapping[str, str]:
+        return next((sample.labels for sample in self._first(names)), {})
+
+    def _first(self, names: Iterable[str]) -> list[Sample]:
+        return next((self._samples[name] for name in names if self._samples.get(name)), [])
+
+
+def _agree(engine: Mapping[str, str], labels: Labels) -> bool:
+    return all(engine.get(key, value) == value for key, value in labels)
+
+
+def _engine_name(labels: Labels) -> str:
+    return "/".join(value for _, value in labels)[:200]
+
+
+def _engine_labels(sample: Sample) -> Labels:
+    return tuple((label, sample.labels[label]) for label in ENGINE_LABELS if label in sample.labels)
