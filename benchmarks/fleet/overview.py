@@ -82,7 +82,13 @@ def main() -> None:
             body = {"name": f"new-{next(names)}", "model": "Qwen/Qwen3-8B"}
             assert client.post("/api/v1/deployments", json=body).json()["replicas"]
 
+        def change() -> None:
+            body = {"settings": {"max_model_len": 1024 + next(names)}}
+            assert client.patch("/api/v1/deployments/1", json=body).json()["is_changing"]
+
         show("POST /api/v1/deployments, placement included", 1000 * median_s(deploy), "ms", at_most=100)
+        show("PATCH /api/v1/deployments/1, placement included", 1000 * median_s(change), "ms", at_most=100)
+        client.post("/api/v1/deployments/1/rollback").raise_for_status()
         show("A placement pass with nothing to do", 1000 * median_s(place_replicas), "ms")
         show("Reports stored meanwhile", (len(done) - 1) / (done[-1] - done[0]), "a second")
 

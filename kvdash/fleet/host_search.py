@@ -45,7 +45,7 @@ class FleetState:
 
 
 @dataclass
-class Proposal:
+class HostSelection:
     placements: list[Placement] = field(default_factory=list)
     rejections: dict[Host, Rejection] | None = None
     """Why each host cannot take the next replica, if there are too few placements."""
@@ -71,22 +71,22 @@ class HostSearch:
             self._unsteady = fleet.reporting - set(steady)
         self._closed = {host: self._why_closed(host) for host in hosts}
 
-    def propose(self, *, once_vacated: bool = False) -> Proposal:
+    def select(self, *, once_vacated: bool = False) -> HostSelection:
         """`once_vacated`: as if the stopping engines and its own outdated ones had exited."""
-        proposal = Proposal()
+        selection = HostSelection()
         siblings = Counter(replica.host_id for replica in self._sound)
         claimed = self._fleet.ledger.seen_by(self._deployment, once_vacated=once_vacated)
         for _ in range(self._deployment.replica_count - len(self._sound)):
             outcomes = self._survey(claimed)
             placements = [each for each in outcomes.values() if isinstance(each, Placement)]
             if not placements:
-                proposal.rejections = cast(dict[Host, Rejection], self._closed | outcomes)
+                selection.rejections = cast(dict[Host, Rejection], self._closed | outcomes)
                 break
             best = min(placements, key=lambda each: each.preference(siblings[each.host.pk]))
-            proposal.placements.append(best)
+            selection.placements.append(best)
             siblings[best.host.pk] += 1
             claimed[best.host.machine] = claimed[best.host.machine] + Counter(best.claims)
-        return proposal
+        return selection
 
     def _survey(self, claimed: ByMachine) -> dict[Host, Placement | Rejection]:
         """The emptiest hosts first, a batch at a time, until one grants all that any could."""

@@ -2,7 +2,7 @@
 
 from django.db.models import Count, F, Q
 
-from kvdash.fleet.host_search import FleetState, HostSearch, Proposal
+from kvdash.fleet.host_search import FleetState, HostSearch, HostSelection
 from kvdash.fleet.models import Deployment, Event, Host, Replica
 from kvdash.fleet.placement import Placement, Rejection
 from kvdash.fleet.services import rollouts, unschedulable
@@ -52,13 +52,13 @@ class ReplicaScheduler:
         if deployment.previous_spec and (rejections := self.lasting_rejections()):
             rollouts.roll_back(deployment, unschedulable.describe(rejections))
             return
-        proposal = self._roll_out() if deployment.is_changing else self._search.propose()
-        for placement in proposal.placements:
+        selection = self._roll_out() if deployment.is_changing else self._search.select()
+        for placement in selection.placements:
             self._occupy(placement)
         for replica in self._surplus():
             self._retire(replica)
         has_replicas = bool(self._sound or self._displaced)
-        is_news = unschedulable.explain(deployment, proposal.rejections, has_replicas=has_replicas)
+        is_news = unschedulable.explain(deployment, selection.rejections, has_replicas=has_replicas)
         is_new = not (has_replicas or deployment.started_at)
         if is_new and (rejections := self.lasting_rejections()):
             unschedulable.refuse(deployment, rejections)
@@ -67,11 +67,11 @@ class ReplicaScheduler:
 
     def lasting_rejections(self) -> dict[Host, Rejection] | None:
         """Why it would have too few replicas, even once the engines that are to stop have."""
-        proposal = self._search.propose(once_vacated=True)
+        selection = self._search.select(once_vacated=True)
         placed = sum(map(self._fleet.can_run, self._sound + self._displaced))
-        if placed + len(proposal.placements) >= self._deployment.fewest_replicas:
+        if placed + len(selection.placements) >= self._deployment.fewest_replicas:
             return None
-        rejections = proposal.rejections or {}
+        rejections = selection.rejections or {}
         undecided = [host for host, rejection in rejections.items() if rejection.is_temporary]
         for host in undecided[:MOST_HOSTS_WOKEN]:
             wake(host)
@@ -79,22 +79,22 @@ class ReplicaScheduler:
         may_wait = undecided or (has_no_worker and not any(map(self._answers, self._outdated)))
         return None if may_wait else rejections
 
-    def _roll_out(self) -> Proposal:
+    def _roll_out(self) -> HostSelection:
         """New replicas start beside the old where they can.
 
         Else one old replica at a time makes way.
         """
-        eventual = self._search.propose(once_vacated=True)
+        eventual = self._search.select(once_vacated=True)
         # A place that is free now is not worth a shorter context than an old replica's place gives.
         shortest = min((each.granted_tokens for each in eventual.placements), default=0)
-        free_now = self._search.propose().placements
+        free_now = self._search.select().placements
         placements = [each for each in free_now if each.granted_tokens >= shortest]
         is_starting = placements or not all(replica.is_serving for replica in self._sound)
         if not is_starting and (replica := self._in_the_way(eventual.placements)):
             self._retire(replica)
             message = f"There is no room for both, so the engine on {replica.host} stops first."
             record_event(self._deployment, Event.Kind.CHANGED, message)
-        return Proposal(placements, eventual.rejections)
+        return HostSelection(placements, eventual.rejections)
 
     def _in_the_way(self, placements: list[Placement]) -> Replica | None:
         machines = {each.host.machine for each in placements}
