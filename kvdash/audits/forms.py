@@ -68,6 +68,9 @@ class PairForm(SettingsForm):
         fields = {"name": pair.name, **request, **request["hardware"], **request["settings"]}
         if not isinstance(request["model"], str):
             fields["model"] = ""
+        # Left out, the size follows the count when that is changed.
+        if fields.get("tensor_parallel_size") == fields["count"]:
+            del fields["tensor_parallel_size"]
         # The menus of switches have `true` and `false`.
         switches = {name: value for name, value in fields.items() if isinstance(value, bool)}
         return fields | {name: str(value).lower() for name, value in switches.items()}

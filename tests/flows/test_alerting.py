@@ -1,5 +1,6 @@
 """From two commands to a message and a live page, through `kvdash up` and its beat."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -62,3 +63,23 @@ def test_a_watched_servers_page_follows_it_and_keeps_its_figures_when_it_goes_do
         vllm.answers["/metrics"] = 503
         expect(now).to_contain_text("These figures are stale")
         expect(now).to_contain_text("60.0%")
+
+
+def test_a_live_chart_weighs_engines_by_their_pools(server):
+    added = server.client().post("/api/v1/watched-servers", json={"name": "quiet", "url": "127.0.0.1:1"}).json()
+    frame = {"type": "occupancy", "server": added["id"], "running": 0, "waiting": 0, "cached_usage": None}
+    engines = [
+        {"replica": 1, "usage": 1, "total_blocks": 300, "host_usage": 1, "host_total_blocks": 10},
+        {"replica": 2, "usage": 0, "total_blocks": 100, "host_usage": 0, "host_total_blocks": 40},
+    ]
+    with browser_page(server.run("login-link")) as page:
+        sockets = []
+        page.route_web_socket("**/ws/live*", lambda socket: sockets.append(socket))
+        page.goto(f"{server.url}/watched-servers/{added['id']}")
+        legend = page.locator("[data-chart=cache] .u-legend")
+        expect(legend).to_be_visible()
+        wait_until(lambda: page.title() and sockets)
+        for engine in engines:
+            sockets[-1].send(json.dumps(frame | engine))
+        expect(legend).to_contain_text("In use75%")
+        expect(legend).to_contain_text("Host tier20%")

@@ -33,7 +33,7 @@ class DeclaredPair:
         check |= {"hardware": _merged_group(fields, "hardware", _HARDWARE_FIELDS)}
         check |= {"settings": _merged_group(fields, "settings", SETTING_NAMES)}
         request = CheckRequest.from_json(check)
-        return cls(read_short_name(fields.get("name") or _default_name(request)), request)
+        return cls(read_short_name(fields.get("name") or default_pair_name(request)), request)
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **self.request.to_json()}
@@ -115,7 +115,7 @@ def _merged_group(fields: Mapping[str, Any], group: str, names: tuple[str, ...])
     return {**inner, **beside}
 
 
-def _default_name(request: CheckRequest) -> str:
+def default_pair_name(request: CheckRequest) -> str:
     model = request.model if isinstance(request.model, str) else "config.json"
     length = request.settings.max_model_len
     at = f" at {length}" if length else ""

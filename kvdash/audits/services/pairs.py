@@ -7,7 +7,7 @@ from django.db import transaction
 
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
-from kvdash.audits.declared.definition import MAX_PAIRS, DeclaredPair, placed
+from kvdash.audits.declared.definition import MAX_PAIRS, DeclaredPair, default_pair_name, placed
 from kvdash.audits.models import Audit, Finding, Pair, Run
 from kvdash.audits.services.findings import close_all
 from kvdash.audits.services.renames import follow_rename
@@ -35,6 +35,7 @@ def add_pair(caller: Caller, audit: Audit, declared: DeclaredPair) -> Pair:
 def change_pair(caller: Caller, pair: Pair, declared: DeclaredPair) -> Run:
     """Its audit runs at once, since its findings and their remedies are of what it was."""
     restart_run(lock_audit(pair.audit))
+    declared = _with_fitting_name(pair, declared)
     if declared.name != pair.name:
         follow_rename("pair", pair.pk, pair.name, declared.name)
     _save(pair, declared)
@@ -80,6 +81,14 @@ def replace_pairs(audit: Audit, declared: Sequence[DeclaredPair]) -> str:
     added = sum(row.name not in stored for row in written)
     counts = {"added": added, "changed": len(written) - added, "removed": len(removed)}
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+def _with_fitting_name(pair: Pair, declared: DeclaredPair) -> DeclaredPair:
+    """A name that kvdash made up describes the check, so it changes with it where it can."""
+    was, now = map(default_pair_name, (CheckRequest.from_json(pair.request), declared.request))
+    if declared.name == was and not pair.audit.pairs.filter(name=now).exists():
+        return DeclaredPair(now, declared.request)
+    return declared
 
 
 def _save(pair: Pair, declared: DeclaredPair) -> None:

@@ -60,6 +60,12 @@ def test_a_finding_opens_a_check_with_the_same_count_of_users(viewer):
     assert {each.max_model_len: each.users for each in answer.by_length}[3000] == finding.evidence["users"] > 0
 
 
+def test_a_made_up_name_and_the_parallel_size_follow_the_count(operator):
+    make_audit(pairs=[{"model": "Qwen/Qwen3-8B", "gpu": "L4", "count": 2, "tensor_parallel_size": 2}])
+    edit(operator, count=4)
+    assert (Pair.objects.get().name, Pair.objects.get().request["settings"]) == ("Qwen/Qwen3-8B on 4 × L4", {})
+
+
 def test_a_removed_pairs_finding_ends_at_once(operator):
     run(make_audit(pairs=[TOO_LONG]))
     operator.post(f"/audits/pairs/{Pair.objects.get().pk}/delete")
