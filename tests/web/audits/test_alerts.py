@@ -107,6 +107,16 @@ def test_a_change_to_a_rule_reaches_its_firing_alert(rule, operator_api):
     assert (Finding.objects.get().severity, Delivery.objects.count()) == ("info", 1)
 
 
+def test_a_deployments_page_has_its_own_alerts(rule, viewer):
+    page = serving().get_absolute_url()
+    rule("occupancy", fires_at=0.9, duration_s=0)
+    firing([0.95])
+    link = Finding.objects.get().get_absolute_url()
+    assert link in viewer.get(page).text
+    firing([0.1])
+    assert link not in viewer.get(page).text
+
+
 def test_a_rule_shows_its_levels_as_they_are(rule):
     assert rule("queue", fires_at=1).condition.endswith(": 1, until back at 0.8")
     assert rule("occupancy", fires_at=0.995, clears_at=0.9).condition.endswith(": 99.5%, until back at 90%")
