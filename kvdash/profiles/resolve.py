@@ -49,16 +49,6 @@ def read_afresh(model: str | Mapping[str, Any], revision: str | None, *, may_be_
     return read_named(model)
 
 
-def needs_hub(model: str, revision: str | None) -> bool:
-    """Whether `resolve_model` would send this name to the Hub."""
-    name = model.strip()
-    if not name or not name.isprintable():
-        return False
-    if profile := _profiles_named(name).first():
-        return _is_other_revision(profile, revision)
-    return not allowed_path(name) and bool(revision or not find_model(name))
-
-
 def pinned_source(model: str | Mapping[str, Any]) -> tuple[str | None, str | None]:
     """What an engine would load for a profile's name, and at which revision. Both are None for any other model."""
     found = _profiles_named(model).values_list("source", "revision").first() if isinstance(model, str) else None
@@ -73,12 +63,8 @@ def _profiles_named(name: str) -> QuerySet[ModelProfile]:
     return ModelProfile.objects.alias(key=Lower("name")).filter(key=Lower(Value(name)))
 
 
-def _is_other_revision(profile: ModelProfile, revision: str | None) -> bool:
-    return bool(revision) and revision != profile.revision and profile.origin in ("hub", "catalogue")
-
-
 def _from_profile(profile: ModelProfile, revision: str | None) -> Model:
-    if _is_other_revision(profile, revision):
+    if revision and revision != profile.revision and profile.origin in ("hub", "catalogue"):
         return _named(profile.source, revision)
     # The model folders may have changed since the profile was added.
     folder: Path | None = allowed_path(profile.source) if profile.origin == "folder" else None

@@ -1,6 +1,7 @@
 """Pages in a real browser. `browser_page` fails on a script's error, a blocked resource or a call to another host."""
 
 import json
+from urllib.parse import parse_qs, urlparse
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -66,6 +67,21 @@ def test_the_most_colourful_pages_are_accessible_on_a_laptop_in_the_light(site, 
         assert page.locator(".sidebar").evaluate("bar => bar.scrollHeight <= bar.clientHeight")
         page.evaluate("document.querySelector('main').append(document.createElement('button'))")
         assert [fault.split()[0] for fault in page.evaluate(FAULTS)] == ["button-name"]
+
+
+def test_a_name_that_may_go_to_the_hub_is_not_sent_half_typed(site, link):
+    with browser_page(link) as page:
+        page.goto(f"{site.url}/check?gpu=H100")
+        model, asked = page.get_by_label("Model", exact=True), []
+        page.on("request", lambda request: asked.extend(parse_qs(urlparse(request.url).query).get("model", [])))
+        for typed in ("qwen3", "qwen3-8b"):
+            model.fill(typed)
+            expect(page.locator("#problem")).to_contain_text("Press Enter")
+            page.wait_for_timeout(400)  # longer than the form waits after a key
+        assert asked == []
+        model.press("Enter")
+        expect(page.locator(".verdict .badge")).to_have_text(["fits", "fits"])
+        assert set(asked) == {"qwen3-8b"}
 
 
 def test_a_check_follows_the_keyboard_a_paste_and_an_upload(site, link):
