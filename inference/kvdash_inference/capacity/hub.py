@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, get_session
@@ -15,6 +15,8 @@ from kvdash_inference.capacity.deadlines import call_within, map_together
 from kvdash_inference.errors import InputError
 
 Result = TypeVar("Result")
+Service = Literal["files", "headers"]
+"""Headers come from the weights' own servers, which can be slow or blocked while the Hub itself answers."""
 
 FIRST_ANSWER_S = 4
 READ_DEADLINE_S = 8
@@ -27,22 +29,24 @@ _SHARDS_AT_ONCE = 32
 _USUAL_HEADER_BYTES = 100_000
 _LOCALLY = "give the model's folder or config.json"
 
-_silent_at_s: dict[str, float] = {}
+_silent_until_s: dict[tuple[str, Service], float] = {}
 
 # Whatever the HF_HUB_* variables say: a call that was left behind must end too, and let go of its lock in the cache.
 constants.HF_HUB_ETAG_TIMEOUT = constants.HF_HUB_DOWNLOAD_TIMEOUT = DOWNLOAD_SILENCE_S
 # Progress is reported by the chunk. In the library's 10 MiB, a slow link would look silent.
 constants.DOWNLOAD_CHUNK_SIZE = 64 * 2**10
+# Its telemetry would cost a request of its own, out of the same deadline.
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 
-def ask(call: Callable[[], Result], seconds: float) -> Result:
+def ask(call: Callable[[], Result], seconds: float, service: Service = "files") -> Result:
     """Raises `TimeoutError` if the Hub takes longer, or did so just now."""
-    if time.monotonic() < _silent_at_s.get(constants.ENDPOINT, -LEAVE_ALONE_S) + LEAVE_ALONE_S:
+    if time.monotonic() < _silent_until_s.get((constants.ENDPOINT, service), 0):
         raise TimeoutError
     try:
         return call_within(seconds, call)
     except TimeoutError:
-        _silent_at_s[constants.ENDPOINT] = time.monotonic()
+        _silent_until_s[constants.ENDPOINT, service] = time.monotonic() + LEAVE_ALONE_S
         raise
 
 
@@ -60,20 +64,20 @@ class Repository:
             return cached
         try:
             # A download would retry a failing Hub for half a minute, and take a cached file without saying so.
-            self._ask(partial(self._look_for, filename, revision), FIRST_ANSWER_S)
-            return self._ask(partial(self._download, filename, revision))
+            ask(partial(self._look_for, filename, revision), FIRST_ANSWER_S)
+            return ask(partial(self._download, filename, revision), self._left_s)
         except Exception as error:
             is_gone = isinstance(error, errors.RevisionNotFoundError | errors.RemoteEntryNotFoundError)
             if cached and may_be_stale and not is_gone:
                 return cached
             raise explain_failure(error, self._name, revision, self._token) from error
 
-    def fetch_if_present(self, filename: str, snapshot: Path) -> Path | None:
+    def fetch_if_present(self, filename: str, snapshot: Path, service: Service = "files") -> Path | None:
         """A file that the Hub fails to give is not taken for one that is absent, unless the cache says so."""
         if try_to_load_from_cache(self._name, filename, revision=snapshot.name):
             return self._cached(filename, snapshot.name)
         try:
-            return self._ask(partial(self._download, filename, snapshot.name))
+            return ask(partial(self._download, filename, snapshot.name), self._left_s, service)
         except Exception as error:
             if _status(error) == 404:
                 _note_absence(filename, snapshot)
@@ -86,15 +90,16 @@ class Repository:
     def read_headers(self, snapshot: Path) -> list[headers.Entry]:
         """By range requests. Empty where they cannot be read, and the shape then answers."""
         with suppress(Exception):
-            index = self.fetch_if_present(headers.INDEX, snapshot)
+            index = self.fetch_if_present(headers.INDEX, snapshot, "headers")
             filenames = sorted(headers.read_index(index)) if index else [headers.SINGLE_FILE]
             read = partial(self._read_header, commit=snapshot.name)
-            shards = self._ask(partial(map_together, read, filenames, at_once=_SHARDS_AT_ONCE))
+            shards = ask(partial(map_together, read, filenames, at_once=_SHARDS_AT_ONCE), self._left_s, "headers")
             return [entry for entries in shards for entry in entries]
         return []
 
-    def _ask(self, call: Callable[[], Result], seconds: float = READ_DEADLINE_S) -> Result:
-        return ask(call, min(seconds, self._deadline_s - time.monotonic()))
+    @property
+    def _left_s(self) -> float:
+        return self._deadline_s - time.monotonic()
 
     def _cached(self, filename: str, revision: str | None) -> Path | None:
         with suppress(errors.HFValidationError):
@@ -123,7 +128,7 @@ class Repository:
         with get_session().stream("GET", url, headers=asked, timeout=READ_DEADLINE_S) as response:
             for chunk in response.raise_for_status().iter_bytes():
                 start += chunk
-                if len(start) > size_bytes or time.monotonic() > self._deadline_s:
+                if len(start) > size_bytes or self._left_s < 0:
                     break
         return bytes(start)
 

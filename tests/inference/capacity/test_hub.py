@@ -73,6 +73,12 @@ def test_one_silence_is_waited_for_once(hub, monkeypatch):
     assert len(hub.asked) <= 1
 
 
+def test_silent_headers_leave_the_sizes_to_the_config_and_do_not_hold_up_the_next_model(hub, monkeypatch):
+    monkeypatch.setattr("kvdash_inference.capacity.hub.READ_DEADLINE_S", 2)
+    hub.fault, hub.fault_in = "silent", "safetensors"
+    assert [read_hub(f"owner/{name}").shape.stored_layers for name in ("open", "other")] == [(), ()]
+
+
 def test_a_quantised_model_is_not_taken_for_a_plain_one_when_the_hub_fails_halfway(hub, monkeypatch):
     assert read_hub("first/modelopt").shape.quantization
     shorten_deadlines(monkeypatch)
