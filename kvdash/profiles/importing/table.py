@@ -15,7 +15,7 @@ _HEADINGS = {
     "price_per_hour": r"(hourly )?(price|cost)( usd| eur| gbp)?(( per)?( gpu)? (hour|hr|h))?( usd| eur| gbp)?",
     "owned": r"owned|(gpu )?count|quantity|qty|number( of gpus)?|gpus",
 }
-_UNIT = re.compile(r"\b[mg]i?b\b")
+_UNIT = re.compile(r"\b[mg]i? ?b\b")
 # nvidia-smi's own headings: it prints a line for each card.
 _LISTS_SINGLE_CARDS = re.compile(r"memory total( mi ?b)?|uuid|index|serial|pci bus id|driver version")
 _SUM = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
@@ -27,7 +27,7 @@ def read_table(lines: list[str]) -> Rows | None:
     if not (header := find_header(lines, _field, lambda fields: "name" in fields or "gpu" in fields)):
         return None
     headings = header.headings
-    units = ["".join(_UNIT.findall(_words(heading))) for heading in headings]
+    units = ["".join(_UNIT.findall(_words(heading))).replace(" ", "") for heading in headings]
     is_by_card = headings == ["name"] or any(map(_LISTS_SINGLE_CARDS.fullmatch, map(_words, headings)))
     each = {"owned": "1"} if is_by_card else {}
     rows = [

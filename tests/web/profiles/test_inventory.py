@@ -61,7 +61,7 @@ def test_a_spreadsheet_reads_the_same_however_it_was_saved(form):
         "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-1a)\nGPU 1: NVIDIA H100 80GB HBM3 (UUID: GPU-2b)\n",
         "NVIDIA H100 80GB HBM3, 81559\n" * 2,
         "name\n" + "NVIDIA H100 80GB HBM3\n" * 2,
-        "Name,Memory.Total [Mi B]\n" + "NVIDIA H100 80GB HBM3, 81559 MiB\n" * 2,
+        "Name,Memory.Total [Mi B]\n" + "NVIDIA H100 80GB HBM3, 81559\n" * 2,
     ],
     ids=["table", "csv of two hosts", "no units", "no header", "list", "neither", "names only", "retyped"],
 )
@@ -83,6 +83,10 @@ def test_prompts_and_commands_in_a_paste_are_no_cards(prompt, header):
 @pytest.mark.parametrize("name", ["Lab №2", "€ pool", "Büro", "机房", "ada@lab", "# 1", "$ saver", "my nvidia-smi"])
 def test_valid_utf_8_is_never_read_as_another_encoding_nor_a_name_as_a_prompt(name):
     assert read(f"name,gpu,price,count\n{name},h100,€2.49,16\n") == [(name, "H100-80GB", 81559, 2.49, 16)]
+
+
+def test_a_retyped_heading_still_gives_the_memory():
+    assert read("Name,Memory.Total [Mi B]\nNVIDIA L40S, 49140\n") == [("L40S", "L40S", 49140, None, 1)]
 
 
 def test_a_size_settles_a_shared_name_or_makes_a_card_of_ones_own():
