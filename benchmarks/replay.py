@@ -65,7 +65,9 @@ def main(path: Path) -> None:
     tenfold, clock_s = repeated(data, 10), read_trace(chunks(data)).duration_s
     curve_s = median_s(partial(run, data, CURVE))
     show("The whole curve, with reading the file", curve_s, "s", at_most=0.6)
-    show("  ten times the trace takes", median_s(partial(run, tenfold, CURVE), 1) / curve_s, "times", at_most=11)
+    # Its ids are longer, so its file is over ten times as large.
+    for_each_byte = median_s(partial(run, tenfold, CURVE)) / len(tenfold) / (curve_s / len(data))
+    show("  ten times the trace takes, for each byte", for_each_byte, "times", at_most=1.1)
     times_s = {name: once_s(partial(run, data, asked)) for name, asked in SCHEDULED.items()}
     for name, time_s in times_s.items():
         show(f"Scheduler, {name}", clock_s / time_s, "x clock", at_least=100)

@@ -39,7 +39,7 @@ class Tiers:
         self.device = BlockPool(range(NULL_BLOCK + 1, num_blocks), self._store if host_blocks else None)
         self.host = BlockPool(range(host_blocks))
         # What is written ahead lies in both tiers, so it is kept to a 16th of the host's.
-        self._write_ahead_blocks = min(write_ahead_blocks, host_blocks // 16)
+        self.write_ahead_blocks = min(write_ahead_blocks, host_blocks // 16)
         self._start_step()
 
     @property
@@ -130,7 +130,7 @@ class Tiers:
 
     def _write_ahead(self) -> None:
         """Store the entries that are next to be evicted, so that no later step waits for them."""
-        wanted_blocks = self._write_ahead_blocks - self.device.free_blocks
+        wanted_blocks = self.write_ahead_blocks - self.device.free_blocks
         for entry in self.device.evictable:
             if wanted_blocks <= 0:
                 return

@@ -61,15 +61,34 @@ def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
 def _reused_runs(visits: Visits) -> tuple[Column, Column, Column, Column]:
     """For each run of a visit's blocks that one earlier visit touched last: both visits, its depth and its length."""
     visit = np.repeat(np.arange(len(visits.key_counts), dtype=np.int32), visits.key_counts)
-    order = np.argsort(visits.keys, kind="stable")
-    repeats = np.flatnonzero(np.diff(visits.keys[order]) == 0)
-    earlier = np.full(len(visit), -1, np.int32)
-    earlier[order[repeats + 1]] = visit[order[repeats]]
-    firsts = np.flatnonzero(np.diff(visit, prepend=-1) | np.diff(earlier, prepend=-1))
+    earlier = _last_visits(visits.keys, visit)
+    firsts = _run_starts(visit, earlier)
     lengths = np.diff(firsts, append=len(visit))
     is_reused = earlier[firsts] >= 0
     firsts, lengths = firsts[is_reused], lengths[is_reused]
     return visit[firsts], earlier[firsts], firsts - starts(visits.key_counts)[visit[firsts]], lengths
+
+
+def _last_visits(keys: Column, visit: Column) -> Column:
+    """For each key, the visit that had it last before; -1 if none did."""
+    order = np.argsort(keys)
+    firsts = _run_starts(keys[order])
+    # Equal keys go back into their first order. A stable sort would take several times as long as both of these.
+    order += np.repeat(firsts << 32, np.diff(firsts, append=len(keys)))
+    order.sort()
+    order &= 2**32 - 1
+    before = np.roll(visit[order], 1)
+    before[firsts] = -1
+    earlier = np.empty_like(visit)
+    earlier[order] = before
+    return earlier
+
+
+def _run_starts(*columns: Column) -> Column:
+    """The first place, and each at which any column has another value than just before."""
+    is_start = np.ones(len(columns[0]), bool)
+    is_start[1:] = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    return np.flatnonzero(is_start)
 
 
 def _sums_of_later_owners(owners: Column, changes: Column) -> Column:
@@ -82,7 +101,7 @@ def _sums_of_later_owners(owners: Column, changes: Column) -> Column:
         high_bits = owners[order] >> bit
         is_set = (high_bits & 1).astype(bool)
         before = starts(changes[order] * is_set)
-        firsts = np.flatnonzero(np.diff(high_bits >> 1, prepend=-1))
+        firsts = _run_starts(high_bits >> 1)
         before -= np.repeat(before[firsts], np.diff(firsts, append=len(order)))
         sums[order[~is_set]] += before[~is_set]
         order = np.concatenate([order[~is_set], order[is_set]])

@@ -42,7 +42,7 @@ def blocks_taken(scheduler: Scheduler, steps: int) -> Column:
     takers = np.bincount(first_steps, minlength=size)[np.arange(steps) % size]
     taken = np.cumsum(takers) * len(scheduler.layout.groups)
     if tiers.host.total_blocks:
-        room = max(0, tiers.device.free_blocks - tiers._write_ahead_blocks)
+        room = max(0, tiers.device.free_blocks - tiers.write_ahead_blocks)
     else:
         room = tiers.device.available_blocks
     return taken[taken <= room]
