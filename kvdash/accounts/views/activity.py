@@ -15,7 +15,6 @@ ACTIVITY = Listing(
         Column("Name", "subject"),
         Column("Detail", "detail"),
     ],
-    search=["actor", "action", "kind", "subject", "detail"],
 )
 
 

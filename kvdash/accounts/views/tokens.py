@@ -22,7 +22,6 @@ TOKENS = Listing(
         Column("Last used", "last_used_at"),
         Column("Expires", "expires_at"),
     ],
-    search=["name", "prefix", "role", "user__username"],
     actions="accounts/_token_actions.html",
 )
 

@@ -24,7 +24,6 @@ USERS = Listing(
         Column("Last sign-in", "last_login"),
         Column("Added", "created_at"),
     ],
-    search=["username", "role"],
     order="username",
 )
 

@@ -24,7 +24,6 @@ AUDITS = Listing(
         Column("Schedule", lambda audit: audit.schedule.explain() if audit.enabled else "Off"),
         Column("Next run", "next_run_at"),
     ],
-    search=["name"],
     order="name",
 )
 RUNS = Listing(
@@ -38,7 +37,6 @@ RUNS = Listing(
         Column("Findings", "finding_count", show=number, numeric=True),
         Column("Changes", "change_count", show=number, numeric=True),
     ],
-    search=["status", "trigger"],
 )
 
 

@@ -25,7 +25,6 @@ DELIVERIES = Listing(
         Column("Tries", "attempts", show=number, numeric=True),
         Column("Last error", "error"),
     ],
-    search=["title", "channel__name", "state"],
 )
 
 

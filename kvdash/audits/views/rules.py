@@ -23,7 +23,7 @@ RULES = Listing(
         Column("Covers", lambda rule: ", ".join(rule.only) or "everything"),
         Column("State", lambda rule: "active" if rule.enabled else "off", show=badge),
     ],
-    search=["name", "metric", "severity"],
+    search=["metric"],
     order="name",
     actions="audits/_rule_actions.html",
 )

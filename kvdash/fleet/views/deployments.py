@@ -47,7 +47,6 @@ DEPLOYMENTS = Listing(
         Column("By", "created_by"),
         Column("Created", "created_at"),
     ],
-    search=["name", "model", "state", "created_by"],
 )
 
 

@@ -58,7 +58,7 @@ HOSTS = Listing(
         Column("Address", "address"),
         Column("Last report", "reported_at"),
     ],
-    search=["name", "address", "problem"],
+    search=["problem"],
     order="name",
 )
 

@@ -37,7 +37,6 @@ SERVERS = Listing(
         Column("URL", "url"),
         Column("Last answer", "scraped_at"),
     ],
-    search=["name", "url", "engine"],
     order="name",
 )
 

@@ -53,7 +53,6 @@ REPLAYS = Listing(
         Column("By", "created_by"),
         Column("When", "created_at"),
     ],
-    search=["name", "setup", "state", "created_by"],
 )
 
 

@@ -33,7 +33,6 @@ HARDWARE = Listing(
         Column("Price per hour", "price_per_hour", show=lambda price: number(price, 2), numeric=True),
         Column("Owned", "owned", show=number, numeric=True),
     ],
-    search=["name", "gpu"],
     order="name",
     actions="profiles/_hardware_actions.html",
 )

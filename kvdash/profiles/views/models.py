@@ -29,7 +29,7 @@ MODELS = Listing(
         Column("Revision", "revision", show=lambda revision: revision[:10]),
         Column("Added", "created_at"),
     ],
-    search=["name", "family", "source"],
+    search=["source"],
     order="name",
     actions="profiles/_model_actions.html",
 )
