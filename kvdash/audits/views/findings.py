@@ -30,7 +30,6 @@ FINDINGS = Listing(
         Column("Opened", "opened_at"),
         Column("Silence ends", "silenced_until"),
     ],
-    search=["title", "target", "source", "severity"],
     order="-rank",
 )
 

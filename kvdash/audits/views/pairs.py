@@ -42,7 +42,6 @@ PAIRS = Listing(
         Column("Engine", _engine),
         Column("Settings", _settings),
     ],
-    search=["name"],
     order="name",
     actions="audits/_pair_actions.html",
 )

@@ -27,7 +27,6 @@ VERIFICATIONS = Listing(
         Column("By", "deployment__created_by"),
         Column("When", "created_at"),
     ],
-    search=["deployment__model", "device_name", "host_name"],
 )
 
 

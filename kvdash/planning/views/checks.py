@@ -10,7 +10,6 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import Request
 from kvdash.planning.answers import EngineAnswer
 from kvdash.planning.models import Check, StoredWarning
-from kvdash.planning.models.checks import SEARCHED
 from kvdash.planning.services import checks as services
 from kvdash.profiles.forms import typed
 from kvdash.web.figures import badge, number
@@ -30,7 +29,6 @@ CHECKS = Listing(
         Column("By", "created_by"),
         Column("When", "created_at"),
     ],
-    search=SEARCHED,
     order="-created_at",
     actions="planning/_check_actions.html",
 )
@@ -47,7 +45,7 @@ def _check_of(warning: StoredWarning) -> str:
 WARNINGS = Listing(
     "warnings",
     [Column("When", "created_at"), Column("Name", "name", link=_check_of), Column("Message", "message")],
-    search=["name", "code", "message"],
+    search=["code"],
 )
 
 

@@ -70,7 +70,6 @@ DIAGNOSES = Listing(
         Column("By", "created_by"),
         Column("When", "created_at"),
     ],
-    search=["model", "engine", "outcome", "cause", "created_by"],
 )
 MEASUREMENTS = Listing(
     "measurements",
@@ -83,7 +82,6 @@ MEASUREMENTS = Listing(
         Column("Cache", "kv_available_bytes", show=size, numeric=True),
         Column("Saved", "saved_at"),
     ],
-    search=["request__model", "profile__name"],
     order="-saved_at",
     actions="planning/_measurement_actions.html",
 )
