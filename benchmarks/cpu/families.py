@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from benchmarks.cpu.client import Stream
 from benchmarks.cpu.engines import Prompts, Transformers
 from benchmarks.cpu.options import Options
-from benchmarks.cpu.workloads import Workload, random_prompts
+from benchmarks.cpu.workloads import SpeedTest, random_prompts
 from benchmarks.report import show
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engine.engine import Engine
@@ -24,7 +24,7 @@ WIDER |= dict.fromkeys(["moe_intermediate_size", "kv_lora_rank", "q_lora_rank", 
 WIDER |= dict.fromkeys(["head_dim", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim", "mamba_chunk_size"], 4)
 WIDER |= dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim", "mamba_head_dim", "ssm_state_size"], 8)
 WIDER |= {"mamba_d_state": 8, "mamba_n_heads": 2, "mamba_num_heads": 2, "chunk_size": 4, "vocab_size": 64}
-LOADS = (Workload("one stream", 1, 256, 32, "all", 2), Workload("8 requests", 8, 128, 16, "all", 2))
+LOADS = (SpeedTest("one stream", 1, 256, 32, "all", 2), SpeedTest("8 requests", 8, 128, 16, "all", 2))
 
 
 class InProcess:

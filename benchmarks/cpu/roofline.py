@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.cpu.workloads import Workload
+from benchmarks.cpu.workloads import SpeedTest
 from kvdash_kernels.cpu.builder import operand_dtype, pairing
 from kvdash_kernels.cpu.compiler import Task, kernel
-from kvdash_kernels.cpu.graph import Grid, KernelGraph
+from kvdash_kernels.cpu.graph import KernelGraph, TaskGrid
 from kvdash_kernels.cpu.memory import Arena
 from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
@@ -42,7 +42,7 @@ def _compute(task: Task, out: View, left: View, right: View) -> None:
 
 def _best_s(graph: KernelGraph, function: Any, *arguments: Any) -> float:
     graph.counts[0] = TASKS
-    graph.add(function, Grid(rows=1), graph.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
+    graph.add(function, TaskGrid(rows=1), graph.scratch("out", WIDTH, rows=TILE_ROWS), *arguments)
     [run] = graph.finish(None)
     return min(repeat(run, number=1, repeat=40))
 
@@ -80,7 +80,7 @@ class Roofline:
         config = json.loads((folder / "config.json").read_text())
         return cls(bytes_a_second(threads), *peaks, stored.itemsize, config)
 
-    def rate(self, work: Workload) -> float:
+    def rate(self, work: SpeedTest) -> float:
         prompt_s = self._step_s(work.requests, work.prompt_tokens, work.prompt_tokens)
         decode_step_s = self._step_s(work.requests, 1, work.prompt_tokens + work.new_tokens / 2)
         if work.timed == "prompt":

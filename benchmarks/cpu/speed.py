@@ -7,7 +7,7 @@ import torch
 from benchmarks.cpu.engines import TimedEngine, Transformers
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.roofline import Roofline
-from benchmarks.cpu.workloads import WORKLOADS, Workload, random_prompts
+from benchmarks.cpu.workloads import WORKLOADS, SpeedTest, random_prompts
 from benchmarks.report import show
 
 ROOFLINE_SHARE = 0.8
@@ -36,12 +36,12 @@ def compare(options: Options, rows: Sequence[str]) -> None:
                 show("  kvdash over transformers", ours / theirs, "times", at_least=1)
 
 
-def _rate(work: Workload, engine: TimedEngine, repeats: int) -> float:
+def _rate(work: SpeedTest, engine: TimedEngine, repeats: int) -> float:
     engine.generate(random_prompts(work.requests, 2), 2)
     return max(work.rates(engine, repeats))
 
 
-def _against_peer(options: Options, work: Workload, ours: float, limit: float) -> None:
+def _against_peer(options: Options, work: SpeedTest, ours: float, limit: float) -> None:
     rates = []
     for setting in options.flash_attention:
         with options.llama_cpp(

@@ -18,7 +18,7 @@ def random_prompts(count: int, length: int) -> Prompts:
 
 
 @dataclass(frozen=True)
-class Workload:
+class SpeedTest:
     title: str
     requests: int
     prompt_tokens: int
@@ -57,8 +57,8 @@ def generate(engine: TimedEngine, prompts: Prompts, new_tokens: int) -> list[Str
 
 
 WORKLOADS = {
-    "batch": Workload("32 requests, 128 in and 64 out", 32, 128, 64, "all", 2),
-    "long": Workload("8 requests decoding at 2,048", 8, 2048, 32, "decode", 2.5),
-    "single": Workload("one stream, decode", 1, 128, 128, "decode", 1.2),
-    "prompt": Workload("one prompt of 2,048, to its first token", 1, 2048, 1, "prompt", 1.5),
+    "batch": SpeedTest("32 requests, 128 in and 64 out", 32, 128, 64, "all", 2),
+    "long": SpeedTest("8 requests decoding at 2,048", 8, 2048, 32, "decode", 2.5),
+    "single": SpeedTest("one stream, decode", 1, 128, 128, "decode", 1.2),
+    "prompt": SpeedTest("one prompt of 2,048, to its first token", 1, 2048, 1, "prompt", 1.5),
 }

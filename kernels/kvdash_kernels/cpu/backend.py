@@ -9,7 +9,7 @@ from kvdash_kernels import ops
 from kvdash_kernels.backend import Backend, Program, Progress
 from kvdash_kernels.cpu.builder import PLAIN, GraphBuilder, matrix, norm_params, pairing, shape
 from kvdash_kernels.cpu.compiler import bind
-from kvdash_kernels.cpu.graph import Count, Grid
+from kvdash_kernels.cpu.graph import Count, TaskGrid
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Epilogue
 from kvdash_kernels.cpu.memory import Arena, map_pages
@@ -78,7 +78,7 @@ def _record(graph: GraphBuilder, model: list[ops.Op]) -> Tensor | None:
         match model.pop(0), model[0] if model else None:
             case ops.Embed(table, scale, first), _:
                 embedding = matrix(table), shape(table), first, float(scale)
-                graph.add(dense.embed, Grid(), graph.hidden, graph.tokens, *embedding)
+                graph.add(dense.embed, TaskGrid(), graph.hidden, graph.tokens, *embedding)
             case ops.Add(norm, scale), _:
                 residual = Epilogue(scale=float(scale), adds=True)
                 params = norm_params(norm, width)

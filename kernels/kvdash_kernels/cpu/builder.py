@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kvdash_kernels.cpu.graph import Count, Grid, KernelGraph
+from kvdash_kernels.cpu.graph import Count, KernelGraph, TaskGrid
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Matrix, NormParams, Shape, Stack
 from kvdash_kernels.cpu.target import BF16_DOT, INTEGER_DOT, TILE_ROWS, WIDTH
@@ -98,7 +98,7 @@ class GraphBuilder(KernelGraph):
         count: Count = Count.TOKENS,
         epilogue: Epilogue = PLAIN,
     ) -> Tensor:
-        self.add(dense.normalise, Grid(count), out, x, rows, norm, epilogue)
+        self.add(dense.normalise, TaskGrid(count), out, x, rows, norm, epilogue)
         return out
 
     def keep_logit_rows(self) -> None:
@@ -122,13 +122,13 @@ class GraphBuilder(KernelGraph):
     ) -> Tensor:
         """`left` is used up: for int8 weights it is rounded in place."""
         up, units = matrix(linear), NO_FLOATS
-        grid = Grid(Count.TOKENS, dense.PRODUCT_ROWS, len(up.weight))
+        grid = TaskGrid(Count.TOKENS, dense.PRODUCT_ROWS, len(up.weight))
         if stack.segments.numel():
-            grid = Grid(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
+            grid = TaskGrid(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
         if linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
             units, rounded = self.dense("units", 1, len(left)), left.view(torch.int16)
             rows = Count.EXPERT_ROWS if stack.segments.numel() else Count.TOKENS
-            self.add(dense.round_rows, Grid(rows), rounded, units, left, left.shape[1])
+            self.add(dense.round_rows, TaskGrid(rows), rounded, units, left, left.shape[1])
             left = rounded
         gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])
         scratch = self.scratch("tiles", (TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
@@ -154,5 +154,5 @@ class GraphBuilder(KernelGraph):
             angles = self.buffer(f"angles {len(self._angles)}", self.limits.tokens, 2 * half)
             self._angles[rotary] = angles
             rope = rotary.frequencies, half, float(rotary.scale)
-            self.add(cache.find_angles, Grid(), angles, self.rows.positions, *rope)
-        self.add(cache.rotate, Grid(), x, angles, heads, head_step, half, rotary.interleaved)
+            self.add(cache.find_angles, TaskGrid(), angles, self.rows.positions, *rope)
+        self.add(cache.rotate, TaskGrid(), x, angles, heads, head_step, half, rotary.interleaved)

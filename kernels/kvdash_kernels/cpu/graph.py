@@ -28,7 +28,7 @@ class Count(IntEnum):
 
 
 @dataclass(frozen=True)
-class Grid:
+class TaskGrid:
     """A kernel has a task for each `rows` of `count`, and each of `columns`."""
 
     count: Count = Count.TOKENS
@@ -39,7 +39,7 @@ class Grid:
 @dataclass(frozen=True, eq=False)
 class KernelNode:
     variant: Variant
-    grid: Grid
+    grid: TaskGrid
     arguments: tuple[Any, ...]
     words: "array[int]"
 
@@ -74,7 +74,7 @@ class KernelGraph:
         """A buffer with `rows` rows for each thread."""
         return self.buffer(name, self.threads * rows, width, dtype)
 
-    def add(self, kernel: Any, grid: Grid, *arguments: Any) -> None:
+    def add(self, kernel: Any, grid: TaskGrid, *arguments: Any) -> None:
         grid = replace(grid, count=self.token_count) if grid.count == Count.TOKENS else grid
         packed = array("q", words(arguments))
         self._entries.append(KernelNode(Variant.of(kernel, arguments), grid, arguments, packed))

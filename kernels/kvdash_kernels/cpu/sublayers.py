@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kvdash_kernels import ops
 from kvdash_kernels.cpu.builder import NO_FLOATS, NO_ROWS, GraphBuilder, norm_params, operand_dtype, or_nothing, pairing
-from kvdash_kernels.cpu.graph import Count, Grid
+from kvdash_kernels.cpu.graph import Count, TaskGrid
 from kvdash_kernels.cpu.kernels import attention, cache, dense, experts, recurrent
 from kvdash_kernels.cpu.kernels.attention import AttentionParams
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Stack
@@ -33,10 +33,10 @@ def _attention(graph: GraphBuilder, op: ops.PagedAttention, out: Tensor, epilogu
         graph.rotate(x, op.rotary, op.heads + op.kv_heads, dim)
     pair = pairing(graph.dtype, op.cache.dtype, dim, graph.pool.block_size)
     pages = _pages(graph, op.cache, pair, dim, dim)
-    graph.add(cache.write_heads, Grid(), kv, op.kv_heads, pages, graph.rows)
+    graph.add(cache.write_heads, TaskGrid(), kv, op.kv_heads, pages, graph.rows)
     group = op.heads // op.kv_heads
     params = _attention_params(graph, op.kv_heads, group, SPAN_TOKENS, op)
-    y, grid = graph.operand("attended", op.out), Grid(rows=1, columns=op.kv_heads)
+    y, grid = graph.operand("attended", op.out), TaskGrid(rows=1, columns=op.kv_heads)
     common = pages, graph.rows, params, _scratch(graph, pages, params)
     graph.add(attention.attend, grid, y, q, gate, *common, pages.blocks, None)
     graph.project(out, y, op.out, epilogue)
@@ -53,13 +53,13 @@ def _latent_attention(graph: GraphBuilder, op: ops.MlaAttention, out: Tensor, ep
     graph.rotate(entry[:, rank:], op.rotary, 1, 0)
     graph.rotate(q[:, nope:], op.rotary, heads, nope + rope)
     pages = _pages(graph, op.cache, 1, rank + rope, rank)
-    graph.add(cache.write_latent, Grid(), entry, pages, graph.rows)
+    graph.add(cache.write_latent, TaskGrid(), entry, pages, graph.rows)
 
     plain = graph.operand("plain queries", op.key_up, copies=heads)
     absorbed = graph.buffer("absorbed", len(q), heads * (rank + rope))
-    graph.add(dense.copy_heads, Grid(), plain, nope, q, nope + rope, heads, nope)
+    graph.add(dense.copy_heads, TaskGrid(), plain, nope, q, nope + rope, heads, nope)
     q_rope, absorbed_rope = (q[:, nope:], nope + rope), (absorbed[:, rank:], rank + rope)
-    graph.add(dense.copy_heads, Grid(), *absorbed_rope, *q_rope, heads, rope)
+    graph.add(dense.copy_heads, TaskGrid(), *absorbed_rope, *q_rope, heads, rope)
     graph.project(absorbed, plain, op.key_up, stack=Stack(nope, rank + rope, NO_ROWS))
 
     params = _attention_params(graph, 1, heads, LATENT_SPAN_TOKENS, op)
@@ -67,7 +67,7 @@ def _latent_attention(graph: GraphBuilder, op: ops.MlaAttention, out: Tensor, ep
     keys = graph.scratch("transposed", strips * (rank + rope + LANES) * LANES)
     y = graph.operand("latents", op.value_up, copies=heads)
     common = pages, graph.rows, params, _scratch(graph, pages, params)
-    graph.add(attention.attend, Grid(rows=1), y, absorbed, NO_FLOATS, *common, keys, True)
+    graph.add(attention.attend, TaskGrid(rows=1), y, absorbed, NO_FLOATS, *common, keys, True)
     by_head = Stack(rank, op.value_up.outputs, NO_ROWS)
     values = graph.project(graph.operand("attended", op.out), y, op.value_up, stack=by_head)
     graph.project(out, values, op.out, epilogue)
@@ -116,12 +116,12 @@ def _experts(graph: GraphBuilder, op: ops.FusedMoe, out: Tensor, epilogue: Epilo
     routing = experts.Routing(*scoring, or_nothing(router.bias), router.groups, router.top_groups)
     logits = graph.projected("projected", graph.hidden, op.norm, router.logits)
     scratch = graph.scratch("biased", count + router.groups)
-    graph.add(experts.route, Grid(), logits, choices, routing, scratch)
+    graph.add(experts.route, TaskGrid(), logits, choices, routing, scratch)
 
     order, cursors = indices("order", 1, rows), indices("cursors", 1, count)
     segments = indices("segments", count + rows // dense.PRODUCT_ROWS, 3)
     # One task, even for no tokens, so that the counts are never those of another layer.
-    one_task = Grid(Count.CHUNKS, graph.limits.chunks)
+    one_task = TaskGrid(Count.CHUNKS, graph.limits.chunks)
     counts = graph.counts[graph.token_count :], graph.counts[Count.EXPERT_ROWS :]
     graph.add(experts.sort, one_task, choices, order, segments, cursors, *counts)
     x, results = graph.operand("sorted", op.experts.up, rows), graph.buffer("results", rows, width)
@@ -134,7 +134,7 @@ def _experts(graph: GraphBuilder, op: ops.FusedMoe, out: Tensor, epilogue: Epilo
         shared = graph.feed_forward(graph.update, x, op.shared)
     if op.shared_gate:
         gate = graph.projected("shared gate", graph.hidden, op.norm, op.shared_gate)
-    graph.add(experts.mix, Grid(), out, results, choices, shared, gate, width, epilogue)
+    graph.add(experts.mix, TaskGrid(), out, results, choices, shared, gate, width, epilogue)
 
 
 def _state(graph: GraphBuilder, region: Region) -> recurrent.PagedState:
@@ -150,7 +150,7 @@ def _convolved(graph: GraphBuilder, op: ops.Recurrent) -> tuple[Tensor, Tensor, 
     z, x, gates = projected.tensor_split([op.out.inputs, op.out.inputs + channels], 1)
     mixed, state = graph.buffer("convolved", len(x), channels), _state(graph, op.convolution_state)
     past = graph.scratch("past", taps * recurrent.SLAB_CHANNELS)
-    grid = Grid(Count.CHUNKS, 1, -(-channels // recurrent.SLAB_CHANNELS))
+    grid = TaskGrid(Count.CHUNKS, 1, -(-channels // recurrent.SLAB_CHANNELS))
     graph.add(recurrent.convolve, grid, mixed, x, weight, bias, taps, state, graph.rows, past)
     return mixed, z, gates
 
@@ -158,7 +158,7 @@ def _convolved(graph: GraphBuilder, op: ops.Recurrent) -> tuple[Tensor, Tensor, 
 def _scan(graph: GraphBuilder, kernel: Any, op: ops.Recurrent, y: Tensor, keys: tuple[int, int], *own: Any) -> None:
     heads = recurrent.ScanHeads(op.heads, op.head_dim, *keys, op.decay, op.dt_bias)
     held = graph.scratch("held", (heads.key_dim + 1) * heads.head_dim)
-    grid, state = Grid(Count.CHUNKS, 1, op.heads), _state(graph, op.scan_state)
+    grid, state = TaskGrid(Count.CHUNKS, 1, op.heads), _state(graph, op.scan_state)
     graph.add(kernel, grid, y, *_convolved(graph, op), heads, *own, state, graph.rows, held)
 
 
@@ -168,7 +168,7 @@ def _mamba2(graph: GraphBuilder, op: ops.Mamba2Mixer, out: Tensor, epilogue: Epi
     norm = norm_params(op.out_norm, op.out.inputs, op.groups)
     if average := op.average_ranks:
         norm = norm._replace(mean_squares=graph.dense("mean squares", len(y), op.groups))
-        graph.add(dense.measure, Grid(), y, norm)
+        graph.add(dense.measure, TaskGrid(), y, norm)
         graph.call(average, norm.mean_squares)
     graph.project(out, graph.normalise(graph.operand("attended", op.out), y, norm), op.out, epilogue)
 

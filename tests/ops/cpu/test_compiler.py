@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from kvdash_kernels.cpu import compiler
-from kvdash_kernels.cpu.graph import Count, Grid, KernelGraph
+from kvdash_kernels.cpu.graph import Count, KernelGraph, TaskGrid
 from kvdash_kernels.cpu.thread_pool import thread_pool
 
 
@@ -19,7 +19,7 @@ def start(monkeypatch):
     def start(folder):
         monkeypatch.setattr(compiler, "_cache_folder", lambda: folder)
         graph, out, reports = KernelGraph(1), torch.zeros(20), []
-        graph.add(compiler.kernel(number_rows), Grid(), out)
+        graph.add(compiler.kernel(number_rows), TaskGrid(), out)
         graph.counts[Count.TOKENS] = len(out)
         [replay] = graph.finish(lambda *report: reports.append(report))
         replay()
