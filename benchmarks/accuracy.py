@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import linear_regression, mean, median
@@ -12,6 +12,7 @@ from benchmarks.report import show
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
@@ -29,6 +30,12 @@ _SETTINGS = {
     "length": "max_model_len",
     "dtype": "dtype",
     "cache_dtype": "kv_cache_dtype",
+    "cache_bytes": "kv_cache_memory_bytes",
+    "host_cache_gib": "kv_offloading_size",
+    "sequences": "max_num_seqs",
+    "step_tokens": "max_num_batched_tokens",
+    "prefix_caching": "enable_prefix_caching",
+    "asked_block_size": "block_size",
 }
 
 
@@ -38,7 +45,7 @@ class Start:
     logged: dict[str, float]
 
     @property
-    def sizes(self) -> tuple[int, int]:
+    def sizes(self) -> Parallelism:
         return self.request.parallelism
 
     def budgets(self, calibration: Calibration) -> list[StageBudget]:
@@ -49,7 +56,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Report:
+class PublicReport:
     name: str
     result: CheckResult
     cache_bytes: float
@@ -61,19 +68,39 @@ class Report:
 
 
 def read_starts() -> Iterator[Start]:
-    for row in csv.DictReader((DATA / "vllm_starts.csv").read_text().splitlines()):
-        settings = {name: row.pop(column) for column, name in _SETTINGS.items()}
-        settings["enable_prefix_caching"] = "off"
-        asked = {"model": row.pop("model"), "engine_version": "0.19.0", "hardware": {"gpu": "H100-80GB"}}
-        logged = {name: float(text) for name, text in row.items() if text}
-        yield Start(_for_vllm(asked | {"settings": settings}), logged)
+    """Those that the estimate is fitted to."""
+    for request, row in _read_table("vllm_starts.csv", "0.19.0"):
+        logged = {name: float(text) for name, text in row.items()}
+        yield Start(request.with_settings(enable_prefix_caching=False), logged)
 
 
-def read_reports() -> Iterator[Report]:
+def read_later_starts() -> Iterator[Start]:
+    for request, row in _read_table("vllm_later_starts.csv", "0.26.0"):
+        yield Start(request, {"cache_gib": float(row["cache_gib"])})
+
+
+def read_block_counts() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """For each case, the figures of vLLM's own code and those of a check."""
+    for request, row in _read_table("vllm_blocks.csv", "0.33.0", memory_gib=4096):
+        result = check(request, remedies=False)
+        theirs = {name: text if name == "verdict" else float(text) for name, text in row.items()}
+        yield theirs, {name: getattr(result, name) for name in theirs}
+
+
+def _read_table(name: str, version: str, **hardware: int) -> Iterator[tuple[CheckRequest, dict[str, str]]]:
+    """Each row's check, and its other cells that are not empty."""
+    for row in csv.DictReader((DATA / name).read_text().splitlines()):
+        settings = {setting: row.pop(column, None) for column, setting in _SETTINGS.items()}
+        asked = {"model": row.pop("model"), "engine_version": version, "settings": settings}
+        request = _for_vllm(asked | {"hardware": {"gpu": row.pop("gpu", "H100-80GB"), **hardware}})
+        yield request, {column: text for column, text in row.items() if text}
+
+
+def read_reports() -> Iterator[PublicReport]:
     for row in map(json.loads, (DATA / "vllm_reports.jsonl").read_text().splitlines()):
         result = check(_for_vllm(row["check"]), remedies=False)
         cache_bytes = row["cache_gib"] * GIB if "cache_gib" in row else row["concurrency"] * result.kv_needed_bytes
-        yield Report(f"{row['name']}, {row['check']['hardware']['gpu']}", result, max(0, cache_bytes))
+        yield PublicReport(f"{row['name']}, {row['check']['hardware']['gpu']}", result, max(0, cache_bytes))
 
 
 def _for_vllm(asked: dict[str, Any]) -> CheckRequest:
@@ -126,7 +153,14 @@ def _show_starts(starts: Sequence[Start]) -> None:
     print(f"\nFitted: {calibrate(starts)}\nIn use: {CALIBRATION}\n")
 
 
-def _show_reports(reports: Sequence[Report]) -> None:
+def _show_later_starts(starts: Iterable[Start]) -> None:
+    for start in starts:
+        cache_gib = check(start.request, remedies=False).kv_available_bytes / GIB
+        name = f"Cache of {start.request.model} on {start.request.engine_version}, error"
+        show(name, error_percent(cache_gib, start.logged["cache_gib"]), "%")
+
+
+def _show_reports(reports: Sequence[PublicReport]) -> None:
     for report in reports:
         low, high = (size_bytes / GIB for size_bytes in report.result.kv_available_range_bytes)
         place = f"{report.cache_bytes / GIB:6.2f} GiB, {'inside ' if report.is_inside else 'OUTSIDE'}"
@@ -137,5 +171,8 @@ def _show_reports(reports: Sequence[Report]) -> None:
 
 
 if __name__ == "__main__":
+    agreements = [theirs == ours for theirs, ours in read_block_counts()]
+    show("Cases equal to vLLM's own sizing code", sum(agreements), f"of {len(agreements)}", at_least=len(agreements))
     _show_starts(list(read_starts()))
+    _show_later_starts(read_later_starts())
     _show_reports(list(read_reports()))

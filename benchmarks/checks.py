@@ -86,6 +86,6 @@ if __name__ == "__main__":
     for engine in SIZED_ENGINES:
         _show_checks(engine)
     cold = partial(_run, KVDASH, "check", "Qwen/Qwen3-8B", "--gpu", "L4")
-    show("kvdash check from cold, both engines, with remedies", median_s(cold), "s", at_most=0.3)
+    show("kvdash check from cold, both engines, with remedies", median_s(cold), "s", at_most=0.25)
     _show_batch()
     _show_searches()

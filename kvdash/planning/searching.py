@@ -13,7 +13,14 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import SavedMeasurement
 from kvdash_inference.advice.request import read_engine, read_name
 from kvdash_inference.advice.search.demand import Demand, read_context
-from kvdash_inference.advice.search.grid import MAX_CARDS, MAX_COUNT, MAX_MODELS, POPULAR_CARDS, POPULAR_MODELS, Grid
+from kvdash_inference.advice.search.grid import (
+    MAX_CARDS,
+    MAX_COUNT,
+    MAX_MODELS,
+    POPULAR_CARDS,
+    POPULAR_MODELS,
+    ModelGrid,
+)
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.plan import Plan, search_engines
 from kvdash_inference.capacity.setting_values import count_up_to
@@ -65,7 +72,7 @@ def plan_url(demand: Demand) -> str:
     return f"{reverse('planning:plan')}?{query_string(fields)}"
 
 
-def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> Grid:
+def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> ModelGrid:
     """`models` and `gpus` are lists of names. Left out, the cards are those owned and then popular ones."""
     fields = {name: value for name, value in asked.items() if value not in (None, "")}
     engine, engine_version = read_engine(fields)
@@ -73,7 +80,7 @@ def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> Grid:
     gpus = _names(fields, "gpus", MAX_CARDS)
     usual = (*owned, *POPULAR_CARDS)[:MAX_CARDS]
     devices = dict.fromkeys(_gpu(name, lookup) for name in gpus or usual)
-    return Grid(
+    return ModelGrid(
         models=_names(fields, "models", MAX_MODELS) or POPULAR_MODELS,
         devices=list(devices),
         context=read_context(fields.get("context", 8192)),

@@ -56,7 +56,8 @@ class Checker:
         other = None if tokens == granted else self.attempt(request.with_settings(max_model_len=tokens))
         if other is None:
             return result
-        if granted is None or tokens > granted or not (other_bytes := other.kv_available_range_bytes[0]):
+        other_bytes = other.kv_available_range_bytes[0]
+        if granted is None or tokens > granted or not other_bytes:
             return other
         # Shorter requests share the cache of `result`, which a shorter max_model_len may have left larger.
         share = result.kv_available_range_bytes[0] / other_bytes

@@ -159,8 +159,9 @@ def read_model_reference(given: object) -> ModelReference:
 
 def read_engine(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """The engine and its version, each None if it is not named."""
-    engine = version = None
-    if "engine" in fields and (engine := str(fields["engine"]).strip().lower()) not in SIZED_ENGINES:
+    engine = str(fields["engine"]).strip().lower() if "engine" in fields else None
+    version = None
+    if engine is not None and engine not in SIZED_ENGINES:
         raise InputError(f"engine must be {' or '.join(SIZED_ENGINES)}, not {fields['engine']!r:.64}.", field="engine")
     series = (SIZED_ENGINES[engine] if engine else USUAL_ENGINE).series
     if "engine_version" in fields and series:

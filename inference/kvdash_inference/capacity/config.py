@@ -77,7 +77,8 @@ class Config:
 
     def items(self, *keys: str, of: type) -> list[Any]:
         key, value = self._find(keys)
-        if value is not None and not (isinstance(value, list | tuple) and all(type(item) is of for item in value)):
+        is_such_a_list = isinstance(value, list | tuple) and all(type(item) is of for item in value)
+        if value is not None and not is_such_a_list:
             raise self.invalid(key, "a list of " + ("names" if of is str else "whole numbers"))
         return list(value or ())
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import Verdict
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -34,6 +35,11 @@ class EngineSettings:
     @property
     def parallelism(self) -> Parallelism:
         return Parallelism(self.tensor_parallel_size, self.pipeline_parallel_size)
+
+    def verdict(self, longest_len: int) -> Verdict:
+        if self.max_model_len <= longest_len:
+            return "fits"
+        return "clamped" if self.may_clamp and longest_len else "refused"
 
     def to_json(self) -> dict[str, Any]:
         """Those that an operator can set."""

@@ -85,7 +85,8 @@ def _grouped_integers(usual: Quantization) -> Callable[[Config], Quantization]:
 
 def _compressed_tensors(scheme: Config) -> Quantization | None:
     groups = scheme.section("config_groups")
-    described = [weights for name in groups.values if (weights := groups.section(name).section("weights")).values]
+    sections = (groups.section(name).section("weights") for name in groups.values)
+    described = [weights for weights in sections if weights.values]
     if not described:
         return None
     # Which matrices each group takes is written as patterns. Without the headers, the widest group is the safe one.

@@ -110,7 +110,9 @@ def _layer_bytes(
     skipped: dict[int, list[str]] = {}
     for index, role in scheme.skipped_in_layers if scheme else ():
         skipped.setdefault(index, []).append(role)
-    return [measure(shape.layers[n], skipped[n]) if n in skipped else size for n, size in enumerate(sizes)]
+    for index in skipped.keys() & range(len(sizes)):
+        sizes[index] = measure(shape.layers[index], skipped[index])
+    return sizes
 
 
 def _other_tensors(
@@ -142,8 +144,9 @@ def _bytes(
     tensors: Iterable[Tensor], dtype: str, scheme: Quantization | None, also_skipped: Collection[str] = ()
 ) -> int:
     total_bytes = 0
+    unquantised = {"plain", *also_skipped, *(scheme.skipped if scheme else ())}
     for tensor in tensors:
-        if scheme and tensor.role != "plain" and tensor.role not in scheme.skipped and tensor.role not in also_skipped:
+        if scheme and tensor.role not in unquantised:
             total_bytes += _quantised_bytes(tensor, scheme)
         else:
             total_bytes += tensor.elements * DTYPE_BYTES["float32" if tensor.float32 else dtype]
@@ -154,7 +157,8 @@ def _quantised_bytes(matrix: Tensor, scheme: Quantization) -> int:
     if matrix.role in scheme.in_eight_bits:
         return matrix.elements
     rows, columns = matrix.rows, matrix.columns
-    scales = ceil_div(rows, scheme.group_rows or rows or 1) * ceil_div(columns, scheme.group_columns or columns or 1)
+    group_rows, group_columns = scheme.group_rows or rows, scheme.group_columns or columns
+    scales = ceil_div(rows, group_rows or 1) * ceil_div(columns, group_columns or 1)
     bits = rows * columns * scheme.bits + scales * scheme.scale_bits
     return matrix.copies * (ceil_div(bits, 8) + columns * scheme.index_bytes)
 

@@ -125,8 +125,11 @@ def _value(flag: Flag, syntax: Syntax) -> str:
     if not flag.values or not flag.values[0]:
         raise _bad(f"{spelled} has no value.")
     if variable := re.search(r"\$[{(]?\w{1,64}[})]?|\{\{", flag.values[0]):
-        is_output = variable[0].startswith("$(") and not variable[0].endswith(")")
-        name = "a template" if variable[0] == "{{" else "a command's output" if is_output else variable[0]
+        name = variable[0]
+        if name == "{{":
+            name = "a template"
+        elif name.startswith("$(") and not name.endswith(")"):
+            name = "a command's output"
         raise _bad(f"{spelled} uses {name}, which the paste does not define. Write its value in.")
     return flag.values[0]
 

@@ -44,6 +44,7 @@ def variable_for(name: str) -> str:
 
 
 def _parsed(text: str) -> object:
+    """As JSON, or else as it is. `...` stands for JSON that is broken or too deep to read."""
     try:
         return json.loads(text) if text.count("[") + text.count("{") < 50 else ...
     except ValueError:
@@ -56,11 +57,14 @@ def _is_plain(value: object, json_keys: Container[str]) -> bool:
     if isinstance(value, list):
         return all(_is_plain(item, json_keys) for item in value)
     if isinstance(value, dict):
-        return all(
-            _is_plain(item, json_keys) if key in json_keys else key.isidentifier() and _is_numeric(item)
-            for key, item in value.items()
-        )
+        return all(_is_plain_entry(key, item, json_keys) for key, item in value.items())
     return _is_numeric(value)
+
+
+def _is_plain_entry(key: str, value: object, json_keys: Container[str]) -> bool:
+    if key in json_keys:
+        return _is_plain(value, json_keys)
+    return key.isidentifier() and _is_numeric(value)
 
 
 def _is_numeric(value: object) -> bool:

@@ -26,7 +26,7 @@ _ASSIGNMENT = re.compile(
 def split_words(text: str) -> list[list[str]]:
     """The words of each statement. Lines that lost their backslash still continue when they open with a flag."""
     # <your key> and $(a | b) are one word each. Read as operators, they would hide the flags after them.
-    text = _QUOTED_OR_COMMENT.sub(lambda match: match[1] or (f"'{match[2]}'" if match[2] else ""), text)
+    text = _QUOTED_OR_COMMENT.sub(_quoted_or_dropped, text)
     text = _with_arrays_expanded(text)
     text = re.sub(r"\s\d>", " >", _CONTINUATION.sub(" ", text))
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS)
@@ -36,6 +36,11 @@ def split_words(text: str) -> list[list[str]]:
         return [list(words) for is_operator, words in runs if not is_operator]
     except ValueError as error:
         raise InputError("The command has a quote that never closes. Paste all of it.", field="command") from error
+
+
+def _quoted_or_dropped(match: re.Match[str]) -> str:
+    quoted, one_word = match.groups()
+    return f"'{one_word}'" if one_word else quoted or ""
 
 
 def _with_arrays_expanded(text: str) -> str:
@@ -63,7 +68,8 @@ def expand(word: str, variables: Mapping[str, str]) -> str:
 
     def value(match: re.Match[str]) -> str:
         nonlocal grown_chars
-        text = variables.get(match[1] or match[2] or match[3], match[0] if match[4] is None else match[4])
+        name, default = match[1] or match[2] or match[3], match[4]
+        text = variables.get(name, match[0] if default is None else default)
         grown_chars += len(text)
         if grown_chars > MAX_EXPANDED_CHARS:
             raise InputError(f"A variable expands to more than {MAX_EXPANDED_CHARS:,} characters.", field="command")

@@ -70,17 +70,20 @@ class Syntax:
             return flag
         return Flag(flag.name, (secrets.placeholder(flag.name),))
 
+    def uncounted(self, flags: Iterable[Flag]) -> dict[str, str]:
+        """Those that move memory in a way that a check does not count, each with its purpose."""
+        options = {flag.root: self.option(flag.root) for flag in flags}
+        return {name: option.uncounted for name, option in options.items() if option and option.uncounted}
+
     def notices(self, flags: Sequence[Flag]) -> Iterator[Notice]:
         """What a check does not count of these flags, and what was not kept."""
-        options = {flag.root: self.option(flag.root) for flag in flags}
         by_purpose: dict[str, list[str]] = {}
-        for name, option in options.items():
-            if option and option.uncounted:
-                by_purpose.setdefault(option.uncounted, []).append(name)
+        for name, purpose in self.uncounted(flags).items():
+            by_purpose.setdefault(purpose, []).append(name)
         for purpose, names in by_purpose.items():
             message = f"{self._listed(names)}: a check does not count {purpose}, so the real cache may differ."
             yield Notice("flag_not_modelled", message)
-        if unknown := [name for name, option in options.items() if option is None]:
+        if unknown := [*dict.fromkeys(flag.root for flag in flags if not self.option(flag.name))]:
             message = f"kvdash does not know {self._listed(unknown)}, and counted no memory for it. Check the spelling."
             yield Notice("flag_unknown", message)
         if withheld := [flag.name for flag in flags if _is_withheld(flag)]:
@@ -130,7 +133,7 @@ def _is_withheld(flag: Flag) -> bool:
 
 
 def _quoted(word: str) -> str:
-    return shlex.quote(word if word.isprintable() else "".join(c if c.isprintable() else " " for c in word))
+    return shlex.quote("".join(char if char.isprintable() else " " for char in word))
 
 
 def _as_typed(value: object) -> str:

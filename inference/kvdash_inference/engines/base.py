@@ -33,7 +33,7 @@ class FitRequest(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Engine:
+class EngineSpec:
     name: str
     """In requests, results and the database."""
     title: str
@@ -52,7 +52,7 @@ class Engine:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SizedEngine(Engine):
+class SizedEngine(EngineSpec):
     """One whose sizing rules are known, so that checks, searches and audits answer for it."""
 
     fit: Callable[[FitRequest], CheckResult]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from kvdash_inference.commands.syntax import Syntax
-from kvdash_inference.engines.base import Engine
+from kvdash_inference.engines.base import EngineSpec
 from kvdash_inference.engines.registry import ENGINES, USUAL_ENGINE
 from kvdash_inference.logs.log_format import LogFormat
 from kvdash_inference.logs.reading import LogReader
@@ -21,7 +21,7 @@ def read_log(chunks: Iterable[bytes]) -> StartupLog:
     return _READER.read(chunks)
 
 
-def engine_of(log: StartupLog) -> Engine:
+def engine_of(log: StartupLog) -> EngineSpec:
     return ENGINES[log.engine] if log.engine else USUAL_ENGINE
 
 

@@ -1,12 +1,12 @@
 """The engines that kvdash knows."""
 
-from kvdash_inference.engines.base import Engine, SizedEngine
+from kvdash_inference.engines.base import EngineSpec, SizedEngine
 from kvdash_inference.engines.kvdash.engine import KVDASH
 from kvdash_inference.engines.sglang.engine import SGLANG
 from kvdash_inference.engines.trtllm.engine import TRTLLM
 from kvdash_inference.engines.vllm.engine import VLLM
 
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (KVDASH, VLLM, SGLANG, TRTLLM)}
+ENGINES: dict[str, EngineSpec] = {engine.name: engine for engine in (KVDASH, VLLM, SGLANG, TRTLLM)}
 SIZED_ENGINES = {name: engine for name, engine in ENGINES.items() if isinstance(engine, SizedEngine)}
 
 OWN_ENGINE = KVDASH

@@ -68,9 +68,8 @@ def _find_card(name: str) -> Device:
             f"Name one card, {counted[2]!r}, and give {counted[1]} as the count (--gpus, or hardware.count).",
             field="gpu",
         )
-    near = [
-        card.device for card in CARDS if any(word in _words(card.device.name)[:2] for word in asked if word != "rtx")
-    ]
+    words = set(asked) - {"rtx"}
+    near = [device for device in GPUS if words.intersection(_words(device.name)[:2])]
     raise InputError(
         f"No GPU named {name!r} is in the catalogue. Name {_listed(near or list(GPUS))}, or cpu; "
         "for another card, take a similar one and give its size as memory_gib.",

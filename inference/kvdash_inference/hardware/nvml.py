@@ -37,7 +37,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Inventory:
+class GpuInventory:
     """What can run a model. A card in MIG mode appears as its slices. No GPU is an empty inventory, never None."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -66,21 +66,21 @@ class Inventory:
         return min((gpu.device.capability for gpu in self.gpus if gpu.device.capability), default=None)
 
 
-def discover() -> Inventory:
+def discover() -> GpuInventory:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        return Inventory(problem=f"No NVIDIA driver answers: {error}.")
+        return GpuInventory(problem=f"No NVIDIA driver answers: {error}.")
     try:
         return _read_cards()
     except pynvml.NVMLError as error:
-        return Inventory(problem=f"The NVIDIA driver cannot count its GPUs: {error}.")
+        return GpuInventory(problem=f"The NVIDIA driver cannot count its GPUs: {error}.")
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
 
-def _read_cards() -> Inventory:
+def _read_cards() -> GpuInventory:
     gpus: list[Gpu] = []
     failures = {}
     for index in range(pynvml.nvmlDeviceGetCount()):
@@ -88,7 +88,7 @@ def _read_cards() -> Inventory:
             gpus += _read_card(index)
         except pynvml.NVMLError as error:
             failures[index] = f"GPU {index} cannot be reached: {error}."
-    return Inventory(tuple(gpus), tuple(failures), " ".join(failures.values()) or None)
+    return GpuInventory(tuple(gpus), tuple(failures), " ".join(failures.values()) or None)
 
 
 def _read_card(index: int) -> list[Gpu]:
@@ -130,9 +130,8 @@ def _read_gpu(handle: Any, index: int, capability: Capability) -> Gpu:
 
 def _read_memory(handle: Any) -> tuple[int, int]:
     """Total and used bytes. Only the second version of the call keeps the driver's own reserve out of the used."""
-    if memory := _if_offered(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2) or _if_offered(
-        pynvml.nvmlDeviceGetMemoryInfo, handle
-    ):
+    query = pynvml.nvmlDeviceGetMemoryInfo
+    if memory := _if_offered(query, handle, pynvml.nvmlMemory_v2) or _if_offered(query, handle):
         return memory.total, memory.used
     # A card that shares the host's memory, such as the GB10, reports none of its own.
     host = cpu_device()

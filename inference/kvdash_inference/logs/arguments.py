@@ -17,7 +17,7 @@ from kvdash_inference.logs.startup_log import as_flag
 _UNSIZED_CACHE = re.compile(r"(\w{1,8}quant|octave|nvfp4|fp4|int[48]|fp8_(ds|inc|per))\w{0,24}")
 
 
-def read_arguments(
+def logged_arguments(
     matches: Sequence[LineMatch], log_format: LogFormat, version: str | None, text: Text, figures: dict[str, Any]
 ) -> dict[str, Any]:
     """Fields of a `StartupLog`. The model and the settings that single lines state are taken out of `figures`."""
@@ -29,8 +29,10 @@ def read_arguments(
     stated = {name: figures.pop(name) for name in list(figures) if name in names}
     given = _valid(every | asked, names)
     settings = _valid(resolved, names) | _valid(stated, names) | given
-    # With no listing of the arguments, a setting may have been given unless the engine always works it out.
-    defaulted = settings.keys() - given.keys() if asked or every else settings.keys() & {"max_num_batched_tokens"}
+    defaulted = settings.keys() - given.keys()
+    if not (asked or every):
+        # With no listing of the arguments, a setting may have been given unless the engine always works it out.
+        defaulted &= {"max_num_batched_tokens"}
     models = asked.get("model"), resolved.get("model"), every.get("model"), figures.pop("model", None)
     defaults = log_format.default_flags
     others = {name: value for name, value in every.items() if value not in ("", defaults.get(name, value))}

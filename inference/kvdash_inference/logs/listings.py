@@ -63,5 +63,6 @@ def _literal(printed: str) -> Any:
             value = ast.literal_eval(printed)
         json.dumps(value, allow_nan=False)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return printed.removeprefix("torch.") if re.fullmatch(r"[\w./-]+", printed) and "..." not in printed else None
+        is_word = re.fullmatch(r"[\w./-]+", printed) and "..." not in printed
+        return printed.removeprefix("torch.") if is_word else None
     return value

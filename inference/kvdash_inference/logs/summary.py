@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kvdash_inference.logs.arguments import read_arguments
+from kvdash_inference.logs.arguments import logged_arguments
 from kvdash_inference.logs.cleaning import Text
 from kvdash_inference.logs.first_error import first_error
 from kvdash_inference.logs.lines import Phase
@@ -18,7 +18,7 @@ def summarise(matches: Sequence[LineMatch], log_format: LogFormat | None, text: 
     """With no format, the lines are only those that every engine shares."""
     figures = log_format.figures(matches) if log_format else tightest(matches)
     version, gpu = figures.pop("engine_version", None), figures.pop("gpu", None)
-    arguments = read_arguments(matches, log_format, version, text, figures) if log_format else {}
+    arguments = logged_arguments(matches, log_format, version, text, figures) if log_format else {}
     failures = failures_of(matches)
     cause = _cause(failures, figures, matches)
     error = first_error(text, failures[0].start, failures[0].start + _TRACEBACK_CHARS) if failures else None
@@ -49,4 +49,5 @@ def _cause(failures: Sequence[LineMatch], figures: Mapping[str, Any], matches: S
 def _outcome(cause: str | None, matches: Sequence[LineMatch]) -> Outcome:
     if cause:
         return "failed"
-    return "started" if any(is_ready(match) or match.line.phase is Phase.WARM for match in matches) else "unknown"
+    is_up = any(is_ready(match) or match.line.phase is Phase.WARM for match in matches)
+    return "started" if is_up else "unknown"

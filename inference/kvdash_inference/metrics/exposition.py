@@ -16,7 +16,7 @@ RANK_LABELS = frozenset({"tp_rank", "pp_rank", "moe_ep_rank"})
 Labels = tuple[tuple[str, str], ...]
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     labels: Mapping[str, str]
     value: float
 
@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 class Exposition:
     """Samples by the name of their family, without the engine's prefix."""
 
-    def __init__(self, samples: Mapping[str, list[Sample]]) -> None:
+    def __init__(self, samples: Mapping[str, list[MetricSample]]) -> None:
         self._samples = samples
 
     def engines(self, *names: str) -> dict[str, "Exposition"]:
@@ -32,7 +32,7 @@ class Exposition:
         found = sorted({_engine_labels(sample) for sample in self._first(names)})
         if len(found) > MAX_ENGINES:
             raise InputError(f"Its /metrics reports more than {MAX_ENGINES} engines.")
-        shares: dict[Labels, defaultdict[str, list[Sample]]] = {engine: defaultdict(list) for engine in found}
+        shares: dict[Labels, defaultdict[str, list[MetricSample]]] = {engine: defaultdict(list) for engine in found}
 
         @cache
         def owners(labels: Labels) -> list[Labels]:
@@ -62,7 +62,7 @@ class Exposition:
     def labels(self, *names: str) -> Mapping[str, str]:
         return next((sample.labels for sample in self._first(names)), {})
 
-    def _first(self, names: Iterable[str]) -> list[Sample]:
+    def _first(self, names: Iterable[str]) -> list[MetricSample]:
         return next((self._samples[name] for name in names if self._samples.get(name)), [])
 
 
@@ -74,5 +74,5 @@ def _engine_name(labels: Labels) -> str:
     return "/".join(value for _, value in labels)[:200]
 
 
-def _engine_labels(sample: Sample) -> Labels:
+def _engine_labels(sample: MetricSample) -> Labels:
     return tuple((label, sample.labels[label]) for label in ENGINE_LABELS if label in sample.labels)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import ReplayRequest
-from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.trace import Trace
 
 _LONG_WAIT_S = 30
@@ -34,7 +34,7 @@ def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[s
         yield f"block_size {request.settings.block_size} is not used: the trace's own is {report.block_size}."
 
 
-def assumptions(report: Report, trace: Trace, setup: Setup) -> Iterator[str]:
+def assumptions(report: Report, trace: Trace, setup: SimulatedEngine) -> Iterator[str]:
     if report.serial:
         yield "Time plays no part: requests are taken one at a time, in order of arrival."
     else:

@@ -14,12 +14,12 @@ from kvdash_inference.replay.reading.process import NICENESS
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
-from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.setup import SimulatedEngine
 
 _REPORT_EVERY_S = 0.5
 
 
-def replay_apart(packed: Packed, request: ReplayRequest, setup: Setup) -> Generator[float | Report]:
+def replay_apart(packed: Packed, request: ReplayRequest, setup: SimulatedEngine) -> Generator[float | Report]:
     """Yields the share that is done twice a second, and last the report. Closing the generator ends the process."""
     arguments = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:

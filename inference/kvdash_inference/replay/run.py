@@ -12,12 +12,14 @@ from kvdash_inference.replay.curve import draw_curve
 from kvdash_inference.replay.report import Report, Spread
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.reuse import Visits, measure_reuse
-from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.simulation import Progress, Simulation
 from kvdash_inference.replay.trace import Trace
 
 
-def replay(trace: Trace, request: ReplayRequest, setup: Setup, progress: Progress = lambda share: None) -> Report:
+def replay(
+    trace: Trace, request: ReplayRequest, setup: SimulatedEngine, progress: Progress = lambda share: None
+) -> Report:
     report = _one_at_a_time(trace, setup, serial=request.serial)
     if not request.serial:
         report = _scheduled(report, trace, setup, progress)
@@ -28,7 +30,7 @@ def replay(trace: Trace, request: ReplayRequest, setup: Setup, progress: Progres
     )
 
 
-def _one_at_a_time(trace: Trace, setup: Setup, *, serial: bool) -> Report:
+def _one_at_a_time(trace: Trace, setup: SimulatedEngine, *, serial: bool) -> Report:
     """The tiers add up to one least-recently-used cache, whose most recent part is the device."""
     size, longest = setup.layout.block_size, setup.longest_tokens
     if serial and trace.format == "mooncake":
@@ -70,7 +72,7 @@ def _one_at_a_time(trace: Trace, setup: Setup, *, serial: bool) -> Report:
     )
 
 
-def _scheduled(report: Report, trace: Trace, setup: Setup, progress: Progress) -> Report:
+def _scheduled(report: Report, trace: Trace, setup: SimulatedEngine, progress: Progress) -> Report:
     simulation = Simulation(trace, setup)
     # The scheduler makes millions of objects and no cycle, and each collection would look through all of them.
     gc.disable()

@@ -21,7 +21,7 @@ _ANY_LENGTH = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Setup:
+class SimulatedEngine:
     layout: PoolLayout
     settings: EngineSettings
     device_blocks: int
@@ -38,7 +38,7 @@ class Setup:
         return self.layout.longest_request(self.device_blocks, self.settings.max_model_len)
 
 
-def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> Setup:
+def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> SimulatedEngine:
     """Blocks have the trace's own size, since its keys say nothing of any other."""
     block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
     setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
@@ -49,7 +49,7 @@ def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> Setup:
     return setup
 
 
-def _require_bounded_work(trace: Outline, setup: Setup) -> None:
+def _require_bounded_work(trace: Outline, setup: SimulatedEngine) -> None:
     tokens = trace.tokens
     blocks = int(tokens[tokens <= setup.longest_tokens].sum()) // setup.layout.block_size
     if blocks > MAX_SCHEDULED_BLOCKS:
@@ -77,7 +77,7 @@ def _as_given(request: ReplayRequest, pace: Pace) -> Pace:
     )
 
 
-def _of_blocks(request: ReplayRequest, block_size: int) -> Setup:
+def _of_blocks(request: ReplayRequest, block_size: int) -> SimulatedEngine:
     given = {name: value for name, value in request.settings.to_json().items() if hasattr(EngineSettings, name)}
     length = request.settings.max_model_len
     settings = EngineSettings(length if isinstance(length, int) else _ANY_LENGTH, **given)
@@ -85,10 +85,12 @@ def _of_blocks(request: ReplayRequest, block_size: int) -> Setup:
         settings = replace(
             settings, max_num_batched_tokens=max(settings.max_num_batched_tokens, settings.max_model_len)
         )
-    return Setup(PoolLayout(block_size, (Group("full"),)), settings, request.device_blocks or 0, 0, DEFAULT_PACE)
+    return SimulatedEngine(
+        PoolLayout(block_size, (Group("full"),)), settings, request.device_blocks or 0, 0, DEFAULT_PACE
+    )
 
 
-def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> Setup:
+def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> SimulatedEngine:
     check = asked.with_settings(block_size=block_size, max_model_len=asked.settings.max_model_len or "auto")
     checker = Checker(check, lookup, lookup.measurement(check))
     settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
@@ -100,4 +102,4 @@ def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, look
         device_blocks = min(result.num_blocks - 1, MAX_DEVICE_BLOCKS)
         settings = replace(settings, max_model_len=result.max_model_len)
     pace = estimate_pace(checker.shape, settings, checker.device, layout) or DEFAULT_PACE
-    return Setup(layout, settings, device_blocks, layout.host_blocks(settings.kv_offloading_size), pace)
+    return SimulatedEngine(layout, settings, device_blocks, layout.host_blocks(settings.kv_offloading_size), pace)

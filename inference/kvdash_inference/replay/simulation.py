@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.skipping import blocks_taken, decode_steps, skip
 from kvdash_inference.replay.trace import Trace
 from kvdash_inference.replay.traced_request import TracedRequest
@@ -31,7 +31,7 @@ class Observations:
 
 
 class Simulation:
-    def __init__(self, trace: Trace, setup: Setup) -> None:
+    def __init__(self, trace: Trace, setup: SimulatedEngine) -> None:
         self.scheduler = Scheduler.from_settings(
             setup.layout, setup.device_blocks + 1, setup.host_blocks, setup.settings, max_waiting=sys.maxsize
         )

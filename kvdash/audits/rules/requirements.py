@@ -55,7 +55,8 @@ def _at_policy_context(case: Case) -> tuple[int, CheckResult]:
 def _meeting_policy(case: Case) -> tuple[Remedy, ...]:
     """A remedy meets the whole policy, so that following it opens no other finding."""
     policy = case.policy
-    context, users = policy.least_context or case.running.max_model_len or 0, policy.least_users or 1
+    context = policy.least_context or case.running.max_model_len or 0
+    users = policy.least_users or 1
     if context > case.checker.model_limit(case.request):
         return ()
     return case.remedies_for(Goal(context, users, requests=users / (1 - (policy.least_headroom or 0))))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from prometheus_client.parser import text_string_to_metric_families
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.metrics.exposition import Exposition, Sample
+from kvdash_inference.metrics.exposition import Exposition, MetricSample
 
 MAX_SAMPLES = 20_000
 MAX_VALUE = 2**53
@@ -26,7 +26,7 @@ def parse_page(text: str, prefix: str, names: Iterable[str]) -> Exposition:
         for family in text_string_to_metric_families("\n".join(lines)):
             for sample in family.samples:
                 if math.isfinite(sample.value) and 0 <= sample.value < MAX_VALUE:
-                    samples[sample.name].append(Sample(sample.labels, sample.value))
+                    samples[sample.name].append(MetricSample(sample.labels, sample.value))
     except (ValueError, IndexError, OverflowError) as error:
         raise InputError("Its /metrics is not in Prometheus's text format.") from error
     return Exposition(samples)

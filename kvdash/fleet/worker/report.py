@@ -12,7 +12,7 @@ from kvdash.fleet.services.hosts import HostReport
 from kvdash.profiles.folders import allowed_path
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cpu import cpu_device
-from kvdash_inference.hardware.nvml import Gpu, Inventory, discover
+from kvdash_inference.hardware.nvml import Gpu, GpuInventory, discover
 
 
 def build_report(
@@ -61,7 +61,7 @@ def _gpu(gpu: Gpu, own_pids: Collection[int]) -> HostDevice:
     )
 
 
-def _lost_gpus(known: Sequence[HostDevice], inventory: Inventory) -> list[HostDevice]:
+def _lost_gpus(known: Sequence[HostDevice], inventory: GpuInventory) -> list[HostDevice]:
     """A GPU that the driver can no longer reach stays in the list."""
     found = {gpu.uuid for gpu in inventory.gpus}
     if found and not inventory.problem:

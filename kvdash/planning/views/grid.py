@@ -15,7 +15,7 @@ from kvdash.profiles.forms import typed
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.forms import errors_into
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.search.grid import Grid, GridRow
+from kvdash_inference.advice.search.grid import GridRow, ModelGrid
 
 
 class GridForm(forms.Form):
@@ -26,7 +26,7 @@ class GridForm(forms.Form):
     engine = engine_field()
     engine_version = version_field()
 
-    def grid(self, lookup: StoredLookup) -> Grid:
+    def grid(self, lookup: StoredLookup) -> ModelGrid:
         lists = {name: re.split("[,;]", self.cleaned_data[name]) for name in ("models", "gpus")}
         return read_grid(self.cleaned_data | lists, lookup)
 
@@ -41,7 +41,7 @@ def grid(request: Request) -> HttpResponse:
     return render(request, "planning/grid.html", {"form": form})
 
 
-def _answer(request: Request, form: GridForm, asked: Grid, rows: list[GridRow]) -> HttpResponse:
+def _answer(request: Request, form: GridForm, asked: ModelGrid, rows: list[GridRow]) -> HttpResponse:
     if request.GET.get("format") == "csv":
         header = ["model", "context", *(device.name for device in asked.devices)]
         return csv_response("grid", header, ([row.model, row.context, *(c.users for c in row.cells)] for row in rows))

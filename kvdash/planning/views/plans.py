@@ -121,7 +121,8 @@ def _exported(setup: Setup) -> list[Any]:
 def _results(request: Request, demand: Demand, setups: Sequence[Setup]) -> dict[str, Any]:
     best, card = best_of_each_card(setups), request.GET.get("card")
     shows_all = bool(card) or request.GET.get("show") == "all"
-    pages = Paginator(_listed(request, setups if shows_all else best), ROWS_A_PAGE if shows_all else BEST_SETUPS_A_PAGE)
+    shown, rows_a_page = (setups, ROWS_A_PAGE) if shows_all else (best, BEST_SETUPS_A_PAGE)
+    pages = Paginator(_listed(request, shown), rows_a_page)
     page = pages.get_page(request.GET.get("page"))
     charted = [setup for setup in best if setup.result.engine == best[0].result.engine]
     return {

@@ -6,7 +6,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
-from kvdash_inference.advice.search.grid import POPULAR_CARDS, POPULAR_MODELS, Grid
+from kvdash_inference.advice.search.grid import POPULAR_CARDS, POPULAR_MODELS, ModelGrid
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.plan import search
 from kvdash_inference.engines.registry import SIZED_ENGINES
@@ -90,7 +90,7 @@ def test_each_point_of_the_reach_holds_when_checked(engine):
 
 
 def test_a_grid_counts_users_and_keeps_to_each_models_limit():
-    qwen, phi = Grid(["qwen3-32b", "phi-2"], [find_gpu("L4"), find_gpu("H200")], 8192).rows(Lookup())
+    qwen, phi = ModelGrid(["qwen3-32b", "phi-2"], [find_gpu("L4"), find_gpu("H200")], 8192).rows(Lookup())
     assert qwen.cells[0].users == 0
     assert 0 < qwen.cells[1].users <= check(qwen.cells[1].request).max_concurrency
     assert (qwen.context, phi.context) == (8192, 2048)
@@ -99,7 +99,7 @@ def test_a_grid_counts_users_and_keeps_to_each_models_limit():
 @pytest.mark.parametrize("engine", SIZED_ENGINES)
 @pytest.mark.parametrize("count", [1, 3])
 def test_every_cell_of_a_grid_is_the_count_of_its_check(engine, count):
-    rows = Grid(POPULAR_MODELS, [find_gpu(name) for name in POPULAR_CARDS], 8192, count, engine).rows(Lookup())
+    rows = ModelGrid(POPULAR_MODELS, [find_gpu(name) for name in POPULAR_CARDS], 8192, count, engine).rows(Lookup())
     cells = [cell for row in rows for cell in row.cells]
     assert [cell.users for cell in cells] == [check(cell.request, remedies=False).users for cell in cells]
     assert len({cell.users for cell in cells}) > 20

@@ -15,7 +15,7 @@ from kvdash_inference.engine.sizing import measured_check
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
-from kvdash_inference.hardware.nvml import Inventory
+from kvdash_inference.hardware.nvml import GpuInventory
 from kvdash_inference.hardware.units import MIB
 from kvdash_kernels.reference.backend import ReferenceBackend
 from support.architectures import FAMILIES
@@ -72,7 +72,7 @@ def test_the_profile_runs_the_most_requests_the_most_decodes_and_the_longest_chu
 def test_what_others_hold_is_taken_from_cudas_total_and_not_the_catalogues(monkeypatch):
     seen = SimpleNamespace(uuid="GPU-ab-cd", device=Device("card", 97 * MIB, free_bytes=92 * MIB))
     properties = SimpleNamespace(uuid="ab-cd", total_memory=100 * MIB, major=9, minor=0)
-    monkeypatch.setattr(devices, "discover", lambda: Inventory((seen,)))
+    monkeypatch.setattr(devices, "discover", lambda: GpuInventory((seen,)))
     for name, answer in {"device_count": 1, "set_device": None, "get_device_properties": properties}.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     assert devices.open_device("cuda", 0)[1] == Device("card", 100 * MIB, capability=(9, 0), free_bytes=95 * MIB)

@@ -5,7 +5,7 @@ from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import Pace
 from kvdash_inference.replay.report import Report
-from kvdash_inference.replay.setup import Setup
+from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.simulation import Simulation
 from kvdash_inference.scheduling.scheduler import Scheduler
 from support.shapes import WIDE
@@ -28,7 +28,7 @@ def test_skipping_ahead_changes_nothing(layout, longest_tokens, host_blocks, mon
     trace = trace_of(chat_rows(requests=50, block_size=16, gap_ms=233, longest_answer=150))
     settings = EngineSettings(1000, max_num_batched_tokens=64)
     pace = Pace(0.0071, 0.0003, "", read_block_s=1e-5, copy_block_s=0.01)
-    setup = Setup(layout, settings, layout.blocks_for_request(longest_tokens), host_blocks, pace)
+    setup = SimulatedEngine(layout, settings, layout.blocks_for_request(longest_tokens), host_blocks, pace)
     skipping, stepping, reports = Simulation(trace, setup), Simulation(trace, setup), []
 
     skipping.run(reports.append)

@@ -13,6 +13,7 @@ from kvdash_inference.advice.request import read_name
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engines.logs import syntax_of
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import GIB
 from kvdash_inference.logs.startup_log import StartupLog
 
 UNKNOWN_MODEL = "MODEL"
@@ -28,9 +29,11 @@ def diagnose(log: StartupLog, lookup: Lookup, *, model: str | None = None, gpu: 
     if device and device.is_cpu:
         raise InputError("These logs are of starts on a GPU. Name the card, or leave it out.", field="gpu")
     logged, check_notices = find_logged_check(log, lookup, model, device)
-    log = replace(log, model=log.model or (model and model_source(model)), gpu=device.name if device else log.gpu)
+    if model and not log.model:
+        log = replace(log, model=model_source(model))
     if device:
-        log = replace(log, figures={"gpu_total_gib": round(device.memory_bytes / 2**30, 2), **log.figures})
+        total = {"gpu_total_gib": round(device.memory_bytes / GIB, 2)}
+        log = replace(log, gpu=device.name, figures={**total, **log.figures})
     proposals = propose(log, logged.shape if logged else None)
     if logged:
         proposals = checking.verify(proposals, log, logged)

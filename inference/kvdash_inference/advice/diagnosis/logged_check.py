@@ -80,15 +80,20 @@ def request_of(log: StartupLog, model: str, gpu: str) -> CheckRequest:
 
 def _past_model_limit(request: CheckRequest, lookup: Lookup) -> CheckRequest:
     """A start that got as far as memory was allowed its length."""
-    length, limit = request.settings.max_model_len, Checker(request, lookup).model_limit(request)
-    return request.with_settings(raised_model_limit=length) if isinstance(length, int) and length > limit else request
+    length = request.settings.max_model_len
+    if isinstance(length, int) and length > Checker(request, lookup).model_limit(request):
+        return request.with_settings(raised_model_limit=length)
+    return request
 
 
 def measurement_of(figures: Mapping[str, float]) -> Measurement | None:
     if "kv_available_gib" not in figures:
         return None
-    weights_bytes, total_bytes = (int(figures.get(name, 0) * GIB) or None for name in ("weights_gib", "gpu_total_gib"))
-    return Measurement(int((figures["kv_available_gib"] - ROUNDING_GIB) * GIB), weights_bytes, total_bytes)
+    return Measurement(
+        kv_available_bytes=int((figures["kv_available_gib"] - ROUNDING_GIB) * GIB),
+        weights_bytes=int(figures.get("weights_gib", 0) * GIB) or None,
+        device_total_bytes=int(figures.get("gpu_total_gib", 0) * GIB) or None,
+    )
 
 
 def _find_logged(name: str, revision: str | None, lookup: Lookup) -> tuple[str, ModelShape] | None:

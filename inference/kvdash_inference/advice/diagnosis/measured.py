@@ -26,8 +26,7 @@ def obstacle_to_saving(log: StartupLog) -> str | None:
     if "cache_size_given" in log.tags or log.settings.get("kv_cache_memory_bytes"):
         return "The cache's size was given, so this log does not show what the card has left."
     syntax = syntax_of(log)
-    options = {name: syntax.option(name) for name in log.other_flags}
-    if uncounted := [syntax.spelled(name) for name, option in options.items() if option and option.uncounted]:
+    if uncounted := [syntax.spelled(name) for name in syntax.uncounted(log.flags)]:
         return f"This start used {', '.join(uncounted)}, which a check cannot name, so its budget would mislead one."
     return None
 

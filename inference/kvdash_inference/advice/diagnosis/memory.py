@@ -58,9 +58,8 @@ def for_more_room(log: StartupLog) -> Iterator[Proposal]:
 def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
     figures, asked = log.figures, log.settings.get("max_model_len")
     tokens = figures.get("longest_model_len") or figures.get("kv_tokens")
-    if not tokens and isinstance(asked, int) and figures.get("kv_needed_gib") and "kv_available_gib" in figures:
+    if not tokens and isinstance(asked, int) and (share := _held_share(log)):
         # The versions that give no estimate kept every token of every layer, so the need is proportional.
-        share = (figures["kv_available_gib"] - ROUNDING_GIB) / (figures["kv_needed_gib"] + ROUNDING_GIB)
         tokens = floor(asked * share / 256) * 256
     if not tokens or tokens < 0 or (isinstance(asked, int) and tokens >= asked):
         return
@@ -111,7 +110,8 @@ def _smaller_fraction(log: StartupLog) -> Iterator[Proposal]:
     value = floor(round(100 * (fraction.value - step), 6)) / 100
     cost, summary = "A smaller cache, so fewer requests at once.", f"Lower {fraction.name} to {value}."
     if not fraction.whole_gib or not figures.get("kv_available_gib"):
-        yield from [Proposal(summary, {fraction.name: value}, cost)] * (value > 0)
+        if value > 0:
+            yield Proposal(summary, {fraction.name: value}, cost)
         return
     freed_gib = (fraction.value - value) * fraction.whole_gib
     request_gib = figures["kv_available_gib"] / max(figures.get("max_concurrency", 2), 1)
@@ -166,7 +166,8 @@ def _fraction(log: StartupLog) -> Fraction:
     value = log.settings.get(kind.name, kind.default)
     # Where the whole is not printed, what the share is known to hold gives the least that it can be.
     held_gib = figures.get("kv_available_gib", 0) + figures.get("weights_gib", 0) * kind.covers_weights
-    return Fraction(kind.name, value, figures.get(kind.whole) or (held_gib / value if held_gib > 0 else None))
+    least_whole_gib = held_gib / value if held_gib > 0 else None
+    return Fraction(kind.name, value, figures.get(kind.whole) or least_whole_gib)
 
 
 def _has_setting(log: StartupLog, name: str) -> bool:

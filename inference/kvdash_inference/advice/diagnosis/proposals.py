@@ -25,8 +25,9 @@ def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
 
 
 def _device_in_use(log: StartupLog) -> Iterator[Proposal]:
-    free_gib, total_gib = log.figures.get("gpu_free_gib"), log.figures.get("gpu_total_gib")
-    if free_gib and total_gib and (fraction := floor(100 * (free_gib - _LEFT_FREE_GIB) / total_gib) / 100) > 0.05:
+    free_gib, total_gib = log.figures.get("gpu_free_gib", 0), log.figures.get("gpu_total_gib", 0)
+    fraction = floor(100 * (free_gib - _LEFT_FREE_GIB) / total_gib) / 100 if total_gib else 0
+    if fraction > 0.05:
         yield Proposal(
             f"Share the card: lower gpu_memory_utilization to {min(fraction, 1)}.",
             {"gpu_memory_utilization": min(fraction, 1)},

@@ -57,7 +57,7 @@ def _for_more_cache(now: Situation) -> list[Remedy]:
     enlarged, remedies = [], []
     if not now.is_beyond_settings or now.result.host_weights_bytes:
         enlarged = _each(now, (changes.larger_budget,))
-        remedies = enlarged + _each(now, savings) or list(_together(now, savings))
+        remedies = enlarged + _each(now, savings) or _together(now, savings)
         remedies += _each(now, _SHORTENING)
     remedies += _each(now, (more_devices,) if enlarged and now.has_given_cache else _OTHER_HARDWARE)
     if may_slow_down and not now.has_given_cache:
@@ -67,20 +67,22 @@ def _for_more_cache(now: Situation) -> list[Remedy]:
 
 def _on_the_largest_cards(now: Situation) -> Iterator[Remedy]:
     for moved in largest_card(now):
-        result = now.checker.attempt(moved.request)
-        if result and (remedy := _finished_by(more_devices, now, moved, now.after(moved.request, result))):
-            yield remedy
+        if result := now.checker.attempt(moved.request):
+            yield from _finished_by(more_devices, now, moved, now.after(moved.request, result))
 
 
 def _each(now: Situation, kinds: Iterable[Kind]) -> list[Remedy]:
-    return [remedy for kind in kinds if (remedy := _first_remedy(now, kind(now)))]
+    return [remedy for kind in kinds for remedy in _first_remedy(now, kind(now))]
 
 
-def _first_remedy(now: Situation, candidates: Iterable[Change]) -> Remedy | None:
-    return next(filter(None, map(now.remedy, candidates)), None)
+def _first_remedy(now: Situation, candidates: Iterable[Change]) -> list[Remedy]:
+    for change in candidates:
+        if remedy := now.remedy(change):
+            return [remedy]
+    return []
 
 
-def _together(start: Situation, kinds: Iterable[Kind]) -> Iterator[Remedy]:
+def _together(start: Situation, kinds: Iterable[Kind]) -> list[Remedy]:
     """Changes piled up until the goal is reached; failing that, where no length fitted, the length that they allow."""
     now, made = start, Change("", "", start.request)
     for kind in kinds:
@@ -88,19 +90,18 @@ def _together(start: Situation, kinds: Iterable[Kind]) -> Iterator[Remedy]:
             if (result := now.checker.attempt(change.request)) is None:
                 continue
             if remedy := start.remedy(made.then(change), result):
-                yield remedy
-                return
+                return [remedy]
             if (changed := now.after(change.request, result)).missing_bytes < now.missing_bytes:
                 now, made = changed, made.then(change)
                 break
-        if now is not start and (remedy := _finished_by(changes.larger_budget, start, made, now)):
-            yield remedy
-            return
-    if not start.result.assured_model_len and (remedy := _finished_by(changes.shorter_length, start, made, now)):
-        yield remedy
+        if now is not start and (finished := _finished_by(changes.larger_budget, start, made, now)):
+            return finished
+    if start.result.assured_model_len:
+        return []
+    return _finished_by(changes.shorter_length, start, made, now)
 
 
-def _finished_by(kind: Kind, start: Situation, made: Change, now: Situation) -> Remedy | None:
+def _finished_by(kind: Kind, start: Situation, made: Change, now: Situation) -> list[Remedy]:
     return _first_remedy(start, map(made.then, kind(now)))
 
 

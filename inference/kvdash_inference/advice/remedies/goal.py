@@ -26,7 +26,9 @@ class Goal:
 
     def counted(self, checker: Checker, request: CheckRequest, result: CheckResult) -> CheckResult:
         """`result` for requests of the goal's context."""
-        return checker.for_length(request, result, self.context) if self.context and self.is_for_many else result
+        if self.context and self.is_for_many:
+            return checker.for_length(request, result, self.context)
+        return result
 
     def is_met(self, checker: Checker, request: CheckRequest, result: CheckResult) -> bool:
         if not result.is_assured or result.asked_max_model_len < self.context:

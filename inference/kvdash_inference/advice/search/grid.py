@@ -58,7 +58,7 @@ class GridRow:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ModelGrid:
     models: Sequence[str]
     devices: Sequence[Device]
     context: int

@@ -48,9 +48,10 @@ class RankBudget(NamedTuple):
 def stage_budgets(
     shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
 ) -> list[RankBudget]:
-    pp = settings.pipeline_parallel_size
     stages = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)
-    findings: Sequence[Measured | None] = measured if len(measured) == pp else [measured[0] if measured else None] * pp
+    findings: Sequence[Measured | None] = measured
+    if len(measured) != len(stages):
+        findings = [measured[0] if measured else None] * len(stages)
     allowed_bytes = _allowed_bytes(settings, device)
     estimated_overhead = estimate_overhead(settings, device)
     tables_bytes = table_bytes(layout, settings, device, shape.max_model_len)

@@ -38,7 +38,7 @@ def fit(
     """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all."""
     pool = _Pool.plan(shape, settings, device, count, measured)
     asked, longest = pool.settings.max_model_len, pool.longest(_LIKELY)
-    verdict: Verdict = "fits" if asked <= longest else "clamped" if pool.settings.may_clamp and longest else "refused"
+    verdict = pool.settings.verdict(longest)
     if verdict == "clamped" and pool.at_length:
         pool = pool.at_length(longest)
     result = _report(pool, verdict, asked, longest)
@@ -84,8 +84,9 @@ class _Pool(NamedTuple):
             if not self.settings.enable_chunked_prefill:
                 return at_length(tokens).usable_blocks(end)
             tables_bytes = table_bytes(layout, self.settings, self.device, tokens)
-            blocks = [each.blocks(end(room) - tables_bytes) for each in self.budgets if (room := each.cache_and_tables)]
-            return max(0, min(blocks) - 1)
+            rooms = [(budget, budget.cache_and_tables) for budget in self.budgets]
+            blocks = min(budget.blocks(end(room) - tables_bytes) for budget, room in rooms if room)
+            return max(0, blocks - 1)
 
         # A longer length leaves a smaller pool, so the answer lies between what these two pools hold.
         if (least := layout.longest_request(usable_at(limit), limit)) == limit:

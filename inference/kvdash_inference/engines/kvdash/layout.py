@@ -58,7 +58,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Page:
+class LayerPage:
     """An attention layer's place: the `slot`-th page of each block in the table of `group`."""
 
     group: int
@@ -82,7 +82,7 @@ class Stage:
     layers: range
     page_bytes: int
     block_bytes: int
-    pages: Mapping[int, Page] = field(hash=False)
+    pages: Mapping[int, LayerPage] = field(hash=False)
     states: Mapping[int, State] = field(hash=False)
 
 
@@ -155,7 +155,7 @@ def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dt
         # A stage with little attention and much state widens its own blocks, rather than cost every stage more.
         width = max(widths[stage], ceil_div(state_bytes, max(1, state_blocks) * page_bytes))
         pages = {
-            layer: Page(index, slot)
+            layer: LayerPage(index, slot)
             for index, group in enumerate(groups)
             for slot, layer in enumerate(group.layers[stage])
         }

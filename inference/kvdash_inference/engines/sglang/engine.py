@@ -1,10 +1,10 @@
 from kvdash_inference.commands.invocations import Launcher
-from kvdash_inference.engines.base import Engine
+from kvdash_inference.engines.base import EngineSpec
 from kvdash_inference.engines.sglang.logs import LOG_FORMAT
 from kvdash_inference.engines.sglang.metrics import METRICS_FORMAT
 from kvdash_inference.engines.sglang.syntax import find_syntax
 
-SGLANG = Engine(
+SGLANG = EngineSpec(
     name="sglang",
     title="SGLang",
     package="sglang",

@@ -1,9 +1,9 @@
 from kvdash_inference.commands.invocations import Launcher
-from kvdash_inference.engines.base import Engine
+from kvdash_inference.engines.base import EngineSpec
 from kvdash_inference.engines.trtllm.logs import LOG_FORMAT
 from kvdash_inference.engines.trtllm.syntax import find_syntax
 
-TRTLLM = Engine(
+TRTLLM = EngineSpec(
     name="trtllm",
     title="TensorRT-LLM",
     package="tensorrt-llm",

@@ -81,7 +81,8 @@ def generation(device: Device) -> int:
 
 def model_limit(request: FitRequest) -> int:
     shape, rope = request.shape, request.shape.rope
-    if find_release(request.version).scales_yarn_length and rope and rope.kind == "yarn" and rope.original_positions:
+    scales_yarn = find_release(request.version).scales_yarn_length
+    if scales_yarn and rope and rope.kind == "yarn" and rope.original_positions:
         own = int(rope.original_positions * rope.factor)
     else:
         own = shape.stated_max_len or shape.max_model_len
@@ -91,7 +92,9 @@ def model_limit(request: FitRequest) -> int:
 def default_length(shape: ModelShape, limit: int) -> int:
     """Under LongRoPE a longer limit would switch short requests to the long scaling too, so vLLM waits to be asked."""
     rope = shape.rope
-    return min(limit, rope.original_positions or limit) if rope and rope.kind == "longrope" else limit
+    if rope and rope.kind == "longrope":
+        return min(limit, rope.original_positions or limit)
+    return limit
 
 
 def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:

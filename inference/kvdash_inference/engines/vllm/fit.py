@@ -77,7 +77,7 @@ def _report(sizing: _Sizing) -> CheckResult:
     low_blocks, num_blocks, _ = sizing.block_counts
     asked, longest = settings.max_model_len, sizing.longest(num_blocks)
     assured = longest if low_blocks == num_blocks else sizing.longest(low_blocks)
-    verdict = _verdict(sizing, longest, num_blocks)
+    verdict: Verdict = "refused" if sizing.lacks_state_blocks(num_blocks) else settings.verdict(longest)
     length = longest if verdict == "clamped" else asked
     request_blocks = pool.blocks_for_request(length)
     concurrency = num_blocks / request_blocks
@@ -110,17 +110,9 @@ def _report(sizing: _Sizing) -> CheckResult:
     )
 
 
-def _verdict(sizing: _Sizing, longest: int, num_blocks: int) -> Verdict:
-    settings = sizing.config.settings
-    if sizing.lacks_state_blocks(num_blocks):
-        return "refused"
-    return "fits" if settings.max_model_len <= longest else "clamped" if settings.may_clamp and longest else "refused"
-
-
 def _reasons(sizing: _Sizing, result: CheckResult) -> Iterator[Notice]:
     config, budget, (_, num_blocks, high_blocks) = sizing.config, sizing.tightest, sizing.block_counts
-    longest = result.longest_model_len
-    has_length = result.asked_max_model_len <= longest or (config.settings.may_clamp and longest)
+    has_length = config.settings.verdict(result.longest_model_len) != "refused"
     if sizing.obstacle:
         yield sizing.obstacle
     elif result.verdict == "refused" and has_length:

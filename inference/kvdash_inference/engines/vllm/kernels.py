@@ -22,7 +22,8 @@ _WIDEST_FLASHINFER_HEAD = 256
 
 
 def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
-    method = shape.quantization.method if shape.quantization else (settings.quantization or "").removesuffix("_marlin")
+    asked_method = (settings.quantization or "").removesuffix("_marlin")
+    method = shape.quantization.method if shape.quantization else asked_method
     oldest = release.oldest_card_for_modelopt if method == "modelopt" else _OLDEST_CARD_BY_METHOD.get(method)
     if oldest and device.capability and device.capability < oldest:
         raise InputError(
@@ -57,7 +58,8 @@ def _oldest_card_for_fp8_cache(shape: ModelShape, release: Release) -> Capabilit
     is_unusual = any(mixer.sinks or mixer.head_dim > _WIDEST_FLASHINFER_HEAD for mixer in attentions)
     # The tokens of a Gemma 3 image see each other in both directions.
     has_image_masks = shape.family == "gemma3_text" and shape.tower
-    return _ADA if shape.has_latent or is_unusual or has_image_masks else release.oldest_card_for_flashinfer
+    needs_triton = shape.has_latent or is_unusual or has_image_masks
+    return _ADA if needs_triton else release.oldest_card_for_flashinfer
 
 
 @lru_cache(maxsize=1024)

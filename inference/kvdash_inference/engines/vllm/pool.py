@@ -172,7 +172,8 @@ def _require_room_in_step(config: VllmConfig, mixer: StateMixer, block_size: int
 
 def _state_bytes(config: VllmConfig, mixer: StateMixer) -> int:
     tp, element_bytes = config.settings.tensor_parallel_size, DTYPE_BYTES[config.settings.dtype]
-    state_dtype = config.shape.state_dtype or ("float32" if config.shape.family == "nemotron_h" else None)
+    usual_dtype = "float32" if config.shape.family == "nemotron_h" else None
+    state_dtype = config.shape.state_dtype or usual_dtype
     recurrent_bytes = DTYPE_BYTES["float32"] if state_dtype == "float32" else element_bytes
     return mixer.conv_elements(tp) * element_bytes + mixer.recurrent_elements(tp) * recurrent_bytes
 

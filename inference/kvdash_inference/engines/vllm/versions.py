@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Capability
@@ -16,11 +16,54 @@ MEASURED: Number = (0, 19, 0)
 _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[a-z.+-][\w.+-]{0,60})?", re.ASCII)
 
 
+def _since(*number: int) -> "cached_property[bool]":
+    return cached_property(lambda release: release.number >= number)
+
+
+def _before(*number: int) -> "cached_property[bool]":
+    return cached_property(lambda release: release.number < number)
+
+
 @dataclass(frozen=True)
 class Release:
     """A version of vLLM. One older or newer than those that we know follows the nearest one's rules."""
 
     number: Number
+
+    is_first_engine = _before(0, 8)
+    """Far older than the releases that we know. It profiled a whole prompt in one step, up to 32K tokens."""
+    sorts_logits = _before(0, 17)
+    """Older than the releases that we know, but logs of them abound, and the sampler took thrice the memory."""
+    benchmarks_kernels = _since(*OLDEST)
+    """A first start times its compiled kernels while it profiles. When this began, we do not know."""
+    aligns_state_to_block_size = _since(0, 20)
+    """A hybrid's block grows in steps of `block_size`; earlier, in steps of 16."""
+    needs_a_block_per_sequence = _since(0, 20)
+    """A hybrid with fewer blocks than `max_num_seqs` is refused; earlier, fewer graphs were captured."""
+    reports_tokens_by_concurrency = _since(0, 20, 1)
+    """The logged cache size is concurrency x length; earlier, blocks / groups x block size."""
+    keeps_windows_with_host_cache = _since(0, 22)
+    """Earlier, `kv_offloading_size` turned the hybrid cache manager off, and every layer held every token."""
+    counts_batches_in_flight = _since(0, 26)
+    """A window keeps the tokens of every batch under way; earlier, those of one."""
+    needs_a_block_per_step = _before(0, 27)
+    """A hybrid that caches prefixes had to fit a whole block into one step."""
+    counts_allocator_slack = _since(0, 27)
+    """What torch reserves and does not use comes out of the budget."""
+    caches_hybrid_prefixes = _since(0, 28)
+    """Prefix caching is on by default for hybrids too, and keeps a few states instead of one a block."""
+    has_blackwell_defaults = _since(0, 28)
+    """Cards of 160 GiB batch twice the tokens, and data-centre Blackwell captures larger graphs."""
+    sets_null_block_aside = _since(0, 29)
+    regroups_fp8_experts = _since(0, 29)
+    """Where a rank's share of an expert cuts a block of scales, smaller blocks are made; earlier, it stopped."""
+    scales_yarn_length = _before(0, 30)
+    """The model's limit under YaRN is the original length x the factor."""
+    checkpoints_mamba = _since(0, 32)
+    """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
+    checkpoints_delta_nets = _since(0, 33)
+    profiles_sampling_options = _since(0, 33)
+    """The second model runner profiles its float32 logits; earlier, only the warm-up paid for them."""
 
     def __str__(self) -> str:
         return ".".join(map(str, self.number))
@@ -34,105 +77,17 @@ class Release:
         return self.number[:2] == MEASURED[:2]
 
     @property
-    def is_first_engine(self) -> bool:
-        """Far older than the releases that we know. It profiled a whole prompt in one step, up to 32K tokens."""
-        return self.number < (0, 8)
-
-    @property
-    def sorts_logits(self) -> bool:
-        """Older than the releases that we know, but logs of them abound, and the sampler took thrice the memory."""
-        return self.number < (0, 17)
-
-    @property
-    def benchmarks_kernels(self) -> bool:
-        """A first start times its compiled kernels while it profiles. When this began, we do not know."""
-        return self.number >= OLDEST
-
-    @property
     def default_utilization(self) -> float:
         return 0.92 if self.number >= (0, 20) else 0.9
-
-    @property
-    def aligns_state_to_block_size(self) -> bool:
-        """A hybrid's block grows in steps of `block_size`; earlier, in steps of 16."""
-        return self.number >= (0, 20)
-
-    @property
-    def needs_a_block_per_sequence(self) -> bool:
-        """A hybrid with fewer blocks than `max_num_seqs` is refused; earlier, fewer graphs were captured."""
-        return self.number >= (0, 20)
-
-    @property
-    def reports_tokens_by_concurrency(self) -> bool:
-        """The logged cache size is concurrency x length; earlier, blocks / groups x block size."""
-        return self.number >= (0, 20, 1)
-
-    @property
-    def keeps_windows_with_host_cache(self) -> bool:
-        """Earlier, `kv_offloading_size` turned the hybrid cache manager off, and every layer held every token."""
-        return self.number >= (0, 22)
 
     @property
     def oldest_card_for_flashinfer(self) -> Capability:
         return (8, 0) if self.number >= (0, 24) else (7, 5)
 
     @property
-    def counts_batches_in_flight(self) -> bool:
-        """A window keeps the tokens of every batch under way; earlier, those of one."""
-        return self.number >= (0, 26)
-
-    @property
-    def needs_a_block_per_step(self) -> bool:
-        """A hybrid that caches prefixes had to fit a whole block into one step."""
-        return self.number < (0, 27)
-
-    @property
-    def counts_allocator_slack(self) -> bool:
-        """What torch reserves and does not use comes out of the budget."""
-        return self.number >= (0, 27)
-
-    @property
     def oldest_card_for_modelopt(self) -> Capability:
         """For its FP8 checkpoints."""
         return (8, 0) if self.number >= (0, 27) else (8, 9)
-
-    @property
-    def caches_hybrid_prefixes(self) -> bool:
-        """Prefix caching is on by default for hybrids too, and keeps a few states instead of one a block."""
-        return self.number >= (0, 28)
-
-    @property
-    def has_blackwell_defaults(self) -> bool:
-        """Cards of 160 GiB batch twice the tokens, and data-centre Blackwell captures larger graphs."""
-        return self.number >= (0, 28)
-
-    @property
-    def sets_null_block_aside(self) -> bool:
-        return self.number >= (0, 29)
-
-    @property
-    def regroups_fp8_experts(self) -> bool:
-        """Where a rank's share of an expert cuts a block of scales, smaller blocks are made; earlier, it stopped."""
-        return self.number >= (0, 29)
-
-    @property
-    def scales_yarn_length(self) -> bool:
-        """The model's limit under YaRN is the original length x the factor."""
-        return self.number < (0, 30)
-
-    @property
-    def checkpoints_mamba(self) -> bool:
-        """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
-        return self.number >= (0, 32)
-
-    @property
-    def checkpoints_delta_nets(self) -> bool:
-        return self.number >= (0, 33)
-
-    @property
-    def profiles_sampling_options(self) -> bool:
-        """The second model runner profiles its float32 logits; earlier, only the warm-up paid for them."""
-        return self.number >= (0, 33)
 
     def uses_second_runner(self, model_type: str, *, experts: bool, hybrid: bool, quantised: bool) -> bool:
         """Model Runner V2, whose sampler is leaner, became the default family by family."""

@@ -72,7 +72,8 @@ def _copied_key_elements(layer: Layer, hidden_size: int, tp: int) -> int:
 
 def _segment_rest_bytes(size_bytes: int) -> int:
     rest_bytes = -size_bytes % _SEGMENT_STEP_BYTES
-    return rest_bytes if size_bytes >= _LARGE_TENSOR_BYTES and rest_bytes <= _UNSPLIT_REST_BYTES else 0
+    is_counted = size_bytes >= _LARGE_TENSOR_BYTES and rest_bytes <= _UNSPLIT_REST_BYTES
+    return rest_bytes if is_counted else 0
 
 
 def _tile_padding_bytes(shape: ModelShape, layer: Layer, tp: int) -> int:

@@ -50,10 +50,21 @@ def test_logits_grow_with_sequences_and_vocabulary():
     assert few.kv_available_bytes - many.kv_available_bytes == pytest.approx(logit_bytes, rel=0.01)
 
 
-def test_gpt_oss_is_warned_of_the_warm_up_that_it_ran_out_of_memory_in():
-    result = ask("gpt-oss-20b", **AS_MEASURED)
+def test_later_starts_that_it_was_not_fitted_to_fall_inside_their_range_and_are_not_warned_of():
+    for start in accuracy.read_later_starts():
+        result = check(start.request)
+        low_bytes, high_bytes = result.kv_available_range_bytes
+        assert low_bytes <= start.logged["cache_gib"] * GIB <= high_bytes
+        assert not result.may_run_out
+
+
+def test_graphs_that_are_outside_the_budget_need_room_beside_it():
+    """vLLM 0.19 captures them after the cache is allocated."""
+    nearly_all = AS_MEASURED | {"gpu_memory_utilization": 0.99}
+    result = ask("llama-3.1-8b", **nearly_all)
     assert (result.verdict, codes(result)) == ("fits", ["warm_up_may_run_out"])
-    assert result.remedies[0].request["settings"]["gpu_memory_utilization"] < 0.95
+    assert result.remedies[0].request["settings"]["gpu_memory_utilization"] < 0.99
+    assert not ask("llama-3.1-8b", enforce_eager=True, **nearly_all).may_run_out
 
 
 def test_a_share_that_leaves_no_room_for_cuda_itself_is_refused():

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import accuracy
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
-from support.checks import ask, reference_rows
+from support.checks import ask
 from support.shapes import WIDE, codes
 
 
@@ -14,9 +15,11 @@ def sized(model, cache_bytes=20 * GIB, gpu="H100-80GB", **asked):
     return ask(model, gpu, memory_gib=4096, kv_cache_memory_bytes=cache_bytes, **asked)
 
 
-def test_every_answer_of_vllms_own_code_is_met_to_the_byte(shared_data):
-    for row, result in reference_rows(shared_data, "exact.jsonl"):
-        assert {name: getattr(result, name) for name in row["expect"]} == row["expect"], row["id"]
+def test_every_answer_of_vllms_own_code_is_met_to_the_byte():
+    cases = list(accuracy.read_block_counts())
+    assert len(cases) == 304
+    for theirs, ours in cases:
+        assert ours == theirs
 
 
 def test_a_window_holds_the_tokens_in_flight_too():
