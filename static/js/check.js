@@ -38,7 +38,8 @@
 
   document.addEventListener("input", noteTyping, true);
   document.addEventListener("focusout", leaveField);
-  document.addEventListener("submit", () => (unfinished = null), true);
+  // A failed question is asked again by a script, which finishes no name.
+  document.addEventListener("submit", ({ isTrusted }) => isTrusted && (unfinished = null), true);
   document.addEventListener("htmx:confirm", (event) => unfinished?.form === event.target && event.preventDefault());
   document.addEventListener("pagechange", reflectAnswer);
   document.addEventListener("requestfailed", () => (document.getElementById("spoken").textContent = ""));

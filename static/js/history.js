@@ -19,8 +19,14 @@ kvdash.each("#history", (section) => {
         line("host_usage", "Host tier", 4),
       ],
     },
-    requests: { isLive: true, lines: [line("running", "Running", 1, { style: "area" }), line("waiting", "Waiting", 3)] },
-    hits: { unit: "share", lines: [line("hit_rate", "From either tier", 2), line("host_hit_rate", "From the host tier", 4)] },
+    requests: {
+      isLive: true,
+      lines: [line("running", "Running", 1, { style: "area" }), line("waiting", "Waiting", 3)],
+    },
+    hits: {
+      unit: "share",
+      lines: [line("hit_rate", "From either tier", 2), line("host_hit_rate", "From the host tier", 4)],
+    },
     preemptions: { lines: [line("preemptions", "Requests paused", 5, { style: "bars" })] },
   };
 
@@ -86,7 +92,9 @@ kvdash.each("#history", (section) => {
   function points({ isLive }) {
     const recent = isLive && range === LIVE_RANGE ? live : [];
     const { columns, step_s } = history;
-    const stored = columns.time_s.map((_, row) => Object.fromEntries(Object.keys(columns).map((name) => [name, columns[name][row]])));
+    const stored = columns.time_s.map((_, row) =>
+      Object.fromEntries(Object.keys(columns).map((name) => [name, columns[name][row]])),
+    );
     const all = [...stored.filter(({ time_s }) => time_s < (recent[0]?.time_s ?? Infinity)), ...recent];
     const longestGapS = Math.max(SILENT_AFTER_S, 1.5 * step_s);
     return all.flatMap((point, index) =>
@@ -96,10 +104,12 @@ kvdash.each("#history", (section) => {
 
   function draw(isWanted = () => true) {
     if (!history || document.hidden) return;
-    section.querySelector("[data-empty]").hidden = history.columns.time_s.length > 0 || (range === LIVE_RANGE && live.length > 0);
+    section.querySelector("[data-empty]").hidden =
+      history.columns.time_s.length > 0 || (range === LIVE_RANGE && live.length > 0);
     for (const [name, chart] of Object.entries(CHARTS).filter(([, chart]) => isWanted(chart))) {
       const rows = points(chart);
-      const isReported = ({ column, isCoarse }) => !(isCoarse && history.step_s < 60) && rows.some((row) => row[column] != null);
+      const isReported = ({ column, isCoarse }) =>
+        !(isCoarse && history.step_s < 60) && rows.some((row) => row[column] != null);
       const lines = chart.lines.filter((one, index) => index === 0 || isReported(one));
       const traces = lines.map((one) => ({ ...one, points: rows.map((row) => [row.time_s, row[one.column] ?? null]) }));
       const highest = Math.max(0, ...traces.flatMap((trace) => trace.points.map(([, value]) => value)));
@@ -115,12 +125,18 @@ kvdash.each("#history", (section) => {
 
   function listMarks() {
     const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-    const items = history.marks.slice(-LISTED_MARKS).reverse().map(({ time_s, kind, message }) => {
-      const item = make("li");
-      const badge = make("span", { className: `badge ${kind === "failed" ? "error" : "warning"}`, textContent: kind });
-      item.append(badge, make("time", { textContent: kvdash.moment(time_s, spanS() > 6 * 3600) }), message);
-      return item;
-    });
+    const items = history.marks
+      .slice(-LISTED_MARKS)
+      .reverse()
+      .map(({ time_s, kind, message }) => {
+        const item = make("li");
+        const badge = make("span", {
+          className: `badge ${kind === "failed" ? "error" : "warning"}`,
+          textContent: kind,
+        });
+        item.append(badge, make("time", { textContent: kvdash.moment(time_s, spanS() > 6 * 3600) }), message);
+        return item;
+      });
     section.querySelector(".marks").replaceChildren(...items);
   }
 

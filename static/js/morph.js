@@ -5,7 +5,13 @@
 
   function isEdited(field) {
     if (field.matches("select")) {
-      return field.selectedIndex !== Math.max(0, [...field.options].findIndex((each) => each.defaultSelected));
+      return (
+        field.selectedIndex !==
+        Math.max(
+          0,
+          [...field.options].findIndex((each) => each.defaultSelected),
+        )
+      );
     }
     if (field.matches("[type=checkbox], [type=radio]")) return field.checked !== field.defaultChecked;
     return field.value !== field.defaultValue;

@@ -1,77 +1,27 @@
 // Every chart. `kvdash.plot(holder, plot)` draws or redraws one; kvdash/web/plots.py describes `plot`.
 (() => {
-  const FONT = "11px system-ui, sans-serif";
-  const LABEL_FONT = "12px system-ui, sans-serif";
   const { color } = kvdash;
+  const { formatOf, rangeOf, axisOf } = kvdash.plotAxes;
   /** For each holder: its latest `plot`, and the `chart` that was made for the `look` that it had. */
   const drawn = new WeakMap();
-  const resizing = new ResizeObserver((entries) => entries.forEach(({ target }) => draw(target, drawn.get(target).plot)));
-
-  function formatOf({ scale, unit, categories }, isLong) {
-    if (scale === "time") return (time_s) => moment(time_s, isLong);
-    if (categories?.length) return (index) => categories[index] ?? "";
-    if (unit === "share") return (share) => `${+(share * 100).toFixed(1)}%`;
-    return (count) => count.toLocaleString("en", count < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 });
-  }
-
-  function moment(time_s, withDate) {
-    return new Date(time_s * 1000).toLocaleString([], { dateStyle: withDate ? "medium" : undefined, timeStyle: "medium" });
-  }
-
-  /** uPlot's own labels are in one country's order, in which 1/2 is not the day that others read. */
-  function timeTick(time_s, step_s) {
-    const date = new Date(time_s * 1000);
-    const isMidnight = date.getHours() + date.getMinutes() + date.getSeconds() === 0;
-    if (isMidnight || step_s >= 24 * 3600) return date.toLocaleDateString([], { month: "short", day: "numeric" });
-    return date.toLocaleTimeString([], { timeStyle: step_s < 60 ? "medium" : "short" });
-  }
+  const resizing = new ResizeObserver((entries) =>
+    entries.forEach(({ target }) => draw(target, drawn.get(target).plot)),
+  );
 
   /** uPlot takes one x for all traces. A trace is undefined, which breaks no line, where it has no point. */
   function align(traces) {
     const rowsAt = new Map();
     traces.forEach(({ points }, trace) => {
       for (const point of points) {
-        const rows = rowsAt.get(point[0]) ?? rowsAt.set(point[0], []).get(point[0]);
-        const row = rows.find((each) => !each.points[trace]) ?? rows[rows.push({ x: point[0], points: [] }) - 1];
-        row.points[trace] = point;
+        const [x] = point;
+        if (!rowsAt.has(x)) rowsAt.set(x, []);
+        const rows = rowsAt.get(x);
+        const isFree = (row) => !row.points[trace];
+        if (!rows.some(isFree)) rows.push({ x, points: [] });
+        rows.find(isFree).points[trace] = point;
       }
     });
     return [...rowsAt.values()].flat().sort((one, other) => one.x - other.x);
-  }
-
-  function rangeOf(plot, name, low, high) {
-    const { range, scale, categories } = plot[name];
-    if (range) return range;
-    if (categories?.length) return [0, categories.length - 1];
-    const values = [low, high, ...plot.annotations.map((each) => each[name])].filter(Number.isFinite);
-    const [least, most] = [Math.min(...values), Math.max(...values)];
-    if (!values.length) return [1, 2];
-    if (scale === "log") return [2 ** Math.floor(Math.log2(least)), 2 ** Math.ceil(Math.log2(Math.max(most, 2 * least)))];
-    return scale === "time" ? [least, most] : [Math.min(0, least), 1.1 * most || 1];
-  }
-
-  function axisOf(axis, isAcross) {
-    const space = isAcross ? 70 : 28;
-    const format = formatOf(axis);
-    /** A logarithmic axis has a line at each power of two, and a label where there is room. */
-    function thin(self, ticks) {
-      const pixels = (isAcross ? self.bbox.width : self.bbox.height) / devicePixelRatio;
-      const stride = Math.ceil((ticks.length * space) / pixels);
-      return ticks.map((tick, index) => (index % stride ? null : tick));
-    }
-    const label = (value, step) => (axis.scale === "time" ? timeTick(value, step) : format(value));
-    return {
-      ...(axis.label && { label: axis.label, labelFont: LABEL_FONT, labelSize: 20 }),
-      ...(axis.categories?.length && { incrs: [1, 2, 4, 8, 16, 32] }),
-      ...(axis.scale === "log" && { filter: thin }),
-      stroke: color("--muted"),
-      grid: { stroke: color("--line"), width: 1 },
-      ticks: { show: false },
-      font: FONT,
-      space,
-      size: (self, labels) => (isAcross ? 26 : Math.max(46, 14 + 6.5 * Math.max(...(labels ?? []).map((each) => each.length)))),
-      values: (self, ticks, index, found, step) => ticks.map((tick) => (tick === null ? "" : label(tick, step))),
-    };
   }
 
   function seriesOf({ label, color: number, style }, isOverTime) {
@@ -85,14 +35,21 @@
       fill: { bars: stroke, area: `${stroke}26` }[style],
       width: { bars: 0, thick: 4 }[style] ?? 1.5,
       paths: paths[style],
-      points: { size, fill: stroke, show: !isOverTime || style === "scatter", filter: isOverTime && !paths[style] ? alone : undefined },
+      points: {
+        size,
+        fill: stroke,
+        show: !isOverTime || style === "scatter",
+        filter: isOverTime && !paths[style] ? alone : undefined,
+      },
     };
   }
 
   /** The points that no line reaches, which would otherwise not show. */
   function alone(self, series) {
     const values = self.data[series];
-    return [...values.keys()].filter((row) => values[row] != null && values[row - 1] == null && values[row + 1] == null);
+    return [...values.keys()].filter(
+      (row) => values[row] != null && values[row - 1] == null && values[row + 1] == null,
+    );
   }
 
   /** The point that is closest to the pointer sets x. Of a series' own points there, this gives the closest's row. */
@@ -110,7 +67,9 @@
   function annotate(self, annotations) {
     const { ctx, bbox } = self;
     const pixel = devicePixelRatio;
-    for (const { x, y, label, tone } of annotations.filter(({ x }) => x >= self.scales.x.min && x <= self.scales.x.max)) {
+    for (const { x, y, label, tone } of annotations.filter(
+      ({ x }) => x >= self.scales.x.min && x <= self.scales.x.max,
+    )) {
       const across = self.valToPos(x, "x", true);
       const down = y == null ? bbox.top + 16 * pixel : self.valToPos(y, "y", true);
       const isOnTheLeft = across < bbox.left + bbox.width / 2;
@@ -124,8 +83,16 @@
       else ctx.arc(across, down, 5 * pixel, 0, 2 * Math.PI);
       ctx.stroke();
       ctx.setLineDash([]);
-      Object.assign(ctx, { strokeStyle: color("--surface"), lineWidth: 4 * pixel, lineJoin: "round", textBaseline: "bottom" });
-      Object.assign(ctx, { font: `600 ${12 * pixel}px system-ui, sans-serif`, textAlign: isOnTheLeft ? "left" : "right" });
+      Object.assign(ctx, {
+        strokeStyle: color("--surface"),
+        lineWidth: 4 * pixel,
+        lineJoin: "round",
+        textBaseline: "bottom",
+      });
+      Object.assign(ctx, {
+        font: `600 ${12 * pixel}px system-ui, sans-serif`,
+        textAlign: isOnTheLeft ? "left" : "right",
+      });
       ctx.strokeText(label ?? "", ...place);
       ctx.fillText(label ?? "", ...place);
       ctx.restore();
@@ -143,7 +110,8 @@
     });
     /** Until a point is pointed at, a chart over time gives its latest figures. */
     function reading(self, value, series, row) {
-      const [, shown, name] = (row === null && isOverTime ? state.rows.at(-1) : state.rows[row])?.points[series - 1] ?? [];
+      const [, shown, name] =
+        (row === null && isOverTime ? state.rows.at(-1) : state.rows[row])?.points[series - 1] ?? [];
       if (shown == null) return isOverTime ? "—" : "";
       return name ? `${formatOf(y)(shown)} (${name})` : formatOf(y)(shown);
     }
@@ -162,16 +130,25 @@
       legend: { markers: { fill: (self, index) => self.series[index].stroke() } },
       scales: { x: scaleOf("x", x), y: scaleOf("y", y) },
       axes: [axisOf(x, true), axisOf(y, false)],
-      series: [{ label: "", value: position }, ...traces.map((trace) => ({ ...seriesOf(trace, isOverTime), value: reading }))],
+      series: [
+        { label: "", value: position },
+        ...traces.map((trace) => ({ ...seriesOf(trace, isOverTime), value: reading })),
+      ],
       hooks: { draw: [(self) => annotate(self, state.plot.annotations)] },
     };
   }
 
   function draw(holder, plot) {
-    if (!drawn.has(holder)) resizing.observe(holder);
-    const state = drawn.get(holder) ?? drawn.set(holder, {}).get(holder);
+    if (!drawn.has(holder)) {
+      drawn.set(holder, {});
+      resizing.observe(holder);
+    }
+    const state = drawn.get(holder);
     Object.assign(state, { plot, rows: align(plot.traces) });
-    if (!holder.isConnected) return resizing.unobserve(holder), state.chart?.destroy();
+    if (!holder.isConnected) {
+      resizing.unobserve(holder);
+      return state.chart?.destroy();
+    }
     const withoutData = (key, value) => (["points", "annotations", "range"].includes(key) ? undefined : value);
     const look = JSON.stringify([document.documentElement.dataset.theme, holder.clientWidth, plot], withoutData);
     if (state.look !== look) {
@@ -198,5 +175,5 @@
   });
   drawServed();
 
-  Object.assign(kvdash, { plot: draw, moment });
+  kvdash.plot = draw;
 })();

@@ -27,7 +27,11 @@
   function say(id) {
     const holder = document.getElementById("staleness");
     if (holder.firstChild?.id === id) return;
-    const notice = Object.assign(document.createElement("p"), { id, className: "notice warning", textContent: NOTICES[id] });
+    const notice = Object.assign(document.createElement("p"), {
+      id,
+      className: "notice warning",
+      textContent: NOTICES[id],
+    });
     holder.replaceChildren(...(id ? [notice] : []));
   }
 
@@ -102,12 +106,15 @@
     clearTimeout(timer);
     say("gone");
     document.querySelector("main").classList.add("is-gone");
-    document.querySelectorAll("main form :is(button, input, select, textarea)").forEach((each) => (each.disabled = true));
+    document
+      .querySelectorAll("main form :is(button, input, select, textarea)")
+      .forEach((each) => (each.disabled = true));
   }
 
   function hear({ type, name, seq }) {
     const isNews = type === "change" || seq !== undefined;
-    if (page.refresh === "always" ? isNews : type === "change" && page.refresh.split(" ").includes(name)) refreshSoon();
+    const isNewsOfItsApps = type === "change" && page.refresh.split(" ").includes(name);
+    if (page.refresh === "always" ? isNews : isNewsOfItsApps) refreshSoon();
   }
 
   kvdash.live.on("frame", hear);

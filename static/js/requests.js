@@ -25,7 +25,10 @@
   function fail({ detail: { elt, target, xhr, requestConfig } }) {
     if (requestConfig.verb !== "get") return kvdash.toast(reasonOf(xhr), "error");
     const notice = failures.get(elt) ?? Object.assign(document.createElement("p"), { role: "alert" });
-    Object.assign(notice, { className: "notice error failure", textContent: `${reasonOf(xhr)} This page keeps asking.` });
+    Object.assign(notice, {
+      className: "notice error failure",
+      textContent: `${reasonOf(xhr)} This page keeps asking.`,
+    });
     if (!notice.isConnected) target.prepend(notice);
     failures.set(elt, notice);
     document.dispatchEvent(new Event("requestfailed"));

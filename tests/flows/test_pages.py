@@ -14,6 +14,7 @@ from support.shapes import WIDE
 WITH_ANSWERS = [
     "/check?model=Qwen/Qwen3-8B&gpu=L4&cpu_offload_gb=1&kv_offloading_size=16",
     "/check?model=Qwen/Qwen3-8B&gpu=A100",
+    "/check?model=Qwen/Qwen3-4B&gpu=B200&count=4",
     "/search?model=meta-llama/Llama-3.3-70B-Instruct&context=8192&users=200",
 ]
 LAPTOP = {"width": 1280, "height": 720}
@@ -21,7 +22,16 @@ LAPTOP = {"width": 1280, "height": 720}
 CUT_OFF = """() => {
   const isTooWide = ({ scrollWidth, clientWidth }) => scrollWidth > clientWidth;
   const holders = [document.documentElement, ...document.querySelectorAll(".card, .scroll:not(:has(.heat))")];
-  return holders.filter(isTooWide).map((each) => `too wide for a laptop: ${each.ariaLabel ?? each.className}`);
+  const isBroken = ({ firstChild: text }) => {
+    const range = document.createRange();
+    range.selectNode(text);
+    return /^[0-9,.]+$/.test(text.data) && range.getClientRects().length > 1;
+  };
+  const figures = [...document.querySelectorAll(".stats dd:not(:empty)")];
+  return [
+    ...holders.filter(isTooWide).map((each) => `too wide for a laptop: ${each.ariaLabel ?? each.className}`),
+    ...figures.filter(isBroken).map((each) => `broken over two lines: ${each.firstChild.data}`),
+  ];
 }"""
 FAULTS = """async () => {
   const isSerious = ({ enabled, tags, impact }) =>
@@ -103,7 +113,7 @@ def test_a_check_follows_the_keyboard_a_paste_and_an_upload(site, link):
         card.fill("H100")
         expect(page.locator("#problem")).to_be_empty()
 
-        page.get_by_label("Paste a vllm serve command").fill("vllm serve Qwen/Qwen3-32B --max-model-len 40960")
+        page.get_by_label("Paste a server's command").fill("vllm serve Qwen/Qwen3-32B --max-model-len 40960")
         page.get_by_role("button", name="Read the command").click()
         expect(verdicts).to_have_text(["refused"])
         page.get_by_role("link", name="Try it").first.click()

@@ -185,7 +185,7 @@ def test_going_back_shows_the_question_that_the_answer_is_for(site, window):
     with window.context.browser.new_context(storage_state=window.context.storage_state()) as context:
         page = context.new_page()
         page.goto(f"{site.url}/grid?models=Qwen/Qwen3-8B&gpus=L4&context=4096")
-        page.get_by_label("Engine").select_option("vllm")
+        page.get_by_label("Engine", exact=True).select_option("vllm")
         page.get_by_label("Context length").fill("2048")
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", level=2)).to_contain_text("2,048")
@@ -193,7 +193,7 @@ def test_going_back_shows_the_question_that_the_answer_is_for(site, window):
         page.go_back()
         expect(page.get_by_role("heading", level=2)).to_contain_text("4,096")
         page.wait_for_timeout(100)  # The browser fills the form in a moment after the page has loaded.
-        assert page.get_by_label("Engine").input_value() != "vllm"
+        assert page.get_by_label("Engine", exact=True).input_value() != "vllm"
 
 
 def test_a_page_that_the_browser_kept_for_going_back_is_read_again(site, page):
