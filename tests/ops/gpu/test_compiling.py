@@ -44,7 +44,7 @@ def kernels(compilers, card):
 
 def test_every_kernel_compiles(kernels, card):
     source = "".join(path.read_text() for path in Path(package.__file__).parent.glob("*.py"))
-    assert {kernel["name"] for kernel in kernels} == set(re.findall(r"^ +(_\w+)\[\(", source, re.MULTILINE))
+    assert {kernel["name"] for kernel in kernels} == set(re.findall(r"^ +(_\w+)\[", source, re.MULTILINE))
     assert all(f".target {card}" in kernel["ptx"] for kernel in kernels)
 
 

@@ -4,8 +4,8 @@ All requests share one event loop, so an answer is built and sent a few kilobyte
 """
 
 import asyncio
+import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -17,6 +17,8 @@ from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.server.problems import problem
 from kvdash_inference.engine.server.responses import ResponseBuilder, event
 from kvdash_inference.engine.step_loop import StepLoop
+
+logger = logging.getLogger(__name__)
 
 WRITE_CHARACTERS = 16 << 10
 SEND_TIMEOUT_S = 120
@@ -91,9 +93,10 @@ class GenerationResponse(Response):
         try:
             await asyncio.wait((response, disconnect), return_when=asyncio.FIRST_COMPLETED)
             if response.done():
-                # uvicorn closes the connection of a response that is left unfinished.
-                with suppress(TimeoutError):
-                    response.result()
+                response.result()
+        except TimeoutError:
+            # uvicorn closes the connection of a response that is left unfinished.
+            logger.warning("A client read nothing for %s s, and was dropped.", SEND_TIMEOUT_S)
         finally:
             response.cancel()
             disconnect.cancel()
