@@ -46,6 +46,7 @@ def replace_rows(source: Any, target: Any) -> int:
     """Call it in a transaction of `target`. Foreign keys are checked at the commit, so tables may come in any order."""
     models = kept_models()
     empty(target, models)
+    source.ensure_connection()
     with source.wrap_database_errors, target.wrap_database_errors:
         count = sum(_copy_table(model, source, target) for model in models)
     _carry_ids_over([model for model in models if model._meta.auto_field], source, target)
