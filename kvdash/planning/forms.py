@@ -33,7 +33,7 @@ def version_field() -> forms.CharField:
 
 
 def flags_field() -> forms.CharField:
-    return typed("Other flags", "Kept in the command to copy, but for values that may be secret.")
+    return typed("Other flags", "Kept in the command to copy. A value that may be secret is not.")
 
 
 def _field(name: str, setting: Setting) -> forms.CharField:
@@ -60,9 +60,10 @@ class SettingsForm(_EverySetting):
         given = self.cleaned_data
         if given.get("count") and given.get("pipeline_parallel_size") and not given.get("tensor_parallel_size"):
             # What is no number is refused later, with the other fields.
-            with suppress(InputError, ZeroDivisionError):
+            with suppress(InputError):
                 count, stages = (parse_count(given[name], field=name) for name in ("count", "pipeline_parallel_size"))
-                given["tensor_parallel_size"] = count // stages if count >= 2 * stages else ""
+                if count >= 2 * stages > 0:
+                    given["tensor_parallel_size"] = count // stages
         return given
 
     def settings(self) -> dict[str, Any]:

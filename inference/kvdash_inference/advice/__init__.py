@@ -1,1 +1,1 @@
-"""A check for either engine, its remedies, diagnoses and the search for set-ups."""
+"""A check for any engine, its remedies, diagnoses and the search for set-ups."""

@@ -7,6 +7,8 @@ from kvdash_inference.commands.flags import Flag, Option
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.errors import InputError
 
+MAX_FLAGS = 200
+
 _FLAG = re.compile(r"(?:--([a-z][a-z0-9_-]{0,99})|-([a-z]{1,4}))(\.[\w.+-]{1,99})?(?:=(.*))?", re.DOTALL | re.ASCII)
 _SWITCH = re.compile(r"(no|enable|skip|fully|trust|use|disable)_.*|.*_only")
 _SCRIPT_ARGUMENTS = ("$@", "${@}", "$*")
@@ -38,6 +40,8 @@ def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
             has_model = True
         else:
             raise _stray(word, found[-1][0] if found else "model", syntax)
+    if len(found) > MAX_FLAGS:
+        raise InputError(f"The command has {len(found):,} flags, and the limit is {MAX_FLAGS}.", field="command")
     return [Flag(name, tuple(values)) for name, values in found]
 
 

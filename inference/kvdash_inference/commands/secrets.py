@@ -13,14 +13,16 @@ from kvdash_inference.commands.flags import Flag
 MAX_VALUE_CHARS = 1000
 
 _MODEL_STORE = re.compile(r"\b(?:s3|gs|az|hf|oci|pvc)://|\bhttps?://(?=(?:www\.)?(?:huggingface\.co|hf\.co)/)")
-# An address, a login, a query, a further flag that a misplaced quote took in, or a token in a name's place.
-_MORE_THAN_A_NAME = re.compile(r"://|:[^:@]*@|\?[^?=]*=|\s--[a-z]|\b(hf_|sk-|gh[pousr]_|nvapi-|AKIA)[\w-]{12}")
-_NAME = re.compile(r"[\w./\\~+,=:@*$(){} -]*")
+# An address, a login to a host, a query, or a further flag that a misplaced quote took in.
+_MORE_THAN_A_NAME = re.compile(r"://|:[^:@]*@[\w-]+[./:]|\?[^?=]*=|\s--[a-z]")
+_TOKEN = re.compile(r"(hf_|gh[pousr]_|AKIA)[A-Za-z0-9]{16,}|(sk|nvapi)-[\w-]{20,}")
+_NAME = re.compile(r"[\w./\\~+,=:*$(){} -]*|[\w./\\~+,=@*$(){} -]*")
+"""With a colon or an at sign, but not with both."""
 
 
 def is_plain_location(text: str) -> bool:
     """Whether a model's name, folder or address has no place for credentials."""
-    return not _MORE_THAN_A_NAME.search(_MODEL_STORE.sub("", text))
+    return not (_MORE_THAN_A_NAME.search(_MODEL_STORE.sub("", text)) or _TOKEN.fullmatch(text))
 
 
 def has_plain_values(flag: Flag, json_keys: Container[str]) -> bool:

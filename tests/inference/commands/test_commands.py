@@ -128,6 +128,7 @@ def test_a_variable_that_moves_memory_travels_with_the_check():
         ("vllm serve m --gpu-memory-utilization 90", "gpu_memory_utilization"),
         ("vllm serve a\nvllm serve b", "2 times"),
         ("a: " + "[" * 5000, "YAML"),
+        ("vllm serve m" + " --x" * 200, "201 flags"),
         ("x" * 70_000, "the limit is"),
     ],
     ids=lambda value: value[:20],

@@ -34,6 +34,8 @@ FLAGS = [
     "--speculative-config.login zk3",
     "--tokenizer https://example.com/zk3/tokenizer",
     "--tokenizer me:a/zk3@example.com",
+    "--master-addr me:zk3@head",
+    "--tokenizer hf_zk3" + "x" * 31,
     "--lora-modules a=/adapters/a b=s3://bucket/b?signature=zk3",
     "--served-model-name 'chat --api-key zk3'",
 ]
@@ -88,6 +90,13 @@ def test_a_model_that_is_an_address_with_a_login_is_refused_unquoted():
 )
 def test_harmless_values_are_kept_as_they_are(flags):
     assert pasted(f"vllm serve qwen3-8b {flags}").to_json()["flags"] == flags
+
+
+@pytest.mark.parametrize(
+    "model", ["/mnt/hf_cache_directory/m", "team:chat@eu", "/home/me@corp/m", "C:\\models\\m", "https://hf.co/a/b"]
+)
+def test_an_unusual_name_or_folder_is_not_taken_for_a_secret(model):
+    assert CheckRequest.from_json({"model": model, "hardware": {"gpu": "L4"}}).model == model
 
 
 def test_a_shell_fills_in_the_key_and_will_not_start_the_server_without_it():

@@ -161,3 +161,23 @@ def test_the_page_saves_lists_and_deletes(operator):
     assert "No measurements yet" in operator.get("/measurements").text
     operator.post(f"{link}/delete")
     assert operator.get(link).status_code == 404
+
+
+def test_a_measurement_is_kept_under_the_key_that_the_first_release_gave_it(operator_api):
+    save(operator_api, gpu="rtx 3060")
+    assert (
+        SavedMeasurement.objects.get().setup_key == "17864ed2483a440b9a3fd8fe8f7a6f0b4195ea6bb2bf47eb1157bd51c6770035"
+    )
+
+
+def test_a_grid_cell_stands_on_the_same_measurement_as_its_check(operator_api):
+    asked = {"models": SETUP["model"], "gpus": "rtx 3060", "engine": "vllm", "engine_version": "0.19", "context": 512}
+
+    def cell():
+        return operator_api.get("/api/v1/grid", asked).json()["items"][0]["cells"][0]
+
+    estimated = cell()["users"]
+    save(operator_api, gpu="rtx 3060")
+    result = operator_api.post("/api/v1/checks/preview", cell()["request"]).json()
+    assert (result["basis"], result["users"]) == ("measured", cell()["users"])
+    assert result["users"] != estimated

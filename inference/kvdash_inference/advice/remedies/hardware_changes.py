@@ -23,14 +23,15 @@ def more_devices(now: Situation) -> Iterator[Change]:
     if given_bytes := now.request.settings.kv_cache_memory_bytes:
         overload = max(overload, now.needed_bytes / given_bytes)
     least = max(present.ranks + 1, present.ranks * overload)
+    each = " for each replica" if now.request.replicas > 1 else ""
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
         # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
         kept = present.tensor if count % present.tensor == 0 else 1
         for split in dict.fromkeys((widest_split(now.checker.shape, count), Parallelism(kept, count // kept))):
             yield Change(
-                f"Use {count} devices ({split})",
-                f"{count - present.ranks} more of the same card, and traffic between the devices at every step.",
+                f"Use {count} devices{each} ({split})",
+                f"{count - present.ranks} more of the same card{each}, and traffic between the devices at every step.",
                 now.request.with_parallelism(split),
             )
 
