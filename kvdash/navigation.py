@@ -12,14 +12,14 @@ from kvdash.accounts.roles import Role
 
 
 @dataclass(frozen=True)
-class Page:
+class Tab:
     label: str
     url_name: str
     role: Role = Role.VIEWER
 
 
 @dataclass(frozen=True)
-class Entry:
+class MenuItem:
     label: str
     icon: str
     """A symbol of `components/icons.html`."""
@@ -28,37 +28,37 @@ class Entry:
     """The labels of its pages, by their addresses."""
 
 
-_SECTIONS: dict[str, dict[str, list[Page]]] = {
-    "": {"Overview": [Page("Overview", "fleet:overview")]},
+_SECTIONS: dict[str, dict[str, list[Tab]]] = {
+    "": {"Overview": [Tab("Overview", "fleet:overview")]},
     "Plan": {
         "Check": [
-            Page("Check", "planning:check"),
-            Page("Saved checks", "planning:checks"),
-            Page("Verifications", "fleet:verifications"),
+            Tab("Check", "planning:check"),
+            Tab("Saved checks", "planning:checks"),
+            Tab("Verifications", "fleet:verifications"),
         ],
-        "Search": [Page("Search", "planning:plan"), Page("Grid", "planning:grid")],
-        "Doctor": [Page("Doctor", "planning:diagnoses"), Page("Measurements", "planning:measurements")],
-        "Replay": [Page("Replay", "planning:replays")],
+        "Search": [Tab("Search", "planning:plan"), Tab("Grid", "planning:grid")],
+        "Doctor": [Tab("Doctor", "planning:diagnoses"), Tab("Measurements", "planning:measurements")],
+        "Replay": [Tab("Replay", "planning:replays")],
     },
     "Run": {
-        "Deployments": [Page("Deployments", "fleet:deployments"), Page("Warnings", "planning:warnings")],
-        "Hosts": [Page("Hosts", "fleet:hosts")],
+        "Deployments": [Tab("Deployments", "fleet:deployments"), Tab("Warnings", "planning:warnings")],
+        "Hosts": [Tab("Hosts", "fleet:hosts")],
     },
     "Watch": {
-        "Watched servers": [Page("Watched servers", "watching:servers")],
-        "Findings": [Page("Findings", "audits:findings")],
-        "Audits": [Page("Audits", "audits:audits")],
-        "Alerts": [Page("Notifications", "audits:channels", Role.ADMIN), Page("Alert rules", "audits:rules")],
+        "Watched servers": [Tab("Watched servers", "watching:servers")],
+        "Findings": [Tab("Findings", "audits:findings")],
+        "Audits": [Tab("Audits", "audits:audits")],
+        "Alerts": [Tab("Notifications", "audits:channels", Role.ADMIN), Tab("Alert rules", "audits:rules")],
     },
     "Manage": {
-        "Models": [Page("Models", "profiles:models"), Page("Hub token", "profiles:hub-token", Role.ADMIN)],
-        "Hardware": [Page("Hardware", "profiles:hardware")],
+        "Models": [Tab("Models", "profiles:models"), Tab("Hub token", "profiles:hub-token", Role.ADMIN)],
+        "Hardware": [Tab("Hardware", "profiles:hardware")],
         "Access": [
-            Page("Tokens", "accounts:tokens"),
-            Page("Users", "accounts:users", Role.ADMIN),
-            Page("Activity", "accounts:activity", Role.ADMIN),
+            Tab("Tokens", "accounts:tokens"),
+            Tab("Users", "accounts:users", Role.ADMIN),
+            Tab("Activity", "accounts:activity", Role.ADMIN),
         ],
-        "API": [Page("API", "api:openapi-view")],
+        "API": [Tab("API", "api:openapi-view")],
     },
 }
 
@@ -75,10 +75,10 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
 
 
 @cache
-def _sections_for(role: Role) -> dict[str, list[Entry]]:
-    def entry(label: str, pages: list[Page]) -> Entry:
+def _sections_for(role: Role) -> dict[str, list[MenuItem]]:
+    def entry(label: str, pages: list[Tab]) -> MenuItem:
         tabs = {reverse(page.url_name): page.label for page in pages if role.covers(page.role)}
-        return Entry(label, slugify(label), next(iter(tabs)), tabs)
+        return MenuItem(label, slugify(label), next(iter(tabs)), tabs)
 
     return {title: [entry(*each) for each in entries.items()] for title, entries in _SECTIONS.items()}
 

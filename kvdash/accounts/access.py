@@ -20,7 +20,7 @@ from kvdash.web.problems import READING_METHODS, is_from_program, problem
 View = TypeVar("View", bound=Callable[..., Any])
 
 
-class Request(HttpRequest):
+class UserRequest(HttpRequest):
     """What a view that is not public receives."""
 
     caller: Caller

@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.models import Activity, Token, User
 from kvdash.accounts.roles import Caller, Role
 from kvdash.accounts.services import links, tokens, users
@@ -77,7 +77,7 @@ class ActivityOut(Schema):
 
 
 @router.get("/me", response=CallerOut)
-def get_caller(request: Request) -> Caller:
+def get_caller(request: UserRequest) -> Caller:
     """Whose token or session this is."""
     return request.caller
 
@@ -85,21 +85,21 @@ def get_caller(request: Request) -> Caller:
 @router.get("/users", response=list[UserOut])
 @requires(Role.ADMIN)
 @paginate
-def list_users(request: Request) -> QuerySet[User]:
+def list_users(request: UserRequest) -> QuerySet[User]:
     """Every user, by name."""
     return User.objects.order_by("username")
 
 
 @router.post("/users", response={201: UserOut})
 @requires(Role.ADMIN)
-def add_user(request: Request, body: UserIn) -> Status[User]:
+def add_user(request: UserRequest, body: UserIn) -> Status[User]:
     """Adds a user, who then needs a sign-in link."""
     return Status(201, users.create_user(request.caller, body.username, body.role))
 
 
 @router.patch("/users/{int:user_id}", response=UserOut)
 @requires(Role.ADMIN)
-def change_user(request: Request, user_id: int, body: UserChange) -> User:
+def change_user(request: UserRequest, user_id: int, body: UserChange) -> User:
     """Changes a user's role, or disables them."""
     user = get_object_or_404(User, pk=user_id)
     users.update_user(request.caller, user, body.role, body.is_active)
@@ -108,7 +108,7 @@ def change_user(request: Request, user_id: int, body: UserChange) -> User:
 
 @router.post("/users/{int:user_id}/sign-in-links", response={201: LinkOut})
 @requires(Role.ADMIN)
-def make_sign_in_link(request: Request, user_id: int) -> Status[LinkOut]:
+def make_sign_in_link(request: UserRequest, user_id: int) -> Status[LinkOut]:
     """A link that signs the user in once, within a day. It ends their earlier link."""
     path = links.create_link(request.caller, get_object_or_404(User, pk=user_id))
     return Status(201, LinkOut(url=request.build_absolute_uri(path)))
@@ -116,14 +116,14 @@ def make_sign_in_link(request: Request, user_id: int) -> Status[LinkOut]:
 
 @router.get("/tokens", response=list[TokenOut])
 @paginate
-def list_tokens(request: Request) -> QuerySet[Token]:
+def list_tokens(request: UserRequest) -> QuerySet[Token]:
     """Your tokens; for an admin, everyone's."""
     return tokens.visible_tokens(request.caller)
 
 
 @router.post("/tokens", response={201: NewTokenOut})
 @requires(Role.VIEWER)
-def make_token(request: Request, body: TokenIn) -> Status[dict[str, object]]:
+def make_token(request: UserRequest, body: TokenIn) -> Status[dict[str, object]]:
     """Makes a token of at most your own role, whose secret is shown only here. Of tokens, only an admin's may."""
     token, secret = tokens.create_token(request.caller, body.name, body.role, body.days)
     return Status(201, {**TokenOut.from_orm(token).dict(), "token": secret})
@@ -131,7 +131,7 @@ def make_token(request: Request, body: TokenIn) -> Status[dict[str, object]]:
 
 @router.delete("/tokens/{int:token_id}", response={204: None})
 @requires(Role.VIEWER)
-def revoke_token(request: Request, token_id: int) -> Status[None]:
+def revoke_token(request: UserRequest, token_id: int) -> Status[None]:
     """Revokes a token, and ends its websockets and its `/v1` requests."""
     tokens.revoke_token(request.caller, get_object_or_404(tokens.visible_tokens(request.caller), pk=token_id))
     return Status(204, None)
@@ -140,6 +140,6 @@ def revoke_token(request: Request, token_id: int) -> Status[None]:
 @router.get("/activity", response=list[ActivityOut])
 @requires(Role.ADMIN)
 @paginate
-def list_activity(request: Request) -> QuerySet[Activity]:
+def list_activity(request: UserRequest) -> QuerySet[Activity]:
     """Every change, newest first."""
     return Activity.objects.all()

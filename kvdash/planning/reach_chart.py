@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kvdash.web.plots import Annotation, Axis, Plot, Trace
+from kvdash.web.plots import Annotation, Axis, Plot, PlotSeries
 from kvdash_inference.advice.search.setup import Setup
 
 
@@ -18,12 +18,12 @@ def reach_chart(setups: Sequence[Setup], users: int, context: int) -> Plot:
     )
 
 
-def _trace(setup: Setup, rank: int) -> Trace:
+def _trace(setup: Setup, rank: int) -> PlotSeries:
     """Lines often lie on each other, and the best must still show."""
     label = f"{setup.gpu_count:,} × {setup.offer.device.name}"
-    return Trace(label, setup.reach(), color=rank, style="thick" if rank == 1 else "line")
+    return PlotSeries(label, setup.reach(), color=rank, style="thick" if rank == 1 else "line")
 
 
-def _describe(trace: Trace) -> str:
+def _describe(trace: PlotSeries) -> str:
     ends = (f"{point[1]:,} tokens for {point[0]:,}" for point in (trace.points[0], trace.points[-1]))
     return f"{trace.label}: from {' to '.join(ends)} users."

@@ -9,20 +9,23 @@ from django.db import transaction
 
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
-from kvdash.profiles.hardware import HardwareFields, StatedHardware, name_key
+from kvdash.profiles.hardware import HardwareFields, StatedHardware, name_key, read_hardware
 from kvdash.profiles.importing.changes import describe_change
 from kvdash.profiles.importing.inventory import read_inventory
-from kvdash.profiles.models import HardwareProfile, HubToken, ModelProfile
+from kvdash.profiles.lookup import StoredLookup, setup_key
+from kvdash.profiles.models import HardwareProfile, HubToken, ModelProfile, SavedMeasurement
 from kvdash.profiles.resolve import hub_token as hub_token
 from kvdash.profiles.resolve import read_afresh
 from kvdash.web.json_body import storable
 from kvdash.web.validation import save_valid
-from kvdash_inference.advice.request import read_model_reference
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest, read_model_reference
 from kvdash_inference.capacity.setting_values import parse_revision
 from kvdash_inference.capacity.shape_json import shape_to_json
 from kvdash_inference.capacity.source import Model
 from kvdash_inference.capacity.weights import parameter_count
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.units import format_bytes
 
 
 @dataclass(frozen=True)
@@ -120,3 +123,28 @@ def remove_hub_token(caller: Caller) -> None:
     for token in HubToken.objects.all():
         record(caller, "deleted", token)
         token.delete()
+
+
+def save_measurement(caller: Caller, request: CheckRequest, measurement: Measurement) -> SavedMeasurement:
+    """Replaces an earlier one of the same set-up. A card of the catalogue gets a profile if it has none."""
+    key = setup_key(request)
+    with transaction.atomic():
+        profile = StoredLookup().profiles.get(request.hardware.gpu.lower())
+        saved, _ = SavedMeasurement.objects.update_or_create(
+            profile=profile or save_hardware(caller, read_hardware({"gpu": request.hardware.gpu})),
+            setup_key=key,
+            defaults={
+                "request": request.to_json(),
+                "kv_available_bytes": measurement.kv_available_bytes,
+                "weights_bytes": measurement.weights_bytes,
+                "device_total_bytes": measurement.device_total_bytes,
+            },
+        )
+        record(caller, "saved", saved, f"{format_bytes(saved.kv_available_bytes)} of cache")
+    return saved
+
+
+@transaction.atomic
+def delete_measurement(caller: Caller, saved: SavedMeasurement) -> None:
+    record(caller, "deleted", saved)
+    saved.delete()

@@ -19,7 +19,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Trace:
+class PlotSeries:
     label: str
     points: Sequence[tuple[float, float | None] | tuple[float, float, str]]
     """x, y, and optionally what the point is called. A y of None breaks the line."""
@@ -44,7 +44,7 @@ class Plot:
     """What it shows, for someone who cannot see it."""
     x: Axis
     y: Axis
-    traces: Sequence[Trace]
+    traces: Sequence[PlotSeries]
     annotations: Sequence[Annotation] = ()
     height: int = 300
 

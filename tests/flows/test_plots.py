@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from kvdash.web.plots import Annotation, Axis, Plot, Trace
+from kvdash.web.plots import Annotation, Axis, Plot, PlotSeries
 from support.browser import browser_page
 
 pytestmark = pytest.mark.xdist_group("pages")
@@ -37,7 +37,7 @@ def test_the_search_and_the_replay_draw_their_figures(site, page):
 
 def test_a_scatter_keeps_points_of_equal_x_apart_through_a_change_of_theme(site, page):
     points = [(2, 10, "slow"), (2, 90, "fast"), (8, 50, "dear")]
-    traces = [Trace("Set-ups", points, style="scatter"), Trace("Frontier", [(1, 5), (2, 90)], color=2)]
+    traces = [PlotSeries("Set-ups", points, style="scatter"), PlotSeries("Frontier", [(1, 5), (2, 90)], color=2)]
     plot = Plot("", Axis("Cost", range=(0, 10)), Axis("Speed", range=(0, 100)), traces, [Annotation(5)])
     page.goto(f"{site.url}/search?model=Qwen/Qwen3-8B&context=8192&users=20&engine=vllm")
     holder = page.locator("#reach")

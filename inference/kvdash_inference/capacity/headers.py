@@ -24,7 +24,7 @@ _TOWER = re.compile(r"vis(ual|ion)|audio|projector")
 _NEVER_LOADED = re.compile(r"(^|\.)mtp[._]|\.attn\.(masked_)?bias$|\.attention\.(masked_)?bias$|rotary_emb\.")
 
 
-class Entry(NamedTuple):
+class TensorInfo(NamedTuple):
     name: str
     dtype: str
     elements: int
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     """Where in its file the tensor ends."""
 
 
-def read_folder_headers(folder: Path) -> list[Entry]:
+def read_folder_headers(folder: Path) -> list[TensorInfo]:
     """The tensors of the folder's checkpoint; none where a file is missing or damaged, and the shape then answers."""
     try:
         return [entry for file in _checkpoint_files(folder) for entry in read_header(file)]
@@ -51,7 +51,7 @@ def read_index(path: Path) -> dict[str, str]:
         raise ValueError("the index has no weight_map") from error
 
 
-def read_header(path: Path) -> list[Entry]:
+def read_header(path: Path) -> list[TensorInfo]:
     with path.open("rb") as file:
         size_bytes = header_bytes(file.read(_LENGTH_BYTES))
         file.seek(0)
@@ -65,7 +65,7 @@ def header_bytes(start: bytes) -> int:
     return _LENGTH_BYTES + length
 
 
-def parse_header(start: bytes) -> list[Entry]:
+def parse_header(start: bytes) -> list[TensorInfo]:
     """The tensors of a file, from its first `header_bytes`. Raises `ValueError` if they are damaged."""
     data_start = header_bytes(start)
     try:
@@ -75,9 +75,9 @@ def parse_header(start: bytes) -> list[Entry]:
         raise ValueError("the header is no list of tensors") from error
 
 
-def with_stored_sizes(shape: ModelShape, entries: Iterable[Entry]) -> ModelShape:
+def with_stored_sizes(shape: ModelShape, entries: Iterable[TensorInfo]) -> ModelShape:
     """The shape with the sizes that the headers give, if they cover every layer."""
-    in_layer: list[list[Entry]] = [[] for _ in shape.layers]
+    in_layer: list[list[TensorInfo]] = [[] for _ in shape.layers]
     rest = []
     for entry in entries:
         if _NEVER_LOADED.search(entry.name) or (shape.tied_embeddings and "lm_head." in entry.name):
@@ -92,7 +92,7 @@ def with_stored_sizes(shape: ModelShape, entries: Iterable[Entry]) -> ModelShape
     return replace(shape, stored_layers=tuple(map(_stored, in_layer)), stored_rest=_stored(rest))
 
 
-def _stored(entries: list[Entry]) -> Stored:
+def _stored(entries: list[TensorInfo]) -> Stored:
     float_elements = packed_bytes = 0
     for entry in entries:
         if entry.dtype in _FLOATS and "scale" not in entry.name:
@@ -111,8 +111,8 @@ def _checkpoint_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("model*.safetensors"))
 
 
-def _entry(name: str, data_start: int, dtype: str, shape: list[int], data_offsets: list[int]) -> Entry:
+def _entry(name: str, data_start: int, dtype: str, shape: list[int], data_offsets: list[int]) -> TensorInfo:
     start, stop = data_offsets
     if len(shape) > 8 or not all(type(size) is int and 0 <= size < 2**48 for size in (*shape, start, stop - start)):
         raise ValueError(f"{name} has an impossible size")
-    return Entry(name, dtype, prod(shape), stop - start, data_start + stop)
+    return TensorInfo(name, dtype, prod(shape), stop - start, data_start + stop)

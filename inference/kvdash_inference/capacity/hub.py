@@ -87,7 +87,7 @@ class Repository:
                 return None
             raise explain_failure(error, self._name, snapshot.name, self._token) from error
 
-    def read_headers(self, snapshot: Path) -> list[headers.Entry]:
+    def read_headers(self, snapshot: Path) -> list[headers.TensorInfo]:
         """By range requests. Empty where they cannot be read, and the shape then answers."""
         with suppress(Exception):
             index = self.fetch_if_present(headers.INDEX, snapshot, "headers")
@@ -114,7 +114,7 @@ class Repository:
     def _download(self, filename: str, revision: str | None) -> Path:
         return Path(hf_hub_download(self._name, filename, revision=revision, token=self._token))
 
-    def _read_header(self, filename: str, commit: str) -> list[headers.Entry]:
+    def _read_header(self, filename: str, commit: str) -> list[headers.TensorInfo]:
         url = hf_hub_url(self._name, filename, revision=commit)
         start = self._read_start(url, _USUAL_HEADER_BYTES)
         if (size_bytes := headers.header_bytes(start)) > len(start):

@@ -25,9 +25,9 @@ def decode_stream(chunks: Iterable[bytes]) -> Iterator[str]:
     """
     from webencodings import iter_decode
 
-    pieces, _ = iter_decode(chunks, "utf-8", errors="replace")
+    texts, _ = iter_decode(chunks, "utf-8", errors="replace")
     newlines = IncrementalNewlineDecoder(None, translate=True)
-    yield from map(newlines.decode, pieces)
+    yield from map(newlines.decode, texts)
     yield newlines.decode("", final=True)
 
 
@@ -36,14 +36,14 @@ def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(partial(getattr(file, "read1", file.read), CHUNK_BYTES), b"")
 
 
-def split_lines(pieces: Iterable[str], longest: int) -> Iterator[str]:
+def split_lines(texts: Iterable[str], longest: int) -> Iterator[str]:
     """Without their ends. A line over `longest` is cut somewhere past it, so that it is never held whole."""
     start, is_cut = "", False
-    for piece in pieces:
+    for text in texts:
         if is_cut:
-            _, line_end, piece = piece.partition("\n")
+            _, line_end, text = text.partition("\n")
             is_cut = not line_end
-        *lines, start = (start + piece).split("\n")
+        *lines, start = (start + text).split("\n")
         yield from lines
         if len(start) > longest:
             yield start

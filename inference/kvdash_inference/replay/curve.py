@@ -60,7 +60,7 @@ class Curve:
         return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}.{setting}"
 
 
-def draw_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_bytes: int | None) -> Curve:
+def hit_rate_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_bytes: int | None) -> Curve:
     """`hit_rate` takes a host tier's blocks, and stops rising at `useful_blocks`."""
     unit = block_bytes or 1
     points = tuple(

@@ -9,7 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from kvdash_inference.replay.pace import Pace
-from kvdash_inference.replay.trace import Outline, Trace
+from kvdash_inference.replay.trace import Trace, TraceLengths
 
 Packed = bytes | memoryview
 
@@ -30,14 +30,14 @@ def pack(trace: Trace) -> bytes:
 
 
 def unpack(packed: Packed) -> Trace:
-    return Trace(**vars(unpack_outline(packed)), ids=np.load(io.BytesIO(packed))["keys"])
+    return Trace(**vars(unpack_lengths(packed)), ids=np.load(io.BytesIO(packed))["keys"])
 
 
-def unpack_outline(packed: Packed) -> Outline:
+def unpack_lengths(packed: Packed) -> TraceLengths:
     parts = np.load(io.BytesIO(packed))
     head = json.loads(parts["head"].item())
     prompt_tokens, output_tokens, id_counts = np.ascontiguousarray(parts["lengths"].T)
-    return Outline(
+    return TraceLengths(
         **{name: head[name] for name in _NAMED},
         pace=head["pace"] and Pace(**head["pace"]),
         times_s=parts["times_s"].astype(float),

@@ -59,7 +59,7 @@ class TraceRecorder:
         self._append(json.dumps(line) + "\n")
 
     def read(self) -> Iterator[bytes]:
-        """The file so far, in pieces. Any thread may call it."""
+        """The file so far, in chunks. Any thread may call it."""
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             while lines := file.readlines(MIB):
                 yield b"".join(lines)

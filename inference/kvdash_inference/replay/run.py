@@ -8,7 +8,7 @@ import numpy as np
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.replay import notes
 from kvdash_inference.replay.columns import ranges, starts
-from kvdash_inference.replay.curve import draw_curve
+from kvdash_inference.replay.curve import hit_rate_curve
 from kvdash_inference.replay.report import Report, Spread
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.reuse import Visits, measure_reuse
@@ -68,7 +68,7 @@ def _one_at_a_time(trace: Trace, setup: SimulatedEngine, *, serial: bool) -> Rep
         peak_blocks=setup.layout.blocks_for_request(int(lengths[lengths <= longest].max(initial=0))),
         never_fit=int((lengths > longest).sum()),
         longest_fitting_tokens=longest,
-        curve=draw_curve(hit_rate, max(0, reuse.largest_useful_blocks - setup.device_blocks), setup.block_bytes),
+        curve=hit_rate_curve(hit_rate, max(0, reuse.largest_useful_blocks - setup.device_blocks), setup.block_bytes),
     )
 
 

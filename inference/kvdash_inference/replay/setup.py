@@ -11,7 +11,7 @@ from kvdash_inference.engines.kvdash.layout import Group, PoolLayout, plan_layou
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
-from kvdash_inference.replay.trace import Outline
+from kvdash_inference.replay.trace import TraceLengths
 
 MAX_SCHEDULED_BLOCKS = 100_000_000
 MAX_HELD_BLOCKS = 5_000_000
@@ -38,7 +38,7 @@ class SimulatedEngine:
         return self.layout.longest_request(self.device_blocks, self.settings.max_model_len)
 
 
-def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> SimulatedEngine:
+def set_up(request: ReplayRequest, trace: TraceLengths, lookup: Lookup) -> SimulatedEngine:
     """Blocks have the trace's own size, since its keys say nothing of any other."""
     block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
     setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
@@ -49,7 +49,7 @@ def set_up(request: ReplayRequest, trace: Outline, lookup: Lookup) -> SimulatedE
     return setup
 
 
-def _require_bounded_work(trace: Outline, setup: SimulatedEngine) -> None:
+def _require_bounded_work(trace: TraceLengths, setup: SimulatedEngine) -> None:
     tokens = trace.tokens
     blocks = int(tokens[tokens <= setup.longest_tokens].sum()) // setup.layout.block_size
     if blocks > MAX_SCHEDULED_BLOCKS:

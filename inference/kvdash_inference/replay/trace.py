@@ -22,7 +22,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class TraceLengths:
     """A trace without its block ids, which are most of its size. A column has a value for each request."""
 
     format: Format
@@ -54,7 +54,7 @@ class Outline:
 
 
 @dataclass(frozen=True, eq=False)
-class Trace(Outline):
+class Trace(TraceLengths):
     ids: Column
     """Those of all the requests, one after another."""
 

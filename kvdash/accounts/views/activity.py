@@ -1,6 +1,6 @@
 from django.http import HttpResponse
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.models import Activity
 from kvdash.accounts.roles import Role
 from kvdash.web.listing import Column, Listing
@@ -19,5 +19,5 @@ ACTIVITY = Listing(
 
 
 @requires(Role.ADMIN)
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return ACTIVITY.respond(request, Activity.objects.all(), "accounts/activity.html")

@@ -9,7 +9,7 @@ from django.http.request import split_domain_port
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, public, requires, sign_in
+from kvdash.accounts.access import UserRequest, public, requires, sign_in
 from kvdash.accounts.models import User
 from kvdash.accounts.proxy import client_address
 from kvdash.accounts.roles import Role
@@ -45,7 +45,7 @@ def with_link(request: HttpRequest, secret: str) -> HttpResponse:
 
 @require_POST
 @requires(Role.VIEWER)
-def sign_out(request: Request) -> HttpResponse:
+def sign_out(request: UserRequest) -> HttpResponse:
     user = _signed_in_user(request)
     logout(request)
     access_changed.send(User, user_id=user.pk, token_id=None)
@@ -53,7 +53,7 @@ def sign_out(request: Request) -> HttpResponse:
 
 
 @requires(Role.VIEWER)
-def account(request: Request) -> HttpResponse:
+def account(request: UserRequest) -> HttpResponse:
     """A sign-in link is also the way back from a forgotten password, so after one the old password is not asked for."""
     user = _signed_in_user(request)
     asks_for_old = user.has_usable_password() and not request.session.get(SIGNED_IN_BY_LINK)
@@ -82,7 +82,7 @@ def _record_sign_in(request: HttpRequest, user: User, means: str) -> None:
     record(user.as_caller(), "signed in as", user, f"with {means}, from {client_address(request)}")
 
 
-def _signed_in_user(request: Request) -> User:
+def _signed_in_user(request: UserRequest) -> User:
     if request.caller.token_id or not isinstance(request.user, User):
         raise PermissionDenied("This is for a signed-in user, not for a token.")
     return request.user

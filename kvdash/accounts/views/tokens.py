@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.forms import TokenForm
 from kvdash.accounts.roles import Role
 from kvdash.accounts.services.tokens import create_token, revoke_token, visible_tokens
@@ -26,12 +26,12 @@ TOKENS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return TOKENS.respond(request, visible_tokens(request.caller), "accounts/tokens.html")
 
 
 @requires(Role.VIEWER)
-def add(request: Request) -> HttpResponse:
+def add(request: UserRequest) -> HttpResponse:
     form = TokenForm(request.POST or None)
     if form.is_valid():
         with errors_into(form):
@@ -42,7 +42,7 @@ def add(request: Request) -> HttpResponse:
 
 @require_POST
 @requires(Role.VIEWER)
-def revoke(request: Request, token_id: int) -> HttpResponse:
+def revoke(request: UserRequest, token_id: int) -> HttpResponse:
     token = get_object_or_404(visible_tokens(request.caller), pk=token_id)
     revoke_token(request.caller, token)
     messages.success(request, f"Revoked {token}.")

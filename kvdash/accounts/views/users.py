@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.forms import NewUserForm, UserForm
 from kvdash.accounts.models import User
 from kvdash.accounts.roles import Role
@@ -29,12 +29,12 @@ USERS = Listing(
 
 
 @requires(Role.ADMIN)
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return USERS.respond(request, User.objects.all(), "accounts/users.html")
 
 
 @requires(Role.ADMIN)
-def add(request: Request) -> HttpResponse:
+def add(request: UserRequest) -> HttpResponse:
     form = NewUserForm(request.POST or None)
     if form.is_valid():
         with errors_into(form), transaction.atomic():
@@ -43,7 +43,7 @@ def add(request: Request) -> HttpResponse:
 
 
 @requires(Role.ADMIN)
-def edit(request: Request, user_id: int) -> HttpResponse:
+def edit(request: UserRequest, user_id: int) -> HttpResponse:
     user = get_object_or_404(User, pk=user_id)
     form = UserForm(request.POST or None, initial={"role": user.role, "is_active": user.is_active})
     if form.is_valid():
@@ -56,10 +56,10 @@ def edit(request: Request, user_id: int) -> HttpResponse:
 
 @require_POST
 @requires(Role.ADMIN)
-def new_link(request: Request, user_id: int) -> HttpResponse:
+def new_link(request: UserRequest, user_id: int) -> HttpResponse:
     return _show_link(request, get_object_or_404(User, pk=user_id))
 
 
-def _show_link(request: Request, user: User) -> HttpResponse:
+def _show_link(request: UserRequest, user: User) -> HttpResponse:
     link = request.build_absolute_uri(create_link(request.caller, user))
     return render(request, "accounts/new_link.html", {"owner": user, "link": link})

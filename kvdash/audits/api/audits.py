@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, File, Router, Schema, Status, UploadedFile
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.fleet_file import read_fleet_file
 from kvdash.audits.exports import export
@@ -103,19 +103,19 @@ def _file(*content_types: str) -> dict[str, Any]:
 
 @router.get("/audits", response=list[AuditOut])
 @paginate
-def list_audits(request: Request) -> QuerySet[Audit]:
+def list_audits(request: UserRequest) -> QuerySet[Audit]:
     """Every audit, with the status of its last run."""
     return Audit.objects.with_last_run().order_by("name")
 
 
 @router.post("/audits", response={201: WholeAuditOut})
-def add_audit(request: Request, body: AuditIn) -> Status[Audit]:
+def add_audit(request: UserRequest, body: AuditIn) -> Status[Audit]:
     """Schedules an audit."""
     return Status(201, get_audit(request, audits.save_audit(request.caller, body.definition()).pk))
 
 
 @router.post("/audits/import", response=ImportedFleetOut)
-def import_fleet(request: Request, file: File[UploadedFile]) -> dict[str, int]:
+def import_fleet(request: UserRequest, file: File[UploadedFile]) -> dict[str, int]:
     """Stores a fleet file's profiles and audits, replacing those of the same names. A fault changes nothing."""
     fleet = read_fleet_file(file.read())
     transfer.import_fleet(request.caller, fleet)
@@ -123,46 +123,46 @@ def import_fleet(request: Request, file: File[UploadedFile]) -> dict[str, int]:
 
 
 @router.get("/audits/export", openapi_extra=_file("application/yaml"))
-def export_fleet(request: Request) -> HttpResponse:
+def export_fleet(request: UserRequest) -> HttpResponse:
     """Every profile and audit, as a fleet file."""
     return download_fleet(request)
 
 
 @router.get("/audits/{int:audit_id}", response=WholeAuditOut)
-def get_audit(request: Request, audit_id: int) -> Audit:
+def get_audit(request: UserRequest, audit_id: int) -> Audit:
     """One audit, with its pairs."""
     return get_object_or_404(Audit.objects.with_last_run(), pk=audit_id)
 
 
 @router.put("/audits/{int:audit_id}", response=WholeAuditOut)
-def replace_audit(request: Request, audit_id: int, body: AuditIn) -> Audit:
+def replace_audit(request: UserRequest, audit_id: int, body: AuditIn) -> Audit:
     """Changes an audit. Its runs and findings stay."""
     audits.save_audit(request.caller, body.definition(), get_object_or_404(Audit, pk=audit_id))
     return get_audit(request, audit_id)
 
 
 @router.delete("/audits/{int:audit_id}", response={204: None})
-def delete_audit(request: Request, audit_id: int) -> Status[None]:
+def delete_audit(request: UserRequest, audit_id: int) -> Status[None]:
     """Deletes an audit and its runs, and resolves its findings."""
     audits.delete_audit(request.caller, get_object_or_404(Audit, pk=audit_id))
     return Status(204, None)
 
 
 @router.post("/audits/{int:audit_id}/runs", response={202: RunOut})
-def run_audit(request: Request, audit_id: int) -> Status[Run]:
+def run_audit(request: UserRequest, audit_id: int) -> Status[Run]:
     """Runs it now, unless a run is under way. Ask for the run until it has a `finished_at`."""
     return Status(202, runs.run_now(request.caller, get_object_or_404(Audit, pk=audit_id)))
 
 
 @router.get("/audits/{int:audit_id}/runs", response=list[RunOut])
 @paginate
-def list_runs(request: Request, audit_id: int) -> QuerySet[Run]:
+def list_runs(request: UserRequest, audit_id: int) -> QuerySet[Run]:
     """Newest first."""
     return get_object_or_404(Audit, pk=audit_id).runs.defer("changes", "targets").order_by("-pk")
 
 
 @router.get("/audit-runs/{int:run_id}", response=WholeRunOut)
-def get_run(request: Request, run_id: int) -> Run:
+def get_run(request: UserRequest, run_id: int) -> Run:
     """What it found on each target, and what changed since the run before."""
     return get_object_or_404(Run, pk=run_id)
 
@@ -171,6 +171,6 @@ def get_run(request: Request, run_id: int) -> Run:
     "/audit-runs/{int:run_id}/export",
     openapi_extra=_file("text/html", "text/csv", "application/json"),
 )
-def export_run(request: Request, run_id: int, format: Literal["html", "csv", "json"] = "json") -> HttpResponse:
+def export_run(request: UserRequest, run_id: int, format: Literal["html", "csv", "json"] = "json") -> HttpResponse:
     """A run as a file."""
     return export(get_object_or_404(Run, pk=run_id), format)

@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.models import Channel, Delivery
 from kvdash.audits.services import channels
@@ -58,28 +58,28 @@ class DeliveryOut(Schema):
 @router.get("/channels", response=list[ChannelOut])
 @requires(Role.ADMIN)
 @paginate
-def list_channels(request: Request) -> QuerySet[Channel]:
+def list_channels(request: UserRequest) -> QuerySet[Channel]:
     """Where alerts and findings are sent."""
     return Channel.objects.order_by("name")
 
 
 @router.post("/channels", response={201: SavedChannelOut})
 @requires(Role.ADMIN)
-def add_channel(request: Request, body: ChannelIn) -> Status[Channel]:
+def add_channel(request: UserRequest, body: ChannelIn) -> Status[Channel]:
     """Adds a channel, and tells it of what is open already."""
     return Status(201, _save(request, Channel(), body))
 
 
 @router.put("/channels/{int:channel_id}", response=SavedChannelOut)
 @requires(Role.ADMIN)
-def replace_channel(request: Request, channel_id: int, body: ChannelIn) -> Channel:
+def replace_channel(request: UserRequest, channel_id: int, body: ChannelIn) -> Channel:
     """Changes a channel, and tells it of what it has missed."""
     return _save(request, get_object_or_404(Channel, pk=channel_id), body)
 
 
 @router.delete("/channels/{int:channel_id}", response={204: None})
 @requires(Role.ADMIN)
-def delete_channel(request: Request, channel_id: int) -> Status[None]:
+def delete_channel(request: UserRequest, channel_id: int) -> Status[None]:
     """Deletes a channel and its deliveries."""
     channels.delete_channel(request.caller, get_object_or_404(Channel, pk=channel_id))
     return Status(204, None)
@@ -87,7 +87,7 @@ def delete_channel(request: Request, channel_id: int) -> Status[None]:
 
 @router.post("/channels/{int:channel_id}/test", response=DeliveryOut)
 @requires(Role.ADMIN)
-def test_channel(request: Request, channel_id: int) -> Delivery:
+def test_channel(request: UserRequest, channel_id: int) -> Delivery:
     """Sends a test, and answers once the service has."""
     return channels.send_test(request.caller, get_object_or_404(Channel, pk=channel_id))
 
@@ -95,11 +95,11 @@ def test_channel(request: Request, channel_id: int) -> Delivery:
 @router.get("/deliveries", response=list[DeliveryOut])
 @requires(Role.ADMIN)
 @paginate
-def list_deliveries(request: Request) -> QuerySet[Delivery]:
+def list_deliveries(request: UserRequest) -> QuerySet[Delivery]:
     """The delivery log, newest first."""
     return Delivery.objects.order_by("-pk")
 
 
-def _save(request: Request, channel: Channel, body: ChannelIn) -> Channel:
+def _save(request: UserRequest, channel: Channel, body: ChannelIn) -> Channel:
     site_url = browsed_url(request)
     return channels.save_channel(request.caller, channel, site_url=site_url, **body.model_dump())

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.audits.api.audits import RunOut
 from kvdash.audits.models import Finding, Run
 from kvdash.audits.services import pairs, silences
@@ -53,7 +53,7 @@ class RemedyIn(Body):
 
 @router.get("/findings", response=list[FindingOut])
 @paginate
-def list_findings(request: Request, state: State = "unresolved", audit_id: Id | None = None) -> QuerySet[Finding]:
+def list_findings(request: UserRequest, state: State = "unresolved", audit_id: Id | None = None) -> QuerySet[Finding]:
     """Findings and live alerts, newest first."""
     found = Finding.objects.in_state(state).order_by("-pk")
     return found if audit_id is None else found.filter(audit=audit_id)
@@ -61,37 +61,37 @@ def list_findings(request: Request, state: State = "unresolved", audit_id: Id | 
 
 @router.get("/alerts", response=list[FindingOut])
 @paginate
-def list_alerts(request: Request, state: State = "unresolved") -> QuerySet[Finding]:
+def list_alerts(request: UserRequest, state: State = "unresolved") -> QuerySet[Finding]:
     """Only the live alerts. Each is a finding, and is acknowledged or silenced as one."""
     return Finding.objects.in_state(state).filter(rule__isnull=False).order_by("-pk")
 
 
 @router.get("/findings/{int:finding_id}", response=FindingOut)
-def get_finding(request: Request, finding_id: int) -> Finding:
+def get_finding(request: UserRequest, finding_id: int) -> Finding:
     """One finding or alert."""
     return get_object_or_404(Finding, pk=finding_id)
 
 
 @router.post("/findings/{int:finding_id}/acknowledge", response=FindingOut)
-def acknowledge_finding(request: Request, finding_id: int) -> Finding:
+def acknowledge_finding(request: UserRequest, finding_id: int) -> Finding:
     """Takes it off the overview, unless it gets worse."""
     return silences.acknowledge(request.caller, get_finding(request, finding_id))
 
 
 @router.post("/findings/{int:finding_id}/silence", response=FindingOut)
-def silence_finding(request: Request, finding_id: int, body: SilenceIn) -> Finding:
+def silence_finding(request: UserRequest, finding_id: int, body: SilenceIn) -> Finding:
     """Keeps it quiet for a time, even if it resolves and comes back."""
     return silences.silence(request.caller, get_finding(request, finding_id), body.hours)
 
 
 @router.post("/findings/{int:finding_id}/reopen", response=FindingOut)
-def reopen_finding(request: Request, finding_id: int) -> Finding:
+def reopen_finding(request: UserRequest, finding_id: int) -> Finding:
     """Takes back an acknowledgement or a silence, even one that has outlasted its finding."""
     return silences.reopen(request.caller, get_finding(request, finding_id))
 
 
 @router.post("/findings/{int:finding_id}/apply", response={202: RunOut})
-def apply_remedy(request: Request, finding_id: int, body: RemedyIn) -> Status[Run]:
+def apply_remedy(request: UserRequest, finding_id: int, body: RemedyIn) -> Status[Run]:
     """Changes a finding's pair as a remedy says, and runs its audit."""
     finding = get_finding(request, finding_id)
     return Status(202, pairs.apply_remedy(request.caller, finding, body.summary))

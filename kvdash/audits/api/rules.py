@@ -3,7 +3,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.audits.models import AlertRule
 from kvdash.audits.services import rules
 from kvdash.web.json_body import Body, example
@@ -38,31 +38,31 @@ class RuleOut(Schema):
 
 @router.get("/alert-rules", response=list[RuleOut])
 @paginate
-def list_rules(request: Request) -> QuerySet[AlertRule]:
+def list_rules(request: UserRequest) -> QuerySet[AlertRule]:
     """The rules that are tried on every deployment and watched server, every five seconds."""
     return AlertRule.objects.order_by("name")
 
 
 @router.post("/alert-rules", response={201: RuleOut})
-def add_rule(request: Request, body: RuleIn) -> Status[AlertRule]:
+def add_rule(request: UserRequest, body: RuleIn) -> Status[AlertRule]:
     """Adds a rule."""
     return Status(201, rules.save_rule(request.caller, AlertRule(), **body.model_dump()))
 
 
 @router.get("/alert-rules/{int:rule_id}", response=RuleOut)
-def get_rule(request: Request, rule_id: int) -> AlertRule:
+def get_rule(request: UserRequest, rule_id: int) -> AlertRule:
     """One rule."""
     return get_object_or_404(AlertRule, pk=rule_id)
 
 
 @router.put("/alert-rules/{int:rule_id}", response=RuleOut)
-def replace_rule(request: Request, rule_id: int, body: RuleIn) -> AlertRule:
+def replace_rule(request: UserRequest, rule_id: int, body: RuleIn) -> AlertRule:
     """Changes a rule."""
     return rules.save_rule(request.caller, get_rule(request, rule_id), **body.model_dump())
 
 
 @router.delete("/alert-rules/{int:rule_id}", response={204: None})
-def delete_rule(request: Request, rule_id: int) -> Status[None]:
+def delete_rule(request: UserRequest, rule_id: int) -> Status[None]:
     """Deletes a rule, and resolves its alerts."""
     rules.delete_rule(request.caller, get_rule(request, rule_id))
     return Status(204, None)

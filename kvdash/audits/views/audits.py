@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.schedule import time_zones
@@ -40,11 +40,11 @@ RUNS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return AUDITS.respond(request, Audit.objects.with_last_run(), "audits/audits.html")
 
 
-def show(request: Request, audit_id: int) -> HttpResponse:
+def show(request: UserRequest, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit.objects.with_last_run(), pk=audit_id)
     context = {
         "audit": audit,
@@ -56,7 +56,7 @@ def show(request: Request, audit_id: int) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def edit(request: Request, audit_id: int | None = None) -> HttpResponse:
+def edit(request: UserRequest, audit_id: int | None = None) -> HttpResponse:
     audit = None if audit_id is None else get_object_or_404(Audit, pk=audit_id)
     form = AuditForm(request.POST or None, initial=AuditForm.initial_of(audit))
     if form.is_valid():
@@ -68,7 +68,7 @@ def edit(request: Request, audit_id: int | None = None) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, audit_id: int) -> HttpResponse:
+def delete(request: UserRequest, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit, pk=audit_id)
     audits.delete_audit(request.caller, audit)
     messages.success(request, f"{audit} was deleted.")

@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.forms import ChannelForm
 from kvdash.audits.models import Channel, Delivery
@@ -29,7 +29,7 @@ DELIVERIES = Listing(
 
 
 @requires(Role.ADMIN)
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     """The form that adds a channel is on this page, so that it takes one step."""
     initial = {"only": request.GET.get("only"), "least_severity": "warning"}
     form = ChannelForm(request.POST or None, initial=initial)
@@ -47,7 +47,7 @@ def index(request: Request) -> HttpResponse:
 
 
 @requires(Role.ADMIN)
-def edit(request: Request, channel_id: int) -> HttpResponse:
+def edit(request: UserRequest, channel_id: int) -> HttpResponse:
     channel = get_object_or_404(Channel, pk=channel_id)
     title, form = (
         f"Edit {channel}",
@@ -64,23 +64,23 @@ def edit(request: Request, channel_id: int) -> HttpResponse:
 
 @require_POST
 @requires(Role.ADMIN)
-def test(request: Request, channel_id: int) -> HttpResponse:
+def test(request: UserRequest, channel_id: int) -> HttpResponse:
     return _tested(request, get_object_or_404(Channel, pk=channel_id))
 
 
 @require_POST
 @requires(Role.ADMIN)
-def delete(request: Request, channel_id: int) -> HttpResponse:
+def delete(request: UserRequest, channel_id: int) -> HttpResponse:
     channels.delete_channel(request.caller, get_object_or_404(Channel, pk=channel_id))
     return redirect("audits:channels")
 
 
-def _save(request: Request, channel: Channel, form: ChannelForm) -> Channel:
+def _save(request: UserRequest, channel: Channel, form: ChannelForm) -> Channel:
     site_url = browsed_url(request)
     return channels.save_channel(request.caller, channel, site_url=site_url, **form.cleaned_data)
 
 
-def _tested(request: Request, channel: Channel) -> HttpResponse:
+def _tested(request: UserRequest, channel: Channel) -> HttpResponse:
     if error := channels.send_test(request.caller, channel).error:
         messages.error(request, f"The test did not reach {channel}. {error}")
     else:
@@ -89,6 +89,6 @@ def _tested(request: Request, channel: Channel) -> HttpResponse:
     return redirect("audits:channels")
 
 
-def _warn_of_unmatched(request: Request, channel: Channel) -> None:
+def _warn_of_unmatched(request: UserRequest, channel: Channel) -> None:
     for pattern in unmatched(channel):
         messages.warning(request, f"Nothing is named {pattern} yet. Deploy it, or add it under Watched servers.")

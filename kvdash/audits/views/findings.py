@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.audits.models import Finding, Pair
 from kvdash.audits.models.findings import STATES
 from kvdash.audits.rules.alerting import METRICS
@@ -34,7 +34,7 @@ FINDINGS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     state = request.GET.get("state", "unresolved")
     context = {
         "state": state,
@@ -45,7 +45,7 @@ def index(request: Request) -> HttpResponse:
     return FINDINGS.respond(request, rows, "audits/findings.html", context)
 
 
-def show(request: Request, finding_id: int) -> HttpResponse:
+def show(request: UserRequest, finding_id: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=finding_id)
     remedies = [remedy | {"url": check_url(CheckRequest.from_json(remedy["request"]))} for remedy in finding.remedies]
     beside = Finding.objects.about(finding.target_kind, finding.target_id or 0).unresolved()
@@ -61,7 +61,7 @@ def _check_of(finding: Finding) -> str | None:
 
 
 @require_POST
-def apply_remedy(request: Request, finding_id: int) -> HttpResponse:
+def apply_remedy(request: UserRequest, finding_id: int) -> HttpResponse:
     finding, summary = get_object_or_404(Finding, pk=finding_id), request.POST.get("summary", "")
     try:
         run = pairs.apply_remedy(request.caller, finding, summary)
@@ -73,17 +73,17 @@ def apply_remedy(request: Request, finding_id: int) -> HttpResponse:
 
 
 @require_POST
-def acknowledge(request: Request, finding_id: int) -> HttpResponse:
+def acknowledge(request: UserRequest, finding_id: int) -> HttpResponse:
     return redirect(silences.acknowledge(request.caller, get_object_or_404(Finding, pk=finding_id)))
 
 
 @require_POST
-def silence(request: Request, finding_id: int) -> HttpResponse:
+def silence(request: UserRequest, finding_id: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=finding_id)
     hours = parse_number(request.POST.get("hours"), field="hours")
     return redirect(silences.silence(request.caller, finding, hours))
 
 
 @require_POST
-def reopen(request: Request, finding_id: int) -> HttpResponse:
+def reopen(request: UserRequest, finding_id: int) -> HttpResponse:
     return redirect(silences.reopen(request.caller, get_object_or_404(Finding, pk=finding_id)))

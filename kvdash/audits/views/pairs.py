@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.declared.definition import DeclaredPair
 from kvdash.audits.forms import PairForm
@@ -47,13 +47,13 @@ PAIRS = Listing(
 )
 
 
-def index(request: Request, audit_id: int) -> HttpResponse:
+def index(request: UserRequest, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit, pk=audit_id)
     return PAIRS.respond(request, audit.pairs.all(), "audits/pairs.html", {"audit": audit})
 
 
 @requires(Role.OPERATOR)
-def add(request: Request, audit_id: int) -> HttpResponse:
+def add(request: UserRequest, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit, pk=audit_id)
     form = PairForm(request.POST or None)
     if form.is_valid():
@@ -67,7 +67,7 @@ def add(request: Request, audit_id: int) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def edit(request: Request, pair_id: int) -> HttpResponse:
+def edit(request: UserRequest, pair_id: int) -> HttpResponse:
     pair = get_object_or_404(Pair, pk=pair_id)
     title, form = f"Edit {pair}", PairForm(request.POST or None, initial=PairForm.initial_of(pair))
     form.fields["model"].widget.attrs["placeholder"] = f"as stored: {_model(pair)}"
@@ -83,7 +83,7 @@ def edit(request: Request, pair_id: int) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, pair_id: int) -> HttpResponse:
+def delete(request: UserRequest, pair_id: int) -> HttpResponse:
     pair = get_object_or_404(Pair, pk=pair_id)
     pairs.delete_pair(request.caller, pair)
     return redirect("audits:pairs", pair.audit_id)

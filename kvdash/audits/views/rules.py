@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.forms import RuleForm
 from kvdash.audits.models import AlertRule
@@ -29,12 +29,12 @@ RULES = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return RULES.respond(request, AlertRule.objects.all(), "audits/rules.html")
 
 
 @requires(Role.OPERATOR)
-def edit(request: Request, rule_id: int | None = None) -> HttpResponse:
+def edit(request: UserRequest, rule_id: int | None = None) -> HttpResponse:
     rule = AlertRule() if rule_id is None else get_object_or_404(AlertRule, pk=rule_id)
     title = f"Edit {rule}" if rule.pk else "New alert rule"
     form = RuleForm(request.POST or None, initial=RuleForm.initial_of(rule))
@@ -54,6 +54,6 @@ def edit(request: Request, rule_id: int | None = None) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, rule_id: int) -> HttpResponse:
+def delete(request: UserRequest, rule_id: int) -> HttpResponse:
     rules.delete_rule(request.caller, get_object_or_404(AlertRule, pk=rule_id))
     return redirect("audits:rules")

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.audits.exports import export
 from kvdash.audits.models import Audit, Run
 from kvdash.audits.rules.finding import SEVERITIES
@@ -14,11 +14,11 @@ from kvdash.web.listing import ROWS_A_PAGE
 
 
 @require_POST
-def start(request: Request, audit_id: int) -> HttpResponse:
+def start(request: UserRequest, audit_id: int) -> HttpResponse:
     return redirect(runs.run_now(request.caller, get_object_or_404(Audit, pk=audit_id)))
 
 
-def show(request: Request, run_id: int) -> HttpResponse:
+def show(request: UserRequest, run_id: int) -> HttpResponse:
     run = get_object_or_404(Run.objects.select_related("audit"), pk=run_id)
     if "format" in request.GET:
         return export(run, request.GET["format"])

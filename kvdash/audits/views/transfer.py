@@ -2,7 +2,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.audits.declared.fleet_file import read_fleet_file
 from kvdash.audits.exports import download
@@ -13,7 +13,7 @@ from kvdash.web.forms import errors_into, form_page
 
 
 @requires(Role.OPERATOR)
-def upload(request: Request) -> HttpResponse:
+def upload(request: UserRequest) -> HttpResponse:
     form = ImportForm(request.POST or None, request.FILES or None)
     if form.is_valid():
         with errors_into(form):
@@ -25,5 +25,5 @@ def upload(request: Request) -> HttpResponse:
     return form_page(request, form, "Import a fleet file", back="audits:audits", template="audits/import.html")
 
 
-def export(request: Request) -> HttpResponse:
+def export(request: UserRequest) -> HttpResponse:
     return download(HttpResponse(transfer.export_fleet(), content_type="application/yaml"), "fleet.yaml")

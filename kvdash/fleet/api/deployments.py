@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Router, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.fleet.api.deployment_schemas import DeploymentIn, DeploymentOut, DeploymentPatch, DeploymentRowOut, EventOut
 from kvdash.fleet.deployment_request import DeploymentRequest
 from kvdash.fleet.models import Deployment, Event
@@ -16,7 +16,7 @@ router = Router(tags=["Deployments"])
 
 
 @router.post("/deployments", response={201: DeploymentOut})
-def deploy(request: Request, body: DeploymentIn) -> Status[Deployment]:
+def deploy(request: UserRequest, body: DeploymentIn) -> Status[Deployment]:
     """Places a model and starts its engines. Read it until `state` is no longer `starting`."""
     asked = DeploymentRequest(**body.model_dump(exclude_none=True))
     return Status(201, _read(services.deploy(request.caller, asked).pk))
@@ -25,7 +25,7 @@ def deploy(request: Request, body: DeploymentIn) -> Status[Deployment]:
 @router.get("/deployments", response=list[DeploymentRowOut])
 @paginate
 def list_deployments(
-    request: Request,
+    request: UserRequest,
     state: Deployment.State | None = None,
 ) -> QuerySet[Deployment]:
     """Newest first, stopped ones too."""
@@ -34,13 +34,13 @@ def list_deployments(
 
 
 @router.get("/deployments/{int:deployment_id}", response=DeploymentOut)
-def get_deployment(request: Request, deployment_id: int) -> Deployment:
+def get_deployment(request: UserRequest, deployment_id: int) -> Deployment:
     """One deployment, with its measured check."""
     return _read(deployment_id)
 
 
 @router.patch("/deployments/{int:deployment_id}", response=DeploymentOut)
-def change_deployment(request: Request, deployment_id: int, body: DeploymentPatch) -> Deployment:
+def change_deployment(request: UserRequest, deployment_id: int, body: DeploymentPatch) -> Deployment:
     """Scales or changes it.
 
     Read it until `is_changing` is false; `change_error` then tells of a rollback.
@@ -50,28 +50,28 @@ def change_deployment(request: Request, deployment_id: int, body: DeploymentPatc
 
 
 @router.post("/deployments/{int:deployment_id}/rollback", response=DeploymentOut)
-def cancel_deployment_change(request: Request, deployment_id: int) -> Deployment:
+def cancel_deployment_change(request: UserRequest, deployment_id: int) -> Deployment:
     """Cancels a change that is still under way."""
     services.cancel_change(request.caller, _read(deployment_id))
     return _read(deployment_id)
 
 
 @router.delete("/deployments/{int:deployment_id}", response=DeploymentOut)
-def stop_deployment(request: Request, deployment_id: int) -> Deployment:
+def stop_deployment(request: UserRequest, deployment_id: int) -> Deployment:
     """Stops it. Requests in flight finish, and the record remains."""
     services.stop(request.caller, _read(deployment_id))
     return _read(deployment_id)
 
 
 @router.post("/deployments/{int:deployment_id}/start", response=DeploymentOut)
-def start_deployment(request: Request, deployment_id: int) -> Deployment:
+def start_deployment(request: UserRequest, deployment_id: int) -> Deployment:
     """Starts one that was stopped or refused, or that failed for good."""
     services.start_again(request.caller, _read(deployment_id))
     return _read(deployment_id)
 
 
 @router.post("/deployments/{int:deployment_id}/replays", response={202: dict[str, Any]})
-def replay_deployment(request: Request, deployment_id: int) -> Status[dict[str, Any]]:
+def replay_deployment(request: UserRequest, deployment_id: int) -> Status[dict[str, Any]]:
     """Queues a replay of the traffic that it has recorded.
 
     Poll `/replays/ID` until it is `done`.
@@ -81,7 +81,7 @@ def replay_deployment(request: Request, deployment_id: int) -> Status[dict[str, 
 
 @router.get("/deployments/{int:deployment_id}/events", response=list[EventOut])
 @paginate
-def list_events(request: Request, deployment_id: int) -> QuerySet[Event]:
+def list_events(request: UserRequest, deployment_id: int) -> QuerySet[Event]:
     """Placements, starts, changes, clamps, restarts and stops, newest first."""
     return _read(deployment_id).events.all()
 

@@ -7,7 +7,7 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 from pydantic import BaseModel
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.devices import HostDevice
 from kvdash.fleet.models import Host
@@ -53,19 +53,19 @@ class HostOut(Schema):
 
 @router.get("/hosts", response=list[HostOut])
 @paginate
-def list_hosts(request: Request) -> QuerySet[Host]:
+def list_hosts(request: UserRequest) -> QuerySet[Host]:
     """Every machine whose worker has registered, by name."""
     return Host.objects.with_claims().order_by("name")
 
 
 @router.get("/hosts/{int:host_id}", response=HostOut)
-def get_host(request: Request, host_id: int) -> Host:
+def get_host(request: UserRequest, host_id: int) -> Host:
     """One host, as it last reported."""
     return get_object_or_404(Host, pk=host_id)
 
 
 @router.patch("/hosts/{int:host_id}", response=HostOut)
-def drain_host(request: Request, host_id: int, body: DrainIn) -> Host:
+def drain_host(request: UserRequest, host_id: int, body: DrainIn) -> Host:
     """Drains it: it takes nothing new, and each replica stops once its successor serves."""
     host = get_object_or_404(Host, pk=host_id)
     services.set_draining(request.caller, host, body.is_draining)
@@ -74,7 +74,7 @@ def drain_host(request: Request, host_id: int, body: DrainIn) -> Host:
 
 @router.delete("/hosts/{int:host_id}", response={204: None})
 @requires(Role.ADMIN)
-def remove_host(request: Request, host_id: int) -> Status[None]:
+def remove_host(request: UserRequest, host_id: int) -> Status[None]:
     """Forgets a host that is stopped, silent or broken."""
     services.remove(request.caller, get_object_or_404(Host, pk=host_id))
     return Status(204, None)

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.fleet.api.deployment_schemas import HostReference
 from kvdash.fleet.models import Verification
 from kvdash.fleet.services import verifications as services
@@ -52,7 +52,7 @@ class VerificationOut(VerificationRowOut):
 
 @router.post("/checks/{int:check_id}/verify", response={201: VerificationOut})
 def verify_check(
-    request: Request,
+    request: UserRequest,
     check_id: int,
     body: VerifyIn = _ANYWHERE,
 ) -> Status[Verification]:
@@ -63,19 +63,19 @@ def verify_check(
 
 @router.get("/verifications", response=list[VerificationRowOut])
 @paginate
-def list_verifications(request: Request) -> QuerySet[Verification]:
+def list_verifications(request: UserRequest) -> QuerySet[Verification]:
     """Newest first."""
     return Verification.objects.listed().order_by("-id")
 
 
 @router.get("/verifications/{int:verification_id}", response=VerificationOut)
-def get_verification(request: Request, verification_id: int) -> Verification:
+def get_verification(request: UserRequest, verification_id: int) -> Verification:
     """Predicted beside measured."""
     return get_object_or_404(Verification, pk=verification_id)
 
 
 @router.delete("/verifications/{int:verification_id}", response=VerificationOut)
-def stop_verification(request: Request, verification_id: int) -> Verification:
+def stop_verification(request: UserRequest, verification_id: int) -> Verification:
     """Stops one that is under way."""
     verification = get_object_or_404(Verification, pk=verification_id)
     services.cancel(request.caller, verification)

@@ -5,7 +5,7 @@ from django.http import HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.fleet.history.charts import Range, chart
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 
@@ -29,13 +29,13 @@ class HistoryOut(Schema):
 
 
 @router.get("/deployments/{int:deployment_id}/history", response=HistoryOut)
-def deployment_history(request: Request, deployment_id: int, range: Range = "1h") -> HttpResponse:
+def deployment_history(request: UserRequest, deployment_id: int, range: Range = "1h") -> HttpResponse:
     """Occupancy, queue, preemptions and prefix hits over time, with notable moments marked."""
     return _answer(WorkloadKey("deployment", deployment_id), range)
 
 
 @router.get("/watched-servers/{int:server_id}/history", response=HistoryOut)
-def server_history(request: Request, server_id: int, range: Range = "1h") -> HttpResponse:
+def server_history(request: UserRequest, server_id: int, range: Range = "1h") -> HttpResponse:
     """The same for a watched server."""
     return _answer(WorkloadKey("server", server_id), range)
 

@@ -10,7 +10,7 @@ from django.template.defaultfilters import truncatechars
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.cards import find_card
 from kvdash.fleet.deployment_request import DeploymentRequest
@@ -50,7 +50,7 @@ DEPLOYMENTS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return DEPLOYMENTS.respond(
         request,
         Deployment.objects.served().listed(),
@@ -58,7 +58,7 @@ def index(request: Request) -> HttpResponse:
     )
 
 
-def detail(request: Request, deployment_id: int) -> HttpResponse:
+def detail(request: UserRequest, deployment_id: int) -> HttpResponse:
     deployment = _find(deployment_id)
     context = {
         "deployment": deployment,
@@ -70,7 +70,7 @@ def detail(request: Request, deployment_id: int) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def deploy(request: Request) -> HttpResponse:
+def deploy(request: UserRequest) -> HttpResponse:
     """A check's Deploy button fills the form through the address."""
     initial: dict[str, Any] = request.GET.dict()
     if initial.get("config"):
@@ -90,7 +90,7 @@ def deploy(request: Request) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def edit(request: Request, deployment_id: int) -> HttpResponse:
+def edit(request: UserRequest, deployment_id: int) -> HttpResponse:
     """A remedy's settings, in the address, stand in for the deployment's own."""
     deployment = _find(deployment_id)
     current = DeploymentRequest.of(deployment)
@@ -115,7 +115,7 @@ def edit(request: Request, deployment_id: int) -> HttpResponse:
 
 
 @require_POST
-def act(request: Request, deployment_id: int) -> HttpResponse:
+def act(request: UserRequest, deployment_id: int) -> HttpResponse:
     deployment = _find(deployment_id)
     try:
         match request.POST.get("action"):
@@ -174,7 +174,7 @@ def _why_missing(gpu: str) -> str:
     return ""
 
 
-def _curl(request: Request, deployment: Deployment) -> str:
+def _curl(request: UserRequest, deployment: Deployment) -> str:
     message = {"role": "user", "content": "Hello"}
     body = json.dumps({"model": deployment.name, "messages": [message]})
     url = shlex.quote(request.build_absolute_uri("/v1/chat/completions"))

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.devices import HostDevice
 from kvdash.fleet.models import Host
@@ -63,11 +63,11 @@ HOSTS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return HOSTS.respond(request, Host.objects.with_claims(), "fleet/hosts.html")
 
 
-def detail(request: Request, host_id: int) -> HttpResponse:
+def detail(request: UserRequest, host_id: int) -> HttpResponse:
     host = get_object_or_404(Host, pk=host_id)
     replicas = host.replicas.select_related("deployment").defer("deployment__shape")
     context = {
@@ -80,7 +80,7 @@ def detail(request: Request, host_id: int) -> HttpResponse:
 
 
 @require_POST
-def drain(request: Request, host_id: int) -> HttpResponse:
+def drain(request: UserRequest, host_id: int) -> HttpResponse:
     host = get_object_or_404(Host, pk=host_id)
     services.set_draining(request.caller, host, "resume" not in request.POST)
     return redirect(host)
@@ -88,7 +88,7 @@ def drain(request: Request, host_id: int) -> HttpResponse:
 
 @require_POST
 @requires(Role.ADMIN)
-def remove(request: Request, host_id: int) -> HttpResponse:
+def remove(request: UserRequest, host_id: int) -> HttpResponse:
     host = get_object_or_404(Host, pk=host_id)
     try:
         services.remove(request.caller, host)

@@ -9,7 +9,7 @@ from django.db.models import Case, Exists, OuterRef, Q, When
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.fleet.models import Deployment, Host, Replica
 from kvdash.fleet.views.hosts import describe_devices, main_devices, shares
 from kvdash.planning.models import StoredWarning
@@ -19,7 +19,7 @@ RECENT_WARNINGS = 4
 _WORST_FIRST = ("broken", "silent", "draining", "stopped", "online")
 
 
-def overview(request: Request) -> HttpResponse:
+def overview(request: UserRequest) -> HttpResponse:
     warnings = StoredWarning.objects.order_by("-id")[:RECENT_WARNINGS]
     context = _hosts() | _deployments() | {"warnings": warnings}
     return render(request, "fleet/overview.html", context)

@@ -2,7 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.forms import VerifyForm
 from kvdash.fleet.models import Verification
@@ -30,11 +30,11 @@ VERIFICATIONS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return VERIFICATIONS.respond(request, Verification.objects.listed(), "fleet/verifications.html")
 
 
-def detail(request: Request, verification_id: int) -> HttpResponse:
+def detail(request: UserRequest, verification_id: int) -> HttpResponse:
     verifications = Verification.objects.select_related("deployment")
     verification = get_object_or_404(verifications, pk=verification_id)
     context = {
@@ -46,7 +46,7 @@ def detail(request: Request, verification_id: int) -> HttpResponse:
 
 
 @require_POST
-def verify_asked(request: Request) -> HttpResponse:
+def verify_asked(request: UserRequest) -> HttpResponse:
     """From the check page, whose check is in the address and not yet stored."""
     asked = CheckForm(request.GET).request()
     check = store_check(request.caller, asked, run_check(asked, StoredLookup()), Check.Source.PAGE)
@@ -54,7 +54,7 @@ def verify_asked(request: Request) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def verify(request: Request, check_id: int) -> HttpResponse:
+def verify(request: UserRequest, check_id: int) -> HttpResponse:
     check = get_object_or_404(Check, pk=check_id)
     form = VerifyForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
@@ -71,7 +71,7 @@ def verify(request: Request, check_id: int) -> HttpResponse:
 
 
 @require_POST
-def cancel(request: Request, verification_id: int) -> HttpResponse:
+def cancel(request: UserRequest, verification_id: int) -> HttpResponse:
     verification = get_object_or_404(Verification, pk=verification_id)
     services.cancel(request.caller, verification)
     return redirect(verification)

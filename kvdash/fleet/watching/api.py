@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.watching.comparison import Comparison, compare
@@ -88,33 +88,33 @@ class ComparisonOut(Schema):
 
 @router.get("/watched-servers", response=list[ServerOut])
 @paginate
-def list_servers(request: Request) -> QuerySet[WatchedServer]:
+def list_servers(request: UserRequest) -> QuerySet[WatchedServer]:
     """The vLLM and SGLang servers that are scraped."""
     return WatchedServer.objects.order_by("name")
 
 
 @router.post("/watched-servers", response={201: ServerOut})
 @requires(Role.ADMIN)
-def add_server(request: Request, body: ServerIn) -> Status[WatchedServer]:
+def add_server(request: UserRequest, body: ServerIn) -> Status[WatchedServer]:
     """Starts to watch a server. Its first figures come within five seconds."""
     return Status(201, servers.save_server(request.caller, WatchedServer(), **body.model_dump()))
 
 
 @router.get("/watched-servers/{int:server_id}", response=ServerOut)
-def get_server(request: Request, server_id: int) -> WatchedServer:
+def get_server(request: UserRequest, server_id: int) -> WatchedServer:
     """One server, with what it last reported."""
     return get_object_or_404(WatchedServer, pk=server_id)
 
 
 @router.get("/watched-servers/{int:server_id}/comparison", response=ComparisonOut)
-def compare_server(request: Request, server_id: int) -> Comparison:
+def compare_server(request: UserRequest, server_id: int) -> Comparison:
     """Its pool beside a check's prediction; or 422, with what is missing for that."""
     return compare(get_object_or_404(WatchedServer, pk=server_id), StoredLookup())
 
 
 @router.put("/watched-servers/{int:server_id}", response=ServerOut)
 @requires(Role.ADMIN)
-def replace_server(request: Request, server_id: int, body: ServerIn) -> WatchedServer:
+def replace_server(request: UserRequest, server_id: int, body: ServerIn) -> WatchedServer:
     """Changes a server. Its history, alerts and channels follow a new name."""
     server = get_object_or_404(WatchedServer, pk=server_id)
     return servers.save_server(request.caller, server, **body.model_dump())
@@ -122,7 +122,7 @@ def replace_server(request: Request, server_id: int, body: ServerIn) -> WatchedS
 
 @router.delete("/watched-servers/{int:server_id}", response={204: None})
 @requires(Role.ADMIN)
-def delete_server(request: Request, server_id: int) -> Status[None]:
+def delete_server(request: UserRequest, server_id: int) -> Status[None]:
     """Stops watching a server, and deletes its history."""
     servers.delete_server(request.caller, get_object_or_404(WatchedServer, pk=server_id))
     return Status(204, None)

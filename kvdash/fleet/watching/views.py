@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.watching.comparison import compare
@@ -59,16 +59,16 @@ class ServerForm(forms.Form):
     model = typed("Model", "Only if the server names it by a path or an alias.", list="model-names")
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return SERVERS.respond(request, WatchedServer.objects.all(), "watching/servers.html")
 
 
-def show(request: Request, server_id: int) -> HttpResponse:
+def show(request: UserRequest, server_id: int) -> HttpResponse:
     server = get_object_or_404(WatchedServer, pk=server_id)
     return render(request, "watching/server.html", {"server": server})
 
 
-def comparison(request: Request, server_id: int) -> HttpResponse:
+def comparison(request: UserRequest, server_id: int) -> HttpResponse:
     """A part of the server's page, loaded apart since it may have to ask the Hub."""
     server = get_object_or_404(WatchedServer, pk=server_id)
     try:
@@ -80,7 +80,7 @@ def comparison(request: Request, server_id: int) -> HttpResponse:
 
 
 @requires(Role.ADMIN)
-def edit(request: Request, server_id: int | None = None) -> HttpResponse:
+def edit(request: UserRequest, server_id: int | None = None) -> HttpResponse:
     server = WatchedServer() if server_id is None else get_object_or_404(WatchedServer, pk=server_id)
     title = f"Edit {server}" if server.pk else "Watch a server"
     initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")}
@@ -96,7 +96,7 @@ def edit(request: Request, server_id: int | None = None) -> HttpResponse:
 
 @require_POST
 @requires(Role.ADMIN)
-def delete(request: Request, server_id: int) -> HttpResponse:
+def delete(request: UserRequest, server_id: int) -> HttpResponse:
     server = get_object_or_404(WatchedServer, pk=server_id)
     servers.delete_server(request.caller, server)
     messages.success(request, f"{server} is no longer watched.")

@@ -8,7 +8,7 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 from pydantic import create_model
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.planning.models import Check, StoredWarning
 from kvdash.planning.services import checks as services
@@ -91,7 +91,7 @@ CheckOut = create_model("CheckOut", __base__=CheckHeadOut, request=dict[str, Any
 
 
 @router.post("/checks", response={201: CheckOut})
-def add_check(request: Request, body: NamedCheckIn) -> Status[dict[str, Any]]:
+def add_check(request: UserRequest, body: NamedCheckIn) -> Status[dict[str, Any]]:
     """Checks whether a model fits, and stores the answer. A refusal is an answer too."""
     name = read_short_name(body.name) if body.name else ""
     stored = services.store_check(request.caller, *_run(body), Check.Source.API, name=name)
@@ -100,14 +100,14 @@ def add_check(request: Request, body: NamedCheckIn) -> Status[dict[str, Any]]:
 
 @router.post("/checks/preview", response=ResultOut)
 @requires(Role.VIEWER)
-def preview_check(request: Request, body: CheckIn) -> dict[str, Any]:
+def preview_check(request: UserRequest, body: CheckIn) -> dict[str, Any]:
     """The same answer with nothing stored, so a viewer may ask."""
     return _run(body)[1].to_json()
 
 
 @router.get("/checks", response=list[CheckRowOut])
 @paginate
-def list_checks(request: Request, name: str | None = None, verdict: Verdict | None = None) -> QuerySet[Check]:
+def list_checks(request: UserRequest, name: str | None = None, verdict: Verdict | None = None) -> QuerySet[Check]:
     """Stored checks, newest first."""
     wanted = {field: value for field, value in {"name": name, "verdict": verdict}.items() if value}
     # Either order has an index, through which an offset skips rows without reading them.
@@ -116,13 +116,13 @@ def list_checks(request: Request, name: str | None = None, verdict: Verdict | No
 
 
 @router.get("/checks/{int:check_id}", response=CheckOut)
-def get_check(request: Request, check_id: int) -> dict[str, Any]:
+def get_check(request: UserRequest, check_id: int) -> dict[str, Any]:
     """One check, as it was asked and answered."""
     return get_object_or_404(Check, pk=check_id).to_json()
 
 
 @router.patch("/checks/{int:check_id}", response=CheckOut)
-def rename_check(request: Request, check_id: int, body: CheckPatch) -> dict[str, Any]:
+def rename_check(request: UserRequest, check_id: int, body: CheckPatch) -> dict[str, Any]:
     """Names a check that was saved on the page or sent to the API."""
     stored = get_object_or_404(Check, pk=check_id)
     services.rename_check(request.caller, stored, body.name)
@@ -130,7 +130,7 @@ def rename_check(request: Request, check_id: int, body: CheckPatch) -> dict[str,
 
 
 @router.delete("/checks/{int:check_id}", response={204: None})
-def delete_check(request: Request, check_id: int) -> Status[None]:
+def delete_check(request: UserRequest, check_id: int) -> Status[None]:
     """Deletes such a check. Its warnings and verifications remain."""
     services.delete_check(request.caller, get_object_or_404(Check, pk=check_id))
     return Status(204, None)
@@ -138,7 +138,7 @@ def delete_check(request: Request, check_id: int) -> Status[None]:
 
 @router.get("/warnings", response=list[WarningOut])
 @paginate
-def list_warnings(request: Request, name: str | None = None) -> QuerySet[StoredWarning]:
+def list_warnings(request: UserRequest, name: str | None = None) -> QuerySet[StoredWarning]:
     """Stored warnings, newest first. A clamp's code is `max_model_len_clamped`."""
     warnings = StoredWarning.objects.order_by("-id")
     return warnings.filter(name=name) if name else warnings

@@ -8,11 +8,11 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.planning.models import StoredDiagnosis
 from kvdash.planning.services import diagnoses
-from kvdash.profiles.measurements import delete_measurement
 from kvdash.profiles.models import SavedMeasurement
+from kvdash.profiles.services import delete_measurement
 from kvdash.web.json_body import Body, example, read_json
 from kvdash_inference.advice.request import read_object
 from kvdash_inference.engines.logs import read_log
@@ -65,7 +65,7 @@ _BODY = {"requestBody": {"required": True, "content": {kind: {"schema": schema} 
 
 
 @router.post("/diagnoses", response={201: dict[str, Any]}, openapi_extra=_BODY)
-def add_diagnosis(request: Request, model: str | None = None, gpu: str | None = None) -> Status[dict[str, Any]]:
+def add_diagnosis(request: UserRequest, model: str | None = None, gpu: str | None = None) -> Status[dict[str, Any]]:
     """Explains a start-up log, sent as JSON, as a file or as the body itself. The log is not stored."""
     chunks, fields = _read_body(request)
     stored = diagnoses.store_diagnosis(
@@ -74,7 +74,7 @@ def add_diagnosis(request: Request, model: str | None = None, gpu: str | None = 
     return Status(201, stored.to_json())
 
 
-def _read_body(request: Request) -> tuple[Iterable[bytes], dict[str, Any]]:
+def _read_body(request: UserRequest) -> tuple[Iterable[bytes], dict[str, Any]]:
     """A file or a bare body is read a piece at a time, so only JSON has to fit in memory."""
     if request.content_type == "application/json":
         fields = read_object(read_json(request.body), "body", list(LogIn.model_fields), '{"log": "…"}')
@@ -91,26 +91,26 @@ def _read_body(request: Request) -> tuple[Iterable[bytes], dict[str, Any]]:
 
 @router.get("/diagnoses", response=list[DiagnosisRow])
 @paginate
-def list_diagnoses(request: Request) -> QuerySet[StoredDiagnosis]:
+def list_diagnoses(request: UserRequest) -> QuerySet[StoredDiagnosis]:
     """Newest first."""
     return StoredDiagnosis.objects.defer("report", "result").order_by("-id")
 
 
 @router.get("/diagnoses/{int:diagnosis_id}", response=dict[str, Any])
-def get_diagnosis(request: Request, diagnosis_id: int) -> dict[str, Any]:
+def get_diagnosis(request: UserRequest, diagnosis_id: int) -> dict[str, Any]:
     """One diagnosis, as it was answered."""
     return get_object_or_404(StoredDiagnosis, pk=diagnosis_id).to_json()
 
 
 @router.delete("/diagnoses/{int:diagnosis_id}", response={204: None})
-def delete_diagnosis(request: Request, diagnosis_id: int) -> Status[None]:
+def delete_diagnosis(request: UserRequest, diagnosis_id: int) -> Status[None]:
     """Deletes a diagnosis. A measurement that was saved from it remains."""
     diagnoses.delete_diagnosis(request.caller, get_object_or_404(StoredDiagnosis, pk=diagnosis_id))
     return Status(204, None)
 
 
 @router.post("/diagnoses/{int:diagnosis_id}/measurement", response={201: MeasurementOut})
-def add_measurement(request: Request, diagnosis_id: int, body: Names) -> Status[SavedMeasurement]:
+def add_measurement(request: UserRequest, diagnosis_id: int, body: Names) -> Status[SavedMeasurement]:
     """Saves the log's budget to a hardware profile, for later checks of that set-up."""
     stored = get_object_or_404(StoredDiagnosis, pk=diagnosis_id)
     return Status(201, diagnoses.save_to_profile(request.caller, stored, body.model, body.gpu))
@@ -118,13 +118,13 @@ def add_measurement(request: Request, diagnosis_id: int, body: Names) -> Status[
 
 @router.get("/measurements", response=list[MeasurementOut])
 @paginate
-def list_measurements(request: Request) -> QuerySet[SavedMeasurement]:
+def list_measurements(request: UserRequest) -> QuerySet[SavedMeasurement]:
     """What has been saved from logs, newest first."""
     return SavedMeasurement.objects.order_by("-saved_at")
 
 
 @router.delete("/measurements/{int:measurement_id}", response={204: None})
-def remove_measurement(request: Request, measurement_id: int) -> Status[None]:
+def remove_measurement(request: UserRequest, measurement_id: int) -> Status[None]:
     """Checks of that set-up go back to the estimate."""
     delete_measurement(request.caller, get_object_or_404(SavedMeasurement, pk=measurement_id))
     return Status(204, None)

@@ -2,7 +2,7 @@ from typing import Any
 
 from ninja import Field, Query, Router, Schema
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.planning.api.checks import ENGINE_HELP
 from kvdash.planning.links import check_url
@@ -88,7 +88,7 @@ class GridOut(Schema):
 
 @router.post("/plans", response=PlanOut)
 @requires(Role.VIEWER)
-def find_setups(request: Request, body: PlanIn, limit: int = Query(100, ge=1)) -> dict[str, Any]:
+def find_setups(request: UserRequest, body: PlanIn, limit: int = Query(100, ge=1)) -> dict[str, Any]:
     """The set-ups that serve a context to a number of users, cheapest first. Nothing is stored."""
     demand = Demand.from_json(body.model_dump())
     (plan,) = find_plans(demand)
@@ -99,7 +99,7 @@ def find_setups(request: Request, body: PlanIn, limit: int = Query(100, ge=1)) -
 
 
 @router.get("/grid", response=GridOut)
-def get_grid(request: Request, asked: Query[GridIn]) -> dict[str, Any]:
+def get_grid(request: UserRequest, asked: Query[GridIn]) -> dict[str, Any]:
     """How many users each model holds on each card."""
     lookup = StoredLookup()
     grid = read_grid(asked.model_dump(), lookup)

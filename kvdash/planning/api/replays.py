@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.celery import send_soon
 from kvdash.planning.models import Replay
 from kvdash.planning.replay_fields import from_fields
@@ -52,7 +52,7 @@ _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": 
 
 
 @router.post("/replays", response={202: dict[str, Any]}, openapi_extra=_UPLOAD)
-def add_replay(request: Request) -> Status[dict[str, Any]]:
+def add_replay(request: UserRequest) -> Status[dict[str, Any]]:
     """Uploads a trace and queues its replay: `curl -F trace=@FILE -F model=Qwen/Qwen3-8B -F gpu=H100-80GB`.
 
     Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it is `done`.
@@ -64,7 +64,7 @@ def add_replay(request: Request) -> Status[dict[str, Any]]:
 
 
 @router.post("/replays/{int:replay_id}/again", response={202: dict[str, Any]})
-def replay_again(request: Request, replay_id: int, body: ReplayIn) -> Status[dict[str, Any]]:
+def replay_again(request: UserRequest, replay_id: int, body: ReplayIn) -> Status[dict[str, Any]]:
     """Queues a new replay of the same trace, on another set-up."""
     earlier = get_object_or_404(Replay, pk=replay_id)
     return _accepted(replays.replay_again(request.caller, ReplayRequest.from_json(body.model_dump()), earlier))
@@ -77,19 +77,19 @@ def _accepted(replay: Replay) -> Status[dict[str, Any]]:
 
 @router.get("/replays", response=list[ReplayRow])
 @paginate
-def list_replays(request: Request) -> QuerySet[Replay]:
+def list_replays(request: UserRequest) -> QuerySet[Replay]:
     """Newest first."""
     return Replay.objects.defer("request", "report").order_by("-id")
 
 
 @router.get("/replays/{int:replay_id}", response=dict[str, Any])
-def get_replay(request: Request, replay_id: int) -> dict[str, Any]:
+def get_replay(request: UserRequest, replay_id: int) -> dict[str, Any]:
     """Its `state` and `progress`; once it is `done`, also the fields of `kvdash replay --json`."""
     return get_object_or_404(Replay, pk=replay_id).to_json()
 
 
 @router.delete("/replays/{int:replay_id}", response={204: None})
-def delete_replay(request: Request, replay_id: int) -> Status[None]:
+def delete_replay(request: UserRequest, replay_id: int) -> Status[None]:
     """Stops and deletes a replay. The trace goes with its last replay."""
     replays.delete_replay(request.caller, get_object_or_404(Replay, pk=replay_id))
     return Status(204, None)

@@ -6,8 +6,8 @@ from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.planning.models import StoredDiagnosis
 from kvdash.profiles.lookup import StoredLookup
-from kvdash.profiles.measurements import save_measurement
 from kvdash.profiles.models import SavedMeasurement
+from kvdash.profiles.services import save_measurement
 from kvdash.web.json_body import storable
 from kvdash_inference.advice.diagnosis import diagnose
 from kvdash_inference.advice.diagnosis.measured import measured_check

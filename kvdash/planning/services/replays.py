@@ -32,13 +32,13 @@ _LONGEST_NAME = 200
 
 
 def add_replay(caller: Caller, request: ReplayRequest, name: str, chunks: Iterable[bytes]) -> Replay:
-    from kvdash_inference.replay.packing import unpack_outline
+    from kvdash_inference.replay.packing import unpack_lengths
     from kvdash_inference.replay.reading.process import read_packed
     from kvdash_inference.replay.setup import set_up
 
     _require_room()
     packed = read_packed(chunks)
-    set_up(request, unpack_outline(packed), StoredLookup())
+    set_up(request, unpack_lengths(packed), StoredLookup())
     printable_name = "".join(filter(str.isprintable, name))[:_LONGEST_NAME]
     with transaction.atomic():
         return _queue(caller, request, printable_name or "trace", StoredTrace.objects.create(packed=packed))
@@ -46,11 +46,11 @@ def add_replay(caller: Caller, request: ReplayRequest, name: str, chunks: Iterab
 
 def replay_again(caller: Caller, request: ReplayRequest, earlier: Replay) -> Replay:
     """The same trace on another set-up."""
-    from kvdash_inference.replay.packing import unpack_outline
+    from kvdash_inference.replay.packing import unpack_lengths
     from kvdash_inference.replay.setup import set_up
 
     _require_room()
-    set_up(request, unpack_outline(earlier.trace.packed), StoredLookup())
+    set_up(request, unpack_lengths(earlier.trace.packed), StoredLookup())
     return _queue(caller, request, earlier.name, earlier.trace)
 
 
@@ -110,12 +110,12 @@ def _claim() -> Replay | None:
 
 
 def _run(replay: Replay) -> None:
-    from kvdash_inference.replay.packing import unpack_outline
+    from kvdash_inference.replay.packing import unpack_lengths
     from kvdash_inference.replay.process import replay_apart
     from kvdash_inference.replay.setup import set_up
 
     request, packed = ReplayRequest.from_json(replay.request), replay.trace.packed
-    setup = set_up(request, unpack_outline(packed), StoredLookup())
+    setup = set_up(request, unpack_lengths(packed), StoredLookup())
     with closing(replay_apart(packed, request, setup)) as messages:
         for message in messages:
             if not isinstance(message, float):

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST, require_safe
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.planning.answers import answer_check, command_line_check
 from kvdash.planning.check_form import CheckForm, pasted_fields, uploaded_fields
@@ -27,7 +27,7 @@ _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
 
 
 @require_safe
-def ask(request: Request) -> HttpResponse:
+def ask(request: UserRequest) -> HttpResponse:
     """While one types, htmx asks for the outcome alone."""
     form = CheckForm(request.GET)
     fields = form.link_fields()
@@ -43,7 +43,7 @@ def ask(request: Request) -> HttpResponse:
 
 @require_POST
 @requires(Role.VIEWER)
-def fill(request: Request) -> HttpResponse:
+def fill(request: UserRequest) -> HttpResponse:
     """A pasted command may hold a secret, so it comes by POST, and only what was read from it enters an address."""
     typed = CheckForm(request.POST).link_fields()
     try:
@@ -60,7 +60,7 @@ def fill(request: Request) -> HttpResponse:
 
 
 @require_POST
-def save(request: Request) -> HttpResponse:
+def save(request: UserRequest) -> HttpResponse:
     asked = CheckForm(request.GET).request()
     return redirect(store_check(request.caller, asked, check(asked, StoredLookup()), Check.Source.PAGE))
 

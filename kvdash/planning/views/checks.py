@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.planning.answers import EngineAnswer
 from kvdash.planning.models import Check, StoredWarning
 from kvdash.planning.services import checks as services
@@ -49,11 +49,11 @@ WARNINGS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return CHECKS.respond(request, Check.objects.defer("request", "result"), "planning/checks.html")
 
 
-def stored(request: Request, check_id: int) -> HttpResponse:
+def stored(request: UserRequest, check_id: int) -> HttpResponse:
     """Its form renames it."""
     check = get_object_or_404(Check, pk=check_id)
     form = NameForm(request.POST or None, initial={"name": check.name})
@@ -75,12 +75,12 @@ def stored(request: Request, check_id: int) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, check_id: int) -> HttpResponse:
+def delete(request: UserRequest, check_id: int) -> HttpResponse:
     check = get_object_or_404(Check, pk=check_id)
     services.delete_check(request.caller, check)
     messages.success(request, f"Deleted the check {check.name}.")
     return redirect("planning:checks")
 
 
-def warnings(request: Request) -> HttpResponse:
+def warnings(request: UserRequest) -> HttpResponse:
     return WARNINGS.respond(request, StoredWarning.objects.all(), "planning/warnings.html")

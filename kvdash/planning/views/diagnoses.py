@@ -7,14 +7,14 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.planning.links import check_url
 from kvdash.planning.models import StoredDiagnosis
 from kvdash.planning.services import diagnoses
 from kvdash.planning.templatetags.results import engine_title
 from kvdash.profiles.forms import typed
-from kvdash.profiles.measurements import delete_measurement
 from kvdash.profiles.models import SavedMeasurement
+from kvdash.profiles.services import delete_measurement
 from kvdash.web.figures import badge, size
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
@@ -87,7 +87,7 @@ MEASUREMENTS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     form = LogForm(request.POST or None, request.FILES or None)
     if form.is_valid():
         with errors_into(form):
@@ -96,7 +96,7 @@ def index(request: Request) -> HttpResponse:
     return DIAGNOSES.respond(request, rows, "planning/diagnoses.html", {"form": form})
 
 
-def detail(request: Request, diagnosis_id: int) -> HttpResponse:
+def detail(request: UserRequest, diagnosis_id: int) -> HttpResponse:
     """Its form names the card and the model, either to diagnose again or to save the log's budget."""
     stored = get_object_or_404(StoredDiagnosis, pk=diagnosis_id)
     result, report = stored.result, StartupLog.from_json(stored.report)
@@ -124,19 +124,19 @@ def detail(request: Request, diagnosis_id: int) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, diagnosis_id: int) -> HttpResponse:
+def delete(request: UserRequest, diagnosis_id: int) -> HttpResponse:
     diagnoses.delete_diagnosis(request.caller, get_object_or_404(StoredDiagnosis, pk=diagnosis_id))
     messages.success(request, "Deleted the diagnosis.")
     return redirect("planning:diagnoses")
 
 
-def measurements(request: Request) -> HttpResponse:
+def measurements(request: UserRequest) -> HttpResponse:
     rows = SavedMeasurement.objects.select_related("profile")
     return MEASUREMENTS.respond(request, rows, "planning/measurements.html")
 
 
 @require_POST
-def forget(request: Request, measurement_id: int) -> HttpResponse:
+def forget(request: UserRequest, measurement_id: int) -> HttpResponse:
     delete_measurement(request.caller, get_object_or_404(SavedMeasurement, pk=measurement_id))
     messages.success(request, "Deleted the measurement. Checks of that set-up are estimated again.")
     return redirect("planning:measurements")

@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.planning.forms import engine_field, version_field
 from kvdash.planning.links import check_url
 from kvdash.planning.searching import read_grid
@@ -32,7 +32,7 @@ class GridForm(forms.Form):
 
 
 @require_safe
-def grid(request: Request) -> HttpResponse:
+def grid(request: UserRequest) -> HttpResponse:
     form, lookup = GridForm(request.GET), StoredLookup()
     if form.is_valid():
         with errors_into(form):
@@ -41,7 +41,7 @@ def grid(request: Request) -> HttpResponse:
     return render(request, "planning/grid.html", {"form": form})
 
 
-def _answer(request: Request, form: GridForm, asked: ModelGrid, rows: list[GridRow]) -> HttpResponse:
+def _answer(request: UserRequest, form: GridForm, asked: ModelGrid, rows: list[GridRow]) -> HttpResponse:
     if request.GET.get("format") == "csv":
         header = ["model", "context", *(device.name for device in asked.devices)]
         return csv_response("grid", header, ([row.model, row.context, *(c.users for c in row.cells)] for row in rows))

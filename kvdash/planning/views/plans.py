@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.planning.forms import SettingsForm, chosen, engine_field, version_field
 from kvdash.planning.links import check_url, unpack_config
 from kvdash.planning.reach_chart import reach_chart
@@ -82,7 +82,7 @@ class PlanForm(SettingsForm):
 
 
 @require_safe
-def plan(request: Request) -> HttpResponse:
+def plan(request: UserRequest) -> HttpResponse:
     # A link that names only a model fills the form in, and complains of nothing.
     is_asked = "context" in request.GET or "users" in request.GET
     form = PlanForm(request.GET) if is_asked else PlanForm(initial=request.GET.dict())
@@ -102,14 +102,14 @@ def _headline(plan: Plan) -> dict[str, Any]:
     return {"plan": plan, "engine": ENGINES[plan.engine].label(plan.engine_version), "best": best}
 
 
-def _listed(request: Request, setups: Sequence[Setup]) -> list[Setup]:
+def _listed(request: UserRequest, setups: Sequence[Setup]) -> list[Setup]:
     """Those on the card that the page is narrowed to, in the table's order."""
     card = request.GET.get("card")
     narrowed = [setup for setup in setups if not card or setup.offer.device.name == card]
     return sorted(narrowed, key=_ORDERS[_order(request)])
 
 
-def _order(request: Request) -> str:
+def _order(request: UserRequest) -> str:
     return request.GET["sort"] if request.GET.get("sort") in _ORDERS else "cost"
 
 
@@ -118,7 +118,7 @@ def _exported(setup: Setup) -> list[Any]:
     return [*(fields[name] for name in _EXPORTED), engine_label(setup.result)]
 
 
-def _results(request: Request, demand: Demand, setups: Sequence[Setup]) -> dict[str, Any]:
+def _results(request: UserRequest, demand: Demand, setups: Sequence[Setup]) -> dict[str, Any]:
     best, card = best_of_each_card(setups), request.GET.get("card")
     shows_all = bool(card) or request.GET.get("show") == "all"
     shown, rows_a_page = (setups, ROWS_A_PAGE) if shows_all else (best, BEST_SETUPS_A_PAGE)

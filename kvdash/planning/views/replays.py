@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.celery import send_soon
 from kvdash.planning.forms import SettingsForm
 from kvdash.planning.models import Replay
@@ -56,7 +56,7 @@ REPLAYS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     form = UploadForm(request.POST or None, request.FILES or None)
     if form.is_valid():
         file = form.cleaned_data.pop("trace")
@@ -66,7 +66,7 @@ def index(request: Request) -> HttpResponse:
     return REPLAYS.respond(request, Replay.objects.defer("request", "report"), "planning/replays.html", {"form": form})
 
 
-def detail(request: Request, replay_id: int) -> HttpResponse:
+def detail(request: UserRequest, replay_id: int) -> HttpResponse:
     """Its form replays the same trace on another set-up."""
     replay = get_object_or_404(Replay, pk=replay_id)
     report = replay.report and Report.from_json(replay.report)
@@ -87,7 +87,7 @@ def _started(replay: Replay) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, replay_id: int) -> HttpResponse:
+def delete(request: UserRequest, replay_id: int) -> HttpResponse:
     replays.delete_replay(request.caller, get_object_or_404(Replay, pk=replay_id))
     messages.success(request, "Deleted the replay.")
     return redirect("planning:replays")

@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, File, Router, Schema, Status, UploadedFile
 from ninja.pagination import paginate
 
-from kvdash.accounts.access import Request
+from kvdash.accounts.access import UserRequest
 from kvdash.profiles import services
 from kvdash.profiles.hardware import read_hardware
 from kvdash.profiles.models import HardwareProfile
@@ -53,26 +53,26 @@ class ImportedOut(Schema):
 
 @router.get("/gpus", response=list[GpuOut])
 @paginate
-def list_gpus(request: Request) -> list[dict[str, Any]]:
+def list_gpus(request: UserRequest) -> list[dict[str, Any]]:
     """The catalogue's cards, which a check can name with no profile."""
     return [vars(device) | {"capability": ".".join(map(str, device.capability or ()))} for device in GPUS]
 
 
 @router.get("/hardware-profiles", response=list[HardwareOut])
 @paginate
-def list_hardware(request: Request) -> QuerySet[HardwareProfile]:
+def list_hardware(request: UserRequest) -> QuerySet[HardwareProfile]:
     """Your own cards, prices and counts."""
     return HardwareProfile.objects.order_by("name")
 
 
 @router.post("/hardware-profiles", response={201: HardwareOut})
-def add_hardware(request: Request, body: HardwareIn) -> Status[HardwareProfile]:
+def add_hardware(request: UserRequest, body: HardwareIn) -> Status[HardwareProfile]:
     """Adds a profile."""
     return Status(201, services.save_hardware(request.caller, read_hardware(body.model_dump())))
 
 
 @router.post("/hardware-profiles/import", response=ImportedOut)
-def import_hardware(request: Request, file: File[UploadedFile]) -> services.Imported:
+def import_hardware(request: UserRequest, file: File[UploadedFile]) -> services.Imported:
     """Adds or updates profiles from a CSV file or the output of nvidia-smi.
 
     Only what the file states is changed, and a bad row changes nothing.
@@ -81,20 +81,20 @@ def import_hardware(request: Request, file: File[UploadedFile]) -> services.Impo
 
 
 @router.get("/hardware-profiles/{int:profile_id}", response=HardwareOut)
-def get_hardware(request: Request, profile_id: int) -> HardwareProfile:
+def get_hardware(request: UserRequest, profile_id: int) -> HardwareProfile:
     """One profile."""
     return get_object_or_404(HardwareProfile, pk=profile_id)
 
 
 @router.put("/hardware-profiles/{int:profile_id}", response=HardwareOut)
-def replace_hardware(request: Request, profile_id: int, body: HardwareIn) -> HardwareProfile:
+def replace_hardware(request: UserRequest, profile_id: int, body: HardwareIn) -> HardwareProfile:
     """Replaces a profile."""
     profile = get_object_or_404(HardwareProfile, pk=profile_id)
     return services.save_hardware(request.caller, read_hardware(body.model_dump()), profile)
 
 
 @router.delete("/hardware-profiles/{int:profile_id}", response={204: None})
-def delete_hardware(request: Request, profile_id: int) -> Status[None]:
+def delete_hardware(request: UserRequest, profile_id: int) -> Status[None]:
     """Deletes a profile. Stored checks of it remain."""
     services.delete_profile(request.caller, get_object_or_404(HardwareProfile, pk=profile_id))
     return Status(204, None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kvdash.profiles.hardware import HardwareFields, StatedHardware, name_key, read_stated
 from kvdash.profiles.importing.nvidia_smi import QUERY, read_nvidia_smi
-from kvdash.profiles.importing.rows import Row
+from kvdash.profiles.importing.rows import HardwareRow
 from kvdash.profiles.importing.table import read_table
 from kvdash.profiles.importing.terminal import without_terminal_lines
 from kvdash_inference.errors import InputError
@@ -53,7 +53,7 @@ def read_inventory(content: bytes, profiles: Iterable[HardwareFields] = ()) -> I
     return Inventory({min(kind): _merged(kind) for kind in kinds}, found.ignored_columns, warnings)
 
 
-def _kinds(rows: list[Row], profiles: dict[str, HardwareFields]) -> list[Kind]:
+def _kinds(rows: list[HardwareRow], profiles: dict[str, HardwareFields]) -> list[Kind]:
     kinds: dict[str, Kind] = {}
     for row in rows:
         try:

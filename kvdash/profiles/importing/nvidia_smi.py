@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from kvdash.profiles.importing.rows import Row, Rows
+from kvdash.profiles.importing.rows import HardwareRow, HardwareTable
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import CARDS
 
@@ -17,8 +17,8 @@ _TABLE_TOTAL = re.compile(r"MiB */ *(\d+)MiB")
 _LONGEST_LINE = 200
 
 
-def read_nvidia_smi(lines: list[str]) -> Rows:
-    return Rows([Row(line, {**typed, "owned": "1"}) for line, typed in _cards(lines)])
+def read_nvidia_smi(lines: list[str]) -> HardwareTable:
+    return HardwareTable([HardwareRow(line, {**typed, "owned": "1"}) for line, typed in _cards(lines)])
 
 
 def _cards(lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:

@@ -2,13 +2,13 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Row:
+class HardwareRow:
     line: int
     typed: dict[str, str]
     """The fields that `read_hardware` takes."""
 
 
 @dataclass(frozen=True)
-class Rows:
-    rows: list[Row]
+class HardwareTable:
+    rows: list[HardwareRow]
     ignored_columns: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 import re
 
-from kvdash.profiles.importing.rows import Row, Rows
+from kvdash.profiles.importing.rows import HardwareRow, HardwareTable
 from kvdash_inference.parsing.tables import find_header, read_records, unescaped
 
 _HEADINGS = {
@@ -22,7 +22,7 @@ _SUM = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _NOT_GIVEN = {"", "-", "—", "n/a", "[n/a]", "na", "null", "none"}
 
 
-def read_table(lines: list[str]) -> Rows | None:
+def read_table(lines: list[str]) -> HardwareTable | None:
     """None if no line near the top is a header."""
     if not (header := find_header(lines, _field, lambda fields: "name" in fields or "gpu" in fields)):
         return None
@@ -31,11 +31,11 @@ def read_table(lines: list[str]) -> Rows | None:
     is_by_card = headings == ["name"] or any(map(_LISTS_SINGLE_CARDS.fullmatch, map(_words, headings)))
     each = {"owned": "1"} if is_by_card else {}
     rows = [
-        Row(line, each | _typed(header.fields, units, cells))
+        HardwareRow(line, each | _typed(header.fields, units, cells))
         for line, cells in read_records(lines, header)
         if not _SUM.fullmatch(next(filter(None, cells)))
     ]
-    return Rows(rows, tuple(heading for heading in headings if heading and not _field(heading)))
+    return HardwareTable(rows, tuple(heading for heading in headings if heading and not _field(heading)))
 
 
 def _typed(fields: list[str | None], units: list[str], cells: list[str]) -> dict[str, str]:

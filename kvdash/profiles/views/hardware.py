@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.profiles import services
 from kvdash.profiles.forms import HardwareForm, ImportForm
@@ -38,13 +38,13 @@ HARDWARE = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     profiles = HardwareProfile.objects.annotate(total_mib=F("total_bytes") / MIB)
     return HARDWARE.respond(request, profiles, "profiles/hardware.html", {"catalogue": GPUS})
 
 
 @requires(Role.OPERATOR)
-def edit(request: Request, profile_id: int | None = None) -> HttpResponse:
+def edit(request: UserRequest, profile_id: int | None = None) -> HttpResponse:
     profile = None if profile_id is None else get_object_or_404(HardwareProfile, pk=profile_id)
     if request.method == "GET" and not profile:
         # A card's price is set in the profile that stands in for it, if there is one.
@@ -64,7 +64,7 @@ def edit(request: Request, profile_id: int | None = None) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def import_list(request: Request) -> HttpResponse:
+def import_list(request: UserRequest) -> HttpResponse:
     form = ImportForm(request.POST or None, request.FILES or None)
     if form.is_valid():
         with errors_into(form):
@@ -82,7 +82,7 @@ def import_list(request: Request) -> HttpResponse:
     )
 
 
-def show_changes(request: Request, changes: list[str]) -> None:
+def show_changes(request: UserRequest, changes: list[str]) -> None:
     for change in changes[:MAX_SHOWN_CHANGES]:
         messages.info(request, change)
     if len(changes) > MAX_SHOWN_CHANGES:
@@ -90,7 +90,7 @@ def show_changes(request: Request, changes: list[str]) -> None:
 
 
 @require_POST
-def delete(request: Request, profile_id: int) -> HttpResponse:
+def delete(request: UserRequest, profile_id: int) -> HttpResponse:
     profile = get_object_or_404(HardwareProfile, pk=profile_id)
     services.delete_profile(request.caller, profile)
     messages.success(request, f"Deleted {profile}.")

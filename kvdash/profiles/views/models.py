@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from kvdash.accounts.access import Request, requires
+from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.profiles import services
 from kvdash.profiles.forms import HubTokenForm, ModelForm
@@ -35,11 +35,11 @@ MODELS = Listing(
 )
 
 
-def index(request: Request) -> HttpResponse:
+def index(request: UserRequest) -> HttpResponse:
     return MODELS.respond(request, ModelProfile.objects.defer("shape", "config"), "profiles/models.html")
 
 
-def detail(request: Request, profile_id: int) -> HttpResponse:
+def detail(request: UserRequest, profile_id: int) -> HttpResponse:
     profile = get_object_or_404(ModelProfile, pk=profile_id)
     shape = shape_from_json(profile.shape)
     mixers = Counter(layer.mixer for layer in shape.layers if layer.mixer)
@@ -53,7 +53,7 @@ def detail(request: Request, profile_id: int) -> HttpResponse:
 
 
 @requires(Role.OPERATOR)
-def add(request: Request) -> HttpResponse:
+def add(request: UserRequest) -> HttpResponse:
     form = ModelForm(request.POST or None, request.FILES or None, initial=request.GET.dict())
     if form.is_valid():
         with errors_into(form):
@@ -66,7 +66,7 @@ def add(request: Request) -> HttpResponse:
 
 
 @require_POST
-def repin(request: Request, profile_id: int) -> HttpResponse:
+def repin(request: UserRequest, profile_id: int) -> HttpResponse:
     profile = get_object_or_404(ModelProfile, pk=profile_id)
     before = (profile.revision, profile.config)
     try:
@@ -81,7 +81,7 @@ def repin(request: Request, profile_id: int) -> HttpResponse:
 
 
 @require_POST
-def delete(request: Request, profile_id: int) -> HttpResponse:
+def delete(request: UserRequest, profile_id: int) -> HttpResponse:
     profile = get_object_or_404(ModelProfile, pk=profile_id)
     services.delete_profile(request.caller, profile)
     messages.success(request, f"Deleted {profile}.")
@@ -89,7 +89,7 @@ def delete(request: Request, profile_id: int) -> HttpResponse:
 
 
 @requires(Role.ADMIN)
-def hub_token(request: Request) -> HttpResponse:
+def hub_token(request: UserRequest) -> HttpResponse:
     if "remove" in request.POST:
         services.remove_hub_token(request.caller)
         return redirect("profiles:hub-token")

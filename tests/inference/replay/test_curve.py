@@ -5,7 +5,7 @@ import pytest
 
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.units import GIB, MIB
-from kvdash_inference.replay.curve import Curve, Point, draw_curve
+from kvdash_inference.replay.curve import Curve, Point, hit_rate_curve
 from kvdash_inference.replay.request import ReplayRequest
 from kvdash_inference.replay.run import replay
 from kvdash_inference.replay.setup import set_up
@@ -71,7 +71,7 @@ def test_the_knee_is_where_the_gain_flattens():
     def hit_rate(blocks):
         return 0.1 + 0.3 * min(1, blocks / 512) + 0.1 * min(1, blocks / 2048) + 0.001 * min(1, blocks / 30_000)
 
-    curve = draw_curve(hit_rate, 30_000, block_bytes=GIB)
+    curve = hit_rate_curve(hit_rate, 30_000, block_bytes=GIB)
 
     assert (curve.knee.size, curve.enough.size, curve.points[-1].size) == ("512 GiB", "2 TiB", "32 TiB")
     assert "512 GiB lifts the hit rate from 10.0% to 42.5%, and 2 TiB to 50.0%" in curve.advice

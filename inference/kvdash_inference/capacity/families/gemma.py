@@ -1,4 +1,4 @@
-"""Gemma 1 to 4. From Gemma 2 on, each branch has a norm after it too."""
+"""Gemma 1 to 4. From Gemma 2 on, each sublayer has a norm after it too."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Nemotron-H and Nemotron 3: each layer is one branch, of Mamba-2, attention, an MLP or experts."""
+"""Nemotron-H and Nemotron 3: each layer is one sublayer, of Mamba-2, attention, an MLP or experts."""
 
 from kvdash_inference.capacity.config import MAX_LAYERS, Config
 from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, mlp

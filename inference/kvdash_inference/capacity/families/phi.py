@@ -6,7 +6,7 @@ from kvdash_inference.capacity.layers import Layer
 
 
 def _phi(config: Config) -> list[Layer]:
-    # One norm serves both branches, and it has a bias.
+    # One norm serves both sublayers, and it has a bias.
     return stack(config, attention(config, qkv_bias=True, out_bias=True), mlp(config, gated=False, bias=True))
 
 

@@ -35,7 +35,7 @@ class RankBudget(NamedTuple):
     """What the engine may take of the device."""
     excess_bytes: int = 0
     """By how much a given cache overflows the device."""
-    found: Measured | None = None
+    measured: Measured | None = None
 
     def blocks(self, cache_bytes: int) -> int:
         return 0 if self.excess_bytes else cache_bytes // self.block_bytes
@@ -49,32 +49,32 @@ def stage_budgets(
     shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
 ) -> list[RankBudget]:
     stages = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)
-    findings: Sequence[Measured | None] = measured
+    by_stage: Sequence[Measured | None] = measured
     if len(measured) != len(stages):
-        findings = [measured[0] if measured else None] * len(stages)
+        by_stage = [measured[0] if measured else None] * len(stages)
     allowed_bytes = _allowed_bytes(settings, device)
     estimated_overhead = estimate_overhead(settings, device)
     tables_bytes = table_bytes(layout, settings, device, shape.max_model_len)
     if tables_are_large := tables_bytes > _SMALL_TABLES_BYTES:
         tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
     budgets = []
-    for stage, weights, found, activations in zip(
-        layout.stages, stages, findings, estimate_activations(shape, settings, device), strict=True
+    for stage, weights, known, activations in zip(
+        layout.stages, stages, by_stage, estimate_activations(shape, settings, device), strict=True
     ):
         offload = plan_offload(weights.movable_bytes, settings.cpu_offload_gb)
         weights_bytes, overhead = weights.total_bytes - offload.freed_bytes, estimated_overhead
-        if found:
-            weights_bytes = weights_bytes if found.weights_bytes is None else found.weights_bytes
-            activations = _known_or(found.activation_bytes, activations)
-            overhead = _known_or(found.overhead_bytes, overhead)
+        if known:
+            weights_bytes = weights_bytes if known.weights_bytes is None else known.weights_bytes
+            activations = _known_or(known.activation_bytes, activations)
+            overhead = _known_or(known.overhead_bytes, overhead)
         # On a CPU, offloaded weights stay in the very same memory.
         unloaded_bytes = allowed_bytes - weights_bytes - (offload.host_bytes if device.is_cpu else 0)
         # A start measures the tables among the activations.
-        unmeasured_bytes = tables_bytes if not found or found.activation_bytes is None else 0
+        unmeasured_bytes = tables_bytes if not known or known.activation_bytes is None else 0
         used = activations.plus(overhead)
         room = _left_of(unloaded_bytes - unmeasured_bytes, used)
         one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
-        basis, cache = _cache(settings, device, found, room, one_request_bytes)
+        basis, cache = _cache(settings, device, known, room, one_request_bytes)
         budgets.append(
             RankBudget(
                 basis=basis,
@@ -87,7 +87,7 @@ def stage_budgets(
                 offload=offload,
                 allowed_bytes=allowed_bytes,
                 excess_bytes=max(0, (settings.kv_cache_memory_bytes or 0) - room.likely_bytes),
-                found=found,
+                measured=known,
             )
         )
     return budgets
@@ -107,19 +107,19 @@ def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
 
 
 def _cache(
-    settings: EngineSettings, device: Device, found: Measured | None, room: Estimate, one_request_bytes: int
+    settings: EngineSettings, device: Device, measured: Measured | None, room: Estimate, one_request_bytes: int
 ) -> tuple[Basis, Estimate]:
     if settings.kv_cache_memory_bytes:
         return "exact", Estimate.exactly(settings.kv_cache_memory_bytes)
-    if found and found.kv_available_bytes is not None:
-        return "measured", Estimate.exactly(max(0, found.kv_available_bytes))
+    if measured and measured.kv_available_bytes is not None:
+        return "measured", Estimate.exactly(max(0, measured.kv_available_bytes))
     if device.is_cpu:
         # A laptop's memory is not the engine's to fill.
         affordable = one_request_bytes <= min(_allowed_bytes(settings, device) // 2, room.likely_bytes)
         wanted_bytes = max(CPU_CACHE_BYTES, one_request_bytes if affordable else 0)
         if wanted_bytes <= room.likely_bytes:
-            return "measured" if found else "exact", Estimate.exactly(wanted_bytes)
-    return ("measured", Estimate.exactly(room.likely_bytes)) if found else ("estimated", room)
+            return "measured" if measured else "exact", Estimate.exactly(wanted_bytes)
+    return ("measured", Estimate.exactly(room.likely_bytes)) if measured else ("estimated", room)
 
 
 def _known_or(size_bytes: int | None, estimate: Estimate) -> Estimate:

@@ -128,7 +128,7 @@ def _report(pool: _Pool, verdict: Verdict, asked: int, longest: int) -> CheckRes
             budget.activation_bytes,
             budget.overhead_bytes,
             cache_bytes,
-            **(budget.found.bases() if budget.found else {}),
+            **(budget.measured.bases() if budget.measured else {}),
         ),
         settings=settings.to_json(),
         warnings=tuple(_caveats(pool, longest)),

@@ -17,7 +17,7 @@ from kvdash_inference.hardware.units import MIB
 _CONTEXT = Estimate(300 * MIB, 600 * MIB, 900 * MIB)
 _GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
 _COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
-# The hidden state, a branch's update, and the normalised input.
+# The hidden state, a sublayer's update, and the normalised input.
 _HIDDEN_COPIES = 3
 # In float32: the logits, and the probabilities that sampling makes of them.
 _SAMPLING_COPIES = 2
@@ -67,15 +67,15 @@ def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
 
 @lru_cache(maxsize=512)
 def _token_elements(shape: ModelShape, tp: int) -> int:
-    widest = max(_branch_elements(layer, shape.hidden_size, tp) for layer in shape.distinct_layers)
+    widest = max(_sublayer_elements(layer, shape.hidden_size, tp) for layer in shape.distinct_layers)
     return _HIDDEN_COPIES * shape.hidden_size + widest
 
 
-def _branch_elements(layer: Layer, hidden: int, tp: int) -> int:
-    """The most that a token has alive inside one branch: the input and the output of each of its matrices."""
+def _sublayer_elements(layer: Layer, hidden: int, tp: int) -> int:
+    """The most that a token has alive inside one sublayer: the input and the output of each of its matrices."""
     routed = layer.feed_forward.active if isinstance(layer.feed_forward, Experts) else 1
-    branches: Counter[str] = Counter()
+    sublayers: Counter[str] = Counter()
     for tensor in layer_tensors(layer, hidden, tp):
         if tensor.role != "plain":
-            branches[tensor.role] += (tensor.rows + tensor.columns) * (routed if tensor.role == "experts" else 1)
-    return max(branches.values())
+            sublayers[tensor.role] += (tensor.rows + tensor.columns) * (routed if tensor.role == "experts" else 1)
+    return max(sublayers.values())

@@ -33,26 +33,26 @@ def stage_budgets(
     config: VllmConfig, measured: Sequence[Measured] = (), calibration: Calibration = CALIBRATION
 ) -> list[StageBudget]:
     """`measured` has one entry for each stage, or one for all."""
-    findings = measured or _NOTHING_MEASURED
+    by_stage = measured or _NOTHING_MEASURED
     footprints = stage_footprints(profiling_run(config), calibration)
-    return [_budget(config, footprint, findings[stage % len(findings)]) for stage, footprint in enumerate(footprints)]
+    return [_budget(config, footprint, by_stage[stage % len(by_stage)]) for stage, footprint in enumerate(footprints)]
 
 
-def _budget(config: VllmConfig, footprint: Footprint, found: Measured) -> StageBudget:
+def _budget(config: VllmConfig, footprint: Footprint, measured: Measured) -> StageBudget:
     settings, device, activations = config.settings, config.device, footprint.activations
     allowed_bytes = claimed_bytes = ceil(device.memory_bytes * settings.gpu_memory_utilization)
     host_bytes = min(footprint.movable_bytes, int(settings.cpu_offload_gb * GIB))
-    weights_bytes = footprint.weights_bytes - host_bytes if found.weights_bytes is None else found.weights_bytes
+    weights_bytes = footprint.weights_bytes - host_bytes if measured.weights_bytes is None else measured.weights_bytes
     taken_bytes = weights_bytes + activations.first_start_bytes + footprint.overhead_bytes
     basis: Basis
     if given_bytes := settings.kv_cache_memory_bytes:
         basis, cache, claimed_bytes = "exact", Estimate.exactly(given_bytes), taken_bytes + given_bytes
-    elif found.kv_available_bytes is not None:
-        basis, cache = "measured", Estimate.exactly(max(0, found.kv_available_bytes))
+    elif measured.kv_available_bytes is not None:
+        basis, cache = "measured", Estimate.exactly(max(0, measured.kv_available_bytes))
     else:
         left_bytes, margin_bytes = allowed_bytes - taken_bytes, footprint.margin_bytes
         high_bytes = left_bytes + activations.first_start_bytes - activations.restart_bytes + margin_bytes
         basis, cache = "estimated", Estimate(max(0, left_bytes - margin_bytes), max(0, left_bytes), max(0, high_bytes))
     spare_bytes = device.usable_bytes - footprint.context_bytes - claimed_bytes - footprint.warm_up_bytes
-    weights_basis: Basis = "exact" if found.weights_bytes is None else "measured"
+    weights_basis: Basis = "exact" if measured.weights_bytes is None else "measured"
     return StageBudget(basis, cache, footprint, allowed_bytes, weights_bytes, host_bytes, spare_bytes, weights_basis)

@@ -24,7 +24,7 @@ _DELTA_NET_CHECKPOINT_TOKENS = 64
 _SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
 
 
-class Groups(NamedTuple):
+class GroupsOfKind(NamedTuple):
     """The groups that one kind of layer was put into."""
 
     mixer: Mixer
@@ -44,14 +44,14 @@ class PoolPlan(NamedTuple):
     """The smallest, which divides every group's."""
     stage_block_bytes: tuple[int, ...]
     group_count: int
-    growing_groups: int
-    """Groups that hold every token of a request."""
-    growing_block_tokens: int
+    full_groups: int
+    """GroupsOfKind that hold every token of a request."""
+    full_block_tokens: int
     windows: tuple[Window, ...]
     state_blocks: int
 
     def blocks_for_request(self, tokens: int) -> int:
-        blocks = self.growing_groups * ceil_div(tokens, self.growing_block_tokens) + self.state_blocks
+        blocks = self.full_groups * ceil_div(tokens, self.full_block_tokens) + self.state_blocks
         for groups, block_tokens, held_tokens, spare_blocks in self.windows:
             blocks += groups * (ceil_div(min(held_tokens, tokens), block_tokens) + spare_blocks)
         return blocks
@@ -59,13 +59,13 @@ class PoolPlan(NamedTuple):
     def longest_request(self, blocks: int, limit: int) -> int:
         if self.blocks_for_request(limit) <= blocks:
             return limit
-        if self.growing_groups:
+        if self.full_groups:
             # Once every window is full, only the other groups grow.
             full_tokens = round_up(
-                max((window.held_tokens for window in self.windows), default=0), self.growing_block_tokens
+                max((window.held_tokens for window in self.windows), default=0), self.full_block_tokens
             )
             if (spare_blocks := blocks - self.blocks_for_request(full_tokens)) >= 0:
-                return full_tokens + spare_blocks // self.growing_groups * self.growing_block_tokens
+                return full_tokens + spare_blocks // self.full_groups * self.full_block_tokens
             limit = min(limit, full_tokens)
         block_edges = range(self.block_size, limit, self.block_size)
         return bisect_right(block_edges, blocks, key=self.blocks_for_request) * self.block_size
@@ -84,7 +84,7 @@ def plan_pool(config: VllmConfig) -> PoolPlan:
     all_groups, stage_widths = _group_layers(config.shape, settings.pipeline_parallel_size, one_group)
     token_bytes = _token_elements(config.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
     block_size = _block_size(config, token_bytes)
-    growing, growing_block_tokens, state_blocks, windows = 0, block_size, 0, []
+    full_groups, full_block_tokens, state_blocks, windows = 0, block_size, 0, []
     for groups in all_groups:
         mixer, block_tokens = groups.mixer, block_size * _tokens_per_slot(config, groups.mixer)
         if isinstance(mixer, StateMixer) and not _caches_every_state(config, mixer):
@@ -92,20 +92,20 @@ def plan_pool(config: VllmConfig) -> PoolPlan:
         elif isinstance(mixer, TokenMixer) and mixer.window_tokens and not one_group:
             windows.append(Window(groups.number, block_tokens, *_window(config, mixer)))
         else:
-            growing, growing_block_tokens = growing + groups.number, block_tokens
+            full_groups, full_block_tokens = full_groups + groups.number, block_tokens
     return PoolPlan(
         block_size=block_size,
         stage_block_bytes=tuple(width * block_size * token_bytes for width in stage_widths),
         group_count=sum(groups.number for groups in all_groups),
-        growing_groups=growing,
-        growing_block_tokens=growing_block_tokens,
+        full_groups=full_groups,
+        full_block_tokens=full_block_tokens,
         windows=tuple(windows),
         state_blocks=state_blocks,
     )
 
 
 @lru_cache(maxsize=4096)
-def _group_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Groups, ...], tuple[int, ...]]:
+def _group_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[GroupsOfKind, ...], tuple[int, ...]]:
     """The groups, and for each stage the most layers that any group has there."""
     kinds: dict[object, list[tuple[int, Mixer]]] = {}
     for stage, span in enumerate(split_layers(len(shape.layers), pp)):
@@ -118,7 +118,7 @@ def _group_layers(shape: ModelShape, pp: int, one_group: bool) -> tuple[tuple[Gr
     groups, stage_widths = [], [0] * pp
     for layers in kinds.values():
         count = ceil_div(len(layers), width)
-        groups.append(Groups(layers[0][1], count))
+        groups.append(GroupsOfKind(layers[0][1], count))
         for group in range(count):
             stages = [stage for stage, _ in layers[group::count]]
             for stage in set(stages):

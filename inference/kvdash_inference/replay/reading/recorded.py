@@ -12,8 +12,8 @@ from kvdash_inference.replay.pace import Pace
 _SHORTEST_STEP_S = 1e-6
 
 
-class Stay(NamedTuple):
-    """A request's time in the engine, in which the engine ran `steps` steps of `tokens` tokens in all."""
+class RecordedRequest(NamedTuple):
+    """While it lasted, the engine ran `steps` steps of `tokens` tokens in all."""
 
     arrived_s: float
     duration_s: float
@@ -24,7 +24,7 @@ class Stay(NamedTuple):
 
 
 def fit_pace(work: Column, durations_s: Column) -> Pace:
-    """By least squares on each stay's steps and tokens. If noise makes a cost negative, steps get all the time."""
+    """By least squares on each request's steps and tokens. If noise makes a cost negative, steps get all the time."""
     work = work.astype(float)
     step_s, token_s = np.linalg.lstsq(work, durations_s)[0].tolist()
     if step_s < _SHORTEST_STEP_S or token_s <= 0:
@@ -32,7 +32,7 @@ def fit_pace(work: Column, durations_s: Column) -> Pace:
     return Pace(max(step_s, _SHORTEST_STEP_S), token_s, "fitted to the engine that recorded the trace")
 
 
-def steady_times_s(stays: Iterable[Stay], pace: Pace) -> Column:
+def steady_times_s(requests: Iterable[RecordedRequest], pace: Pace) -> Column:
     """When the requests, given in order, would have come had the engine kept exactly to `pace`.
 
     Real steps vary, and a chat's next turn waits for its last. On the wall clock's times, a turn could arrive in
@@ -40,12 +40,12 @@ def steady_times_s(stays: Iterable[Stay], pace: Pace) -> Column:
     """
     times_s = array("d")
     time_s = end_s = recorded_end_s = 0.0
-    for stay in stays:
-        if stay.arrived_s >= recorded_end_s:
-            first, start_s = stay, end_s + stay.arrived_s - recorded_end_s
-        steps, tokens = stay.steps_before - first.steps_before, stay.tokens_before - first.tokens_before
+    for request in requests:
+        if request.arrived_s >= recorded_end_s:
+            first, start_s = request, end_s + request.arrived_s - recorded_end_s
+        steps, tokens = request.steps_before - first.steps_before, request.tokens_before - first.tokens_before
         time_s = max(time_s, start_s + steps * pace.step_s + tokens * pace.token_s)
         times_s.append(time_s)
-        end_s = max(end_s, time_s + stay.steps * pace.step_s + stay.tokens * pace.token_s)
-        recorded_end_s = max(recorded_end_s, stay.arrived_s + stay.duration_s)
+        end_s = max(end_s, time_s + request.steps * pace.step_s + request.tokens * pace.token_s)
+        recorded_end_s = max(recorded_end_s, request.arrived_s + request.duration_s)
     return np.asarray(times_s)

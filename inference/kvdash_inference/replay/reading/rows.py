@@ -29,7 +29,7 @@ _FIRST_OBJECT = re.compile(r"[\s\[]*+\{")
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//|```).*)*+")
 
 
-class Row(NamedTuple):
+class TraceRow(NamedTuple):
     line: int
     fields: dict[str | None, Any]
 
@@ -60,11 +60,11 @@ class Row(NamedTuple):
             raise self.error(str(error)) from error
 
 
-def read_rows(pieces: Iterator[str]) -> Iterator[Row]:
+def read_rows(chunks: Iterator[str]) -> Iterator[TraceRow]:
     """Lines above the first object, or above the header, are a title."""
     start = ""
-    for piece in pieces:
-        start += piece
+    for chunk in chunks:
+        start += chunk
         if start.count("\n") >= HEADER_WITHIN_LINES or len(start) > MAX_ROW_CHARACTERS:
             break
     if "\0" in start[:1024]:
@@ -75,13 +75,13 @@ def read_rows(pieces: Iterator[str]) -> Iterator[Row]:
     lines = start.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
     above = next((number for number, line in enumerate(lines) if _FIRST_OBJECT.match(line)), len(lines))
     if header := find_header(lines[:above], _field, lambda fields: fields.issuperset(REQUIRED)):
-        return _table(chain([start], pieces), header)
+        return _table(chain([start], chunks), header)
     if above < len(lines):
-        return _objects(start.split("\n", above)[-1], pieces, above + 1)
+        return _objects(start.split("\n", above)[-1], chunks, above + 1)
     raise InputError(f"This is not a trace. {FORMATS}")
 
 
-def _objects(text: str, pieces: Iterator[str], line: int) -> Iterator[Row]:
+def _objects(text: str, chunks: Iterator[str], line: int) -> Iterator[TraceRow]:
     """`text` is what has been read so far, and `line` is that of `position` in it."""
     decode, position, has_more = json.JSONDecoder().raw_decode, 0, True
     while between := _BETWEEN_OBJECTS.match(text, position):
@@ -93,7 +93,7 @@ def _objects(text: str, pieces: Iterator[str], line: int) -> Iterator[Row]:
             # What has been read may end inside an object or a comment, so this line is tried again with more.
             text, line = text[max(position, text.rfind("\n", position, start) + 1) :], first_line
             if has_more and len(text) <= MAX_ROW_CHARACTERS:
-                more = _read_at_least(pieces, len(text))
+                more = _read_at_least(chunks, len(text))
                 text, position, has_more = text + more, 0, bool(more)
                 continue
             if not has_more and _BETWEEN_OBJECTS.fullmatch(text):
@@ -101,28 +101,28 @@ def _objects(text: str, pieces: Iterator[str], line: int) -> Iterator[Row]:
             raise LineError(line, "it is not whole JSON. Mend it, or remove it if it was cut short.") from error
         if not isinstance(found, dict):
             raise LineError(first_line, f"it is not a JSON object. {FORMATS}")
-        yield Row(first_line, {_field(name): value for name, value in found.items()})
+        yield TraceRow(first_line, {_field(name): value for name, value in found.items()})
         line, position = first_line + text.count("\n", start, end), end
 
 
-def _read_at_least(pieces: Iterator[str], characters: int) -> str:
+def _read_at_least(chunks: Iterator[str], characters: int) -> str:
     more = []
-    for piece in pieces:
-        more.append(piece)
-        characters -= len(piece)
+    for chunk in chunks:
+        more.append(chunk)
+        characters -= len(chunk)
         if characters < 0:
             break
     return "".join(more)
 
 
-def _table(pieces: Iterator[str], header: Header) -> Iterator[Row]:
-    for line, cells in read_records(_short_lines(pieces), header):
+def _table(chunks: Iterator[str], header: Header) -> Iterator[TraceRow]:
+    for line, cells in read_records(_short_lines(chunks), header):
         if not cells[0].startswith("#"):
-            yield Row(line, dict(zip(header.fields, cells, strict=False)))
+            yield TraceRow(line, dict(zip(header.fields, cells, strict=False)))
 
 
-def _short_lines(pieces: Iterator[str]) -> Iterator[str]:
-    for number, line in enumerate(split_lines(pieces, MAX_ROW_CHARACTERS), start=1):
+def _short_lines(chunks: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(split_lines(chunks, MAX_ROW_CHARACTERS), start=1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise LineError(number, f"it is longer than {MAX_ROW_CHARACTERS:,} characters.")
         yield line

@@ -8,7 +8,7 @@ import numpy as np
 
 from kvdash_inference.parsing.errors import LineError
 from kvdash_inference.replay.columns import Column
-from kvdash_inference.replay.reading.rows import Row
+from kvdash_inference.replay.reading.rows import TraceRow
 
 _LONGEST_TRACE_S = 10 * 365 * 86_400
 _NUMBER = re.compile(r"[-+]?[\d.,\s]+([eE][-+]?\d+)?")
@@ -20,7 +20,7 @@ _LOCAL_DATE = re.compile(
 class Times:
     """01/02/2024 is read both ways, and accepted if only one reading works or both give the same gaps."""
 
-    def __init__(self, first: Row, *, numbers_are_ms: bool) -> None:
+    def __init__(self, first: TraceRow, *, numbers_are_ms: bool) -> None:
         value = first.fields["timestamp"]
         self._are_dates = isinstance(value, str) and not _NUMBER.fullmatch(value)
         if not (self._are_dates or numbers_are_ms):
@@ -31,7 +31,7 @@ class Times:
         self._lines = array("q")
         self._by_day_first = {day_first: array("d") for day_first in ((True, False) if self._are_dates else (True,))}
 
-    def add(self, row: Row) -> None:
+    def add(self, row: TraceRow) -> None:
         self._lines.append(row.line)
         if not self._are_dates:
             self._by_day_first[True].append(row.number("timestamp") / 1000)

@@ -15,8 +15,8 @@ from kvdash_inference.hardware.units import MIB
 from kvdash_inference.parsing.errors import LineError
 from kvdash_inference.parsing.text import decode_stream
 from kvdash_inference.replay.columns import ranges, starts
-from kvdash_inference.replay.reading.recorded import Stay, fit_pace, steady_times_s
-from kvdash_inference.replay.reading.rows import FORMATS, REQUIRED, WORK_FIELDS, Row, read_rows
+from kvdash_inference.replay.reading.recorded import RecordedRequest, fit_pace, steady_times_s
+from kvdash_inference.replay.reading.rows import FORMATS, REQUIRED, WORK_FIELDS, TraceRow, read_rows
 from kvdash_inference.replay.reading.times import Times
 from kvdash_inference.replay.trace import Format, Trace
 
@@ -48,7 +48,7 @@ def read_trace(chunks: Iterable[bytes]) -> Trace:
 class _Columns:
     """The first row says which format all of them have."""
 
-    def __init__(self, first: Row) -> None:
+    def __init__(self, first: TraceRow) -> None:
         _require_fields(first)
         self._has_ids = first.fields.get("hash_ids") is not None
         self._format: Format = "azure"
@@ -61,7 +61,7 @@ class _Columns:
         self._lengths, self._ids, self._work, self._durations_s = array("q"), array("q"), array("q"), array("d")
         self._requests = self._cached_tokens = 0
 
-    def add(self, row: Row) -> None:
+    def add(self, row: TraceRow) -> None:
         _require_fields(row)
         # An engine computes at least one token of a prompt, and samples at least one.
         prompt_tokens, output_tokens = row.whole_number("input_length") or 1, row.whole_number("output_length") or 1
@@ -100,11 +100,11 @@ class _Columns:
             return trace
         durations_s, work = np.asarray(self._durations_s)[order], np.asarray(self._work).reshape(-1, 4)[order]
         pace = fit_pace(work[:, 2:], durations_s)
-        stays = map(Stay, trace.times_s.data, durations_s.data, *(column.data for column in work.T))
+        requests = map(RecordedRequest, trace.times_s.data, durations_s.data, *(column.data for column in work.T))
         hit_rate = self._cached_tokens / int(prompt_tokens.sum())
-        return replace(trace, times_s=steady_times_s(stays, pace), pace=pace, recorded_hit_rate=hit_rate)
+        return replace(trace, times_s=steady_times_s(requests, pace), pace=pace, recorded_hit_rate=hit_rate)
 
-    def _add_ids(self, row: Row) -> int:
+    def _add_ids(self, row: TraceRow) -> int:
         ids = row.fields.get("hash_ids")
         if (ids is not None) != self._has_ids:
             line = row.line if self._has_ids else self._first_line
@@ -122,7 +122,7 @@ class _Columns:
             raise _too_large(f"has over {MAX_IDS:,} hash_ids")
         return len(listed)
 
-    def _narrow_block_sizes(self, row: Row, tokens: int, id_count: int) -> None:
+    def _narrow_block_sizes(self, row: TraceRow, tokens: int, id_count: int) -> None:
         """To the sizes at which every prompt has an id for each block, with or without its unfinished one."""
         likeliest = self._block_sizes[0]
         self._block_sizes = [size for size in self._block_sizes if abs(id_count * size - tokens) < size]
@@ -133,7 +133,7 @@ class _Columns:
                 "Give an id for each block, and a block_size if it is no power of two."
             )
 
-    def _add_recorded(self, row: Row, tokens: int, id_count: int) -> None:
+    def _add_recorded(self, row: TraceRow, tokens: int, id_count: int) -> None:
         [block_size] = self._block_sizes
         if (size := _stated_block_size(row)) != block_size:
             raise row.error(f"its blocks have {size} tokens, and earlier ones {block_size}. Split the file here.")
@@ -144,7 +144,7 @@ class _Columns:
         self._cached_tokens += row.whole_number("cached_tokens")
 
 
-def _require_fields(row: Row) -> None:
+def _require_fields(row: TraceRow) -> None:
     for name in REQUIRED:
         if row.fields.get(name) in (None, ""):
             raise row.error(f"it has no {name}. {FORMATS}")
@@ -159,7 +159,7 @@ def _in_64_bits(block: int | float | str) -> int:
     return int.from_bytes(blake2b(ascii(block).encode(), digest_size=8).digest(), signed=True)
 
 
-def _stated_block_size(row: Row) -> int:
+def _stated_block_size(row: TraceRow) -> int:
     if not 1 <= (size := row.whole_number("block_size")) <= max(_BLOCK_SIZES):
         raise row.error(f"block_size must be from 1 to {max(_BLOCK_SIZES):,}, not {size:,}.")
     return size
