@@ -6,9 +6,11 @@ from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 NO_TOKEN = -1
@@ -51,11 +53,26 @@ class Logprobs:
         return list(zip(self.top_ids, self.top_values, strict=True))
 
 
+class TokenMask(Protocol):
+    """Which tokens a request may have next. Only the step loop's thread calls it."""
+
+    def accept(self, token_id: int) -> None:
+        """Told each token that the request gains, in order."""
+
+    def allowed(self, drafts: Sequence[int] = ()) -> NDArray[np.int32] | None:
+        """[rows, vocabulary / 32], where bit `i % 32` of word `i // 32` allows token `i`.
+
+        Row `j` is for the token after `j` drafts, and the rows end with the first that forbids its
+        draft. None allows everything. Nothing is changed by asking.
+        """
+
+
 class Sampler:
     """One request's sampling state. With its own random stream, no batch changes its draws."""
 
-    def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
+    def __init__(self, params: SamplingParams, prompt: Sequence[int], mask: TokenMask | None = None) -> None:
         self.params = params
+        self.mask = mask
         self.is_greedy = params.temperature < GREEDY_BELOW_TEMPERATURE or params.top_k == 1
         self.random = random.Random(params.seed)
         self.has_penalties = bool(
@@ -99,6 +116,8 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
     for row, sampler in enumerate(samplers):
         if sampler.has_penalties:
             sampler.penalise(logits[row])
+        if sampler.mask and (allowed := sampler.mask.allowed()) is not None:
+            _forbid(logits[row], allowed[0])
 
     drawn = [row for row, sampler in enumerate(samplers) if not sampler.is_greedy]
     tokens = _most_likely(logits) if len(drawn) < len(samplers) else [0] * len(drawn)
@@ -110,10 +129,17 @@ def sample(logits: Tensor, samplers: Sequence[Sampler]) -> list[tuple[int, Logpr
     for sampler, token in zip(samplers, tokens, strict=True):
         if sampler.has_penalties:
             sampler.generated.append(token)
+        if sampler.mask and token != NO_TOKEN:
+            sampler.mask.accept(token)
     return [
         (token, _report(reported[row], token, samplers[row].params.logprobs or 0) if row in reported else None)
         for row, token in enumerate(tokens)
     ]
+
+
+def _forbid(logits: Tensor, allowed: NDArray[np.int32]) -> None:
+    bits = np.unpackbits(allowed.view(np.uint8), count=len(logits), bitorder="little")
+    logits.masked_fill_(torch.from_numpy(bits == 0).to(logits.device), -math.inf)
 
 
 def _most_likely(logits: Tensor) -> list[int]:

@@ -1,6 +1,7 @@
 """Runs an engine on one thread, and lets other threads give it work between steps."""
 
 import queue
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -15,6 +16,8 @@ from kvdash_inference.scheduling.scheduler import Overloaded
 class StepLoop:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.step_started_s: float | None = None
+        """When the step that is running began, on the monotonic clock."""
         self._occupancy = engine.scheduler.occupancy()
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._is_running = True
@@ -51,7 +54,9 @@ class StepLoop:
         scheduler = self.engine.scheduler
         while self._is_running:
             if scheduler.has_work and self._commands.empty():
+                self.step_started_s = time.monotonic()
                 advanced = self.engine.step()
+                self.step_started_s = None
                 self._occupancy = scheduler.occupancy()
                 on_tokens(advanced)
             else:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from transformers import (
@@ -118,3 +119,22 @@ def test_logprobs_are_the_models_own_whatever_the_bias():
     assert token == 2
     assert logprobs.chosen == pytest.approx(torch.tensor(0.2).log())
     assert logprobs.top == [(0, pytest.approx(torch.tensor(0.5).log()))]
+
+
+class Counting:
+    """Allows only the token after the last one."""
+
+    last = 30
+
+    def accept(self, token_id):
+        self.last = token_id
+
+    def allowed(self, drafts=()):
+        return np.packbits(np.arange(64)[None] == self.last + 1, axis=1, bitorder="little").view(np.int32)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_mask_follows_the_last_token_and_outweighs_a_bias(temperature):
+    sampler = Sampler(SamplingParams(temperature=temperature, logit_bias={2: 100}), [], Counting())
+
+    assert [tokens_of(random_logits(1, 50), [sampler])[0] for _ in range(3)] == [31, 32, 33]
