@@ -97,6 +97,11 @@ class CheckResult:
         return int(self.memory.device_bytes * self.settings["gpu_memory_utilization"])
 
     @property
+    def block_bytes(self) -> int:
+        """At least the true size of a block: what is left over is counted in."""
+        return self.kv_available_bytes // max(1, self.num_blocks)
+
+    @property
     def may_run_out(self) -> bool:
         """Whether the cache leaves too little beside it."""
         return self.warns_of(WARM_UP_CODE)

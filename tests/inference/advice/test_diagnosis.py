@@ -29,7 +29,7 @@ FAILURES = {
         "--max-model-len 40960"
     ),
     "can use total_gpu_memory (8.00GiB) x gpu_memory_utilization (0.70)\nreserved for KV Cache is -1.05GiB.": (
-        "--gpu-memory-utilization 0.95"
+        "--gpu-memory-utilization 0.96"
     ),
     "max_num_seqs (1024) exceeds available Mamba cache blocks (300).": "--max-num-seqs 300",
     "Available KV cache memory: 58.47 GiB\nCUDA out of memory occurred when warming up sampler with 1024 dummy": (

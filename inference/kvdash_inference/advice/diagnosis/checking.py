@@ -57,7 +57,8 @@ def _tried(proposal: Proposal, log: StartupLog, logged: LoggedCheck, request: Ch
     if result is None:
         return
     if result.is_assured:
-        yield replace(proposal, basis=_basis(result.basis), gain=result.summary, request=changed.to_json())
+        basis: Basis = "measured" if result.basis == "measured" else "estimated"
+        yield replace(proposal, basis=basis, gain=result.summary, request=changed.to_json())
         return
     for remedy in _offered(result, logged):
         further = _as_proposal(remedy, changed, logged)
@@ -87,7 +88,3 @@ def _as_proposal(remedy: Remedy, request: CheckRequest, logged: LoggedCheck) -> 
     on_same_ranks = remedy.request["hardware"] == request.hardware.to_json()
     basis: Basis = "measured" if logged.measurement and on_same_ranks else "estimated"
     return Proposal(remedy.summary, changes, remedy.cost, basis, remedy.gain, request=remedy.request)
-
-
-def _basis(basis: str) -> Basis:
-    return "measured" if basis == "measured" else "estimated"

@@ -7,7 +7,7 @@ from kvdash_inference.advice.diagnosis import checking, notices
 from kvdash_inference.advice.diagnosis.explanation import explain
 from kvdash_inference.advice.diagnosis.logged_check import find_logged_check
 from kvdash_inference.advice.diagnosis.proposals import propose
-from kvdash_inference.advice.diagnosis.result import CommandRemedy, Diagnosis, Proposal
+from kvdash_inference.advice.diagnosis.result import Diagnosis, Proposal
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import read_name
 from kvdash_inference.capacity.parallel import Parallelism
@@ -37,18 +37,16 @@ def diagnose(log: StartupLog, lookup: Lookup, *, model: str | None = None, gpu: 
     proposals = propose(log, logged.shape if logged else None)
     if logged:
         proposals = checking.verify(proposals, log, logged)
-    remedies = tuple(_remedy(proposal, log) for proposal in proposals)
+    remedies = tuple(_with_command(proposal, log) for proposal in proposals)
     warnings = (*check_notices, *notices.about(log, has_remedies=bool(remedies)))
     return Diagnosis(log, explain(log), remedies, warnings, checked_model=logged.model if logged else model)
 
 
-def _remedy(proposal: Proposal, log: StartupLog) -> CommandRemedy:
+def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
     given = {name: value for name, value in log.settings.items() if name not in log.defaulted}
     changed = {**given, **proposal.changes}
     if "long_length_allowed" in log.tags and log.cause != "length_over_model_limit":
         changed["raised_model_limit"] = log.settings.get("max_model_len")
     settings = {name: value for name, value in changed.items() if value != _GOES_WITHOUT_SAYING.get(name)}
     line = syntax_of(log).command(log.model or UNKNOWN_MODEL, settings, log.flags)
-    return CommandRemedy(
-        proposal.summary, proposal.shell_prefix + line, proposal.basis, proposal.gain, proposal.cost, proposal.request
-    )
+    return replace(proposal, command=proposal.shell_prefix + line)

@@ -5,6 +5,7 @@ from math import floor
 
 from kvdash_inference.advice.diagnosis import memory
 from kvdash_inference.advice.diagnosis.result import Proposal
+from kvdash_inference.advice.remedies import edits
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.logs import engine_of, format_of
@@ -45,8 +46,7 @@ def _model_limit(log: StartupLog, shape: ModelShape | None) -> Proposal:
     limit = log.figures.get("model_limit_tokens") or (shape and shape.max_model_len)
     if not limit:
         return Proposal("Leave out max_model_len, so that the model's own limit is used.", {"max_model_len": None})
-    summary = f"Lower max_model_len to the model's limit, {limit:,}."
-    return Proposal(summary, {"max_model_len": limit}, f"Requests over {limit:,} tokens are refused.", "log")
+    return Proposal.of(edits.lower_length(int(limit), "the model's limit"), "log")
 
 
 def _parallel_sizes(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
@@ -125,7 +125,7 @@ def _other(log: StartupLog) -> Iterator[Proposal]:
     elif "port_taken" in log.tags:
         yield Proposal("Stop the process that holds the port, or give another --port.")
     elif "capturing_graphs" in log.tags and "graphs_captured" not in log.tags:
-        yield memory.NO_GRAPHS
+        yield Proposal.of(edits.NO_GRAPHS)
     else:
         variable = format_of(log).debug_variable
         prefix = f"CUDA_LAUNCH_BLOCKING=1 {variable}=DEBUG " if variable else "CUDA_LAUNCH_BLOCKING=1 "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kvdash_inference.advice.remedies.edits import Edit
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.logs.startup_log import StartupLog
 
@@ -38,7 +39,7 @@ CAUSES = {
 
 @dataclass(frozen=True)
 class Proposal:
-    """Something to do about a log, before it is written as a command."""
+    """Something to do about a log."""
 
     summary: str
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -50,23 +51,23 @@ class Proposal:
     """Shell text of our own that goes before the command, never anything from the log."""
     request: dict[str, Any] | None = None
     """The check that was run, where one was."""
+    command: str = ""
+    """Written last, once the proposal is settled."""
 
+    @classmethod
+    def of(cls, edit: Edit, basis: Basis = "unchecked", gain: str = "") -> "Proposal":
+        return cls(f"{edit.summary}.", edit.settings, edit.cost, basis, gain)
 
-@dataclass(frozen=True)
-class CommandRemedy:
-    summary: str
-    command: str
-    basis: Basis
-    gain: str
-    cost: str
-    request: dict[str, Any] | None
+    def to_json(self) -> dict[str, Any]:
+        names = ("summary", "command", "basis", "gain", "cost", "request")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     log: StartupLog
     summary: str
-    remedies: tuple[CommandRemedy, ...]
+    remedies: tuple[Proposal, ...]
     warnings: tuple[Notice, ...]
     checked_model: str | None
     """What a check calls the log's model, which may be a folder on another machine."""
@@ -87,7 +88,7 @@ class Diagnosis:
             "reported": {name: log.figures[name] for name in REPORTED if name in log.figures},
             "other_figures": {name: value for name, value in log.figures.items() if name not in REPORTED},
             "warnings": [dict(vars(warning)) for warning in self.warnings],
-            "remedies": [dict(vars(remedy)) for remedy in self.remedies],
+            "remedies": [remedy.to_json() for remedy in self.remedies],
         }
 
 

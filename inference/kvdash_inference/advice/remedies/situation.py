@@ -6,6 +6,7 @@ from functools import cached_property
 from math import ceil
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.remedies.edits import Edit
 from kvdash_inference.advice.remedies.goal import Goal
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
@@ -23,6 +24,9 @@ class Situation:
 
     def after(self, request: CheckRequest, result: CheckResult) -> "Situation":
         return Situation(self.checker, request, result, self.goal)
+
+    def change(self, edit: Edit) -> "Change":
+        return Change(edit.summary, edit.cost, self.request.with_settings(**edit.settings))
 
     def remedy(self, change: "Change", result: CheckResult | None = None) -> Remedy | None:
         """The change as a remedy, if it reaches the goal. `result` is its own, where the caller has that already."""
@@ -56,9 +60,12 @@ class Situation:
     @property
     def is_beyond_settings(self) -> bool:
         """Whether the weights alone overflow the device, even at the fewest bytes that a setting can bring them to."""
-        is_quantised = self.checker.shape.quantization or self.request.settings.quantization
-        shrinkage = DTYPE_BYTES[self.result.dtype] // (2 if is_quantised else 1)
+        shrinkage = DTYPE_BYTES[self.result.dtype] // (2 if self.is_quantised else 1)
         return self.result.weights_bytes // shrinkage > self.result.memory.device_bytes
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.checker.shape.quantization or self.request.settings.quantization)
 
     @property
     def has_given_cache(self) -> bool:

@@ -88,8 +88,7 @@ class Setup:
 
     def _longest_context(self, users: int) -> int:
         """For so many on each replica. One user's share is checked as a pool of its own, with its own null block."""
-        result = self.result
-        block_bytes = result.kv_available_bytes // max(1, result.num_blocks)
+        result, block_bytes = self.result, self.result.block_bytes
         share_bytes = max(0, result.kv_available_range_bytes[0] - block_bytes) // users + block_bytes
         is_chunked = result.settings["enable_chunked_prefill"]
         share = self.request.with_settings(
