@@ -11,22 +11,24 @@ from kvdash_inference.advice.diagnosis import Diagnosis, diagnose
 from kvdash_inference.advice.diagnosis.result import BASES, labelled_figures
 from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.engines.logs import engine_of, read_log
+from kvdash_inference.engines.registry import titles_with
 from kvdash_inference.hardware.units import MIB
 
 _COLOURS = {"started": "green", "failed": "red", "unknown": "yellow"}
 
+_HELP = f"""Explain a start-up log of {titles_with("logs")}, and say what to run instead.
 
-@click.command()
+LOG is a file, or - for standard input. A few lines are enough. Exits with 0 however the start
+ended, and with 2 on bad input.
+"""
+
+
+@click.command(help=_HELP)
 @click.argument("log", type=click.File("rb"))
 @click.option("--model", metavar="MODEL", help="Which model it is, where the log names a folder or none.")
 @click.option("--gpu", metavar="NAME", help="The card that it ran on, such as 'rtx 3060'. Logs seldom say.")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnosis as JSON.")
 def command(log: BinaryIO, model: str | None, gpu: str | None, as_json: bool) -> None:
-    """Explain a start-up log of vLLM, SGLang or TensorRT-LLM, and say what to run instead.
-
-    LOG is a file, or - for standard input. A few lines are enough. Exits with 0 however the start ended, and with 2 on
-    bad input.
-    """
     diagnosis = diagnose(read_log(iter(partial(log.read, MIB), b"")), BatchLookup(), model=model, gpu=gpu)
     if as_json:
         click.echo(json.dumps(diagnosis.to_json(), indent=2))

@@ -49,7 +49,7 @@ def add(url: str | None, only: tuple[str, ...], name: str, least_severity: str) 
     )
     click.echo(f"Added {channel}. While kvdash runs, it is told of {', '.join(channel.only) or 'everything'}.")
     for pattern in unmatched(channel):
-        click.echo(f"Nothing is named {pattern} yet. `kvdash watch NAME URL` adds a vLLM or SGLang server.")
+        click.echo(f"Nothing is named {pattern} yet. `kvdash watch NAME URL` adds a server.")
     _test(channel)
 
 

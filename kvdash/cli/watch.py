@@ -1,9 +1,10 @@
 import click
 
 from kvdash.cli._django import start_django
+from kvdash_inference.engines.registry import titles_with
 
 
-@click.command()
+@click.command(help=f"Watch the {titles_with('metrics')} server at URL, under NAME.")
 @click.argument("name")
 @click.argument("url")
 @click.option("--gpu", default="", metavar="NAME", help="Its card. With it, audits also check its set-up.")
@@ -11,7 +12,6 @@ from kvdash.cli._django import start_django
 @click.option("--model", default="", help="Only if the server names it by a path or an alias.")
 @click.option("--api-key", envvar="KVDASH_SERVER_API_KEY", show_envvar=True, help="If it needs one.")
 def command(name: str, url: str, gpu: str, gpus: str | None, model: str, api_key: str | None) -> None:
-    """Watch the vLLM or SGLang server at URL, under NAME."""
     start_django()
     from kvdash.accounts.roles import COMMAND_LINE
     from kvdash.fleet.models import WatchedServer

@@ -1,10 +1,11 @@
 """Settings as an engine runs with them, every default filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import Verdict
+from kvdash_inference.capacity.settings import SETTINGS, Settings
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -32,6 +33,12 @@ class EngineSettings:
     cpu_offload_gb: float = 0
     kv_offloading_size: float = 0
 
+    @classmethod
+    def over(cls, asked: Settings, **decided: Any) -> "EngineSettings":
+        """What the engine has decided, over what was asked, over the defaults."""
+        given = {name: value for name in _SHARED if (value := getattr(asked, name)) is not None}
+        return cls(**given | decided)
+
     @property
     def parallelism(self) -> Parallelism:
         return Parallelism(self.tensor_parallel_size, self.pipeline_parallel_size)
@@ -46,6 +53,9 @@ class EngineSettings:
         settings = vars(self).copy()
         del settings["may_clamp"]
         return settings
+
+
+_SHARED = tuple(field.name for field in fields(EngineSettings) if field.name in SETTINGS)
 
 
 def resolve_dtype(asked: str | None, device: Device) -> str:

@@ -11,10 +11,6 @@ from kvdash_inference.logs.startup_log import StartupLog
 
 _FORMATS = {name: engine.logs for name, engine in ENGINES.items() if engine.logs}
 _READER = LogReader(_FORMATS)
-*_OTHERS, _LAST = (ENGINES[name].title for name in _FORMATS)
-
-LOGGING_ENGINES = f"{', '.join(_OTHERS)} or {_LAST}"
-"""For a sentence on whose logs are read."""
 
 
 def read_log(chunks: Iterable[bytes]) -> StartupLog:

@@ -15,3 +15,9 @@ USUAL_ENGINE = VLLM
 """The one that a version, bare flags or a log are taken to be of, where nothing says which."""
 DEFAULT_ENGINES = (OWN_ENGINE, USUAL_ENGINE)
 """Shown side by side where no engine is named."""
+
+
+def titles_with(part: str) -> str:
+    """As "A, B or C": the engines that have this field of `EngineSpec`, for a sentence."""
+    *others, last = (engine.title for engine in ENGINES.values() if getattr(engine, part, None))
+    return f"{', '.join(others)} or {last}" if others else last

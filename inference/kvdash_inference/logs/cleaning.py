@@ -6,6 +6,7 @@ space removed. What white space meant is kept as a few control characters.
 
 import html
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 RECORD = "\x01"
@@ -25,23 +26,21 @@ _DECORATION = re.compile(r'(?<=\s)>(?=\s)|[`*|"]')
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _DATE_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?"
 # What is put before each line, and so may also stand in the middle of a wrapped message.
-_CARRIER = re.compile(
-    rf"""(?mx) ^(?: \|\ *\d{{1,9}}\ *\|
+_CARRIER = rf"""(?mx) ^(?: \|\ *\d{{1,9}}\ *\|
     | [ \t>`|]++
     | \{{"log":"
     | \[?{_DATE_TIME}(?:Z\]|(?<=Z)\]|\ std(?:out|err)\ [FP]|(?=\ (?![A-Z]{{2}}\d)))
     | (?:[A-Z][a-z]{{2}}\ +\d\d?\ {_TIME}\ )?[\w.-]{{1,64}}\ [\w.@-]{{1,64}}\[\d+\]:
     | (?:[\w./-]{{1,99}}\.(?:log|txt|out):)?\d{{1,9}}:
-    | (?:[\w.-]{{1,64}}(?:[-_]\d{{1,3}}\ |\ \ )|vllm[\w.-]{{0,40}}\ |sglang[\w.-]{{0,40}}\ )\ {{0,40}}\|
+    | (?:[\w.-]{{1,64}}(?:[-_]\d{{1,3}}\ |\ \ )|(?:ENGINES)[\w.-]{{0,40}}\ )\ {{0,40}}\|
     | \[pod/[\w./-]{{1,200}}\]
     | \[rank\d+\]:
     ){{1,12}}"""
-)
 _PROCESS = re.compile(r"\(([A-Z_a-z][\w:.=-]{0,120}(?: rank=\d+)?) pid=\d+(?:, ip=[\d.]+)?\)")
 _LOGGER = re.compile(
     rf"(?:I?NFO|WARNING|ERROR|DEBUG|CRITICAL) \d\d-\d\d {_TIME} \[?[\w./-]{{1,120}}:\d+\]"
     rf"|\[{_DATE_TIME}((?: [A-Z_]{{2,8}}\d+){{0,6}})\]"
-    r'|level=[A-Z]+ name=\S{1,120} msg="|\[TensorRT-LLM\]\[[A-Z]+\]'
+    r'|level=[A-Z]+ name=\S{1,120} msg="|\[[\w-]{2,40}\]\[(?:INFO|WARNING|ERROR|DEBUG|TRACE)\]'
 )
 _RAISED = re.compile(
     r"(?m)^[ \t\x01]*+(?:\x02[^\x02]*\x02[ \t\x01]*+)?(?=(?:[\w.]{1,120}Error|[\w.]{0,120}Exception):)"
@@ -63,13 +62,15 @@ class Text:
         return re.search(r"\s*+".join(map(re.escape, self.packed[start:stop])), self.spaced)
 
 
-def clean(raw: str) -> Text:
+def clean(raw: str, engines: Iterable[str]) -> Text:
+    """Compose prefixes a line with its service, which is often named for one of `engines`."""
+    carrier = re.compile(_CARRIER.replace("ENGINES", "|".join(engines)))
     text = _ESCAPE.sub(_unescaped, _JSON_LINE_END.sub("\n", raw))
     text = _CONTROLS.sub("", _COLOUR.sub("", text))
     text = _TAG.sub(lambda tag: "\n" if tag[1] else "", text)
     text = re.sub(r"&#?\w{2,8};", lambda entity: html.unescape(entity[0]), text)
     text = text.replace("\r", "\n").replace("‘", "'").replace("’", "'").replace("−", "-")
-    text = _DECORATION.sub("", _without_prefixes(text))
+    text = _DECORATION.sub("", _without_prefixes(text, carrier))
     text = _AFTER_FIGURE.sub(RECORD, _RAISED.sub(rf"\g<0>{RAISED}", text))
     packed = "".join(text.split())
     return Text(text, packed, packed.encode().lower().decode())
@@ -82,7 +83,7 @@ def _unescaped(escape: re.Match[str]) -> str:
     return {"n": "\n", "r": "\n", "t": " "}.get(escape[2], "")
 
 
-def _without_prefixes(text: str) -> str:
+def _without_prefixes(text: str, carrier: re.Pattern[str]) -> str:
     """A prefix that repeats the one before it marks no boundary, so a message over several lines stays whole."""
     label = record = ""
 
@@ -98,5 +99,5 @@ def _without_prefixes(text: str) -> str:
         boundary, record = RECORD * (prefix[0] != record or prefix[0].startswith("level=")), prefix[0]
         return boundary + process(prefix[1])
 
-    text = _PROCESS.sub(lambda prefix: process(prefix[1]), _CARRIER.sub("", text))
-    return _LOGGER.sub(logger, _CARRIER.sub("", text))
+    text = _PROCESS.sub(lambda prefix: process(prefix[1]), carrier.sub("", text))
+    return _LOGGER.sub(logger, carrier.sub("", text))

@@ -31,7 +31,7 @@ class LogReader:
         if not raw.strip("\ufeff \t\r\n"):
             message = "The log is empty. Engines write to standard error too: capture both with 2>&1."
             raise InputError(message, field="log")
-        text = clean(raw)
+        text = clean(raw, self._formats)
         runs = split_runs(self._matches(text)) or [[]]
         decisive = [index for index, run in enumerate(runs) if _is_decisive(run)]
         index = decisive[-1] if decisive else len(runs) - 1

@@ -23,6 +23,10 @@ class MetricsFormat:
     describe: Callable[[Ask], Awaitable[Facts]]
     counts_blocks: bool
     """Whether it gives its pool in blocks, or else in tokens."""
+    when_absent: str
+    """A sentence for an operator whose server's page lacks these metrics."""
+    when_not_served: str = ""
+    """The same, where a server may have no such page at all."""
 
 
 def reported(**counters: int | None) -> dict[str, int]:

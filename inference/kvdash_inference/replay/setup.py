@@ -78,16 +78,14 @@ def _as_given(request: ReplayRequest, pace: Pace) -> Pace:
 
 
 def _of_blocks(request: ReplayRequest, block_size: int) -> SimulatedEngine:
-    given = {name: value for name, value in request.settings.to_json().items() if hasattr(EngineSettings, name)}
     length = request.settings.max_model_len
-    settings = EngineSettings(length if isinstance(length, int) else _ANY_LENGTH, **given)
+    length = length if isinstance(length, int) else _ANY_LENGTH
+    settings = EngineSettings.over(request.settings, max_model_len=length)
     if not settings.enable_chunked_prefill:
-        settings = replace(
-            settings, max_num_batched_tokens=max(settings.max_num_batched_tokens, settings.max_model_len)
-        )
-    return SimulatedEngine(
-        PoolLayout(block_size, (Group("full"),)), settings, request.device_blocks or 0, 0, DEFAULT_PACE
-    )
+        step_tokens = max(settings.max_num_batched_tokens, length)
+        settings = replace(settings, max_num_batched_tokens=step_tokens)
+    layout = PoolLayout(block_size, (Group("full"),))
+    return SimulatedEngine(layout, settings, request.device_blocks or 0, 0, DEFAULT_PACE)
 
 
 def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> SimulatedEngine:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
 from kvdash_inference.advice.request import read_engine, read_name, read_object
 from kvdash_inference.advice.search.demand import MAX_USERS
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, one_of
+from kvdash_inference.engines.base import SizedEngine
 from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_number
@@ -18,6 +19,9 @@ IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)
 
 @dataclass(frozen=True)
 class Policy:
+    upgraded_engine: ClassVar[SizedEngine] = USUAL_ENGINE
+    """The one that `upgrade_to` is a version of."""
+
     least_context: int | None = None
     least_users: int | None = None
     """Requests at once, each of the least context, or else of the whole length."""
@@ -61,9 +65,10 @@ def parse_words(given: object, *, field: str) -> tuple[str, ...]:
 
 
 def _parse_version(value: object, *, field: str) -> str:
-    version = read_name(value, field, f'be a version of {USUAL_ENGINE.title} as text, such as "0.30.0"')
+    engine = Policy.upgraded_engine
+    version = read_name(value, field, f'be a version of {engine.title} as text, such as "0.30.0"')
     try:
-        read_engine({"engine_version": version})
+        read_engine({"engine": engine.name, "engine_version": version})
     except InputError as error:
         raise InputError(str(error), field=field) from error
     return version

@@ -5,7 +5,6 @@ from kvdash.audits.rules.finding import RuleResult
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.result import Remedy
-from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.hardware.units import format_bytes
 
 # A clamped length follows the free memory, which never stands quite still.
@@ -43,14 +42,14 @@ def clamped(case: Case) -> RuleResult | None:
 
 
 def upgrade_would_not_fit(case: Case) -> RuleResult | None:
-    version = case.policy.upgrade_to
-    if not version or case.request.sized_engine is not USUAL_ENGINE or case.result.verdict == "refused":
+    version, engine = case.policy.upgrade_to, case.request.sized_engine
+    if not version or engine is not case.policy.upgraded_engine or case.result.verdict == "refused":
         return None
     after = case.under(version)
     if after.result.verdict != "refused":
         return None
     versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
-    now, then = (USUAL_ENGINE.label(each.result.engine_version) for each in (case, after))
+    now, then = (engine.label(each.result.engine_version) for each in (case, after))
     message = f"It fits {now}, but {then} would refuse it. {after.result.warnings[0].message}"
     evidence = {**versions, "kv_available_now_bytes": case.result.kv_available_bytes, **figures(after.result)}
     return RuleResult("upgrade_would_not_fit", "warning", message, evidence, after.remedies)

@@ -15,7 +15,6 @@ from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes
@@ -102,7 +101,8 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
             f"checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
-    return AuditedSetup(compared.request, lookup, Measurement(size_bytes), is_modelled=server.engine in SIZED_ENGINES)
+    measurement = Measurement(size_bytes)
+    return AuditedSetup(compared.request, lookup, measurement, is_modelled=server.is_sized)
 
 
 def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:
@@ -117,10 +117,9 @@ def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: Ru
     shape = _shape_now(deployment, lookup)
     asked = replace(deployment.check_request(device), replicas=len(replicas))
     setup = AuditedSetup(asked, _HostLookup(shape, device, lookup))
-    last_check = deployment.last_check
-    if not (deployment.started_at and last_check and last_check.verdict != "refused"):
+    started = deployment.answer
+    if not (deployment.started_at and started and started.verdict != "refused"):
         return setup
-    started = replace(last_check.answer, replicas=len(replicas))
     if shape != deployment.model_shape:
         request = replace(setup.request, model=deployment.model)
         request = request.with_settings(revision=deployment.settings.get("revision"))

@@ -127,7 +127,8 @@ class DeploymentOut(DeploymentRowOut):
 
     @staticmethod
     def resolve_check(deployment: Deployment) -> dict[str, Any] | None:
-        return deployment.last_check.to_json() if deployment.last_check else None
+        stored, answer = deployment.last_check, deployment.answer
+        return stored.to_json() | answer.to_json() if stored and answer else None
 
 
 class EventOut(Schema):

@@ -13,6 +13,7 @@ from kvdash.fleet.models.hosts import Host
 from kvdash.fleet.models.replicas import Replica
 from kvdash.planning.models import Check
 from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.shape_json import shape_from_json
@@ -204,6 +205,13 @@ class Deployment(models.Model):
         """With the parallel sizes that a count of devices stands for."""
         parallelism = parse_settings(self.settings).parallelism(self.device_count)
         return self.settings | parallelism.to_settings()
+
+    @property
+    def answer(self) -> CheckResult | None:
+        """Its last check, which is of one replica, counted for all that have a place."""
+        placed = sum(replica.wanted for replica in self.replicas.all())
+        replicas = min(placed, self.replica_count) or 1
+        return replace(self.last_check.answer, replicas=replicas) if self.last_check else None
 
     def check_request(self, device: Device) -> CheckRequest:
         """The check of this deployment on a kind of device."""

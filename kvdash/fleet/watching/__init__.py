@@ -1,1 +1,1 @@
-"""Other people's vLLM and SGLang servers, read through what they expose."""
+"""Servers that others run, read through what they expose."""

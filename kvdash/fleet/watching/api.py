@@ -68,7 +68,7 @@ class ServerOut(Schema):
 
 
 class ComparisonOut(Schema):
-    unit: str = Field(description="`blocks` for vLLM; `tokens` for SGLang, which is compared with kvdash's engine.")
+    unit: str = Field(description="`blocks` or `tokens`, as the server's engine counts its pool.")
     measured: int
     predicted: int
     predicted_range: list[int] = Field(min_length=2, max_length=2)
@@ -89,7 +89,7 @@ class ComparisonOut(Schema):
 @router.get("/watched-servers", response=list[ServerOut])
 @paginate
 def list_servers(request: UserRequest) -> QuerySet[WatchedServer]:
-    """The vLLM and SGLang servers that are scraped."""
+    """The servers that are scraped."""
     return WatchedServer.objects.order_by("name")
 
 

@@ -7,7 +7,8 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.engines.registry import ENGINES, OWN_ENGINE, SIZED_ENGINES
+from kvdash_inference.engines.metrics import FORMATS
+from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.errors import InputError
 
 
@@ -41,11 +42,12 @@ def check_request(server: WatchedServer) -> CheckRequest:
         raise InputError("A server does not say which GPUs it has. Name them to compare its pool with a check.")
     if not (model := server.model or facts.model or facts.served_name):
         raise InputError("It does not say which model it serves. Name the model to compare its pool with a check.")
-    is_sized = server.engine in SIZED_ENGINES
-    if is_sized and facts.max_model_len is None:
+    if server.is_sized and facts.max_model_len is None:
         # The model's own limit would stand in for it, and a server that runs well would then seem not to fit.
         raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
-    engine = {"engine": server.engine, "engine_version": facts.version} if is_sized else {"engine": OWN_ENGINE.name}
+    engine: dict[str, str | None] = {"engine": OWN_ENGINE.name}
+    if server.is_sized:
+        engine = {"engine": server.engine, "engine_version": facts.version}
     hardware = {"gpu": server.gpu, "count": server.gpu_count}
     return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": facts.settings, **engine})
 
@@ -53,8 +55,7 @@ def check_request(server: WatchedServer) -> CheckRequest:
 def compare(server: WatchedServer, lookup: Lookup) -> Comparison:
     request = check_request(server)
     result = check(request, lookup, remedies=False)
-    metrics = ENGINES[server.engine].metrics
-    if metrics and metrics.counts_blocks:
+    if FORMATS[server.engine].counts_blocks:
         unit, measured, predicted = "blocks", server.facts.num_blocks, result.num_blocks
     else:
         unit, measured, predicted = "tokens", server.facts.kv_tokens, result.kv_tokens

@@ -14,19 +14,19 @@ from typing import Any
 import aiohttp
 
 from kvdash.fleet.watching.metrics_page import parse_page, process_start_s
-from kvdash_inference.engines.registry import ENGINES
+from kvdash_inference.engines.metrics import FORMATS, WHEN_ABSENT, WHEN_NOT_SERVED
+from kvdash_inference.engines.registry import titles_with
 from kvdash_inference.errors import InputError
 from kvdash_inference.metrics.facts import Facts
 from kvdash_inference.metrics.reading import Reading
 
-_FORMATS = {name: engine.metrics for name, engine in ENGINES.items() if engine.metrics}
 TIMEOUT_S = 3
 MAX_BYTES = 8 << 20
 
 _HINTS = {
     401: "Give the server's API key.",
     403: "Give the server's API key.",
-    404: "SGLang needs --enable-metrics.",
+    404: WHEN_NOT_SERVED,
 }
 
 logger = logging.getLogger(__name__)
@@ -61,17 +61,14 @@ def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
 
 def read_metrics(text: str) -> Scrape:
     text = text.replace("\0", "")
-    for engine, metrics in _FORMATS.items():
+    for engine, metrics in FORMATS.items():
         exposition = parse_page(text, metrics.prefix, metrics.families)
         if engines := exposition.engines(*metrics.usage_families):
             started_s = process_start_s(text)
             readings = [replace(metrics.read(one), engine=name, started_s=started_s) for name, one in engines.items()]
             return Scrape(engine, readings, metrics.facts(list(engines.values())))
-    raise InputError(
-        "Its /metrics says nothing of a vLLM or SGLang cache. "
-        "vLLM leaves that out under --disable-log-stats, "
-        "and SGLang until it has served a request."
-    )
+    engine = titles_with("metrics")
+    raise InputError(f"Its /metrics says nothing of a {engine} cache. {WHEN_ABSENT}")
 
 
 async def _scrape_together(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
@@ -101,7 +98,7 @@ async def _described(
         return scrape
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            described = await _FORMATS[scrape.engine].describe(partial(_ask, session, target))
+            described = await FORMATS[scrape.engine].describe(partial(_ask, session, target))
         return replace(scrape, described=described)
     except (NoAnswer, TimeoutError):
         return scrape

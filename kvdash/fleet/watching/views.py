@@ -17,6 +17,7 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.figures import badge, number, percent
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
+from kvdash_inference.engines.metrics import WHEN_NOT_SERVED
 from kvdash_inference.errors import InputError
 
 
@@ -43,11 +44,7 @@ SERVERS = Listing(
 
 class ServerForm(forms.Form):
     name = typed("Name", "Its history, alerts and channels follow a new name.", placeholder="production")
-    url = typed(
-        "URL",
-        "Where a worker reaches it. SGLang needs --enable-metrics.",
-        placeholder="http://gpu-1:8000",
-    )
+    url = typed("URL", f"Where a worker reaches it. {WHEN_NOT_SERVED}", placeholder="http://gpu-1:8000")
     api_key = forms.CharField(
         label="API key",
         required=False,

@@ -6,9 +6,10 @@ from typing import Any
 from django import template
 
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.engines.registry import ENGINES
+from kvdash_inference.engines.registry import ENGINES, titles_with
 
 register = template.Library()
+register.simple_tag(titles_with)
 
 # A small model in a machine's whole memory would be a sliver.
 _LEAST_READABLE_SHARE = 0.1

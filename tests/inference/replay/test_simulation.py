@@ -72,6 +72,12 @@ def test_a_host_tier_spares_a_preempted_request_its_recomputation():
     assert "no hits" in without.warnings[0]
 
 
+def test_a_pool_given_in_blocks_keeps_to_max_model_len():
+    report = replayed([row(0, range(4), 1)], device_blocks=100, settings={"max_model_len": 1000})
+
+    assert (report.never_fit, report.longest_fitting_tokens) == (1, 1000)
+
+
 def test_a_request_too_long_for_the_device_never_fits_whatever_the_host_tier():
     report = replayed([row(0, range(4), 1), row(1, range(3), 512)], device_blocks=4, host_blocks=1000)
 

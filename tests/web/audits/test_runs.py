@@ -19,6 +19,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.source import read_config
 from kvdash_inference.hardware.units import GIB
+from support import fleet
 from support.audited import TOO_LONG, make_audit, occupy, report, run, serving, unresolved
 from support.shapes import TINY
 from support.watched import stand_in, vllm_metrics
@@ -64,6 +65,17 @@ def test_a_deployment_that_runs_clamped_is_found():
     serving(max_model_len=40960, cpu_offload_gb=0.1)
     run(make_audit(deployments="*"))
     assert set(unresolved()) == {"clamped", "offload_adds_no_context"}
+
+
+def test_a_deployment_shows_the_users_that_its_finding_counts(viewer):
+    fleet.add_host("gpu-1", "L4", "L4")
+    deployment = fleet.start(fleet.deploy(replicas=2))
+    run(make_audit(deployments="*", policy={"least_users": 500}))
+
+    users = unresolved()["too_few_users"].evidence["users"]
+    assert users == 2 * deployment.last_check.answer.users > 0
+    assert f"<dd>{users}<small>of 8,192 tokens, on 2 replicas" in viewer.get(deployment.get_absolute_url()).text
+    assert viewer.get(f"/api/v1/deployments/{deployment.pk}").json()["check"]["users"] == users
 
 
 def test_a_start_that_measured_far_less_than_predicted_has_drifted():

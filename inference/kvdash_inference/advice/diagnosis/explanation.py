@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from kvdash_inference.engines.logs import LOGGING_ENGINES, engine_of
+from kvdash_inference.engines.logs import engine_of
+from kvdash_inference.engines.registry import titles_with
 from kvdash_inference.logs.startup_log import StartupLog
 
 
@@ -14,7 +15,8 @@ def explain(log: StartupLog) -> str:
         server = engine_of(log).title if log.engine else "The server"
         return f"{server} started. {_pool(log)}".strip()
     if log.engine is None:
-        return f"No start-up line of {LOGGING_ENGINES} was found. Give the log from the engine's first line."
+        lack = f"No start-up line of {titles_with('logs')} was found."
+        return f"{lack} Give the log from the engine's first line."
     return f"The log ends before the server is ready, and shows no failure. {_pool(log)}".strip()
 
 

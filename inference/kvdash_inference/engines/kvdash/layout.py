@@ -43,10 +43,6 @@ class Group:
             return max(0, position - self.window_tokens + 1)
         return position - position % self.window_tokens if self.kind == "chunked" else 0
 
-    def blocks_for_step(self, start: int, stop: int, block_size: int) -> int:
-        """The blocks held while the tokens from `start` up to `stop` are computed."""
-        return ceil_div(stop, block_size) - self.first_needed_token(start) // block_size
-
     def peak_blocks(self, tokens: int, block_size: int) -> int:
         """Enough at any position for a step to the end of its block: the scheduler shrinks a chunk to that."""
         whole = ceil_div(tokens, block_size)

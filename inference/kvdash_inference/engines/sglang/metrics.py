@@ -84,4 +84,14 @@ async def describe(ask: Ask) -> Facts:
 USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))
 GAUGES = (POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
 FAMILIES = (*USAGES, *GAUGES, PROMPT, CACHED, RETRACTIONS)
-METRICS_FORMAT = MetricsFormat("sglang", FAMILIES, [USAGE], read, read_facts, describe, counts_blocks=False)
+METRICS_FORMAT = MetricsFormat(
+    "sglang",
+    FAMILIES,
+    [USAGE],
+    read,
+    read_facts,
+    describe,
+    counts_blocks=False,
+    when_absent="SGLang leaves that out until it has served a request.",
+    when_not_served="SGLang needs --enable-metrics.",
+)

@@ -48,19 +48,15 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     prefix_caching = asked.enable_prefix_caching
     if prefix_caching is None:
         prefix_caching = release.caches_hybrid_prefixes or not shape.has_state
-    settings = EngineSettings(
+    settings = EngineSettings.over(
+        asked,
         max_model_len=length,
         may_clamp=asked.max_model_len == "auto",
         gpu_memory_utilization=asked.gpu_memory_utilization or release.default_utilization,
-        kv_cache_memory_bytes=asked.kv_cache_memory_bytes,
         dtype=dtype,
         kv_cache_dtype=cache_dtype,
-        quantization=asked.quantization,
         block_size=asked.block_size or _default_block_size(shape, cache_dtype, device),
         enable_prefix_caching=prefix_caching,
-        enforce_eager=bool(asked.enforce_eager),
-        cpu_offload_gb=asked.cpu_offload_gb,
-        kv_offloading_size=asked.kv_offloading_size,
         **parallelism.to_settings(),
         **_batch_sizes(asked, min(length, limit), device, release),
     )

@@ -90,4 +90,13 @@ async def describe(ask: Ask) -> Facts:
 
 GAUGES = (*USAGE, HOST_USAGE, HOST_PINNED, HIT_RATE, RUNNING, WAITING, SWAPPED, CONFIG)
 FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS)
-METRICS_FORMAT = MetricsFormat("vllm", FAMILIES, USAGE, read, read_facts, describe, counts_blocks=True)
+METRICS_FORMAT = MetricsFormat(
+    "vllm",
+    FAMILIES,
+    USAGE,
+    read,
+    read_facts,
+    describe,
+    counts_blocks=True,
+    when_absent="vLLM leaves that out under --disable-log-stats.",
+)

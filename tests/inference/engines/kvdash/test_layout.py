@@ -119,5 +119,5 @@ def test_the_peak_covers_a_step_to_the_end_of_any_block(kind, window, block_size
         stop = min(tokens, (start // block_size + 1) * block_size)
         first = next(key for key in range(start + 1) if reads(start, key))
         held.append(len({key // block_size for key in range(first, stop)}))
-        assert group.blocks_for_step(start, stop, block_size) == held[-1]
+        assert group.first_needed_token(start) == first
     assert max(held) <= group.peak_blocks(tokens, block_size) <= max(held) + 1
