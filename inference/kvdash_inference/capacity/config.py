@@ -32,8 +32,8 @@ def parse_config(content: bytes | str, name: str = "config.json") -> dict[str, A
 class Config:
     """One object of a config over its family's defaults. Every value is checked as it is read.
 
-    A getter takes a key and its other spellings. A key that is present wins over the defaults even when it is null,
-    as in transformers.
+    A getter takes a key and its other spellings. A key that is present wins over the defaults even
+    when it is null, as in transformers.
     """
 
     def __init__(self, values: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, path: str = "") -> None:

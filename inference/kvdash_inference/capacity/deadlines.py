@@ -1,6 +1,7 @@
 """Deadlines for calls into a library that has none of its own.
 
-A call runs on a daemon thread, which is left behind if it is late, and so holds up neither its caller nor an exit.
+A call runs on a daemon thread, which is left behind if it is late, and so holds up neither its
+caller nor an exit.
 """
 
 import threading

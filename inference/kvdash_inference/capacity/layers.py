@@ -1,6 +1,7 @@
 """The parts of a layer: a mixer, which carries the past and so needs cache, and a feed-forward part, which does not.
 
-Sizes are of the whole model. Methods that take `tp` answer for one of that many tensor-parallel ranks.
+Sizes are of the whole model. Methods that take `tp` answer for one of that many tensor-parallel
+ranks.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """The words that go with a check: why it was refused or clamped, and what else to know.
 
-The public functions read only a result and plain figures, so that checks for any engine are worded alike.
+The public functions read only a result and plain figures, so that checks for any engine are worded
+alike.
 """
 
 from collections.abc import Iterator
@@ -17,14 +18,16 @@ def shortfall(
 ) -> Notice:
     """Why a result is refused or clamped.
 
-    `limit_tokens` is the model's own limit, `allowed_bytes` what the engine may take of the device, `excess_bytes`
-    by how much a given cache overflows it, and `freed_bytes` what weight offload freed.
+    `limit_tokens` is the model's own limit, `allowed_bytes` what the engine may take of the device,
+    `excess_bytes` by how much a given cache overflows it, and `freed_bytes` what weight offload
+    freed.
     """
     code, cause, way_out = _cause(result, limit_tokens, allowed_bytes, excess_bytes)
     longest = result.longest_model_len
     shares = (
-        f"The device contributes {format_bytes(result.kv_available_bytes - excess_bytes)} of cache and the host 0 B, "
-        f"because attention reads active context from device memory only.{_host_uses(result, freed_bytes)}"
+        f"The device contributes {format_bytes(result.kv_available_bytes - excess_bytes)} of "
+        "cache and the host 0 B, because attention reads active context from device memory "
+        f"only.{_host_uses(result, freed_bytes)}"
     )
     if result.verdict == "clamped":
         change = f"max_model_len was clamped from {result.asked_max_model_len:,} to {longest:,} tokens"
@@ -41,8 +44,8 @@ def uncertainty(result: CheckResult, hopeful_len: int) -> Iterator[Notice]:
         assured = f"{tokens:,} tokens fit even at the low end" if tokens else "Nothing starts at the low end"
         yield Notice(
             "verdict_uncertain",
-            f"The cache budget is an estimate, from {low} to {high}, and the verdict turns within that range. "
-            f"{assured}; a real start settles it.",
+            f"The cache budget is an estimate, from {low} to {high}, and the verdict turns within "
+            f"that range. {assured}; a real start settles it.",
         )
 
 
@@ -50,8 +53,8 @@ def shape_notices(shape: ModelShape) -> Iterator[Notice]:
     if shape.assumed:
         yield Notice(
             "dimensions_assumed",
-            f"The config leaves out {' and '.join(shape.assumed)}, so the default of the family {shape.family} "
-            "was taken. Make sure that the config is whole.",
+            f"The config leaves out {' and '.join(shape.assumed)}, so the default of the family "
+            f"{shape.family} was taken. Make sure that the config is whole.",
         )
 
 
@@ -100,7 +103,8 @@ def _taken(result: CheckResult, allowed_bytes: int) -> str:
     others_bytes = result.memory.activation_bytes + result.memory.overhead_bytes
     return (
         f"of the {format_bytes(allowed_bytes)} that the engine may use, weights take "
-        f"{format_bytes(result.weights_bytes)}, and activations and overhead {format_bytes(others_bytes)}"
+        f"{format_bytes(result.weights_bytes)}, and activations and overhead "
+        f"{format_bytes(others_bytes)}"
     )
 
 

@@ -1,7 +1,7 @@
 """Settings as they were asked for. They carry vLLM's names, and are built without looking at a device.
 
-A setting is declared once, here. The command line, the forms and the API's description are made from `SETTINGS`, and an
-engine that spells one differently says so in its own table of flags.
+A setting is declared once, here. The command line, the forms and the API's description are made
+from `SETTINGS`, and an engine that spells one differently says so in its own table of flags.
 """
 
 from collections.abc import Mapping

@@ -1,7 +1,8 @@
 """Which values of a command or a log may be stored, linked and shown.
 
-No list of what secrets look like is ever complete, so a value is kept only when it is known to be harmless: its flag is
-a public one, and it has the form of a number, a name or a path. Any other gives way to a shell variable.
+No list of what secrets look like is ever complete, so a value is kept only when it is known to be
+harmless: its flag is a public one, and it has the form of a number, a name or a path. Any other
+gives way to a shell variable.
 """
 
 import json

@@ -17,8 +17,8 @@ def read_command(text: str) -> Command:
         raise InputError(f"This starts {title}, and checks read commands of {_TITLES} only.", field="command")
     if not found:
         raise InputError(
-            f"No {_TITLES} command was found. Paste the line that starts the server or its container, "
-            "a compose or Kubernetes container, or its YAML config.",
+            f"No {_TITLES} command was found. Paste the line that starts the server or its "
+            "container, a compose or Kubernetes container, or its YAML config.",
             field="command",
         )
     engine = ENGINES[found[0].launcher.engine]

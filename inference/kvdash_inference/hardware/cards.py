@@ -1,7 +1,8 @@
 """The cards that kvdash knows.
 
-Totals are as `nvidia-smi` and CUDA print them on Linux, collected from public outputs (chiefly the repositories
-SpareCores/sc-inspector-data and thamada/gls). Bandwidth and dense 16-bit TFLOPS are NVIDIA's nominal peaks.
+Totals are as `nvidia-smi` and CUDA print them on Linux, collected from public outputs (chiefly the
+repositories SpareCores/sc-inspector-data and thamada/gls). Bandwidth and dense 16-bit TFLOPS are
+NVIDIA's nominal peaks.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """The GPUs of this machine, through NVML.
 
-NVML numbers physical devices and ignores `CUDA_VISIBLE_DEVICES`, so every GPU is found whatever the variable holds.
+NVML numbers physical devices and ignores `CUDA_VISIBLE_DEVICES`, so every GPU is found whatever the
+variable holds.
 """
 
 from collections.abc import Callable, Collection, Mapping

@@ -1,7 +1,7 @@
 """Undoes what terminals, log collectors and issue trackers do to a log.
 
-No rule can tell a wrapped line from a new one, so none tries: lines are matched against the text with all of its white
-space removed. What white space meant is kept as a few control characters.
+No rule can tell a wrapped line from a new one, so none tries: lines are matched against the text
+with all of its white space removed. What white space meant is kept as a few control characters.
 """
 
 import html

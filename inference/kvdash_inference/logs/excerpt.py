@@ -1,7 +1,8 @@
 """Cuts a log of any size down to the parts worth reading closely, in one pass and in bounded memory.
 
-Kept are the log's two ends and, for each known line, the blocks around its first and its latest appearances. A
-diagnosis needs no more: it is about the last run, and the first error is the root cause of those that follow.
+Kept are the log's two ends and, for each known line, the blocks around its first and its latest
+appearances. A diagnosis needs no more: it is about the last run, and the first error is the root
+cause of those that follow.
 """
 
 import string
@@ -25,8 +26,8 @@ _OVERLAP_LETTERS = 128
 class Anchors:
     """Finds which of many strings a text holds, without a search for each.
 
-    Cut a text into 8-byte words anywhere: a string of 15 bytes or more covers one whole word. So one set look-up a word
-    rules out nearly every string.
+    Cut a text into 8-byte words anywhere: a string of 15 bytes or more covers one whole word. So
+    one set look-up a word rules out nearly every string.
     """
 
     def __init__(self, anchors: Collection[str]) -> None:

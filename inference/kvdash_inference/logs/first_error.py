@@ -1,7 +1,7 @@
 """Quotes the first exception of a failed run, with only the words that are known to be harmless.
 
-`error_words.txt` has the words that stand in at least three error messages in the source of vLLM 0.36 and SGLang 1.0,
-those of the system's own errors, and a few of Python's.
+`error_words.txt` has the words that stand in at least three error messages in the source of vLLM
+0.36 and SGLang 1.0, those of the system's own errors, and a few of Python's.
 """
 
 import re

@@ -1,7 +1,7 @@
 """A log line that kvdash knows, written as the engine prints it.
 
-In a template, `{name}` is a figure whose kind follows from its name, and `...` is a gap. White space, case and
-underscores never matter, and any punctuation matches any other, or none.
+In a template, `{name}` is a figure whose kind follows from its name, and `...` is a gap. White
+space, case and underscores never matter, and any punctuation matches any other, or none.
 """
 
 import re

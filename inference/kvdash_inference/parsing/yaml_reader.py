@@ -1,7 +1,7 @@
 """YAML from a user, within limits of size and depth, and with the line of every key.
 
-Values stay text, for each field's own parser: YAML would make the version 0.20 the number 0.2, and the name `no` false.
-No message quotes a value, which may be a secret.
+Values stay text, for each field's own parser: YAML would make the version 0.20 the number 0.2, and
+the name `no` false. No message quotes a value, which may be a secret.
 """
 
 from collections.abc import Iterator

@@ -13,20 +13,21 @@ _LONG_WAIT_S = 30
 def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[str]:
     if not trace.block_size:
         yield (
-            "This trace does not say which prompts share a prefix, so it shows load and queueing but no hits. "
-            "To size a host tier, record one with kvdash serve --record-trace."
+            "This trace does not say which prompts share a prefix, so it shows load and queueing "
+            "but no hits. To size a host tier, record one with kvdash serve --record-trace."
         )
     if report.never_fit:
         fate = "only their first blocks are cached" if report.serial else "they are left out of the other figures"
         yield (
             f"{report.never_fit:,} of {report.requests:,} requests are longer than the "
-            f"{report.longest_fitting_tokens:,} tokens that this set-up can serve, and {fate}. The longest has "
-            f"{trace.tokens.max():,}. A host tier does not lengthen the context."
+            f"{report.longest_fitting_tokens:,} tokens that this set-up can serve, and {fate}. "
+            f"The longest has {trace.tokens.max():,}. A host tier does not lengthen the context."
         )
     if report.queue_wait and report.queue_wait.median_s > _LONG_WAIT_S:
         yield (
-            f"At the assumed pace this set-up does not keep up: half of the requests wait over "
-            f"{report.queue_wait.median_s:,.0f} s. It needs more hits, more devices or less of the traffic."
+            "At the assumed pace this set-up does not keep up: half of the requests wait over "
+            f"{report.queue_wait.median_s:,.0f} s. It needs more hits, more devices or less of "
+            "the traffic."
         )
     if request.check and request.device_blocks:
         yield "The pool is fixed by device_blocks. Leave that out to see what another card or memory setting gives."
@@ -46,8 +47,9 @@ def assumptions(report: Report, trace: Trace, setup: SimulatedEngine) -> Iterato
         yield "The hit rate counts prompt tokens. Only whole blocks are reused, and never a prompt's last token."
     if setup.layout.state_blocks or any(group.window_tokens for group in setup.layout.groups):
         yield (
-            "The curve is an estimate for this model, since windows and recurrent state are kept only where a prompt "
-            "or an answer ends. Replay with the size that you choose to confirm it."
+            "The curve is an estimate for this model, since windows and recurrent state are kept "
+            "only where a prompt or an answer ends. Replay with the size that you choose to "
+            "confirm it."
         )
     elif not report.serial:
         yield "The curve takes requests one at a time, so it can differ a little from the replay's own hit rate."

@@ -48,8 +48,8 @@ def estimate_pace(shape: ModelShape, settings: EngineSettings, device: Device, l
         read_block_s=rank_block_bytes / bytes_per_s,
         copy_block_s=rank_block_bytes / pp / (HOST_LINK_GB_S * 1e9),
         source=(
-            f"estimated at {_BANDWIDTH_SHARE:.0%} of the {device.name}'s bandwidth and {_COMPUTE_SHARE:.0%} of its "
-            f"TFLOPS, with host copies at {HOST_LINK_GB_S} GB/s"
+            f"estimated at {_BANDWIDTH_SHARE:.0%} of the {device.name}'s bandwidth and "
+            f"{_COMPUTE_SHARE:.0%} of its TFLOPS, with host copies at {HOST_LINK_GB_S} GB/s"
         ),
     )
 

@@ -24,7 +24,8 @@ _ID_BITS = 53
 class TraceRecorder:
     """Appends a line for each request that ends: Mooncake's fields, with the answer's blocks and the engine's pace.
 
-    The hashes are salted with a secret that is never stored, so a guessed prompt cannot be tested against a trace.
+    The hashes are salted with a secret that is never stored, so a guessed prompt cannot be tested
+    against a trace.
     """
 
     def __init__(self, path: Path, block_size: int) -> None:

@@ -1,8 +1,9 @@
 """Hits at every cache size at once, from one pass over reuse distances.
 
-A least-recently-used cache holds a block for as long as the blocks touched since then fit beside it. A request
-touches its blocks deepest first, and a later one takes over a leading run of them. So it is enough to count, for each
-request, the blocks that it was the last to touch, and a run of blocks has consecutive distances.
+A least-recently-used cache holds a block for as long as the blocks touched since then fit beside
+it. A request touches its blocks deepest first, and a later one takes over a leading run of them. So
+it is enough to count, for each request, the blocks that it was the last to touch, and a run of
+blocks has consecutive distances.
 """
 
 from dataclasses import dataclass
@@ -94,7 +95,8 @@ def _run_starts(*columns: Column) -> Column:
 def _sums_of_later_owners(owners: Column, changes: Column) -> Column:
     """For each change, the sum of those before it that have a greater owner.
 
-    Owners are compared a bit at a time, from the highest. Those that agree so far lie together, in their first order.
+    Owners are compared a bit at a time, from the highest. Those that agree so far lie together, in
+    their first order.
     """
     sums, order = np.zeros_like(changes), np.arange(len(owners))
     for bit in reversed(range(int(owners.max(initial=0)).bit_length())):

@@ -54,14 +54,14 @@ def _require_bounded_work(trace: TraceLengths, setup: SimulatedEngine) -> None:
     blocks = int(tokens[tokens <= setup.longest_tokens].sum()) // setup.layout.block_size
     if blocks > MAX_SCHEDULED_BLOCKS:
         raise InputError(
-            f"The trace fills {blocks:,} blocks, and the scheduler replays at most {MAX_SCHEDULED_BLOCKS:,}. "
-            "Cut it to a shorter time, or replay it serially.",
+            f"The trace fills {blocks:,} blocks, and the scheduler replays at most "
+            f"{MAX_SCHEDULED_BLOCKS:,}. Cut it to a shorter time, or replay it serially.",
             field="trace",
         )
     if (held_blocks := min(blocks, setup.device_blocks + setup.host_blocks)) > MAX_HELD_BLOCKS:
         raise InputError(
-            f"The two tiers would hold {held_blocks:,} blocks at once, and the scheduler replays at most "
-            f"{MAX_HELD_BLOCKS:,}. Make them smaller, or replay the trace serially.",
+            f"The two tiers would hold {held_blocks:,} blocks at once, and the scheduler replays "
+            f"at most {MAX_HELD_BLOCKS:,}. Make them smaller, or replay the trace serially.",
             field="trace",
         )
 

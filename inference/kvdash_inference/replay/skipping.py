@@ -15,8 +15,8 @@ _MOST_STEPS = 2**16
 def decode_steps(scheduler: Scheduler) -> int:
     """The steps from now in which no request starts or ends, and which can be taken together.
 
-    A block that is taken or filled ends them, unless the order of such events cannot matter: it can for windows and
-    recurrent state, and for a block that another request may have too.
+    A block that is taken or filled ends them, unless the order of such events cannot matter: it can
+    for windows and recurrent state, and for a block that another request may have too.
     """
     if scheduler.may_admit or not scheduler.running:
         return 0

@@ -144,6 +144,6 @@ def _card_notice(request: CheckRequest | None) -> Notice:
     size = format_bytes(int(request.hardware.memory_gib * GIB))
     return Notice(
         "gpu_assumed",
-        f"The log does not name the card. Remedies were checked on one of {size}, as its figures imply. "
-        "Name the GPU to be sure, and to see larger cards.",
+        f"The log does not name the card. Remedies were checked on one of {size}, as its figures "
+        "imply. Name the GPU to be sure, and to see larger cards.",
     )

@@ -54,7 +54,8 @@ def _refuse_a_mismatch(request: CheckRequest, measurement: Measurement, lookup: 
     expected_bytes = checker.answer(request).kv_available_bytes
     if abs(max(measurement.kv_available_bytes, 0) - max(expected_bytes, 0)) > _BUDGET_TOLERANCE * card_bytes:
         raise InputError(
-            f"The log shows {format_bytes(measurement.kv_available_bytes)} of cache, where this model on {card} should "
-            f"leave about {format_bytes(expected_bytes)}. Name the card and the model that it ran with.",
+            f"The log shows {format_bytes(measurement.kv_available_bytes)} of cache, where this "
+            f"model on {card} should leave about {format_bytes(expected_bytes)}. Name the card "
+            "and the model that it ran with.",
             field="gpu",
         )

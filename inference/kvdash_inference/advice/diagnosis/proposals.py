@@ -88,8 +88,9 @@ def _all_devices(summary: str) -> Proposal:
 
 def _no_device(log: StartupLog) -> Iterator[Proposal]:
     yield _all_devices(
-        "Start it where nvidia-smi lists a GPU, with CUDA_VISIBLE_DEVICES not empty. A container needs --gpus all, "
-        "a pod needs nvidia.com/gpu, and under Ray the actor that builds the engine needs a GPU of its own."
+        "Start it where nvidia-smi lists a GPU, with CUDA_VISIBLE_DEVICES not empty. A container "
+        "needs --gpus all, a pod needs nvidia.com/gpu, and under Ray the actor that builds the "
+        "engine needs a GPU of its own."
     )
 
 

@@ -39,8 +39,8 @@ class Plan:
         most = TENSOR_SIZES[-1] * PIPELINE_SIZES[-1]
         cards = "the cards that you own" if self.demand.only_owned else f"up to {most} cards a replica"
         return (
-            f"Nothing serves this on {cards}. Try a shorter context, fewer users, a quantised checkpoint, "
-            "or fewer fixed settings."
+            f"Nothing serves this on {cards}. Try a shorter context, fewer users, a quantised "
+            "checkpoint, or fewer fixed settings."
         )
 
     def to_json(self, limit: int | None = None) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import CheckResult
 
-# Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users. Below the fewest, a
-# lower limit frees next to nothing; above the usual, it is worth its logits only if the cache holds that many.
+# Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users.
+# Below the fewest, a lower limit frees next to nothing; above the usual, it is worth its logits
+# only if the cache holds that many.
 _FEWEST_SEQUENCES, _USUAL_SEQUENCES, _MOST_SEQUENCES = 16, 256, 1024
 
 Checked = tuple[CheckRequest, CheckResult]

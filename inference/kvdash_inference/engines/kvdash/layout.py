@@ -1,7 +1,8 @@
 """The one pool: what a block holds, and how many blocks a request needs.
 
-The check sizes the pool with `PoolLayout.blocks_for_request` and the scheduler admits with it, so they cannot differ.
-Block ids are the same on every rank. A rank's pool is `num_blocks` rows of its stage's `block_bytes`.
+The check sizes the pool with `PoolLayout.blocks_for_request` and the scheduler admits with it, so
+they cannot differ. Block ids are the same on every rank. A rank's pool is `num_blocks` rows of its
+stage's `block_bytes`.
 """
 
 from bisect import bisect_right

@@ -19,12 +19,12 @@ def offload_cost(offload: Offload, device: Device, limit: str) -> Notice:
     if not offload.layers:
         return Notice(
             "weight_offload_unused",
-            "cpu_offload_gb is too small to move anything: whole layers move, and that frees memory only "
-            f"when they outweigh their {STAGING_BUFFERS} staging buffers.",
+            "cpu_offload_gb is too small to move anything: whole layers move, and that frees "
+            f"memory only when they outweigh their {STAGING_BUFFERS} staging buffers.",
         )
     moved = (
-        f"Weight offload keeps {len(offload.layers)} layers ({format_bytes(offload.host_bytes)}) on the host, "
-        f"which frees {format_bytes(offload.freed_bytes)} on the device after "
+        f"Weight offload keeps {len(offload.layers)} layers ({format_bytes(offload.host_bytes)}) "
+        f"on the host, which frees {format_bytes(offload.freed_bytes)} on the device after "
         f"{format_bytes(offload.staging_bytes)} of staging buffers. Every step copies them"
     )
     if device.is_cpu:

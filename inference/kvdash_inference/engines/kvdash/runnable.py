@@ -27,15 +27,16 @@ def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str 
         return f"kvdash can size the family {shape.family}, but its engine cannot run it. It runs {_LISTED}."
     if shape.quantization:
         return (
-            f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads only unquantised ones. "
-            "Use the original checkpoint, with quantization int8 if need be, or vLLM."
+            f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads "
+            "only unquantised ones. Use the original checkpoint, with quantization int8 if need "
+            "be, or vLLM."
         )
     if quantization not in (None, "int8"):
         return f"kvdash can size quantization {quantization}, but its engine makes only int8."
     if shape.rope and shape.rope.kind not in RUNNABLE_ROPES:
         return (
-            f"kvdash can size this model, but its engine cannot run the rope type {shape.rope.kind!r:.60}. "
-            f"It runs {', '.join(RUNNABLE_ROPES)}."
+            "kvdash can size this model, but its engine cannot run the rope type "
+            f"{shape.rope.kind!r:.60}. It runs {', '.join(RUNNABLE_ROPES)}."
         )
     if any(
         isinstance(layer.feed_forward, Experts) and layer.feed_forward.latent_width for layer in shape.distinct_layers

@@ -1,7 +1,7 @@
 """The peak that torch reaches in vLLM's profiling run.
 
-The run pushes one full step through the model and then samples for every sequence. Some tensors live through all of
-it; above them the peak is set by whichever phase is largest.
+The run pushes one full step through the model and then samples for every sequence. Some tensors
+live through all of it; above them the peak is set by whichever phase is largest.
 """
 
 from dataclasses import dataclass

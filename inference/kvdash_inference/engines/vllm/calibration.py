@@ -1,6 +1,7 @@
 """The figures of the estimate that come from measurement rather than from vLLM's source.
 
-They are fitted to start-ups of vLLM 0.19.0 on H100s; `python -m benchmarks.accuracy` fits them again.
+They are fitted to start-ups of vLLM 0.19.0 on H100s; `python -m benchmarks.accuracy` fits them
+again.
 """
 
 from dataclasses import dataclass

@@ -141,8 +141,8 @@ def _require_accepted(shape: ModelShape, settings: EngineSettings, limit: int) -
     step_tokens = settings.max_num_batched_tokens
     if settings.block_size % KERNEL_BLOCK_TOKENS:
         raise InputError(
-            f"vLLM's attention kernels need a block_size that is a multiple of {KERNEL_BLOCK_TOKENS}, "
-            f"not {settings.block_size}.",
+            "vLLM's attention kernels need a block_size that is a multiple of "
+            f"{KERNEL_BLOCK_TOKENS}, not {settings.block_size}.",
             field="block_size",
         )
     if step_tokens < settings.max_num_seqs:
@@ -153,14 +153,16 @@ def _require_accepted(shape: ModelShape, settings: EngineSettings, limit: int) -
         )
     if not settings.enable_chunked_prefill and step_tokens < min(settings.max_model_len, limit):
         raise InputError(
-            f"Without chunked prefill vLLM needs max_num_batched_tokens ({step_tokens:,}) to be at least "
-            f"max_model_len ({settings.max_model_len:,}). Raise it, leave it out, or turn chunked prefill on.",
+            f"Without chunked prefill vLLM needs max_num_batched_tokens ({step_tokens:,}) to be "
+            f"at least max_model_len ({settings.max_model_len:,}). Raise it, leave it out, or "
+            "turn chunked prefill on.",
             field="max_num_batched_tokens",
         )
     for mixer in shape.mixers:
         if isinstance(mixer, Attention) and mixer.sinks and settings.tensor_parallel_size > mixer.kv_heads:
             raise InputError(
-                f"vLLM cannot copy this model's {mixer.kv_heads} KV heads to {settings.tensor_parallel_size} ranks. "
-                f"Lower tensor_parallel_size to {mixer.kv_heads}, and add pipeline stages.",
+                f"vLLM cannot copy this model's {mixer.kv_heads} KV heads to "
+                f"{settings.tensor_parallel_size} ranks. Lower tensor_parallel_size to "
+                f"{mixer.kv_heads}, and add pipeline stages.",
                 field="tensor_parallel_size",
             )

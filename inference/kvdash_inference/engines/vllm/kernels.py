@@ -41,8 +41,9 @@ def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device,
     vocabulary, tp = round_up(shape.vocab_size, VOCABULARY_STEP), settings.tensor_parallel_size
     if vocabulary % tp:
         raise InputError(
-            f"tensor_parallel_size {tp} does not divide the vocabulary, which vLLM pads to {vocabulary:,}. "
-            "Use a power of two, or spread the layers with pipeline_parallel_size.",
+            f"tensor_parallel_size {tp} does not divide the vocabulary, which vLLM pads to "
+            f"{vocabulary:,}. Use a power of two, or spread the layers with "
+            "pipeline_parallel_size.",
             field="tensor_parallel_size",
         )
 

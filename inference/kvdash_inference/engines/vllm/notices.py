@@ -20,17 +20,18 @@ def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice
     return Notice(
         "device_memory_in_use",
         f"gpu_memory_utilization {config.settings.gpu_memory_utilization:g} asks for "
-        f"{format_bytes(budget.allowed_bytes)}, but only about {format_bytes(max(0, free_bytes))} is free once "
-        "CUDA has started, so vLLM stops. Lower it, or stop what else holds the device.",
+        f"{format_bytes(budget.allowed_bytes)}, but only about {format_bytes(max(0, free_bytes))} "
+        "is free once CUDA has started, so vLLM stops. Lower it, or stop what else holds the "
+        "device.",
     )
 
 
 def too_few_blocks(sequences: int, num_blocks: int) -> Notice:
     return Notice(
         "too_few_blocks_for_sequences",
-        f"The length fits, but max_num_seqs ({sequences:,}) is more than the cache's {num_blocks:,} blocks, "
-        "and vLLM needs a block of state for each sequence to capture its CUDA graphs. "
-        f"Lower max_num_seqs to {num_blocks:,} or less.",
+        f"The length fits, but max_num_seqs ({sequences:,}) is more than the cache's "
+        f"{num_blocks:,} blocks, and vLLM needs a block of state for each sequence to capture its "
+        f"CUDA graphs. Lower max_num_seqs to {num_blocks:,} or less.",
     )
 
 
@@ -39,9 +40,9 @@ def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
         setting = "kv_cache_memory_bytes" if budgets[0].basis == "exact" else "gpu_memory_utilization"
         yield Notice(
             WARM_UP_CODE,
-            "vLLM may run out of memory after its cache check has passed: what is left outside the budget is about "
-            f"{format_bytes(-spare_bytes)} short of what CUDA graphs and the sampler's warm-up need. "
-            f"Lower {setting} or max_num_seqs, or turn on enforce_eager.",
+            "vLLM may run out of memory after its cache check has passed: what is left outside "
+            f"the budget is about {format_bytes(-spare_bytes)} short of what CUDA graphs and the "
+            f"sampler's warm-up need. Lower {setting} or max_num_seqs, or turn on enforce_eager.",
         )
 
 
@@ -50,21 +51,23 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
     if cut := cut_group(config.shape, settings.tensor_parallel_size, config.release):
         yield Notice(
             CUT_GROUP_CODE,
-            f"vLLM is likely to stop while it loads the weights: tensor_parallel_size {settings.tensor_parallel_size} "
-            f"leaves a rank {cut[0]:,} channels, and the checkpoint is quantised in groups of {cut[1]}. Halve it and "
-            "add pipeline stages, or, where experts are cut, add --enable-expert-parallel.",
+            "vLLM is likely to stop while it loads the weights: tensor_parallel_size "
+            f"{settings.tensor_parallel_size} leaves a rank {cut[0]:,} channels, and the "
+            f"checkpoint is quantised in groups of {cut[1]}. Halve it and add pipeline stages, "
+            "or, where experts are cut, add --enable-expert-parallel.",
         )
     if settings.max_model_len == default_length(config.shape, limit) < limit:
         yield Notice(
             "length_below_model_limit",
-            f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless max_model_len names more. "
-            f"The model takes {limit:,}.",
+            f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless "
+            f"max_model_len names more. The model takes {limit:,}.",
         )
     if budget.host_weights_bytes:
         yield Notice(
             "weight_offload_cost",
-            f"Weight offload keeps {format_bytes(budget.host_weights_bytes)} on the host, which frees as much on the "
-            f"device. Every step reads them, so {offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
+            f"Weight offload keeps {format_bytes(budget.host_weights_bytes)} on the host, which "
+            "frees as much on the device. Every step reads them, so "
+            f"{offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
             f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
     yield from shape_notices(config.shape)
@@ -78,8 +81,8 @@ def _version_notice(release: Release, basis: Basis) -> Notice | None:
     if not release.is_known:
         return Notice(
             "version_not_known",
-            f"kvdash knows vLLM {Release(OLDEST)} to {Release(NEWEST)}. For {release} it applies the rules of the "
-            f"nearest known version, which may differ. {measured}.",
+            f"kvdash knows vLLM {Release(OLDEST)} to {Release(NEWEST)}. For {release} it applies "
+            f"the rules of the nearest known version, which may differ. {measured}.",
         )
     if basis == "estimated" and not release.is_measured:
         return Notice("version_not_measured", f"{measured}; for {release} they follow its source, with a wider range.")

@@ -9,8 +9,9 @@ from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import GIB, MIB
 
 _AMPERE_DATA_CENTRE = (8, 0)
-# The driver reserves by the card's multiprocessors, which its size stands in for. The H100's figures are measured;
-# the shares for other cards, and for ranks that talk over PCIe, follow public logs.
+# The driver reserves by the card's multiprocessors, which its size stands in for. The H100's
+# figures are measured; the shares for other cards, and for ranks that talk over PCIe, follow public
+# logs.
 _H100_BYTES = 79 * GIB
 _CONTEXT_BYTES, _CONTEXT_SHARE = 522 * MIB, 0.01
 _NCCL_START_BYTES = 1000 * MIB
@@ -21,8 +22,9 @@ _ALLOCATOR_SLACK_BYTES = 200 * MIB
 _GRAPH_BYTES_PER_LAYER = MIB // 6
 _GRAPH_POOL_BYTES = 64 * MIB
 _ATTENTION_SPLITS = 32
-# MXFP4 weights are repacked after loading, which leaves torch with holes that no large tensor fits in. The figure is
-# from the one log that shows it: gpt-oss-20b ran out of memory with 1.78 GiB reserved but unallocated.
+# MXFP4 weights are repacked after loading, which leaves torch with holes that no large tensor fits
+# in. The figure is from the one log that shows it: gpt-oss-20b ran out of memory with 1.78 GiB
+# reserved but unallocated.
 _REPACKING_HOLES_BYTES, _REPACKING_HOLES_SHARE = 1800 * MIB, 0.13
 
 

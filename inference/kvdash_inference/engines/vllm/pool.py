@@ -1,8 +1,8 @@
 """How vLLM cuts a budget into blocks, and how many of them a request needs.
 
-All layers get pages of one size, and are put into groups of one width. A block holds one page for each layer of a
-group, so a short group, or a state smaller than its page, is padded. A layer with less to cache for a token takes
-more tokens to a page.
+All layers get pages of one size, and are put into groups of one width. A block holds one page for
+each layer of a group, so a short group, or a state smaller than its page, is padded. A layer with
+less to cache for a token takes more tokens to a page.
 """
 
 from bisect import bisect_right
@@ -77,8 +77,8 @@ def plan_pool(config: VllmConfig) -> PoolPlan:
     one_group = one_group and not config.shape.has_state
     if one_group and len({_tokens_per_slot(config, mixer) for mixer in config.shape.mixers}) > 1:
         raise InputError(
-            f"kvdash does not know how vLLM {config.release} pages layers of unequal size beside a host cache. "
-            "Leave kv_offloading_size out, or name 0.22 or later.",
+            f"kvdash does not know how vLLM {config.release} pages layers of unequal size beside "
+            "a host cache. Leave kv_offloading_size out, or name 0.22 or later.",
             field="kv_offloading_size",
         )
     all_groups, stage_widths = _group_layers(config.shape, settings.pipeline_parallel_size, one_group)
@@ -164,8 +164,9 @@ def _require_room_in_step(config: VllmConfig, mixer: StateMixer, block_size: int
     is_aligned = config.settings.enable_prefix_caching and not _caches_every_state(config, mixer)
     if is_aligned and block_size > step_tokens and config.release.needs_a_block_per_step:
         raise InputError(
-            f"With prefix caching, vLLM {config.release} needs max_num_batched_tokens ({step_tokens:,}) to be at least "
-            f"this model's block of {block_size:,} tokens. Raise it, or turn prefix caching off.",
+            f"With prefix caching, vLLM {config.release} needs max_num_batched_tokens "
+            f"({step_tokens:,}) to be at least this model's block of {block_size:,} tokens. Raise "
+            "it, or turn prefix caching off.",
             field="max_num_batched_tokens",
         )
 

@@ -35,8 +35,9 @@ def fit_pace(work: Column, durations_s: Column) -> Pace:
 def steady_times_s(requests: Iterable[RecordedRequest], pace: Pace) -> Column:
     """When the requests, given in order, would have come had the engine kept exactly to `pace`.
 
-    Real steps vary, and a chat's next turn waits for its last. On the wall clock's times, a turn could arrive in
-    replay before the answer that it quotes. So only idle spells keep their recorded length.
+    Real steps vary, and a chat's next turn waits for its last. On the wall clock's times, a turn
+    could arrive in replay before the answer that it quotes. So only idle spells keep their recorded
+    length.
     """
     times_s = array("d")
     time_s = end_s = recorded_end_s = 0.0

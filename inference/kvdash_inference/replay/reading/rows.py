@@ -17,8 +17,9 @@ MAX_ROW_CHARACTERS = 8 * 2**20
 REQUIRED = ("timestamp", "input_length", "output_length")
 WORK_FIELDS = ("engine_steps_before", "engine_tokens_before", "engine_steps", "engine_tokens")
 FORMATS = (
-    "A trace has a JSON object on each line with timestamp, input_length, output_length and hash_ids (Mooncake, or "
-    "kvdash serve --record-trace), or is a table with TIMESTAMP, ContextTokens and GeneratedTokens (Azure)."
+    "A trace has a JSON object on each line with timestamp, input_length, output_length and "
+    "hash_ids (Mooncake, or kvdash serve --record-trace), or is a table with TIMESTAMP, "
+    "ContextTokens and GeneratedTokens (Azure)."
 )
 
 _FIELDS = (*REQUIRED, *WORK_FIELDS, "hash_ids", "block_size", "cached_tokens", "duration_ms")

@@ -25,8 +25,9 @@ class Times:
         self._are_dates = isinstance(value, str) and not _NUMBER.fullmatch(value)
         if not (self._are_dates or numbers_are_ms):
             raise first.error(
-                f"the time {value!r:.40} is a bare number, which could count seconds, milliseconds or days. Write it "
-                "as 2023-11-16 18:15:46.68, or add a hash_ids column, with which it counts milliseconds."
+                f"the time {value!r:.40} is a bare number, which could count seconds, "
+                "milliseconds or days. Write it as 2023-11-16 18:15:46.68, or add a hash_ids "
+                "column, with which it counts milliseconds."
             )
         self._lines = array("q")
         self._by_day_first = {day_first: array("d") for day_first in ((True, False) if self._are_dates else (True,))}

@@ -128,9 +128,9 @@ class _Columns:
         self._block_sizes = [size for size in self._block_sizes if abs(id_count * size - tokens) < size]
         if not self._block_sizes:
             raise row.error(
-                f"it has {id_count:,} hash_ids for {tokens:,} tokens, and blocks of {likeliest} would need "
-                f"{ceil_div(tokens, likeliest):,}. "
-                "Give an id for each block, and a block_size if it is no power of two."
+                f"it has {id_count:,} hash_ids for {tokens:,} tokens, and blocks of {likeliest} "
+                f"would need {ceil_div(tokens, likeliest):,}. Give an id for each block, and a "
+                "block_size if it is no power of two."
             )
 
     def _add_recorded(self, row: TraceRow, tokens: int, id_count: int) -> None:
