@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """Input that cannot be used. Forms show it at `field`, the API as a 4xx, the command line as exit 2."""
+    """Unusable input. Forms show it at `field`, the API as a 4xx, the command line as exit 2."""
 
     def __init__(self, message: str, *, field: str | None = None) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Many checks from a file of JSON lines. A bad line gets an error of its own, and the rest go on."""
+"""Many checks from a file of JSON lines. A bad line gets its own error, and the rest go on."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,8 @@ def _read_row(line: str, number: int) -> dict[str, Any]:
         raise InputError(f"Line {number} is longer than {MAX_LINE_CHARACTERS:,} characters.")
     form = 'Each line is one object, {"id": ..., "request": {...}}, in UTF-8.'
     try:
-        # JSON has no NaN, and one that came in as an id would go out again. Files joined by `cat` keep their marks.
+        # JSON has no NaN, and one that came in as an id would go out again.
+        # Files joined by `cat` keep their marks.
         row = json.loads(line.removeprefix("\ufeff"), parse_constant=str)
     except (ValueError, RecursionError) as error:
         raise InputError(f"Line {number} is not JSON ({error}). {form}") from None

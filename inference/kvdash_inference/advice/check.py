@@ -22,7 +22,7 @@ def check(
     remedies: bool = True,
     ran_out: bool = False,
 ) -> CheckResult:
-    """The named engine's answer, else ours. `ran_out` says that a real start ran out of memory though its cache fit."""
+    """The named engine's answer, else ours. `ran_out`: its cache fit, but a real start ran out."""
     checker = Checker(request, lookup, measured or lookup.measurement(request))
     result = checker.answer(request)
     if remedies and (found := find_remedies(checker, request, result, ran_out=ran_out)):
@@ -31,7 +31,7 @@ def check(
 
 
 def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[CheckResult]:
-    """The named engine's answer, or where none is named, that of each engine that accepts the request."""
+    """The named engine's answer, else that of each default engine that accepts the request."""
     if request.engine:
         return [check(request, lookup)]
     is_cpu = lookup.hardware(request.hardware).is_cpu
@@ -43,5 +43,6 @@ def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[C
             rejections[engine] = error
     if not results:
         raise next(iter(rejections.values()))
-    notices = [Notice("other_engine_rejects", f"No answer for {name}: {error}") for name, error in rejections.items()]
+    messages = (f"No answer for {name}: {error}" for name, error in rejections.items())
+    notices = [Notice("other_engine_rejects", message) for message in messages]
     return [replace(result, warnings=(*result.warnings, *notices)) for result in results]

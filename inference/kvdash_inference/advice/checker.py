@@ -12,12 +12,13 @@ from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
-# A measurement says nothing of what another batch size or format frees, so only this share of the estimate is trusted.
+# A measurement says nothing of what another batch size or format frees,
+# so only this share of the estimate is trusted.
 _TRUSTED_SHARE = 0.8
 
 
 class Checker:
-    """A measurement holds for the request's own devices. Where settings differ, it moves as the estimate moves."""
+    """A measurement holds for the request's devices. Under other settings it moves as estimated."""
 
     def __init__(
         self,
@@ -37,7 +38,8 @@ class Checker:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        result = self._fit(request, self.device_of(request.hardware), self.measured(request), with_reasons)
+        device = self.device_of(request.hardware)
+        result = self._fit(request, device, self.measured(request), with_reasons)
         notices = tuple(_about_request(request)) if with_reasons else ()
         if notices or request.replicas > 1:
             return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
@@ -53,24 +55,27 @@ class Checker:
     def for_length(self, request: CheckRequest, result: CheckResult, tokens: int) -> CheckResult:
         """The result that counts the users whose requests have so many tokens."""
         granted = result.max_model_len
-        other = None if tokens == granted else self.attempt(request.with_settings(max_model_len=tokens))
+        if tokens == granted:
+            return result
+        other = self.attempt(request.with_settings(max_model_len=tokens))
         if other is None:
             return result
         other_bytes = other.kv_available_range_bytes[0]
         if granted is None or tokens > granted or not other_bytes:
             return other
-        # Shorter requests share the cache of `result`, which a shorter max_model_len may have left larger.
+        # Shorter requests share the cache of `result`, not the larger one of a shorter limit.
         share = result.kv_available_range_bytes[0] / other_bytes
         return replace(other, assured_concurrency=other.assured_concurrency * share)
 
     def attempt(self, request: CheckRequest) -> CheckResult | None:
-        """The figures of one candidate among many; None if the engine would reject it, as bfloat16 on a T4."""
+        """One candidate's figures; None if the engine would reject it, as bfloat16 on a T4."""
         try:
             result = self.answer(request, with_reasons=False)
         except InputError:
             return None
-        # A split that the operator chose is theirs to keep: they may have turned expert parallelism on.
-        if result.warns_of(CUT_GROUP_CODE) and request.parallelism.tensor != self._request.parallelism.tensor:
+        # The operator's own split is theirs to keep: they may have turned expert parallelism on.
+        is_our_split = request.parallelism.tensor != self._request.parallelism.tensor
+        if is_our_split and result.warns_of(CUT_GROUP_CODE):
             return None
         return result
 
@@ -87,14 +92,15 @@ class Checker:
     def _carried_over(self, measurement: Measurement, request: CheckRequest) -> Measured:
         settings = measurement.settings or self._request.settings
         if settings == request.settings:
-            return Measured(weights_bytes=measurement.weights_bytes, kv_available_bytes=measurement.kv_available_bytes)
+            return Measured(measurement.weights_bytes, kv_available_bytes=measurement.kv_available_bytes)
         then = self._fit(replace(request, settings=settings), self.device)
         now = self._fit(request, self.device)
         freed_bytes = then.memory.beside_cache_bytes - now.memory.beside_cache_bytes
         moved_bytes = now.budget_bytes - then.budget_bytes
         moved_bytes += int(min(freed_bytes, freed_bytes * _TRUSTED_SHARE))
         # A cache that was given says nothing of what the device has left.
-        kv_available_bytes = None if settings.kv_cache_memory_bytes else measurement.kv_available_bytes + moved_bytes
+        moved = measurement.kv_available_bytes + moved_bytes
+        kv_available_bytes = None if settings.kv_cache_memory_bytes else moved
         weights_bytes = measurement.weights_bytes
         if weights_bytes is not None:
             weights_bytes = max(0, weights_bytes + now.weights_bytes - then.weights_bytes)
@@ -119,5 +125,6 @@ def _about_request(request: CheckRequest) -> Iterator[Notice]:
         yield from request.flag_syntax.notices(request.flags)
     elif request.flags:
         title = request.sized_engine.title
-        yield Notice("flags_ignored", f"{title} takes none of the other flags, and this answer is without them.")
+        message = f"{title} takes none of the other flags, and this answer is without them."
+        yield Notice("flags_ignored", message)
     yield from request.assumptions

@@ -10,7 +10,7 @@ from kvdash_inference.engines.registry import OWN_ENGINE
 
 
 def serve_command(request: CheckRequest, *, source: str | None = None) -> str:
-    """The line that starts one replica. `source` is what to load, where the request names it another way."""
+    """The line that starts one replica. `source` replaces the request's name for the model."""
     # An engine does not see the check's count of devices, so the sizes are spelled out.
     settings = request.settings.to_json() | request.parallelism.fewest_settings()
     syntax = request.sized_engine.syntax(request.engine_version)
@@ -21,7 +21,8 @@ def model_source(model: ModelReference) -> str:
     """An engine knows no short names, and a config that came as an object has no name at all."""
     if not isinstance(model, str):
         return "MODEL"
-    found = None if os.path.exists(model) else find_model(model)  # noqa: PTH110 - Path's raises for a long name
+    is_path = os.path.exists(model)  # noqa: PTH110 - Path's raises for a long name
+    found = None if is_path else find_model(model)
     return found[0] if found else model
 
 

@@ -18,13 +18,14 @@ _GPUS_BY_SIZE = tuple(sorted(GPUS, key=lambda device: device.memory_bytes))
 
 
 class Lookup:
-    """Knows the catalogues, paths and the Hub. A caller that has stored profiles overrides what it knows better."""
+    """Knows the catalogues, paths and the Hub. A subclass adds the stored profiles."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
 
     def model(self, model: ModelReference, revision: str | None) -> ModelShape:
-        return read_model(model if isinstance(model, str) else dict(model), revision=revision, base=self.folder).shape
+        source = model if isinstance(model, str) else dict(model)
+        return read_model(source, revision=revision, base=self.folder).shape
 
     def device(self, name: str) -> Device:
         return find_gpu(name)
@@ -35,7 +36,7 @@ class Lookup:
     def measurements(
         self, request: CheckRequest, splits: Iterable[Parallelism]
     ) -> Mapping[tuple[str, Parallelism], Measurement]:
-        """Those of the request's model and engine, on any card, by the card's name and the split."""
+        """Those of the request's model and engine, by the card's name and the split."""
         return {}
 
     def larger_cards(self) -> Iterable[Device]:
@@ -47,7 +48,7 @@ class Lookup:
             device = self.device(hardware.gpu)
         except InputError as error:
             raise InputError(str(error), field="hardware.gpu") from error
-        return device if hardware.memory_gib is None else device.with_memory_gib(hardware.memory_gib)
+        return device.with_memory_gib(hardware.memory_gib) if hardware.memory_gib else device
 
 
 class BatchLookup(Lookup):
@@ -67,7 +68,7 @@ class BatchLookup(Lookup):
         return found
 
     def _read_named(self, name: str, revision: str | None) -> ModelShape | InputError:
-        # A failure is kept too: otherwise every line that names a missing model would ask the Hub again.
+        # A failure is kept too, or every line that names a missing model would ask the Hub.
         try:
             return super().model(name, revision)
         except InputError as error:

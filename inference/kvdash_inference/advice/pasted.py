@@ -11,7 +11,7 @@ from kvdash_inference.errors import InputError
 
 
 def read_check(given: object, lookup: Lookup) -> CheckRequest:
-    """Where a command's folder cannot be read and its name is a catalogue model's, that model, with a warning."""
+    """An unreadable folder that is named for a catalogue model is taken for it, with a warning."""
     request = CheckRequest.from_json(given)
     is_pasted = isinstance(given, Mapping) and not given.get("model")
     folder = request.model
@@ -19,7 +19,8 @@ def read_check(given: object, lookup: Lookup) -> CheckRequest:
         return request
     if (found := model_in_folder(folder)) is None or _is_readable(folder, lookup):
         return request
-    message = f"{folder} cannot be read here, and is taken to hold {found[0]}. Name the model if it is another."
+    message = f"{folder} cannot be read here, and is taken to hold {found[0]}."
+    message += " Name the model if it is another."
     return replace(request, model=found[0], assumptions=(Notice("model_assumed", message),))
 
 

@@ -36,13 +36,15 @@ class Hardware:
 
     @classmethod
     def from_json(cls, given: object, *, default_count: int = 1) -> "Hardware":
-        fields = read_object(given, "hardware", ("gpu", "count", "memory_gib"), '{"gpu": "H100-80GB", "count": 1}')
+        example = '{"gpu": "H100-80GB", "count": 1}'
+        fields = read_object(given, "hardware", ("gpu", "count", "memory_gib"), example)
         gpu = read_name(fields.get("gpu"), "hardware.gpu", "name a GPU, such as H100-80GB, or cpu")
         count = _parse_count(fields.get("count", default_count), field="hardware.count")
         if "memory_gib" not in fields:
             return cls(gpu, count)
         if not (memory_gib := parse_gib(fields["memory_gib"], field="hardware.memory_gib")):
-            raise InputError("hardware.memory_gib must be above 0, or left out.", field="hardware.memory_gib")
+            message = "hardware.memory_gib must be above 0, or left out."
+            raise InputError(message, field="hardware.memory_gib")
         return cls(gpu, count, memory_gib)
 
     def to_json(self) -> dict[str, Any]:
@@ -66,15 +68,17 @@ class CheckRequest:
 
     @classmethod
     def from_json(cls, given: object) -> "CheckRequest":
-        fields = read_object(given, "check", CHECK_FIELDS, '{"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L4"}}')
+        example = '{"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "L4"}}'
+        fields = read_object(given, "check", CHECK_FIELDS, example)
         if "command" in fields:
             fields = _over_command(fields)
         model = read_model_reference(fields.get("model"))
         engine, version = read_engine(fields)
         implied, flags = _read_flags(fields.get("flags", ""), _flag_engine(engine).syntax(version))
         settings = parse_settings(_over(implied, fields.get("settings")))
-        hardware = Hardware.from_json(fields.get("hardware"), default_count=settings.parallelism().ranks)
-        replicas = count_up_to(MAX_REPLICAS)(fields["replicas"], field="replicas") if "replicas" in fields else 1
+        ranks = settings.parallelism().ranks
+        hardware = Hardware.from_json(fields.get("hardware"), default_count=ranks)
+        replicas = count_up_to(MAX_REPLICAS)(fields.get("replicas", 1), field="replicas")
         return cls(model, hardware, settings, engine, version, flags, replicas)
 
     def to_json(self) -> dict[str, Any]:
@@ -120,12 +124,13 @@ class CheckRequest:
 
 
 def read_object(given: object, noun: str, names: Sequence[str], example: str) -> dict[str, Any]:
-    """The fields that are neither null nor blank. One that we do not know is refused, since it may be a misspelling."""
+    """The fields that are neither null nor blank. An unknown one may be a typo, and is refused."""
     if not isinstance(given, Mapping):
         raise InputError(f"The {noun} must be an object, such as {example}.", field=noun)
     for name in given:
         if name not in names:
-            raise InputError(f"The {noun} has no field {name!r:.64}. Its fields are {', '.join(names)}.", field=noun)
+            message = f"The {noun} has no field {name!r:.64}. Its fields are {', '.join(names)}."
+            raise InputError(message, field=noun)
     return {name: value for name, value in given.items() if value is not None and value != ""}
 
 
@@ -135,9 +140,10 @@ def read_name(given: object, field: str, expected: str) -> str:
         if (shown := name.replace("\N{ZWJ}", "").replace("\N{ZWNJ}", "")) and shown.isprintable():
             return name
         hidden = next((char for char in shown if not char.isprintable()), name[0])
-        message = f"{field} must {expected}, not {given!r:.64}, which has the hidden character U+{ord(hidden):04X}."
-        raise InputError(message, field=field)
-    raise InputError(f"{field} must {expected}" + ("." if given is None else f", not {given!r:.64}."), field=field)
+        fault = f"which has the hidden character U+{ord(hidden):04X}"
+        raise InputError(f"{field} must {expected}, not {given!r:.64}, {fault}.", field=field)
+    instead = "" if given is None else f", not {given!r:.64}"
+    raise InputError(f"{field} must {expected}{instead}.", field=field)
 
 
 def read_short_name(given: object) -> str:
@@ -154,7 +160,8 @@ def read_model_reference(given: object) -> ModelReference:
     if isinstance(given, str) and not is_plain_location(given[: 4 * MAX_NAME_CHARACTERS]):
         message = "model must be a name or a folder, not an address or a command, which may hold credentials."
         raise InputError(message, field="model")
-    return read_name(given, "model", "be a name such as Qwen/Qwen3-8B, a folder, or the content of a config.json")
+    expected = "be a name such as Qwen/Qwen3-8B, a folder, or the content of a config.json"
+    return read_name(given, "model", expected)
 
 
 def read_engine(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
@@ -162,7 +169,8 @@ def read_engine(fields: Mapping[str, Any]) -> tuple[str | None, str | None]:
     engine = str(fields["engine"]).strip().lower() if "engine" in fields else None
     version = None
     if engine is not None and engine not in SIZED_ENGINES:
-        raise InputError(f"engine must be {' or '.join(SIZED_ENGINES)}, not {fields['engine']!r:.64}.", field="engine")
+        message = f"engine must be {' or '.join(SIZED_ENGINES)}, not {fields['engine']!r:.64}."
+        raise InputError(message, field="engine")
     series = (SIZED_ENGINES[engine] if engine else USUAL_ENGINE).series
     if "engine_version" in fields and series:
         # As a JSON number, 0.20 would arrive as 0.2, which is another release.

@@ -1,1 +1,1 @@
-"""What every engine's sizing shares: a model's shape and weights, the settings, and a check's result."""
+"""What every engine's sizing shares: a model's shape and weights, settings, and the result."""

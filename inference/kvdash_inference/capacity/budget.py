@@ -1,6 +1,7 @@
 """How a device's memory is known: as an estimate with a range, or as a real start measured it."""
 
 from dataclasses import dataclass
+from operator import add
 from typing import NamedTuple
 
 from kvdash_inference.capacity.result import Basis
@@ -12,9 +13,7 @@ class Estimate(NamedTuple):
     high_bytes: int
 
     def plus(self, other: "Estimate") -> "Estimate":
-        return Estimate(
-            self.low_bytes + other.low_bytes, self.likely_bytes + other.likely_bytes, self.high_bytes + other.high_bytes
-        )
+        return Estimate(*map(add, self, other))
 
     @classmethod
     def exactly(cls, size_bytes: int) -> "Estimate":
@@ -23,7 +22,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured:
-    """What a real start found on a stage's tightest rank. Each figure that is given replaces its estimate."""
+    """What a real start found on a stage's tightest rank. Each figure replaces its estimate."""
 
     weights_bytes: int | None = None
     """On the device, staging buffers included."""
@@ -33,5 +32,6 @@ class Measured:
 
     def bases(self) -> dict[str, Basis]:
         """The fields of a `MemoryBreakdown` that this start changes."""
-        sizes = {"weights": self.weights_bytes, "activation": self.activation_bytes, "overhead": self.overhead_bytes}
-        return {f"{part}_basis": "measured" for part, size_bytes in sizes.items() if size_bytes is not None}
+        parts = ("weights", "activation", "overhead")
+        known = (part for part in parts if getattr(self, f"{part}_bytes") is not None)
+        return {f"{part}_basis": "measured" for part in known}

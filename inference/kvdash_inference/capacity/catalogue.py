@@ -20,10 +20,11 @@ def model_names() -> tuple[str, ...]:
 
 
 def find_model(name: str) -> tuple[str, ModelShape] | None:
-    """The Hub id and shape for a Hub id in any case, or for a short name such as `qwen3-8b` or `Llama 3.1 70B`."""
+    """The Hub id and shape for an id in any case, or for a short name such as `Llama 3.1 70B`."""
     hub_ids = _spellings().get(_spelling(name), ())
     if len(hub_ids) > 1:
-        raise InputError(f"The model name {name!r} could mean {', '.join(hub_ids)}. Name one of them.", field="model")
+        message = f"The model name {name!r} could mean {', '.join(hub_ids)}. Name one of them."
+        raise InputError(message, field="model")
     return (hub_ids[0], _shape(hub_ids[0])) if hub_ids else None
 
 
@@ -31,7 +32,8 @@ def model_in_folder(path: str) -> tuple[str, ModelShape] | None:
     """The model that a folder of another machine holds, going by the folder's name."""
     cached = re.search(r"models--([^/]+)--([^/]+)", path)
     try:
-        return find_model("/".join(cached.groups()) if cached else path.rstrip("/").rpartition("/")[2])
+        name = "/".join(cached.groups()) if cached else path.rstrip("/").rpartition("/")[2]
+        return find_model(name)
     except InputError:
         return None
 
@@ -66,6 +68,6 @@ def _spellings() -> dict[str, tuple[str, ...]]:
 
 
 def _spelling(name: str) -> str:
-    """A Hub id must match but for its case: another owner's model of a similar name may be another shape."""
+    """A Hub id must match but for its case: another owner's model may have another shape."""
     name = name.strip().lower()
     return name if "/" in name else re.sub(r"[\s_-]+", "-", name)

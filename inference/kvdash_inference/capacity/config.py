@@ -13,19 +13,23 @@ MAX_DIMENSION = 2**31
 
 def parse_config(content: bytes | str, name: str = "config.json") -> dict[str, Any]:
     if len(content) > MAX_CONFIG_BYTES:
-        raise InputError(f"{name} is over {MAX_CONFIG_BYTES >> 20} MiB, so it is no model's config.", field="model")
+        message = f"{name} is over {MAX_CONFIG_BYTES >> 20} MiB, so it is no model's config."
+        raise InputError(message, field="model")
     try:
         config = json.loads(content.encode() if isinstance(content, str) else content)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.", field="model"
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        message = f"{name} is not valid JSON: {error.msg} at {place}."
+        raise InputError(message, field="model") from None
     except RecursionError:
-        raise InputError(f"{name} is nested too deeply to be a model's config.", field="model") from None
+        message = f"{name} is nested too deeply to be a model's config."
+        raise InputError(message, field="model") from None
     except ValueError as error:
-        raise InputError(f"{name} cannot be read as JSON in UTF-8 or UTF-16: {error}.", field="model") from None
+        message = f"{name} cannot be read as JSON in UTF-8 or UTF-16: {error}."
+        raise InputError(message, field="model") from None
     if not isinstance(config, dict):
-        raise InputError(f'{name} must hold a JSON object, such as {{"model_type": "llama", ...}}.', field="model")
+        message = f'{name} must hold a JSON object, such as {{"model_type": "llama", ...}}.'
+        raise InputError(message, field="model")
     return config
 
 
@@ -95,10 +99,12 @@ class Config:
         if key not in self.values:
             found = "it is missing"
         elif isinstance(value, Mapping | list):
-            found = f"it is {'a list' if isinstance(value, list) else 'an object'} of {len(value):,} entries"
+            kind = "a list" if isinstance(value, list) else "an object"
+            found = f"it is {kind} of {len(value):,} entries"
         else:
             found = f"it is {'null' if value is None else repr(value):.60}"
-        return InputError(f"In the config, {self.path}{key} must be {expected}, but {found}.", field="model")
+        message = f"In the config, {self.path}{key} must be {expected}, but {found}."
+        return InputError(message, field="model")
 
     @property
     def hidden_size(self) -> int:

@@ -62,5 +62,6 @@ def resolve_dtype(asked: str | None, device: Device) -> str:
     if asked is None or asked == "auto":
         return "bfloat16" if device.has_bfloat16 else "float16"
     if asked == "bfloat16" and not device.has_bfloat16:
-        raise InputError(f"{device.name} has no bfloat16, which needs capability 8.0. Use float16.", field="dtype")
+        message = f"{device.name} has no bfloat16, which needs capability 8.0. Use float16."
+        raise InputError(message, field="dtype")
     return asked

@@ -1,4 +1,4 @@
-"""Safetensors headers: the names, types and sizes of a checkpoint's tensors, without the tensors."""
+"""Safetensors headers: the names, types and sizes of a checkpoint's tensors."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class TensorInfo(NamedTuple):
 
 
 def read_folder_headers(folder: Path) -> list[TensorInfo]:
-    """The tensors of the folder's checkpoint; none where a file is missing or damaged, and the shape then answers."""
+    """The checkpoint's tensors; none if a file is missing or damaged, so that the shape answers."""
     try:
         return [entry for file in _checkpoint_files(folder) for entry in read_header(file)]
     except (OSError, ValueError):
@@ -42,7 +42,7 @@ def read_folder_headers(folder: Path) -> list[TensorInfo]:
 
 
 def read_index(path: Path) -> dict[str, str]:
-    """The files of a checkpoint, each with the name of one of its tensors. Raises `ValueError` if it is damaged."""
+    """A checkpoint's files, each with one of its tensors. Raises `ValueError` if damaged."""
     with path.open("rb") as file:
         content = file.read(4 * MAX_CONFIG_BYTES)
     try:
@@ -66,7 +66,7 @@ def header_bytes(start: bytes) -> int:
 
 
 def parse_header(start: bytes) -> list[TensorInfo]:
-    """The tensors of a file, from its first `header_bytes`. Raises `ValueError` if they are damaged."""
+    """A file's tensors, from its first `header_bytes`. Raises `ValueError` if they are damaged."""
     data_start = header_bytes(start)
     try:
         tensors = json.loads(start[_LENGTH_BYTES:data_start]).items()
@@ -113,6 +113,7 @@ def _checkpoint_files(folder: Path) -> list[Path]:
 
 def _entry(name: str, data_start: int, dtype: str, shape: list[int], data_offsets: list[int]) -> TensorInfo:
     start, stop = data_offsets
-    if len(shape) > 8 or not all(type(size) is int and 0 <= size < 2**48 for size in (*shape, start, stop - start)):
+    sizes = (*shape, start, stop - start)
+    if len(shape) > 8 or not all(type(size) is int and 0 <= size < 2**48 for size in sizes):
         raise ValueError(f"{name} has an impossible size")
     return TensorInfo(name, dtype, prod(shape), stop - start, data_start + stop)

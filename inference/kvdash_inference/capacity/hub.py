@@ -1,4 +1,4 @@
-"""Small files and tensor headers from the Hugging Face Hub, within a deadline, with its failures in plain words."""
+"""Small files and tensor headers from the Hub, within a deadline, with failures in plain words."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from kvdash_inference.errors import InputError
 
 Result = TypeVar("Result")
 Service = Literal["files", "headers"]
-"""Headers come from the weights' own servers, which can be slow or blocked while the Hub itself answers."""
+"""Headers come from the weights' servers, which can be slow or blocked while the Hub answers."""
 
 FIRST_ANSWER_S = 4
 READ_DEADLINE_S = 8
@@ -31,7 +31,8 @@ _LOCALLY = "give the model's folder or config.json"
 
 _silent_until_s: dict[tuple[str, Service], float] = {}
 
-# Whatever the HF_HUB_* variables say: a call that was left behind must end too, and let go of its lock in the cache.
+# Whatever the HF_HUB_* variables say: a call that was left behind must end too,
+# and let go of its lock in the cache.
 constants.HF_HUB_ETAG_TIMEOUT = constants.HF_HUB_DOWNLOAD_TIMEOUT = DOWNLOAD_SILENCE_S
 # Progress is reported by the chunk. In the library's 10 MiB, a slow link would look silent.
 constants.DOWNLOAD_CHUNK_SIZE = 64 * 2**10
@@ -51,7 +52,7 @@ def ask(call: Callable[[], Result], seconds: float, service: Service = "files") 
 
 
 class Repository:
-    """One read of a model, whose calls share a deadline. Where the Hub fails, the local cache answers if it can."""
+    """One read of a model, under one deadline. If the Hub fails, the local cache may answer."""
 
     def __init__(self, name: str, token: str | None) -> None:
         self._name, self._token = name, token
@@ -63,7 +64,7 @@ class Repository:
         if cached and (cached.parent.name == revision or constants.HF_HUB_OFFLINE):
             return cached
         try:
-            # A download would retry a failing Hub for half a minute, and take a cached file without saying so.
+            # A download would retry for half a minute, and then silently take a cached file.
             ask(partial(self._look_for, filename, revision), FIRST_ANSWER_S)
             return ask(partial(self._download, filename, revision), self._left_s)
         except Exception as error:
@@ -73,7 +74,7 @@ class Repository:
             raise explain_failure(error, self._name, revision, self._token) from error
 
     def fetch_if_present(self, filename: str, snapshot: Path, service: Service = "files") -> Path | None:
-        """A file that the Hub fails to give is not taken for one that is absent, unless the cache says so."""
+        """A file that the Hub fails to give counts as absent only if the cache says so."""
         if try_to_load_from_cache(self._name, filename, revision=snapshot.name):
             return self._cached(filename, snapshot.name)
         try:
@@ -93,7 +94,8 @@ class Repository:
             index = self.fetch_if_present(headers.INDEX, snapshot, "headers")
             filenames = sorted(headers.read_index(index)) if index else [headers.SINGLE_FILE]
             read = partial(self._read_header, commit=snapshot.name)
-            shards = ask(partial(map_together, read, filenames, at_once=_SHARDS_AT_ONCE), self._left_s, "headers")
+            read_all = partial(map_together, read, filenames, at_once=_SHARDS_AT_ONCE)
+            shards = ask(read_all, self._left_s, "headers")
             return [entry for entries in shards for entry in entries]
         return []
 
@@ -103,7 +105,8 @@ class Repository:
 
     def _cached(self, filename: str, revision: str | None) -> Path | None:
         with suppress(errors.HFValidationError):
-            if isinstance(path := try_to_load_from_cache(self._name, filename, revision=revision), str):
+            path = try_to_load_from_cache(self._name, filename, revision=revision)
+            if isinstance(path, str):
                 return Path(path)
         return None
 
@@ -144,7 +147,8 @@ def _note_absence(filename: str, snapshot: Path) -> None:
 def _cause(error: Exception) -> Exception:
     """The library reports what the Hub refused as missing from the cache."""
     is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)
-    return error.__cause__ if is_wrapped and isinstance(error.__cause__, errors.HfHubHTTPError) else error
+    cause = error.__cause__
+    return cause if is_wrapped and isinstance(cause, errors.HfHubHTTPError) else error
 
 
 def _status(error: Exception) -> int | None:
@@ -153,13 +157,15 @@ def _status(error: Exception) -> int | None:
 
 
 def explain_failure(error: Exception, repository: str, revision: str | None, token: str | None) -> InputError:
-    """The library raises its own errors and those of its HTTP client, which this package may not import."""
+    """The library also raises its HTTP client's errors, which this package may not import."""
     error = _cause(error)
     if isinstance(error, errors.GatedRepoError):
         way_out = "The Hub token has no access to it: accept" if token else "No Hub token is set: set one, and accept"
-        return InputError(f"{repository} is gated. {way_out} its licence on the Hub with that account.", field="model")
+        message = f"{repository} is gated. {way_out} its licence on the Hub with that account."
+        return InputError(message, field="model")
     if isinstance(error, errors.RevisionNotFoundError):
-        return InputError(f"{repository} has no revision {revision!r}. Name a branch, tag or commit.", field="revision")
+        message = f"{repository} has no revision {revision!r}. Name a branch, tag or commit."
+        return InputError(message, field="revision")
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         private = "the Hub token has no access to it" if token else "it is private or gated and needs a Hub token"
         message = f"The Hub has no model {repository}, or {private}. Check the spelling."
@@ -171,5 +177,6 @@ def explain_failure(error: Exception, repository: str, revision: str | None, tok
     else:
         is_late = isinstance(error, TimeoutError)
         cause = "it did not answer in time" if is_late else type(error.__cause__ or error).__name__
-        message = f"The Hub could not be reached for {repository} ({cause}). Check the network, or {_LOCALLY}."
+        message = f"The Hub could not be reached for {repository} ({cause})."
+        message += f" Check the network, or {_LOCALLY}."
     return InputError(message, field="model")

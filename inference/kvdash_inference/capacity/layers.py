@@ -1,4 +1,4 @@
-"""The parts of a layer: a mixer, which carries the past and so needs cache, and a feed-forward part, which does not.
+"""The parts of a layer: a mixer, which needs cache, and a feed-forward part, which does not.
 
 Sizes are of the whole model. Methods that take `tp` answer for one of that many tensor-parallel
 ranks.
@@ -18,7 +18,7 @@ class Attention:
     qkv_bias: bool = False
     out_bias: bool = False
     qk_norm: Literal["none", "head", "width"] = "none"
-    """Whether queries and keys are normalised, with one weight for all heads or over their whole width."""
+    """Whether queries and keys are normalised: by one weight for all heads, or over their width."""
     gated: bool = False
     sinks: bool = False
     keys_are_values: bool = False

@@ -30,14 +30,15 @@ def shortfall(
         f"only.{_host_uses(result, freed_bytes)}"
     )
     if result.verdict == "clamped":
-        change = f"max_model_len was clamped from {result.asked_max_model_len:,} to {longest:,} tokens"
+        asked = result.asked_max_model_len
+        change = f"max_model_len was clamped from {asked:,} to {longest:,} tokens"
         return Notice(CLAMP_CODE, f"{change}, the longest that fits. {cause} {shares}")
     limit = f"The longest length that fits is {longest:,} tokens." if longest else "No length fits."
     return Notice(code, f"{cause} {shares} {limit} {way_out}")
 
 
 def uncertainty(result: CheckResult, hopeful_len: int) -> Iterator[Notice]:
-    """Says so if the verdict differs at the two ends of the range. `hopeful_len` is the longest at the high end."""
+    """Warns if the verdict turns within the range. `hopeful_len` is the longest at its high end."""
     if result.assured_model_len < result.asked_max_model_len <= hopeful_len:
         low, high = map(format_bytes, result.kv_available_range_bytes)
         tokens = result.assured_model_len
@@ -60,15 +61,18 @@ def shape_notices(shape: ModelShape) -> Iterator[Notice]:
 
 def offload_speed(host_bytes: int) -> str:
     tokens_per_s = HOST_LINK_GB_S * 1e9 / host_bytes
-    return f"one stream gets at most {tokens_per_s:,.1f} tokens a second over PCIe 4.0 ({HOST_LINK_GB_S} GB/s)"
+    link = f"PCIe 4.0 ({HOST_LINK_GB_S} GB/s)"
+    return f"one stream gets at most {tokens_per_s:,.1f} tokens a second over {link}"
 
 
 def offload_limit(settings: EngineSettings, longest_len: int, limit_tokens: int) -> str:
-    """Why the context did not grow with the memory that weight offload freed; empty where it did."""
+    """Why the context did not grow with what weight offload freed; empty where it did."""
     if settings.kv_cache_memory_bytes:
-        return " The context does not grow, because kv_cache_memory_bytes fixes the cache: raise it, or leave it out."
+        cause = "kv_cache_memory_bytes fixes the cache"
+        return f" The context does not grow, because {cause}: raise it, or leave it out."
     if settings.max_model_len < longest_len:
-        return f" The context stays at max_model_len until you raise it; up to {longest_len:,} tokens fit."
+        room = f"up to {longest_len:,} tokens fit"
+        return f" The context stays at max_model_len until you raise it; {room}."
     if longest_len == limit_tokens:
         return f" The context cannot grow past the model's own limit of {limit_tokens:,} tokens."
     return ""
@@ -80,13 +84,16 @@ def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_by
     more = "more or larger devices, smaller weights or weight offload."
     if excess_bytes:
         room_bytes = result.kv_available_bytes - excess_bytes
-        cause = f"kv_cache_memory_bytes asks for {available}, but the device-only limit is {format_bytes(room_bytes)}"
+        room = format_bytes(room_bytes)
+        cause = f"kv_cache_memory_bytes asks for {available}, but the device-only limit is {room}"
         way_out = f"Lower it to {room_bytes:,} bytes, or use {more}" if room_bytes else f"Use {more}"
         return "cache_exceeds_device", f"{cause}: {_taken(result, allowed_bytes)}.", way_out
     if not result.kv_available_bytes:
-        cause = f"No memory is left for the cache, so the device-only limit is 0 B: {_taken(result, allowed_bytes)}."
+        taken = _taken(result, allowed_bytes)
+        cause = f"No memory is left for the cache, so the device-only limit is 0 B: {taken}."
         return "no_memory_for_cache", cause, f"Use {more}"
-    null_block = ", of which one block is never handed out" * (result.kv_needed_bytes <= result.kv_available_bytes)
+    is_one_block_short = result.kv_needed_bytes <= result.kv_available_bytes
+    null_block = ", of which one block is never handed out" if is_one_block_short else ""
     need = (
         f"One request of {asked:,} tokens needs {format_bytes(result.kv_needed_bytes)} of cache, "
         f"but the device-only limit is {available}{null_block}."
@@ -111,7 +118,8 @@ def _taken(result: CheckResult, allowed_bytes: int) -> str:
 def _host_uses(result: CheckResult, freed_bytes: int) -> str:
     uses = ""
     if result.settings.get("cpu_offload_gb"):
-        uses += f" cpu_offload_gb moves weights, not cache: it freed {format_bytes(freed_bytes)} on the device."
+        freed = format_bytes(freed_bytes)
+        uses += f" cpu_offload_gb moves weights, not cache: it freed {freed} on the device."
     if result.settings.get("kv_offloading_size"):
         uses += " kv_offloading_size keeps evicted blocks for reuse, and adds no context."
     return uses

@@ -16,7 +16,7 @@ _SIZES = {"tensor_parallel_size": "TP", "pipeline_parallel_size": "PP"}
 
 
 class Parallelism(NamedTuple):
-    """How one replica spreads over its devices. Read its fields by name, so that more can be added."""
+    """How one replica spreads over its devices. Read its fields by name, since more may come."""
 
     tensor: int = 1
     pipeline: int = 1
@@ -43,7 +43,7 @@ class Parallelism(NamedTuple):
 
 
 def split_layers(layer_count: int, pp: int) -> tuple[range, ...]:
-    """Each stage's layers. The last stage also holds the output layer, so the remainder goes to those before it."""
+    """Each stage's layers. The last also holds the output layer, so others take the remainder."""
     each, remainder = divmod(layer_count, pp)
     counts = [each + (pp - 1 - remainder <= stage < pp - 1) for stage in range(pp)]
     return tuple(range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0)))
@@ -64,7 +64,7 @@ def require_divisible(shape: ModelShape, parallelism: Parallelism) -> None:
             field="pipeline_parallel_size",
         )
     if obstacle := tensor_parallel_obstacle(shape, tp):
-        sizes = ", ".join(str(size) for size in range(1, 17) if not tensor_parallel_obstacle(shape, size))
+        sizes = ", ".join(str(n) for n in range(1, 17) if not tensor_parallel_obstacle(shape, n))
         raise InputError(
             f"tensor_parallel_size {tp} does not divide the model's {obstacle}. "
             f"Use one of {sizes}, or spread the layers with pipeline_parallel_size.",

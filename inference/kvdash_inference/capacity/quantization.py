@@ -1,4 +1,4 @@
-"""Quantised weights: what a checkpoint's config says of them, and what the `quantization` setting makes of others."""
+"""Quantised weights, as a checkpoint's config or the `quantization` setting describes them."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _GPTQ = replace(_AWQ, method="gptq", index_bytes=4)
 _NF4 = Quantization("bitsandbytes", 4, group_columns=64)
 
 MADE_AT_LOAD = {"int8": Quantization("int8", 8, skipped=("expansion", "router")), "fp8": _FP8, "bitsandbytes": _NF4}
-# These need a checkpoint made for them. Asked of a plain one, they size the usual checkpoint of that kind.
+# These need a checkpoint made for them. For a plain one, the usual one of that kind is sized.
 _USUAL = {"awq": _AWQ, "gptq": _GPTQ, "mxfp4": _MXFP4, "nvfp4": _NVFP4, "modelopt_fp4": _NVFP4, "modelopt": _FP8}
 
 _SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
@@ -78,7 +78,8 @@ def _grouped_integers(usual: Quantization) -> Callable[[Config], Quantization]:
         scheme = scheme.over({"bits": 4, "group_size": 128})
         bits = scheme.size("bits", "w_bit", most=16)
         skipped = ("router",) if scheme.flag("lm_head") else usual.skipped
-        return replace(usual, bits=bits, group_columns=_group_size(scheme), scale_bits=16 + bits, skipped=skipped)
+        size = _group_size(scheme)
+        return replace(usual, bits=bits, group_columns=size, scale_bits=16 + bits, skipped=skipped)
 
     return read
 
@@ -89,8 +90,9 @@ def _compressed_tensors(scheme: Config) -> Quantization | None:
     described = [weights for weights in sections if weights.values]
     if not described:
         return None
-    # Which matrices each group takes is written as patterns. Without the headers, the widest group is the safe one.
-    weights = max(described, key=lambda weights: weights.size("num_bits", most=16)).over({"symmetric": True})
+    # Groups name their matrices by patterns. Without the headers, the widest is the safe one.
+    weights = max(described, key=lambda weights: weights.size("num_bits", most=16))
+    weights = weights.over({"symmetric": True})
     bits = weights.size("num_bits")
     zero_point_bits = 0 if weights.flag("symmetric") else bits
     scale_bits = 8 if bits == 4 and weights.text("type") == "float" else 16 + zero_point_bits
@@ -113,7 +115,7 @@ def _modelopt(scheme: Config) -> Quantization | None:
 
 
 def _mixed(modules: Config) -> Quantization:
-    """Each module has its own format. Without the headers, a role takes the one that most of its modules have."""
+    """Each module has its own format. Without the headers, a role takes its most common one."""
     votes: dict[str, list[bool]] = {}
     for name in modules.values:
         is_wide = "FP8" in modules.section(name).text("quant_algo").upper()
@@ -121,7 +123,8 @@ def _mixed(modules: Config) -> Quantization:
         for role in roles:
             votes.setdefault(role, []).append(is_wide)
     wide = tuple(sorted(role for role, cast in votes.items() if 2 * sum(cast) >= len(cast)))
-    return replace(_NVFP4, skipped=tuple(sorted({"head", "router", *_ROLE_WORDS} - votes.keys())), in_eight_bits=wide)
+    skipped = tuple(sorted({"head", "router", *_ROLE_WORDS} - votes.keys()))
+    return replace(_NVFP4, skipped=skipped, in_eight_bits=wide)
 
 
 def _bitsandbytes(scheme: Config) -> Quantization:
@@ -150,14 +153,17 @@ def _modelopt_part(scheme: Config) -> Config:
 
 
 def _group_size(scheme: Config) -> int:
-    return 0 if scheme.values.get("group_size") == -1 else scheme.optional_size("group_size", "q_group_size")
+    is_whole_row = scheme.values.get("group_size") == -1
+    return 0 if is_whole_row else scheme.optional_size("group_size", "q_group_size")
 
 
 def _in_blocks(quantization: Quantization, scheme: Config, key: str) -> Quantization:
     block = scheme.items(key, of=int)
     if block and (len(block) != 2 or min(block) < 1):
         raise scheme.invalid(key, "two positive numbers")
-    return replace(quantization, group_rows=block[0], group_columns=block[1], scale_bits=32) if block else quantization
+    if not block:
+        return quantization
+    return replace(quantization, group_rows=block[0], group_columns=block[1], scale_bits=32)
 
 
 def _with_skipped(quantization: Quantization, names: list[str]) -> Quantization:
@@ -170,11 +176,12 @@ def _with_skipped(quantization: Quantization, names: list[str]) -> Quantization:
                 in_layers.add((int(index[1]), role))
             else:
                 everywhere.add(role)
-    return replace(quantization, skipped=tuple(sorted(everywhere)), skipped_in_layers=tuple(sorted(in_layers)))
+    skipped, skipped_in_layers = tuple(sorted(everywhere)), tuple(sorted(in_layers))
+    return replace(quantization, skipped=skipped, skipped_in_layers=skipped_in_layers)
 
 
 def _roles_in(name: str) -> list[str]:
-    """A module counts when it is named whole or by its output projection; the small matrices in it do not."""
+    """A module counts when it is named whole or by its output projection, not by a small matrix."""
     words = re.findall(r"[a-z_]\w*", name.removeprefix("re:"))
     if not words or _OUTSIDE_LAYERS.search(name):
         return []

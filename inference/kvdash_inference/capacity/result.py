@@ -34,7 +34,7 @@ class Remedy:
 
 @dataclass(frozen=True)
 class MemoryBreakdown:
-    """One device's memory, as the bar draws it. The parts of a refused check may add up to more than the device."""
+    """One device's memory. The parts of a refused check may add up to more than the device."""
 
     device_bytes: int
     weights_bytes: int
@@ -78,7 +78,7 @@ class CheckResult:
     max_concurrency: float
     """As the engine would log it, on the likely budget. What kvdash promises is `users`."""
     assured_concurrency: float
-    """Requests of that same length that one replica's cache holds at the low end of the budget's range."""
+    """Requests of that length that one replica's cache holds at the low end of the range."""
     replicas: int = 1
     memory: MemoryBreakdown
     settings: dict[str, Any] = field(default_factory=dict)
@@ -113,7 +113,7 @@ class CheckResult:
 
     @property
     def users(self) -> int:
-        """The one count of users: whole requests of the granted length that all replicas are sure to hold."""
+        """The one count of users: requests of the granted length that all replicas surely hold."""
         # A clamp follows the real budget, so it always leaves room for one.
         is_sure = self.is_assured or (self.verdict == "clamped" and self.assured_model_len > 0)
         return self.replicas * max(1, int(self.assured_concurrency)) if is_sure else 0
@@ -135,7 +135,8 @@ class CheckResult:
     def summary(self) -> str:
         asked, granted, users = self.asked_max_model_len, self.max_model_len, self.users
         if granted is None:
-            longest = f"at most {self.longest_model_len:,} fit" if self.longest_model_len else "no length fits"
+            tokens = self.longest_model_len
+            longest = f"at most {tokens:,} fit" if tokens else "no length fits"
             return f"Refused: {asked:,} tokens were asked for, and {longest}."
         lead = f"Clamped from {asked:,} to" if self.verdict == "clamped" else "Fits"
         if not users:

@@ -15,7 +15,8 @@ FLOAT_DTYPES = {
 DTYPES = {"auto": "auto", **FLOAT_DTYPES}
 CACHE_DTYPES = DTYPES | dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2"), "fp8")
 
-_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
+_SWITCHES |= dict.fromkeys(("false", "no", "off", "0"), False)
 _REVISION = re.compile(r"\w[\w./+-]{0,199}", re.ASCII)
 _METHOD = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 MAX_MODEL_LEN = 2**31
@@ -43,20 +44,23 @@ def one_of(spellings: Mapping[str, str]) -> Callable[..., str]:
 
 def parse_length(value: object, *, field: str) -> int | Literal["auto"]:
     # vLLM spells auto as -1 too.
-    return "auto" if _word(value) in ("auto", "-1") else count_up_to(MAX_MODEL_LEN)(value, field=field)
+    is_auto = _word(value) in ("auto", "-1")
+    return "auto" if is_auto else count_up_to(MAX_MODEL_LEN)(value, field=field)
 
 
 def parse_fraction(value: object, *, field: str) -> float:
     fraction = parse_number(value, field=field)
     if not 0 < fraction <= 1:
-        raise InputError(f"{field} must be above 0 and at most 1, such as 0.9, not {fraction:g}.", field=field)
+        message = f"{field} must be above 0 and at most 1, such as 0.9, not {fraction:g}."
+        raise InputError(message, field=field)
     return fraction
 
 
 def parse_budget(value: object, *, field: str) -> int:
     if size_bytes := parse_bytes(value, field=field):
         return size_bytes
-    raise InputError(f"{field} must be at least one byte. Leave it out to give the cache what is left.", field=field)
+    message = f"{field} must be at least one byte. Leave it out to give the cache what is left."
+    raise InputError(message, field=field)
 
 
 def parse_switch(value: object, *, field: str) -> bool:
@@ -69,13 +73,15 @@ def parse_quantization(value: object, *, field: str) -> str | None:
     """Only the spelling is checked here: which methods apply depends on the checkpoint."""
     if isinstance(value, str) and _METHOD.fullmatch(word := _word(value)):
         return None if word in ("none", "auto") else word
-    raise InputError(f"{field} must name a method, such as int8, fp8 or awq, not {value!r:.40}.", field=field)
+    message = f"{field} must name a method, such as int8, fp8 or awq, not {value!r:.40}."
+    raise InputError(message, field=field)
 
 
 def parse_revision(value: object, *, field: str) -> str:
     if isinstance(value, str) and _REVISION.fullmatch(value.strip()) and ".." not in value:
         return value.strip()
-    raise InputError(f"{field} must be a branch, a tag or a commit, such as main, not {value!r:.40}.", field=field)
+    message = f"{field} must be a branch, a tag or a commit, such as main, not {value!r:.40}."
+    raise InputError(message, field=field)
 
 
 def _word(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Settings as they were asked for. They carry vLLM's names, and are built without looking at a device.
+"""Settings as they were asked for. They carry vLLM's names, and never depend on a device.
 
 A setting is declared once, here. The command line, the forms and the API's description are made
 from `SETTINGS`, and an engine that spells one differently says so in its own table of flags.
@@ -109,7 +109,8 @@ def parse_settings(given: Mapping[str, Any] | None) -> Settings:
     if given is None:
         return Settings()
     if not isinstance(given, Mapping):
-        raise InputError('settings must be an object, such as {"max_model_len": 8192}.', field="settings")
+        message = 'settings must be an object, such as {"max_model_len": 8192}.'
+        raise InputError(message, field="settings")
     parsed = {}
     for key, value in given.items():
         name = key if key in SETTINGS else _known_name(str(key))
@@ -125,5 +126,6 @@ def _known_name(key: str) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(name, SETTING_NAMES, n=1)
-    way_out = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(SETTING_NAMES)}."
+    known = ", ".join(SETTING_NAMES)
+    way_out = f"Did you mean {close[0]}?" if close else f"The settings are {known}."
     raise InputError(f"There is no setting named {key[:64]!r}. {way_out}", field="settings")

@@ -14,7 +14,7 @@ class Rope:
     factor: float = 1.0
     original_positions: int = 0
     stretches: bool = False
-    """Whether `factor` multiplies the config's positions. Most kinds of scaling have it counted in already."""
+    """Whether `factor` multiplies the config's positions. Most kinds have it counted in already."""
     multimodal: bool = False
     """Whether positions have an image's axes too (M-RoPE)."""
     tables: int = 1
@@ -23,7 +23,7 @@ class Rope:
 
 @dataclass(frozen=True)
 class Quantization:
-    """How a checkpoint stores its matrices. A scale covers `group_rows` by `group_columns` weights; 0 means all."""
+    """How matrices are stored. A scale covers `group_rows` by `group_columns` weights; 0 is all."""
 
     method: str
     bits: int
@@ -59,7 +59,7 @@ class Tower:
 
 @dataclass(frozen=True)
 class Stored:
-    """Tensors as safetensors headers list them. Floats are converted at load; anything else stays as it is."""
+    """Tensors as safetensors headers list them. Only floats are converted at load."""
 
     float_elements: int
     packed_bytes: int
@@ -92,7 +92,7 @@ class ModelShape:
     stored_rest: Stored | None = None
     """Each layer's tensors and all the others, where the checkpoint's headers were read."""
     assumed: tuple[str, ...] = ()
-    """Main dimensions that the config left to the family's defaults, which real configs never do."""
+    """Main dimensions that were left to the family's defaults, which real configs never do."""
 
     def __hash__(self) -> int:
         return hash(self._fingerprint)
@@ -102,7 +102,7 @@ class ModelShape:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Shapes key the caches that keep a check under a millisecond, so comparing them must not walk the layers."""
+        """Shapes are the keys of hot caches, so comparing them must not walk the layers."""
         others = [getattr(self, field.name) for field in fields(self) if field.name != "layers"]
         return repr((others, self.distinct_layers, self.layer_order))
 
@@ -142,4 +142,5 @@ class ModelShape:
     @property
     def window_tokens(self) -> int:
         """The widest attention window; 0 if no layer has one."""
-        return max((mixer.window_tokens for mixer in self.mixers if isinstance(mixer, Attention)), default=0)
+        windows = (mixer.window_tokens for mixer in self.mixers if isinstance(mixer, Attention))
+        return max(windows, default=0)

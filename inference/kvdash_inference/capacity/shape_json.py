@@ -1,4 +1,4 @@
-"""A shape as JSON, for the catalogue and for stored profiles. Defaults are left out and equal layers written once."""
+"""A shape as JSON, for the catalogue and profiles, with no defaults and equal layers once."""
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
@@ -36,9 +36,8 @@ def shape_to_json(shape: ModelShape) -> dict[str, Any]:
 def shape_from_json(stored: Mapping[str, Any]) -> ModelShape:
     values = {name: _decode(value) for name, value in stored.items()}
     distinct = values.pop("layers")
-    return ModelShape(
-        layers=tuple(distinct[kind] for kind, count in values.pop("order") for _ in range(count)), **values
-    )
+    in_order = tuple(distinct[kind] for kind, count in values.pop("order") for _ in range(count))
+    return ModelShape(layers=in_order, **values)
 
 
 def _fields(value: Any, but: str = "") -> dict[str, Any]:

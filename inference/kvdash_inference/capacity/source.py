@@ -1,4 +1,4 @@
-"""Reads a model from wherever a user names it: a folder, a config, the catalogue or the Hub. Never the weights."""
+"""Reads a model, but never its weights, from a folder, a config, the catalogue or the Hub."""
 
 import os
 import re
@@ -28,7 +28,7 @@ class Model:
     shape: ModelShape
     origin: Literal["catalogue", "folder", "hub", "config"]
     config: dict[str, Any] | None = None
-    """With `hf_quant_config.json` folded in, so that the shape can be built again from this alone."""
+    """With `hf_quant_config.json` folded in, so that the shape can be rebuilt from this alone."""
     revision: str | None = None
     """The Hub commit that was read."""
     folder: Path | None = None
@@ -46,9 +46,11 @@ def read_model(
         return read_config(source)
     name = str(source).strip()
     if not name or len(name) > _LONGEST_NAME:
-        raise InputError("Name a model: a Hub id, a catalogue name, a folder or a config.json.", field="model")
-    path = (base or Path()) / os.path.expanduser(name)  # noqa: PTH111 - Path's version raises for an unknown user
-    if os.path.exists(path):  # noqa: PTH110 - Path's version raises for a name that is too long
+        message = "Name a model: a Hub id, a catalogue name, a folder or a config.json."
+        raise InputError(message, field="model")
+    expanded = os.path.expanduser(name)  # noqa: PTH111 - Path's raises for an unknown user
+    path = (base or Path()) / expanded
+    if os.path.exists(path):  # noqa: PTH110 - Path's raises for a long name
         return read_path(path)
     if isinstance(source, Path) or name.startswith(("/", ".", "~")) or name.endswith(".json"):
         raise InputError(f"There is no file or folder at {path}.", field="model")
@@ -62,14 +64,15 @@ def read_named(name: str, *, revision: str | None = None, token: str | None = No
     if found and revision is None:
         return Model(*found, origin="catalogue")
     if not found and "/" not in name and (similar := similar_names(name)):
-        raise InputError(f"The model name {name!r} could mean {', '.join(similar)}. Name one of them.", field="model")
+        message = f"The model name {name!r} could mean {', '.join(similar)}. Name one of them."
+        raise InputError(message, field="model")
     return read_hub(found[0] if found else name, revision=revision, token=token)
 
 
 def read_hub(
     repository: str, *, revision: str | None = None, token: str | None = None, may_be_stale: bool = True
 ) -> Model:
-    """With `may_be_stale`, a branch is taken at the commit that was last read if the Hub cannot say where it is now."""
+    """With `may_be_stale`, a branch is taken at its last known commit if the Hub cannot answer."""
     if not _HUB_ID.fullmatch(repository):
         raise InputError(
             f"{repository!r:.100} is not in the catalogue, and is no Hub id such as Qwen/Qwen3-8B.", field="model"
@@ -83,14 +86,16 @@ def read_hub(
         config["quantization_config"] = _read_file(beside)
     shape = shape_from_config(config)
     entries = read_folder_headers(snapshot) or files.read_headers(snapshot)
-    return Model(repository, with_stored_sizes(shape, entries), "hub", config, revision=snapshot.name)
+    shape = with_stored_sizes(shape, entries)
+    return Model(repository, shape, "hub", config, revision=snapshot.name)
 
 
 def read_path(path: Path) -> Model:
-    """A model's folder or a config file. Only a file named `config.json` speaks for the files beside it."""
+    """A folder or a config file. The files beside it count only if it is named `config.json`."""
     file = path / CONFIG if path.is_dir() else path
     if not file.is_file():
-        raise InputError(f"There is no {CONFIG} at {path}. Name a model's own folder.", field="model")
+        message = f"There is no {CONFIG} at {path}. Name a model's own folder."
+        raise InputError(message, field="model")
     config = _read_file(file)
     if file.name != CONFIG:
         return Model(file.stem, shape_from_config(config), "config", config)

@@ -60,14 +60,14 @@ def layer_tensors(layer: Layer, hidden: int, tp: int) -> Iterator[Tensor]:
 
 def _attention(mixer: Attention, hidden: int, tp: int) -> Iterator[Tensor]:
     has_keys = not mixer.borrows_cache
-    queries, keys = mixer.heads // tp * mixer.head_dim, has_keys * mixer.rank_kv_heads(tp) * mixer.head_dim
+    queries = mixer.heads // tp * mixer.head_dim
+    keys = has_keys * mixer.rank_kv_heads(tp) * mixer.head_dim
     projected = queries * (2 if mixer.gated else 1) + keys * (1 if mixer.keys_are_values else 2)
-    norms = {"none": 0, "head": (1 + has_keys) * mixer.head_dim, "width": queries + keys}[mixer.qk_norm]
+    norms = {"none": 0, "head": (1 + has_keys) * mixer.head_dim, "width": queries + keys}
     yield Tensor("attention", projected, hidden)
     yield Tensor("attention", hidden, queries)
-    yield Tensor(
-        "plain", norms + mixer.qkv_bias * projected + mixer.out_bias * hidden + mixer.sinks * mixer.heads // tp
-    )
+    biases = mixer.qkv_bias * projected + mixer.out_bias * hidden
+    yield Tensor("plain", norms[mixer.qk_norm] + biases + mixer.sinks * mixer.heads // tp)
 
 
 def _latent_attention(mixer: LatentAttention, hidden: int, tp: int) -> Iterator[Tensor]:
@@ -92,7 +92,8 @@ def _mamba1(mixer: Mamba1, hidden: int, tp: int) -> Iterator[Tensor]:
     inner, selection = mixer.width // tp, mixer.step_rank + 2 * mixer.state_dim
     yield Tensor("state", 2 * inner, hidden)
     yield Tensor("state", hidden, inner)
-    yield Tensor("plain", inner * (selection + mixer.step_rank + mixer.conv_kernel + mixer.conv_bias + 2) + selection)
+    per_channel = selection + mixer.step_rank + mixer.conv_kernel + mixer.conv_bias + 2
+    yield Tensor("plain", inner * per_channel + selection)
     yield Tensor("plain", inner, mixer.state_dim, float32=True)
 
 
@@ -121,7 +122,8 @@ def _mlp(role: Role, part: Mlp, hidden: int, tp: int, copies: int = 1) -> Iterat
 
 
 def _experts(part: Experts, hidden: int, tp: int) -> Iterator[Tensor]:
-    yield from _mlp("experts", Mlp(part.width, part.gated, part.bias), part.latent_width or hidden, tp, part.count)
+    expert = Mlp(part.width, part.gated, part.bias)
+    yield from _mlp("experts", expert, part.latent_width or hidden, tp, part.count)
     if part.shared_width:
         yield from _mlp("shared", Mlp(part.shared_width, part.gated), hidden, tp)
     yield Tensor("router", part.count, hidden, float32=part.float32_router)

@@ -1,4 +1,4 @@
-"""The bytes of weights on each rank: from the checkpoint's headers where they were read, else from the shape."""
+"""The bytes of weights on each rank: from the checkpoint's headers if read, else from the shape."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -41,7 +41,8 @@ def stage_weights(
     tp, pp = parallelism.tensor, parallelism.pipeline
     scheme = effective_quantization(shape, quantization)
     layer_bytes = _layer_bytes(shape, tp, dtype, scheme)
-    other_bytes = [_bytes(_other_tensors(shape, tp, stage, pp, scheme), dtype, scheme) for stage in range(pp)]
+    others = (_other_tensors(shape, tp, stage, pp, scheme) for stage in range(pp))
+    other_bytes = [_bytes(tensors, dtype, scheme) for tensors in others]
     if shape.stored_rest and scheme is shape.quantization:
         # The headers say how much there is, and the shape what share of it a rank holds.
         whole = _layer_bytes(shape, 1, dtype, scheme)
@@ -50,8 +51,10 @@ def stage_weights(
             for stored, share, size in zip(shape.stored_layers, layer_bytes, whole, strict=True)
         ]
         rest = _bytes(_other_tensors(shape, 1, 0, 1, scheme), dtype, scheme)
-        other_bytes = [_stored_bytes(shape.stored_rest, dtype) * share // rest for share in other_bytes]
-    movable_bytes = list(map(min, layer_bytes, _layer_bytes(shape, tp, dtype, scheme, only_matrices=True)))
+        stored_bytes = _stored_bytes(shape.stored_rest, dtype)
+        other_bytes = [stored_bytes * share // rest for share in other_bytes]
+    matrix_bytes = _layer_bytes(shape, tp, dtype, scheme, only_matrices=True)
+    movable_bytes = list(map(min, layer_bytes, matrix_bytes))
     return tuple(
         StageWeights(span, tuple(layer_bytes[n] for n in span), tuple(movable_bytes[n] for n in span), other)
         for span, other in zip(split_layers(len(shape.layers), pp), other_bytes, strict=True)
@@ -60,28 +63,31 @@ def stage_weights(
 
 def parameter_count(shape: ModelShape) -> int:
     """As the checkpoint has them, with no padding."""
-    in_layers = for_each_layer(shape, lambda layer: sum(t.elements for t in layer_tensors(layer, shape.hidden_size, 1)))
-    return sum(in_layers) + sum(tensor.elements for tensor in _other_tensors(shape, 1, 0, 1, None, vocabulary_step=1))
+    tensors = [each for layer in shape.layers for each in layer_tensors(layer, shape.hidden_size, 1)]
+    tensors += _other_tensors(shape, 1, 0, 1, None, vocabulary_step=1)
+    return sum(tensor.elements for tensor in tensors)
 
 
 @lru_cache(maxsize=512)
 def read_bytes_per_token(shape: ModelShape, tp: int, dtype: str, quantization: str | None = None) -> int:
-    """What one tensor-parallel rank reads of all layers and the output layer to decode one token."""
+    """What one tensor-parallel rank reads of the weights to decode one token."""
     scheme = effective_quantization(shape, quantization)
 
     def idle_bytes(layer: Layer) -> int:
         if not isinstance(part := layer.feed_forward, Experts):
             return 0
-        routed = (tensor for tensor in layer_tensors(layer, shape.hidden_size, tp) if tensor.role == "experts")
+        tensors = layer_tensors(layer, shape.hidden_size, tp)
+        routed = (tensor for tensor in tensors if tensor.role == "experts")
         return _bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
 
     head = Tensor("head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
-    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme)) - sum(for_each_layer(shape, idle_bytes))
+    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme))
+    active_bytes -= sum(for_each_layer(shape, idle_bytes))
     return active_bytes + _bytes([head], dtype, scheme)
 
 
 def rotary_bytes(shape: ModelShape, dtype: str) -> int:
-    """Cosines and sines for every position, in an engine that keeps them as a table. Ours does not."""
+    """Cosines and sines for every position, for an engine that keeps such a table."""
     if not (rope := shape.rope):
         return 0
     positions = shape.max_positions
@@ -90,8 +96,9 @@ def rotary_bytes(shape: ModelShape, dtype: str) -> int:
     elif rope.kind in ("linear", "dynamic"):
         positions = int(positions * rope.factor)
     positions *= _MULTIMODAL_POSITIONS if rope.multimodal else 1
-    local_dim = next((mixer.head_dim for mixer in shape.mixers if isinstance(mixer, Attention)), rope.dim)
-    return (positions * rope.dim + (rope.tables - 1) * shape.max_positions * local_dim) * DTYPE_BYTES[dtype]
+    head_dims = (mixer.head_dim for mixer in shape.mixers if isinstance(mixer, Attention))
+    local_elements = (rope.tables - 1) * shape.max_positions * next(head_dims, rope.dim)
+    return (positions * rope.dim + local_elements) * DTYPE_BYTES[dtype]
 
 
 def for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[int]:
@@ -104,7 +111,8 @@ def _layer_bytes(
 ) -> list[int]:
     def measure(layer: Layer, also_skipped: Collection[str] = ()) -> int:
         tensors = layer_tensors(layer, shape.hidden_size, tp)
-        return _bytes((t for t in tensors if t.role != "plain" or not only_matrices), dtype, scheme, also_skipped)
+        counted = (tensor for tensor in tensors if tensor.role != "plain" or not only_matrices)
+        return _bytes(counted, dtype, scheme, also_skipped)
 
     sizes = for_each_layer(shape, measure)
     skipped: dict[int, list[str]] = {}
@@ -123,7 +131,8 @@ def _other_tensors(
     scheme: Quantization | None,
     vocabulary_step: int = VOCABULARY_STEP,
 ) -> Iterator[Tensor]:
-    vocabulary, hidden = ceil_div(round_up(shape.vocab_size, vocabulary_step), tp), shape.hidden_size
+    vocabulary = ceil_div(round_up(shape.vocab_size, vocabulary_step), tp)
+    hidden = shape.hidden_size
     first, last = stage == 0, stage == pp - 1
     if first:
         # Our int8 packs the embedding as it does the output layer. Checkpoints leave it alone.

@@ -41,7 +41,8 @@ def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
         else:
             raise _stray(word, found[-1][0] if found else "model", syntax)
     if len(found) > MAX_FLAGS:
-        raise InputError(f"The command has {len(found):,} flags, and the limit is {MAX_FLAGS}.", field="command")
+        message = f"The command has {len(found):,} flags, and the limit is {MAX_FLAGS}."
+        raise InputError(message, field="command")
     return [Flag(name, tuple(values)) for name, values in found]
 
 
@@ -55,10 +56,11 @@ def _as_flag(word: str, syntax: Syntax) -> tuple[str | None, str | None]:
 
 
 def _completed(name: str, syntax: Syntax) -> str:
-    """argparse takes any unambiguous beginning. Our table may lack a flag, so none is completed to a public option."""
+    """argparse takes any unique prefix. Our table may lack flags, so public ones must be whole."""
     if syntax.option(name):
         return name
-    completions = [known for known in (*syntax.settings_by_flag, *syntax.options) if known.startswith(name)]
+    known = (*syntax.settings_by_flag, *syntax.options)
+    completions = [each for each in known if each.startswith(name)]
     if len(completions) != 1:
         return name
     option = syntax.options.get(completions[0])

@@ -1,4 +1,4 @@
-"""Finds an engine's arguments in YAML: a compose file, a Kubernetes manifest, a bare list, or a `--config` file."""
+"""Finds an engine's arguments in YAML: compose, Kubernetes, a bare list, or a `--config` file."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def invocations_in_yaml(text: str, finder: InvocationFinder) -> list[Invocation]
     containers = [node for node in _mappings(documents) if any(key in node for key in _WORD_KEYS)]
     if containers:
         found = [each for container in containers for each in _container(container, finder)]
-        # Probes and side-cars have commands too; where an image names an engine, only that one counts.
+        # Probes and side-cars have commands too, so an image that names an engine wins.
         return [each for each in found if each.has_engines_image] or found
     return [each for document in documents for each in _fragment(document, finder)]
 
@@ -32,7 +32,8 @@ def _load(text: str) -> list[Any]:
     if all(line.startswith(("- ", "#")) for line in lines):
         text = "\n".join(lines)  # a copied list loses the indent of its first line only
     try:
-        return YamlReader(textwrap.dedent(text), max_values=MAX_VALUES, max_depth=MAX_DEPTH).documents()
+        reader = YamlReader(textwrap.dedent(text), max_values=MAX_VALUES, max_depth=MAX_DEPTH)
+        return reader.documents()
     except InputError as error:
         raise InputError(str(error), field="command") from error
 
@@ -54,7 +55,8 @@ def _container(node: dict[str, Any], finder: InvocationFinder) -> list[Invocatio
     # Compose and Kubernetes both write $$ for the $ that the container's shell is to see.
     words = [word.replace("$$", "$") for key in _WORD_KEYS for word in _words(node.get(key))]
     image = node["image"] if isinstance(node.get("image"), str) else ""
-    return finder.in_container(image, words, _environment(node.get("environment") or node.get("env")))
+    environment = _environment(node.get("environment") or node.get("env"))
+    return finder.in_container(image, words, environment)
 
 
 def _words(value: Any) -> list[str]:
@@ -72,7 +74,10 @@ def _item_words(item: str) -> list[str]:
 def _environment(value: Any) -> dict[str, str]:
     pairs = list(value.items()) if isinstance(value, dict) else []
     for item in value if isinstance(value, list) else []:
-        pairs.append((item.get("name"), item.get("value")) if isinstance(item, dict) else str(item).partition("=")[::2])
+        if isinstance(item, dict):
+            pairs.append((item.get("name"), item.get("value")))
+        else:
+            pairs.append(str(item).partition("=")[::2])
     return {name: text for name, text in pairs if isinstance(name, str) and isinstance(text, str)}
 
 

@@ -25,7 +25,7 @@ class Option(NamedTuple):
 
     nargs: Literal[0, 1, "+"] = 1
     is_public: bool = False
-    """Whether its value is a number, a name or a path by its nature. No other value is ever kept."""
+    """Whether its value is by nature a number, a name or a path. No other value is kept."""
     uncounted: str | None = None
     """What it is for, where that moves memory in a way that a check does not count."""
 

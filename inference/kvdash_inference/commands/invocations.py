@@ -43,7 +43,8 @@ class Invocation:
 
     @property
     def version(self) -> str | None:
-        tag = re.search(rf"{self.launcher.program}[^:]*:v?([01]\.\d{{1,3}}\.\d{{1,3}})", self.image[:256].lower())
+        pattern = rf"{self.launcher.program}[^:]*:v?([01]\.\d{{1,3}}\.\d{{1,3}})"
+        tag = re.search(pattern, self.image[:256].lower())
         return tag[1] if tag else None
 
 
@@ -75,8 +76,10 @@ class InvocationFinder:
             following = words[index + 1] if index + 1 < len(words) else ""
             program = _AROUND_PROGRAM.sub("", word[-256:])
             for launcher in self.launchers:
-                if (program, following) == (launcher.program, "serve") or program.startswith(launcher.entry_point):
-                    return [_invocation(launcher, words[index + 1 + (following == "serve") :], variables)]
+                is_serve = (program, following) == (launcher.program, "serve")
+                if is_serve or program.startswith(launcher.entry_point):
+                    arguments = words[index + 1 + (following == "serve") :]
+                    return [_invocation(launcher, arguments, variables)]
             if program in _CONTAINER_TOOLS and following in ("run", "create"):
                 return self._container_run(words[index + 2 :], variables, depth)
             if _SHELL.fullmatch(program) and re.fullmatch(r"-[a-z]*c[a-z]*", following):
@@ -102,7 +105,8 @@ class InvocationFinder:
         while index < len(words) and words[index].startswith("-"):
             option, equals, value = words[index].partition("=")
             index += 1
-            takes_value = not _CONTAINER_SWITCH.fullmatch(option) and (option.startswith("--") or len(option) == 2)
+            is_one_option = option.startswith("--") or len(option) == 2
+            takes_value = is_one_option and not _CONTAINER_SWITCH.fullmatch(option)
             if takes_value and not equals:
                 value = words[index] if index < len(words) else ""
                 index += 1

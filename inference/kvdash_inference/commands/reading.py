@@ -34,10 +34,12 @@ class Command:
 
 
 def find_invocations(text: str, launchers: Sequence[Launcher]) -> list[Invocation]:
-    """Every start of an engine in a paste. Bare arguments are taken to be for the first of `launchers`."""
+    """Every start of an engine in a paste. Bare arguments are for the first of `launchers`."""
     finder, text = InvocationFinder(launchers), _plain(text)
-    if dockerfile := re.findall(r"(?m)^(ENTRYPOINT|CMD) +(\[[^\[\]]*\])", re.sub(r"\\\n", " ", text)):
-        text = "".join(f"{'command' if key == 'CMD' else 'entrypoint'}: {words}\n" for key, words in dockerfile)
+    joined = re.sub(r"\\\n", " ", text)
+    if dockerfile := re.findall(r"(?m)^(ENTRYPOINT|CMD) +(\[[^\[\]]*\])", joined):
+        keys = {"CMD": "command", "ENTRYPOINT": "entrypoint"}
+        text = "".join(f"{keys[key]}: {words}\n" for key, words in dockerfile)
     elif re.match(r"""\s*+["'][^"'\n]*["'],""", text):
         text = f"[{text}]"
     if _OPENS_AS_YAML.match(text):
@@ -57,11 +59,12 @@ def read_invocation(invocation: Invocation, syntax: Syntax) -> Command:
 
 
 def read_flags(text: str, syntax: Syntax) -> tuple[dict[str, Any], tuple[Flag, ...]]:
-    """The settings and the other flags of a line that has no program and no model, as `Syntax.line` writes one."""
+    """The settings and other flags of a line with no program or model, as `Syntax.line` writes."""
     words = [word for statement in split_words(_plain(text)) for word in statement]
     assignments = list(takewhile(re.compile(r"[A-Z_]\w*=").match, words))
     environment = {name: value for name, _, value in (word.partition("=") for word in assignments)}
-    return _sorted_out(read_arguments(["MODEL", *words[len(assignments) :]], syntax), environment, syntax)
+    given = read_arguments(["MODEL", *words[len(assignments) :]], syntax)
+    return _sorted_out(given, environment, syntax)
 
 
 def _plain(text: str) -> str:
@@ -78,7 +81,7 @@ def _sorted_out(
     given: Sequence[Flag], environment: Mapping[str, str], syntax: Syntax
 ) -> tuple[dict[str, Any], tuple[Flag, ...]]:
     variables = [Flag(name, (value,)) for name, value in environment.items() if name.isupper()]
-    others = [flag for flag in given if flag.name not in syntax.settings_by_flag and flag.name != "model"]
+    others = [flag for flag in given if flag.name not in ("model", *syntax.settings_by_flag)]
     settings = _settings(given, syntax)
     settings |= syntax.implied_settings([*variables, *others], settings)
     known_variables = [variable for variable in variables if variable.name in syntax.options]
@@ -89,7 +92,9 @@ def _model(given: Sequence[Flag], syntax: Syntax) -> str:
     named = [flag for flag in given if flag.name == "model"]
     if not named:
         in_file = any(flag.name == "config" for flag in given)
-        way_out = "Paste the content of its --config file instead" if in_file else "Add it, in YAML as `model: NAME`"
+        way_out = "Add it, in YAML as `model: NAME`"
+        if in_file:
+            way_out = "Paste the content of its --config file instead"
         raise _bad(f"The command names no model. {way_out}.")
     values = named[-1].values
     if values and not is_plain_location(values[0][:4096]):

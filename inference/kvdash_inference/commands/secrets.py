@@ -27,7 +27,7 @@ def is_plain_location(text: str) -> bool:
 
 
 def has_plain_values(flag: Flag, json_keys: Container[str]) -> bool:
-    """Inside JSON, or after a dot in the flag's name, text and objects must stand under one of `json_keys`."""
+    """In JSON, or after a dot in the name, text and objects must stand under one of `json_keys`."""
     for text in flag.values:
         value = _parsed(text)
         for key in reversed(flag.name.removesuffix("+").split(".")[1:]):

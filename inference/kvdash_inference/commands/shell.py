@@ -1,4 +1,4 @@
-"""Shell text as words, with the variables that it defines. Nothing is run, and no variable of this process is read."""
+"""Shell text as words and variables. Nothing is run, and no variable of this process is read."""
 
 import re
 import shlex
@@ -24,8 +24,8 @@ _ASSIGNMENT = re.compile(
 
 
 def split_words(text: str) -> list[list[str]]:
-    """The words of each statement. Lines that lost their backslash still continue when they open with a flag."""
-    # <your key> and $(a | b) are one word each. Read as operators, they would hide the flags after them.
+    """The words of each statement. A line that opens with a flag continues the one before."""
+    # <your key> and $(a | b) are one word each. As operators, they would hide later flags.
     text = _QUOTED_OR_COMMENT.sub(_quoted_or_dropped, text)
     text = _with_arrays_expanded(text)
     text = re.sub(r"\s\d>", " >", _CONTINUATION.sub(" ", text))
@@ -35,7 +35,8 @@ def split_words(text: str) -> list[list[str]]:
         runs = groupby(lexer, key=lambda word: bool(word) and not word.strip(_OPERATORS))
         return [list(words) for is_operator, words in runs if not is_operator]
     except ValueError as error:
-        raise InputError("The command has a quote that never closes. Paste all of it.", field="command") from error
+        message = "The command has a quote that never closes. Paste all of it."
+        raise InputError(message, field="command") from error
 
 
 def _quoted_or_dropped(match: re.Match[str]) -> str:
@@ -46,7 +47,8 @@ def _quoted_or_dropped(match: re.Match[str]) -> str:
 def _with_arrays_expanded(text: str) -> str:
     arrays = {name: items.replace("\n", " ") for name, items in _ARRAY.findall(text)}
     used = re.compile(r'("?)\$\{(\w{1,64})\[[@*]\]\}\1')
-    return used.sub(lambda use: arrays.get(use[2], use[0]), _ARRAY.sub("", text), count=MAX_ARRAY_USES)
+    text = _ARRAY.sub("", text)
+    return used.sub(lambda use: arrays.get(use[2], use[0]), text, count=MAX_ARRAY_USES)
 
 
 def script_of(words: Sequence[str]) -> str:
@@ -63,7 +65,7 @@ def assign(word: str, variables: dict[str, str]) -> None:
 
 
 def expand(word: str, variables: Mapping[str, str]) -> str:
-    """A variable that the paste does not define stays as written, to be named in an error if it matters."""
+    """A variable that the paste does not define stays as written, for an error to name."""
     grown_chars = 0
 
     def value(match: re.Match[str]) -> str:
@@ -72,7 +74,8 @@ def expand(word: str, variables: Mapping[str, str]) -> str:
         text = variables.get(name, match[0] if default is None else default)
         grown_chars += len(text)
         if grown_chars > MAX_EXPANDED_CHARS:
-            raise InputError(f"A variable expands to more than {MAX_EXPANDED_CHARS:,} characters.", field="command")
+            message = f"A variable expands to more than {MAX_EXPANDED_CHARS:,} characters."
+            raise InputError(message, field="command")
         return text
 
     return _VARIABLE.sub(value, word)

@@ -1,4 +1,4 @@
-"""The command line of one version of one engine: its flags, what may be kept of them, and how a line is written."""
+"""One version's command line: its flags, what may be kept of them, and how a line is written."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class Syntax:
 
     @cached_property
     def settings_by_flag(self) -> dict[str, tuple[str, bool]]:
-        """Each flag that gives a setting: that setting, and for a switch, what the bare flag sets it to."""
+        """Each flag's setting, and for a switch, what the bare flag sets it to."""
         found = {each.flag: (name, True) for name, each in self.spellings.items() if each.flag}
         found |= {f"no_{flag}": (name, False) for flag, (name, _) in found.items() if is_switch(name)}
         return found | {each.off: (name, False) for name, each in self.spellings.items() if each.off}
@@ -81,15 +81,16 @@ class Syntax:
         for name, purpose in self.uncounted(flags).items():
             by_purpose.setdefault(purpose, []).append(name)
         for purpose, names in by_purpose.items():
-            message = f"{self._listed(names)}: a check does not count {purpose}, so the real cache may differ."
-            yield Notice("flag_not_modelled", message)
+            cause = f"{self._listed(names)}: a check does not count {purpose}"
+            yield Notice("flag_not_modelled", f"{cause}, so the real cache may differ.")
         if unknown := [*dict.fromkeys(flag.root for flag in flags if not self.option(flag.name))]:
-            message = f"kvdash does not know {self._listed(unknown)}, and counted no memory for it. Check the spelling."
-            yield Notice("flag_unknown", message)
+            cause = f"kvdash does not know {self._listed(unknown)}, and counted no memory for it."
+            yield Notice("flag_unknown", f"{cause} Check the spelling.")
         if withheld := [flag.name for flag in flags if _is_withheld(flag)]:
             variables = ", ".join(map(secrets.variable_for, withheld[:MAX_LISTED_FLAGS]))
             message = f"The value of {self._listed(withheld)} may be a secret, and was not kept."
-            yield Notice("secret_dropped", f"{message} Set {variables} in your shell before you run a command.")
+            way_out = f"Set {variables} in your shell before you run a command."
+            yield Notice("secret_dropped", f"{message} {way_out}")
 
     def command(self, model: str, settings: Mapping[str, object], other_flags: Iterable[Flag] = ()) -> str:
         """One line, which a shell takes literally. `settings` carry the names of a check."""
@@ -104,7 +105,7 @@ class Syntax:
         return " ".join([*variables, *map(_quoted, start), *arguments])
 
     def spelled(self, name: str) -> str:
-        """`max_model_len` as `--max-model-len`. What follows a dot is a key in the value, and keeps its spelling."""
+        """`max_model_len` as `--max-model-len`. A key after a dot keeps its spelling."""
         head, dot, key = name.partition(".")
         return name if name.isupper() else f"--{head.replace('_', self.separator)}{dot}{key}"
 
@@ -115,12 +116,13 @@ class Syntax:
         return ("=" if is_joined else " ").join([name, *values])
 
     def _listed(self, names: Sequence[str]) -> str:
-        more = f" and {len(names) - MAX_LISTED_FLAGS:,} more" if len(names) > MAX_LISTED_FLAGS else ""
+        unlisted = len(names) - MAX_LISTED_FLAGS
+        more = f" and {unlisted:,} more" if unlisted > 0 else ""
         return ", ".join(map(self.spelled, names[:MAX_LISTED_FLAGS])) + more
 
 
 def own_spellings(names: Iterable[str]) -> dict[str, Spelling]:
-    """For an engine whose flags have the settings' own names. Only what is on by default needs turning off."""
+    """For flags that have the settings' own names. Only what is on by default needs turning off."""
     return {name: Spelling(name, f"no_{name}" if name.startswith("enable_") else None) for name in names}
 
 

@@ -1,4 +1,4 @@
-"""What kvdash knows of an engine. The rest of the project asks these values, and never compares an engine's name."""
+"""What kvdash knows of an engine. Other code asks these values, and never compares a name."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class FitRequest(NamedTuple):
     measured: Sequence[Measured] = ()
     """One for each pipeline stage, or one for all."""
     with_reasons: bool = True
-    """Putting a shortfall into words takes a third of the time, which a caller that tries many settings can save."""
+    """Wording a shortfall takes a third of the time, which a caller that tries many can save."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,7 +60,7 @@ class SizedEngine(EngineSpec):
     model_limit: Callable[[FitRequest], int]
     """The longest context that it lets the model have."""
     series: Callable[[str | None], Hashable] | None = None
-    """Equal for the versions that size alike, and unlike any other engine's. Saved measurements are kept by it.
+    """Equal for versions that size alike, and unlike other engines'. It keys saved measurements.
 
     It raises `InputError` for text that is no version. None for an engine without versions.
     """

@@ -4,7 +4,8 @@ from kvdash_inference.commands.reading import Command, find_invocations, read_in
 from kvdash_inference.engines.registry import ENGINES, SIZED_ENGINES, USUAL_ENGINE
 from kvdash_inference.errors import InputError
 
-_LAUNCHERS = [engine.launcher for engine in dict.fromkeys((USUAL_ENGINE, *ENGINES.values())) if engine.launcher]
+_USUAL_FIRST = dict.fromkeys((USUAL_ENGINE, *ENGINES.values()))
+_LAUNCHERS = [engine.launcher for engine in _USUAL_FIRST if engine.launcher]
 _TITLES = " or ".join(engine.title for engine in SIZED_ENGINES.values() if engine.launcher)
 
 
@@ -14,7 +15,8 @@ def read_command(text: str) -> Command:
     found = [invocation for invocation in every if invocation.launcher.engine in SIZED_ENGINES]
     if every and not found:
         title = ENGINES[every[0].launcher.engine].title
-        raise InputError(f"This starts {title}, and checks read commands of {_TITLES} only.", field="command")
+        message = f"This starts {title}, and checks read commands of {_TITLES} only."
+        raise InputError(message, field="command")
     if not found:
         raise InputError(
             f"No {_TITLES} command was found. Paste the line that starts the server or its "
@@ -23,6 +25,6 @@ def read_command(text: str) -> Command:
         )
     engine = ENGINES[found[0].launcher.engine]
     if any(each.arguments != found[0].arguments for each in found):
-        message = f"This starts {engine.title} {len(found)} times, with different arguments. Paste one of them."
-        raise InputError(message, field="command")
+        cause = f"This starts {engine.title} {len(found)} times, with different arguments."
+        raise InputError(f"{cause} Paste one of them.", field="command")
     return read_invocation(found[0], engine.syntax(found[0].version))

@@ -7,7 +7,7 @@ from kvdash_inference.engines.trtllm.engine import TRTLLM
 from kvdash_inference.engines.vllm.engine import VLLM
 
 ENGINES: dict[str, EngineSpec] = {engine.name: engine for engine in (KVDASH, VLLM, SGLANG, TRTLLM)}
-SIZED_ENGINES = {name: engine for name, engine in ENGINES.items() if isinstance(engine, SizedEngine)}
+SIZED_ENGINES = {name: each for name, each in ENGINES.items() if isinstance(each, SizedEngine)}
 
 OWN_ENGINE = KVDASH
 """Answers in JSON where no engine is named."""

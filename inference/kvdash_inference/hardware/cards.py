@@ -35,8 +35,10 @@ def _card(
     bandwidth_gb_s: float,
     tflops: float | None,
 ) -> Card:
-    memory_bytes = int(cuda_total_gib * GIB) if cuda_total_gib else estimate_cuda_bytes(nvml_total_mib * MIB)
-    return Card(Device(name, memory_bytes, "cuda", capability, bandwidth_gb_s, tflops), nvml_name, nvml_total_mib)
+    estimated_bytes = estimate_cuda_bytes(nvml_total_mib * MIB)
+    memory_bytes = int(cuda_total_gib * GIB) if cuda_total_gib else estimated_bytes
+    device = Device(name, memory_bytes, "cuda", capability, bandwidth_gb_s, tflops)
+    return Card(device, nvml_name, nvml_total_mib)
 
 
 CARDS = (

@@ -1,6 +1,7 @@
 """Finds a card by the name that a person, or `nvidia-smi`, gives it."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from kvdash_inference.errors import InputError
@@ -39,7 +40,7 @@ def find_gpu(name: str) -> Device:
 
 
 def describe_gpu(nvml_name: str, nvml_total_bytes: int, capability: Capability | None = None) -> Device:
-    """A card as NVML or `nvidia-smi` reports it, plus what the catalogue knows. Its size wins: ECC changes it."""
+    """A card as NVML reports it, plus the catalogue's facts. NVML's size wins: ECC changes it."""
     card = next((card for card in CARDS if card.nvml_name == nvml_name), None)
     if card is None:
         return Device(nvml_name, estimate_cuda_bytes(nvml_total_bytes), capability=capability)
@@ -47,7 +48,8 @@ def describe_gpu(nvml_name: str, nvml_total_bytes: int, capability: Capability |
     scale = nvml_total_bytes // MIB / card.nvml_total_mib
     name = known.name if abs(scale - 1) < 0.1 else nvml_name
     memory_bytes = int(known.memory_bytes * scale)
-    return Device(name, memory_bytes, "cuda", capability or known.capability, known.bandwidth_gb_s, known.tflops)
+    capability = capability or known.capability
+    return replace(known, name=name, memory_bytes=memory_bytes, capability=capability)
 
 
 @lru_cache(maxsize=256)
@@ -62,7 +64,8 @@ def _find_card(name: str) -> Device:
     if len(matches) == 1:
         return matches[0]
     if matches:
-        raise InputError(f"The GPU name {name!r} could mean {_listed(matches)}. Name one of them.", field="gpu")
+        message = f"The GPU name {name!r} could mean {_listed(matches)}. Name one of them."
+        raise InputError(message, field="gpu")
     if counted := COUNTED_NAME.fullmatch(name):
         raise InputError(
             f"Name one card, {counted[2]!r}, and give {counted[1]} as the count (--gpus, or hardware.count).",
@@ -88,8 +91,10 @@ def _words(name: str) -> list[str]:
 
 
 def _known_words(card: Card) -> set[str]:
-    sizes = [f"{size}gb" for size in _SOLD_AS_GB if 0.92 * size <= card.nvml_total_mib / 1024 <= size]
-    return set(_words(" ".join([card.device.name, card.nvml_name, _OTHER_WORDS.get(card.device.name, ""), *sizes])))
+    size_gib = card.nvml_total_mib / 1024
+    sizes = [f"{size}gb" for size in _SOLD_AS_GB if 0.92 * size <= size_gib <= size]
+    names = [card.device.name, card.nvml_name, _OTHER_WORDS.get(card.device.name, "")]
+    return set(_words(" ".join(names + sizes)))
 
 
 def _listed(devices: list[Device]) -> str:

@@ -13,7 +13,7 @@ def cpu_device() -> Device:
 
 
 def _memory_bytes() -> tuple[int, int]:
-    """The total and what is available. The engine must start on a GPU machine, which is Linux, without psutil."""
+    """The total and what is available. On Linux, the engine must start without psutil."""
     if sys.platform == "linux":
         kib = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
         return int(kib["MemTotal:"]) * KIB, int(kib["MemAvailable:"]) * KIB

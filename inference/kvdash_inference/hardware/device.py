@@ -24,7 +24,7 @@ class Device:
     bandwidth_gb_s: float | None = None
     tflops: float | None = None
     free_bytes: int | None = None
-    """What nothing else holds, where a real device was looked at. None stands for an empty device."""
+    """What nothing else holds, where a real device was looked at. None for an empty device."""
 
     @property
     def is_cpu(self) -> bool:

@@ -39,7 +39,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class GpuInventory:
-    """What can run a model. A card in MIG mode appears as its slices. No GPU is an empty inventory, never None."""
+    """What can run a model. A card in MIG mode appears as its slices. Never None, but empty."""
 
     gpus: tuple[Gpu, ...] = ()
     lost: tuple[int, ...] = ()
@@ -47,7 +47,7 @@ class GpuInventory:
     problem: str | None = None
 
     def visible(self, cuda_visible_devices: str | None) -> tuple[Gpu, ...]:
-        """What CUDA would show under this value. It stops at the first name that fits no device, or several."""
+        """What CUDA would show under this value. It stops at a name that fits none, or several."""
         if cuda_visible_devices is None:
             return self.gpus
         chosen: list[Gpu] = []
@@ -55,7 +55,8 @@ class GpuInventory:
             if name.isdecimal() and int(name) in self.lost:
                 continue
             named = [gpu for gpu in self.gpus if _answers_to(gpu, name)]
-            if len({gpu.index for gpu in named}) != 1 or (len(named) > 1 and name.startswith("MIG-")):
+            is_ambiguous_slice = len(named) > 1 and name.startswith("MIG-")
+            if len({gpu.index for gpu in named}) != 1 or is_ambiguous_slice:
                 break
             if any(gpu in chosen for gpu in named):
                 return ()
@@ -130,7 +131,7 @@ def _read_gpu(handle: Any, index: int, capability: Capability) -> Gpu:
 
 
 def _read_memory(handle: Any) -> tuple[int, int]:
-    """Total and used bytes. Only the second version of the call keeps the driver's own reserve out of the used."""
+    """Total and used bytes. Only the call's second version leaves the driver's reserve out."""
     query = pynvml.nvmlDeviceGetMemoryInfo
     if memory := _if_offered(query, handle, pynvml.nvmlMemory_v2) or _if_offered(query, handle):
         return memory.total, memory.used
@@ -160,4 +161,5 @@ def _answers_to(gpu: Gpu, name: str) -> bool:
     if name.startswith("MIG-GPU-") and gpu.instance_ids:
         return name == "MIG-{}/{}/{}".format(gpu.parent_uuid, *gpu.instance_ids)
     # A UUID may be cut short as long as it stays unique.
-    return len(name) > len("GPU-") and any(uuid.startswith(name) for uuid in (gpu.uuid, gpu.parent_uuid or ""))
+    uuids = (gpu.uuid, gpu.parent_uuid or "")
+    return len(name) > len("GPU-") and any(uuid.startswith(name) for uuid in uuids)

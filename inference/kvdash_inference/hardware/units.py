@@ -10,7 +10,8 @@ KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 # Memory is sold in binary units under decimal names: a "24GB" card has 24 GiB.
 _BINARY = {"k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _BYTE_UNITS = {"b": 1} | {prefix + tail: size for prefix, size in _BINARY.items() for tail in ("b", "ib", "i")}
-# A bare letter follows vLLM's command line, so that a pasted flag means the same here: 32k is 32,000 and 32K is 32,768.
+# A bare letter follows vLLM's command line,
+# so that a pasted flag means the same here: 32k is 32,000 and 32K is 32,768.
 _LETTERS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "K": KIB, "M": MIB, "G": GIB, "T": TIB}
 
 _QUANTITY = re.compile(r"([-+]?[0-9.][0-9.,_ ]*(?:[eE][-+]?[0-9]{1,2})?)\s*([a-zA-Z%]*)")
@@ -41,7 +42,7 @@ def parse_bytes(value: object, *, field: str, unit: int = 1) -> int:
     """A size in bytes. A number with no unit counts in `unit`."""
     expected = "a size, such as 24GB, 1.5 GiB or 24576 MiB"
     number, suffix = _split(value, field, expected)
-    # Only a flag that counts bytes has vLLM's decimal letters; anywhere else, "24g" is a 24 GiB card.
+    # Only a flag that counts bytes has vLLM's decimal letters. Elsewhere, "24g" is 24 GiB.
     letter = suffix if unit == 1 else suffix.upper()
     scale = (_LETTERS.get(letter) or _BYTE_UNITS.get(suffix.lower())) if suffix else unit
     if scale is None:

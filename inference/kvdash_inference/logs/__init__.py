@@ -1,1 +1,1 @@
-"""Start-up logs of any engine: cleaned of what pastes do to them, and matched against its known lines."""
+"""Start-up logs of any engine: cleaned of the damage of pasting, and matched to known lines."""

@@ -1,4 +1,4 @@
-"""What a run was started with: its model, its settings and its other flags, without their secrets."""
+"""What a run was started with: its model, settings and other flags, without their secrets."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _UNSIZED_CACHE = re.compile(r"(\w{1,8}quant|octave|nvfp4|fp4|int[48]|fp8_(ds|inc
 def logged_arguments(
     matches: Sequence[LineMatch], log_format: LogFormat, version: str | None, text: Text, figures: dict[str, Any]
 ) -> dict[str, Any]:
-    """Fields of a `StartupLog`. The model and the settings that single lines state are taken out of `figures`."""
+    """Fields of a `StartupLog`. Takes the model and any settings out of `figures`."""
     syntax = log_format.syntax(version)
     asked, every, resolved = (
         _listing(matches, kind, log_format, syntax, text) for kind in ("asked", "all", "resolved")
@@ -31,9 +31,10 @@ def logged_arguments(
     settings = _valid(resolved, names) | _valid(stated, names) | given
     defaulted = settings.keys() - given.keys()
     if not (asked or every):
-        # With no listing of the arguments, a setting may have been given unless the engine always works it out.
+        # With no listing, any setting may have been given, unless the engine always works it out.
         defaulted &= {"max_num_batched_tokens"}
-    models = asked.get("model"), resolved.get("model"), every.get("model"), figures.pop("model", None)
+    models = [listing.get("model") for listing in (asked, resolved, every)]
+    models.append(figures.pop("model", None))
     defaults = log_format.default_flags
     others = {name: value for name, value in every.items() if value not in ("", defaults.get(name, value))}
     others |= {name: value for name, value in asked.items() if name in syntax.options}
@@ -69,9 +70,10 @@ def _listing(
     renamed |= log_format.other_names
     names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.options, *log_format.default_flags}
     listed = read_listing(text, match.stop, names)
-    # A default `model` may be listed beside the one that was typed under another name, so a renamed key wins.
+    # A default `model` may stand beside the one typed under another name, so a renamed key wins.
     in_order = sorted(listed, key=lambda name: name in renamed)
-    return {renamed.get(name, name): listed[name] for name in in_order if listed[name] is not None or kind == "asked"}
+    kept = (name for name in in_order if listed[name] is not None or kind == "asked")
+    return {renamed.get(name, name): listed[name] for name in kept}
 
 
 def _valid(listed: Mapping[str, Any], names: set[str]) -> dict[str, Any]:

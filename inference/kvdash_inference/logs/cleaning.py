@@ -45,7 +45,7 @@ _LOGGER = re.compile(
 _RAISED = re.compile(
     r"(?m)^[ \t\x01]*+(?:\x02[^\x02]*\x02[ \t\x01]*+)?(?=(?:[\w.]{1,120}Error|[\w.]{0,120}Exception):)"
 )
-# A figure may be wrapped in two, but a time, a date, an address or a percentage is no part of the figure before it.
+# A figure may be wrapped in two, but a time, date, address or percentage does not continue one.
 _AFTER_FIGURE = re.compile(r"(?<=\d)\s++(?=\d{1,9}[%:]|\d{4}-\d\d-|\d\d[-/]\d\d[ /]|(?:\d{1,3}\.){3}\d)")
 
 
@@ -84,7 +84,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _without_prefixes(text: str, carrier: re.Pattern[str]) -> str:
-    """A prefix that repeats the one before it marks no boundary, so a message over several lines stays whole."""
+    """A prefix that repeats the last marks no boundary, so a message of many lines stays whole."""
     label = record = ""
 
     def process(name: str | None) -> str:
@@ -96,7 +96,8 @@ def _without_prefixes(text: str, carrier: re.Pattern[str]) -> str:
 
     def logger(prefix: re.Match[str]) -> str:
         nonlocal record
-        boundary, record = RECORD * (prefix[0] != record or prefix[0].startswith("level=")), prefix[0]
+        is_new = prefix[0] != record or prefix[0].startswith("level=")
+        boundary, record = RECORD * is_new, prefix[0]
         return boundary + process(prefix[1])
 
     text = _PROCESS.sub(lambda prefix: process(prefix[1]), carrier.sub("", text))

@@ -1,4 +1,4 @@
-"""Cuts a log of any size down to the parts worth reading closely, in one pass and in bounded memory.
+"""Cuts a log of any size down to the parts worth reading, in one pass and in bounded memory.
 
 Kept are the log's two ends and, for each known line, the blocks around its first and its latest
 appearances. A diagnosis needs no more: it is about the last run, and the first error is the root
@@ -39,7 +39,8 @@ class Anchors:
         self._words = set(self._by_word)
 
     def within(self, letters: bytes) -> list[bytes]:
-        candidates = self._short.union(*(self._by_word[word] for word in self._words.intersection(_words(letters))))
+        present = self._words.intersection(_words(letters))
+        candidates = self._short.union(*(self._by_word[word] for word in present))
         return [anchor for anchor in candidates if anchor in letters]
 
 
@@ -72,7 +73,7 @@ def excerpt(chunks: Iterable[bytes], anchors: Anchors) -> str:
 
 
 def _joined(kept: dict[int, bytes]) -> str:
-    # The mark of a pager's cut keeps a figure that ends one block from running into the next that was kept.
+    # A pager's mark keeps a figure at the end of one kept block from running into the next.
     data = b"".join(kept[index] + b">\n" * (index + 1 not in kept) for index in sorted(kept))[:-2]
     # Rotation by truncation leaves NULs in a file.
     return data.replace(b"\0", b"").decode(errors="replace")

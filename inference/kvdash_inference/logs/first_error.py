@@ -8,11 +8,12 @@ import re
 from functools import cache
 from pathlib import Path
 
-from kvdash_inference.logs.cleaning import Text
+from kvdash_inference.logs.cleaning import RAISED, RECORD, Text
 
 MAX_WORDS = 40
 
-_EXCEPTION = re.compile(r"(?:Error|Exception):|(?<=Value)error,")  # pydantic's own, on the line after its summary
+# The second is pydantic's own, on the line after its summary.
+_EXCEPTION = re.compile(r"(?:Error|Exception):|(?<=Value)error,")
 _NAME_BEFORE = re.compile(r"[A-Za-z]{0,60}$")
 _WRAPPER = re.compile(r"see(root|stack)|initializationfailed|failedtostart|traceback|validationerrorfor")
 _PLAIN_WORD = re.compile(
@@ -23,7 +24,8 @@ _BEFORE_SECRET = re.compile(r"(?i)token\b|key|secret|passw|credential|bearer|aut
 
 def first_error(text: Text, start: int, stop: int) -> str | None:
     for raised in _EXCEPTION.finditer(text.packed, start, stop):
-        if _WRAPPER.search(text.folded[raised.end() : raised.end() + 80].partition("\x03")[0].partition("\x01")[0]):
+        following = text.folded[raised.end() : raised.end() + 80]
+        if _WRAPPER.search(following.partition(RAISED)[0].partition(RECORD)[0]):
             continue
         found = text.respaced(raised.start(), raised.end() + 40)
         if found is None:
@@ -48,7 +50,8 @@ def harmless_words(message: str) -> str:
 
 
 def _is_harmless(word: str) -> bool:
-    return bool(_PLAIN_WORD.fullmatch(word)) and _vocabulary().issuperset(re.findall("[a-z]+", word.lower()))
+    parts = re.findall("[a-z]+", word.lower())
+    return bool(_PLAIN_WORD.fullmatch(word)) and _vocabulary().issuperset(parts)
 
 
 @cache

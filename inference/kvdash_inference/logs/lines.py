@@ -49,7 +49,7 @@ class Line:
     tag: str | None = None
     """A fact that the line's mere presence gives."""
     lists: str | None = None
-    """Set where keys and values follow: `asked` (only those given), `all`, or `resolved` (with defaults applied)."""
+    """Set where a listing follows: `asked` (only those given), `all`, or `resolved` (defaulted)."""
 
     @cached_property
     def anchor(self) -> str:
@@ -86,7 +86,7 @@ def _expression(template: str) -> str:
 
 
 def _figure(field: str) -> str:
-    """`{name:bare}` is a size whose unit is printed further on. A name that starts with `_` is only stepped over."""
+    """`{name:bare}` is a size whose unit comes further on. A `{_name}` is only stepped over."""
     name, _, form = field.partition(":")
     if name in _WORDS:
         shape = _WORDS[name]

@@ -1,4 +1,4 @@
-"""Reads the settings that engines print as Python reprs, which pastes cut short and strip of underscores."""
+"""Reads settings printed as Python reprs, which pastes cut short and strip of underscores."""
 
 import ast
 import json
@@ -19,7 +19,7 @@ _LOST_UNDERSCORE = re.compile(r"(awq|gptq|moe|fp8)(?=[a-z])")
 
 
 def read_listing(text: Text, start: int, names: Collection[str]) -> dict[str, Any]:
-    """The values of those `names` that the listing at `start` gives. None stands for one that is no literal."""
+    """The values of `names` in the listing at `start`. None stands for one that is no literal."""
     by_letters = {name.replace("_", ""): name for name in names}
     values = {}
     for item_start, item_stop in _items(text.packed, start):
@@ -51,7 +51,7 @@ def _items(packed: str, start: int) -> Iterator[tuple[int, int]]:
 
 
 def _as_typed(text: Text, item: re.Match[str]) -> str:
-    """A folder or a template may hold spaces of its own; a Hub id never does, however it was wrapped."""
+    """A folder or a template may hold spaces. A Hub id never does, however it was wrapped."""
     found = text.respaced(*item.span(2)) if re.match(r"'[/.~{]", item[2]) else None
     return re.sub(r"\s*\n\s*", "", found[0]) if found else item[2]
 

@@ -9,7 +9,7 @@ from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.logs.lines import Line
 from kvdash_inference.logs.startup_log import StartupLog
 
-# With several ranks the tightest one sets the limit: it has the most of these, and the least of every other figure.
+# The tightest rank sets the limit. It has the most of these, and the least of other figures.
 _COSTS = {"weights_gib", "kv_needed_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib", "process_gib"}
 
 
@@ -25,7 +25,7 @@ class LineMatch:
 
 
 def tightest(matches: Sequence[LineMatch]) -> dict[str, Any]:
-    """Each figure of a run, on its tightest rank. Of two roundings of one figure the earlier, finer one is kept."""
+    """Each figure of a run, on its tightest rank. Of two roundings, the earlier, finer one wins."""
     seen: dict[str, list[Any]] = {}
     for match in matches:
         for name, value in match.values.items():
@@ -40,7 +40,7 @@ def _tightest(name: str, values: list[Any]) -> Any:
 
 
 class MemoryFraction(NamedTuple):
-    """The share of memory that an engine takes. Each names it differently, and takes it of something else."""
+    """The share of memory that an engine takes. Each has its own name for it, and its own whole."""
 
     name: str
     default: float
@@ -59,7 +59,7 @@ class LogFormat:
     other_names: Mapping[str, str] = field(default_factory=dict)
     """Names that only its logs have for settings."""
     default_flags: Mapping[str, object] = field(default_factory=dict)
-    """From a listing of all arguments, only these are carried into a remedy's command, unless they have this value."""
+    """Of a listing of all arguments, a remedy keeps only these, and only if their value differs."""
     fraction: MemoryFraction
     default_block_size: int = 0
     """Where a log may give its pool in blocks alone."""

@@ -1,4 +1,4 @@
-"""Reads a start-up log: cuts it down, cleans it, finds the known lines, splits the runs, and sums up the last."""
+"""Reads a start-up log: cuts and cleans it, finds known lines, and sums up its last run."""
 
 import re
 from bisect import bisect
@@ -39,7 +39,8 @@ class LogReader:
         log_format = self._formats[engine] if engine else None
         known = {*(log_format.lines if log_format else ()), *runtime.LINES, _ANY_EXCEPTION}
         log = summarise([match for match in runs[index] if match.line in known], log_format, text)
-        return replace(log, engine=engine, earlier_runs=index, is_followed_by_start=index < len(runs) - 1)
+        is_followed = index < len(runs) - 1
+        return replace(log, engine=engine, earlier_runs=index, is_followed_by_start=is_followed)
 
     def _matches(self, text: Text) -> list[LineMatch]:
         """The known lines in order. Where one lies inside another's match, the longer is meant."""
@@ -58,16 +59,18 @@ class LogReader:
         return matches
 
     def _engine_of(self, matches: Sequence[LineMatch], text: Text) -> str | None:
-        """Engines borrow each other's code and with it some lines, so the one with the most kinds of line wins."""
+        """Engines borrow each other's lines, so the one with the most kinds of line wins."""
         lines = {match.line for match in matches}
 
         def evidence(engine: str) -> tuple[int, int]:
             log_format = self._formats[engine]
-            return len(lines.intersection(log_format.lines)), sum(map(text.folded.count, log_format.marks))
+            marks = sum(map(text.folded.count, log_format.marks))
+            return len(lines.intersection(log_format.lines)), marks
 
         best = max(self._formats, key=evidence)
         return best if any(evidence(best)) else None
 
 
 def _is_decisive(matches: Sequence[LineMatch]) -> bool:
-    return any(match.line.phase >= Phase.BUDGET or is_ready(match) for match in matches) or bool(failures_of(matches))
+    has_budget = any(match.line.phase >= Phase.BUDGET or is_ready(match) for match in matches)
+    return has_budget or bool(failures_of(matches))

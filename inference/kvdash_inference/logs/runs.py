@@ -10,7 +10,7 @@ from kvdash_inference.logs.log_format import LineMatch
 
 @dataclass
 class LoggedRun:
-    """One start of an engine. Its ranks interleave and repeat themselves, which must not look like a second start."""
+    """One start of an engine. Its ranks repeat each other, which must not look like a restart."""
 
     matches: list[LineMatch] = field(default_factory=list)
     phase: Phase = Phase.ANY
@@ -20,8 +20,9 @@ class LoggedRun:
 
     def add(self, match: LineMatch) -> None:
         self.matches.append(match)
-        self.phase = max(self.phase, Phase.READY if match.line.tag == "http_ready" else match.line.phase)
-        self.rank_phases[match.rank] = max(self.rank_phases.get(match.rank, Phase.ANY), match.line.phase)
+        phase = match.line.phase
+        self.phase = max(self.phase, Phase.READY if is_ready(match) else phase)
+        self.rank_phases[match.rank] = max(self.rank_phases.get(match.rank, Phase.ANY), phase)
         self.first_of_line.setdefault(match.line, match)
         if match.line.cause and (match.line.fatal or match.line.cause != "other"):
             self.failed_ranks.add(match.rank)
@@ -32,7 +33,8 @@ class LoggedRun:
             # Each data-parallel engine prints its own config, but the arguments are printed once.
             repeats = match.line.lists in ("asked", "all") and match.line in self.first_of_line
             repeats = repeats and self.matches[-1].line is not match.line  # a doubled log handler
-            return self.phase > Phase.LAUNCH or repeats or bool(self.failed_ranks and self._has_raised)
+            has_failed = bool(self.failed_ranks and self._has_raised)
+            return self.phase > Phase.LAUNCH or repeats or has_failed
         if phase is Phase.ANY or phase > Phase.BUDGET:
             return False
         has_ended = self.phase >= Phase.POOL or bool(self.failed_ranks)
@@ -40,13 +42,14 @@ class LoggedRun:
         return has_ended and (has_passed or (match.rank in self.failed_ranks and self._has_raised))
 
     def is_contradicted_by(self, match: LineMatch) -> bool:
-        """All ranks of a run share one length, so the same line with another length comes from another run."""
+        """A run's ranks share one length, so the same line with another is of another run."""
         earlier = self.first_of_line.get(match.line, match)
         return earlier.values.get("max_model_len") != match.values.get("max_model_len")
 
     def split_off_after(self, line: Line) -> list[LineMatch]:
-        """Takes back what followed `line`'s last appearance and its errors, for it opens the next run."""
-        tail = list(takewhile(lambda match: match.line is not line and not _ends_a_run(match), reversed(self.matches)))
+        """Takes back what followed the last `line` and its errors, for it opens the next run."""
+        latest = reversed(self.matches)
+        tail = list(takewhile(lambda each: each.line is not line and not _ends_a_run(each), latest))
         del self.matches[len(self.matches) - len(tail) :]
         return tail[::-1]
 
@@ -74,16 +77,18 @@ def is_ready(match: LineMatch) -> bool:
 
 
 def failures_of(matches: Sequence[LineMatch]) -> list[LineMatch]:
-    """The failures that the engine did not get past, in order: the root cause first, and what it led to after."""
+    """The failures that the engine did not get past, in order, so the root cause comes first."""
     ready = max((index for index, match in enumerate(matches) if is_ready(match)), default=-1)
-    progress = max((index for index, match in enumerate(matches) if match.line.phase > Phase.ANY), default=-1)
+    steps = (index for index, match in enumerate(matches) if match.line.phase > Phase.ANY)
+    progress = max(steps, default=-1)
     failures = [
         match
         for index, match in enumerate(matches)
         if match.line.cause and index > ready and (match.line.fatal or index > progress)
     ]
     # A server prints a traceback for many a bad request, and keeps serving.
-    has_died = any(match.line.cause == "out_of_memory" or match.line.tag == "engine_died" for match in failures)
+    lines = (match.line for match in failures)
+    has_died = any(line.cause == "out_of_memory" or line.tag == "engine_died" for line in lines)
     return failures if ready < 0 or has_died else []
 
 

@@ -17,7 +17,7 @@ class StartupLog:
     model: str | None = None
     gpu: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Under the names of a check. A memory fraction that means something else keeps its engine's name."""
+    """Under a check's names. A memory fraction that means something else keeps its own name."""
     defaulted: frozenset[str] = frozenset()
     """The settings that the engine chose itself."""
     other_flags: Mapping[str, Any] = field(default_factory=dict)
@@ -51,4 +51,5 @@ def as_flag(name: str, value: Any) -> Flag:
         return Flag(name if value else f"no_{name}")
     if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
         return Flag(name, tuple(map(str, value)))
-    return Flag(name, (json.dumps(value, default=str) if isinstance(value, dict | list) else str(value),))
+    text = json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
+    return Flag(name, (text,))

@@ -21,7 +21,8 @@ def summarise(matches: Sequence[LineMatch], log_format: LogFormat | None, text: 
     arguments = logged_arguments(matches, log_format, version, text, figures) if log_format else {}
     failures = failures_of(matches)
     cause = _cause(failures, figures, matches)
-    error = first_error(text, failures[0].start, failures[0].start + _TRACEBACK_CHARS) if failures else None
+    start = failures[0].start if failures else 0
+    error = first_error(text, start, start + _TRACEBACK_CHARS) if failures else None
     return StartupLog(
         engine_version=version,
         gpu=gpu,

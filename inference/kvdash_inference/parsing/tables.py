@@ -1,4 +1,4 @@
-"""A spreadsheet saved as text: with any usual separator, a title above its header, and empty rows."""
+"""A spreadsheet saved as text: with any usual separator, perhaps a title, and empty rows."""
 
 import csv
 import re
@@ -10,7 +10,7 @@ from kvdash_inference.parsing.errors import LineError
 
 HEADER_WITHIN_LINES = 30
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-"""A spreadsheet runs a cell that starts so, unless an apostrophe comes first. Exports add one, and reading drops it."""
+"""A spreadsheet runs a cell that starts so. Exports put an apostrophe first; reading drops it."""
 
 _SEPARATORS = ",;\t|"
 _LONGEST_HEADER = 10_000
@@ -45,7 +45,8 @@ def find_header(
 def read_records(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
     """The line and the cells of each row below the header. Files that were joined repeat it."""
     width = len(header.headings)
-    for line, cells in _records(islice(lines, header.line, None), header.separator, header.line + 1):
+    below = islice(lines, header.line, None)
+    for line, cells in _records(below, header.separator, header.line + 1):
         if any(cells[width:]):
             raise LineError(line, f"it has {len(cells)} values under {width} headings. Quote a value with a comma.")
         if any(cells) and cells != header.headings and not cells[0].startswith("```"):
@@ -60,7 +61,8 @@ def _records(lines: Iterable[str], separator: str, first_line: int) -> Iterator[
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            yield first_line + reader.line_num - 1, [cell.strip().lstrip("\N{BYTE ORDER MARK}") for cell in cells]
+            stripped = [cell.strip().lstrip("\N{BYTE ORDER MARK}") for cell in cells]
+            yield first_line + reader.line_num - 1, stripped
     except csv.Error as error:
         raise LineError(first_line + reader.line_num - 1, f"it cannot be read: {error}.") from error
 
@@ -69,7 +71,7 @@ def _require_distinct_fields(header: Header) -> None:
     seen: dict[str, str] = {}
     for heading, field in zip(header.headings, header.fields, strict=True):
         if field in seen:
-            problem = f"the columns {seen[field]} and {heading} both stand for {field}. Remove or rename one."
-            raise LineError(header.line, problem)
+            problem = f"the columns {seen[field]} and {heading} both stand for {field}."
+            raise LineError(header.line, f"{problem} Remove or rename one.")
         if field:
             seen[field] = heading

@@ -12,14 +12,14 @@ CHUNK_BYTES = 256 * 2**10
 
 
 def decode(content: bytes) -> str:
-    """By its byte-order mark; without one as UTF-8, and only if it is no valid UTF-8 as Windows-1252."""
+    """By its byte-order mark, else as UTF-8, and as Windows-1252 only if that is not valid."""
     from bs4 import UnicodeDammit
 
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def decode_stream(chunks: Iterable[bytes]) -> Iterator[str]:
-    """For a file too large to hold: by its byte-order mark, or as UTF-8. Every kind of line end becomes a newline.
+    """For a file too large to hold: by its byte-order mark, or as UTF-8. Lines end in newlines.
 
     A damaged character is replaced, since a log may be cut anywhere.
     """
@@ -37,7 +37,7 @@ def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def split_lines(texts: Iterable[str], longest: int) -> Iterator[str]:
-    """Without their ends. A line over `longest` is cut somewhere past it, so that it is never held whole."""
+    """Without their ends. A line is cut somewhere past `longest`, so it is never held whole."""
     start, is_cut = "", False
     for text in texts:
         if is_cut:

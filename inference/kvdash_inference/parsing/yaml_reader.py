@@ -26,7 +26,7 @@ class Section(dict[str, Any]):
 
 
 class YamlReader:
-    """Builds from events, since a loader would recurse without bound, and copy an alias as often as it is named.
+    """Builds from events, since a loader would recurse without bound, and copy every alias.
 
     A kind of file with rules of its own overrides `key` and `plain_value`.
     """
@@ -44,10 +44,11 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             raise self._malformed(error) from None
         except (yaml.YAMLError, UnicodeError):
-            raise InputError("This holds control characters, so it is not YAML. Save it as UTF-8 text.") from None
+            message = "This holds control characters, so it is not YAML. Save it as UTF-8 text."
+            raise InputError(message) from None
 
     def key(self, text: str, line: int, section: Section, path: KeyPath) -> str:
-        """The key under which `section` holds the next value. Of a repeated key, the last value wins."""
+        """The key under which `section` holds the next value. Of repeated keys, the last wins."""
         return text
 
     def plain_value(self, text: str, path: KeyPath) -> Any:
@@ -59,14 +60,16 @@ class YamlReader:
         self._count += 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise LineError(_line(event), "A * names no anchor above it. Put quotes around text that has a *.")
+                message = "A * names no anchor above it. Put quotes around text that has a *."
+                raise LineError(_line(event), message)
             value, size = self._anchors[str(event.anchor)]
             self._count += size
         elif isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else self.plain_value(event.value, path)
             self._count += len(event.value) // _CHARACTERS_A_VALUE
         elif depth >= self._max_depth:
-            raise LineError(_line(event), f"The YAML is nested more than {self._max_depth} levels deep.")
+            message = f"The YAML is nested more than {self._max_depth} levels deep."
+            raise LineError(_line(event), message)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, path, depth + 1) for item in self._children()]
         else:
@@ -82,7 +85,8 @@ class YamlReader:
         section.lines = {None: _line(start)}
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
-                raise LineError(_line(event), "A key in YAML must be a word. If this is a template, fill it in first.")
+                message = "A key in YAML must be a word. If this is a template, fill it in first."
+                raise LineError(_line(event), message)
             key = self.key(event.value, _line(event), section, path)
             section.lines[key] = _line(event)
             section[key] = self._value(next(self._events), (*path, key), depth)

@@ -1,4 +1,4 @@
-"""Runs of unequal length that lie end to end in one array, as the block ids of a trace's requests do."""
+"""Runs of unequal length that lie end to end in one array, as a trace's block ids do."""
 
 from typing import Any
 

@@ -31,7 +31,8 @@ class Point:
     @property
     def setting(self) -> str:
         """The size as kv_offloading_size takes it, where a bare number is GiB."""
-        return f"{gib:g}" if (gib := (self.host_bytes or 0) / GIB) >= 1 else self.size.replace(" ", "").replace(",", "")
+        gib = (self.host_bytes or 0) / GIB
+        return f"{gib:g}" if gib >= 1 else self.size.replace(" ", "").replace(",", "")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Curve:
     knee: Point | None
     """Up to here, memory buys more than its average on the way to `enough`; from here on, less."""
     enough: Point | None
-    """The smallest size with nearly all of the gain. Both are None where a host tier gains next to nothing."""
+    """The smallest size with nearly all of the gain. Both are None if there is next to no gain."""
 
     @property
     def best_hit_rate(self) -> float:
@@ -51,13 +52,16 @@ class Curve:
     def advice(self) -> str:
         without, most = self.points[0].hit_rate, self.best_hit_rate
         if not (self.knee and self.enough):
-            return (
-                f"A host tier buys almost nothing: the hit rate is {without:.1%} without one, and {most:.1%} at most."
-            )
-        knee = f"A host tier of {self.knee.size} lifts the hit rate from {without:.1%} to {self.knee.hit_rate:.1%}"
-        enough = "" if self.enough == self.knee else f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
-        setting = f" For the knee, set kv_offloading_size to {self.knee.setting}." if self.knee.host_bytes else ""
-        return f"{knee}{enough}. Beyond that, more buys almost nothing: the most is {most:.1%}.{setting}"
+            rates = f"the hit rate is {without:.1%} without one, and {most:.1%} at most"
+            return f"A host tier buys almost nothing: {rates}."
+        text = f"A host tier of {self.knee.size} lifts the hit rate"
+        text += f" from {without:.1%} to {self.knee.hit_rate:.1%}"
+        if self.enough != self.knee:
+            text += f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
+        text += f". Beyond that, more buys almost nothing: the most is {most:.1%}."
+        if self.knee.host_bytes:
+            text += f" For the knee, set kv_offloading_size to {self.knee.setting}."
+        return text
 
 
 def hit_rate_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_bytes: int | None) -> Curve:
@@ -73,11 +77,12 @@ def hit_rate_curve(hit_rate: Callable[[int], float], useful_blocks: int, block_b
     enough = next(point for point in points if point.hit_rate - without >= _ENOUGH_SHARE * gain)
     slope = (enough.hit_rate - without) / enough.host_blocks
     candidates = points[1 : points.index(enough) + 1]
-    return Curve(points, max(candidates, key=lambda point: point.hit_rate - slope * point.host_blocks), enough)
+    knee = max(candidates, key=lambda point: point.hit_rate - slope * point.host_blocks)
+    return Curve(points, knee, enough)
 
 
 def _round_sizes(smallest: int, largest: int) -> Iterator[int]:
-    """Sizes in which memory is sold (2, 3, 4, 6, 8, 12 and so on), up to the first that reaches `largest`."""
+    """Sizes in which memory is sold (2, 3, 4, 6, 8, 12...), up to the first to reach `largest`."""
     for power in count():
         for size in sorted({2**power, 3 * 2**power // 2}):
             if size >= max(smallest, largest >> _DOUBLINGS_DRAWN):

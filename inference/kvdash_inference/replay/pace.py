@@ -36,7 +36,7 @@ DEFAULT_PACE = Pace(0.01, 1 / 100_000, "a stand-in for a large server, since no 
 
 
 def estimate_pace(shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout) -> Pace | None:
-    """A step reads the active weights and the cache once, and multiplies each token by each active weight."""
+    """A step reads the active weights and the cache once, and multiplies tokens by weights."""
     if not (device.bandwidth_gb_s and device.tflops):
         return None
     tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size

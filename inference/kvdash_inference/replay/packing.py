@@ -1,4 +1,4 @@
-"""A trace as compact bytes for storing: times, lengths and ids, and nothing else that its file held."""
+"""A trace as compact bytes for storing: times, lengths and ids, and nothing else of its file."""
 
 import io
 import json
@@ -17,7 +17,8 @@ _NAMED = ("format", "block_size", "recorded_hit_rate")
 
 
 def pack(trace: Trace) -> bytes:
-    head = {name: getattr(trace, name) for name in _NAMED} | {"pace": trace.pace and asdict(trace.pace)}
+    head = {name: getattr(trace, name) for name in _NAMED}
+    head["pace"] = trace.pace and asdict(trace.pace)
     lengths = np.stack([trace.prompt_tokens, trace.output_tokens, trace.id_counts], axis=1)
     parts: dict[str, Any] = {"head": json.dumps(head), "times_s": trace.times_s, "lengths": lengths, "keys": trace.ids}
     packed = io.BytesIO()

@@ -1,4 +1,4 @@
-"""A replay in a process of its own, so that a server keeps its interpreter's time and gets its memory back."""
+"""A replay in a process of its own, so that it takes none of a server's time or memory."""
 
 import json
 import os
@@ -20,7 +20,7 @@ _REPORT_EVERY_S = 0.5
 
 
 def replay_apart(packed: Packed, request: ReplayRequest, setup: SimulatedEngine) -> Generator[float | Report]:
-    """Yields the share that is done twice a second, and last the report. Closing the generator ends the process."""
+    """Yields the share done twice a second, and last the report. Closing it ends the process."""
     arguments = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdin and child.stdout

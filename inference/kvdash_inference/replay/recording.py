@@ -1,4 +1,4 @@
-"""Records an engine's traffic for replay: lengths, times and salted block hashes, never text or token ids."""
+"""Records traffic for replay: lengths, times and salted block hashes, never text or token ids."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ _ID_BITS = 53
 
 
 class TraceRecorder:
-    """Appends a line for each request that ends: Mooncake's fields, with the answer's blocks and the engine's pace.
+    """Appends a line for each request that ends: Mooncake's fields, the answer's blocks, the pace.
 
     The hashes are salted with a secret that is never stored, so a guessed prompt cannot be tested
     against a trace.
@@ -35,12 +35,13 @@ class TraceRecorder:
         try:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         except OSError as error:
-            raise InputError(f"Cannot record a trace in {path}: {error.strerror}. Choose another file.") from error
+            message = f"Cannot record a trace in {path}: {error.strerror}. Choose another file."
+            raise InputError(message) from error
         self._file = os.fdopen(descriptor, "w", buffering=1)
         self._size_bytes = os.fstat(descriptor).st_size
 
     def record(self, request: Request, arrived_s: float) -> None:
-        """`arrived_s` is on the monotonic clock. A request that was dropped before it started is left out."""
+        """`arrived_s` is on the monotonic clock. A request that never started is left out."""
         if self._file.closed or not request.computed:
             return
         keys = chain_keys(root_key(self._secret + request.salt), request.tokens, self._block_size)

@@ -18,7 +18,8 @@ class Spread:
     @classmethod
     def of(cls, times_s: Sequence[float]) -> "Spread":
         ordered = sorted(times_s) or [0]
-        return cls(*(round(ordered[math.ceil(share * len(ordered)) - 1], 6) for share in (0.5, 0.99, 1)))
+        ranks = (math.ceil(share * len(ordered)) for share in (0.5, 0.99, 1))
+        return cls(*(round(ordered[rank - 1], 6) for rank in ranks))
 
     def __str__(self) -> str:
         return f"median {_time(self.median_s)}, p99 {_time(self.p99_s)}, longest {_time(self.max_s)}"

@@ -15,7 +15,8 @@ MAX_DEVICE_BLOCKS = 2**31 - 2
 
 def _parse_positive(value: object, *, field: str) -> float:
     if not 0.001 <= (number := parse_number(value, field=field)) <= 1e9:
-        raise InputError(f"{field} must be from 0.001 to 1,000,000,000, not {number:g}.", field=field)
+        message = f"{field} must be from 0.001 to 1,000,000,000, not {number:g}."
+        raise InputError(message, field=field)
     return number
 
 
@@ -46,19 +47,22 @@ class ReplayRequest:
 
     @classmethod
     def from_json(cls, given: object) -> "ReplayRequest":
-        fields = read_object(given, "replay", ("model", "hardware", "settings", *_PARSERS), '{"device_blocks": 4000}')
-        values = {name: parse(fields.pop(name), field=name) for name, parse in _PARSERS.items() if name in fields}
+        names = ("model", "hardware", "settings", *_PARSERS)
+        fields = read_object(given, "replay", names, '{"device_blocks": 4000}')
+        present = [name for name in _PARSERS if name in fields]
+        values = {name: _PARSERS[name](fields.pop(name), field=name) for name in present}
         settings = parse_settings(fields.get("settings"))
         if settings.kv_offloading_size and "host_blocks" in values:
-            raise InputError(
-                "host_blocks and kv_offloading_size both size the host tier. Give one.", field="host_blocks"
-            )
+            message = "host_blocks and kv_offloading_size both size the host tier. Give one."
+            raise InputError(message, field="host_blocks")
         if "model" in fields or "hardware" in fields:
             return cls(CheckRequest.from_json(fields), settings, **values)
         if "device_blocks" not in values:
-            raise InputError("Give a model and a GPU, or the size of the pool as device_blocks.", field="model")
+            message = "Give a model and a GPU, or the size of the pool as device_blocks."
+            raise InputError(message, field="model")
         if name := next((name for name in _NEED_A_MODEL if getattr(settings, name)), None):
-            raise InputError(f"{name} needs a model and a GPU. Give them, or give sizes in blocks only.", field=name)
+            message = f"{name} needs a model and a GPU. Give them, or give sizes in blocks only."
+            raise InputError(message, field=name)
         return cls(None, settings, **values)
 
     def to_json(self) -> dict[str, Any]:

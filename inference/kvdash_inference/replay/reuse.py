@@ -20,7 +20,7 @@ _CHECKPOINTS_A_REQUEST = 2
 
 
 class Visits(NamedTuple):
-    """A request leaves `kept_blocks` in the cache, the first `key_counts` with keys. It can reuse `wanted_blocks`."""
+    """A request leaves `kept_blocks` (`key_counts` with keys), and can reuse `wanted_blocks`."""
 
     keys: Column
     key_counts: Column
@@ -42,12 +42,13 @@ class Reuse:
 
 
 def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
-    """Exact for full attention. Windows and state are counted as room that each request takes beside its blocks."""
+    """Exact for full attention. Windows and state count as extra room that each request takes."""
     width = sum(spec.width for spec in attention_specs(layout) if spec.kind == "full")
     sizes, size_of_visit = np.unique(visits.kept_blocks, return_inverse=True)
-    held = np.array([size * width + _checkpoint_blocks(layout, size) for size in sizes.tolist()], np.int64)
+    blocks = [size * width + _checkpoint_blocks(layout, size) for size in sizes.tolist()]
+    held = np.array(blocks, np.int64)
     visit, earlier, depth, length = _reused_runs(visits)
-    # A visit first takes each of its runs from an earlier one, and then holds all of its own blocks.
+    # A visit first takes each of its runs from an earlier one, then holds all its own blocks.
     every_visit = np.arange(len(size_of_visit))
     order = np.argsort(np.concatenate([visit, every_visit]), kind="stable")
     owners = np.concatenate([earlier, every_visit])[order]
@@ -60,21 +61,22 @@ def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
 
 
 def _reused_runs(visits: Visits) -> tuple[Column, Column, Column, Column]:
-    """For each run of a visit's blocks that one earlier visit touched last: both visits, its depth and its length."""
+    """For each run of blocks that one earlier visit touched last: both visits, depth and length."""
     visit = np.repeat(np.arange(len(visits.key_counts), dtype=np.int32), visits.key_counts)
     earlier = _last_visits(visits.keys, visit)
     firsts = _run_starts(visit, earlier)
     lengths = np.diff(firsts, append=len(visit))
     is_reused = earlier[firsts] >= 0
     firsts, lengths = firsts[is_reused], lengths[is_reused]
-    return visit[firsts], earlier[firsts], firsts - starts(visits.key_counts)[visit[firsts]], lengths
+    depths = firsts - starts(visits.key_counts)[visit[firsts]]
+    return visit[firsts], earlier[firsts], depths, lengths
 
 
 def _last_visits(keys: Column, visit: Column) -> Column:
     """For each key, the visit that had it last before; -1 if none did."""
     order = np.argsort(keys)
     firsts = _run_starts(keys[order])
-    # Equal keys go back into their first order. A stable sort would take several times as long as both of these.
+    # Equal keys go back into their first order. A stable sort would take several times as long.
     order += np.repeat(firsts << 32, np.diff(firsts, append=len(keys)))
     order.sort()
     order &= 2**32 - 1
@@ -113,5 +115,6 @@ def _sums_of_later_owners(owners: Column, changes: Column) -> Column:
 def _checkpoint_blocks(layout: PoolLayout, kept_blocks: int) -> int:
     """Two windows that end close together share most of their blocks, so one is counted."""
     size = layout.block_size
-    windows = sum(group.peak_blocks(kept_blocks * size, size) for group in layout.groups if group.window_tokens)
+    windowed = (group for group in layout.groups if group.window_tokens)
+    windows = sum(group.peak_blocks(kept_blocks * size, size) for group in windowed)
     return windows + _CHECKPOINTS_A_REQUEST * layout.state_blocks

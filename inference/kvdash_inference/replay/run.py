@@ -46,7 +46,8 @@ def _one_at_a_time(trace: Trace, setup: SimulatedEngine, *, serial: bool) -> Rep
         key_counts = np.minimum(trace.whole_blocks, kept_blocks)
     cached = served & setup.settings.enable_prefix_caching
     keys = trace.keys[ranges(starts(trace.id_counts)[cached], key_counts[cached])]
-    reuse = measure_reuse(Visits(keys, key_counts[cached], kept_blocks[cached], wanted_blocks[cached]), setup.layout)
+    visits = Visits(keys, key_counts[cached], kept_blocks[cached], wanted_blocks[cached])
+    reuse = measure_reuse(visits, setup.layout)
 
     def hit_rate(host_blocks: int) -> float:
         return reuse.hits(setup.device_blocks + host_blocks) / (asked_blocks or 1)
@@ -74,7 +75,7 @@ def _one_at_a_time(trace: Trace, setup: SimulatedEngine, *, serial: bool) -> Rep
 
 def _scheduled(report: Report, trace: Trace, setup: SimulatedEngine, progress: Progress) -> Report:
     simulation = Simulation(trace, setup)
-    # The scheduler makes millions of objects and no cycle, and each collection would look through all of them.
+    # The scheduler makes millions of objects and no cycle, and each collection would scan them.
     gc.disable()
     try:
         simulation.run(progress)

@@ -41,7 +41,8 @@ class SimulatedEngine:
 def set_up(request: ReplayRequest, trace: TraceLengths, lookup: Lookup) -> SimulatedEngine:
     """Blocks have the trace's own size, since its keys say nothing of any other."""
     block_size = trace.block_size or request.settings.block_size or EngineSettings.block_size
-    setup = _of_model(request, request.check, block_size, lookup) if request.check else _of_blocks(request, block_size)
+    check = request.check
+    setup = _of_model(request, check, block_size, lookup) if check else _of_blocks(request, block_size)
     pace = _as_given(request, trace.pace or setup.pace)
     setup = replace(setup, pace=pace, host_blocks=request.host_blocks or setup.host_blocks)
     if not request.serial:
@@ -89,15 +90,18 @@ def _of_blocks(request: ReplayRequest, block_size: int) -> SimulatedEngine:
 
 
 def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> SimulatedEngine:
-    check = asked.with_settings(block_size=block_size, max_model_len=asked.settings.max_model_len or "auto")
+    length = asked.settings.max_model_len or "auto"
+    check = asked.with_settings(block_size=block_size, max_model_len=length)
     checker = Checker(check, lookup, lookup.measurement(check))
     settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
     layout = plan_layout(checker.shape, settings)
     if not (device_blocks := request.device_blocks):
         result = checker.answer(check)
         if result.max_model_len is None:
-            raise InputError(f"This set-up would not start. {result.warnings[0].message}", field="hardware.gpu")
+            message = f"This set-up would not start. {result.warnings[0].message}"
+            raise InputError(message, field="hardware.gpu")
         device_blocks = min(result.num_blocks - 1, MAX_DEVICE_BLOCKS)
         settings = replace(settings, max_model_len=result.max_model_len)
     pace = estimate_pace(checker.shape, settings, checker.device, layout) or DEFAULT_PACE
-    return SimulatedEngine(layout, settings, device_blocks, layout.host_blocks(settings.kv_offloading_size), pace)
+    host_blocks = layout.host_blocks(settings.kv_offloading_size)
+    return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace)

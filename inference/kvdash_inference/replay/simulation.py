@@ -79,7 +79,7 @@ class Simulation:
         copied_blocks = max(len(copies.loads), len(copies.evictions) + len(copies.stores))
         self.now_s += self._pace.duration_s(tokens, self._active_blocks, copied_blocks)
         self.scheduler.commit(step, [0] * len(step.chunks))
-        for request in [request for request in self._prefilling if request.length > request.prompt_length]:
+        for request in [each for each in self._prefilling if each.length > each.prompt_length]:
             self._prefilling.remove(request)
             self.seen.first_tokens_s.append(self.now_s - request.arrived_s)
         return tokens == len(step.chunks)

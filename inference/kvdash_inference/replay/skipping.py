@@ -1,4 +1,4 @@
-"""Most steps only add a token to each request. Replay takes many of them at once, and ends in the very same state."""
+"""Most steps only add a token to each request. Replay takes many at once, to the same state."""
 
 from typing import cast
 
@@ -21,7 +21,8 @@ def decode_steps(scheduler: Scheduler) -> int:
     if scheduler.may_admit or not scheduler.running:
         return 0
     layout, steps = scheduler.layout, _MOST_STEPS
-    is_full_attention = not layout.state_blocks and not any(group.window_tokens for group in layout.groups)
+    has_windows = any(group.window_tokens for group in layout.groups)
+    is_full_attention = not (layout.state_blocks or has_windows)
     for request, blocks in scheduler.running.items():
         computed = request.computed
         if computed + 1 < request.length or computed < request.prompt_length:
@@ -29,14 +30,15 @@ def decode_steps(scheduler: Scheduler) -> int:
         steps = min(steps, request.final_length - request.length - 1)
         may_share = computed < cast(TracedRequest, request).named_blocks * layout.block_size
         if may_share or not is_full_attention:
-            steps = min(steps, blocks.advances_at - computed - 1 if computed % layout.block_size else 0)
+            is_mid_block = computed % layout.block_size
+            steps = min(steps, blocks.advances_at - computed - 1 if is_mid_block else 0)
         if not steps:
             return 0
     return steps
 
 
 def blocks_taken(scheduler: Scheduler, steps: int) -> Column:
-    """How many blocks the requests have taken by each of these steps, for as long as none is preempted or copied."""
+    """The blocks taken by each of these steps, for as long as none is preempted or copied."""
     size, tiers = scheduler.layout.block_size, scheduler.tiers
     first_steps = [-request.computed % size for request in scheduler.running]
     takers = np.bincount(first_steps, minlength=size)[np.arange(steps) % size]
@@ -55,4 +57,5 @@ def skip(scheduler: Scheduler, steps: int) -> None:
         blocks.grow(request.computed)
         if request.computed >= blocks.advances_at:
             blocks.advance(request.block_keys(scheduler.layout.block_size), request.computed)
-    scheduler.work = Work(scheduler.work.steps + steps, scheduler.work.tokens + steps * len(scheduler.running))
+    work = scheduler.work
+    scheduler.work = Work(work.steps + steps, work.tokens + steps * len(scheduler.running))

@@ -1,4 +1,4 @@
-"""Requests as a trace knows them: when they came, how long they were, and which blocks they shared."""
+"""Requests as a trace knows them: when they came, their lengths, and the blocks they shared."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Arrival(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TraceLengths:
-    """A trace without its block ids, which are most of its size. A column has a value for each request."""
+    """A trace without its block ids, which are most of its size. Columns have a row a request."""
 
     format: Format
     block_size: int | None
@@ -47,7 +47,7 @@ class TraceLengths:
 
     @property
     def whole_blocks(self) -> Column:
-        """Mooncake's ids cover the prompt, its unfinished block too. Ours cover whole blocks of prompt and answer."""
+        """Mooncake's ids cover all of a prompt. Ours cover whole blocks of prompt and answer."""
         if self.format == "kvdash" or not self.block_size:
             return self.id_counts
         return np.minimum(self.id_counts, self.prompt_tokens // self.block_size)
@@ -60,9 +60,10 @@ class Trace(TraceLengths):
 
     @cached_property
     def keys(self) -> Column:
-        """One for each id, equal only for equal ids after equal prefixes. So a trace may name blocks by content alone.
+        """One for each id, equal only for equal ids after equal prefixes.
 
-        A key is the sum, over its prefix, of each id mixed with its place.
+        So a trace may name blocks by content alone. A key is the sum, over its prefix, of each id
+        mixed with its place.
         """
         mixed = _mix(self.ids.view(np.uint64).copy())
         mixed += places(self.id_counts).view(np.uint64) + 1
@@ -73,9 +74,10 @@ class Trace(TraceLengths):
 
     def arrivals(self) -> Iterator[Arrival]:
         keys = self.keys.data
-        columns = (self.times_s, self.prompt_tokens, self.output_tokens, starts(self.id_counts), self.whole_blocks)
-        for time_s, prompt_tokens, output_tokens, start, blocks in zip(*(each.data for each in columns), strict=True):
-            yield Arrival(time_s, prompt_tokens, output_tokens, keys[start : start + blocks])
+        lengths = self.prompt_tokens, self.output_tokens
+        columns = (self.times_s, *lengths, starts(self.id_counts), self.whole_blocks)
+        for time_s, prompt, output, start, blocks in zip(*(each.data for each in columns), strict=True):
+            yield Arrival(time_s, prompt, output, keys[start : start + blocks])
 
 
 def _mix(values: Column) -> Column:

@@ -12,7 +12,7 @@ _UNSHARED_KEYS = count(2**63)
 
 
 class TracedRequest(Request):
-    """Has lengths and keys in place of tokens. Blocks that the trace does not name are shared with nobody."""
+    """Has lengths and keys in place of tokens. Blocks that the trace does not name are unshared."""
 
     def __init__(self, arrival: Arrival) -> None:
         super().__init__((), arrival.output_tokens)

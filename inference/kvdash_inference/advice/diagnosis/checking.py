@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.diagnosis.logged_check import LoggedCheck
@@ -17,7 +16,7 @@ _NEED_TOLERANCE = 0.05
 
 
 def verify(proposals: Sequence[Proposal], log: StartupLog, logged: LoggedCheck) -> list[Proposal]:
-    """For a lack of memory the check finds its own remedies. For other causes it tries those that were proposed."""
+    """For a lack of memory a check finds its own remedies. Otherwise it tries the proposals."""
     if logged.request is None:
         return list(proposals)
     if log.cause in ("kv_cache_too_small", "no_memory_for_cache", "out_of_memory"):
@@ -34,7 +33,7 @@ def _for_memory(
     if result is None or not _agrees(result, log, ran_out=ran_out):
         return list(proposals)
     found = [_as_proposal(remedy, request, logged) for remedy in _offered(result, logged)]
-    # The engine's own limit on the length is exact, where a check has only a rounded budget to go by.
+    # The engine's own limit on the length is exact, while a check has only a rounded budget.
     stated = [each for each in proposals if each.basis == "log" and "max_model_len" in each.changes]
     if stated and ("longest_model_len" in log.figures or logged.measurement is None):
         return [*stated, *(each for each in found if each.changes.keys() != {"max_model_len"})]
@@ -42,9 +41,10 @@ def _for_memory(
 
 
 def _agrees(result: CheckResult, log: StartupLog, *, ran_out: bool) -> bool:
-    """A check that does not reproduce the failure has missed something, and its remedies would miss it too."""
+    """A check that does not reproduce the failure has missed something, as would its remedies."""
     needed_gib = log.figures.get("kv_needed_gib")
-    if needed_gib and abs(result.kv_needed_bytes / GIB - needed_gib) > needed_gib * _NEED_TOLERANCE + 0.01:
+    error_gib = abs(result.kv_needed_bytes / GIB - (needed_gib or 0))
+    if needed_gib and error_gib > needed_gib * _NEED_TOLERANCE + 0.01:
         return False
     return ran_out or not result.is_assured
 
@@ -52,7 +52,8 @@ def _agrees(result: CheckResult, log: StartupLog, *, ran_out: bool) -> bool:
 def _tried(proposal: Proposal, log: StartupLog, logged: LoggedCheck, request: CheckRequest) -> Iterator[Proposal]:
     """A proposal that would only reach the next refusal is carried on until it fits."""
     changed = request.with_settings(**proposal.changes)
-    changed = replace(changed, hardware=replace(changed.hardware, count=changed.settings.parallelism().ranks))
+    hardware = replace(changed.hardware, count=changed.settings.parallelism().ranks)
+    changed = replace(changed, hardware=hardware)
     result = _run(changed, logged)
     if result is None:
         return
@@ -62,10 +63,12 @@ def _tried(proposal: Proposal, log: StartupLog, logged: LoggedCheck, request: Ch
         return
     for remedy in _offered(result, logged):
         further = _as_proposal(remedy, changed, logged)
-        if not further.changes.keys() & proposal.changes.keys() or log.cause == "length_over_model_limit":
+        is_undone = further.changes.keys() & proposal.changes.keys()
+        if not is_undone or log.cause == "length_over_model_limit":
             summary = f"{proposal.summary} Also: {further.summary[0].lower()}{further.summary[1:]}"
             changes = {**proposal.changes, **further.changes}
-            yield replace(further, summary=summary, changes=changes, cost=f"{proposal.cost} {further.cost}".strip())
+            cost = f"{proposal.cost} {further.cost}".strip()
+            yield replace(further, summary=summary, changes=changes, cost=cost)
             return
 
 
@@ -79,12 +82,14 @@ def _run(request: CheckRequest, logged: LoggedCheck, *, ran_out: bool = False) -
 def _offered(result: CheckResult, logged: LoggedCheck) -> list[Remedy]:
     """A card that was only inferred is no ground for buying another."""
     gpu = logged.request.hardware.gpu if logged.request else None
-    return [remedy for remedy in result.remedies if logged.is_card_known or remedy.request["hardware"]["gpu"] == gpu]
+    if logged.is_card_known:
+        return list(result.remedies)
+    return [remedy for remedy in result.remedies if remedy.request["hardware"]["gpu"] == gpu]
 
 
 def _as_proposal(remedy: Remedy, request: CheckRequest, logged: LoggedCheck) -> Proposal:
     before, after = request.settings.to_json(), remedy.request["settings"]
-    changes: dict[str, Any] = {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}
+    changes = {key: after.get(key) for key in before | after if after.get(key) != before.get(key)}
     on_same_ranks = remedy.request["hardware"] == request.hardware.to_json()
     basis: Basis = "measured" if logged.measurement and on_same_ranks else "estimated"
     return Proposal(remedy.summary, changes, remedy.cost, basis, remedy.gain, request=remedy.request)

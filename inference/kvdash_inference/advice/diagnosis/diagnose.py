@@ -19,15 +19,16 @@ from kvdash_inference.logs.startup_log import StartupLog
 UNKNOWN_MODEL = "MODEL"
 
 # What an engine does anyway, and a command need not say.
-_GOES_WITHOUT_SAYING = Parallelism().to_settings() | {"dtype": "auto", "kv_cache_dtype": "auto"}
+_IMPLICIT = Parallelism().to_settings() | {"dtype": "auto", "kv_cache_dtype": "auto"}
 
 
 def diagnose(log: StartupLog, lookup: Lookup, *, model: str | None = None, gpu: str | None = None) -> Diagnosis:
-    """`model` and `gpu` say what the log does not: which model a folder holds, and which card it ran on."""
+    """`model` and `gpu` say what a log may not: the model in its folder, and its card."""
     model = read_name(model, "model", "be a name such as Qwen/Qwen3-8B, or a folder") if model else None
     device = lookup.device(read_name(gpu, "gpu", "name a GPU, such as RTX 3060")) if gpu else None
     if device and device.is_cpu:
-        raise InputError("These logs are of starts on a GPU. Name the card, or leave it out.", field="gpu")
+        message = "These logs are of starts on a GPU. Name the card, or leave it out."
+        raise InputError(message, field="gpu")
     logged, check_notices = find_logged_check(log, lookup, model, device)
     if model and not log.model:
         log = replace(log, model=model_source(model))
@@ -39,7 +40,8 @@ def diagnose(log: StartupLog, lookup: Lookup, *, model: str | None = None, gpu: 
         proposals = checking.verify(proposals, log, logged)
     remedies = tuple(_with_command(proposal, log) for proposal in proposals)
     warnings = (*check_notices, *notices.about(log, has_remedies=bool(remedies)))
-    return Diagnosis(log, explain(log), remedies, warnings, checked_model=logged.model if logged else model)
+    checked_model = logged.model if logged else model
+    return Diagnosis(log, explain(log), remedies, warnings, checked_model)
 
 
 def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
@@ -47,6 +49,6 @@ def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
     changed = {**given, **proposal.changes}
     if "long_length_allowed" in log.tags and log.cause != "length_over_model_limit":
         changed["raised_model_limit"] = log.settings.get("max_model_len")
-    settings = {name: value for name, value in changed.items() if value != _GOES_WITHOUT_SAYING.get(name)}
+    settings = {key: value for key, value in changed.items() if value != _IMPLICIT.get(key)}
     line = syntax_of(log).command(log.model or UNKNOWN_MODEL, settings, log.flags)
     return replace(proposal, command=proposal.shell_prefix + line)

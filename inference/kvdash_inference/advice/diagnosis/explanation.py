@@ -28,7 +28,8 @@ def _pool(log: StartupLog) -> str:
             f"its cache and its length allow {figures['longest_model_len']:,}."
         )
     if "max_concurrency" in figures and isinstance(length, int):
-        return f"Its cache holds {figures['max_concurrency']:,.2f} requests of {length:,} tokens at once."
+        requests = f"{figures['max_concurrency']:,.2f} requests of {length:,} tokens"
+        return f"Its cache holds {requests} at once."
     return f"Its cache holds {figures['kv_tokens']:,} tokens." if "kv_tokens" in figures else ""
 
 
@@ -36,8 +37,10 @@ def _too_small(log: StartupLog) -> str:
     figures, length = log.figures, log.settings.get("max_model_len")
     if "state_blocks" in figures:
         blocks = figures["state_blocks"]
-        return f"Each running request needs a block of recurrent state, and max_num_seqs is over the {blocks:,} held."
-    request = f"one request of {length:,} tokens" if isinstance(length, int) else "one request of the full length"
+        cause = "Each running request needs a block of recurrent state"
+        return f"{cause}, and max_num_seqs is over the {blocks:,} held."
+    size = f"{length:,} tokens" if isinstance(length, int) else "the full length"
+    request = f"one request of {size}"
     parts = [f"The KV cache cannot hold {request}."]
     if "kv_needed_gib" in figures and "kv_available_gib" in figures:
         needed_gib, available_gib = figures["kv_needed_gib"], figures["kv_available_gib"]
@@ -52,9 +55,8 @@ def _no_memory(log: StartupLog) -> str:
     weights = f" ({figures['weights_gib']:.2f} GiB a GPU)" if "weights_gib" in figures else ""
     over_gib = -figures.get("kv_available_gib", 0)
     over = f", and {over_gib:.2f} GiB more" if over_gib > 0 else ""
-    return (
-        f"The weights{weights} and the working memory take the whole budget{over}. No length fits until that changes."
-    )
+    cause = f"The weights{weights} and the working memory take the whole budget{over}."
+    return f"{cause} No length fits until that changes."
 
 
 def _in_use(log: StartupLog) -> str:
@@ -62,8 +64,10 @@ def _in_use(log: StartupLog) -> str:
     if free_gib is None or total_gib is None:
         return "Another process holds, or was changing, memory on the GPU."
     fraction = log.settings.get("gpu_memory_utilization")
-    wanted = f", and gpu_memory_utilization {fraction} asks for {fraction * total_gib:.2f}" if fraction else ""
-    return f"Something else holds memory on the GPU: {free_gib:.2f} of its {total_gib:.2f} GiB are free{wanted}."
+    free = f"{free_gib:.2f} of its {total_gib:.2f} GiB are free"
+    if fraction:
+        free += f", and gpu_memory_utilization {fraction} asks for {fraction * total_gib:.2f}"
+    return f"Something else holds memory on the GPU: {free}."
 
 
 def _out_of_memory(log: StartupLog) -> str:
@@ -78,16 +82,17 @@ def _out_of_memory(log: StartupLog) -> str:
         return f"The GPU ran out of memory while CUDA graphs were captured{asked}.{beside}"
     if {"kv_available_gib", "kv_tokens", "num_blocks"} & figures.keys():
         return f"The GPU ran out of memory{asked}.{beside}"
-    when = "after the weights were loaded, and before the cache was sized" if "weights_gib" in figures else ""
-    return f"The GPU ran out of memory {when or 'before the log shows the weights as loaded'}{asked}."
+    when = "before the log shows the weights as loaded"
+    if "weights_gib" in figures:
+        when = "after the weights were loaded, and before the cache was sized"
+    return f"The GPU ran out of memory {when}{asked}."
 
 
 def _over_limit(log: StartupLog) -> str:
     length, limit = log.settings.get("max_model_len"), log.figures.get("model_limit_tokens")
     asked = f", {length:,} tokens," if isinstance(length, int) else ""
-    return (
-        f"The length{asked} is over the model's own limit{f' of {limit:,}' if limit else ''}. Memory is not the cause."
-    )
+    of_limit = f" of {limit:,}" if limit else ""
+    return f"The length{asked} is over the model's own limit{of_limit}. Memory is not the cause."
 
 
 def _parallel(log: StartupLog) -> str:
@@ -99,7 +104,8 @@ def _parallel(log: StartupLog) -> str:
         return "Tensor parallelism cuts through the groups of weights that the checkpoint was quantised in."
     undivided = log.figures.get("undivided")
     reason = f": one of its dimensions, {undivided:,}, does not divide" if undivided else ""
-    return f"The model cannot be split evenly {f'{tp} ways' if tp and tp > 1 else 'as asked'}{reason}."
+    ways = f"{tp} ways" if tp and tp > 1 else "as asked"
+    return f"The model cannot be split evenly {ways}{reason}."
 
 
 def _not_loaded(log: StartupLog) -> str:

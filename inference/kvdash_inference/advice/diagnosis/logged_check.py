@@ -1,4 +1,4 @@
-"""The check that a log describes: its model, its card, its settings and the budget that it measured."""
+"""The check that a log describes: its model, card and settings, and its measured budget."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ class LoggedCheck:
 def find_logged_check(
     log: StartupLog, lookup: Lookup, model: str | None, device: Device | None
 ) -> tuple[LoggedCheck | None, list[Notice]]:
-    """A model that the user names must be found. One that the log names may be a folder on another machine."""
+    """A model that the user names must be found. The log's may be a folder of another machine."""
     revision = log.settings.get("revision")
     found = (model, lookup.model(model, revision)) if model else None
     if log.engine not in SIZED_ENGINES or log.cause not in _CAUSES_WITH_A_CHECK:
@@ -54,11 +54,13 @@ def find_logged_check(
     found = found or (_find_logged(log.model, revision, lookup) if log.model else None)
     if found is None:
         message = "The model's shape is not known, so remedies rest on the log's figures alone."
-        return None, [Notice("model_unknown", f"{message} Name the model to have more of them, and each checked.")]
+        way_out = "Name the model to have more of them, and each checked."
+        return None, [Notice("model_unknown", f"{message} {way_out}")]
     name, shape = found
     notices = []
     if name not in (model, log.model):
-        notices.append(Notice("model_assumed", f"The log's model is taken to be {name}. Name it if it is another."))
+        message = f"The log's model is taken to be {name}. Name it if it is another."
+        notices.append(Notice("model_assumed", message))
     device = device or _named_card(log.gpu)
     request: CheckRequest | None = request_of(log, name, (device or _CURRENT_CARDS[0]).name)
     if request and log.cause != "length_over_model_limit":
@@ -66,11 +68,12 @@ def find_logged_check(
     if request and device is None:
         request = _on_likely_card(request, log, lookup)
         notices.append(_card_notice(request))
-    return LoggedCheck(name, shape, lookup, request, measurement_of(log.figures), device is not None), notices
+    measurement = measurement_of(log.figures)
+    return LoggedCheck(name, shape, lookup, request, measurement, device is not None), notices
 
 
 def request_of(log: StartupLog, model: str, gpu: str) -> CheckRequest:
-    """Of what the engine chose itself, only its length, its step and its share are asked for as they were."""
+    """Of what the engine chose itself, only the length, the step and the share are kept."""
     left_out = log.defaulted - {"max_model_len", "max_num_batched_tokens", "gpu_memory_utilization"}
     settings = parse_settings({name: value for name, value in log.settings.items() if name not in left_out})
     flags = tuple(flag for flag in log.flags if flag.name not in SETTINGS)
@@ -111,7 +114,7 @@ def _named_card(logged: str | None) -> Device | None:
 
 
 def _on_likely_card(request: CheckRequest, log: StartupLog, lookup: Lookup) -> CheckRequest | None:
-    """Logs seldom name the card. Its size is printed, or follows from the cache and from what lay beside it."""
+    """Logs seldom name the card. Its size is printed, or follows from the other figures."""
     total_gib = log.figures.get("gpu_total_gib")
     if total_gib is None:
         total_gib = _implied_total_gib(request, log, lookup)
@@ -130,7 +133,8 @@ def _implied_total_gib(request: CheckRequest, log: StartupLog, lookup: Lookup) -
     weights_gib = log.figures.get("weights_gib", result.weights_bytes / GIB)
     beside_gib = (result.memory.activation_bytes + result.memory.overhead_bytes) / GIB
     budget_gib = weights_gib + beside_gib + log.figures["kv_available_gib"]
-    return round(budget_gib / result.settings["gpu_memory_utilization"], 2) if budget_gib > 0 else None
+    total_gib = budget_gib / result.settings["gpu_memory_utilization"]
+    return round(total_gib, 2) if total_gib > 0 else None
 
 
 def _on_card_of(request: CheckRequest, total_gib: float) -> CheckRequest:
@@ -140,7 +144,8 @@ def _on_card_of(request: CheckRequest, total_gib: float) -> CheckRequest:
 
 def _card_notice(request: CheckRequest | None) -> Notice:
     if request is None or request.hardware.memory_gib is None:
-        return Notice("gpu_unknown", "The log does not tell the card. Name the GPU to have each remedy checked.")
+        message = "The log does not tell the card. Name the GPU to have each remedy checked."
+        return Notice("gpu_unknown", message)
     size = format_bytes(int(request.hardware.memory_gib * GIB))
     return Notice(
         "gpu_assumed",

@@ -13,7 +13,8 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import format_bytes
 from kvdash_inference.logs.startup_log import StartupLog
 
-# Shares of the card. Beyond them the log is likelier to be of another card or model than the estimate to be so far off.
+# Shares of the card.
+# Beyond them the log is likelier to be of another card or model than the estimate to be so far off.
 _TOTAL_TOLERANCE = 0.08
 _BUDGET_TOLERANCE = 0.25
 
@@ -27,7 +28,8 @@ def obstacle_to_saving(log: StartupLog) -> str | None:
         return "The cache's size was given, so this log does not show what the card has left."
     syntax = syntax_of(log)
     if uncounted := [syntax.spelled(name) for name in syntax.uncounted(log.flags)]:
-        return f"This start used {', '.join(uncounted)}, which a check cannot name, so its budget would mislead one."
+        cause = f"This start used {', '.join(uncounted)}, which a check cannot name"
+        return f"{cause}, so its budget would mislead one."
     return None
 
 
@@ -39,7 +41,8 @@ def measured_check(
     if obstacle or measurement is None:
         raise InputError(str(obstacle))
     model = read_name(model or log.model, "model", "name the model that this log is of")
-    device = lookup.device(read_name(gpu, "gpu", "name the card or hardware profile that this log is from"))
+    gpu = read_name(gpu, "gpu", "name the card or hardware profile that this log is from")
+    device = lookup.device(gpu)
     request = replace(request_of(log, model, device.name), flags=())
     _refuse_a_mismatch(request, measurement, lookup)
     return request, replace(measurement, settings=request.settings)
@@ -47,12 +50,15 @@ def measured_check(
 
 def _refuse_a_mismatch(request: CheckRequest, measurement: Measurement, lookup: Lookup) -> None:
     checker = Checker(request, lookup)
-    card, card_bytes, total_bytes = checker.device.name, checker.device.memory_bytes, measurement.device_total_bytes
+    card, card_bytes = checker.device.name, checker.device.memory_bytes
+    total_bytes = measurement.device_total_bytes
     if total_bytes and abs(total_bytes - card_bytes) > _TOTAL_TOLERANCE * card_bytes:
-        sizes = f"The log's card has {format_bytes(total_bytes)}, and {card} has {format_bytes(card_bytes)}."
+        logged, named = format_bytes(total_bytes), format_bytes(card_bytes)
+        sizes = f"The log's card has {logged}, and {card} has {named}."
         raise InputError(f"{sizes} Name the card that it ran on.", field="gpu")
     expected_bytes = checker.answer(request).kv_available_bytes
-    if abs(max(measurement.kv_available_bytes, 0) - max(expected_bytes, 0)) > _BUDGET_TOLERANCE * card_bytes:
+    error_bytes = max(measurement.kv_available_bytes, 0) - max(expected_bytes, 0)
+    if abs(error_bytes) > _BUDGET_TOLERANCE * card_bytes:
         raise InputError(
             f"The log shows {format_bytes(measurement.kv_available_bytes)} of cache, where this "
             f"model on {card} should leave about {format_bytes(expected_bytes)}. Name the card "

@@ -34,7 +34,7 @@ def for_more_cache(log: StartupLog) -> Iterator[Proposal]:
 
 
 def for_more_room(log: StartupLog) -> Iterator[Proposal]:
-    """Before the cache is sized its share is not the trouble. After, it took what graphs and sampling needed."""
+    """The cache's share can be the trouble only once the cache has been sized."""
     is_sized = {"kv_available_gib", "kv_tokens", "num_blocks"} & log.figures.keys()
     if not is_sized and not {"warming_sampler", "capturing_graphs", "allocating_cache"} & log.tags:
         if "weights_gib" in log.figures:
@@ -59,7 +59,7 @@ def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
     figures, asked = log.figures, log.settings.get("max_model_len")
     tokens = figures.get("longest_model_len") or figures.get("kv_tokens")
     if not tokens and isinstance(asked, int) and (share := _held_share(log)):
-        # The versions that give no estimate kept every token of every layer, so the need is proportional.
+        # Versions that give no estimate kept all tokens in all layers, so the need is linear.
         tokens = floor(asked * share / 256) * 256
     if not tokens or tokens < 0 or (isinstance(asked, int) and tokens >= asked):
         return
@@ -123,9 +123,11 @@ def _smaller_fraction(log: StartupLog) -> Iterator[Proposal]:
 
 def _smaller_steps(log: StartupLog) -> Proposal:
     tokens = max(min(log.settings.get("max_num_batched_tokens", 2048) // 2, 2048), 64)
-    changes = {"max_num_batched_tokens": tokens, "max_num_seqs": min(log.settings.get("max_num_seqs", 32), 32)}
-    summary = f"Work on at most {tokens:,} tokens and {changes['max_num_seqs']} requests a step."
-    return Proposal(summary, {**changes, "enable_chunked_prefill": True}, "Long prompts take more steps.")
+    sequences = min(log.settings.get("max_num_seqs", 32), 32)
+    summary = f"Work on at most {tokens:,} tokens and {sequences} requests a step."
+    changes = {"max_num_batched_tokens": tokens, "max_num_seqs": sequences}
+    changes["enable_chunked_prefill"] = True
+    return Proposal(summary, changes, "Long prompts take more steps.")
 
 
 def _fewer_weights(log: StartupLog) -> Iterator[Proposal]:
@@ -134,14 +136,17 @@ def _fewer_weights(log: StartupLog) -> Iterator[Proposal]:
         cost = f"{edit.cost} A checkpoint that is quantised already gains nothing."
         yield Proposal.of(edit._replace(cost=cost))
     tp = 2 * log.settings.get("tensor_parallel_size", 1)
-    yield Proposal(f"Spread the model over {tp} devices.", {"tensor_parallel_size": tp}, "Twice the GPUs.")
+    summary = f"Spread the model over {tp} devices."
+    yield Proposal(summary, {"tensor_parallel_size": tp}, "Twice the GPUs.")
 
 
 def _held_share(log: StartupLog) -> float | None:
     """How much of one request the cache holds."""
-    figures, asked = log.figures, log.figures.get("input_tokens") or log.settings.get("max_model_len")
+    figures = log.figures
+    asked = log.figures.get("input_tokens") or log.settings.get("max_model_len")
     if figures.get("kv_needed_gib") and "kv_available_gib" in figures:
-        return (figures["kv_available_gib"] - ROUNDING_GIB) / (figures["kv_needed_gib"] + ROUNDING_GIB)
+        least_cache_gib = figures["kv_available_gib"] - ROUNDING_GIB
+        return least_cache_gib / (figures["kv_needed_gib"] + ROUNDING_GIB)
     tokens = figures.get("kv_tokens") or figures.get("longest_model_len")
     return tokens / asked if tokens and isinstance(asked, int) and asked else None
 
@@ -156,10 +161,11 @@ def _missing_gib(log: StartupLog) -> float | None:
 
 
 def _least_static_fraction(log: StartupLog) -> float | None:
-    """The share that the weights take by themselves, where the log gives it or the free memory around them."""
+    """The share that the weights alone take, as logged or from the free memory around them."""
     if log.cause != "no_memory_for_cache":
         return None
-    before_gib, after_gib = (log.figures.get(f"free_{when}_weights_gib") for when in ("before", "after"))
+    before_gib = log.figures.get("free_before_weights_gib")
+    after_gib = log.figures.get("free_after_weights_gib")
     worked_out = 1 - after_gib / before_gib if before_gib and after_gib is not None else None
     return log.figures.get("least_fraction", worked_out)
 
@@ -167,8 +173,9 @@ def _least_static_fraction(log: StartupLog) -> float | None:
 def _fraction(log: StartupLog) -> LoggedFraction:
     kind, figures = format_of(log).fraction, log.figures
     value = log.settings.get(kind.name, kind.default)
-    # Where the whole is not printed, what the share is known to hold gives the least that it can be.
-    held_gib = figures.get("kv_available_gib", 0) + figures.get("weights_gib", 0) * kind.covers_weights
+    # Where the whole is not printed, what the share holds gives the least that it can be.
+    weights_gib = figures.get("weights_gib", 0) if kind.covers_weights else 0
+    held_gib = figures.get("kv_available_gib", 0) + weights_gib
     least_whole_gib = held_gib / value if held_gib > 0 else None
     return LoggedFraction(kind.name, value, figures.get(kind.whole) or least_whole_gib)
 

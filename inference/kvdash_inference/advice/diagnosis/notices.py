@@ -14,10 +14,12 @@ def about(log: StartupLog, *, has_remedies: bool) -> Iterator[Notice]:
         which = "the last that got far enough to tell" if log.is_followed_by_start else "the last"
         yield Notice("several_runs", f"The log holds several starts. This is about {which}.")
     if has_remedies and log.model is None:
-        yield Notice("partial_command", "The log does not show the command. Put in your model and your other flags.")
+        message = "The log does not show the command. Put in your model and your other flags."
+        yield Notice("partial_command", message)
     yield from syntax_of(log).notices(log.flags)
     if "cache_size_given" in log.tags:
-        yield Notice("cache_size_given", "The cache's size was given, so it does not show what the card has left.")
+        message = "The cache's size was given, so it does not show what the card has left."
+        yield Notice("cache_size_given", message)
     yield from format_of(log).notices(log)
     yield from _about_pool(log)
     yield from _about_device(log)
@@ -28,7 +30,8 @@ def _about_pool(log: StartupLog) -> Iterator[Notice]:
     length = log.settings.get("max_model_len")
     if not tokens and not concurrency:
         # Early versions printed only blocks, and started however few there were.
-        tokens = log.figures.get("num_blocks", 0) * log.settings.get("block_size", format_of(log).default_block_size)
+        block_size = log.settings.get("block_size", format_of(log).default_block_size)
+        tokens = log.figures.get("num_blocks", 0) * block_size
     if not tokens or not isinstance(length, int):
         return
     if concurrency and abs(tokens / length - concurrency) > 0.02 * concurrency + 0.01:
@@ -38,19 +41,23 @@ def _about_pool(log: StartupLog) -> Iterator[Notice]:
             f"Go by the concurrency, which comes to {int(concurrency * length):,} tokens.",
         )
     elif log.outcome == "started" and tokens < length and not concurrency:
-        message = f"The cache holds {tokens:,} tokens, less than the length of {length:,}. Longer requests will fail."
-        yield Notice("cache_below_length", message)
+        held = f"The cache holds {tokens:,} tokens, less than the length of {length:,}."
+        yield Notice("cache_below_length", f"{held} Longer requests will fail.")
     if "hybrid_manager_off" in log.tags:
-        yield Notice("windows_not_used", "The hybrid cache manager is off, so sliding layers keep every token.")
+        message = "The hybrid cache manager is off, so sliding layers keep every token."
+        yield Notice("windows_not_used", message)
 
 
 def _about_device(log: StartupLog) -> Iterator[Notice]:
     figures = log.figures
     if {"process_gib", "gpu_total_gib", "free_at_failure_gib"} <= figures.keys():
-        others_gib = figures["gpu_total_gib"] - figures["free_at_failure_gib"] - figures["process_gib"]
+        used_gib = figures["gpu_total_gib"] - figures["free_at_failure_gib"]
+        others_gib = used_gib - figures["process_gib"]
         if others_gib > _HELD_BY_OTHERS_GIB:
-            yield Notice("held_by_others", f"Other processes held {others_gib:.2f} GiB of the GPU. See nvidia-smi.")
-    if log.cause in ("kv_cache_too_small", "no_memory_for_cache") and log.settings.get("cpu_offload_gb"):
+            message = f"Other processes held {others_gib:.2f} GiB of the GPU. See nvidia-smi."
+            yield Notice("held_by_others", message)
+    lacks_cache = log.cause in ("kv_cache_too_small", "no_memory_for_cache")
+    if lacks_cache and log.settings.get("cpu_offload_gb"):
         yield Notice(
             "offload_is_not_cache",
             "cpu_offload_gb moves weights to the host, not the cache: one whole request must still fit on the GPU.",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from math import floor
 
 from kvdash_inference.advice.diagnosis import memory
-from kvdash_inference.advice.diagnosis.result import Proposal
+from kvdash_inference.advice.diagnosis.result import Basis, Proposal
 from kvdash_inference.advice.remedies import edits
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
@@ -45,7 +45,8 @@ def _device_in_use(log: StartupLog) -> Iterator[Proposal]:
 def _model_limit(log: StartupLog, shape: ModelShape | None) -> Proposal:
     limit = log.figures.get("model_limit_tokens") or (shape and shape.max_model_len)
     if not limit:
-        return Proposal("Leave out max_model_len, so that the model's own limit is used.", {"max_model_len": None})
+        summary = "Leave out max_model_len, so that the model's own limit is used."
+        return Proposal(summary, {"max_model_len": None})
     return Proposal.of(edits.lower_length(int(limit), "the model's limit"), "log")
 
 
@@ -61,9 +62,11 @@ def _parallel_sizes(log: StartupLog, shape: ModelShape | None) -> Iterator[Propo
     tp = next(size for size in sizes if _divides(size, log, shape))
     cost = f"The weights and the cache have {tp} of the {devices} devices." if tp < devices else ""
     changes = {"tensor_parallel_size": tp, "pipeline_parallel_size": None}
-    yield Proposal(f"Set tensor_parallel_size to {tp}.", changes, cost, "log" if _has_divisor(log) else "unchecked")
+    basis: Basis = "log" if _has_divisor(log) else "unchecked"
+    yield Proposal(f"Set tensor_parallel_size to {tp}.", changes, cost, basis)
     if tp < devices and asked > 1:
-        tp = next(size for size in range(tp, 0, -1) if devices % size == 0 and _divides(size, log, shape))
+        even_sizes = (size for size in range(tp, 0, -1) if devices % size == 0)
+        tp = next(size for size in even_sizes if _divides(size, log, shape))
         yield Proposal(
             f"Keep all {devices} devices by splitting the layers: TP {tp}, PP {devices // tp}.",
             Parallelism(tp, devices // tp).to_settings(),
@@ -76,7 +79,7 @@ def _has_divisor(log: StartupLog) -> bool:
 
 
 def _divides(size: int, log: StartupLog, shape: ModelShape | None) -> bool:
-    """Vocabularies are padded to a multiple of 64 and then split, so only powers of two are sure to divide them."""
+    """Only powers of two are sure to divide a vocabulary, which is padded to a multiple of 64."""
     is_power_of_two = size & (size - 1) == 0
     has_obstacle = shape is not None and tensor_parallel_obstacle(shape, size)
     return is_power_of_two and log.figures.get("undivided", 0) % size == 0 and not has_obstacle
@@ -105,21 +108,26 @@ def _not_loaded(log: StartupLog) -> Iterator[Proposal]:
         cost = "The model's own Python runs with your rights."
         yield Proposal("Read the model's code, then let it run.", {"trust_remote_code": True}, cost)
     elif "architecture_unknown" in log.tags:
-        summary, cost = "Upgrade the engine: this version is older than the model.", "Defaults shift between versions."
-        yield Proposal(summary, cost=cost, shell_prefix=f"pip install --upgrade {engine_of(log).package} && ")
+        summary = "Upgrade the engine: this version is older than the model."
+        cost = "Defaults shift between versions."
+        upgrade = f"pip install --upgrade {engine_of(log).package} && "
+        yield Proposal(summary, cost=cost, shell_prefix=upgrade)
     else:
         yield Proposal("Check the model's id, or that its folder is mounted and holds config.json and whole weights.")
 
 
 def _other(log: StartupLog) -> Iterator[Proposal]:
     if "no_bfloat16" in log.tags:
-        yield Proposal("Run in float16, which this card has.", {"dtype": "float16"}, "A few models overflow in it.")
+        cost = "A few models overflow in it."
+        yield Proposal("Run in float16, which this card has.", {"dtype": "float16"}, cost)
     elif "no_fp8" in log.tags and log.settings.get("kv_cache_dtype") == "fp8":
-        yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, "It holds half the tokens.")
+        cost = "It holds half the tokens."
+        yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, cost)
     elif {"no_fp8", "card_too_old"} & log.tags:
         yield Proposal("Use a newer card, or a checkpoint that is unquantised or in GPTQ.")
     elif tokens := log.figures.get("least_step_tokens"):
-        summary, cost = f"Raise max_num_batched_tokens to {tokens:,}.", "A step takes a little more memory."
+        summary = f"Raise max_num_batched_tokens to {tokens:,}."
+        cost = "A step takes a little more memory."
         yield Proposal(summary, {"max_num_batched_tokens": tokens}, cost, "log")
     elif "bad_flag" in log.tags:
         yield Proposal("Compare the flag that the error names with this version's --help: flags come and go.")
@@ -129,7 +137,7 @@ def _other(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal.of(edits.NO_GRAPHS)
     else:
         variable = format_of(log).debug_variable
-        prefix = f"CUDA_LAUNCH_BLOCKING=1 {variable}=DEBUG " if variable else "CUDA_LAUNCH_BLOCKING=1 "
+        prefix = "CUDA_LAUNCH_BLOCKING=1 " + (f"{variable}=DEBUG " if variable else "")
         summary = "Start again with fuller errors, and read the first one."
         yield Proposal(summary, cost="It runs slower.", shell_prefix=prefix)
 

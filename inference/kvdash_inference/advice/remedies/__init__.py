@@ -1,4 +1,4 @@
-"""Remedies: changes that were checked again, and reach a goal even at the low end of an estimated budget."""
+"""Remedies: changes that were checked to reach a goal, even at the low end of an estimate."""
 
 from kvdash_inference.advice.remedies.generator import find_remedies
 from kvdash_inference.advice.remedies.goal import Goal

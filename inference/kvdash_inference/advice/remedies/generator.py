@@ -22,7 +22,7 @@ _TO_START = Goal()
 def find_remedies(
     checker: Checker, request: CheckRequest, result: CheckResult, goal: Goal = _TO_START, *, ran_out: bool = False
 ) -> tuple[Remedy, ...]:
-    """The mildest change of each kind that reaches the goal. `ran_out` says that a real start ran out of memory."""
+    """The mildest change of each kind that reaches the goal. For `ran_out`, see `check`."""
     now = Situation(checker, request, result, goal)
     if raised := changes.raised_limits(now):
         return _starting_with(raised, now)
@@ -45,7 +45,7 @@ def _for_shortfall(now: Situation) -> tuple[Remedy, ...]:
 
 
 def _for_more_cache(now: Situation) -> list[Remedy]:
-    """Those that keep both the length and the hardware come first, and weight offload, the slowest, last."""
+    """Those that keep the length and the hardware come first, and slow weight offload last."""
     savings: list[Kind] = [changes.fp8_cache]
     # Smaller batches and weight offload slow a server down, which no busy one wants.
     may_slow_down = not now.goal.is_for_many
@@ -83,7 +83,7 @@ def _first_remedy(now: Situation, candidates: Iterable[Change]) -> list[Remedy]:
 
 
 def _together(start: Situation, kinds: Iterable[Kind]) -> list[Remedy]:
-    """Changes piled up until the goal is reached; failing that, where no length fitted, the length that they allow."""
+    """Changes added up until the goal is reached, or else until some length fits."""
     now, made = start, Change("", "", start.request)
     for kind in kinds:
         for change in kind(now):
@@ -120,7 +120,7 @@ def _starting_with(first: Change, now: Situation) -> tuple[Remedy, ...]:
 
 
 def _following(first: Change, remedy: Remedy, before: CheckRequest) -> Remedy:
-    """The first change is named only if anything of it is left, which is not so where a length is lowered twice."""
+    """The first change is named only if any of it is left: a length may be lowered twice."""
     old, new, last = vars(before.settings), vars(first.request.settings), remedy.request["settings"]
     if not any(last.get(name) == new[name] != old[name] for name in new):
         return remedy

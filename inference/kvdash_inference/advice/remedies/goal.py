@@ -12,7 +12,7 @@ class Goal:
     """By default, that the engine is sure to start with the length that the remedy asks for."""
 
     context: int = 0
-    """The fewest tokens that a remedy may grant, and the length at which users are counted. 0 leaves it open."""
+    """The fewest tokens that a remedy may grant, at which users are counted too. 0 for any."""
     users: int = 1
     """Who run at once, on all replicas together."""
     requests: float = 1

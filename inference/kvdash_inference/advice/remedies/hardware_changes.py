@@ -26,9 +26,10 @@ def more_devices(now: Situation) -> Iterator[Change]:
     each = " for each replica" if now.request.replicas > 1 else ""
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
-        # Tensor parallelism is the faster, but it copies a latent cache, and KV heads once they run out.
+        # Tensor parallelism is faster, but copies a latent cache, and KV heads once they run out.
         kept = present.tensor if count % present.tensor == 0 else 1
-        for split in dict.fromkeys((widest_split(now.checker.shape, count), Parallelism(kept, count // kept))):
+        widest = widest_split(now.checker.shape, count)
+        for split in dict.fromkeys((widest, Parallelism(kept, count // kept))):
             yield Change(
                 f"Use {count} devices{each} ({split})",
                 f"{count - present.ranks} more of the same card{each}, and traffic between the devices at every step.",
@@ -41,14 +42,16 @@ def larger_card(now: Situation) -> Iterator[Change]:
         return
     memory = now.result.memory
     held_bytes = memory.beside_cache_bytes + now.needed_bytes
-    least_bytes = max(memory.device_bytes + GIB, held_bytes / now.result.settings["gpu_memory_utilization"])
+    needed_bytes = held_bytes / now.result.settings["gpu_memory_utilization"]
+    least_bytes = max(memory.device_bytes + GIB, needed_bytes)
     oldest = min(now.checker.device.capability or _OLDEST_WORTH_MOVING_TO, _OLDEST_WORTH_MOVING_TO)
     cards = [
         card
         for card in now.checker.lookup.larger_cards()
         if card.memory_bytes >= least_bytes and (card.capability or oldest) >= oldest
     ]
-    for card in dict.fromkeys((*cards[:_CARDS_TRIED], *cards[_CARDS_TRIED::_CARDS_TRIED], *cards[-1:])):
+    nearest, some_larger = cards[:_CARDS_TRIED], cards[_CARDS_TRIED::_CARDS_TRIED]
+    for card in dict.fromkeys((*nearest, *some_larger, *cards[-1:])):
         yield _move_to(card, now)
 
 
@@ -59,7 +62,7 @@ def largest_card(now: Situation) -> Iterator[Change]:
 
 
 def on_devices(now: Situation, gpu: str, count: int) -> CheckRequest:
-    """A given cache and the parallel sizes were chosen for the former devices, so they do not carry over."""
+    """A given cache and the parallel sizes suited the former devices, and do not carry over."""
     hardware = now.request.hardware if gpu == now.request.hardware.gpu else Hardware(gpu)
     request = replace(now.request, hardware=hardware).with_settings(kv_cache_memory_bytes=None)
     return request.with_parallelism(widest_split(now.checker.shape, count))

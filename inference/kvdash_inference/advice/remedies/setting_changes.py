@@ -103,7 +103,8 @@ def raised_limits(now: Situation) -> Change | None:
     raised = {}
     if now.goal.context > now.result.asked_max_model_len:
         raised["max_model_len"] = now.goal.context
-    if (sequences := ceil_div(now.goal.users, now.request.replicas)) > now.result.settings["max_num_seqs"]:
+    sequences = ceil_div(now.goal.users, now.request.replicas)
+    if sequences > now.result.settings["max_num_seqs"]:
         raised["max_num_seqs"] = sequences
     if not raised:
         return None

@@ -29,14 +29,16 @@ class Situation:
         return Change(edit.summary, edit.cost, self.request.with_settings(**edit.settings))
 
     def remedy(self, change: "Change", result: CheckResult | None = None) -> Remedy | None:
-        """The change as a remedy, if it reaches the goal. `result` is its own, where the caller has that already."""
+        """The change as a remedy, if it reaches the goal. Pass `result` if it is known already."""
         result = result or self.checker.attempt(change.request)
         if result is None or not self.goal.is_met(self.checker, change.request, result):
             return None
-        # A clamped start that is at risk in its warm-up may stay so, but no remedy may bring that risk.
-        if result.may_run_out and not (self.result.verdict == "clamped" and self.result.may_run_out):
+        # A clamped start that is at risk in its warm-up may stay so. No remedy may add that risk.
+        was_at_risk = self.result.verdict == "clamped" and self.result.may_run_out
+        if result.may_run_out and not was_at_risk:
             return None
-        return Remedy(f"{change.summary}.", change.request.to_json(), self._gain(change.request, result), change.cost)
+        gain = self._gain(change.request, result)
+        return Remedy(f"{change.summary}.", change.request.to_json(), gain, change.cost)
 
     @cached_property
     def needed_bytes(self) -> int:
@@ -51,7 +53,7 @@ class Situation:
 
     @cached_property
     def missing_bytes(self) -> int:
-        """What the cache lacks at the low end of its range; more where the weights alone overrun the budget."""
+        """What the cache lacks at its low end; more where the weights alone overrun the budget."""
         low_bytes = self.result.kv_available_range_bytes[0]
         if low_bytes <= 0 and not self.has_given_cache:
             low_bytes = min(0, self.result.budget_bytes - self.result.memory.beside_cache_bytes)
@@ -59,7 +61,7 @@ class Situation:
 
     @property
     def is_beyond_settings(self) -> bool:
-        """Whether the weights alone overflow the device, even at the fewest bytes that a setting can bring them to."""
+        """Whether the weights overflow the device, even as small as a setting can make them."""
         shrinkage = DTYPE_BYTES[self.result.dtype] // (2 if self.is_quantised else 1)
         return self.result.weights_bytes // shrinkage > self.result.memory.device_bytes
 
@@ -81,7 +83,7 @@ class Situation:
         users = f"{counted.users:,} user{'s' * (counted.users != 1)}"
         effects = [f"{counted.asked_max_model_len:,} tokens fit, for {users}"]
         if after.kv_available_bytes != before.kv_available_bytes:
-            old, new = format_bytes(before.kv_available_bytes), format_bytes(after.kv_available_bytes)
+            old, new = (format_bytes(each.kv_available_bytes) for each in (before, after))
             effects.append(f"the cache goes from {old} to {new}")
         if after.kv_needed_bytes < before.kv_needed_bytes:
             old, new = format_bytes(before.kv_needed_bytes), format_bytes(after.kv_needed_bytes)
@@ -96,7 +98,9 @@ class Change:
     request: CheckRequest
 
     def then(self, second: "Change") -> "Change":
-        return Change(*self.words_before(second.summary, second.cost), second.request) if self.summary else second
+        if not self.summary:
+            return second
+        return Change(*self.words_before(second.summary, second.cost), second.request)
 
     def words_before(self, summary: str, cost: str) -> tuple[str, str]:
         return f"{self.summary}; {summary[0].lower()}{summary[1:]}", f"{self.cost} {cost}".strip()

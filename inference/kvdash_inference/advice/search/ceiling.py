@@ -11,22 +11,23 @@ from kvdash_inference.hardware.device import Device
 
 
 def user_ceiling_tokens_per_s(shape: ModelShape, device: Device, result: CheckResult, users: int) -> float | None:
-    """For each of `users` whose contexts are full. A step reads the active weights once, and every user's cache."""
+    """For each of `users` with full contexts. A step reads the active weights and all caches."""
     if not device.bandwidth_gb_s:
         return None
     settings = result.settings
     tp, pp = result.parallelism.tensor, result.parallelism.pipeline
     weights_bytes = read_bytes_per_token(shape, tp, result.dtype, settings.get("quantization"))
-    cache_bytes = _cached_elements(shape, tp, result.asked_max_model_len) * DTYPE_BYTES[settings["kv_cache_dtype"]]
+    cache_elements = _cached_elements(shape, tp, result.asked_max_model_len)
+    cache_bytes = cache_elements * DTYPE_BYTES[settings["kv_cache_dtype"]]
     cache_bytes += _state_elements(shape, tp) * DTYPE_BYTES[result.dtype]
-    # Stages work side by side on different users, but each token still passes through all of them in turn.
+    # Stages work on different users at once, but each token passes through all of them in turn.
     step_bytes = max((weights_bytes + users * cache_bytes) / pp, weights_bytes + cache_bytes)
     return device.bandwidth_gb_s * 1e9 / step_bytes
 
 
 @lru_cache(maxsize=1024)
 def _cached_elements(shape: ModelShape, tp: int, tokens: int) -> int:
-    """What a token's attention reads on one rank. A chunked layer may be at the start of a chunk, and read nothing."""
+    """What a token's attention reads on one rank. A chunked layer may read nothing."""
     mixers = (layer.mixer for layer in shape.layers if isinstance(layer.mixer, TokenMixer))
     return sum(
         mixer.token_elements(tp) * min(tokens, mixer.window_tokens or tokens)

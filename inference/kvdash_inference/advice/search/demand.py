@@ -20,7 +20,8 @@ _SET_BY_SEARCH = {
     "max_model_len": "Give it as the context.",
     "kv_cache_memory_bytes": "The cache takes what each card has left.",
 }
-# A comma parts two cards only where a name and its equals sign follow, so a decimal comma stays in its figure.
+# A comma parts two cards only where a name and its equals sign follow,
+# so a decimal comma stays in its figure.
 _BETWEEN_CARDS = re.compile(r"[;\n]|,(?=[^,;=]{1,200}=)")
 Figure = TypeVar("Figure")
 
@@ -34,7 +35,7 @@ class Demand:
     engine: str | None = None
     engine_version: str | None = None
     settings: Settings = Settings()  # noqa: RUF009 (frozen)
-    """What every set-up runs with. A parallel size or a cache dtype that is set here is not searched."""
+    """What every set-up runs with. A parallel size or cache dtype set here is not searched."""
     prices: Mapping[str, float] = field(default_factory=dict)
     """Of one card for an hour, in the operator's currency."""
     owned: Mapping[str, int] = field(default_factory=dict)
@@ -42,7 +43,8 @@ class Demand:
 
     @classmethod
     def from_json(cls, given: object) -> "Demand":
-        fields = read_object(given, "search", _FIELDS, '{"model": "Qwen/Qwen3-8B", "context": 8192, "users": 50}')
+        example = '{"model": "Qwen/Qwen3-8B", "context": 8192, "users": 50}'
+        fields = read_object(given, "search", _FIELDS, example)
         engine, engine_version = read_engine(fields)
         return cls(
             model=read_model_reference(fields.get("model")),
@@ -73,7 +75,8 @@ def _read_by_card(given: object, name: str, parse: Callable[..., Figure]) -> dic
     if isinstance(given, str):
         given = _split_by_card(given, name)
     if not isinstance(given, Mapping) or len(given) > MAX_NAMED_CARDS:
-        raise InputError(f'{name} must give a figure for up to {MAX_NAMED_CARDS} cards: {{"L40S": 2}}.', field=name)
+        message = f'{name} must give a figure for up to {MAX_NAMED_CARDS} cards: {{"L40S": 2}}.'
+        raise InputError(message, field=name)
     return {read_name(card, name, "name each card"): parse(value, field=name) for card, value in given.items()}
 
 
@@ -83,7 +86,8 @@ def _split_by_card(text: str, name: str) -> dict[str, str]:
     for part in filter(None, map(str.strip, _BETWEEN_CARDS.split(text))):
         card, equals, figure = (word.strip() for word in part.partition("="))
         if not equals:
-            raise InputError(f"{name} takes a figure for each card, as in L40S=2, not {part!r:.64}.", field=name)
+            message = f"{name} takes a figure for each card, as in L40S=2, not {part!r:.64}."
+            raise InputError(message, field=name)
         if figures.setdefault(card, figure) != figure:
             raise InputError(f"{name} has two figures for {card:.64}. Keep one.", field=name)
     return figures
@@ -92,5 +96,6 @@ def _split_by_card(text: str, name: str) -> dict[str, str]:
 def _parse_price(value: object, *, field: str) -> float:
     price = parse_number(value.strip(" $€£¥") if isinstance(value, str) else value, field=field)
     if price > MAX_PRICE:
-        raise InputError(f"A price can be at most {MAX_PRICE:,} an hour, not {price:g}.", field=field)
+        message = f"A price can be at most {MAX_PRICE:,} an hour, not {price:g}."
+        raise InputError(message, field=field)
     return price

@@ -72,14 +72,16 @@ class ModelGrid:
     def _row(self, model: str, lookup: Lookup) -> GridRow:
         probe = self._request(model, self.devices[0], Settings())
         checker = Checker(probe, lookup, devices=self.devices)
-        context, split = min(self.context, checker.shape.max_model_len), widest_split(checker.shape, self.count)
+        context = min(self.context, checker.shape.max_model_len)
+        split = widest_split(checker.shape, self.count)
         checker_for = with_measurements(checker, probe, [split])
         settings = Settings(max_model_len=context, **split.to_settings())
         requests = [self._request(model, device, settings) for device in self.devices]
         return GridRow(model, context, [_cell(checker_for(request), request) for request in requests])
 
     def _request(self, model: str, device: Device, settings: Settings) -> CheckRequest:
-        return CheckRequest(model, Hardware(device.name, self.count), settings, self.engine, self.engine_version)
+        hardware = Hardware(device.name, self.count)
+        return CheckRequest(model, hardware, settings, self.engine, self.engine_version)
 
 
 def _cell(checker: Checker, request: CheckRequest) -> Cell:

@@ -18,7 +18,7 @@ class Offer:
 
 
 def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> list[Offer]:
-    """The catalogue's cards, under those that the caller knows, under the demand's own prices and counts."""
+    """The catalogue's cards, overridden by `known`, and then by the demand's prices and counts."""
     offers = {offer.device.name.lower(): offer for offer in (*map(Offer, GPUS), *known)}
     for device, price in _by_device(demand.prices, "prices", lookup, offers).items():
         offers[device] = replace(offers[device], price_per_hour=price)
@@ -41,7 +41,8 @@ def _by_device(figures: Mapping[str, Figure], field: str, lookup: Lookup, keys: 
         except InputError as error:
             raise InputError(str(error), field=field) from error
         if key not in keys:
-            raise InputError(f"A search covers GPUs only; leave {name} out of {field}.", field=field)
+            message = f"A search covers GPUs only; leave {name} out of {field}."
+            raise InputError(message, field=field)
         if resolved.setdefault(key, figure) != figure:
             raise InputError(f"{field} has two figures for {name}. Keep one.", field=field)
     return resolved

@@ -61,19 +61,23 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
     offers = list_offers(demand, lookup, known)
     largest = max(offers, key=lambda offer: offer.device.memory_bytes)
-    probe = _request(demand, largest, _settings(demand, demand.settings.parallelism(), demand.settings.kv_cache_dtype))
+    given = demand.settings
+    probe = _request(demand, largest, _settings(demand, given.parallelism(), given.kv_cache_dtype))
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
-    # What is wrong on the largest card is wrong on all, and must not pass for "nothing serves this".
+    # What is wrong on the largest card is wrong on all, and is an error, not an empty result.
     probed = checker.answer(probe)
     if demand.context > (limit := checker.model_limit(probe)):
-        raise InputError(f"{demand.context:,} tokens are more than the model's limit of {limit:,}.", field="context")
+        message = f"{demand.context:,} tokens are more than the model's limit of {limit:,}."
+        raise InputError(message, field="context")
     variants = list(_variants(demand, checker))
     splits = {settings.parallelism() for by_depth in variants for settings in by_depth}
     checker_for = with_measurements(checker, probe, splits)
-    weights_bytes = probed.weights_bytes
-    setups = [setup for offer in offers for setup in _setups_on(offer, demand, checker_for, variants, weights_bytes)]
+    setups: list[Setup] = []
+    for offer in offers:
+        setups += _setups_on(offer, demand, checker_for, variants, probed.weights_bytes)
     usable = (setup for setup in setups if setup.is_owned or not demand.only_owned)
-    return Plan(demand, probed.engine, probed.engine_version, sorted(usable, key=attrgetter("order")))
+    ordered = sorted(usable, key=attrgetter("order"))
+    return Plan(demand, probed.engine, probed.engine_version, ordered)
 
 
 def search_engines(demand: Demand, lookup: Lookup, known: Sequence[Offer] = ()) -> list[Plan]:
@@ -97,7 +101,7 @@ def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
 
 
 def _variants(demand: Demand, checker: Checker) -> Iterator[list[Settings]]:
-    """For each tensor size and cache format, the settings by pipeline depth. What the demand sets is not searched."""
+    """For each tensor size and cache format that the demand leaves open, settings by depth."""
     given, shape = demand.settings, checker.shape
     fixed_format = given.kv_cache_dtype or shape.kv_cache_dtype
     depths = [given.pipeline_parallel_size] if given.pipeline_parallel_size else PIPELINE_SIZES
@@ -129,9 +133,11 @@ def _setups_on(
 
 
 def _settings(demand: Demand, split: Parallelism, cache_dtype: str | None) -> Settings:
-    return replace(demand.settings, max_model_len=demand.context, kv_cache_dtype=cache_dtype, **split.to_settings())
+    searched = {"kv_cache_dtype": cache_dtype, **split.to_settings()}
+    return replace(demand.settings, max_model_len=demand.context, **searched)
 
 
 def _request(demand: Demand, offer: Offer, settings: Settings) -> CheckRequest:
     hardware = Hardware(offer.device.name, settings.parallelism().ranks)
-    return CheckRequest(demand.model, hardware, settings, demand.engine or OWN_ENGINE.name, demand.engine_version)
+    engine = demand.engine or OWN_ENGINE.name
+    return CheckRequest(demand.model, hardware, settings, engine, demand.engine_version)

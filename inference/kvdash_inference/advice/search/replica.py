@@ -1,4 +1,4 @@
-"""One replica of a set-up: the checker that answers for it, and the `max_num_seqs` that suits its users."""
+"""One replica of a set-up: its checker, and the `max_num_seqs` that suits its users."""
 
 from collections.abc import Callable, Iterable
 
@@ -18,7 +18,7 @@ Checked = tuple[CheckRequest, CheckResult]
 def with_measurements(
     checker: Checker, probe: CheckRequest, splits: Iterable[Parallelism]
 ) -> Callable[[CheckRequest], Checker]:
-    """The checker for each card and split, which stands on a saved measurement where a check of it would."""
+    """The checker for each card and split, which uses a saved measurement as a check would."""
     saved = checker.lookup.measurements(probe, splits)
 
     def checker_for(request: CheckRequest) -> Checker:
@@ -29,7 +29,7 @@ def with_measurements(
 
 
 def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked | None:
-    """None unless a request of the asked length is sure to run. Chooses `max_num_seqs` if that was left out."""
+    """None unless the asked length is sure to run. Chooses `max_num_seqs` if it was left out."""
     if request.settings.max_num_seqs:
         return _if_safe(request, checker.attempt(request))
     most = min(request.settings.max_num_batched_tokens or _MOST_SEQUENCES, _MOST_SEQUENCES)
@@ -38,7 +38,7 @@ def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked
     if (result := checker.attempt(request)) is None:
         return None
     checked, sequences = _if_safe(request, result), min(int(result.assured_concurrency), wanted)
-    # Where the cache holds requests and the start is still refused, the engine wants memory for each sequence.
+    # If the cache holds requests and the start is still refused, each sequence costs memory.
     if not sequences or (checked and sequences <= _USUAL_SEQUENCES):
         return checked
     request = request.with_settings(max_num_seqs=sequences)

@@ -26,7 +26,8 @@ class Setup:
     def for_users(cls, users: int, offer: Offer, replica: Checked, checker: Checker) -> "Setup":
         request, result = replica
         if (replicas := ceil_div(users, result.running_users)) > 1:
-            request, result = replace(request, replicas=replicas), replace(result, replicas=replicas)
+            request = replace(request, replicas=replicas)
+            result = replace(result, replicas=replicas)
         return cls(offer, request, result, users, checker)
 
     @property
@@ -73,23 +74,26 @@ class Setup:
 
     @cached_property
     def order(self) -> tuple[Any, ...]:
-        """Priced before unpriced; among equals, the unrounded cache, then the fewer stages and the fewer replicas."""
+        """By cost, the unpriced last; then by size, an unrounded cache, stages and replicas."""
         settings, cost = self.result.settings, self.cost_per_hour
         size = self.gpu_count, self.offer.device.memory_bytes
         rounded = settings["kv_cache_dtype"] == "fp8"
-        return cost is None, cost or 0, *size, rounded, settings["pipeline_parallel_size"], self.replicas
+        stages = self.result.parallelism.pipeline
+        return cost is None, cost or 0, *size, rounded, stages, self.replicas
 
     def reach(self) -> list[tuple[int, int]]:
         """Points of (users, longest context), for up to as many users as the replicas admit."""
         most = self.result.settings["max_num_seqs"]
-        counts = {2**power for power in range(most.bit_length())} | {self.result.running_users // self.replicas, most}
+        counts = {2**power for power in range(most.bit_length())}
+        counts |= {self.result.running_users // self.replicas, most}
         points = ((users * self.replicas, self._longest_context(users)) for users in sorted(counts))
         return [(users, tokens) for users, tokens in points if tokens]
 
     def _longest_context(self, users: int) -> int:
-        """For so many on each replica. One user's share is checked as a pool of its own, with its own null block."""
+        """For so many users a replica. Each one's share is checked as a pool with a null block."""
         result, block_bytes = self.result, self.result.block_bytes
-        share_bytes = max(0, result.kv_available_range_bytes[0] - block_bytes) // users + block_bytes
+        usable_bytes = max(0, result.kv_available_range_bytes[0] - block_bytes)
+        share_bytes = usable_bytes // users + block_bytes
         is_chunked = result.settings["enable_chunked_prefill"]
         share = self.request.with_settings(
             max_model_len="auto",
@@ -97,7 +101,7 @@ class Setup:
             max_num_batched_tokens=result.settings["max_num_batched_tokens"] if is_chunked else None,
         )
         tokens = self.checker.answer(share, with_reasons=False).longest_model_len
-        # A prefill that goes through in one step needs activations for all of it, and those were sized already.
+        # An unchunked prefill needs activations for its whole length, which were sized already.
         return tokens if is_chunked else min(tokens, result.asked_max_model_len)
 
     def to_json(self) -> dict[str, Any]:

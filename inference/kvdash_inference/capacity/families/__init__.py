@@ -1,4 +1,4 @@
-"""From a `config.json` to a shape. A family is a function in a file here and a line in `registry.py`."""
+"""From a `config.json` to a shape. A family is a function here and a line in `registry.py`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from kvdash_inference.capacity.config import MAX_DIMENSION, Config
 from kvdash_inference.capacity.families.parts import Family
 from kvdash_inference.capacity.families.registry import FAMILIES, MULTIMODAL
-from kvdash_inference.capacity.layers import Attention, LatentAttention, Layer
+from kvdash_inference.capacity.layers import Attention, LatentAttention, Layer, TokenMixer
 from kvdash_inference.capacity.quantization import asks_for_fp8_cache, read_quantization
 from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.capacity.shape import ModelShape, Rope
@@ -26,7 +26,8 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
     assumed = _assumed_dimensions(text) if text.values is values else ()
     layers = tuple(family.layers(text))
     if not any(layer.mixer for layer in layers):
-        raise InputError("The config has no attention or recurrent layer, so it has no context to hold.", field="model")
+        message = "The config has no attention or recurrent layer, so it has no context to hold."
+        raise InputError(message, field="model")
     model_type = _model_type(root)
     scheme = (root if "quantization_config" in values else text).section("quantization_config")
     ties = text if values.get("tie_word_embeddings") is None else root
@@ -79,9 +80,11 @@ def _text_side(root: Config) -> tuple[str, Config]:
 
 
 def _assumed_dimensions(text: Config) -> tuple[str, ...]:
-    missing = tuple(key for key, others in _MAIN_DIMENSIONS.items() if text.values.keys().isdisjoint({key, *others}))
+    keys = text.values.keys()
+    missing = tuple(key for key, others in _MAIN_DIMENSIONS.items() if not keys & {key, *others})
     if len(missing) == len(_MAIN_DIMENSIONS):
-        raise InputError(f"The config has none of {', '.join(missing)}. Give the whole config.json.", field="model")
+        message = f"The config has none of {', '.join(missing)}. Give the whole config.json."
+        raise InputError(message, field="model")
     return missing
 
 
@@ -92,7 +95,8 @@ def _stated_max_len(text: Config) -> int:
 
 
 def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | None:
-    mixer = next((layer.mixer for layer in layers if isinstance(layer.mixer, Attention | LatentAttention)), None)
+    attentions = (each.mixer for each in layers if isinstance(each.mixer, TokenMixer))
+    mixer = next(attentions, None)
     if mixer is None or not family.rotary_tables or text.text("position_embedding_type") == "nope":
         return None
     rope = text.section("rope_scaling", "rope_parameters")
@@ -105,9 +109,8 @@ def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | Non
         # The table of such layers has the whole width of their heads, which are the widest.
         dim = max(layer.mixer.head_dim for layer in layers if isinstance(layer.mixer, Attention))
     else:
-        share = rope.number(
-            "partial_rotary_factor", default=text.number("partial_rotary_factor", "rotary_pct", default=1)
-        )
+        stated = text.number("partial_rotary_factor", "rotary_pct", default=1)
+        share = rope.number("partial_rotary_factor", default=stated)
         dim = text.optional_size("rotary_dim") or int(mixer.head_dim * share)
     original = text if kind == "longrope" else rope
     return Rope(

@@ -1,4 +1,4 @@
-"""DeepSeek V2 and V3, and the models built like them: latent attention, and experts after a few dense layers."""
+"""DeepSeek V2, V3 and their like: latent attention, and experts after a few dense layers."""
 
 from typing import Any
 
@@ -20,7 +20,8 @@ def routed_layers(config: Config, **traits: Any) -> list[Mlp | Experts]:
     if dense_layers >= config.layer_count or not config.optional_size(*EXPERT_COUNT_KEYS):
         return [mlp(config)] * config.layer_count
     shared_width = config.optional_size("n_shared_experts") * config.size("moe_intermediate_size")
-    return dense_then_sparse(config, dense_layers, experts(config, shared_width=shared_width, **traits))
+    sparse = experts(config, shared_width=shared_width, **traits)
+    return dense_then_sparse(config, dense_layers, sparse)
 
 
 def _latent(config: Config) -> LatentAttention:

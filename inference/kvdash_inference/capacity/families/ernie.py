@@ -12,14 +12,14 @@ def _dense(config: Config) -> list[Layer]:
 def _sparse(config: Config) -> list[Layer]:
     count, width = config.size("moe_num_experts"), config.size("moe_intermediate_size")
     shared_width = config.optional_size("moe_num_shared_experts") * width
-    dense, sparse = mlp(config), Experts(count, config.size("moe_k", most=count), width, shared_width, score_bias=True)
+    active, dense = config.size("moe_k", most=count), mlp(config)
+    sparse = Experts(count, active, width, shared_width, score_bias=True)
     first, step = config.optional_size("moe_layer_start_index"), config.size("moe_layer_interval")
-    last = (
-        config.layer_count if config.values.get("moe_layer_end_index", -1) == -1 else config.size("moe_layer_end_index")
-    )
-    parts = [
-        sparse if first <= index <= last and (index + 1) % step == 0 else dense for index in range(config.layer_count)
-    ]
+    last = config.layer_count
+    if config.values.get("moe_layer_end_index", -1) != -1:
+        last = config.size("moe_layer_end_index")
+    is_sparse = (first <= n <= last and (n + 1) % step == 0 for n in range(config.layer_count))
+    parts = [sparse if each else dense for each in is_sparse]
     return stack(config, attention(config), parts)
 
 

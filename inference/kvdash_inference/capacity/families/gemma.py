@@ -18,7 +18,8 @@ def _gemma2(config: Config) -> list[Layer]:
 
 def _gemma3(config: Config) -> list[Layer]:
     period = config.size("sliding_window_pattern", "_sliding_window_pattern")
-    mixers = windowed(config, attention(config, qk_norm="head"), lambda index: (index + 1) % period != 0)
+    full = attention(config, qk_norm="head")
+    mixers = windowed(config, full, lambda index: (index + 1) % period != 0)
     return stack(config, mixers, mlp(config), norm_vectors=4)
 
 
@@ -32,7 +33,8 @@ def _gemma4(config: Config) -> list[Layer]:
     side_width, layers = config.optional_size("hidden_size_per_layer_input"), []
     for index, mixer in enumerate(mixers):
         borrows = index >= first_borrowing
-        part = _gemma4_feed_forward(config, is_doubled=borrows and config.flag("use_double_wide_mlp"))
+        is_doubled = borrows and config.flag("use_double_wide_mlp")
+        part = _gemma4_feed_forward(config, is_doubled=is_doubled)
         own = replace(mixer if mixer.window_tokens else whole, borrows_cache=borrows)
         # Experts bring three more norms, and a scale for the router's input.
         layers.append(Layer(own, part, 8 if isinstance(part, Experts) else 4, side_width))
@@ -40,24 +42,25 @@ def _gemma4(config: Config) -> list[Layer]:
 
 
 def _gemma4_global(config: Config, local: Attention) -> Attention:
-    """Full layers have wider heads, and may have fewer. Newer configs list those figures for each such layer."""
+    """Full layers have wider heads, and may have fewer. Newer configs list them by layer."""
     by_layer, is_shared = config.section("per_layer_config"), config.flag("attention_k_eq_v")
     named = {
         "head_dim": config.size("global_head_dim"),
         "num_key_value_heads": (is_shared and config.optional_size("num_global_key_value_heads")) or local.kv_heads,
     }
     own = by_layer.section(next(iter(by_layer.values), "")).over(named)
-    return replace(
-        local, head_dim=own.size("head_dim"), kv_heads=own.size("num_key_value_heads"), keys_are_values=is_shared
-    )
+    head_dim, kv_heads = own.size("head_dim"), own.size("num_key_value_heads")
+    return replace(local, head_dim=head_dim, kv_heads=kv_heads, keys_are_values=is_shared)
 
 
 def _gemma4_feed_forward(config: Config, *, is_doubled: bool) -> Mlp | Experts:
     width = config.size("intermediate_size") * (1 + is_doubled)
     if not config.flag("enable_moe_block"):
         return Mlp(width)
-    count, expert_width = config.size("num_experts"), config.size("moe_intermediate_size", "expert_intermediate_size")
-    return Experts(count, config.size("top_k_experts", most=count), expert_width, shared_width=width, score_bias=True)
+    count = config.size("num_experts")
+    expert_width = config.size("moe_intermediate_size", "expert_intermediate_size")
+    active = config.size("top_k_experts", most=count)
+    return Experts(count, active, expert_width, shared_width=width, score_bias=True)
 
 
 _ALL = {"head_dim": 256, "tie_word_embeddings": True}

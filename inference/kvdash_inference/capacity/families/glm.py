@@ -15,7 +15,8 @@ def _glm4(config: Config) -> list[Layer]:
 
 
 def _glm4_moe(config: Config) -> list[Layer]:
-    mixer = attention(config, out_bias=False, qk_norm="head" if config.flag("use_qk_norm") else "none")
+    qk_norm = "head" if config.flag("use_qk_norm") else "none"
+    mixer = attention(config, out_bias=False, qk_norm=qk_norm)
     return stack(config, mixer, routed_layers(config, score_bias=True, float32_router=True))
 
 

@@ -6,15 +6,17 @@ from kvdash_inference.capacity.layers import Layer, Mlp
 
 
 def _gpt2(config: Config) -> list[Layer]:
-    feed_forward = Mlp(config.optional_size("n_inner") or 4 * config.hidden_size, gated=False, bias=True)
-    return stack(config, attention(config, qkv_bias=True, out_bias=True), feed_forward, norm_vectors=4)
+    width = config.optional_size("n_inner") or 4 * config.hidden_size
+    mixer = attention(config, qkv_bias=True, out_bias=True)
+    return stack(config, mixer, Mlp(width, gated=False, bias=True), norm_vectors=4)
 
 
 def _opt(config: Config) -> list[Layer]:
     if config.optional_size("word_embed_proj_dim") not in (0, config.hidden_size):
-        raise config.invalid("word_embed_proj_dim", f"the hidden size, {config.hidden_size}, for kvdash to size it")
-    feed_forward = Mlp(config.size("ffn_dim"), gated=False, bias=True)
-    return stack(config, attention(config, qkv_bias=True, out_bias=True), feed_forward, norm_vectors=4)
+        expected = f"the hidden size, {config.hidden_size}, for kvdash to size it"
+        raise config.invalid("word_embed_proj_dim", expected)
+    mixer = attention(config, qkv_bias=True, out_bias=True)
+    return stack(config, mixer, Mlp(config.size("ffn_dim"), gated=False, bias=True), norm_vectors=4)
 
 
 def _gpt_neox(config: Config) -> list[Layer]:

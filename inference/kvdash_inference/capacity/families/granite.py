@@ -1,4 +1,4 @@
-"""Granite with experts, and the Mamba-2 hybrids Granite 4 H and Bamba. Dense Granite has the shape of Llama."""
+"""Granite with experts, and the Mamba-2 hybrids Granite 4 H and Bamba. Dense Granite is a Llama."""
 
 from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, hybrid, mlp, stack
@@ -25,7 +25,8 @@ def _mamba(config: Config) -> Mamba2:
 
 def _bamba(config: Config) -> list[Layer]:
     attends = set(config.items("attn_layer_indices", of=int))
-    return stack(config, hybrid(config, attention(config), _mamba(config), attends.__contains__), mlp(config))
+    mixers = hybrid(config, attention(config), _mamba(config), attends.__contains__)
+    return stack(config, mixers, mlp(config))
 
 
 def _granite_hybrid(config: Config) -> list[Layer]:

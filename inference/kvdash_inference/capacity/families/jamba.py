@@ -8,7 +8,8 @@ from kvdash_inference.capacity.rounding import ceil_div
 
 def _layers(config: Config) -> list[Layer]:
     def picks(part: str, index: int) -> bool:
-        return index % config.size(f"{part}_layer_period") == config.optional_size(f"{part}_layer_offset")
+        period = config.size(f"{part}_layer_period")
+        return index % period == config.optional_size(f"{part}_layer_offset")
 
     mamba = Mamba1(
         width=config.size("mamba_expand") * config.hidden_size,
@@ -20,7 +21,8 @@ def _layers(config: Config) -> list[Layer]:
     dense = mlp(config)
     sparse = experts(config, "intermediate_size") if config.size("num_experts") > 1 else dense
     mixers = hybrid(config, attention(config), mamba, lambda index: picks("attn", index))
-    return stack(config, mixers, [sparse if picks("expert", index) else dense for index in range(config.layer_count)])
+    parts = [sparse if picks("expert", index) else dense for index in range(config.layer_count)]
+    return stack(config, mixers, parts)
 
 
 JAMBA = Family(

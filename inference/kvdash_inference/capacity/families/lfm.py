@@ -30,7 +30,8 @@ def _lfm2(config: Config) -> list[Layer]:
 
 def _lfm2_moe(config: Config) -> list[Layer]:
     sparse = experts(config, score_bias=config.flag("use_expert_bias"))
-    return stack(config, _mixers(config), dense_then_sparse(config, config.optional_size("num_dense_layers"), sparse))
+    parts = dense_then_sparse(config, config.optional_size("num_dense_layers"), sparse)
+    return stack(config, _mixers(config), parts)
 
 
 _ALL = {"conv_L_cache": 3, "tie_word_embeddings": True}

@@ -23,18 +23,21 @@ def _llama4(config: Config) -> list[Layer]:
         "full_attention": full,
         "chunked_attention": replace(full, kind="chunked", window_tokens=chunk) if chunk else full,
     }
-    rotates, interval = config.items("no_rope_layers", of=int), config.size("no_rope_layer_interval")
+    rotates = config.items("no_rope_layers", of=int)
+    interval = config.size("no_rope_layer_interval")
 
     def by_rotation(index: int) -> str:
-        # Despite its name, no_rope_layers has 1 for a layer that rotates, and those are the chunked ones.
+        # Despite its name, no_rope_layers has 1 for a layer that rotates, and so is chunked.
         chunked = rotates[index] if index < len(rotates) else (index + 1) % interval
         return "chunked_attention" if chunked else "full_attention"
 
     sparse = experts(config, "intermediate_size", shared_width=config.size("intermediate_size"))
-    dense, step = Mlp(config.size("intermediate_size_mlp")), config.size("interleave_moe_layer_step")
+    dense = Mlp(config.size("intermediate_size_mlp"))
+    step = config.size("interleave_moe_layer_step")
     sparse_at = set(config.items("moe_layers", of=int) or range(step - 1, config.layer_count, step))
     mixers = [kinds[name] for name in layer_types(config, kinds, by_rotation)]
-    return stack(config, mixers, [sparse if index in sparse_at else dense for index in range(config.layer_count)])
+    parts = [sparse if index in sparse_at else dense for index in range(config.layer_count)]
+    return stack(config, mixers, parts)
 
 
 LLAMA = Family(

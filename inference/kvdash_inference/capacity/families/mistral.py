@@ -10,7 +10,8 @@ def _mistral(config: Config) -> list[Layer]:
 
 
 def _mixtral(config: Config) -> list[Layer]:
-    return stack(config, windowed(config, attention(config), lambda _: True), experts(config, "intermediate_size"))
+    mixers = windowed(config, attention(config), lambda _: True)
+    return stack(config, mixers, experts(config, "intermediate_size"))
 
 
 _7B = dimensions(vocab=32000, hidden=4096, mlp=14336, layers=32, heads=32, kv_heads=8, positions=131072)

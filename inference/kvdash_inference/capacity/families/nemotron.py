@@ -1,4 +1,4 @@
-"""Nemotron-H and Nemotron 3: each layer is one sublayer, of Mamba-2, attention, an MLP or experts."""
+"""Nemotron-H and Nemotron 3: each layer is only Mamba-2, attention, an MLP or experts."""
 
 from kvdash_inference.capacity.config import MAX_LAYERS, Config
 from kvdash_inference.capacity.families.parts import Family, attention, dimensions, experts, mlp
@@ -9,10 +9,12 @@ _LETTERS = {"mamba": "M", "linear_attention": "M", "attention": "*", "full_atten
 
 def _layers(config: Config) -> list[Layer]:
     listed = config.items("layers_block_type", "layer_types", of=str)
-    pattern = "".join(_LETTERS.get(name, "?") for name in listed) or config.text("hybrid_override_pattern")
+    pattern = "".join(_LETTERS.get(name, "?") for name in listed)
+    pattern = pattern or config.text("hybrid_override_pattern")
     if not 0 < len(pattern) <= MAX_LAYERS or set(pattern) - set("M*-E"):
         key = "layers_block_type" if listed else "hybrid_override_pattern"
-        raise config.invalid(key, f"1 to {MAX_LAYERS:,} layers of Mamba (M), attention (*), an MLP (-) or experts (E)")
+        expected = "Mamba (M), attention (*), an MLP (-) or experts (E)"
+        raise config.invalid(key, f"1 to {MAX_LAYERS:,} layers of {expected}")
     kinds = {letter: _layer(config, letter) for letter in sorted(set(pattern))}
     return [kinds[letter] for letter in pattern]
 

@@ -45,7 +45,7 @@ def dimensions(
 
 
 def attention(config: Config, **traits: Any) -> Attention:
-    """Full attention. `attention_bias` gives every projection a bias unless the traits say otherwise."""
+    """Full attention. `attention_bias` gives every projection a bias, unless `traits` differ."""
     heads = config.size("num_attention_heads", "n_head")
     kv_heads = config.optional_size("num_key_value_heads") or heads
     if heads % kv_heads:
@@ -66,7 +66,8 @@ def mlp(config: Config, *, gated: bool = True, bias: bool = False) -> Mlp:
 
 def experts(config: Config, width_key: str = "moe_intermediate_size", **traits: Any) -> Experts:
     count = config.size(*EXPERT_COUNT_KEYS)
-    return Experts(count, config.size("num_experts_per_tok", most=count), config.size(width_key), **traits)
+    active = config.size("num_experts_per_tok", most=count)
+    return Experts(count, active, config.size(width_key), **traits)
 
 
 def layer_types(config: Config, known: Iterable[str], otherwise: Callable[[int], str]) -> list[str]:
@@ -77,12 +78,13 @@ def layer_types(config: Config, known: Iterable[str], otherwise: Callable[[int],
     if len(listed) != config.layer_count:
         raise config.invalid("layer_types", f"as long as num_hidden_layers, {config.layer_count}")
     if unknown := set(listed).difference(known):
-        raise InputError(f"The config has layers of type {min(unknown)!r:.60}, which this family lacks.", field="model")
+        message = f"The config has layers of type {min(unknown)!r:.60}, which this family lacks."
+        raise InputError(message, field="model")
     return listed
 
 
 def windowed(config: Config, full: Attention, slides: Callable[[int], bool]) -> list[Attention]:
-    """Each layer's attention, where those that `slides` picks see only the config's `sliding_window`."""
+    """Each layer's attention. Those that `slides` picks see only the `sliding_window`."""
     window = config.optional_size("sliding_window")
     kinds = {
         "full_attention": full,

@@ -7,7 +7,8 @@ from kvdash_inference.capacity.layers import Layer
 
 def _phi(config: Config) -> list[Layer]:
     # One norm serves both sublayers, and it has a bias.
-    return stack(config, attention(config, qkv_bias=True, out_bias=True), mlp(config, gated=False, bias=True))
+    mixer = attention(config, qkv_bias=True, out_bias=True)
+    return stack(config, mixer, mlp(config, gated=False, bias=True))
 
 
 def _phi3(config: Config) -> list[Layer]:

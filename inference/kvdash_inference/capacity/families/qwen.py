@@ -23,8 +23,10 @@ def sparse_layers(config: Config, *, shared: bool) -> list[Mlp | Experts]:
         return [dense] * config.layer_count
     shared_width = config.optional_size("shared_expert_intermediate_size") if shared else 0
     sparse = experts(config, shared_width=shared_width, shared_gate=shared)
-    step, dense_at = config.optional_size("decoder_sparse_step") or 1, set(config.items("mlp_only_layers", of=int))
-    return [dense if index in dense_at or (index + 1) % step else sparse for index in range(config.layer_count)]
+    step = config.optional_size("decoder_sparse_step") or 1
+    dense_at = set(config.items("mlp_only_layers", of=int))
+    is_dense = (index in dense_at or (index + 1) % step for index in range(config.layer_count))
+    return [dense if each else sparse for each in is_dense]
 
 
 def _windows(config: Config, full: Attention, slides: Callable[[int, int], bool]) -> Attention | list[Attention]:
@@ -35,11 +37,13 @@ def _windows(config: Config, full: Attention, slides: Callable[[int, int], bool]
 
 
 def _qwen2(config: Config) -> list[Layer]:
-    return stack(config, _windows(config, attention(config, qkv_bias=True, out_bias=False), operator.ge), mlp(config))
+    full = attention(config, qkv_bias=True, out_bias=False)
+    return stack(config, _windows(config, full, operator.ge), mlp(config))
 
 
 def _qwen3(config: Config) -> list[Layer]:
-    return stack(config, _windows(config, attention(config, qk_norm="head"), operator.ge), mlp(config))
+    full = attention(config, qk_norm="head")
+    return stack(config, _windows(config, full, operator.ge), mlp(config))
 
 
 def _qwen2_moe(config: Config) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""Vision towers with their projectors. Each function takes the whole config and the text model's hidden size."""
+"""Vision towers and projectors. Each function takes the config and the text side's hidden size."""
 
 from kvdash_inference.capacity.config import MAX_LAYERS, Config
 from kvdash_inference.capacity.shape import Tower
@@ -28,37 +28,38 @@ def gemma4(config: Config, text_size: int) -> Tower:
     vision = _vision(config, **_GEMMA, num_hidden_layers=16, pooling_kernel_size=3, position_embedding_size=10240)
     hidden, width, layers, heads = _dimensions(vision)
     # Engines run these towers as transformers builds them, whole on every rank.
-    elements = (
-        sum(_blocks(layers, hidden, width, gated=True, bias=False, norm_vectors=4)) + layers * 2 * hidden // heads
-    )
-    rows = _patch_elements(vision) + 2 * vision.size("position_embedding_size") + 2 * vision.flag("standardize")
-    elements += (rows + text_size) * hidden + _gemma4_audio_elements(config.section("audio_config"), text_size)
+    elements = sum(_blocks(layers, hidden, width, gated=True, bias=False, norm_vectors=4))
+    elements += layers * 2 * hidden // heads
+    rows = _patch_elements(vision) + 2 * vision.size("position_embedding_size")
+    elements += (rows + 2 * vision.flag("standardize") + text_size) * hidden
+    elements += _gemma4_audio_elements(config.section("audio_config"), text_size)
     tokens = config.optional_size("vision_soft_tokens_per_image") or 280
     patches = tokens * vision.size("pooling_kernel_size") ** 2
     return Tower(hidden, width, layers, heads, patches, tokens, _patch_elements(vision), 0, elements)
 
 
 def _gemma4_audio_elements(audio: Config, text_size: int) -> int:
-    """The matrices of a conformer: two MLPs, attention with relative positions, and a gated convolution."""
+    """A conformer's matrices: two MLPs, relative attention, and a gated convolution."""
     if not audio.values:
         return 0
     audio = audio.over({"hidden_size": 1024, "num_hidden_layers": 12, "output_proj_dims": 1536})
     hidden = audio.hidden_size
-    return (audio.layer_count * (16 + 5 + 3) + 1) * hidden**2 + (hidden + text_size) * audio.size("output_proj_dims")
+    projections = (hidden + text_size) * audio.size("output_proj_dims")
+    return (audio.layer_count * (16 + 5 + 3) + 1) * hidden**2 + projections
 
 
 def kimi_k25(config: Config, text_size: int) -> Tower:
     """Moonshot's own configs put `vt_` before the main dimensions."""
     given = config.section("vision_config")
     usual = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
-    vision = _vision(config, patch_size=14, **{key: given.values.get(f"vt_{key}", size) for key, size in usual.items()})
+    sizes = {key: given.values.get(f"vt_{key}", size) for key, size in usual.items()}
+    vision = _vision(config, patch_size=14, **sizes)
     hidden, width, layers, heads = _dimensions(vision)
     split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
     joined = 4 * hidden
     copied += (_patch_elements(vision) + 64 * 64 + 5) * hidden + (joined + 1) * (joined + text_size)
-    return Tower(
-        hidden, width, layers, heads, _KIMI_PATCHES, _KIMI_PATCHES // 4, _patch_elements(vision), split, copied
-    )
+    image = _KIMI_PATCHES, _KIMI_PATCHES // 4, _patch_elements(vision)
+    return Tower(hidden, width, layers, heads, *image, split, copied)
 
 
 def mistral3(config: Config, text_size: int) -> Tower:
@@ -71,9 +72,8 @@ def mistral3(config: Config, text_size: int) -> Tower:
     split += hidden * text_size + text_size * text_size
     copied += _patch_elements(vision) * hidden + 2 * hidden + merged * hidden * hidden
     patches = _patches(vision)
-    return Tower(
-        hidden, width, layers, heads, patches, max(1, patches // merged), _patch_elements(vision), split, copied
-    )
+    image = patches, max(1, patches // merged), _patch_elements(vision)
+    return Tower(hidden, width, layers, heads, *image, split, copied)
 
 
 def llama4(config: Config, text_size: int) -> Tower:
@@ -92,9 +92,8 @@ def llama4(config: Config, text_size: int) -> Tower:
     patches = _patches(vision)
     inner, outer = vision.size("projector_input_dim"), vision.size("projector_output_dim")
     split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
-    split += (
-        _patch_elements(vision) * hidden + width * inner + outer * outer + vision.size("vision_output_dim") * text_size
-    )
+    split += _patch_elements(vision) * hidden + width * inner + outer * outer
+    split += vision.size("vision_output_dim") * text_size
     copied += hidden + (patches + 1) * hidden + 4 * hidden
     tiled = _LLAMA4_TILES * patches
     image_tokens = max(1, int(tiled * vision.number("pixel_shuffle_ratio", default=0.5) ** 2))
@@ -159,7 +158,8 @@ def _qwen(
     copied += norm_vectors * (hidden + taps * joined) + (1 + taps) * out + other_elements
     copied += _patch_elements(vision) * hidden
     heads, patches = vision.size("num_heads"), _QWEN_IMAGE_TOKENS * merged
-    return Tower(hidden, width, layers, heads, patches, _QWEN_IMAGE_TOKENS, _patch_elements(vision), split, copied)
+    image = patches, _QWEN_IMAGE_TOKENS, _patch_elements(vision)
+    return Tower(hidden, width, layers, heads, *image, split, copied)
 
 
 def _vision(config: Config, **defaults: object) -> Config:
@@ -183,5 +183,6 @@ def _patch_elements(vision: Config) -> int:
 def _blocks(layers: int, hidden: int, width: int, *, gated: bool, bias: bool, norm_vectors: int) -> tuple[int, int]:
     """The elements of a transformer's blocks that ranks divide, and those that each holds whole."""
     inputs = 2 if gated else 1
-    split = 4 * hidden * hidden + (inputs + 1) * hidden * width + bias * (3 * hidden + inputs * width)
+    biases = 3 * hidden + inputs * width if bias else 0
+    split = 4 * hidden * hidden + (inputs + 1) * hidden * width + biases
     return layers * split, layers * (norm_vectors + 2 * bias) * hidden

@@ -15,7 +15,8 @@ from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
 CPU_CACHE_BYTES = GIB
-# Block tables up to this size count at the model's full length, so that most budgets do not depend on the asked one.
+# Block tables up to this size count at the model's full length,
+# so that most budgets do not depend on the asked one.
 _SMALL_TABLES_BYTES = 16 * MIB
 
 
@@ -56,7 +57,8 @@ def stage_budgets(
     estimated_overhead = estimate_overhead(settings, device)
     tables_bytes = table_bytes(layout, settings, device, shape.max_model_len)
     if tables_are_large := tables_bytes > _SMALL_TABLES_BYTES:
-        tables_bytes = table_bytes(layout, settings, device, min(settings.max_model_len, shape.max_model_len))
+        length = min(settings.max_model_len, shape.max_model_len)
+        tables_bytes = table_bytes(layout, settings, device, length)
     budgets = []
     for stage, weights, known, activations in zip(
         layout.stages, stages, by_stage, estimate_activations(shape, settings, device), strict=True
@@ -68,12 +70,14 @@ def stage_budgets(
             activations = _known_or(known.activation_bytes, activations)
             overhead = _known_or(known.overhead_bytes, overhead)
         # On a CPU, offloaded weights stay in the very same memory.
-        unloaded_bytes = allowed_bytes - weights_bytes - (offload.host_bytes if device.is_cpu else 0)
+        resident_bytes = weights_bytes + (offload.host_bytes if device.is_cpu else 0)
+        unloaded_bytes = allowed_bytes - resident_bytes
         # A start measures the tables among the activations.
         unmeasured_bytes = tables_bytes if not known or known.activation_bytes is None else 0
         used = activations.plus(overhead)
         room = _left_of(unloaded_bytes - unmeasured_bytes, used)
-        one_request_bytes = _blocks_for_one_request(shape, settings, layout) * stage.block_bytes if device.is_cpu else 0
+        one_request_blocks = _blocks_for_one_request(shape, settings, layout) if device.is_cpu else 0
+        one_request_bytes = one_request_blocks * stage.block_bytes
         basis, cache = _cache(settings, device, known, room, one_request_bytes)
         budgets.append(
             RankBudget(
@@ -115,7 +119,8 @@ def _cache(
         return "measured", Estimate.exactly(max(0, measured.kv_available_bytes))
     if device.is_cpu:
         # A laptop's memory is not the engine's to fill.
-        affordable = one_request_bytes <= min(_allowed_bytes(settings, device) // 2, room.likely_bytes)
+        most_bytes = min(_allowed_bytes(settings, device) // 2, room.likely_bytes)
+        affordable = one_request_bytes <= most_bytes
         wanted_bytes = max(CPU_CACHE_BYTES, one_request_bytes if affordable else 0)
         if wanted_bytes <= room.likely_bytes:
             return "measured" if measured else "exact", Estimate.exactly(wanted_bytes)
@@ -127,5 +132,4 @@ def _known_or(size_bytes: int | None, estimate: Estimate) -> Estimate:
 
 
 def _left_of(allowed_bytes: int, used: Estimate) -> Estimate:
-    least, likely, most = used
-    return Estimate(max(0, allowed_bytes - most), max(0, allowed_bytes - likely), max(0, allowed_bytes - least))
+    return Estimate(*(max(0, allowed_bytes - size_bytes) for size_bytes in reversed(used)))

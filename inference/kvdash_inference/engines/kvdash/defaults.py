@@ -1,4 +1,4 @@
-"""Our engine's settings with every default filled in: a pure function of the shape and the device's capability."""
+"""Our engine's settings with every default filled in, from the shape and the device alone."""
 
 from kvdash_inference.capacity.engine_settings import EngineSettings, resolve_dtype
 from kvdash_inference.capacity.parallel import require_divisible
@@ -10,7 +10,8 @@ from kvdash_inference.hardware.device import Device
 def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | None = None) -> EngineSettings:
     parallelism = settings.parallelism(count)
     require_divisible(shape, parallelism)
-    length = settings.max_model_len if isinstance(settings.max_model_len, int) else shape.max_model_len
+    asked = settings.max_model_len
+    length = asked if isinstance(asked, int) else shape.max_model_len
     dtype = resolve_dtype(settings.dtype, device)
     cache_dtype = settings.kv_cache_dtype if settings.kv_cache_dtype != "auto" else None
     step_tokens = settings.max_num_batched_tokens or EngineSettings.max_num_batched_tokens

@@ -35,7 +35,7 @@ def fit(
     *,
     with_reasons: bool = True,
 ) -> CheckResult:
-    """The check for `count` such devices. `measured` has one entry for each pipeline stage, or one for all."""
+    """The check for `count` such devices. `measured` has an entry a stage, or one for all."""
     pool = _Pool.plan(shape, settings, device, count, measured)
     asked, longest = pool.settings.max_model_len, pool.longest(_LIKELY)
     verdict = pool.settings.verdict(longest)
@@ -55,7 +55,7 @@ class _Pool(NamedTuple):
     budgets: list[RankBudget]
     tightest: RankBudget
     at_length: Callable[[int], "_Pool"] | None
-    """Plans again, where the budget depends on the length: by the block tables, or an unchunked prefill's workspace."""
+    """Plans again, if block tables or an unchunked prefill make the budget depend on the length."""
 
     @classmethod
     def plan(
@@ -68,7 +68,8 @@ class _Pool(NamedTuple):
         layout = plan_layout(shape, settings)
         budgets = stage_budgets(shape, settings, device, layout, measured)
         tightest = min(budgets, key=lambda budget: (budget.num_blocks, -budget.excess_bytes, -budget.weights_bytes))
-        moves = tightest.basis == "estimated" and (tightest.cache_and_tables or not settings.enable_chunked_prefill)
+        depends_on_length = tightest.cache_and_tables or not settings.enable_chunked_prefill
+        moves = tightest.basis == "estimated" and depends_on_length
         return cls(shape, settings, device, layout, budgets, tightest, at_length if moves else None)
 
     def usable_blocks(self, end: _End) -> int:
@@ -88,7 +89,7 @@ class _Pool(NamedTuple):
             blocks = min(budget.blocks(end(room) - tables_bytes) for budget, room in rooms if room)
             return max(0, blocks - 1)
 
-        # A longer length leaves a smaller pool, so the answer lies between what these two pools hold.
+        # A longer length leaves a smaller pool, so the answer lies between what these two hold.
         if (least := layout.longest_request(usable_at(limit), limit)) == limit:
             return limit
         longer = range(least + 1, layout.longest_request(usable_at(least + 1), limit) + 1)
@@ -152,7 +153,8 @@ def _reasons(result: CheckResult, pool: _Pool) -> Iterator[Notice]:
 def _caveats(pool: _Pool, longest: int) -> Iterator[Notice]:
     settings, device, budget = pool.settings, pool.device, pool.tightest
     limited_by_others = budget.excess_bytes or not settings.kv_cache_memory_bytes
-    if not device.is_cpu and limited_by_others and budget.allowed_bytes == device.usable_bytes < device.memory_bytes:
+    takes_all_free = budget.allowed_bytes == device.usable_bytes < device.memory_bytes
+    if not device.is_cpu and limited_by_others and takes_all_free:
         yield memory_in_use(device)
     if settings.cpu_offload_gb:
         limit = notices.offload_limit(settings, longest, pool.shape.max_model_len)

@@ -45,7 +45,7 @@ class Group:
         return position - position % self.window_tokens if self.kind == "chunked" else 0
 
     def peak_blocks(self, tokens: int, block_size: int) -> int:
-        """Enough at any position for a step to the end of its block: the scheduler shrinks a chunk to that."""
+        """Enough for a step to the end of any block, to which the scheduler can shrink a chunk."""
         whole = ceil_div(tokens, block_size)
         if not self.window_tokens:
             return whole
@@ -64,7 +64,7 @@ class LayerPage:
 
 @dataclass(frozen=True)
 class State:
-    """A recurrent layer's place in a request's state blocks, which are read as one run of float32."""
+    """A recurrent layer's place in a request's state blocks, read as one run of float32."""
 
     conv_offset_bytes: int
     conv_elements: int
@@ -98,7 +98,7 @@ class PoolLayout:
         return max(stage.block_bytes for stage in self.stages)
 
     def blocks_for_request(self, tokens: int) -> int:
-        """The blocks with which a request of this many tokens, prompt and output, is sure to complete."""
+        """The blocks with which a request of this many tokens in all is sure to complete."""
         if self._holds_every_token:
             return self.state_blocks + len(self.groups) * ceil_div(tokens, self.block_size)
         return self.state_blocks + sum(
@@ -112,7 +112,8 @@ class PoolLayout:
         if self.groups and self._holds_every_token:
             return self.block_size * max(0, (usable_blocks - self.state_blocks) // len(self.groups))
         whole_blocks = range(self.block_size, limit_tokens, self.block_size)
-        return self.block_size * bisect_right(whole_blocks, usable_blocks, key=self.blocks_for_request)
+        fitting = bisect_right(whole_blocks, usable_blocks, key=self.blocks_for_request)
+        return self.block_size * fitting
 
     def host_blocks(self, kv_offloading_size: float) -> int:
         """The blocks in a host tier of this many GiB, which holds every rank's part of each."""
@@ -141,15 +142,16 @@ def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dt
     tp, pp = parallelism.tensor, parallelism.pipeline
     spans = split_layers(len(shape.layers), pp)
     groups = _group_layers(shape, spans)
-    token_elements = max((m.token_elements(tp) for m in shape.mixers if isinstance(m, TokenMixer)), default=0)
+    sizes = (mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer))
+    token_bytes = max(sizes, default=0) * DTYPE_BYTES[cache_dtype]
     # Whole float32 elements, so that state can be laid over any block.
-    page_bytes = round_up(block_size * token_elements * DTYPE_BYTES[cache_dtype], 4) or _PAGE_BYTES_WITHOUT_ATTENTION
-    widths = [max((len(group.layers[stage]) for group in groups), default=0) or 1 for stage in range(pp)]
+    page_bytes = round_up(block_size * token_bytes, 4) or _PAGE_BYTES_WITHOUT_ATTENTION
+    widths = [max([1, *(len(group.layers[stage]) for group in groups)]) for stage in range(pp)]
     placed = [_place_states(shape, span, tp) for span in spans]
     state_blocks = ceil_div(max(size_bytes for _, size_bytes in placed), max(widths) * page_bytes)
     stages = []
     for stage, (span, (states, state_bytes)) in enumerate(zip(spans, placed, strict=True)):
-        # A stage with little attention and much state widens its own blocks, rather than cost every stage more.
+        # A stage with little attention and much state widens its own blocks, and no others.
         width = max(widths[stage], ceil_div(state_bytes, max(1, state_blocks) * page_bytes))
         pages = {
             layer: LayerPage(index, slot)
@@ -161,7 +163,7 @@ def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dt
 
 
 def _group_layers(shape: ModelShape, spans: tuple[range, ...]) -> tuple[Group, ...]:
-    """The fewest groups of one width that leave no page of a block empty on the fullest stage of each kind."""
+    """The fewest groups of one width that leave no page empty on each kind's fullest stage."""
     kinds: dict[tuple[GroupKind, int], list[list[int]]] = {}
     for stage, span in enumerate(spans):
         for index in span:
@@ -174,7 +176,8 @@ def _group_layers(shape: ModelShape, spans: tuple[range, ...]) -> tuple[Group, .
     groups: list[Group] = []
     for kind in sorted(kinds, key=lambda kind: kind[1]):
         count = fullest[kind] // width
-        groups += (Group(*kind, tuple(tuple(layers[n::count]) for layers in kinds[kind])) for n in range(count))
+        for first in range(count):
+            groups.append(Group(*kind, tuple(tuple(each[first::count]) for each in kinds[kind])))
     return tuple(groups)
 
 

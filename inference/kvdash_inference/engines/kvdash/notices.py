@@ -28,5 +28,6 @@ def offload_cost(offload: Offload, device: Device, limit: str) -> Notice:
         f"{format_bytes(offload.staging_bytes)} of staging buffers. Every step copies them"
     )
     if device.is_cpu:
-        return Notice("weight_offload_cost", f"{moved}, which on a CPU only costs time: both are the same memory.")
+        message = f"{moved}, which on a CPU only costs time: both are the same memory."
+        return Notice("weight_offload_cost", message)
     return Notice("weight_offload_cost", f"{moved}, so {offload_speed(offload.host_bytes)}.{limit}")

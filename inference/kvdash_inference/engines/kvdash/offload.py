@@ -26,14 +26,14 @@ _NONE = Offload()
 
 
 def plan_offload(layer_bytes: Sequence[int], cpu_offload_gb: float) -> Offload:
-    """The layers that free the most within the allowance; none where staging would cost all that they free."""
+    """The layers that free the most within the allowance; none if staging would cost it all."""
     return _best(tuple(layer_bytes), int(cpu_offload_gb * GIB)) if cpu_offload_gb else _NONE
 
 
 @lru_cache(maxsize=1024)
 def _best(layer_bytes: tuple[int, ...], allowance_bytes: int) -> Offload:
     best = _NONE
-    # The largest layer moved sets the staging size, so leaving the largest on the device can free more.
+    # The largest layer moved sets the staging size, so leaving it behind can free more.
     for largest_bytes in sorted(set(layer_bytes), reverse=True):
         plan = _fill(layer_bytes, largest_bytes, allowance_bytes)
         if plan.freed_bytes > best.freed_bytes:

@@ -24,7 +24,8 @@ _LISTED = ", ".join(sorted(RUNNABLE_FAMILIES))
 
 def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str | None:
     if shape.family not in RUNNABLE_FAMILIES:
-        return f"kvdash can size the family {shape.family}, but its engine cannot run it. It runs {_LISTED}."
+        cause = f"kvdash can size the family {shape.family}, but its engine cannot run it."
+        return f"{cause} It runs {_LISTED}."
     if shape.quantization:
         return (
             f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads "
@@ -38,8 +39,7 @@ def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str 
             "kvdash can size this model, but its engine cannot run the rope type "
             f"{shape.rope.kind!r:.60}. It runs {', '.join(RUNNABLE_ROPES)}."
         )
-    if any(
-        isinstance(layer.feed_forward, Experts) and layer.feed_forward.latent_width for layer in shape.distinct_layers
-    ):
+    parts = (layer.feed_forward for layer in shape.distinct_layers)
+    if any(isinstance(part, Experts) and part.latent_width for part in parts):
         return "kvdash can size this model, but its engine cannot run experts on a latent (moe_latent_size). Use vLLM."
     return None

@@ -21,28 +21,30 @@ _COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
 _HIDDEN_COPIES = 3
 # In float32: the logits, and the probabilities that sampling makes of them.
 _SAMPLING_COPIES = 2
-# A GPU rank's columns: the program's buffer, and the 16-bit product twice, once in the graphs' pool.
+# A GPU rank's columns: the program's buffer, and the 16-bit product twice (once for graphs).
 _PROGRAM_COPIES = 2
 _BLOCK_ID_BYTES = 4
 
 
 def estimate_activations(shape: ModelShape, settings: EngineSettings, device: Device) -> list[Estimate]:
-    """For each stage, a workspace for one step's tokens; the last also has logits for every sequence in the step."""
+    """For each stage, a workspace for one step's tokens. The last also holds the step's logits."""
     tokens = settings.max_num_batched_tokens
     element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
     workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
     logits = min(tokens, settings.max_num_seqs) * shape.vocab_size
     logit_bytes = int(_logit_copies(settings, device) * logits) * DTYPE_BYTES["float32"]
     earlier_stages = settings.pipeline_parallel_size - 1
-    return [_within_half(workspace_bytes)] * earlier_stages + [_within_half(workspace_bytes + logit_bytes)]
+    last = _within_half(workspace_bytes + logit_bytes)
+    return [_within_half(workspace_bytes)] * earlier_stages + [last]
 
 
 def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, tokens: int) -> int:
-    """A GPU keeps block tables for the most requests, each of this length. A CPU pays only for what it writes."""
+    """A GPU keeps tables for the most requests of this length. A CPU pays only as it writes."""
     if device.is_cpu:
         return 0
     request_blocks = len(layout.groups) * ceil_div(tokens, layout.block_size) + layout.state_blocks
-    return min(settings.max_num_seqs, settings.max_num_batched_tokens) * request_blocks * _BLOCK_ID_BYTES
+    requests = min(settings.max_num_seqs, settings.max_num_batched_tokens)
+    return requests * request_blocks * _BLOCK_ID_BYTES
 
 
 def _logit_copies(settings: EngineSettings, device: Device) -> float:
@@ -58,7 +60,7 @@ def _within_half(size_bytes: int) -> Estimate:
 
 
 def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
-    """The CUDA context with its libraries, recorded graphs, and the buffers through which ranks talk."""
+    """The CUDA context and libraries, captured graphs, and the ranks' communication buffers."""
     if device.is_cpu:
         return Estimate.exactly(0)
     overhead = _CONTEXT if settings.enforce_eager else _CONTEXT.plus(_GRAPHS)
@@ -67,15 +69,16 @@ def estimate_overhead(settings: EngineSettings, device: Device) -> Estimate:
 
 @lru_cache(maxsize=512)
 def _token_elements(shape: ModelShape, tp: int) -> int:
-    widest = max(_sublayer_elements(layer, shape.hidden_size, tp) for layer in shape.distinct_layers)
+    widest = max(_sublayer_elements(each, shape.hidden_size, tp) for each in shape.distinct_layers)
     return _HIDDEN_COPIES * shape.hidden_size + widest
 
 
 def _sublayer_elements(layer: Layer, hidden: int, tp: int) -> int:
-    """The most that a token has alive inside one sublayer: the input and the output of each of its matrices."""
+    """The most that a token has alive in one sublayer: each matrix's input and output."""
     routed = layer.feed_forward.active if isinstance(layer.feed_forward, Experts) else 1
     sublayers: Counter[str] = Counter()
     for tensor in layer_tensors(layer, hidden, tp):
         if tensor.role != "plain":
-            sublayers[tensor.role] += (tensor.rows + tensor.columns) * (routed if tensor.role == "experts" else 1)
+            copies = routed if tensor.role == "experts" else 1
+            sublayers[tensor.role] += (tensor.rows + tensor.columns) * copies
     return max(sublayers.values())

@@ -1,4 +1,4 @@
-"""SGLang's start-up lines. Its "GB" is GiB, and its static share has to hold both the weights and the cache."""
+"""SGLang's start-up lines. Its "GB" is GiB, and its static share holds weights and cache."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -51,7 +51,7 @@ _LINES = (
 
 
 def _figures(matches: Sequence[LineMatch]) -> dict[str, Any]:
-    """A rank may allocate several pools: one for sliding layers, which can come first, or a draft model's."""
+    """A rank may allocate further pools: for sliding layers (perhaps first), or a draft model."""
     figures = tightest(matches)
     pools = [match.values for match in matches if match.line.phase is Phase.BUDGET]
     tokens = figures.get("kv_tokens") or figures.get("full_tokens")
@@ -59,18 +59,21 @@ def _figures(matches: Sequence[LineMatch]) -> dict[str, Any]:
         last_of_rank = {match.rank: match.values for match in matches if "pool_tokens" in match.values}
         tokens = min((pool["pool_tokens"] for pool in last_of_rank.values()), default=None)
     main = [pool for pool in pools if pool.get("pool_tokens") == tokens] or pools
-    sliding = [pool for pool in pools if pool not in main and pool.get("pool_tokens") == figures.get("sliding_tokens")]
+    others = (pool for pool in pools if pool not in main)
+    sliding = [pool for pool in others if pool.get("pool_tokens") == figures.get("sliding_tokens")]
     size_gib = figures.get("both_pools_gib") or round(_largest_gib(main) + _largest_gib(sliding), 4)
     kept = {
         name: value
         for name, value in figures.items()
         if name not in ("pool_tokens", "pool_gib", "keys_gib", "values_gib")
     }
-    return kept | {name: value for name, value in (("kv_tokens", tokens), ("kv_available_gib", size_gib)) if value}
+    totals = {"kv_tokens": tokens, "kv_available_gib": size_gib}
+    return kept | {name: value for name, value in totals.items() if value}
 
 
 def _largest_gib(pools: Sequence[Any]) -> float:
-    return max((sum(pool.get(part, 0) for part in ("keys_gib", "values_gib", "pool_gib")) for pool in pools), default=0)
+    parts = ("keys_gib", "values_gib", "pool_gib")
+    return max((sum(pool.get(part, 0) for part in parts) for pool in pools), default=0)
 
 
 LOG_FORMAT = LogFormat(

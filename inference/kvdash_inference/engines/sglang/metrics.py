@@ -21,8 +21,8 @@ RETRACTIONS, RETRACTED_NOW = "num_retracted_requests_total", "num_retracted_reqs
 
 # Its pool is compared with that of our own engine, to which only these settings carry over.
 _COMPARED = """
-    max_model_len tensor_parallel_size pipeline_parallel_size max_num_seqs dtype kv_cache_dtype quantization
-    cpu_offload_gb
+    max_model_len tensor_parallel_size pipeline_parallel_size max_num_seqs dtype kv_cache_dtype
+    quantization cpu_offload_gb
 """
 SETTINGS = {"mem_fraction_static": "gpu_memory_utilization"} | {
     flag: name for flag, (name, _) in find_syntax(None).settings_by_flag.items() if name in _COMPARED.split()

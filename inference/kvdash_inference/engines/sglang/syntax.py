@@ -4,7 +4,8 @@ from kvdash_inference.commands.flags import Option, Spelling
 from kvdash_inference.commands.syntax import Syntax
 
 _PUBLIC = """
-    host port tool_call_parser reasoning_parser dp_size ep_size speculative_algorithm speculative_draft_model_path
+    host port tool_call_parser reasoning_parser dp_size ep_size speculative_algorithm
+    speculative_draft_model_path
 """
 
 _SYNTAX = Syntax(

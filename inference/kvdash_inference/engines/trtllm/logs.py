@@ -1,4 +1,4 @@
-"""TensorRT-LLM's start-up lines. Its fraction applies to the memory that is free once the model is loaded."""
+"""TensorRT-LLM's start-up lines. Its fraction is of the memory that is free after loading."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -45,7 +45,7 @@ _POOL_FIGURES = ("kv_available_gib", "kv_tokens", "num_blocks")
 
 
 def _figures(matches: Sequence[LineMatch]) -> dict[str, Any]:
-    """The PyTorch back end first makes a small pool to profile with. Only the pool after that one serves."""
+    """The PyTorch back end first makes a small pool to profile with. Only the next one serves."""
     figures = {name: value for name, value in tightest(matches).items() if name not in _POOL_FIGURES}
     if "weights_mib" in figures:
         figures["weights_gib"] = round(figures.pop("weights_mib") / 1024, 2)
@@ -61,7 +61,8 @@ def _figures(matches: Sequence[LineMatch]) -> dict[str, Any]:
 
 def _notices(log: StartupLog) -> Iterator[Notice]:
     if "kv_tokens" in log.figures and log.outcome == "unknown" and "profiled" not in log.tags:
-        yield Notice("pool_may_be_temporary", "The PyTorch back end profiles with a small pool first. This may be it.")
+        message = "The PyTorch back end profiles with a small pool first. This may be it."
+        yield Notice("pool_may_be_temporary", message)
 
 
 LOG_FORMAT = LogFormat(

@@ -1,1 +1,1 @@
-"""What a version of vLLM would do with a model on a card: its defaults, its blocks and its overheads."""
+"""What a version of vLLM would do with a model on a card: its defaults, blocks and overheads."""

@@ -18,7 +18,8 @@ _FLOAT32 = DTYPE_BYTES["float32"]
 _CUBLAS_WORKSPACE_BYTES = 32 * MIB
 # The top-k kernel keeps one row of scratch for each multiprocessor; an H100 has this many.
 _MULTIPROCESSORS = 132
-# Sorted values, their int64 order, sums and masks. From the 5.64 GiB that the llm-d study logged for Qwen3-14B on 0.16.
+# Sorted values, their int64 order, sums and masks.
+# From the 5.64 GiB that the llm-d study logged for Qwen3-14B on 0.16.
 _SORTING_BYTES_PER_LOGIT = 24
 
 
@@ -32,7 +33,8 @@ class Activations:
 def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activations]:
     hidden_bytes = run.step_tokens * run.shape.hidden_size * run.element_bytes
     held_bytes = _CUBLAS_WORKSPACE_BYTES + _expert_workspace_bytes(run)
-    peaks = [forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)] * run.parallelism.pipeline
+    layers_bytes = forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)
+    peaks = [layers_bytes] * run.parallelism.pipeline
     peaks[-1] = max(peaks[-1], hidden_bytes + sampler_bytes(run, profiled=True))
     # A later stage also holds the hidden state and the residual, as it received them.
     later = (held_bytes + 2 * hidden_bytes + peak_bytes for peak_bytes in peaks[1:])
@@ -43,15 +45,16 @@ def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activ
 
 
 def _compile_bytes(run: ProfilingRun, hidden_bytes: int) -> int:
-    """Inductor times the first kernel on random inputs, and one of a text model's inputs is the embedding table."""
+    """Inductor times the first kernel on random inputs, one of which is the embedding table."""
     if run.shape.tower or run.eager or not run.release.benchmarks_kernels:
         return 0
-    table_bytes = run.shape.vocab_size * run.shape.hidden_size // run.parallelism.tensor * run.element_bytes
+    table_elements = run.shape.vocab_size * run.shape.hidden_size // run.parallelism.tensor
+    table_bytes = table_elements * run.element_bytes
     return _CUBLAS_WORKSPACE_BYTES + table_bytes + hidden_bytes
 
 
 def sampler_bytes(run: ProfilingRun, *, profiled: bool) -> int:
-    """What sampling takes when it is profiled, or else in the warm-up, which turns every option on."""
+    """What sampling takes when profiled, or else in the warm-up, which turns every option on."""
     shape = run.shape
     sequences, element_bytes = run.sequences, run.element_bytes
     if profiled and run.second_runner and not run.release.profiles_sampling_options:
@@ -59,7 +62,8 @@ def sampler_bytes(run: ProfilingRun, *, profiled: bool) -> int:
     # The model's logits, and three float32 tensors: a copy, the probabilities and the noise.
     logit_bytes = element_bytes + 3 * _FLOAT32 + run.release.sorts_logits * _SORTING_BYTES_PER_LOGIT
     scratch_bytes = min(sequences, _MULTIPROCESSORS) * shape.vocab_size * _FLOAT32
-    return sequences * (shape.vocab_size * logit_bytes + 2 * shape.hidden_size * element_bytes) + scratch_bytes
+    sequence_bytes = shape.vocab_size * logit_bytes + 2 * shape.hidden_size * element_bytes
+    return sequences * sequence_bytes + scratch_bytes
 
 
 def forward_bytes(run: ProfilingRun, tokens: int, calibration: Calibration) -> int:
@@ -79,7 +83,8 @@ def _layer_width(layer: Layer, hidden_size: int) -> int:
         case None:
             mixer_width = 0
         case _:
-            # A recurrent layer projects to a gate and an input of about twice the hidden size, and gives one back.
+            # A recurrent layer projects to a gate and an input of about twice the hidden size,
+            # and gives one back.
             mixer_width = 6 * hidden_size
     if (part := layer.feed_forward) is None:
         return mixer_width
@@ -102,7 +107,7 @@ def _expert_workspace_bytes(run: ProfilingRun) -> int:
 
 
 def _latent_workspace_bytes(run: ProfilingRun) -> int:
-    """MLA expands a stretch of cached context into whole keys and values, and the run allocates the longest."""
+    """MLA expands cached context into whole keys and values. The run allocates the most of it."""
     for mixer in run.shape.mixers:
         if isinstance(mixer, LatentAttention):
             width = mixer.heads // run.parallelism.tensor * (mixer.nope_dim + mixer.value_dim)
@@ -111,12 +116,13 @@ def _latent_workspace_bytes(run: ProfilingRun) -> int:
 
 
 def _encoder_bytes(run: ProfilingRun, calibration: Calibration) -> tuple[int, int]:
-    """What a step's worth of the largest images holds throughout (pixels and embeddings), and the tower's own peak."""
+    """What a step of the largest images holds (pixels and embeddings), and the tower's peak."""
     shape, tower = run.shape, run.shape.tower
     if tower is None:
         return 0, 0
     element_bytes = run.element_bytes
     images = max(1, run.step_tokens // tower.image_tokens)
     held = tower.patches * tower.patch_elements + tower.image_tokens * shape.hidden_size
-    width = 2 * tower.mlp_width / run.parallelism.tensor + calibration.hidden_copies * tower.hidden_size
+    mlp_width = 2 * tower.mlp_width / run.parallelism.tensor
+    width = mlp_width + calibration.hidden_copies * tower.hidden_size
     return images * held * element_bytes, int(images * tower.patches * width * element_bytes)

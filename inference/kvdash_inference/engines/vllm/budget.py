@@ -1,6 +1,7 @@
 """What vLLM's profiling would leave for the cache on each pipeline stage."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from math import ceil
 from typing import NamedTuple
 
@@ -35,24 +36,28 @@ def stage_budgets(
     """`measured` has one entry for each stage, or one for all."""
     by_stage = measured or _NOTHING_MEASURED
     footprints = stage_footprints(profiling_run(config), calibration)
-    return [_budget(config, footprint, by_stage[stage % len(by_stage)]) for stage, footprint in enumerate(footprints)]
+    return [_budget(config, *stage) for stage in zip(footprints, cycle(by_stage))]
 
 
 def _budget(config: VllmConfig, footprint: Footprint, measured: Measured) -> StageBudget:
     settings, device, activations = config.settings, config.device, footprint.activations
     allowed_bytes = claimed_bytes = ceil(device.memory_bytes * settings.gpu_memory_utilization)
     host_bytes = min(footprint.movable_bytes, int(settings.cpu_offload_gb * GIB))
-    weights_bytes = footprint.weights_bytes - host_bytes if measured.weights_bytes is None else measured.weights_bytes
+    if (weights_bytes := measured.weights_bytes) is None:
+        weights_bytes = footprint.weights_bytes - host_bytes
     taken_bytes = weights_bytes + activations.first_start_bytes + footprint.overhead_bytes
     basis: Basis
     if given_bytes := settings.kv_cache_memory_bytes:
-        basis, cache, claimed_bytes = "exact", Estimate.exactly(given_bytes), taken_bytes + given_bytes
+        basis, cache = "exact", Estimate.exactly(given_bytes)
+        claimed_bytes = taken_bytes + given_bytes
     elif measured.kv_available_bytes is not None:
         basis, cache = "measured", Estimate.exactly(max(0, measured.kv_available_bytes))
     else:
         left_bytes, margin_bytes = allowed_bytes - taken_bytes, footprint.margin_bytes
-        high_bytes = left_bytes + activations.first_start_bytes - activations.restart_bytes + margin_bytes
-        basis, cache = "estimated", Estimate(max(0, left_bytes - margin_bytes), max(0, left_bytes), max(0, high_bytes))
-    spare_bytes = device.usable_bytes - footprint.context_bytes - claimed_bytes - footprint.warm_up_bytes
+        compile_bytes = activations.first_start_bytes - activations.restart_bytes
+        ends = left_bytes - margin_bytes, left_bytes, left_bytes + compile_bytes + margin_bytes
+        basis, cache = "estimated", Estimate(*(max(0, size_bytes) for size_bytes in ends))
+    outside_bytes = footprint.context_bytes + footprint.warm_up_bytes
+    spare_bytes = device.usable_bytes - claimed_bytes - outside_bytes
     weights_basis: Basis = "exact" if measured.weights_bytes is None else "measured"
     return StageBudget(basis, cache, footprint, allowed_bytes, weights_bytes, host_bytes, spare_bytes, weights_basis)

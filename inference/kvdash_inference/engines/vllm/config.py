@@ -35,13 +35,16 @@ class VllmConfig(NamedTuple):
 
 
 def resolve_config(request: FitRequest) -> VllmConfig:
-    shape, asked, device, release = request.shape, request.settings, request.device, find_release(request.version)
+    shape, asked, device = request.shape, request.settings, request.device
+    release = find_release(request.version)
     if device.is_cpu:
-        raise InputError("kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine.", field="hardware.gpu")
+        message = "kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine."
+        raise InputError(message, field="hardware.gpu")
     parallelism = asked.parallelism(request.device_count)
     require_divisible(shape, parallelism)
     limit = model_limit(request)
-    length = asked.max_model_len if isinstance(asked.max_model_len, int) else default_length(shape, limit)
+    if not isinstance(length := asked.max_model_len, int):
+        length = default_length(shape, limit)
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
     cache_dtype = cache_dtype or shape.kv_cache_dtype or dtype
@@ -86,7 +89,7 @@ def model_limit(request: FitRequest) -> int:
 
 
 def default_length(shape: ModelShape, limit: int) -> int:
-    """Under LongRoPE a longer limit would switch short requests to the long scaling too, so vLLM waits to be asked."""
+    """Under LongRoPE a longer limit rescales short requests too, so vLLM waits to be asked."""
     rope = shape.rope
     if rope and rope.kind == "longrope":
         return min(limit, rope.original_positions or limit)
@@ -96,7 +99,8 @@ def default_length(shape: ModelShape, limit: int) -> int:
 def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
     if asked == "float16" and shape.family in _NEVER_FLOAT16:
         other = "bfloat16" if device.has_bfloat16 else "float32"
-        raise InputError(f"vLLM refuses float16 for this family, which overflows in it. Use {other}.", field="dtype")
+        message = f"vLLM refuses float16 for this family, which overflows in it. Use {other}."
+        raise InputError(message, field="dtype")
     if asked not in (None, "auto"):
         return resolve_dtype(asked, device)
     if shape.dtype == "float16" and shape.family not in _NEVER_FLOAT16:
@@ -125,10 +129,12 @@ def _batch_sizes(asked: Settings, length: int, device: Device, release: Release)
         step_tokens, sequences = 2048, 256
     chunked = asked.enable_chunked_prefill
     if chunked is None:
-        chunked = not release.is_first_engine or length > 32 * 1024 or bool(asked.max_num_batched_tokens)
+        is_long = length > 32 * 1024
+        chunked = not release.is_first_engine or is_long or bool(asked.max_num_batched_tokens)
     if not chunked:
         step_tokens = max(step_tokens, length)
-    step_tokens = asked.max_num_batched_tokens or min(step_tokens, (asked.max_num_seqs or sequences) * length)
+    most_tokens = (asked.max_num_seqs or sequences) * length
+    step_tokens = asked.max_num_batched_tokens or min(step_tokens, most_tokens)
     return {
         "max_num_batched_tokens": step_tokens,
         "max_num_seqs": asked.max_num_seqs or min(sequences, step_tokens),

@@ -1,4 +1,4 @@
-"""Would this release of vLLM start, and what would it log? Its waste and its refusals are part of the answer."""
+"""Would this release of vLLM start, and what would it log? Its waste is part of the answer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,8 +46,10 @@ class _Sizing(NamedTuple):
         tightest, block_bytes = min(stages, key=_tightness)
         excess_bytes = 0
         given_bytes = config.settings.kv_cache_memory_bytes
-        # Only the weights are known well enough to refuse on, but the way out has to leave room for the rest too.
-        if given_bytes and given_bytes + max(budget.weights_bytes for budget in budgets) > config.device.usable_bytes:
+        # Only the weights are known well enough to refuse on,
+        # but the way out has to leave room for the rest too.
+        weights_bytes = max(budget.weights_bytes for budget in budgets)
+        if given_bytes and given_bytes + weights_bytes > config.device.usable_bytes:
             excess_bytes = min(given_bytes, -min(budget.spare_bytes for budget in budgets))
         obstacle = None if excess_bytes else notices.budget_beyond_free_memory(config, tightest)
         if excess_bytes or obstacle:
@@ -64,7 +66,8 @@ class _Sizing(NamedTuple):
     def lacks_state_blocks(self, num_blocks: int) -> bool:
         settings = self.config.settings
         too_few = self.config.shape.has_state and settings.max_num_seqs > num_blocks
-        return too_few and self.config.release.needs_a_block_per_sequence and not settings.enforce_eager
+        is_enforced = self.config.release.needs_a_block_per_sequence and not settings.enforce_eager
+        return too_few and is_enforced
 
 
 def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
@@ -73,7 +76,8 @@ def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
 
 
 def _report(sizing: _Sizing) -> CheckResult:
-    config, pool, budget, settings = sizing.config, sizing.pool, sizing.tightest, sizing.config.settings
+    config, pool, budget = sizing.config, sizing.pool, sizing.tightest
+    settings = config.settings
     low_blocks, num_blocks, _ = sizing.block_counts
     asked, longest = settings.max_model_len, sizing.longest(num_blocks)
     assured = longest if low_blocks == num_blocks else sizing.longest(low_blocks)
@@ -111,7 +115,8 @@ def _report(sizing: _Sizing) -> CheckResult:
 
 
 def _reasons(sizing: _Sizing, result: CheckResult) -> Iterator[Notice]:
-    config, budget, (_, num_blocks, high_blocks) = sizing.config, sizing.tightest, sizing.block_counts
+    config, budget = sizing.config, sizing.tightest
+    _, num_blocks, high_blocks = sizing.block_counts
     has_length = config.settings.verdict(result.longest_model_len) != "refused"
     if sizing.obstacle:
         yield sizing.obstacle
@@ -131,7 +136,8 @@ def _reasons(sizing: _Sizing, result: CheckResult) -> Iterator[Notice]:
 
 def _logged_tokens(config: VllmConfig, pool: PoolPlan, num_blocks: int, concurrent_tokens: float) -> int:
     if config.release.reports_tokens_by_concurrency:
-        # vLLM multiplies the unrounded double and truncates, which exact arithmetic would miss by one now and then.
+        # vLLM multiplies the unrounded double and truncates,
+        # which exact arithmetic would miss by one now and then.
         return int(concurrent_tokens)
     # Without prefix caching a state's block counts as `max_model_len` tokens.
     smallest_block = pool.block_size
@@ -141,7 +147,8 @@ def _logged_tokens(config: VllmConfig, pool: PoolPlan, num_blocks: int, concurre
 
 
 def _breakdown(device: Device, budget: StageBudget) -> MemoryBreakdown:
-    activation_bytes, overhead_bytes = budget.footprint.activations.first_start_bytes, budget.footprint.overhead_bytes
+    activation_bytes = budget.footprint.activations.first_start_bytes
+    overhead_bytes = budget.footprint.overhead_bytes
     return MemoryBreakdown(
         device.memory_bytes,
         budget.weights_bytes,

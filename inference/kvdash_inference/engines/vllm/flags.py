@@ -51,37 +51,42 @@ _UNCOUNTED = {
 }
 
 _HARMLESS = """
-    host port uds root_path served_model_name download_dir tokenizer tokenizer_mode tokenizer_revision code_revision
-    load_format config_format seed chat_template chat_template_content_format default_chat_template_kwargs
-    response_role enable_auto_tool_choice tool_call_parser tool_parser_plugin reasoning_parser reasoning_parser_plugin
-    enable_reasoning generation_config override_generation_config guided_decoding_backend structured_outputs_config
-    disable_log_requests enable_log_requests disable_log_stats enable_log_outputs max_log_len uvicorn_log_level
-    disable_uvicorn_access_log disable_fastapi_docs enable_prompt_tokens_details enable_force_include_usage
-    enable_request_id_headers allowed_origins allowed_methods allowed_local_media_path ssl_certfile ssl_keyfile
-    ssl_ca_certs swap_space distributed_executor_backend disable_custom_all_reduce async_scheduling scheduling_policy
-    api_server_count max_logprobs prefix_caching_hash_algo kv_offloading_backend calculate_kv_scales enable_sleep_mode
-    mm_processor_cache_gb mm_processor_cache_type safetensors_load_strategy max_parallel_loading_workers nnodes
-    node_rank master_addr master_port stream_interval long_prefill_token_threshold device
-    headless data_parallel_address data_parallel_backend data_parallel_rank data_parallel_rpc_port
-    data_parallel_start_rank skip_tokenizer_init trust_request_chat_template middleware
-    allowed_media_domains allow_credentials disable_access_log_for_endpoints disable_cascade_attn log_config_file
-    log_error_stack logprobs_mode logits_processors return_tokens_as_token_ids reasoning_config
-    tool_server exclude_tools_when_tool_choice_none max_num_partial_prefills max_long_partial_prefills media_io_kwargs
-    enable_server_load_tracking enable_tokenizer_info_endpoint shutdown_timeout use_tqdm_on_load ignore_patterns
+    host port uds root_path served_model_name download_dir tokenizer tokenizer_mode
+    tokenizer_revision code_revision load_format config_format seed chat_template
+    chat_template_content_format default_chat_template_kwargs response_role enable_auto_tool_choice
+    tool_call_parser tool_parser_plugin reasoning_parser reasoning_parser_plugin enable_reasoning
+    generation_config override_generation_config guided_decoding_backend structured_outputs_config
+    disable_log_requests enable_log_requests disable_log_stats enable_log_outputs max_log_len
+    uvicorn_log_level disable_uvicorn_access_log disable_fastapi_docs enable_prompt_tokens_details
+    enable_force_include_usage enable_request_id_headers allowed_origins allowed_methods
+    allowed_local_media_path ssl_certfile ssl_keyfile ssl_ca_certs swap_space
+    distributed_executor_backend disable_custom_all_reduce async_scheduling scheduling_policy
+    api_server_count max_logprobs prefix_caching_hash_algo kv_offloading_backend calculate_kv_scales
+    enable_sleep_mode mm_processor_cache_gb mm_processor_cache_type safetensors_load_strategy
+    max_parallel_loading_workers nnodes node_rank master_addr master_port stream_interval
+    long_prefill_token_threshold device headless data_parallel_address data_parallel_backend
+    data_parallel_rank data_parallel_rpc_port data_parallel_start_rank skip_tokenizer_init
+    trust_request_chat_template middleware allowed_media_domains allow_credentials
+    disable_access_log_for_endpoints disable_cascade_attn log_config_file log_error_stack
+    logprobs_mode logits_processors return_tokens_as_token_ids reasoning_config tool_server
+    exclude_tools_when_tool_choice_none max_num_partial_prefills max_long_partial_prefills
+    media_io_kwargs enable_server_load_tracking enable_tokenizer_info_endpoint shutdown_timeout
+    use_tqdm_on_load ignore_patterns
 """
 # Their values may hold credentials, and are never kept.
 _PRIVATE = "api_key hf_token model_loader_extra_config kv_events_config otlp_traces_endpoint"
 
 _SWITCHES = "async_scheduling calculate_kv_scales headless allow_credentials log_error_stack"
 _LISTS = """
-    allowed_media_domains api_key cpu_offload_params cuda_graph_sizes cudagraph_capture_sizes ignore_patterns
-    kv_cache_dtype_skip_layers logits_processors lora_modules lora_target_modules offload_params served_model_name
-    disable_access_log_for_endpoints
+    allowed_media_domains api_key cpu_offload_params cuda_graph_sizes cudagraph_capture_sizes
+    ignore_patterns kv_cache_dtype_skip_layers logits_processors lora_modules lora_target_modules
+    offload_params served_model_name disable_access_log_for_endpoints
 """
 _JSON_KEYS = """
-    method model revision quantization backend attention_backend moe_backend mode cudagraph_mode custom_ops
-    splitting_ops pass_config rope_type type rope_scaling rope_parameters text_config architectures image video audio
-    kv_connector kv_role kv_buffer_device kv_load_failure_policy reasoning_effort name path base_model_name
+    method model revision quantization backend attention_backend moe_backend mode cudagraph_mode
+    custom_ops splitting_ops pass_config rope_type type rope_scaling rope_parameters text_config
+    architectures image video audio kv_connector kv_role kv_buffer_device kv_load_failure_policy
+    reasoning_effort name path base_model_name
 """
 
 

@@ -33,7 +33,8 @@ class Footprint:
 @lru_cache(maxsize=4096)
 def stage_footprints(run: ProfilingRun, calibration: Calibration) -> tuple[Footprint, ...]:
     graph_bytes = overheads.graph_bytes(run, calibration)
-    deducted_bytes = graph_bytes if run.release.deducts_graphs(second_runner=run.second_runner) else 0
+    is_deducted = run.release.deducts_graphs(second_runner=run.second_runner)
+    deducted_bytes = graph_bytes if is_deducted else 0
     communication_bytes = overheads.communication_bytes(run, calibration)
     overhead_bytes = overheads.library_bytes(run, calibration) + communication_bytes + deducted_bytes
     context_bytes = overheads.context_bytes(run)
@@ -58,7 +59,7 @@ def stage_footprints(run: ProfilingRun, calibration: Calibration) -> tuple[Footp
 def _margin_bytes(
     run: ProfilingRun, weights_bytes: int, activation_bytes: int, communication_bytes: int, graph_bytes: int
 ) -> int:
-    """Each term is a judgement of how far one part can be off. They are independent, so they add in quadrature."""
+    """Each term is a judged error of one part. They are independent, so they add in quadrature."""
     shape, release = run.shape, run.release
     errors = [
         250 * MIB,

@@ -24,7 +24,8 @@ _WIDEST_FLASHINFER_HEAD = 256
 def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
     asked_method = (settings.quantization or "").removesuffix("_marlin")
     method = shape.quantization.method if shape.quantization else asked_method
-    oldest = release.oldest_card_for_modelopt if method == "modelopt" else _OLDEST_CARD_BY_METHOD.get(method)
+    oldest_cards = _OLDEST_CARD_BY_METHOD | {"modelopt": release.oldest_card_for_modelopt}
+    oldest = oldest_cards.get(method)
     if oldest and device.capability and device.capability < oldest:
         raise InputError(
             f"vLLM's {method} kernels {_need(oldest, device)} Use a newer card, or another checkpoint.",
@@ -54,7 +55,7 @@ def _need(oldest: Capability, device: Device) -> str:
 
 @lru_cache(maxsize=256)
 def _oldest_card_for_fp8_cache(shape: ModelShape, release: Release) -> Capability:
-    """Triton's kernels need a card with fp8 arithmetic. FlashInfer's do not, but take only plain attention."""
+    """Triton's kernels need fp8 arithmetic. FlashInfer's do not, but take only plain attention."""
     attentions = (mixer for mixer in shape.mixers if isinstance(mixer, Attention))
     is_unusual = any(mixer.sinks or mixer.head_dim > _WIDEST_FLASHINFER_HEAD for mixer in attentions)
     # The tokens of a Gemma 3 image see each other in both directions.
@@ -65,13 +66,14 @@ def _oldest_card_for_fp8_cache(shape: ModelShape, release: Release) -> Capabilit
 
 @lru_cache(maxsize=1024)
 def cut_group(shape: ModelShape, tp: int, release: Release) -> tuple[int, int] | None:
-    """A rank's channels, and the size of the checkpoint's groups of weights, where the split cuts through a group."""
+    """A rank's channels and the quantisation's group size, if the split cuts through a group."""
     scheme = shape.quantization
     # GPTQ's kernels, and those for 4-bit floats, pad a rank's share or keep every scale.
     if tp == 1 or scheme is None or scheme.method not in ("fp8", "awq", "compressed-tensors"):
         return None
     group = scheme.group_columns or 1
-    cut = (width for width in _quantised_widths(shape, scheme, release) if width % group == 0 and width // tp % group)
+    widths = _quantised_widths(shape, scheme, release)
+    cut = (width for width in widths if width % group == 0 and width // tp % group)
     return next(((width // tp, group) for width in cut), None)
 
 

@@ -122,7 +122,7 @@ _FAILURES = (
     Line("EngineCore encountered a fatal error", cause="other", tag="engine_died"),
 )
 
-# A full listing shows every default too, and defaults change with the version: only these are taken from one.
+# A full listing shows the defaults too, which change by version, so only these are taken.
 _DEFAULT_FLAGS = {
     "host": None,
     "port": 8000,

@@ -1,4 +1,4 @@
-"""The words that go with a check for vLLM: why it would not start, and what could go wrong if it does."""
+"""The words of a check for vLLM: why it would not start, and what could go wrong if it does."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -85,5 +85,6 @@ def _version_notice(release: Release, basis: Basis) -> Notice | None:
             f"the rules of the nearest known version, which may differ. {measured}.",
         )
     if basis == "estimated" and not release.is_measured:
-        return Notice("version_not_measured", f"{measured}; for {release} they follow its source, with a wider range.")
+        message = f"{measured}; for {release} they follow its source, with a wider range."
+        return Notice("version_not_measured", message)
     return None

@@ -1,4 +1,4 @@
-"""What vLLM holds outside torch's tensors: the CUDA context, kernels, communication buffers and CUDA graphs."""
+"""What vLLM holds outside torch: the CUDA context, kernels, communication buffers and graphs."""
 
 from kvdash_inference.capacity.layers import Attention, LatentAttention
 from kvdash_inference.engines.vllm.activations import forward_bytes
@@ -18,7 +18,7 @@ _NCCL_START_BYTES = 1000 * MIB
 _PCIE_SHARE, _OLD_NVLINK_SHARE = 0.12, 0.4
 _ALLOCATOR_SLACK_BYTES = 200 * MIB
 
-# A graph holds its kernels' arguments; a layer of experts launches about twice the kernels of a dense one.
+# A graph holds its kernels' arguments. Experts launch about twice a dense layer's kernels.
 _GRAPH_BYTES_PER_LAYER = MIB // 6
 _GRAPH_POOL_BYTES = 64 * MIB
 _ATTENTION_SPLITS = 32
@@ -46,25 +46,25 @@ def library_bytes(run: ProfilingRun, calibration: Calibration) -> int:
 def communication_bytes(run: ProfilingRun, calibration: Calibration) -> int:
     if run.parallelism.tensor == 1:
         return 0
-    size_gib = (
-        calibration.nvlink_buffers_gib + (min(run.parallelism.tensor, 8) - 2) * calibration.nvlink_buffers_per_rank_gib
-    )
+    further_ranks = min(run.parallelism.tensor, 8) - 2
+    size_gib = calibration.nvlink_buffers_gib + further_ranks * calibration.nvlink_buffers_per_rank_gib
     return int(size_gib * GIB * _link_share(run))
 
 
 def graph_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    """For one stage. Each batch size is captured piecewise, and whole too if decoding can reach it."""
+    """For one stage. Each batch size is captured piecewise, and whole if decoding reaches it."""
     shape = run.shape
     if run.eager:
         return 0
     # vLLM raises the limit for gpt-oss, the one family that ships in MXFP4.
-    large = stores_mxfp4(shape) or (run.generation == BLACKWELL and run.release.has_blackwell_defaults)
+    is_blackwell = run.generation == BLACKWELL and run.release.has_blackwell_defaults
+    large = stores_mxfp4(shape) or is_blackwell
     largest = min(2 * run.sequences, 1024 if large else 512, run.step_tokens)
     decoding = min(largest, run.sequences)
     layers = (1 + shape.has_experts) * len(shape.layers) // run.parallelism.pipeline
-    recorded_bytes = (_graph_count(largest) + _graph_count(decoding)) * layers * _GRAPH_BYTES_PER_LAYER
-    pool_bytes = _GRAPH_POOL_BYTES + forward_bytes(run, largest, calibration) + decoding * _split_bytes(run)
-    return recorded_bytes + pool_bytes
+    graphs = _graph_count(largest) + _graph_count(decoding)
+    pool_bytes = forward_bytes(run, largest, calibration) + decoding * _split_bytes(run)
+    return graphs * layers * _GRAPH_BYTES_PER_LAYER + _GRAPH_POOL_BYTES + pool_bytes
 
 
 def hole_bytes(run: ProfilingRun, weights_bytes: int) -> int:

@@ -20,7 +20,7 @@ from kvdash_inference.errors import InputError
 
 _WIDEST_PADDING = 1.5
 _DELTA_NET_CHECKPOINT_TOKENS = 64
-# Old releases cached a state for each chunk of the scan. These are the chunk sizes when a config names none.
+# Old releases cached a state for each chunk of the scan. These are the default chunk sizes.
 _SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
 
 
@@ -61,9 +61,8 @@ class PoolPlan(NamedTuple):
             return limit
         if self.full_groups:
             # Once every window is full, only the other groups grow.
-            full_tokens = round_up(
-                max((window.held_tokens for window in self.windows), default=0), self.full_block_tokens
-            )
+            widest = max((window.held_tokens for window in self.windows), default=0)
+            full_tokens = round_up(widest, self.full_block_tokens)
             if (spare_blocks := blocks - self.blocks_for_request(full_tokens)) >= 0:
                 return full_tokens + spare_blocks // self.full_groups * self.full_block_tokens
             limit = min(limit, full_tokens)
@@ -81,8 +80,9 @@ def plan_pool(config: VllmConfig) -> PoolPlan:
             "a host cache. Leave kv_offloading_size out, or name 0.22 or later.",
             field="kv_offloading_size",
         )
-    all_groups, stage_widths = _group_layers(config.shape, settings.pipeline_parallel_size, one_group)
-    token_bytes = _token_elements(config.shape, settings.tensor_parallel_size) * DTYPE_BYTES[settings.kv_cache_dtype]
+    tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
+    all_groups, stage_widths = _group_layers(config.shape, pp, one_group)
+    token_bytes = _token_elements(config.shape, tp) * DTYPE_BYTES[settings.kv_cache_dtype]
     block_size = _block_size(config, token_bytes)
     full_groups, full_block_tokens, state_blocks, windows = 0, block_size, 0, []
     for groups in all_groups:
@@ -131,12 +131,13 @@ def _token_elements(shape: ModelShape, tp: int) -> int:
     """What one token takes in the largest attention layer."""
     sizes = [mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer)]
     if not sizes:
-        raise InputError("kvdash does not know how vLLM pages a model with no attention layer.", field="model")
+        message = "kvdash does not know how vLLM pages a model with no attention layer."
+        raise InputError(message, field="model")
     return max(sizes)
 
 
 def _tokens_per_slot(config: VllmConfig, mixer: Mixer) -> int:
-    """How many of its tokens take the room of one of the largest layer's. Where that is no whole number, it pads."""
+    """How many of its tokens take the room of one of the largest layer's; 1 if it has to pad."""
     if not isinstance(mixer, TokenMixer):
         return 1
     tp = config.settings.tensor_parallel_size
@@ -149,12 +150,14 @@ def _block_size(config: VllmConfig, token_bytes: int) -> int:
     block_size = config.settings.block_size
     for mixer in config.shape.mixers:
         if isinstance(mixer, StateMixer):
-            step = config.settings.block_size if config.release.aligns_state_to_block_size else KERNEL_BLOCK_TOKENS
+            is_aligned = config.release.aligns_state_to_block_size
+            step = config.settings.block_size if is_aligned else KERNEL_BLOCK_TOKENS
             if _caches_every_state(config, mixer):
                 step = lcm(step, _SCAN_CHUNK_TOKENS[mixer.kind])
             elif isinstance(mixer, DeltaNet) and _checkpoints(config, mixer):
                 step = lcm(step, _DELTA_NET_CHECKPOINT_TOKENS)
-            block_size = max(block_size, round_up(ceil_div(_state_bytes(config, mixer), token_bytes), step))
+            state_tokens = ceil_div(_state_bytes(config, mixer), token_bytes)
+            block_size = max(block_size, round_up(state_tokens, step))
             _require_room_in_step(config, mixer, block_size)
     return block_size
 
@@ -194,7 +197,8 @@ def _checkpoints(config: VllmConfig, mixer: StateMixer) -> bool:
     if isinstance(mixer, Mamba2):
         return config.release.checkpoints_mamba
     # A delta net's checkpoints come from FlashInfer's prefill kernel, which older cards lack.
-    return isinstance(mixer, DeltaNet) and config.release.checkpoints_delta_nets and config.generation >= HOPPER
+    has_kernel = config.release.checkpoints_delta_nets and config.generation >= HOPPER
+    return isinstance(mixer, DeltaNet) and has_kernel
 
 
 def _window(config: VllmConfig, mixer: TokenMixer) -> tuple[int, int]:
@@ -205,5 +209,6 @@ def _window(config: VllmConfig, mixer: TokenMixer) -> tuple[int, int]:
     held_tokens = mixer.window_tokens + batches * config.settings.max_num_batched_tokens
     if mixer.kind == "chunked":
         return held_tokens, 0
-    # A window counts the newest token, but for Cohere's, which vLLM widens by one. It may start in mid-block.
+    # A window counts the newest token, but for Cohere's,
+    # which vLLM widens by one. It may start in mid-block.
     return held_tokens - (config.shape.family != "cohere2"), 1

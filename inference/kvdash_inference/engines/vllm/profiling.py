@@ -1,4 +1,4 @@
-"""What vLLM's profiling run depends on. Budget and cache format are no part of it, so many checks share one."""
+"""What vLLM's profiling run depends on. Checks that differ in budget or cache format share one."""
 
 from typing import NamedTuple
 

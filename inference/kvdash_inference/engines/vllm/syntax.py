@@ -50,13 +50,14 @@ def find_syntax(version: str | None) -> Syntax:
 
 
 def _raised_limit(flags: Sequence[Flag], length: object) -> int:
-    """Overrides come as JSON, nested to any depth, or as dotted flags; all of them put a number after its key."""
+    """Overrides come as nested JSON or as dotted flags. Both put a number after its key."""
     overrides = (flag for flag in flags if flag.root in ("hf_overrides", "rope_scaling"))
     text = " ".join(word for flag in overrides for word in (flag.name, *flag.values))
     limits = [_number("max_position_embeddings", text)]
     if "yarn" in text:
         limits.append(_number("original_max_position_embeddings", text) * _number("factor", text))
-    is_allowed = any(flag.name == _ALLOW_LONG and flag.values[0].lower() in ("1", "true") for flag in flags)
+    allowing = (flag.values[0].lower() for flag in flags if flag.name == _ALLOW_LONG)
+    is_allowed = any(value in ("1", "true") for value in allowing)
     if is_allowed and isinstance(length, int):
         limits.append(length)
     return min(int(max(limits)), MAX_MODEL_LEN)

@@ -1,4 +1,4 @@
-"""The release in which each of vLLM's sizing rules changed, read from the source of every minor release."""
+"""The release in which each sizing rule changed, read from the source of every minor release."""
 
 import re
 from dataclasses import dataclass
@@ -26,24 +26,24 @@ def _before(*number: int) -> "cached_property[bool]":
 
 @dataclass(frozen=True)
 class Release:
-    """A version of vLLM. One older or newer than those that we know follows the nearest one's rules."""
+    """A version of vLLM. One outside the known range follows the nearest known one's rules."""
 
     number: Number
 
     is_first_engine = _before(0, 8)
-    """Far older than the releases that we know. It profiled a whole prompt in one step, up to 32K tokens."""
+    """Far older than the known releases. It profiled up to 32K tokens of a prompt in one step."""
     sorts_logits = _before(0, 17)
-    """Older than the releases that we know, but logs of them abound, and the sampler took thrice the memory."""
+    """Older than the known releases, but common in logs. Its sampler took thrice the memory."""
     benchmarks_kernels = _since(*OLDEST)
-    """A first start times its compiled kernels while it profiles. When this began, we do not know."""
+    """A first start times its compiled kernels while it profiles. Since when is not known."""
     aligns_state_to_block_size = _since(0, 20)
     """A hybrid's block grows in steps of `block_size`; earlier, in steps of 16."""
     needs_a_block_per_sequence = _since(0, 20)
-    """A hybrid with fewer blocks than `max_num_seqs` is refused; earlier, fewer graphs were captured."""
+    """A hybrid with fewer blocks than `max_num_seqs` is refused; earlier, it had fewer graphs."""
     reports_tokens_by_concurrency = _since(0, 20, 1)
     """The logged cache size is concurrency x length; earlier, blocks / groups x block size."""
     keeps_windows_with_host_cache = _since(0, 22)
-    """Earlier, `kv_offloading_size` turned the hybrid cache manager off, and every layer held every token."""
+    """Earlier, `kv_offloading_size` turned the hybrid manager off, so windows saved nothing."""
     counts_batches_in_flight = _since(0, 26)
     """A window keeps the tokens of every batch under way; earlier, those of one."""
     needs_a_block_per_step = _before(0, 27)
@@ -51,19 +51,19 @@ class Release:
     counts_allocator_slack = _since(0, 27)
     """What torch reserves and does not use comes out of the budget."""
     caches_hybrid_prefixes = _since(0, 28)
-    """Prefix caching is on by default for hybrids too, and keeps a few states instead of one a block."""
+    """Hybrids cache prefixes by default too, and keep a few states instead of one a block."""
     has_blackwell_defaults = _since(0, 28)
     """Cards of 160 GiB batch twice the tokens, and data-centre Blackwell captures larger graphs."""
     sets_null_block_aside = _since(0, 29)
     regroups_fp8_experts = _since(0, 29)
-    """Where a rank's share of an expert cuts a block of scales, smaller blocks are made; earlier, it stopped."""
+    """Where a rank's share of an expert cuts a block of scales, it regroups; earlier, it stopped."""
     scales_yarn_length = _before(0, 30)
     """The model's limit under YaRN is the original length x the factor."""
     checkpoints_mamba = _since(0, 32)
     """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
     checkpoints_delta_nets = _since(0, 33)
     profiles_sampling_options = _since(0, 33)
-    """The second model runner profiles its float32 logits; earlier, only the warm-up paid for them."""
+    """The second model runner profiles its float32 logits; earlier, only the warm-up had them."""
 
     def __str__(self) -> str:
         return ".".join(map(str, self.number))
@@ -109,14 +109,13 @@ class Release:
 
 @lru_cache(maxsize=256)
 def find_release(version: str | None) -> Release:
-    """The release that `0.19`, `v0.21.0` or `0.26.1rc1.dev608` names; the newest known when none is named."""
+    """The release that `0.19`, `v0.21.0` or `0.26.1rc1.dev608` names; by default the newest."""
     text = (version or "latest").strip().lower()
     if text == "latest":
         return Release(NEWEST)
     match = _VERSION.fullmatch(text)
     if match is None:
-        raise InputError(
-            f"{text[:80]!r} is not a version of vLLM. Give one such as {Release(NEWEST)}.", field="engine_version"
-        )
+        message = f"{text[:80]!r} is not a version of vLLM. Give one such as {Release(NEWEST)}."
+        raise InputError(message, field="engine_version")
     major, minor, patch = match.groups("0")
     return Release((int(major), int(minor), int(patch)))

@@ -1,4 +1,4 @@
-"""What vLLM logs as the model's weights: the checkpoint's share, with the tables and padding that loading adds."""
+"""What vLLM logs as weights: the checkpoint's share, with the tables and padding of loading."""
 
 from functools import lru_cache
 
@@ -15,9 +15,10 @@ from kvdash_inference.hardware.units import MIB
 # MXFP4 kernels work on whole tiles. A weight is 4 bits, and 32 of them share a scale of 8.
 _MXFP4_HIDDEN_TILE, _MXFP4_WIDTH_TILE = 256, 128
 _MXFP4_BYTES_PER_WEIGHT = (4 + 8 / 32) / 8
-# torch gives a large tensor a segment of its own, and counts the segment's rest too unless that is worth splitting off.
+# torch gives a large tensor a segment of its own,
+# and counts the segment's rest too unless that is worth splitting off.
 _LARGE_TENSOR_BYTES, _SEGMENT_STEP_BYTES, _UNSPLIT_REST_BYTES = 10 * MIB, 2 * MIB, MIB
-# Choosing a kernel for latent attention imports FlashInfer's, which allocates this as it is imported.
+# Choosing a kernel for latent attention imports FlashInfer's, which allocates this on import.
 _LATENT_KERNEL_BYTES = 128 * MIB
 
 
@@ -60,7 +61,8 @@ def _added_bytes(tensor: Tensor, dtype: str, scheme: Quantization | None) -> int
     if scheme is None or tensor.role == "plain" or tensor.role in scheme.skipped:
         return _segment_rest_bytes(whole_bytes)
     # Latent attention multiplies by its expansion in 16 bits, so it keeps an unquantised copy.
-    return _segment_rest_bytes(tensor.elements * scheme.bits // 8) + (tensor.role == "expansion") * whole_bytes
+    copy_bytes = whole_bytes if tensor.role == "expansion" else 0
+    return _segment_rest_bytes(tensor.elements * scheme.bits // 8) + copy_bytes
 
 
 def _copied_key_elements(layer: Layer, hidden_size: int, tp: int) -> int:

@@ -1,4 +1,4 @@
-"""A large trace is read in a process of its own, so that a server keeps its interpreter's time and its memory."""
+"""A large trace is read in a process of its own, to spare a server's time and memory."""
 
 import os
 import subprocess
@@ -45,7 +45,8 @@ def _read_apart(chunks: Iterable[bytes]) -> bytes:
     if status == _REFUSED:
         raise InputError(answer.decode(), field="trace")
     if status:
-        raise InputError(f"Reading the trace ended with status {status}, perhaps for lack of memory.", field="trace")
+        message = f"Reading the trace ended with status {status}, perhaps for lack of memory."
+        raise InputError(message, field="trace")
     return answer
 
 

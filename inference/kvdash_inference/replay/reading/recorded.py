@@ -1,4 +1,4 @@
-"""What our own traces add: the engine's pace, and how much work it had done when each request came and went."""
+"""What our own traces add: the engine's pace, and its work done as each request came and went."""
 
 from array import array
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class RecordedRequest(NamedTuple):
 
 
 def fit_pace(work: Column, durations_s: Column) -> Pace:
-    """By least squares on each request's steps and tokens. If noise makes a cost negative, steps get all the time."""
+    """By least squares on steps and tokens. If noise makes a cost negative, steps get all the time."""
     work = work.astype(float)
     step_s, token_s = np.linalg.lstsq(work, durations_s)[0].tolist()
     if step_s < _SHORTEST_STEP_S or token_s <= 0:
@@ -44,7 +44,8 @@ def steady_times_s(requests: Iterable[RecordedRequest], pace: Pace) -> Column:
     for request in requests:
         if request.arrived_s >= recorded_end_s:
             first, start_s = request, end_s + request.arrived_s - recorded_end_s
-        steps, tokens = request.steps_before - first.steps_before, request.tokens_before - first.tokens_before
+        steps = request.steps_before - first.steps_before
+        tokens = request.tokens_before - first.tokens_before
         time_s = max(time_s, start_s + steps * pace.step_s + tokens * pace.token_s)
         times_s.append(time_s)
         end_s = max(end_s, time_s + request.steps * pace.step_s + request.tokens * pace.token_s)

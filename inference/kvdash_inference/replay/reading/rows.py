@@ -1,4 +1,4 @@
-"""A trace's rows, from JSON objects or a table, with their fields under Mooncake's names. One is held at a time."""
+"""A trace's rows, one at a time, from JSON objects or a table, under Mooncake's field names."""
 
 import json
 import re
@@ -74,7 +74,8 @@ def read_rows(chunks: Iterator[str]) -> Iterator[TraceRow]:
             "Unpack it if it is compressed; save a workbook as CSV."
         )
     lines = start.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
-    above = next((number for number, line in enumerate(lines) if _FIRST_OBJECT.match(line)), len(lines))
+    objects = (number for number, line in enumerate(lines) if _FIRST_OBJECT.match(line))
+    above = next(objects, len(lines))
     if header := find_header(lines[:above], _field, lambda fields: fields.issuperset(REQUIRED)):
         return _table(chain([start], chunks), header)
     if above < len(lines):
@@ -91,7 +92,7 @@ def _objects(text: str, chunks: Iterator[str], line: int) -> Iterator[TraceRow]:
         try:
             found, end = decode(text, start)
         except (ValueError, RecursionError) as error:
-            # What has been read may end inside an object or a comment, so this line is tried again with more.
+            # The text so far may end inside an object or a comment, so try again with more.
             text, line = text[max(position, text.rfind("\n", position, start) + 1) :], first_line
             if has_more and len(text) <= MAX_ROW_CHARACTERS:
                 more = _read_at_least(chunks, len(text))
@@ -99,7 +100,8 @@ def _objects(text: str, chunks: Iterator[str], line: int) -> Iterator[TraceRow]:
                 continue
             if not has_more and _BETWEEN_OBJECTS.fullmatch(text):
                 return
-            raise LineError(line, "it is not whole JSON. Mend it, or remove it if it was cut short.") from error
+            message = "it is not whole JSON. Mend it, or remove it if it was cut short."
+            raise LineError(line, message) from error
         if not isinstance(found, dict):
             raise LineError(first_line, f"it is not a JSON object. {FORMATS}")
         yield TraceRow(first_line, {_field(name): value for name, value in found.items()})

@@ -18,7 +18,7 @@ _LOCAL_DATE = re.compile(
 
 
 class Times:
-    """01/02/2024 is read both ways, and accepted if only one reading works or both give the same gaps."""
+    """01/02/2024 is read both ways, and accepted if only one works or both give the same gaps."""
 
     def __init__(self, first: TraceRow, *, numbers_are_ms: bool) -> None:
         value = first.fields["timestamp"]
@@ -30,7 +30,8 @@ class Times:
                 "column, with which it counts milliseconds."
             )
         self._lines = array("q")
-        self._by_day_first = {day_first: array("d") for day_first in ((True, False) if self._are_dates else (True,))}
+        orders = (True, False) if self._are_dates else (True,)
+        self._by_day_first = {day_first: array("d") for day_first in orders}
 
     def add(self, row: TraceRow) -> None:
         self._lines.append(row.line)
@@ -51,10 +52,12 @@ class Times:
         times_s = readings[0]
         if (differs := np.abs(times_s - readings[-1]) > 1).any():
             line = self._lines[differs.argmax()]
-            raise LineError(line, "its date could have the day or the month first. Write it as 2023-11-16.")
+            message = "its date could have the day or the month first. Write it as 2023-11-16."
+            raise LineError(line, message)
         if times_s.max() > _LONGEST_TRACE_S:
             line = self._lines[times_s.argmax()]
-            raise LineError(line, "it comes over ten years after the first. Times count milliseconds.")
+            message = "it comes over ten years after the first. Times count milliseconds."
+            raise LineError(line, message)
         return times_s
 
 
@@ -72,4 +75,5 @@ def _date_s(text: str, *, day_first: bool) -> float:
         day, month = (first, second) if day_first else (second, first)
     if parts[7]:
         hour = hour % 12 + 12 * (parts[7].upper() == "PM")
-    return datetime(year, month, day, hour, minute, tzinfo=UTC).timestamp() + float(parts[6].replace(",", "."))
+    seconds = float(parts[6].replace(",", "."))
+    return datetime(year, month, day, hour, minute, tzinfo=UTC).timestamp() + seconds

@@ -1,4 +1,4 @@
-"""A file's bytes as a trace: Mooncake's, Azure's or our own. Rows go into columns as they are read."""
+"""A file's bytes as a trace: Mooncake's, Azure's or our own. Rows go straight into columns."""
 
 import re
 from array import array
@@ -40,7 +40,8 @@ def read_trace(chunks: Iterable[bytes]) -> Trace:
             columns.add(row)
         return columns.trace()
     except LineError as error:
-        raise InputError(f"Line {error.line} of the trace: {error.problem}", field="trace") from error
+        message = f"Line {error.line} of the trace: {error.problem}"
+        raise InputError(message, field="trace") from error
     except InputError as error:
         raise InputError(str(error), field="trace") from error
 
@@ -58,13 +59,15 @@ class _Columns:
             if self._format == "kvdash" or "block_size" in first.fields:
                 self._block_sizes = [_stated_block_size(first)]
         self._first_line, self._times = first.line, Times(first, numbers_are_ms=self._has_ids)
-        self._lengths, self._ids, self._work, self._durations_s = array("q"), array("q"), array("q"), array("d")
+        self._lengths, self._ids, self._work = array("q"), array("q"), array("q")
+        self._durations_s = array("d")
         self._requests = self._cached_tokens = 0
 
     def add(self, row: TraceRow) -> None:
         _require_fields(row)
         # An engine computes at least one token of a prompt, and samples at least one.
-        prompt_tokens, output_tokens = row.whole_number("input_length") or 1, row.whole_number("output_length") or 1
+        prompt_tokens = row.whole_number("input_length") or 1
+        output_tokens = row.whole_number("output_length") or 1
         if (tokens := prompt_tokens + output_tokens) > MAX_REQUEST_TOKENS:
             raise row.error(f"it has {tokens:,} tokens, and the limit is {MAX_REQUEST_TOKENS:,}.")
         self._times.add(row)
@@ -98,11 +101,14 @@ class _Columns:
         )
         if self._format != "kvdash":
             return trace
-        durations_s, work = np.asarray(self._durations_s)[order], np.asarray(self._work).reshape(-1, 4)[order]
+        durations_s = np.asarray(self._durations_s)[order]
+        work = np.asarray(self._work).reshape(-1, 4)[order]
         pace = fit_pace(work[:, 2:], durations_s)
-        requests = map(RecordedRequest, trace.times_s.data, durations_s.data, *(column.data for column in work.T))
+        counts = (column.data for column in work.T)
+        requests = map(RecordedRequest, trace.times_s.data, durations_s.data, *counts)
         hit_rate = self._cached_tokens / int(prompt_tokens.sum())
-        return replace(trace, times_s=steady_times_s(requests, pace), pace=pace, recorded_hit_rate=hit_rate)
+        times_s = steady_times_s(requests, pace)
+        return replace(trace, times_s=times_s, pace=pace, recorded_hit_rate=hit_rate)
 
     def _add_ids(self, row: TraceRow) -> int:
         ids = row.fields.get("hash_ids")
@@ -116,14 +122,15 @@ class _Columns:
             self._ids.fromlist(listed)
         except (TypeError, OverflowError):
             if not isinstance(listed, list) or not set(map(type, listed)) <= {int, float, str}:
-                raise row.error(f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}.") from None
+                message = f"hash_ids must be a list of ids, such as [0, 1, 2], not {ids!r:.40}."
+                raise row.error(message) from None
             self._ids.extend(map(_in_64_bits, listed))
         if len(self._ids) > MAX_IDS:
             raise _too_large(f"has over {MAX_IDS:,} hash_ids")
         return len(listed)
 
     def _narrow_block_sizes(self, row: TraceRow, tokens: int, id_count: int) -> None:
-        """To the sizes at which every prompt has an id for each block, with or without its unfinished one."""
+        """To the sizes at which every prompt has an id for each block, or for each whole one."""
         likeliest = self._block_sizes[0]
         self._block_sizes = [size for size in self._block_sizes if abs(id_count * size - tokens) < size]
         if not self._block_sizes:
