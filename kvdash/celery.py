@@ -23,7 +23,7 @@ _paused_until_s = 0.0
 
 
 def send_soon(task: Task, *arguments: Any, **options: Any) -> None:
-    """Queue a task once the caller's transaction commits. It is dropped while the broker is away."""
+    """Queue a task once the caller's transaction commits. It is dropped if the broker is away."""
 
     def send() -> None:
         global _paused_until_s
@@ -45,13 +45,14 @@ def every(seconds: int, task: str) -> dict[str, Any]:
 
 
 def configuration() -> dict[str, Any]:
-    # With retries, a request or a worker's loop would wait for a broker that is away. Consumers retry by themselves.
+    # With retries, a request or a worker's loop would wait for a broker that is away.
+    # Consumers retry by themselves.
     timeouts = {"socket_timeout": BROKER_TIMEOUT_S, "socket_connect_timeout": 1}
     redis_options = {**timeouts, "health_check_interval": 10, "max_retries": 0}
     return {
         "broker_url": settings.REDIS_URL or "memory://localhost",
         "broker_transport_options": redis_options if settings.REDIS_URL else {"polling_interval": 0.05},
-        # The in-memory broker's loop acknowledges only between its waits, so a limit there would stall the queue.
+        # The in-memory broker acknowledges only between its waits, so a limit would stall the queue.
         "worker_prefetch_multiplier": 1 if settings.REDIS_URL else 0,
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,

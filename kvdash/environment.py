@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 def variable(name: str, read: Callable[[str], Value], expected: str, default: str = "") -> Value:
-    """`read` raises `ValueError` for a bad value. The message leaves the value out: it may hold a password."""
+    """`read` raises `ValueError`. The message leaves the value out: it may hold a password."""
     try:
         return read(os.environ.get(name, "").strip() or default)
     except ValueError as error:

@@ -28,7 +28,7 @@ def open_home() -> Path:
 
 def private_file(path: Path) -> Path:
     """`path`, created empty and private unless it exists."""
-    # Closing any descriptor of a database would drop this process's SQLite locks, so one that exists is not opened.
+    # Closing any descriptor would drop our SQLite locks, so an existing database is not opened.
     if not path.exists():
         path.touch(mode=0o600)
     return path

@@ -64,7 +64,7 @@ _SECTIONS: dict[str, dict[str, list[Tab]]] = {
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
-    """Gives every template `caller`, the `sections` that the caller may see, and where among them the page is."""
+    """Gives every template `caller`, the `sections` that they may see, and the page's place."""
     caller = getattr(request, "caller", None)
     if caller is None:
         return {}

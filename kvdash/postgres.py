@@ -1,7 +1,8 @@
 """A connection that gives up on a frozen PostgreSQL.
 
-TCP notices a cut cable, but a frozen server's kernel acknowledges for ever, and the server's own time-outs are frozen
-with it. A fixed deadline would also end a long migration, so a silent statement is asked after on a second connection.
+TCP notices a cut cable, but a frozen server's kernel acknowledges for ever, and the server's own
+time-outs are frozen with it. A fixed deadline would also end a long migration, so a silent
+statement is asked after on a second connection.
 """
 
 import select
@@ -21,7 +22,7 @@ class WatchedConnection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes a statement's steps when its socket is ready, and ten times a second while it is not."""
+        """psycopg resumes a statement when its socket is ready, and else ten times a second."""
         ready, heard_at = None, time.monotonic()
         while True:
             try:

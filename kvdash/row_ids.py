@@ -1,4 +1,4 @@
-"""An id is given out once. Links, scripts and open pages hold ids, so one must never come to mean another row."""
+"""An id is given out once, since links, scripts and open pages hold ids."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ def last_ids(database: Any) -> dict[str, int]:
 
 
 def skip_ids(database: Any, given_out: Mapping[str, int]) -> None:
-    """Has each of these tables go on after the id named. No table goes back, since PostgreSQL could not undo that."""
+    """Each table goes on after the id named. None goes back, which PostgreSQL could not undo."""
     own = last_ids(database)
     ahead = {table: last_id for table, last_id in given_out.items() if last_id > own.get(table, 0)}
     with database.cursor() as cursor:

@@ -1,4 +1,4 @@
-"""Embedded by default; `REDIS_URL` and `DATABASE_URL` switch to a cluster. See docs/configuration.md."""
+"""Embedded, unless `REDIS_URL` and `DATABASE_URL` name a cluster. See docs/configuration.md."""
 
 import math
 from datetime import timedelta
@@ -16,7 +16,7 @@ from kvdash.home import open_home, private_file, secret_key
 env = environ.Env()
 MIB = 1 << 20
 
-# A wheel carries the templates and static files inside the package; a checkout keeps them beside it.
+# A wheel carries templates and static files inside the package; a checkout keeps them beside it.
 _package = Path(__file__).resolve().parent
 _assets = _package if (_package / "templates").is_dir() else _package.parent
 
@@ -108,20 +108,22 @@ else:
 
 _options = DATABASES["default"].setdefault("OPTIONS", {})
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    # A deferred transaction that turns into a writer fails at once with "database is locked"; an immediate one waits.
+    # A deferred transaction that turns into a writer fails at once with "database is locked";
+    # an immediate one waits.
     _options.update(transaction_mode="IMMEDIATE", timeout=20, init_command="PRAGMA journal_mode=WAL")
 else:
     from kvdash.postgres import WatchedConnection
 
     _pool = {"min_size": 1, "max_size": 20, "timeout": 5, "reconnect_timeout": 3}
     _options.update(pool={**_pool, "connection_class": WatchedConnection}, connect_timeout=5)
-    # Left to TCP, a query that a cut cable caught would hold up a worker for minutes after the cable is back.
+    # Left to TCP, a query caught by a cut cable would hang for minutes after it is mended.
     _options.update(keepalives_idle=4, keepalives_interval=2, tcp_user_timeout=10_000)
     DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
 
 CHANNEL_LAYERS: dict[str, Any]
 if not REDIS_URL:
-    # By default a subscriber is dropped after a day, or when a message has waited a minute, as in a laptop's sleep.
+    # By default a subscriber is dropped after a day,
+    # or when a message has waited a minute, as in a laptop's sleep.
     _in_memory = {"capacity": 10_000, "expiry": math.inf, "group_expiry": math.inf}
     CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": _in_memory}}
 else:

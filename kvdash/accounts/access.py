@@ -1,4 +1,4 @@
-"""One rule for pages and endpoints: reading takes a viewer and changing an operator, unless the view says otherwise."""
+"""One rule for pages and endpoints: by default, reading takes a viewer and changing an operator."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -32,7 +32,7 @@ def public(view: View) -> View:
 
 
 def requires(role: Role) -> Callable[[View], View]:
-    """Sets the role for every method of a page, or for an endpoint (put it below the router's decorator)."""
+    """Sets the role for a page, or for an endpoint (put it below the router's decorator)."""
 
     def restrict(operation: Operation) -> None:
         operation.auth_param = operation.auth_callbacks = [Allow(role)]
@@ -59,7 +59,7 @@ def sign_in(request: HttpRequest, user: User) -> None:
 
 
 class Allow(AuthBase):
-    """The API's side of the rule: the middleware sees only an endpoint's path, which several operations share."""
+    """The API's side of the rule: the middleware sees only a path, which operations share."""
 
     openapi_type = "http"
     openapi_scheme = "bearer"
@@ -98,7 +98,7 @@ class AccessMiddleware:
 def _identify(request: Any) -> Caller | None:
     authorization = request.headers.get("Authorization", "")
     if caller := authenticate_bearer(authorization):
-        # Another site cannot make a browser send this header, so there is no forgery to guard against.
+        # Another site cannot make a browser send this header, so no forgery is possible.
         request._dont_enforce_csrf_checks = True
         return caller
     if (user := proxy_user(request)) and user != request.user:

@@ -1,4 +1,4 @@
-"""What an edit changed, in words. Text may be a secret, so a text field's value is shown only if it is listed here."""
+"""What an edit changed. Text may be a secret, so its value shows only for a field listed here."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Wrong passwords. axes limits those for one name from one address; these limits hold where either is varied."""
+"""Wrong passwords. axes limits one name from one address; these hold where either is varied."""
 
 from typing import Any
 

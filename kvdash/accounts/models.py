@@ -12,7 +12,7 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     created_at = models.DateTimeField(default=timezone.now)
     access_changed_at = models.DateTimeField(default=timezone.now)
-    """When the password, the role or `is_active` was last set. A restore keeps the later of two states."""
+    """When the password, role or `is_active` was last set. A restore keeps the later state."""
 
     objects = BaseUserManager["User"]()
 
@@ -23,7 +23,7 @@ class User(AbstractBaseUser):
 
 
 class RemovedUser(models.Model):
-    """The last state of a user whom a restore removed, for when another restore brings them back."""
+    """The last state of a user whom a restore removed, in case another brings them back."""
 
     username = models.CharField(max_length=150)
     created_at = models.DateTimeField()

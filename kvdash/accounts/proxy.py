@@ -1,4 +1,4 @@
-"""What a trusted reverse proxy tells us: the client's address and, if that is turned on, who signed in."""
+"""What a trusted reverse proxy tells us: the client's address and, optionally, who signed in."""
 
 from ipaddress import ip_address
 
@@ -12,7 +12,7 @@ from kvdash_inference.errors import InputError
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """The nearest address that is not a proxy of ours. Anything further along the chain can be forged."""
+    """The nearest address that is not a proxy of ours. Any further one can be forged."""
     chain = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     nearest = None
     for address in map(str.strip, reversed(chain)):

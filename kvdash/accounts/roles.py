@@ -19,7 +19,7 @@ class Role(models.TextChoices):
 
 @dataclass(frozen=True)
 class Caller:
-    """A signed-in user, a token, or the product itself. A token made on the command line has no user."""
+    """A signed-in user, a token, or the product itself. The command line's tokens have no user."""
 
     name: str
     role: Role
@@ -33,7 +33,8 @@ class Caller:
     def key(self) -> str:
         """The same for all of one user's sessions and tokens, and for no one else.
 
-        An id alone will not do, since another installation's backup has given the same ids to others.
+        An id alone will not do, since another installation's backup has given the same ids to
+        others.
         """
         owner = f"user:{self.user_id}" if self.user_id else f"token:{self.token_id}"
         return f"{owner}:{self.created_at}"

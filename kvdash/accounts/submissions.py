@@ -1,6 +1,7 @@
-"""A request that changes something waits its turn, knows whether its change was stored, and is carried out once.
+"""A request that changes something waits its turn, knows if it was stored, and is done once.
 
-A change is in the activity log exactly if it is stored, so the log also remembers which forms were carried out.
+A change is in the activity log exactly if it is stored, so the log also remembers which forms were
+carried out.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,7 @@ class _CarriedOutError(Exception):
 
 
 def note_change() -> str:
-    """Call it in a change's transaction. It gives the digest of the form that asked for the change, if one did."""
+    """Call it in a change's transaction. It gives the digest of the form that asked, if any."""
     submission = _current.get()
     if submission is None:
         return ""
@@ -37,7 +38,7 @@ def note_change() -> str:
 
 
 class SubmissionMiddleware:
-    """It follows the CSRF middleware, which has read a form by the time that `process_view` looks at it."""
+    """It follows the CSRF middleware, which has read the form before `process_view` runs."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -52,7 +53,8 @@ class SubmissionMiddleware:
                 response = self.get_response(request)
         finally:
             _current.reset(token)
-        # The loser of a double click may also be refused for its own reasons: the name is taken, or the row is gone.
+        # The loser of a double click may also be refused for its own reasons:
+        # the name is taken, or the row is gone.
         if not submission.has_written and response.status_code < 500 and (activity := _carried_out(submission)):
             messages.info(request, f"This form was sent before, and is carried out only once: {activity}.")
             return redirect(previous_page(request) or "/")
@@ -67,7 +69,7 @@ class SubmissionMiddleware:
 
 
 def _form_digest(request: HttpRequest) -> str:
-    """Django masks the CSRF token anew for each page, so equal digests are the same form, sent again as it was."""
+    """Django masks the CSRF token anew for each page, so equal digests mean a form sent twice."""
     if "csrfmiddlewaretoken" not in request.POST:
         return ""
     files = [(name, file.name, file.size) for name, files in request.FILES.lists() for file in files]

@@ -1,4 +1,4 @@
-"""A backup is a SQLite database, whichever database it came from, so that an old one can be migrated."""
+"""A backup is always a SQLite database, whatever it came from, so that it can be migrated."""
 
 from kvdash.backup.checking import checked_backup
 from kvdash.backup.restoring import restore

@@ -62,7 +62,7 @@ def _file_fault(path: Path) -> str | None:
 
 
 def _content_fault(file: Any) -> str | None:
-    """What can be found without a checksum: SQLite checks its pages, indexes and constraints, JSON's included."""
+    """What needs no checksum: SQLite checks its pages, indexes and constraints, JSON's included."""
     try:
         tables = file.introspection.table_names()
         if User._meta.db_table not in tables:

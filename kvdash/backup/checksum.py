@@ -1,7 +1,7 @@
-"""A backup's checksum, kept in two fields that SQLite's header leaves to applications. The file stays a database.
+"""A backup's checksum, kept in two fields that SQLite's header leaves to applications.
 
-`application_id` says that there is one, and `user_version` holds the CRC-32 of all other bytes. Both are zero in a
-backup of 0.1.0, and no change to one byte can make them so.
+`application_id` says that there is one, and `user_version` holds the CRC-32 of all other bytes.
+Both are zero in a backup of 0.1.0, and no change to one byte can make them so.
 """
 
 import os

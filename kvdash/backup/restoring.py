@@ -30,7 +30,7 @@ class Restored:
 
 
 def restore(caller: Caller, backup: Any, name: str, *, replace: bool = False) -> Restored:
-    """Writers wait from before the old data is copied, so each change is in that copy or comes after the restore."""
+    """Writers wait throughout, so each change is in the kept copy or comes after the restore."""
     previous = None
     try:
         with transaction.atomic():
@@ -46,7 +46,8 @@ def restore(caller: Caller, backup: Any, name: str, *, replace: bool = False) ->
     except DatabaseError as error:
         if previous and connection.connection is None:  # Django could not roll back, so it may have been committed.
             outcome = "The activity log shows whether the restore was done, which is whole or not at all"
-            raise InputError(f"The database went away. {outcome}. The earlier data is in {previous}.") from error
+            message = f"The database went away. {outcome}. The earlier data is in {previous}."
+            raise InputError(message) from error
         if previous:
             previous.unlink()
         raise
@@ -57,7 +58,7 @@ def restore(caller: Caller, backup: Any, name: str, *, replace: bool = False) ->
 
 
 def _holds_data() -> bool:
-    """Every change is logged, so with an empty log the only rows are the defaults that migrations make."""
+    """Every change is logged, so with an empty log the only rows are the migrations' defaults."""
     return Activity.objects.exists()
 
 
@@ -66,12 +67,13 @@ def _keep_present_data() -> Path:
     try:
         write_backup(path)
     except DatabaseError as error:
-        raise InputError(f"Cannot back up the data that is here first: {error}. Nothing was changed.") from error
+        message = f"Cannot back up the data that is here first: {error}. Nothing was changed."
+        raise InputError(message) from error
     return path
 
 
 def _shut_writers_out() -> None:
-    """SQLite did so as the transaction began. PostgreSQL locks table after table, in another order than writers do.
+    """SQLite has done so already. PostgreSQL locks its tables in another order than writers do.
 
     It ends one side of a deadlock after a second. Letting go sooner, and trying again, spares both.
     """

@@ -1,4 +1,4 @@
-"""Moving all rows between two databases. They go from driver to driver: the ORM would take most of the time."""
+"""Moving all rows between two databases, from driver to driver: the ORM would be far slower."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +12,8 @@ from django.db.utils import ConnectionHandler
 
 from kvdash.row_ids import last_ids, skip_ids
 
-# Sessions, wrong passwords and the frames that wait for clients belong to the running installation, not to its data.
+# Sessions, wrong passwords and the frames that wait for clients belong to the running installation,
+# not to its data.
 TRANSIENT_APPS = ("sessions", "axes", "live")
 
 
@@ -43,7 +44,7 @@ def empty(database: Any, models: Iterable[type[Model]]) -> None:
 
 
 def replace_rows(source: Any, target: Any) -> int:
-    """Call it in a transaction of `target`. Foreign keys are checked at the commit, so tables may come in any order."""
+    """Call it in a transaction of `target`. Its commit checks foreign keys, so any order will do."""
     models = kept_models()
     empty(target, models)
     source.ensure_connection()
@@ -76,7 +77,7 @@ def _copy_table(model: type[Model], source: Any, target: Any) -> int:
 
 
 def _select(model: type[Model], source: Any) -> Any:
-    """A cursor over the rows as SQLite holds them: documents are text, and times are in UTC and name no zone."""
+    """The rows as SQLite holds them: documents are text, and times are UTC with no zone."""
     table, columns = f'"{model._meta.db_table}"', []
     for field in model._meta.local_concrete_fields:
         has_zone = source.vendor == "postgresql" and isinstance(field, DateTimeField)

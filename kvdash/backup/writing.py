@@ -12,7 +12,7 @@ from kvdash.schema import migrate
 
 
 def write_backup(path: Path) -> None:
-    """The database at one instant; writers are not held up. The file appears whole or not at all."""
+    """The database at one instant, with no writer held up. The file appears whole or not at all."""
     # On a connection of its own, since a restore calls this inside its transaction.
     with TemporaryDirectory(dir=path.parent, prefix=".kvdash-") as folder, closing(connection.copy()) as source:
         draft = Path(folder, "backup.db")

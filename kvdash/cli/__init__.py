@@ -1,4 +1,4 @@
-"""The `kvdash` command. Each subcommand is the `command` of the module named for it, imported on use."""
+"""The `kvdash` command. A subcommand is the `command` of its own module, imported on use."""
 
 import importlib
 import pkgutil

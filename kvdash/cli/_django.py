@@ -11,7 +11,7 @@ MIGRATION_LOCK_ID = int.from_bytes(b"kvdash")
 
 
 def start_django() -> None:
-    """Loads the apps and brings the database up to date. Files made from here on are private to the user."""
+    """Loads the apps and migrates the database. Files made from here on are private to the user."""
     import django
     from django.db import DatabaseError, connection
 

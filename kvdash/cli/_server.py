@@ -22,7 +22,7 @@ def address_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def exit_on_signals() -> None:
-    """uvicorn raises the signal again once it has stopped, which would otherwise skip every `finally`."""
+    """uvicorn raises the signal again once it has stopped, which would skip every `finally`."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
 
@@ -34,14 +34,14 @@ def serve(listener: socket.socket) -> None:
     from kvdash.asgi import application
 
     reverse("accounts:sign-in")  # Imports every view now, so that the first request does not wait for it.
-    # Django says this of each static file that WhiteNoise serves; they are small enough to be read whole.
+    # Django says this of each static file from WhiteNoise. They are small enough to read whole.
     warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
     config = uvicorn.Config(
         application,
         log_config=None,
         access_log=False,
         server_header=False,
-        # Forwarded addresses are read in `accounts.proxy`, which must see the real peer to know whether to trust it.
+        # `accounts.proxy` reads forwarded addresses, and must see the real peer to trust it.
         proxy_headers=False,
         ws_per_message_deflate=False,
         ws_max_size=1 << 16,

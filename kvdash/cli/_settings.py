@@ -1,4 +1,4 @@
-"""The SETTINGS flags, which carry vLLM's names. Their values stay text here: `parse_settings` reads them."""
+"""A flag for each setting. Their values stay text here: `parse_settings` reads them."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, SIZED
 
 
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds every setting's flag. The command gets those that were given as one argument, `settings`."""
+    """Adds every setting's flag. The command gets those given as one argument, `settings`."""
 
     @functools.wraps(command)
     def gather(*arguments: Any, **options: Any) -> Any:

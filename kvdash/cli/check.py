@@ -62,7 +62,8 @@ def command(batch: BufferedReader | None, as_json: bool, settings: dict[str, Any
 
 def _as_json(named: dict[str, str], settings: dict[str, Any]) -> dict[str, Any]:
     if not (named.get("model") or named.get("command")):
-        raise InputError("Give MODEL, --command or --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4")
+        message = "Give MODEL, --command or --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4"
+        raise InputError(message)
     if "gpu" not in named:
         raise InputError("Name the card with --gpu, such as --gpu H100-80GB, --gpu 'rtx 4090' or --gpu cpu.")
     fields = {name: value for name, value in named.items() if name in CHECK_FIELDS}

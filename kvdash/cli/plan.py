@@ -38,8 +38,8 @@ def command(
 ) -> None:
     """List the set-ups that serve MODEL to so many users, cheapest first.
 
-    With no prices, fewer cards come first, then smaller ones. A parallel size or a cache dtype that is given is not
-    searched. Exits with 0 if a set-up is found, 1 if none is, and 2 on bad input.
+    With no prices, fewer cards come first, then smaller ones. A parallel size or a cache dtype that
+    is given is not searched. Exits with 0 if a set-up is found, 1 if none is, and 2 on bad input.
     """
     demand = Demand.from_json(asked | {"prices": ";".join(prices), "owned": ";".join(owned)})
     known = _read_offers(hardware) if hardware else []

@@ -1,4 +1,4 @@
-"""`kvdash replay`: what would this traffic get from the cache, and how much host memory is it worth?"""
+"""`kvdash replay`: what would this traffic get from the cache, and from more host memory?"""
 
 import json
 import sys
@@ -39,7 +39,8 @@ def command(
 ) -> None:
     """Run TRACE through the engine's cache and scheduler, and find the host tier that it is worth.
 
-    TRACE is in Mooncake's or Azure's format, or was written by kvdash serve --record-trace; - reads standard input.
+    TRACE is in Mooncake's or Azure's format, or was written by kvdash serve --record-trace; - reads
+    standard input.
     """
     if bool(fields["model"]) != bool(gpu) or not (gpu or fields["device_blocks"]):
         raise InputError("Give --model with --gpu, as in --model Qwen/Qwen3-8B --gpu H100-80GB, or --device-blocks N.")

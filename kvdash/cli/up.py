@@ -36,6 +36,7 @@ def only_instance() -> Iterator[None]:
     try:
         held = FileLock(home / "up.lock", mode=0o600).acquire(blocking=False)
     except Timeout as error:
-        raise InputError(f"kvdash already runs on {home}. Stop it, or set KVDASH_HOME to another folder.") from error
+        message = f"kvdash already runs on {home}. Stop it, or set KVDASH_HOME to another folder."
+        raise InputError(message) from error
     with held:
         yield

@@ -33,7 +33,7 @@ def command(name: str | None, address: str | None, cpu: bool) -> None:
 
 
 def _address_facing(url: str) -> str:
-    """Connecting a datagram socket sends nothing. It only asks the system which of our addresses it would use."""
+    """Connecting a datagram socket sends nothing. It only picks one of our addresses."""
     server = urlsplit(url)
     try:
         family, kind, _, _, peer = socket.getaddrinfo(server.hostname or "127.0.0.1", 1, type=socket.SOCK_DGRAM)[0]

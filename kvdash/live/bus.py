@@ -1,4 +1,4 @@
-"""Messages from any thread or process to every web process, over the channel layer. Delivery is not promised."""
+"""Messages from anywhere to every web process, by the channel layer. Delivery is not promised."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _server_loop: asyncio.AbstractEventLoop | None = None
 
 
 def send(message: Message) -> None:
-    """Return at once. The in-memory layer is not thread-safe, so a server sends on the loop that it receives on."""
+    """Returns at once. The in-memory layer is not thread-safe, so a server sends on its loop."""
     loop = _server_loop or _background_loop()
     asyncio.run_coroutine_threadsafe(_send(message), loop)
 

@@ -1,7 +1,7 @@
 """Who is asking, for what is served ahead of Django's middleware: the websocket and the gateway.
 
-A caller is looked up once and then remembered, so that a request costs no query. What is remembered is checked again
-all the time, and at once when any process announces a change of access.
+A caller is looked up once and then remembered, so that a request costs no query. What is remembered
+is checked again all the time, and at once when any process announces a change of access.
 """
 
 import asyncio

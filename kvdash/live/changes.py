@@ -1,4 +1,4 @@
-"""Tells open pages that a user changed something. Every such change enters the activity log, so that is watched."""
+"""Tells open pages that a user changed something, by watching the activity log."""
 
 from functools import cache
 from typing import Any

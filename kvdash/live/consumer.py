@@ -1,7 +1,7 @@
 """/ws/live.
 
-`?after=SEQ` asks for the frames since that one, `?occupancy=NAME` for only that subject's occupancy, and `?changes`
-for a frame at each change that a user makes.
+`?after=SEQ` asks for the frames since that one, `?occupancy=NAME` for only that subject's
+occupancy, and `?changes` for a frame at each change that a user makes.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class LiveConsumer(AsyncWebsocketConsumer):
-    # The hub holds this process's one subscription; a channel for each socket would cost a round trip each.
+    # The hub holds the process's one subscription, which spares each socket a round trip.
     channel_layer_alias = ""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -74,7 +74,7 @@ def _after_seq(options: Mapping[str, list[str]]) -> int | None:
 
 
 def _is_from_our_pages(scope: Mapping[str, Any]) -> bool:
-    """Browsers send cookies with any site's websocket, and say which site it is. Other clients name none."""
+    """Browsers send cookies with any site's websocket, and name the site. Other clients do not."""
     headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
     host = headers.get(b"host", "")
     return headers.get(b"origin") in (None, f"http://{host}", f"https://{host}", *settings.CSRF_TRUSTED_ORIGINS)

@@ -9,5 +9,5 @@ Result = TypeVar("Result")
 
 
 async def query(function: Callable[..., Result], *arguments: Any) -> Result:
-    """On any thread of the pool: Channels' default of one thread would let a slow query hold up all the others."""
+    """On any thread of the pool: on Channels' default of one, a slow query holds up the rest."""
     return await database_sync_to_async(function, thread_sensitive=False)(*arguments)

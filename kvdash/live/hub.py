@@ -1,4 +1,4 @@
-"""One subscription a web process, fanned out to all its sockets. A frame is serialised once, by its publisher."""
+"""One subscription a web process, fanned out to its sockets. Only the publisher serialises."""
 
 import asyncio
 import logging
@@ -25,12 +25,13 @@ class Hub:
     def __init__(self) -> None:
         self.outboxes: set[Outbox] = set()
         self._listeners: defaultdict[str, list[Callable[[Message], None]]] = defaultdict(list)
-        # Every stored frame up to `_settled_seq` has been delivered, and of the later ones those in `_delivered`.
+        # Every stored frame up to `_settled_seq` has been delivered,
+        # and of the later ones those in `_delivered`.
         self._settled_seq = 0
         self._delivered: set[int] = set()
 
     def listen(self, message_type: str, listener: Callable[[Message], None]) -> None:
-        """Have a function in this process called, on the server's loop, with each message of a type."""
+        """Have a function called, on the server's loop, with each message of a type."""
         self._listeners[message_type].append(listener)
 
     async def run(self) -> None:
@@ -67,7 +68,7 @@ class Hub:
                 await asyncio.sleep(RESUBSCRIBE_AFTER_S)
 
     async def _catch_up(self) -> None:
-        """Deliver the stored frames that the channel layer lost, as it does while Redis restarts."""
+        """Deliver the stored frames that the channel layer lost, as while Redis restarts."""
         seen_seq = None
         while True:
             try:
@@ -86,7 +87,7 @@ class Hub:
         for frame in frames:
             if frame.seq not in self._delivered:
                 self.deliver(frame.message)
-        # Numbers may commit out of order, so each is looked at in two rounds before it counts as settled.
+        # Numbers may commit out of order, so each counts as settled only after two rounds.
         self._settled_seq = seen_seq
         self._delivered = {seq for seq in self._delivered if seq > seen_seq}
         return frames[-1].seq if frames else seen_seq

@@ -6,7 +6,7 @@ from kvdash.live.publishing import serialise
 
 
 class StoredFrame(models.Model):
-    """A recent frame, kept for clients that were away and for web processes that the channel layer did not reach."""
+    """A recent frame, kept for the clients and web processes that missed it."""
 
     seq = models.BigAutoField(primary_key=True)
     frame = models.JSONField(encoder=DjangoJSONEncoder)

@@ -38,7 +38,7 @@ class Outbox:
         self._filled.set()
 
     def put_greeting(self, covered_seq: int, texts: Iterable[str]) -> None:
-        """Put the greeting first, and drop the frames that it covers among those that came while it was built."""
+        """Put the greeting first, and drop the frames that came meanwhile and that it covers."""
         later = [(seq, text) for seq, text in self._ordered if seq > covered_seq]
         self._ordered = deque([*((covered_seq, text) for text in texts), *later])
 

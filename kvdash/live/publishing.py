@@ -1,4 +1,4 @@
-"""The two kinds of frame: those that a client must not miss, and those where only the latest matters."""
+"""Two kinds of frame: those that a client must not miss, and those where only the latest counts."""
 
 import json
 from typing import Any
@@ -12,13 +12,14 @@ Frame = dict[str, Any]
 
 
 def publish(frame: Frame) -> None:
-    """Once the caller's transaction commits, number the frame, keep it for clients that are away, and stream it."""
-    # Django logs a robust hook's failure under the hook's name, and fails in turn if it is a nameless `partial`.
+    """On commit, number the frame, keep it for clients that are away, and stream it."""
+    # Django logs a robust hook's failure under the hook's name,
+    # and fails in turn if it is a nameless `partial`.
     transaction.on_commit(lambda: _store_and_send(frame), robust=True)
 
 
 def publish_latest(frame: Frame, key: object = None) -> None:
-    """Stream a frame that replaces any unsent one with the same type and key (by default, the subject's name)."""
+    """Stream a frame that replaces any unsent one of its type and key (by default, its name)."""
     kind, name = frame["type"], frame["name"]
     bus.send({"type": kind, "name": name, "key": f"{kind}:{key or name}", "text": serialise(frame)})
 

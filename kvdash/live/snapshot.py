@@ -25,7 +25,7 @@ def snapshot_part(key: str) -> Callable[[Part], Part]:
 
 
 def greeting(after_seq: int | None) -> tuple[int, list[str]]:
-    """The last frame number that the greeting covers, and its frames: the snapshot, then those after `after_seq`."""
+    """The last frame number covered, and the frames: the snapshot, then those after `after_seq`."""
     seq = StoredFrame.last_seq()
     first_missed = seq if after_seq is None else after_seq
     oldest_kept = seq - MAX_MISSED_FRAMES
@@ -36,6 +36,6 @@ def greeting(after_seq: int | None) -> tuple[int, list[str]]:
 
 @lru_cache(maxsize=2)
 def _snapshot(seq: int, has_gap: bool, second: int) -> str:
-    """After a restart every page comes back at once, and they share one snapshot until something changes."""
+    """After a restart all pages come back at once, and share one snapshot until a change."""
     head = {"type": "snapshot", "name": "kvdash", "seq": seq, "gap": has_gap}
     return serialise(head | {key: part() for key, part in _parts.items()})

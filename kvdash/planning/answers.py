@@ -1,4 +1,4 @@
-"""A check's results with all that a page shows beside them: commands to copy, links, and room at other lengths."""
+"""A check's results, with a page's commands to copy, links, and users at other lengths."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,7 +60,7 @@ def answer_check(request: CheckRequest, lookup: Lookup, further_length: int | No
 
 
 def command_line_check(request: CheckRequest, lookup: StoredLookup) -> str | None:
-    """`kvdash check` knows no profiles, so it is given what they stand for. None for a card that it does not know."""
+    """Profiles are spelled out, since `kvdash check` knows none. None for an unknown card."""
     hardware = request.hardware
     if card := lookup.profiles.get(hardware.gpu.lower()):
         if not card.gpu:

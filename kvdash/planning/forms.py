@@ -1,4 +1,4 @@
-"""The engine's settings as form fields. Their values stay text here: `parse_settings` reads them."""
+"""The settings as form fields. Their values stay text here: `parse_settings` reads them."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ _INPUT_MODES = {"N": "numeric", FRACTION.metavar: "decimal"}
 
 
 def chosen(label: str, options: dict[str, str], help_text: str = "") -> forms.CharField:
-    """A menu whose value a service checks, so that a link may use any spelling that the API takes."""
+    """A menu whose value a service checks, so that a link may use any of the API's spellings."""
     widget = forms.Select(choices=list(options.items()))
     return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
 
@@ -56,7 +56,7 @@ class SettingsForm(_EverySetting):
     )
 
     def clean(self) -> dict[str, Any]:
-        """An empty tensor size takes all the cards that each stage has, so it follows their count."""
+        """An empty tensor size takes all of a stage's cards, so it follows their count."""
         given = self.cleaned_data
         if given.get("count") and given.get("pipeline_parallel_size") and not given.get("tensor_parallel_size"):
             # What is no number is refused later, with the other fields.
@@ -71,7 +71,7 @@ class SettingsForm(_EverySetting):
         return {name: value for name in SETTINGS if (value := self.cleaned_data.get(name))}
 
     def sections(self) -> list[dict[str, Any]]:
-        """Every setting but the length. A section that holds a value is open, so that nothing counts unseen."""
+        """Every setting but the length. A section with a value is open, so that none counts unseen."""
         sections = {
             title: [self[name] for name, each in SETTINGS.items() if each.section == title] for title in SECTIONS
         }

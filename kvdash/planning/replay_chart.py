@@ -5,7 +5,7 @@ from kvdash_inference.replay.curve import Curve
 
 
 def chart(curve: Curve) -> Plot:
-    """The sizes rise by a near-constant factor, so they are evenly spaced, with no host tier at the left."""
+    """The sizes rise by a near-constant factor, so they are evenly spaced, from no host tier."""
     names = {curve.enough: "Enough", curve.knee: "Knee"}
     ranked = list(enumerate(curve.points))
     return Plot(

@@ -1,4 +1,4 @@
-"""Searches as the web asks them: at the stored prices, on the stored cards, and with an address to share."""
+"""Searches as the web asks them: with the stored prices and cards, and an address to share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,7 +73,7 @@ def plan_url(demand: Demand) -> str:
 
 
 def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> ModelGrid:
-    """`models` and `gpus` are lists of names. Left out, the cards are those owned and then popular ones."""
+    """`models` and `gpus` list names. By default, the cards owned and then popular ones."""
     fields = {name: value for name, value in asked.items() if value not in (None, "")}
     engine, engine_version = read_engine(fields)
     owned = [profile.name for profile in lookup.profiles.values() if profile.owned]

@@ -9,7 +9,7 @@ from kvdash_inference.errors import InputError
 
 
 def allowed_path(name: str) -> Path | None:
-    """The real path of the model that `name` points to; None if it is no path, and so may be a Hub id.
+    """The real path of the model that `name` points to; None if it is no path.
 
     Outside the model folders the answer is the same whether or not anything is there.
     """
@@ -26,8 +26,9 @@ def _confined(path: Path, name: str) -> Path:
     real, config = (Path(os.path.realpath(part)) for part in (path, path / "config.json"))
     if not all(any(part.is_relative_to(folder) for folder in folders) for part in (real, config)):
         raise InputError(
-            f"{name} is outside the model folders ({', '.join(map(str, folders))}). "
-            "Name its Hub id, upload its config.json, or add its folder to KVDASH_MODEL_FOLDERS and restart kvdash.",
+            f"{name} is outside the model folders ({', '.join(map(str, folders))}). Name its Hub "
+            "id, upload its config.json, or add its folder to KVDASH_MODEL_FOLDERS and restart "
+            "kvdash.",
             field="model",
         )
     return real

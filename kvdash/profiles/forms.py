@@ -7,7 +7,7 @@ from kvdash_inference.errors import InputError
 
 
 def typed(label: str, help_text: str = "", **attributes: str) -> forms.CharField:
-    """Optional text that a service parses, so that `24GB` and `32k` mean here what they mean everywhere."""
+    """Optional text that a service parses, so that `24GB` and `32k` mean the same everywhere."""
     widget = forms.TextInput({"autocomplete": "off", "spellcheck": "false", **attributes})
     return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
 

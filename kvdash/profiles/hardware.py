@@ -9,7 +9,8 @@ from kvdash_inference.hardware.catalogue import CARDS, COUNTED_NAME, Card, descr
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
-# The box says 24 GB of a card that reports 22.5 GiB: error correction and the driver take up to this share.
+# The box says 24 GB of a card that reports 22.5 GiB:
+# error correction and the driver take up to this share.
 _BOX_EXCESS = 0.08
 _FIGURES = ("capability", "bandwidth_gb_s", "tflops", "price_per_hour", "owned")
 _CARDS_BY_NAME = {card.device.name: card for card in CARDS}
@@ -49,7 +50,7 @@ class StatedHardware:
     owned: int | None
 
     def over(self, profile: HardwareFields | None = None) -> HardwareFields:
-        """What is left out stays as `profile` has it. For a new profile or another card, the catalogue supplies it."""
+        """What is left out stays as in `profile`. For a new profile or card, the catalogue gives it."""
         if profile is None:
             profile = self._as_catalogued()
         elif self.gpu not in (None, profile.gpu):
@@ -78,7 +79,7 @@ class StatedHardware:
 
 
 def read_hardware(typed: Mapping[str, object]) -> HardwareFields:
-    """A whole profile. What is left out comes from the catalogue's card: the one that `gpu` names, or else `name`."""
+    """A whole profile, completed from the catalogue's card that `gpu` names, or else `name`."""
     return read_stated(typed).over()
 
 
@@ -88,7 +89,8 @@ def read_stated(typed: Mapping[str, object], profiles: Mapping[str, HardwareFiel
     total_bytes = parse_total_bytes(text["memory"]) if "memory" in text else None
     name, gpu = _name_and_card(text, total_bytes, profiles or {})
     if name.lower() == "cpu":
-        raise InputError("The name cpu stands for a host's processor. Choose another.", field="name")
+        message = "The name cpu stands for a host's processor. Choose another."
+        raise InputError(message, field="name")
     return StatedHardware(
         name=name,
         gpu=gpu,
@@ -109,7 +111,8 @@ def _name_and_card(
     text: Mapping[str, str], total_bytes: int | None, profiles: Mapping[str, HardwareFields]
 ) -> tuple[str, str | None]:
     if not (label := text.get("name") or text.get("gpu")):
-        raise InputError("Name a card of the catalogue, or give your own card's name and memory.", field="gpu")
+        message = "Name a card of the catalogue, or give your own card's name and memory."
+        raise InputError(message, field="gpu")
     profile = profiles.get(name_key(label))
     if "name" in text and "gpu" in text:
         # A card of one's own is known by its size, which its profile has already.
@@ -121,7 +124,7 @@ def _name_and_card(
     card = _card(label, "name" if "name" in text else "gpu", total_bytes)
     if card is None or (profile and profile.gpu == card.device.name):
         return label, None
-    # `NVIDIA L4` under a heading `name` is the card L4, not a second profile beside it, unless its size is another.
+    # `NVIDIA L4` under `name` is the card L4, not a second profile, unless its size differs.
     is_the_card = "gpu" in text or _sized(card, total_bytes)[1].name == card.device.name
     return card.device.name if is_the_card else label, card.device.name
 
@@ -129,16 +132,19 @@ def _name_and_card(
 def _card(name: str, field: str, total_bytes: int | None) -> Card | None:
     """A size settles a name that several cards share, and makes a card that the catalogue lacks the operator's own."""
     if counted := COUNTED_NAME.fullmatch(name):
-        raise InputError(f"{name} is {counted[1]} cards. Describe one, and give their count.", field=field)
+        message = f"{name} is {counted[1]} cards. Describe one, and give their count."
+        raise InputError(message, field=field)
     for spelling in [f"{name} {round(total_bytes / GIB)}GB", name] if total_bytes else [name]:
         try:
             return _CARDS_BY_NAME[find_gpu(spelling).name]
         except KeyError:
-            raise InputError("A profile is for a GPU; a check takes cpu without one.", field=field) from None
+            message = "A profile is for a GPU; a check takes cpu without one."
+            raise InputError(message, field=field) from None
         except InputError as error:
             if not total_bytes:
                 cause = str(error).partition("; for another card")[0].removesuffix(", or cpu").rstrip(".")
-                raise InputError(f"{cause}. For a card of your own, give its memory.", field=field) from error
+                message = f"{cause}. For a card of your own, give its memory."
+                raise InputError(message, field=field) from error
     return None
 
 

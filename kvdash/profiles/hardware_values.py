@@ -15,14 +15,16 @@ def parse_total_bytes(text: str) -> int:
     total_bytes = parse_bytes(text.upper(), field="memory", unit=GIB)
     if not GIB <= total_bytes <= 4 * TIB:
         size = format_bytes(total_bytes)
-        raise InputError(f"memory {text} is {size}, which no card has. Write it as 24 GB or 24576 MiB.", field="memory")
+        message = f"memory {text} is {size}, which no card has. Write it as 24 GB or 24576 MiB."
+        raise InputError(message, field="memory")
     return total_bytes
 
 
 def parse_capability(text: str) -> str:
     match = re.fullmatch(r"(\d\d?)(?:[.,](\d)0?)?|sm_?(\d\d?)(\d)", text.lower(), re.ASCII)
     if not match:
-        raise InputError(f"capability must be a compute capability such as 8.6, not {text!r:.40}.", field="capability")
+        message = f"capability must be a compute capability such as 8.6, not {text!r:.40}."
+        raise InputError(message, field="capability")
     return f"{match[1] or match[3]}.{match[2] or match[4] or 0}"
 
 
@@ -31,7 +33,8 @@ def parse_rate(text: Mapping[str, str], field: str, unit: str, least: float) -> 
         return None
     rate = parse_number(text[field].upper().removesuffix(unit.upper()), field=field)
     if not least <= rate <= 1e6:
-        raise InputError(f"{field} must be from {least:g} to 1,000,000 {unit}, not {rate:g}.", field=field)
+        message = f"{field} must be from {least:g} to 1,000,000 {unit}, not {rate:g}."
+        raise InputError(message, field=field)
     return rate
 
 
@@ -39,13 +42,15 @@ def parse_price(text: str) -> float:
     digits = _CURRENCY.sub("", text).strip()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
         readings = f"{digits.replace(',', '.')} or {digits.replace(',', '')}"
-        raise InputError(f"The price {text} could be {readings}. Write one of them.", field="price_per_hour")
+        message = f"The price {text} could be {readings}. Write one of them."
+        raise InputError(message, field="price_per_hour")
     return parse_number(digits, field="price_per_hour")
 
 
 def parse_owned(text: str) -> int:
     if re.fullmatch(r"\d{1,3}\.000", text):
-        raise InputError(f"The count {text} could be {text[:-4]} or {text[:-4]}000. Write one of them.", field="owned")
+        message = f"The count {text} could be {text[:-4]} or {text[:-4]}000. Write one of them."
+        raise InputError(message, field="owned")
     if (owned := parse_count(text, field="owned")) > MAX_OWNED:
         raise InputError(f"owned must be at most {MAX_OWNED:,}, not {owned:,}.", field="owned")
     return owned

@@ -62,7 +62,7 @@ class StoredLookup(Lookup):
 
 
 def setup_key(request: CheckRequest) -> str:
-    """The same for the checks that one measurement holds for: the same weights, split alike, under the same engine."""
+    """Equal for the checks that one measurement holds for: the same weights, split and engine."""
     [key] = _setup_keys(request, [request.parallelism])
     return key
 

@@ -18,7 +18,7 @@ def _unique_name(kind: str) -> models.UniqueConstraint:
 
 
 class HardwareProfile(models.Model):
-    """A card that the operator owns or prices. One that is named as a catalogue card stands in for that card."""
+    """A card that the operator owns or prices. It stands in for a catalogue card of its name."""
 
     name = models.CharField(max_length=100, validators=[one_line])
     gpu = models.CharField(max_length=100, blank=True, help_text="The catalogue's card, if it is one.")
@@ -73,7 +73,7 @@ class SavedMeasurement(models.Model):
 
 
 class ModelProfile(models.Model):
-    """A model's shape as it was read when it was added, so that checks of it need no network and do not drift."""
+    """A model's shape as it was when added, so that its checks need no network and do not drift."""
 
     name = models.CharField(max_length=200, validators=[one_line], db_index=True)
     origin = models.CharField(max_length=10, help_text="hub, catalogue, folder or config.")

@@ -21,7 +21,7 @@ HUB_ANSWER_LASTS_S = 60
 
 
 def resolve_model(model: str | Mapping[str, Any], revision: str | None = None) -> Model:
-    """A config's content; else a profile, a path in the model folders, a catalogue name or a Hub id, in that order."""
+    """A config's content; else, in order, a profile, a folder, a catalogue name or a Hub id."""
     if not isinstance(model, str):
         return read_config(dict(model))
     name = model.strip()
@@ -35,7 +35,7 @@ def resolve_model(model: str | Mapping[str, Any], revision: str | None = None) -
 
 
 def read_afresh(model: str | Mapping[str, Any], revision: str | None, *, may_be_stale: bool = True) -> Model:
-    """For a new profile. The Hub comes before the catalogue here, since only the Hub can pin a revision."""
+    """For a new profile. The Hub comes before the catalogue, since only it can pin a revision."""
     if not isinstance(model, str):
         return read_config(dict(model))
     if path := allowed_path(model):
@@ -50,7 +50,7 @@ def read_afresh(model: str | Mapping[str, Any], revision: str | None, *, may_be_
 
 
 def pinned_source(model: str | Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """What an engine would load for a profile's name, and at which revision. Both are None for any other model."""
+    """What an engine would load for a profile's name, and its revision. None for other models."""
     found = _profiles_named(model).values_list("source", "revision").first() if isinstance(model, str) else None
     return (found[0] or "MODEL", found[1] or None) if found else (None, None)
 

@@ -48,7 +48,7 @@ def save_hardware(caller: Caller, fields: HardwareFields, profile: HardwareProfi
 
 @transaction.atomic
 def put_hardware(caller: Caller, cards: Mapping[str, StatedHardware]) -> tuple[list[HardwareProfile], list[str]]:
-    """Changes only what each card states. Returns the profiles, and a sentence for each that is new or has changed.
+    """Changes only what each card states. Returns the profiles, and a sentence for each change.
 
     A card's key says where in its file it stands, for an error.
     """
@@ -79,15 +79,17 @@ def add_model(caller: Caller, name: str, model: str | Mapping[str, Any], revisio
     """With no name, a profile is named for its Hub id or its folder."""
     found = read_afresh(read_model_reference(model), parse_revision(revision, field="revision") if revision else None)
     if not name.strip() and found.origin == "config":
-        raise InputError("A config.json does not say what its model is called. Give it a name.", field="name")
+        message = "A config.json does not say what its model is called. Give it a name."
+        raise InputError(message, field="name")
     name = name.strip() or (found.folder.name if found.folder else found.name)
     return store_model(caller, "created", ModelProfile(name=name), found)
 
 
 def repin_model(caller: Caller, profile: ModelProfile, revision: str | None = None) -> ModelProfile:
-    """Reads the model again: from its folder, or at `revision` on the Hub, where the default is the newest."""
+    """Reads the model again: from its folder, or at `revision` (else the newest) on the Hub."""
     if profile.origin == "config":
-        raise InputError(f"{profile} was uploaded, so there is nowhere to read it from. Upload it again.")
+        message = f"{profile} was uploaded, so there is nowhere to read it from. Upload it again."
+        raise InputError(message)
     pinned = parse_revision(revision or "main", field="revision")
     return store_model(caller, "changed", profile, read_afresh(profile.source, pinned, may_be_stale=False))
 
@@ -113,7 +115,8 @@ def delete_profile(caller: Caller, profile: HardwareProfile | ModelProfile) -> N
 @transaction.atomic
 def set_hub_token(caller: Caller, secret: str) -> None:
     if not re.fullmatch(r"[!-~]{1,500}", secret := secret.strip()):
-        raise InputError("A Hub token is one word of ASCII, such as hf_…. Copy it again.", field="token")
+        message = "A Hub token is one word of ASCII, such as hf_…. Copy it again."
+        raise InputError(message, field="token")
     HubToken.objects.all().delete()
     record(caller, "set", HubToken.objects.create(secret=secret))
 
@@ -126,7 +129,7 @@ def remove_hub_token(caller: Caller) -> None:
 
 
 def save_measurement(caller: Caller, request: CheckRequest, measurement: Measurement) -> SavedMeasurement:
-    """Replaces an earlier one of the same set-up. A card of the catalogue gets a profile if it has none."""
+    """Replaces an earlier one of the same set-up. A catalogue card gets a profile if need be."""
     key = setup_key(request)
     with transaction.atomic():
         profile = StoredLookup().profiles.get(request.hardware.gpu.lower())

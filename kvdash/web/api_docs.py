@@ -1,4 +1,4 @@
-"""The API's OpenAPI description, and the reference page drawn from it with no script and no other host."""
+"""The OpenAPI description, and its reference page, which needs no script and no other host."""
 
 import json
 import shlex

@@ -37,7 +37,7 @@ def storable(value: Any, levels_left: int = MAX_DEPTH) -> Any:
         case str() if _UNSTORABLE.search(value):
             raise InputError("The JSON holds a NUL character or half of a surrogate pair.")
         case float() if not math.isfinite(value):
-            # Mamba configs hold `Infinity`, which no database takes as JSON. As text it is no valid setting either.
+            # Mamba configs hold `Infinity`, which no database takes as JSON. As text it stays invalid.
             return str(value)
     return value
 

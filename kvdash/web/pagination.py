@@ -1,4 +1,4 @@
-"""The form of every list in the API: `{"items": [...], "count": N}`. ninja's `@paginate` uses it."""
+"""The form of every list in the API, `{"items": [...], "count": N}`, for ninja's `@paginate`."""
 
 from ninja import Field, Schema
 from ninja.pagination import LimitOffsetPagination

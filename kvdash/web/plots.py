@@ -1,4 +1,4 @@
-"""A chart as data. `components/plot.html` puts one on a page, and `static/js/plot.js` draws it with uPlot."""
+"""A chart as data, for `components/plot.html` and `static/js/plot.js`, which uses uPlot."""
 
 import json
 from collections.abc import Sequence

@@ -45,7 +45,7 @@ def previous_page(request: HttpRequest) -> str:
 
 
 def refuse(request: HttpRequest, status: int, detail: str, **members: Any) -> HttpResponse:
-    """An error in the form that suits the caller. A page's script gets JSON, and shows `detail` itself."""
+    """An error in the form that suits the caller. A page's script gets JSON, and shows `detail`."""
     if is_from_program(request) or "HX-Request" in request.headers or SCRIPTED_FORM in request.headers:
         return problem(status, detail, **members)
     context = {"title": HTTPStatus(status).phrase, "detail": detail, "previous_page": previous_page(request)}
@@ -53,7 +53,7 @@ def refuse(request: HttpRequest, status: int, detail: str, **members: Any) -> Ht
 
 
 class ProblemMiddleware:
-    """Covers the errors that no view answers: bad input that a page let through, races, NUL bytes and wrong methods."""
+    """For errors that no view answers: unchecked bad input, races, NUL bytes and wrong methods."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
@@ -100,7 +100,7 @@ def _invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
 
 
 def _field_name(location: tuple[str | int, ...]) -> str:
-    """A body's location starts with "body" and the name of the view's argument, which mean nothing to a client."""
+    """A body's location starts with "body" and the view's argument, which mean nothing to a client."""
     return ".".join(map(str, location[2:] if location[0] == "body" else location[1:])) or "body"
 
 
@@ -134,7 +134,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    """It says what became of the request's change, since the caller will decide by that whether to send it again."""
+    """It says what became of the change, so that the caller knows whether to send it again."""
     error, submission = sys.exception(), getattr(request, "submission", Submission())
     if submission.is_stored:
         logger.exception("%s failed after its change was stored.", request.path)

@@ -1,4 +1,4 @@
-"""Times as `3 hours ago` or `in 90 days`, and the way back from such words to the times that read so."""
+"""Times as `3 hours ago` or `in 90 days`, and the way back from such words to times."""
 
 from bisect import bisect
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _UNITS = (
 
 
 class Span(NamedTuple):
-    """The offsets from now that read as `text`, from `start` up to `end`. Those of the past are negative."""
+    """The offsets from now that read as `text`, from `start` up to `end`. The past is negative."""
 
     start: timedelta
     end: timedelta
@@ -31,7 +31,7 @@ def describe(offset: timedelta) -> str:
 
 
 def spans_reading(word: str) -> list[tuple[timedelta, timedelta]]:
-    """The offsets whose text has this word in it. A number is found only whole, so that 3 is not in `13 days ago`."""
+    """The offsets whose text has this word. A number must be whole: 3 is not in `13 days ago`."""
     joined: list[tuple[timedelta, timedelta]] = []
     for start, end, text in _spans():
         if word not in (text.split() if word.isdecimal() else text):

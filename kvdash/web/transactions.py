@@ -1,6 +1,7 @@
 """Changes take turns, so that what a service has checked still holds when it writes.
 
-SQLite has one writer anyway. On PostgreSQL, a lock that is taken as each transaction begins gives the same.
+SQLite has one writer anyway. On PostgreSQL, a lock that is taken as each transaction begins gives
+the same.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ CHANGES_LOCK_ID = int.from_bytes(b"changes")
 
 @dataclass
 class Submission:
-    """What has become of a request that may change something. Such a request has it as `request.submission`."""
+    """What has become of a request that may change something. It is `request.submission`."""
 
     form_digest: str = ""
     has_written: bool = False
@@ -27,13 +28,13 @@ class Submission:
 
 @contextmanager
 def serial_transactions() -> Iterator[None]:
-    """Only transactions wait for each other. What is done between them, such as asking the Hub, holds nobody up."""
+    """Only transactions wait for each other. Asking the Hub between them holds nobody up."""
     with connection.execute_wrapper(_lock_first) if connection.vendor == "postgresql" else nullcontext():
         yield
 
 
 def lock_until_commit(lock_id: int) -> None:
-    """For PostgreSQL. A process that is cut off while it holds the lock loses it, and must not hold up the others."""
+    """For PostgreSQL. A process that is cut off loses the lock, so that it holds up no other."""
     with connection.wrap_database_errors:
         connection.connection.execute(
             "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '20s';"

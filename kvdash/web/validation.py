@@ -1,4 +1,4 @@
-"""Saving what a person has edited: by the model's own rules, and with a note of what it replaced."""
+"""Saving what a person has edited: by the model's own rules, with a note of what it replaced."""
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db.models import Model
@@ -9,9 +9,10 @@ _REPLACED = "_replaced_row"
 
 
 def save_valid(instance: Model) -> None:
-    """Saves a row if its fields' validators and unique constraints allow it. Call it inside a transaction.
+    """Saves a row if its validators and unique constraints allow it. Call it in a transaction.
 
-    Raises `DoesNotExist` for a row that was deleted since it was read, which a plain `save` would insert again.
+    Raises `DoesNotExist` for a row that was deleted since it was read, which a plain `save` would
+    insert again.
     """
     stored = None if instance._state.adding else type(instance)._base_manager.get(pk=instance.pk)
     try:

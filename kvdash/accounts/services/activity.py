@@ -8,9 +8,10 @@ from kvdash.web.validation import pop_replaced
 
 
 def record(caller: Caller, action: str, subject: Model, detail: str = "") -> None:
-    """Logs a change, such as `record(caller, "stopped", deployment)`. Call it in the change's own transaction.
+    """Logs a change, as in `record(caller, "stopped", deployment)`, inside its transaction.
 
-    Where `save_valid` has just edited the subject, the fields that it changed take the place of `detail`.
+    Where `save_valid` has just edited the subject, the fields that it changed take the place of
+    `detail`.
     """
     if before := pop_replaced(subject):
         detail = describe_edit(before, subject)

@@ -22,7 +22,8 @@ def create_link(caller: Caller, user: User) -> str:
     """The path of a new link, which takes the place of the user's earlier one."""
     user.refresh_from_db(from_queryset=User.objects.select_for_update())
     if not user.is_active:
-        raise InputError(f"{user} is disabled. An admin can enable the account under Access › Users.")
+        message = f"{user} is disabled. An admin can enable the account under Access › Users."
+        raise InputError(message)
     user.sign_in_links.all().delete()
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LIFETIME)

@@ -1,6 +1,7 @@
 """A restore brings data back, but no access that has ended since.
 
-What is known of a user or a revoked token is kept even if the backup lacks them, since the next backup may not.
+What is known of a user or a revoked token is kept even if the backup lacks them, since the next
+backup may not.
 """
 
 from dataclasses import dataclass

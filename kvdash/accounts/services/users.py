@@ -21,7 +21,8 @@ def create_user(caller: Caller, username: str, role: Role) -> User:
     user.set_unusable_password()
     save_valid(user)
     if User.objects.filter(username__iexact=user.username).count() > 1:
-        raise InputError(f"A user's name differs from {user} only by case. Choose another.", field="username")
+        message = f"A user's name differs from {user} only by case. Choose another."
+        raise InputError(message, field="username")
     record(caller, "created", user, role)
     return user
 
@@ -34,7 +35,8 @@ def update_user(caller: Caller, user: User, role: Role | None = None, is_active:
     user.role = role or user.role
     user.is_active = user.is_active if is_active is None else is_active
     if admins == [user] and not (user.role == Role.ADMIN and user.is_active):
-        raise InputError(f"{user} is the only admin. Make another user an admin first.", field="role")
+        message = f"{user} is the only admin. Make another user an admin first."
+        raise InputError(message, field="role")
     user.access_changed_at = timezone.now()
     save_valid(user)
     if not user.is_active:
@@ -61,7 +63,7 @@ def active_admins() -> QuerySet[User]:
 
 @transaction.atomic
 def first_admin(caller: Caller) -> User:
-    """The admin of longest standing. A new installation gets one here, as does one that a restore left without."""
+    """The admin of longest standing. An installation that has none gets one here."""
     if admin := active_admins().first():
         return admin
     names = (f"admin-{number}" if number > 1 else "admin" for number in count(1))
@@ -70,7 +72,7 @@ def first_admin(caller: Caller) -> User:
 
 
 def _end_sessions(user: User) -> None:
-    """A disabled user's sessions are refused in any case, but they must not come back when the user does."""
+    """A disabled user's sessions are refused anyway, but must not come back when the user does."""
     for session in Session.objects.filter(expire_date__gt=timezone.now()):
         if session.get_decoded().get(SESSION_KEY) == str(user.pk):
             session.delete()

@@ -38,7 +38,7 @@ def with_link(request: HttpRequest, secret: str) -> HttpResponse:
     if request.method == "POST" and _sign_in_by_link(request, secret):
         return redirect("/")
     owner = link_owner(secret)
-    # Some mail scanners run scripts, but none can reach a loopback address: there the page may submit itself.
+    # Mail scanners may run scripts, but cannot reach loopback: there the page may submit itself.
     is_local = split_domain_port(request.get_host())[0] in ("127.0.0.1", "localhost", "[::1]")
     return render(request, "accounts/link.html", {"owner": owner, "is_local": is_local}, status=200 if owner else 410)
 
@@ -54,7 +54,7 @@ def sign_out(request: UserRequest) -> HttpResponse:
 
 @requires(Role.VIEWER)
 def account(request: UserRequest) -> HttpResponse:
-    """A sign-in link is also the way back from a forgotten password, so after one the old password is not asked for."""
+    """A sign-in link also recovers a forgotten password, so the old one is then not asked for."""
     user = _signed_in_user(request)
     asks_for_old = user.has_usable_password() and not request.session.get(SIGNED_IN_BY_LINK)
     form = (PasswordChangeForm if asks_for_old else SetPasswordForm)(user, request.POST or None)

@@ -1,4 +1,4 @@
-"""A fleet file's YAML as people save it: pasted from a chat, with keys in any case and typographic quotes."""
+"""A fleet file's YAML as people save it: pasted, with keys in any case and typographic quotes."""
 
 import json
 from contextlib import suppress
@@ -29,12 +29,13 @@ def read_document(content: bytes) -> Any:
 
 
 class _FleetFileReader(YamlReader):
-    """A mapping under `model` is a model's config. It keeps its own keys, and its values are typed as in JSON."""
+    """A mapping under `model` is a config. It keeps its keys, and is typed as in JSON."""
 
     def key(self, text: str, line: int, section: Section, path: KeyPath) -> str:
         key = text if "model" in path else "_".join(text.lower().replace("-", " ").split())
         if key in section.lines:
-            raise LineError(line, f"{key:.64} was given on line {section.lines[key]} already. Keep one.")
+            message = f"{key:.64} was given on line {section.lines[key]} already. Keep one."
+            raise LineError(line, message)
         return key
 
     def plain_value(self, text: str, path: KeyPath) -> Any:

@@ -43,7 +43,7 @@ class Case:
 
     @cached_property
     def remedies(self) -> tuple[Remedy, ...]:
-        """For a refusal or a clamp. One that shortens the context to less than the policy's is none."""
+        """For a refusal or a clamp. None shortens the context to less than the policy's."""
         least = min(self.policy.least_context or 0, self.result.asked_max_model_len)
         return find_remedies(self.checker, self.request, self.result, Goal(context=least))
 
@@ -57,7 +57,7 @@ class Case:
     def situation(self, goal: Goal) -> Situation:
         """At the length that it serves, which a clamp may have cut."""
         request = self.request.with_settings(max_model_len=self.running.max_model_len)
-        # Whatever makes the measured cache smaller than predicted may well follow it to other devices.
+        # Whatever makes the measured cache smaller than predicted may follow it to other devices.
         unexplained_bytes = max(0, self.predicted.kv_available_bytes - self.result.kv_available_bytes)
         goal = replace(goal, reserve_bytes=unexplained_bytes)
         return Situation(self.checker, request, self.checker.answer(request), goal)

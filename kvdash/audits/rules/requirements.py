@@ -1,4 +1,4 @@
-"""A set-up against the policy's least context, users and headroom. One that does not start has its own finding."""
+"""A set-up that starts, against the policy's least context, users and headroom."""
 
 from kvdash.audits.rules.case import Case
 from kvdash.audits.rules.finding import RuleResult

@@ -56,15 +56,17 @@ def upgrade_would_not_fit(case: Case) -> RuleResult | None:
 
 
 def capacity_drift(case: Case) -> RuleResult | None:
-    measured_bytes, predicted_bytes = case.result.kv_available_bytes, case.predicted.kv_available_bytes
+    measured_bytes = case.result.kv_available_bytes
+    predicted_bytes = case.predicted.kv_available_bytes
     low_bytes, high_bytes = case.predicted.kv_available_range_bytes
     drift = (measured_bytes - predicted_bytes) / max(predicted_bytes, 1)
     if not predicted_bytes or low_bytes <= measured_bytes <= high_bytes or abs(drift) <= case.policy.most_drift:
         return None
     message = (
-        f"Its cache measures {format_bytes(measured_bytes)}, {abs(drift):.0%} {'more' if drift > 0 else 'less'} than "
-        f"the {format_bytes(predicted_bytes)} predicted. Make sure that its model and card are named right, and look "
-        "for other processes on the card. Until then, trust the measured figure."
+        f"Its cache measures {format_bytes(measured_bytes)}, {abs(drift):.0%} "
+        f"{'more' if drift > 0 else 'less'} than the {format_bytes(predicted_bytes)} predicted. "
+        "Make sure that its model and card are named right, and look for other processes on the "
+        "card. Until then, trust the measured figure."
     )
     evidence = {"measured_bytes": measured_bytes, "predicted_bytes": predicted_bytes}
     evidence |= {"predicted_low_bytes": low_bytes, "predicted_high_bytes": high_bytes}

@@ -21,7 +21,7 @@ class AuditedSetup:
     measurement: Measurement | None = None
     """Another engine's cache, as it reported it."""
     profile: Measured | None = None
-    """What our engine measured beside its cache. Unlike the cache, that holds whatever else is on the device."""
+    """What our engine measured beside its cache, which holds whatever else is on the device."""
     started: CheckResult | None = None
     change: str = ""
     """What is not as it was at that start."""

@@ -1,4 +1,4 @@
-"""What the traffic seen says of a cache. Without a case, as for a server on unnamed cards, there are no remedies."""
+"""What the traffic says of a cache. Without a case, as on unnamed cards, there are no remedies."""
 
 import math
 from statistics import correlation, linear_regression
@@ -90,7 +90,7 @@ def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleRe
 
 
 def _cheaper_devices(case: Case) -> list[tuple[str, int, str]]:
-    """Cheapest first, with the saving. Without a price, fewer of the same card are all that is sure to cost less."""
+    """Cheapest first, with the saving. Without a price, only fewer of the same card count."""
     device, now = case.checker.device, case.request.hardware.count
     prices = {offer.device.name: offer.price_per_hour for offer in case.offers if offer.price_per_hour}
     counts = (1, 2, 4, 8)

@@ -24,7 +24,7 @@ SetupReaders = dict[int, Callable[[], AuditedSetup]]
 
 
 class RunLookup(StoredLookup):
-    """For many targets: a model that cannot be read is asked for once, and measurements only where there are any."""
+    """For many targets: it asks once for an unreadable model, and skips absent measurements."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class RunLookup(StoredLookup):
 
 
 class _HostLookup(DeployedLookup):
-    """Another card, as a remedy proposes, is one of the operator's profiles if they have one of that name."""
+    """A card that a remedy proposes is the operator's profile of that name, if there is one."""
 
     def __init__(self, shape: ModelShape, device: Device, stored: StoredLookup) -> None:
         super().__init__(shape, device)
@@ -97,8 +97,8 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     compared = compare(server, lookup)
     if not compared.predicted:
         raise InputError(
-            "It runs, but its check says otherwise. Edit it to name its model and cards, or its quantised "
-            f"checkpoint. {compared.result.summary}"
+            "It runs, but its check says otherwise. Edit it to name its model and cards, or its "
+            f"quantised checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
     measurement = Measurement(size_bytes)
@@ -149,7 +149,8 @@ def _devices_now(replica: Replica, host: Host) -> list[tuple[Device, str]]:
         raise InputError(f"Its host {host} is {host.state}. Start `kvdash worker` there, or remove the host.")
     present = {each.id: each for each in host.devices if not each.lost}
     if not present.keys() >= set(replica.device_ids):
-        raise InputError(f"Its host {host} has lost a device that it was on. Mend it, or drain the host.")
+        message = f"Its host {host} has lost a device that it was on. Mend it, or drain the host."
+        raise InputError(message)
     others = {name: size_bytes - replica.claims.get(name, 0) for name, size_bytes in host.claimed.items()}
     own = (present[name] for name in replica.device_ids)
     return [(replace(each.device, free_bytes=each.free_bytes(others)), f"{each.label} on {host}") for each in own]

@@ -43,7 +43,7 @@ def check_request(server: WatchedServer) -> CheckRequest:
     if not (model := server.model or facts.model or facts.served_name):
         raise InputError("It does not say which model it serves. Name the model to compare its pool with a check.")
     if server.is_sized and facts.max_model_len is None:
-        # The model's own limit would stand in for it, and a server that runs well would then seem not to fit.
+        # With the model's own limit in its place, a server that runs well would seem not to fit.
         raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
     engine: dict[str, str | None] = {"engine": OWN_ENGINE.name}
     if server.is_sized:

@@ -55,10 +55,12 @@ _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": 
 def add_replay(request: UserRequest) -> Status[dict[str, Any]]:
     """Uploads a trace and queues its replay: `curl -F trace=@FILE -F model=Qwen/Qwen3-8B -F gpu=H100-80GB`.
 
-    Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it is `done`.
+    Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it
+    is `done`.
     """
     if not (file := request.FILES.get("trace")):
-        raise InputError("Send a form with the file in its field trace, as curl -F trace=@FILE does.", field="trace")
+        message = "Send a form with the file in its field trace, as curl -F trace=@FILE does."
+        raise InputError(message, field="trace")
     asked = from_fields(storable(request.GET.dict() | request.POST.dict()))
     return _accepted(replays.add_replay(request.caller, asked, file.name or "", file.chunks()))
 

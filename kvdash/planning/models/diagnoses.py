@@ -6,7 +6,7 @@ from django.utils import timezone
 
 
 class StoredDiagnosis(models.Model):
-    """What was read from a log and what it means, never the log. The columns beside the two documents are for lists."""
+    """What was read from a log and what it means, never the log. The other columns are for lists."""
 
     engine = models.CharField(max_length=20, blank=True, db_index=True)
     model = models.TextField(blank=True, db_index=True)

@@ -1,4 +1,4 @@
-"""Diagnoses are stored as the figures and known settings of a log. Its text is dropped, and with it any secret."""
+"""A diagnosis stores a log's figures and known settings, never its text, which may hold secrets."""
 
 from django.db import transaction
 

@@ -63,7 +63,7 @@ def delete_replay(caller: Caller, replay: Replay) -> None:
 
 
 def run_waiting() -> None:
-    """Safe to call at any time, from any number of workers. A replay whose worker died starts over."""
+    """Safe at any time, from any number of workers. A replay whose worker died starts over."""
     while replay := _claim():
         try:
             _run(replay)
@@ -76,7 +76,8 @@ def run_waiting() -> None:
 
 def _require_room() -> None:
     if Replay.objects.filter(state=Replay.State.QUEUED).count() >= MAX_QUEUED:
-        raise InputError(f"{MAX_QUEUED} replays are waiting already. Let some finish, or delete them.")
+        message = f"{MAX_QUEUED} replays are waiting already. Let some finish, or delete them."
+        raise InputError(message)
 
 
 @transaction.atomic
@@ -101,7 +102,8 @@ def _label(request: ReplayRequest) -> str:
 
 
 def _claim() -> Replay | None:
-    running, alive = Q(state=Replay.State.RUNNING), Q(heard_at__gte=timezone.now() - ABANDONED_AFTER)
+    running = Q(state=Replay.State.RUNNING)
+    alive = Q(heard_at__gte=timezone.now() - ABANDONED_AFTER)
     waiting = Replay.objects.filter(Q(state=Replay.State.QUEUED) | (running & ~alive))
     while (replay := waiting.order_by("id").first()) and Replay.objects.filter(running & alive).count() < MAX_RUNNING:
         if waiting.filter(pk=replay.pk).update(state=Replay.State.RUNNING, progress=0, heard_at=timezone.now()):

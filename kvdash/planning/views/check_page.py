@@ -44,7 +44,7 @@ def ask(request: UserRequest) -> HttpResponse:
 @require_POST
 @requires(Role.VIEWER)
 def fill(request: UserRequest) -> HttpResponse:
-    """A pasted command may hold a secret, so it comes by POST, and only what was read from it enters an address."""
+    """A pasted command may hold a secret, so it comes by POST and never enters an address."""
     typed = CheckForm(request.POST).link_fields()
     try:
         if "file" in request.FILES:

@@ -97,7 +97,7 @@ def index(request: UserRequest) -> HttpResponse:
 
 
 def detail(request: UserRequest, diagnosis_id: int) -> HttpResponse:
-    """Its form names the card and the model, either to diagnose again or to save the log's budget."""
+    """Its form names the card and the model, to diagnose again or to save the log's budget."""
     stored = get_object_or_404(StoredDiagnosis, pk=diagnosis_id)
     result, report = stored.result, StartupLog.from_json(stored.report)
     form = NamesForm(request.POST or None, initial={"gpu": result["gpu"], "model": result["checked_model"]})

@@ -1,4 +1,4 @@
-"""The search for set-ups. The whole question is in the address, so that any result can be shared."""
+"""The search for set-ups. The whole question is in the address, so a result can be shared."""
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter

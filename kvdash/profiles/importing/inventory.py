@@ -79,7 +79,7 @@ def _merged(kind: Kind) -> StatedHardware:
 
 
 def _smallest_size(kind: Kind) -> int | None:
-    """Error correction and the driver make equal cards report unequal totals. What fits the smallest fits them all."""
+    """Equal cards can report unequal totals, by ECC and driver. The smallest holds for them all."""
     lines = _lines_by_value(kind, "total_bytes")
     if lines and min(lines) < max(lines) * (1 - _SAME_CARD_WITHIN):
         raise _differing(kind, (lines[min(lines)], lines[max(lines)]), "sizes")
@@ -89,8 +89,9 @@ def _smallest_size(kind: Kind) -> int | None:
 def _warnings(kind: Kind) -> Iterator[str]:
     if len(sizes := _lines_by_value(kind, "total_bytes")) > 1:
         yield (
-            f"The {kind[min(kind)].name} cards have from {min(sizes) // MIB:,} to {max(sizes) // MIB:,} MiB. "
-            "The profile has the smallest size, so that a check holds for all of them."
+            f"The {kind[min(kind)].name} cards have from {min(sizes) // MIB:,} to "
+            f"{max(sizes) // MIB:,} MiB. The profile has the smallest size, so that a check holds "
+            "for all of them."
         )
 
 

@@ -19,6 +19,6 @@ _LONGEST_LINE = 300
 
 
 def without_terminal_lines(text: str) -> list[str]:
-    """The lines with no colours. Prompts, commands and code fences are left empty, so that line numbers hold."""
+    """The lines with no colours. Prompts, commands and fences are blanked, so line numbers hold."""
     lines = unstyle(text).splitlines()
     return ["" if _NOT_THE_LIST.fullmatch(line.strip()[:_LONGEST_LINE]) else line for line in lines]
