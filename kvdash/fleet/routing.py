@@ -7,7 +7,7 @@ from typing import Any
 from channels.routing import ProtocolTypeRouter
 from django.db import Error as DatabaseError
 
-from kvdash.fleet.gateway.application import Gateway
+from kvdash.fleet.gateway.application import HEALTH_PATH, Gateway
 from kvdash.live.callers import Credentials, callers
 from kvdash.live.consumer import LiveConsumer
 from kvdash.live.hub import hub
@@ -28,7 +28,8 @@ def with_fleet(django_application: Application) -> Application:
     live = LiveConsumer.as_asgi()
 
     async def http(scope: Message, receive: Receive, send: Send) -> None:
-        application = gateway if scope["path"].startswith("/v1/") else django_application
+        is_for_gateway = scope["path"].startswith("/v1/") or scope["path"] == HEALTH_PATH
+        application = gateway if is_for_gateway else django_application
         await application(scope, receive, send)
 
     async def websocket(scope: Message, receive: Receive, send: Send) -> None:

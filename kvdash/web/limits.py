@@ -9,6 +9,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 
 from kvdash.web.problems import refuse
+from kvdash_inference.engine.server.error_object import error_object
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -60,7 +61,8 @@ class BodyLimit:
 
 
 def _answer(scope: Message, status: int, detail: str) -> HttpResponse:
-    return refuse(ASGIRequest(scope, BytesIO()), status, detail)
+    members = {"error": error_object(status, detail)} if scope["path"].startswith("/v1/") else {}
+    return refuse(ASGIRequest(scope, BytesIO()), status, detail, **members)
 
 
 async def _refuse(send: Send, refusal: HttpResponse) -> None:

@@ -5,6 +5,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from kvdash.web.limits import body_limit_bytes
 from support.flows import CLAMPING, SMOLLM, complete, live, next_frame
 from support.server import running
 
@@ -88,8 +89,15 @@ def test_the_gateway_takes_an_operator_and_names_what_is_wrong(server, admin):
         404: complete(admin, "tiny"),
         400: admin.post("/v1/completions", content=b"[" * 100_000),
         405: admin.get("/v1/completions"),
+        413: admin.post("/v1/completions", content=b" " * (body_limit_bytes("/v1/") + 1)),
     }
 
     assert {status: answer.status_code for status, answer in answers.items()} == {status: status for status in answers}
     assert {answer.headers["content-type"] for answer in answers.values()} == {"application/problem+json"}
     assert "No deployment named 'tiny'" in answers[404].json()["error"]["message"]
+    assert {type(answer.json()["error"]["code"]) for answer in answers.values()} == {str}
+
+
+def test_the_gateway_answers_the_health_check_that_guidellm_begins_with(server, admin):
+    assert admin.get("/health").json() == {"status": "ok"}
+    assert httpx.get(f"{server.url}/health").status_code == 401

@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from kvdash.web.limits import Send
 from kvdash.web.problems import PROBLEM_JSON
+from kvdash_inference.engine.server.error_object import error_object
 
 _HEADERS_BY_STATUS = {
     HTTPStatus.UNAUTHORIZED: [(b"www-authenticate", b"Bearer")],
@@ -20,8 +21,7 @@ class GatewayError(Exception):
 
     @property
     def body(self) -> bytes:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {"message": str(self), "type": kind, "param": None, "code": self.status.name.lower()}
+        error = error_object(self.status, str(self))
         problem = {"type": "about:blank", "title": self.status.phrase, "status": self.status, "detail": str(self)}
         return json.dumps({**problem, "error": error}).encode()
 

@@ -15,6 +15,8 @@ from kvdash.web.limits import Message, Receive, Send
 
 COMPLETION_PATHS = ("/v1/completions", "/v1/chat/completions")
 MODELS_PATH = "/v1/models"
+# Clients written for vLLM, such as GuideLLM, ask here before they begin.
+HEALTH_PATH = "/health"
 SHARED_SALT = "everyone"
 
 
@@ -34,6 +36,9 @@ class Gateway:
             if scope["path"] in COMPLETION_PATHS:
                 _require_method(scope, "POST")
                 await self._complete(admission.caller, scope, receive, answer)
+            elif scope["path"] == HEALTH_PATH:
+                _require_method(scope, "GET")
+                await answer.send_whole(HTTPStatus.OK, "application/json", b'{"status": "ok"}')
             else:
                 models = await self._models(scope)
                 await answer.send_whole(HTTPStatus.OK, "application/json", json.dumps(models).encode())

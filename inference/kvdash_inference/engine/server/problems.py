@@ -7,14 +7,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
+from kvdash_inference.engine.server.error_object import error_object
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.scheduler import Overloaded
 
 
 def problem(status: int, detail: str, param: str | None = None) -> dict[str, Any]:
-    client_kind = "rate_limit_error" if status == 429 else "invalid_request_error"
-    kind = "server_error" if status >= 500 else client_kind
-    error = {"message": detail, "type": kind, "param": param, "code": status}
+    error = error_object(status, detail, param)
     return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, "error": error}
 
 
