@@ -26,3 +26,10 @@ def smollm_folder():
 
     patterns = ["*.json", "*.safetensors", "*.txt", "*.jinja"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+
+
+@pytest.fixture(scope="session")
+def smollm_tokenizer(smollm_folder):
+    from kvdash_inference.engine.text import Tokenizer
+
+    return Tokenizer(smollm_folder)

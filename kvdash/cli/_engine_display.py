@@ -25,6 +25,8 @@ class EngineDisplay:
             self._advance(STAGES.get(event["stage"], event["stage"]), event["done"], event["total"])
         elif event["event"] == "ready":
             self.close()
+            if defaults := ", ".join(f"{name} {value}" for name, value in event["sampling"].items()):
+                click.echo(f"The model's own sampling defaults apply: {defaults}.", err=True)
             self._announce(CheckResult.from_json(event["check"]), event["port"])
 
     def close(self) -> None:

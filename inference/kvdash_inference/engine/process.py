@@ -19,10 +19,10 @@ from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engine.server.app import Api, require_api_key
 from kvdash_inference.engine.server.input_processor import InputProcessor
+from kvdash_inference.engine.server.served_model import ServedModel
 from kvdash_inference.engine.server.streaming import EngineClient
 from kvdash_inference.engine.server.thread import ServerThread
 from kvdash_inference.engine.step_loop import StepLoop
-from kvdash_inference.engine.text import eos_token_ids, load_tokenizer
 from kvdash_inference.errors import InputError
 from kvdash_inference.listening import listen
 from kvdash_inference.replay.recording import TraceRecorder
@@ -63,10 +63,9 @@ def serve(launch: Launch, report: ReportEvent) -> None:
         rank_failure.add_done_callback(lambda why: step_loop.fail(EngineFailed(why.result())))
 
         client = EngineClient(step_loop)
-        tokenizer = load_tokenizer(model) if isinstance(model, Path) else None
-        eos = eos_token_ids(model, tokenizer) if isinstance(model, Path) else frozenset()
-        inputs = InputProcessor(launch.name, runner.settings.max_model_len, tokenizer, eos)
-        app = Api(inputs, client, recorder).app()
+        facts = launch.name, runner.settings.max_model_len, runner.vocab_size
+        served = ServedModel.load(*facts, model) if isinstance(model, Path) else ServedModel(*facts)
+        app = Api(InputProcessor(served), client, recorder, launch.device).app()
         if launch.api_key:
             app = require_api_key(app, launch.api_key)
         gc.collect()
@@ -79,7 +78,8 @@ def serve(launch: Launch, report: ReportEvent) -> None:
             signal.signal(number, server.on_signal)
 
         port, check = listener.getsockname()[1], runner.check.to_json()
-        report({"event": "ready", "port": port, "check": check, "commit": _hub_commit(model)})
+        defaults = served.defaults.model_dump(exclude_defaults=True)
+        report({"event": "ready", "port": port, "check": check, "commit": _hub_commit(model), "sampling": defaults})
         stack.enter_context(reporting_occupancy(step_loop, report))
         try:
             step_loop.run(client.notify)

@@ -6,8 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from kvdash_inference.capacity.config import parse_config
 from kvdash_inference.errors import InputError
 
@@ -43,6 +41,15 @@ class Tokenizer:
     def eos_token_id(self) -> int | None:
         return self._tokenizer.eos_token_id
 
+    @property
+    def special_tokens(self) -> dict[int, str]:
+        added = self._backend.get_added_tokens_decoder()
+        return {token_id: token.content for token_id, token in added.items() if token.special}
+
+    def vocabulary(self, vocab_size: int) -> list[bytes]:
+        """Each token's bytes. A model may have ids that its tokenizer lacks, and those have none."""
+        return list(map(self._token_bytes, range(vocab_size)))
+
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         # Unlike `encode`, the batch call lets other threads run.
         return self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
@@ -58,7 +65,7 @@ class Tokenizer:
                 return tokens
         return None
 
-    def render_chat(self, messages: list[dict[str, str]], variables: Mapping[str, Any]) -> str:
+    def render_chat(self, messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:
         if not self._tokenizer.chat_template:
             message = "This model has no chat template. Use /v1/completions."
             raise InputError(message, field="messages")
@@ -66,7 +73,7 @@ class Tokenizer:
             return self._tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **variables
             )
-        except jinja2.TemplateError as error:
+        except Exception as error:  # A template is a program, and can raise anything.
             message = f"The model's chat template refused the messages: {error}"
             raise InputError(message, field="messages") from error
 
@@ -80,8 +87,11 @@ class Tokenizer:
             return bytes.fromhex(byte[1])
         return piece.translate(_TO_LATIN_1).encode("latin-1", "replace")
 
-    def detokenizer(self, prompt: Sequence[int], stop: Sequence[str]) -> "Detokenizer":
-        return Detokenizer(self._backend.decode, prompt, stop)
+    def detokenizer(
+        self, prompt: Sequence[int], stop: Sequence[str], skip_special_tokens: bool = True
+    ) -> "Detokenizer":
+        decode = partial(self._backend.decode, skip_special_tokens=skip_special_tokens)
+        return Detokenizer(decode, prompt, stop)
 
 
 def load_tokenizer(folder: Path) -> Tokenizer | None:
@@ -109,17 +119,18 @@ class Detokenizer:
         self._held = ""
         self.has_stopped = False
 
-    def add(self, token_id: int) -> str:
+    def add(self, token_id: int, may_stop: bool = True) -> str:
         """The text that this token makes final."""
+        stops = self._stop if may_stop else ()
         self._pending.append(token_id)
         new = self._pending_text()
         is_broken = new.endswith("\ufffd") and len(self._pending) < MAX_PENDING_TOKENS
-        if is_broken and not any(stop in self._held + new[:-1] for stop in self._stop):
+        if is_broken and not any(stop in self._held + new[:-1] for stop in stops):
             return ""
         if new:
             self._context = self._pending
         self._pending = []
-        return self._release(self._held + new)
+        return self._release(self._held + new, stops)
 
     def finish(self) -> str:
         """Whatever was still held back."""
@@ -128,12 +139,12 @@ class Detokenizer:
     def _pending_text(self) -> str:
         return self._decode(self._context + self._pending)[len(self._decode(self._context)) :]
 
-    def _release(self, text: str) -> str:
-        if stops_at := [text.index(stop) for stop in self._stop if stop in text]:
+    def _release(self, text: str, stops: Sequence[str]) -> str:
+        if stops_at := [text.index(stop) for stop in stops if stop in text]:
             self.has_stopped, self._held = True, ""
             return text[: min(stops_at)]
-        final = 0
-        while final < len(text) and not any(stop.startswith(text[final:]) for stop in self._stop):
+        final = 0 if self._stop else len(text)
+        while final < len(text) and not any(stop.startswith(text[final:], 0, -1) for stop in self._stop):
             final += 1
         self._held = text[final:]
         return text[:final]

@@ -11,6 +11,7 @@ from kvdash_inference.engine.server import streaming
 from kvdash_inference.engine.server.app import Api
 from kvdash_inference.engine.server.input_processor import InputProcessor
 from kvdash_inference.engine.server.protocol import CompletionRequest
+from kvdash_inference.engine.server.served_model import ServedModel
 from kvdash_inference.engine.step_loop import StepLoop
 from kvdash_inference.scheduling.request import Request
 from support.architectures import FAMILIES
@@ -25,7 +26,7 @@ def api():
         client = streaming.EngineClient(StepLoop(engine))
         thread = threading.Thread(target=client.step_loop.run, args=(client.notify,))
         thread.start()
-        yield Api(InputProcessor("tiny", LENGTH, None, frozenset()), client, None)
+        yield Api(InputProcessor(ServedModel("tiny", LENGTH, engine.runner.vocab_size)), client, None)
         client.step_loop.stop()
         thread.join()
 
@@ -123,7 +124,7 @@ def test_the_choices_of_a_prompt_share_what_may_be_large(api):
     fields = {"stop_token_ids": [1], "logit_bias": {"1": 1}, "cache_salt": "s" * 5000}
     body = json.dumps({"prompt": [3] * 100, "n": 2} | fields).encode()
 
-    _, (one, other) = asyncio.run(api.inputs.process(CompletionRequest, body, "user"))
+    one, other = asyncio.run(api.inputs.process(CompletionRequest, body, "user")).generations
 
     assert Request(one.prompt, 1).prompt is other.prompt
     assert one.params.stop_token_ids is other.params.stop_token_ids

@@ -69,6 +69,23 @@ def test_a_chat_answers_and_ends_by_itself(client):
     assert choice.finish_reason == "stop"
 
 
+def test_a_model_with_no_call_format_makes_a_named_call_and_reads_its_result(client):
+    parameters = {"properties": {"city": {"type": "string"}}, "required": ["city"]}
+    request = {"model": "smol", "temperature": 0, "max_tokens": 24}
+    request["tools"] = [{"type": "function", "function": {"name": "weather", "parameters": parameters}}]
+    messages = [{"role": "user", "content": "How warm is it in Paris?"}]
+    named = {"type": "function", "function": {"name": "weather"}}
+
+    [choice] = client.chat.completions.create(**request, messages=messages, tool_choice=named).choices
+    [call] = choice.message.tool_calls
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "31 degrees"}]
+    [reply] = client.chat.completions.create(**request, messages=messages, tool_choice="none").choices
+
+    assert (choice.message.content, choice.finish_reason) == (None, "stop")
+    assert json.loads(call.function.arguments) == {"city": "Paris"}
+    assert "31" in reply.message.content
+
+
 def test_a_streamed_chat_equals_the_whole_one_and_ends_with_its_usage(client):
     request = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "temperature": 0, "max_tokens": 6}
     whole = client.chat.completions.create(**request)

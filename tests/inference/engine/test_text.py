@@ -8,8 +8,8 @@ from kvdash_inference.engine.text import Detokenizer, Tokenizer, eos_token_ids, 
 
 
 @pytest.fixture(scope="module")
-def tokenizer(smollm_folder):
-    return Tokenizer(smollm_folder)
+def tokenizer(smollm_tokenizer):
+    return smollm_tokenizer
 
 
 def streamed(tokenizer, text, stop=()):

@@ -12,16 +12,20 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kvdash_inference.engine.server.chat_protocol import ChatRequest
+from kvdash_inference.engine.server.chat_responses import ChatBuilder
 from kvdash_inference.engine.server.input_processor import InputProcessor
 from kvdash_inference.engine.server.metrics import EngineMetrics
 from kvdash_inference.engine.server.problems import HANDLERS, problem_response
-from kvdash_inference.engine.server.protocol import ChatRequest, CompletionRequest, GenerationRequest
-from kvdash_inference.engine.server.responses import ChatBuilder, CompletionBuilder, ResponseBuilder
+from kvdash_inference.engine.server.protocol import CompletionRequest, GenerationRequest
+from kvdash_inference.engine.server.responses import CompletionBuilder, ResponseBuilder
 from kvdash_inference.engine.server.streaming import EngineClient, GenerationResponse
 from kvdash_inference.replay.recording import TraceRecorder
 
 BODY_BASE_BYTES = 2**20
 BODY_BYTES_PER_TOKEN = 64
+# A step that takes longer has hung. On a CPU, a large model's prefill can rightly take minutes.
+LONGEST_STEP_S = {"cuda": 60, "cpu": 300}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Api:
     inputs: InputProcessor
     engine: EngineClient
     recorder: TraceRecorder | None
+    device: str = "cpu"
     started_at: int = field(default_factory=lambda: int(time.time()))
 
     def app(self) -> ASGIApp:
@@ -46,10 +51,13 @@ class Api:
     async def health(self, request: Request) -> Response:
         if self.engine.failure:
             raise HTTPException(503, self.engine.failure)
+        started_s = self.engine.step_loop.step_started_s
+        if started_s is not None and (step_s := time.monotonic() - started_s) > LONGEST_STEP_S[self.device]:
+            raise HTTPException(503, f"A step has run for {step_s:.0f} s, so a rank has probably hung.")
         return JSONResponse({"status": "ok"})
 
     async def metrics(self, request: Request) -> Response:
-        metrics = EngineMetrics(self.inputs.model_name, self.engine.step_loop)
+        metrics = EngineMetrics(self.inputs.model.name, self.engine.step_loop)
         return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
 
     async def models(self, request: Request) -> Response:
@@ -74,21 +82,20 @@ class Api:
         self, request: Request, kind: type[GenerationRequest], builder: type[ResponseBuilder]
     ) -> Response:
         salt = request.headers.get("x-cache-salt", "")
-        parsed, generations = await self.inputs.process(kind, await self._read(request), salt)
-        name, tokenizer = self.inputs.model_name, self.inputs.tokenizer
-        return GenerationResponse(self.engine, builder(name, parsed, generations, tokenizer))
+        processed = await self.inputs.process(kind, await self._read(request), salt)
+        return GenerationResponse(self.engine, builder(self.inputs.model, processed))
 
     def _description(self) -> dict[str, object]:
         return {
-            "id": self.inputs.model_name,
+            "id": self.inputs.model.name,
             "object": "model",
             "created": self.started_at,
             "owned_by": "kvdash",
-            "max_model_len": self.inputs.max_model_len,
+            "max_model_len": self.inputs.model.max_model_len,
         }
 
     async def _read(self, request: Request) -> bytes:
-        tokens = self.inputs.max_model_len
+        tokens = self.inputs.model.max_model_len
         limit_bytes = BODY_BASE_BYTES + BODY_BYTES_PER_TOKEN * tokens
         body = bytearray()
         async for chunk in request.stream():

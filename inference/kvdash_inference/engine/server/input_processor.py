@@ -3,15 +3,23 @@
 import asyncio
 import json
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import product
 
 from starlette.exceptions import HTTPException
 
-from kvdash_inference.engine.generation import Generation
-from kvdash_inference.engine.server.protocol import ChatRequest, CompletionRequest, GenerationRequest
-from kvdash_inference.engine.text import Tokenizer
+from kvdash_inference.engine.generation import Constraint, Generation
+from kvdash_inference.engine.grammars.lark import Grammar
+from kvdash_inference.engine.grammars.masks import GrammarMask, MinTokensMask, bitmask_of
+from kvdash_inference.engine.sampling import SamplingParams
+from kvdash_inference.engine.server.chat_prompt import allowed_calls, chat_prompt
+from kvdash_inference.engine.server.chat_protocol import ChatRequest
+from kvdash_inference.engine.server.protocol import CompletionRequest, GenerationRequest
+from kvdash_inference.engine.server.served_model import ServedModel
+from kvdash_inference.engine.tools.choice import AllowedCalls
+from kvdash_inference.engine.tools.grammar import call_grammar
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.scheduler import require_fit
 
@@ -20,84 +28,116 @@ SMALL_BODY_BYTES = 4096
 # The tokenizer takes hundreds of times a text's size in memory, so larger bodies take turns.
 LARGE_BODY_BYTES = 256 << 10
 
-Processed = tuple[GenerationRequest, list[Generation]]
+
+@dataclass
+class ProcessedRequest:
+    request: GenerationRequest
+    prompts: list[tuple[Sequence[int], SamplingParams]]
+    """A prompt's choices share it and the parameters' lists, so `n` multiplies neither."""
+    salt: bytes
+    grammar: Grammar | None
+    calls: AllowedCalls | None
+    generations: list[Generation] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class InputProcessor:
-    model_name: str
-    max_model_len: int
-    tokenizer: Tokenizer | None
-    eos_token_ids: frozenset[int]
+    model: ServedModel
     _large_body_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def process(self, kind: type[GenerationRequest], body: bytes, salt: str) -> Processed:
+    async def process(self, kind: type[GenerationRequest], body: bytes, salt: str) -> ProcessedRequest:
         """Whatever grows with the body runs on a thread, so that other requests are served."""
         if len(body) < SMALL_BODY_BYTES:
-            return self._process(kind, body, salt)
-        if len(body) < LARGE_BODY_BYTES:
-            return await asyncio.to_thread(self._process, kind, body, salt)
-        async with self._large_body_lock:
-            return await asyncio.to_thread(self._process, kind, body, salt)
+            processed = self._read(kind, body, salt)
+        elif len(body) < LARGE_BODY_BYTES:
+            processed = await asyncio.to_thread(self._read, kind, body, salt)
+        else:
+            async with self._large_body_lock:
+                processed = await asyncio.to_thread(self._read, kind, body, salt)
+        count = len(processed.prompts) * processed.request.n
+        masks: Sequence[GrammarMask | None] = [None] * count
+        if grammar := processed.grammar:
+            masks = await self.model.require_compiler(grammar).masks(grammar, processed.salt, count)
+        processed.generations += self._generations(processed, masks)
+        return processed
 
     def require_own_model(self, name: str | None) -> None:
-        if name not in (None, self.model_name):
-            message = f"There is no model '{name}' here; this engine serves '{self.model_name}'."
+        if name not in (None, self.model.name):
+            message = f"There is no model '{name}' here; this engine serves '{self.model.name}'."
             raise HTTPException(404, message)
 
-    def _process(self, kind: type[GenerationRequest], body: bytes, user_salt: str) -> Processed:
+    def _read(self, kind: type[GenerationRequest], body: bytes, user_salt: str) -> ProcessedRequest:
         request = kind.parse(body)
         self.require_own_model(request.model)
-        if request.stop and not self.tokenizer:
+        self.model.defaults.fill_in(request)
+        if request.stop and not self.model.tokenizer:
             message = "This model has no tokenizer, so it cannot find a text. Use stop_token_ids."
             raise InputError(message, field="stop")
         # Without a tokenizer there is no text, and the ids are the whole answer.
-        request.return_token_ids |= not self.tokenizer
+        request.return_token_ids |= not self.model.tokenizer
         # As a JSON pair, no salt that a client chooses can pass for another user's.
         salt = sha256(json.dumps([user_salt, request.cache_salt]).encode()).digest()
-        generations: list[Generation] = []
-        for prompt in self._prompts(request):
-            generations += self._choices(request, array("i", prompt), salt)
-        return request, generations
-
-    def _prompts(self, request: GenerationRequest) -> Iterator[Sequence[int]]:
+        calls = None
+        prompts: Iterable[Sequence[int]]
         if isinstance(request, ChatRequest):
-            messages = [message.for_template() for message in request.messages]
-            variables = request.chat_template_kwargs.model_dump(exclude_none=True)
-            text = self._require_tokenizer().render_chat(messages, variables)
-            yield self._encode(text, add_special_tokens=False)
-            return
-        assert isinstance(request, CompletionRequest)
-        for prompt in request.prompts:
-            is_text = isinstance(prompt, str)
-            yield self._encode(prompt, request.add_special_tokens) if is_text else prompt
+            template = self.model.require_template()
+            calls = allowed_calls(request, template)
+            prompts = [self._encode(chat_prompt(request, template, calls), add_special_tokens=False)]
+        else:
+            assert isinstance(request, CompletionRequest)
+            prompts = (self._encode(each, request.add_special_tokens) for each in request.prompts)
+        with_params = [(prompt, self._params(request, prompt)) for prompt in prompts]
+        return ProcessedRequest(request, with_params, salt, _grammar(request, calls), calls)
 
-    def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        tokenizer = self._require_tokenizer()
-        if counted_tokens := tokenizer.count_far_past(text, self.max_model_len):
+    def _encode(self, prompt: str | list[int], add_special_tokens: bool) -> Sequence[int]:
+        if not isinstance(prompt, str):
+            return array("i", prompt)
+        tokenizer, limit = self.model.require_tokenizer(), self.model.max_model_len
+        if counted_tokens := tokenizer.count_far_past(prompt, limit):
             raise InputError(
-                f"This model's maximum context length is {self.max_model_len} tokens, and the "
+                f"This model's maximum context length is {limit} tokens, and the "
                 f"prompt alone has {counted_tokens} or more. Shorten the prompt.",
                 field="prompt",
             )
-        return tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        return array("i", tokenizer.encode(prompt, add_special_tokens=add_special_tokens))
 
-    def _choices(self, request: GenerationRequest, prompt: Sequence[int], salt: bytes) -> Iterator[Generation]:
-        """They share the prompt and the parameters' lists, so `n` multiplies neither."""
-        shared = request.sampling_params(room_tokens=max(1, self.max_model_len - len(prompt)))
-        require_fit(len(prompt), shared.max_tokens, self.max_model_len)
-        tokenizer = self.tokenizer
-        for choice in range(request.n):
+    def _params(self, request: GenerationRequest, prompt: Sequence[int]) -> SamplingParams:
+        room_tokens = max(1, self.model.max_model_len - len(prompt))
+        params = request.sampling_params(room_tokens, self.model.defaults)
+        require_fit(len(prompt), params.max_tokens, self.model.max_model_len)
+        return params
+
+    def _generations(self, processed: ProcessedRequest, masks: Sequence[GrammarMask | None]) -> Iterator[Generation]:
+        request, tokenizer = processed.request, self.model.tokenizer
+        # A grammar allows no special token but those that mark calls, which the parser must see.
+        skips_special = request.skip_special_tokens and not processed.calls
+        choices = product(processed.prompts, range(request.n))
+        for ((prompt, params), choice), mask in zip(choices, masks, strict=True):
             yield Generation(
                 prompt,
-                replace(shared, seed=request.seed_of(choice)),
-                cache_salt=salt,
-                detokenizer=tokenizer.detokenizer(prompt, shared.stop) if tokenizer else None,
-                eos_token_ids=self.eos_token_ids,
+                replace(params, seed=request.seed_of(choice), ignore_eos=params.ignore_eos and not mask),
+                cache_salt=processed.salt,
+                detokenizer=tokenizer.detokenizer(prompt, params.stop, skips_special) if tokenizer else None,
+                eos_token_ids=self.model.eos_token_ids,
+                constraint=self._constraint(request, params, mask),
+                min_tokens=request.min_tokens,
             )
 
-    def _require_tokenizer(self) -> Tokenizer:
-        if not self.tokenizer:
-            message = "This model has no tokenizer, so it takes token ids and no text."
-            raise InputError(message, field="prompt")
-        return self.tokenizer
+    def _constraint(
+        self, request: GenerationRequest, params: SamplingParams, mask: GrammarMask | None
+    ) -> Constraint | None:
+        """Nothing can follow a grammar's end, so there `ignore_eos` puts that off as long as it can."""
+        min_tokens = params.max_tokens if mask and params.ignore_eos else request.min_tokens
+        if not min_tokens:
+            return mask
+        ends = params.stop_token_ids
+        if mask or not params.ignore_eos:
+            ends |= self.model.eos_token_ids
+        return MinTokensMask(min_tokens, bitmask_of(ends, self.model.vocab_size, inverted=True), mask) if ends else None
+
+
+def _grammar(request: GenerationRequest, calls: AllowedCalls | None) -> Grammar | None:
+    if calls:
+        return call_grammar(calls)
+    answer = request.response_format.grammar()
+    return Grammar.from_rules([f"start: {answer}"], "response_format") if answer else None

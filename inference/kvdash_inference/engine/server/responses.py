@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 from kvdash_inference.engine.generation import Generation, OutputToken
-from kvdash_inference.engine.server.protocol import GenerationRequest
-from kvdash_inference.engine.text import Tokenizer
+from kvdash_inference.engine.server.input_processor import ProcessedRequest
+from kvdash_inference.engine.server.served_model import ServedModel
 
 Json = dict[str, Any]
 Logprob = tuple[bytes, float]
@@ -28,19 +28,14 @@ class ResponseBuilder:
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(
-        self,
-        model: str,
-        request: GenerationRequest,
-        generations: Sequence[Generation],
-        tokenizer: Tokenizer | None,
-    ) -> None:
-        self.request = request
-        self.generations = generations
-        self._token_bytes = tokenizer.token_bytes if tokenizer else b"token_id:%d".__mod__
+    def __init__(self, model: ServedModel, processed: ProcessedRequest) -> None:
+        self.request = processed.request
+        self.generations = processed.generations
+        self._token_bytes = model.tokenizer.token_bytes if model.tokenizer else b"token_id:%d".__mod__
         identifier = f"{self.id_prefix}-{uuid.uuid4().hex}"
-        self._head = {"id": identifier, "created": int(time.time()), "model": model}
-        self._sent_characters: dict[int, int] = {}
+        self._head = {"id": identifier, "created": int(time.time()), "model": model.name}
+        self._sent_characters = [0] * len(self.generations)
+        self._sent_tokens = [0] * len(self.generations)
 
     def whole(self) -> Iterator[str]:
         choices = [self._choice(index, each.tokens) for index, each in enumerate(self.generations)]
@@ -49,9 +44,13 @@ class ResponseBuilder:
 
     def new_events(self) -> Iterator[str]:
         """An event for each token that has not been sent. The generation then forgets it."""
+        options = self.request.stream_options
+        has_usage = options.include_usage and options.continuous_usage_stats
         for index, generation in enumerate(self.generations):
             for token in generation.take_tokens():
-                yield self._chunk(choices=[self._choice(index, [token])])
+                choices = [self._choice(index, [token])]
+                usage = {"usage": _usage_of([generation], self._sent_tokens[index])} if has_usage else {}
+                yield self._chunk(choices=choices, **usage)
 
     def usage_event(self) -> str:
         return self._chunk(choices=[], usage=self._usage())
@@ -61,29 +60,21 @@ class ResponseBuilder:
 
     def _choice(self, index: int, tokens: Sequence[OutputToken]) -> Json:
         text = "".join(token.text for token in tokens)
-        text_offset = self._sent_characters.get(index, 0)
+        text_offset = self._sent_characters[index]
         choice = {
             "index": index,
-            **self._content(text, is_first=index not in self._sent_characters),
             "logprobs": self._logprobs(tokens, text_offset) if tokens[0].logprobs else None,
-            "finish_reason": tokens[-1].finish_reason,
+            **self._content(index, text, tokens[-1].finish_reason),
         }
         if self.request.return_token_ids:
             choice["token_ids"] = (token.id for token in tokens)
         self._sent_characters[index] = text_offset + len(text)
+        self._sent_tokens[index] += len(tokens)
         return choice
 
     def _usage(self) -> Json:
-        one_for_each_prompt = self.generations[:: self.request.n]
-        prompt_tokens = sum(len(generation.prompt) for generation in one_for_each_prompt)
-        cached_tokens = sum(generation.cached_tokens for generation in one_for_each_prompt)
         completion_tokens = sum(generation.token_count for generation in self.generations)
-        return {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt_tokens + completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": cached_tokens},
-        }
+        return _usage_of(self.generations[:: self.request.n], completion_tokens)
 
     def _chosen(self, token: OutputToken) -> Logprob:
         assert token.logprobs
@@ -94,7 +85,7 @@ class ResponseBuilder:
         top = token.logprobs.top
         return [(self._token_bytes(each), max(LOWEST_LOGPROB, logprob)) for each, logprob in top]
 
-    def _content(self, text: str, *, is_first: bool) -> Json:
+    def _content(self, index: int, text: str, finish_reason: str | None) -> Json:
         raise NotImplementedError
 
     def _logprobs(self, tokens: Sequence[OutputToken], text_offset: int) -> Json:
@@ -105,38 +96,29 @@ class CompletionBuilder(ResponseBuilder):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
-    def _content(self, text: str, *, is_first: bool) -> Json:
-        return {"text": text}
+    def _content(self, index: int, text: str, finish_reason: str | None) -> Json:
+        return {"text": text, "finish_reason": finish_reason}
 
     def _logprobs(self, tokens: Sequence[OutputToken], text_offset: int) -> Json:
         places = ([*self._top(token), self._chosen(token)] for token in tokens)
         lengths = (len(token.text) for token in tokens[:-1])
         return {
-            "tokens": (_printable(raw) for raw, _ in map(self._chosen, tokens)),
+            "tokens": (printable(raw) for raw, _ in map(self._chosen, tokens)),
             "token_logprobs": (logprob for _, logprob in map(self._chosen, tokens)),
-            "top_logprobs": ({_printable(raw): value for raw, value in each} for each in places),
+            "top_logprobs": ({printable(raw): value for raw, value in each} for each in places),
             "text_offset": accumulate(lengths, initial=text_offset),
         }
 
 
-class ChatBuilder(ResponseBuilder):
-    id_prefix = "chatcmpl"
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
-
-    def _content(self, text: str, *, is_first: bool) -> Json:
-        message = {"role": "assistant", "content": text} if is_first else {"content": text}
-        return {"delta" if self.request.stream else "message": message}
-
-    def _logprobs(self, tokens: Sequence[OutputToken], text_offset: int) -> Json:
-        def entry(raw: bytes, logprob: float) -> Json:
-            return {"token": _printable(raw), "logprob": logprob, "bytes": list(raw)}
-
-        def place(token: OutputToken) -> Json:
-            top = [entry(*each) for each in self._top(token)]
-            return entry(*self._chosen(token)) | {"top_logprobs": top}
-
-        return {"content": map(place, tokens)}
+def _usage_of(one_for_each_prompt: Sequence[Generation], completion_tokens: int) -> Json:
+    prompt_tokens = sum(len(generation.prompt) for generation in one_for_each_prompt)
+    cached_tokens = sum(generation.cached_tokens for generation in one_for_each_prompt)
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": cached_tokens},
+    }
 
 
 def event(data: Json) -> str:
@@ -161,7 +143,7 @@ def _json_parts(value: object) -> Iterator[str]:
         yield _to_json(value)
 
 
-def _printable(raw: bytes) -> str:
+def printable(raw: bytes) -> str:
     """Part of a character is written as OpenAI writes it, so that no two tokens look alike."""
     try:
         return raw.decode()

@@ -34,14 +34,17 @@ STREAM_HEADERS = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Waiter:
     every_tokens: int
+    new_tokens: int = 0
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def is_due(self, generation: Generation) -> bool:
-        return generation.is_finished or generation.token_count % self.every_tokens == 0
+        """Asked once for each new token, of which a step may give a generation several."""
+        self.new_tokens += 1
+        return generation.is_finished or self.new_tokens % self.every_tokens == 0
 
     async def wait(self) -> None:
         await self.changed.wait()
@@ -141,8 +144,8 @@ class GenerationResponse(Response):
         self._require_live_engine()
         # Read first, because a generation that fails gets its error before it is marked finished.
         is_finished = all(each.is_finished for each in self._generations)
-        if error := next((each.error for each in self._generations if each.error), None):
-            raise HTTPException(500, error)
+        if failed := next((each for each in self._generations if each.error), None):
+            raise HTTPException(400 if failed.is_input_at_fault else 500, failed.error)
         unsent_tokens = sum(len(each.tokens) for each in self._generations)
         if unsent_tokens * (1 + (self._request.alternatives or 0)) > MAX_UNSENT_ENTRIES:
             raise HTTPException(

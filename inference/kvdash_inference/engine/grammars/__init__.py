@@ -1,0 +1,1 @@
+"""Holds an answer to a JSON schema or a call format, token by token, through llguidance."""
