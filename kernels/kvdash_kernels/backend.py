@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kvdash_kernels.ops import Op
 from kvdash_kernels.paging import Batch, Limits, Pool
-from kvdash_kernels.weights import Linear
+from kvdash_kernels.weights import Linear, QuantisedLinear
 
 Progress = Callable[[int, int], object]
 """Told how many kernels are compiled, and of how many."""
@@ -34,6 +34,10 @@ class Backend(ABC):
     @abstractmethod
     def pack(self, weight: Tensor, bias: Tensor | None = None, *, int8: bool = False) -> Linear:
         """Lay out [outputs, inputs], or a stack of them, on the device, in its dtype or as int8."""
+
+    @abstractmethod
+    def repack(self, linear: QuantisedLinear) -> QuantisedLinear:
+        """Lay out a quantised matrix, or a stack of them, on the device. A code takes only its bits."""
 
     @abstractmethod
     def allocate_pool(self, num_blocks: int, block_bytes: int, block_size: int) -> Pool:

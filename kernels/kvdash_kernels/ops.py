@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from kvdash_kernels.paging import Pool, Region
-from kvdash_kernels.weights import Convolution, Feedforward, Linear, Norm, Rotary, Router
+from kvdash_kernels.weights import Concatenated, Convolution, Feedforward, Linear, Norm, Rotary, Router
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class PagedAttention:
     """
 
     norm: Norm
-    qkv: Linear
+    qkv: Linear | Concatenated
     out: Linear
     cache: Region
     heads: int
@@ -58,7 +58,7 @@ class MlaAttention:
     """
 
     norm: Norm
-    down: Linear
+    down: Linear | Concatenated
     latent_norm: Norm
     key_up: Linear
     value_up: Linear
@@ -125,7 +125,7 @@ class GatedDeltaNet:
     """
 
     norm: Norm
-    into: Linear
+    into: Linear | Concatenated
     convolution: Convolution
     decay: Tensor
     dt_bias: Tensor

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,46 @@ class Linear:
     bias: Tensor | None
     inputs: int
     outputs: int
+
+
+@dataclass(frozen=True, eq=False)
+class QuantisedLinear(Linear):
+    """Each weight is `scale * (code - zero)`, with a scale and a zero point for `group_size` columns.
+
+    `Backend.repack` takes the codes as int8 or E4M3 [..., outputs, columns], and the scales and the
+    int8 zero points as [..., outputs, groups]. Column `c` multiplies input `order[..., c]`, or input
+    `c` where there is no order.
+    """
+
+    scales: Tensor
+    zeros: Tensor | None
+    order: Tensor | None
+    bits: int
+    group_size: int
+    """A multiple of 16, which divides `columns`."""
+    columns: int
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.weight.is_floating_point()
+
+    @property
+    def midpoint(self) -> int:
+        return 1 << self.bits - 1
+
+    def unsigned_codes(self) -> Tensor:
+        return self.weight.view(torch.uint8) + self.midpoint
+
+
+@dataclass(frozen=True, eq=False)
+class Concatenated:
+    """Matrices whose outputs follow one another, but which are stored too differently to be one."""
+
+    parts: tuple[Linear, ...]
+
+    @property
+    def outputs(self) -> int:
+        return sum(part.outputs for part in self.parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +127,13 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def map_matrices(part: T, change: Callable[[Tensor], Tensor]) -> T:
-    """An operation with each matrix's weight and scales replaced, say by a staging buffer's."""
+    """An operation with each matrix's tensors but its bias replaced, say by a staging buffer's."""
     if isinstance(part, Linear):
-        weight, scales = change(part.weight), part.scales
-        return replace(part, weight=weight, scales=None if scales is None else change(scales))
+        tensors = {name: held for name, held in vars(part).items() if isinstance(held, Tensor)}
+        moved: dict[str, Any] = {name: change(held) for name, held in tensors.items() if name != "bias"}
+        return replace(part, **moved)
+    if isinstance(part, Concatenated):
+        return replace(part, parts=tuple(map_matrices(each, change) for each in part.parts))
     if not is_dataclass(part) or isinstance(part, type | Rotary):
         return part
     changed = {each.name: map_matrices(getattr(part, each.name), change) for each in fields(part)}

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from triton.runtime import interpreter
 
+from support.formats import Format
 from support.operations import Bench
 
 IS_INTERPRETED = triton.knobs.runtime.interpret
@@ -26,6 +27,10 @@ LAYERS = {
     "experts": ({}, lambda bench: bench.experts(4, 4, shared=True, shared_gate=True)),
     "int8 experts": ({"int8": True}, lambda bench: bench.experts(256, 8, bias=bench.vector(256), **_GROUPED)),
     "int8 mlp": ({"int8": True}, lambda bench: bench.mlp(activation="gelu_tanh", bias=True)),
+    "int4 mlp": ({"form": Format(4, 128, has_zeros=True, has_order=True)}, lambda bench: bench.mlp(bias=True)),
+    "int4 experts": ({"form": Format(4, 32, has_order=True)}, lambda bench: bench.experts(16, 4)),
+    "fp8 experts": ({"form": Format(8, 128, is_fp8=True)}, lambda bench: bench.experts(16, 4, shared=True)),
+    "fp8 mlp": ({"form": Format(8, 0, is_fp8=True)}, lambda bench: bench.mlp()),
     "mamba2": ({}, lambda bench: bench.mamba2(96, 64, 8, 128)),
     "delta net": ({}, lambda bench: bench.delta_net(32, 128, 16, 128)),
 }

@@ -9,6 +9,7 @@ import torch
 from kvdash_kernels import load_backend, ops
 from kvdash_kernels.paging import Batch, Limits, Region
 from kvdash_kernels.weights import Convolution, Feedforward, Norm, Rotary, Router
+from support.formats import Format, random_matrix, weights_of
 
 VOCABULARY = 77
 # For each step, how many tokens each of three requests adds: prompts in chunks beside decodes, across block edges.
@@ -26,6 +27,9 @@ class Bench:
     block_size: int = 16
     hidden: int = 72
     device: str = "cpu"
+    form: Format | None = None
+    dequantises: bool = False
+    """Whether the matrices of `form` become plain ones with the same weights."""
     block_bytes: int = field(default=1000, init=False)
     state_bytes: int = field(default=24, init=False)
 
@@ -37,6 +41,15 @@ class Bench:
         return (torch.randn(shape, generator=self.random) * deviation + mean).to(self.device)
 
     def linear(self, *shape, bias=False):
+        if self.form is None:
+            return self.plain(*shape, bias=bias)
+        scale_dtype = torch.float16 if self.form.group_size and self.dtype != torch.float32 else torch.float32
+        linear = random_matrix(self.form, shape, self.random, scale_dtype, self.vector(shape[0]) if bias else None)
+        if self.dequantises:
+            return self.backend.pack(weights_of(linear).to(self.dtype), linear.bias)
+        return self.backend.repack(linear)
+
+    def plain(self, *shape, bias=False):
         weight = self.vector(*shape, deviation=shape[-1] ** -0.5).to(self.dtype)
         return self.backend.pack(weight, self.vector(shape[0]) if bias else None, int8=self.int8)
 
@@ -127,7 +140,7 @@ class Bench:
         return ops.GatedDeltaNet(**shared, out_norm=self.norm(dim), key_heads=key_heads, key_dim=key_dim)
 
     def model(self, *layer):
-        table = self.linear(VOCABULARY, self.hidden)
+        table = self.plain(VOCABULARY, self.hidden)
         return [ops.Embed(table, scale=3.0), *layer, ops.Logits(self.norm(), table)]
 
     def play(self, model, steps=MIXED_STEPS):

@@ -1,6 +1,7 @@
 """The CPU back end. Activations are always float32. It uses as many threads as torch does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,9 +17,10 @@ from kvdash_kernels.cpu.memory import Arena, map_pages
 from kvdash_kernels.cpu.sampler import sample
 from kvdash_kernels.cpu.sublayers import SUBLAYERS
 from kvdash_kernels.cpu.target import WIDTH
+from kvdash_kernels.cpu.tile import NIBBLE_ORDER
 from kvdash_kernels.ops import state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
-from kvdash_kernels.weights import Linear, quantise
+from kvdash_kernels.weights import Linear, QuantisedLinear, quantise
 
 
 class CpuBackend(Backend):
@@ -31,13 +33,18 @@ class CpuBackend(Backend):
         """As [panels, inputs / pair, WIDTH, pair], each matrix padded to whole panels."""
         weight, scales = quantise(weight) if int8 else (weight, None)
         outputs, inputs = weight.shape[-2:]
-        pair = pairing(self.dtype, weight.dtype, inputs)
-        if outputs % WIDTH:
-            weight = torch.nn.functional.pad(weight, (0, 0, 0, -outputs % WIDTH))
-        panels = weight.reshape(-1, WIDTH, inputs // pair, pair).transpose(1, 2)
-        packed = self._arena.zeros(panels.shape, weight.dtype).copy_(panels)
+        packed = self._in_panels(weight, pairing(self.dtype, weight.dtype, inputs))
         bias = None if bias is None else bias.float().contiguous()
         return Linear(packed, scales, bias, inputs, outputs)
+
+    def repack(self, linear: QuantisedLinear) -> QuantisedLinear:
+        """Codes, scales and zero points are all in panels. Eight 4-bit codes share four bytes."""
+        if linear.bits == 4:
+            codes = self._in_panels(_as_nibbles(linear.unsigned_codes()), 4)
+        else:
+            codes = self._in_panels(linear.weight, pairing(self.dtype, linear.weight.dtype))
+        zeros = None if linear.zeros is None else self._in_panels(linear.zeros, 1)
+        return replace(linear, weight=codes, scales=self._in_panels(linear.scales, 1), zeros=zeros)
 
     def allocate_pool(self, num_blocks: int, block_bytes: int, block_size: int) -> Pool:
         # Attention reads a little past the last block, which `map_pages` allows.
@@ -68,6 +75,18 @@ class CpuBackend(Backend):
             return None if logits is None else logits[: len(batch.logit_rows)]
 
         return Program(run, graph.workspace_bytes)
+
+    def _in_panels(self, matrices: Tensor, pair: int) -> Tensor:
+        outputs, width = matrices.shape[-2:]
+        if outputs % WIDTH:
+            matrices = torch.nn.functional.pad(matrices, (0, 0, 0, -outputs % WIDTH))
+        panels = matrices.reshape(-1, WIDTH, width // pair, pair).transpose(1, 2)
+        return self._arena.zeros(panels.shape, matrices.dtype).copy_(panels)
+
+
+def _as_nibbles(codes: Tensor) -> Tensor:
+    ordered = codes.unflatten(-1, (-1, len(NIBBLE_ORDER)))[..., NIBBLE_ORDER].flatten(-2)
+    return ordered[..., ::2] | ordered[..., 1::2] << 4
 
 
 def _record(graph: GraphBuilder, model: list[ops.Op]) -> Tensor | None:

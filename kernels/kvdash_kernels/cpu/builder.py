@@ -5,14 +5,16 @@ import torch
 from torch import Tensor
 
 from kvdash_kernels.cpu.graph import Count, KernelGraph, TaskGrid
-from kvdash_kernels.cpu.kernels import cache, dense
+from kvdash_kernels.cpu.kernels import cache, dense, quantised
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Matrix, NormParams, Shape, Stack
 from kvdash_kernels.cpu.target import BF16_DOT, INTEGER_DOT, TILE_ROWS, WIDTH
 from kvdash_kernels.paging import Batch, Limits, Pool
-from kvdash_kernels.weights import Feedforward, Linear, Norm, Rotary
+from kvdash_kernels.weights import Concatenated, Feedforward, Linear, Norm, QuantisedLinear, Rotary
 
 NO_FLOATS = torch.empty(0)
 NO_ROWS = torch.empty(0, dtype=torch.int64)
+NO_ORDER = torch.empty(0, dtype=torch.int32)
+NO_ZEROS = torch.empty(0, dtype=torch.int8)
 ONE_MATRIX = Stack(0, 0, NO_ROWS)
 PLAIN = Epilogue()
 BF16_HOLDS = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
@@ -35,11 +37,13 @@ def or_nothing(tensor: Tensor | None) -> Tensor:
 
 def matrix(linear: Linear) -> Matrix:
     panels = linear.weight.view(len(linear.weight), -1)
-    return Matrix(panels, or_nothing(linear.scales), or_nothing(linear.bias))
+    scales = None if isinstance(linear, QuantisedLinear) else linear.scales
+    return Matrix(panels, or_nothing(scales), or_nothing(linear.bias))
 
 
 def shape(linear: Linear) -> Shape:
-    return Shape(linear.inputs, linear.outputs, linear.weight.shape[-1])
+    _, steps, _, pair = linear.weight.shape
+    return Shape(steps * pair, linear.outputs, pair)
 
 
 def norm_params(norm: Norm | None, width: int, groups: int = 1) -> NormParams:
@@ -86,7 +90,7 @@ class GraphBuilder(KernelGraph):
 
     def operand(self, name: str, linear: Linear, rows: int | None = None, copies: int = 1) -> Tensor:
         """A buffer for what `linear` is to multiply."""
-        dtype = operand_dtype(shape(linear).pair)
+        dtype = torch.float32 if isinstance(linear, QuantisedLinear) else operand_dtype(shape(linear).pair)
         return self.buffer(name, rows or self.limits.tokens, copies * linear.inputs, dtype)
 
     def normalise(
@@ -121,24 +125,29 @@ class GraphBuilder(KernelGraph):
         stack: Stack = ONE_MATRIX,
     ) -> Tensor:
         """`left` is used up: for int8 weights it is rounded in place."""
-        up, units = matrix(linear), NO_FLOATS
+        up, units, groups = matrix(linear), NO_FLOATS, None
         grid = TaskGrid(Count.TOKENS, dense.PRODUCT_ROWS, len(up.weight))
         if stack.segments.numel():
             grid = TaskGrid(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
-        if linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
+        if isinstance(linear, QuantisedLinear):
+            groups = self._groups(left, linear, gate, stack.segments)
+        elif linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
             units, rounded = self.dense("units", 1, len(left)), left.view(torch.int16)
             rows = Count.EXPERT_ROWS if stack.segments.numel() else Count.TOKENS
             self.add(dense.round_rows, TaskGrid(rows), rounded, units, left, left.shape[1])
             left = rounded
         gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])
-        scratch = self.scratch("tiles", (TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
-        self.add(dense.project, grid, out, left, units, up, gating, shape(linear), stack, epilogue, scratch)
+        scratch = self.scratch("tiles", (2 * TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
+        self.add(dense.project, grid, out, left, units, up, gating, shape(linear), stack, epilogue, scratch, groups)
         return out
 
-    def projected(self, name: str, x: Tensor, norm: Norm | None, linear: Linear) -> Tensor:
+    def projected(self, name: str, x: Tensor, norm: Norm | None, linear: Linear | Concatenated) -> Tensor:
         """`linear(norm(x))`, in the float32 buffer of this name."""
         out = self.buffer(name, self.limits.tokens, linear.outputs)
-        return self.project(out, self.normed(x, norm, linear), linear)
+        parts = linear.parts if isinstance(linear, Concatenated) else (linear,)
+        for part, columns in zip(parts, out.split([part.outputs for part in parts], 1), strict=True):
+            self.project(columns, self.normed(x, norm, part), part)
+        return out
 
     def feed_forward(
         self, out: Tensor, x: Tensor, weights: Feedforward, epilogue: Epilogue = PLAIN, stack: Stack = ONE_MATRIX
@@ -156,3 +165,31 @@ class GraphBuilder(KernelGraph):
             rope = rotary.frequencies, half, float(rotary.scale)
             self.add(cache.find_angles, TaskGrid(), angles, self.rows.positions, *rope)
         self.add(cache.rotate, TaskGrid(), x, angles, heads, head_step, half, rotary.interleaved)
+
+    def _groups(
+        self, x: Tensor, up: QuantisedLinear, gate: Linear | None, segments: Tensor
+    ) -> tuple[quantised.Groups, quantised.Groups]:
+        """A gate has the format of `up`, and shares its left side unless each has an order."""
+        left = self._grouped_rows("up", x, up, segments)
+        if not isinstance(gate, QuantisedLinear):
+            return _groups_of(up, left), _groups_of(up, left)
+        gate_left = left if gate.order is None else self._grouped_rows("gate", x, gate, segments)
+        return _groups_of(up, left), _groups_of(gate, gate_left)
+
+    def _grouped_rows(self, name: str, x: Tensor, linear: QuantisedLinear, segments: Tensor) -> quantised.GroupedRows:
+        rounds = not linear.is_fp8 and pairing(self.dtype, torch.int8) == 2
+        dtype = torch.int16 if rounds else operand_dtype(pairing(self.dtype, torch.bfloat16) if linear.is_fp8 else 1)
+        count = linear.columns // linear.group_size
+        numbers = self.buffer(f"{name} numbers", len(x), linear.columns, dtype)
+        units, totals = (self.buffer(f"{name} {each}", len(x), count) for each in ("units", "totals"))
+        left = quantised.GroupedRows(numbers, units, totals, count, linear.group_size)
+        order = NO_ORDER if linear.order is None else linear.order
+        grid = TaskGrid(Count.EXPERT_SEGMENTS, 1) if segments.numel() else TaskGrid()
+        self.add(quantised.group_rows, grid, left, x, order, segments, self.scratch("ordered", linear.columns), rounds)
+        return left
+
+
+def _groups_of(linear: QuantisedLinear, left: quantised.GroupedRows) -> quantised.Groups:
+    zeros = NO_ZEROS if linear.zeros is None else linear.zeros.flatten(1)
+    midpoint = float(linear.midpoint if linear.bits == 4 else 0)
+    return quantised.Groups(left, linear.scales.flatten(1), zeros, midpoint, linear.weight.shape[1] // left.groups)

@@ -2,8 +2,9 @@
 
 A tile is up to `TILE_ROWS` rows of `left` times a panel: two strips of `LANES` columns. A float32
 `left` meets one row of the panel a step. A 16-bit `left` meets two, stored interleaved, through a
-dot product instruction: bfloat16 with bfloat16, or int16 with int8. A row's sum is formed in one
-order, so it does not depend on what it is batched with.
+dot product instruction: bfloat16 with bfloat16, or int16 with int8. A uint8 panel has 4-bit codes,
+and a step meets eight rows of them, in `NIBBLE_ORDER`. A row's sum is formed in one order, so it
+does not depend on what it is batched with.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, like, pick, splat
+from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, filled, like, pick, splat
 from kvdash_kernels.cpu.memory import LINE_BYTES
 from kvdash_kernels.cpu.target import AVX512, HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.vectors import FUSED
@@ -26,6 +27,8 @@ STRIP = ir.VectorType(F32, LANES)
 WHOLE_STRIP = ir.VectorType(I32, LANES)
 PAIRED_PRODUCTS = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
 NO_OFFSET = I64(0)
+NIBBLE_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)
+"""The row in each nibble of a 32-bit word, so that one shift of its halves gives two neighbours."""
 Sums = list[Value]
 """Where a tile's sums are: two strips for each row."""
 
@@ -56,6 +59,10 @@ class _TileEmitter:
     @property
     def pair(self) -> int:
         return 4 // self.left_dtype.itemsize
+
+    @property
+    def has_nibbles(self) -> bool:
+        return self.right_dtype == torch.uint8
 
     def emit(self, out: Value, steps: Value, *paging: Value) -> None:
         builder = self.builder
@@ -122,9 +129,26 @@ class _TileEmitter:
 
     def step(self, sums: Sums, left_step: Value, panel_step: Value, offset: Value = NO_OFFSET) -> None:
         builder = self.builder
-        strips = [self.strip(panel_step, at) for at in (offset, builder.add(offset, self.second))]
+        columns = offset, builder.add(offset, self.second)
+        if not self.has_nibbles:
+            strips = [self.strip(panel_step, column) for column in columns]
+            self.add_strips(sums, builder.mul(left_step, I64(self.pair)), strips)
+            return
+        starts = (element(builder, self.first, torch.uint8, panel_step, column) for column in columns)
+        words = [load(builder, start, 4 * LANES) for start in starts]
+        for first in range(0, len(NIBBLE_ORDER), self.pair):
+            strips = [self.nibbles(word, NIBBLE_ORDER.index(first)) for word in words]
+            self.add_strips(sums, builder.add(builder.mul(left_step, I64(len(NIBBLE_ORDER))), I64(first)), strips)
+
+    def nibbles(self, words: Value, place: int) -> Value:
+        builder = self.builder
+        lanes = builder.bitcast(words, ir.VectorType(I16, 2 * LANES) if self.pair == 2 else WHOLE_STRIP)
+        codes = builder.and_(builder.lshr(lanes, filled(lanes, 4 * place)), filled(lanes, 15))
+        return codes if self.pair == 2 else builder.sitofp(codes, STRIP)
+
+    def add_strips(self, sums: Sums, column: Value, strips: list[Value]) -> None:
+        builder = self.builder
         for row in range(self.rows):
-            column = builder.mul(left_step, I64(self.pair))
             address = element(builder, self.left, self.left_dtype, I64(row), column)
             word = builder.load(builder.bitcast(address, I32.as_pointer()), align=1)
             factor = splat(builder, word, LANES)
@@ -156,7 +180,8 @@ class _TileEmitter:
         builder = self.builder
         ahead = element(builder, self.ahead, self.right_dtype, step, offset)
         pointer = builder.bitcast(ahead, I8.as_pointer())
-        for start in range(0, steps * WIDTH * self.pair * self.right_dtype.itemsize, LINE_BYTES):
+        lane_bytes = 4 if self.has_nibbles else self.pair * self.right_dtype.itemsize
+        for start in range(0, steps * WIDTH * lane_bytes, LINE_BYTES):
             line = builder.gep(pointer, [I64(start)])
             call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 

@@ -13,9 +13,10 @@ from kvdash_kernels.backend import Backend, Program, Progress
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.reference.attention import attend, cap, pages, rotate, write_cache
 from kvdash_kernels.reference.context import ForwardContext
+from kvdash_kernels.reference.quantised import dequantise, lay_out
 from kvdash_kernels.reference.recurrent import convolve, delta_scan, mamba_scan
 from kvdash_kernels.reference.routing import route
-from kvdash_kernels.weights import Feedforward, Linear, Norm, quantise
+from kvdash_kernels.weights import Concatenated, Feedforward, Linear, Norm, QuantisedLinear, quantise
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
@@ -30,6 +31,9 @@ class ReferenceBackend(Backend):
         packed, scales = quantise(weight) if int8 else (weight, None)
         bias = None if bias is None else bias.to(self.device, torch.float32).contiguous()
         return Linear(packed, scales, bias, inputs=weight.shape[-1], outputs=weight.shape[-2])
+
+    def repack(self, linear: QuantisedLinear) -> QuantisedLinear:
+        return lay_out(linear, self.device)
 
     def allocate_pool(self, num_blocks: int, block_bytes: int, block_size: int) -> Pool:
         return Pool(torch.empty(num_blocks, block_bytes, dtype=torch.uint8, device=self.device), block_size)
@@ -83,8 +87,14 @@ class ReferenceBackend(Backend):
             return linear.weight[index]
         return (linear.weight[index] * linear.scales[index][..., None]).to(self.dtype)
 
-    def project(self, x: Tensor, linear: Linear, index: int | slice = slice(None)) -> Tensor:
-        weight = self.matrix(linear, index)
+    def project(self, x: Tensor, linear: Linear | Concatenated, index: int | slice = slice(None)) -> Tensor:
+        if isinstance(linear, Concatenated):
+            return torch.cat([self.project(x, part) for part in linear.parts], -1)
+        if isinstance(linear, QuantisedLinear):
+            x = x if linear.order is None else x[:, linear.order[index]]
+            weight = dequantise(linear, index).to(self.dtype)
+        else:
+            weight = self.matrix(linear, index)
         bias = None if linear.bias is None else linear.bias.to(weight)
         return functional.linear(x.to(weight.dtype), weight, bias)
 

@@ -14,7 +14,7 @@ from kvdash_kernels.gpu import kernels as package
 from support.compiling import CARDS
 from support.gpu import IS_INTERPRETED
 
-CORE_LAYERS = ["fp8 attention", "int8 experts", "mamba2"]
+CORE_LAYERS = ["fp8 attention", "int8 experts", "int4 mlp", "mamba2"]
 TESTED_CARDS = ["sm_80", "sm_90"] if IS_INTERPRETED else list(CARDS)
 
 
@@ -60,6 +60,15 @@ def test_attention_reads_the_cache_ahead_in_wide_loads(kernels):
     attention = [kernel for kernel in kernels if kernel["name"] == "_attend" and "attention" in kernel["layer"]]
     assert attention
     assert all("cp.async.cg" in kernel["ptx"] for kernel in attention)
+
+
+def test_quantised_weights_are_read_ahead_and_reach_the_tensor_cores_in_registers(kernels):
+    products = [kernel["ptx"] for kernel in kernels if kernel["name"] == "_multiply"]
+    assert products
+    for ptx in products:
+        loop = ptx[ptx.index("Inner Loop Header") : ptx.rindex("mma")]
+        assert "cp.async.cg" in ptx
+        assert "mma" in loop and "st.shared" not in loop and "stmatrix" not in loop
 
 
 def test_angles_are_exact_because_they_grow_with_the_context(kernels):

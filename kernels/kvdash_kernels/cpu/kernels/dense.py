@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from kvdash_kernels.cpu.compiler import Task, kernel
+from kvdash_kernels.cpu.kernels.quantised import Groups, int16_unit, multiply_groups
 from kvdash_kernels.cpu.target import HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
-from kvdash_kernels.cpu.vectors import Vector, broadcast, exp, maximum, reduce_max, reduce_sum
+from kvdash_kernels.cpu.vectors import Vector, broadcast, exp, maximum, reduce_sum
 from kvdash_kernels.cpu.views import Lanes, View, at, spans, strided
 
 PLAIN, SILU, GELU_TANH, RELU2, SOFT_CAP = range(5)
@@ -130,13 +131,9 @@ def copy_heads(task: Task, out: View, out_step: int, x: View, x_step: int, heads
 
 @kernel
 def round_rows(task: Task, out: View, units: View, x: View, width: int) -> None:
-    """Each row as int16 multiples of the smallest unit at which no 32-bit sum can overflow."""
+    """Each row as int16 multiples of its unit."""
     for row in range(task.first, task.last):
-        peaks, sums = broadcast(1e-30), broadcast(0)
-        for lanes in spans(width):
-            size = maximum(x[row, lanes], -x[row, lanes])
-            peaks, sums = maximum(peaks, size), sums + size
-        unit = units[row] = max(reduce_max(peaks) / (2**15 - 1), reduce_sum(sums) / 2**24)
+        unit = units[row] = int16_unit(at(x, row, 0), width)
         for lanes in spans(width):
             out[row, lanes] = x[row, lanes] * (1 / unit)
 
@@ -161,8 +158,12 @@ def project(
     stack: Stack,
     epilogue: Epilogue,
     scratch: View,
+    groups: tuple[Groups, Groups] | None,
 ) -> None:
-    """One panel of `left @ up`, or of `activation(left @ gate) * (left @ up)`."""
+    """One panel of `left @ up`, or of `activation(left @ gate) * (left @ up)`.
+
+    Quantised matrices take their left sides and their scales from `groups`: those of `up`, then of `gate`.
+    """
     panels = (shape.outputs + WIDTH - 1) // WIDTH
     first, last, index = task.first, task.last, task.column // panels
     if stack.segments:
@@ -175,7 +176,7 @@ def project(
     # Several tiles share the prefetching of the next panel, which keeps memory busy throughout.
     tiles = (last - first + TILE_ROWS - 1) // TILE_ROWS
     ahead_size = step_size // tiles
-    lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if HALVED and shape.pair == 1 else 0)
+    lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if groups is None and HALVED and shape.pair == 1 else 0)
     for part in range(2 if gate.weight else 1):
         matrix = gate if part else up
         weight = at(matrix.weight, index * panels + column // WIDTH, 0)
@@ -193,7 +194,11 @@ def project(
             panel = Panel(strided(weight, step_size), strided(ahead, ahead_size), LANES * shape.pair, LANES)
             sums = strided(at(scratch, task.thread, 0), WIDTH)
             ups = at(sums, TILE_ROWS + tile * TILE_ROWS, 0)
-            multiply(sums, at(left, start, 0), rows, panel, steps)
+            if groups is None:
+                multiply(sums, at(left, start, 0), rows, panel, steps)
+            else:
+                partial = at(sums, TILE_ROWS + PRODUCT_ROWS, 0)
+                multiply_groups(sums, partial, groups[part], start, rows, panel, index * panels + column // WIDTH)
             for row in range(rows):
                 y = sums[row, whole] * (factors * units[start + row] if units else factors) + bias
                 if gate.weight and not part:

@@ -9,9 +9,10 @@ import triton.language as tl
 from torch import Tensor
 
 from kvdash_kernels.gpu.kernels.matmul import Tile, multiply_tile
+from kvdash_kernels.gpu.kernels.quantised import ExpertTiles, Launch, multiply
 from kvdash_kernels.gpu.kernels.rowwise import row_tile
-from kvdash_kernels.gpu.kernels.tiles import load_rows, store_rows, tile_rows
-from kvdash_kernels.weights import Linear
+from kvdash_kernels.gpu.kernels.tiles import expert_rows, load_rows, store_rows, tile_rows
+from kvdash_kernels.weights import Linear, QuantisedLinear
 
 _GROUPING_WARPS = 4
 
@@ -20,7 +21,7 @@ class Assignment:
     """Each expert's pairs, and the tiles that they fill. No result depends on their order."""
 
     def __init__(self, chosen: Tensor, experts: int, dtype: torch.dtype) -> None:
-        self._tokens, self._pairs = len(chosen), chosen.numel()
+        self._chosen, self._tokens, self._pairs = chosen, len(chosen), chosen.numel()
         self._tile = Tile.for_rows(triton.cdiv(self._pairs, experts), dtype)
         self._counts = chosen.new_zeros(experts + 1)  # the last is of the tiles
         self._members = chosen.new_empty(experts, self._tokens)
@@ -33,6 +34,8 @@ class Assignment:
 
     def project(self, x: Tensor, stack: Linear) -> Tensor:
         """From contiguous rows, one a token or one a pair, to [pairs, outputs]."""
+        if isinstance(stack, QuantisedLinear):
+            return self._project_quantised(x, stack)
         out, tile = x.new_empty(self._pairs, stack.outputs), self._tile
         _project[(len(self._tiles), triton.cdiv(stack.outputs, tile.columns))](
             x, out, stack.weight, stack.scales, self._counts, self._members, self._tiles,
@@ -40,6 +43,12 @@ class Assignment:
             tile.rows, tile.columns, tile.depth, num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
         return out
+
+    def _project_quantised(self, x: Tensor, stack: QuantisedLinear) -> Tensor:
+        likely_tiles = max(min(self._pairs, len(self._members)), self._pairs // self._tile.rows)
+        launch = Launch.plan(stack, self._tile.rows, likely_tiles)
+        tiles = ExpertTiles(self._chosen, self._counts, self._members, self._tiles)
+        return multiply(x, stack, launch, len(self._tiles), tiles)
 
 
 def mix(routed: Tensor, weights: Tensor, shared: Tensor | None, shared_gate: Tensor | None) -> Tensor:
@@ -76,9 +85,7 @@ def _project(
     tile = tl.program_id(0)
     if tile >= tl.load(counts + EXPERTS):
         return
-    expert, places = tl.load(tiles + 2 * tile), tl.load(tiles + 2 * tile + 1) + tl.arange(0, ROWS)
-    live = places < tl.load(counts + expert)
-    pairs = tl.load(members + expert * tokens + places, live, 0).to(tl.int64)
+    pairs, live, expert = expert_rows(tile, counts, members, tiles, tokens, ROWS)
     multiply_tile(
         x + pairs // PAIRS_A_ROW * INPUTS, out + pairs * OUTPUTS, live,
         weight, scales, None, expert, tl.program_id(1), INPUTS, OUTPUTS, COLUMNS, DEPTH,

@@ -7,8 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kvdash_kernels.gpu.kernels.quantised import project_quantised
 from kvdash_kernels.gpu.kernels.tiles import tile_rows
-from kvdash_kernels.weights import Linear
+from kvdash_kernels.weights import Concatenated, Linear, QuantisedLinear
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class Tile:
         return cls(64, 64, 64, warps=4, stages=4) if rows <= 256 else cls(128, 128, 64, warps=8, stages=3)
 
 
-def project(x: Tensor, linear: Linear) -> Tensor:
+def project(x: Tensor, linear: Linear | Concatenated) -> Tensor:
+    if isinstance(linear, Concatenated):
+        return torch.cat([project(x, part) for part in linear.parts], 1)
+    if isinstance(linear, QuantisedLinear):
+        return project_quantised(x, linear)
     if linear.scales is None:
         return torch.nn.functional.linear(x.to(linear.weight.dtype), linear.weight, linear.bias)
     return project_heads(x[:, None], linear)[:, 0]

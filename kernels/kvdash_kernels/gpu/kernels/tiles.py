@@ -54,3 +54,11 @@ def from_fp8(stored, CONVERTS_FP8: tl.constexpr):
 def tile_rows(tile, ROWS: tl.constexpr):
     """As int64, because a row times its stride can pass 2**31."""
     return tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+
+
+@triton.jit
+def expert_rows(tile, counts, members, tiles, tokens, ROWS: tl.constexpr):
+    """The pairs in one tile of an `experts.Assignment`, which of them exist, and their expert."""
+    expert, places = tl.load(tiles + 2 * tile), tl.load(tiles + 2 * tile + 1) + tl.arange(0, ROWS)
+    live = places < tl.load(counts + expert)
+    return tl.load(members + expert * tokens + places, live, 0).to(tl.int64), live, expert.to(tl.int64)
