@@ -113,9 +113,11 @@ def error_percent(predicted: float, logged: float) -> float:
 
 def calibrate(starts: Sequence[Start]) -> Calibration:
     """Every figure of the calibration from these starts alone."""
-    alone = median(start.logged["non_torch_gib"] for start in starts if start.sizes == (1, 1))
-    in_pipeline = [start.logged["non_torch_gib"] for start in starts if start.sizes[1] > 1]
-    buffers = [(start.sizes[0] - 2, start.logged["non_torch_gib"] - alone) for start in starts if start.sizes[0] > 1]
+    alone = median(start.logged["non_torch_gib"] for start in starts if start.sizes.ranks == 1)
+    in_pipeline = [start.logged["non_torch_gib"] for start in starts if start.sizes.pipeline > 1]
+    buffers = [
+        (start.sizes.tensor - 2, start.logged["non_torch_gib"] - alone) for start in starts if start.sizes.tensor > 1
+    ]
     per_rank, of_two = linear_regression(*zip(*buffers, strict=True))
     fitted = Calibration(alone, median(in_pipeline or [alone]), of_two, per_rank, hidden_copies=0)
 

@@ -35,8 +35,9 @@ def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _option(name: str, setting: Setting) -> Callable[..., Any]:
     flag = name.replace("_", "-")
+    short = [setting.short_flag] if setting.short_flag else []
     if setting.type is SWITCH:
-        return click.option(f"--{flag}/--no-{flag}", name, default=None, help=setting.help)
-    flags = filter(None, (f"--{flag}", setting.short_flag))
+        return click.option(f"--{flag}/--no-{flag}", *short, name, default=None, help=setting.help)
+    flags = f"--{flag}", *short
     choices = f"  [{', '.join(setting.type.choices)}]" if setting.type.choices else ""
     return click.option(*flags, name, metavar=setting.type.metavar, help=setting.help + choices)

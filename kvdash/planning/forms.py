@@ -1,5 +1,6 @@
 """The settings as form fields. Their values stay text here: `parse_settings` reads them."""
 
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -55,15 +56,27 @@ class SettingsForm(_EverySetting):
         "Context length", "max_model_len: 8192, 32K, or auto for the longest that fits.", placeholder="the model's own"
     )
 
+    unoffered: Container[str] = ()
+    """Settings that this form shows only while they have a value, as it does the rare ones."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # A menu offers the usual values. It must not lose another that came in a link.
+        for name in SETTINGS.keys() & self.fields.keys():
+            widget, value = self.fields[name].widget, self[name].value()
+            if value and isinstance(widget, forms.Select) and value not in dict(widget.choices):
+                widget.choices = [*widget.choices, (value, str(value)[:40])]
+
     def clean(self) -> dict[str, Any]:
         """An empty tensor size takes all of a stage's cards, so it follows their count."""
         given = self.cleaned_data
         if given.get("count") and given.get("pipeline_parallel_size") and not given.get("tensor_parallel_size"):
+            names = ("count", "pipeline_parallel_size", "data_parallel_size")
             # What is no number is refused later, with the other fields.
             with suppress(InputError):
-                count, stages = (parse_count(given[name], field=name) for name in ("count", "pipeline_parallel_size"))
-                if count >= 2 * stages > 0:
-                    given["tensor_parallel_size"] = count // stages
+                count, stages, copies = (parse_count(given.get(name) or 1, field=name) for name in names)
+                if count >= 2 * stages * copies > 0:
+                    given["tensor_parallel_size"] = count // (stages * copies)
         return given
 
     def settings(self) -> dict[str, Any]:
@@ -72,10 +85,14 @@ class SettingsForm(_EverySetting):
 
     def sections(self) -> list[dict[str, Any]]:
         """Every setting but the length. A section with a value is open, so that none counts unseen."""
-        sections = {
-            title: [self[name] for name, each in SETTINGS.items() if each.section == title] for title in SECTIONS
-        }
+        shown = [self[name] for name in SETTINGS if name in self.fields and self.shows(name)]
+        sections = {title: [field for field in shown if SETTINGS[field.name].section == title] for title in SECTIONS}
         return [
             {"title": title, "fields": fields, "is_open": any(field.value() for field in fields)}
             for title, fields in sections.items()
+            if fields
         ]
+
+    def shows(self, name: str) -> bool:
+        is_offered = not SETTINGS[name].is_rare and name not in self.unoffered
+        return is_offered or bool(self[name].value())

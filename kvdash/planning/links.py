@@ -31,7 +31,7 @@ def check_fields(request: CheckRequest) -> dict[str, Any]:
     if parallelism.ranks == request.hardware.count:
         # Left out, the tensor size follows the count when that is changed on the page.
         settings |= parallelism.fewest_settings() | {"tensor_parallel_size": None}
-    elif "pipeline_parallel_size" in settings:
+    elif settings.keys() & {"pipeline_parallel_size", "data_parallel_size"}:
         settings["tensor_parallel_size"] = parallelism.tensor
     if (cache_bytes := settings.get("kv_cache_memory_bytes")) and cache_bytes % MIB == 0:
         unit, unit_bytes = ("MiB", MIB) if cache_bytes % GIB else ("GiB", GIB)

@@ -75,5 +75,11 @@ def _setup_keys(request: CheckRequest, splits: Iterable[Parallelism]) -> dict[st
     weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
     series = request.sized_engine.series
     release = series and series(request.engine_version)
-    described = {repr((weights, (split.tensor, split.pipeline), release)): split for split in splits}
+    described = {repr((weights, _described(split), release)): split for split in splits}
     return {hashlib.sha256(text.encode()).hexdigest(): split for text, split in described.items()}
+
+
+def _described(split: Parallelism) -> tuple[int, ...]:
+    """Keys that were stored before there were further kinds of parallelism must stay as they are."""
+    is_plain = split == Parallelism(split.tensor, split.pipeline)
+    return (split.tensor, split.pipeline) if is_plain else tuple(split)

@@ -48,9 +48,8 @@ def test_a_pasted_command_is_checked_for_vllm_and_its_remedies_keep_its_other_fl
     pasted = "vllm serve Qwen/Qwen3-8B-AWQ --port 9000 --max-model-len=32K --enable-lora"
     done = run(f"--command {shlex.quote(pasted)} --gpu 'rtx 3060'")
     assert done.exit_code == 1
-    assert "lora" in done.stdout.partition("Each of these")[0].lower()
     first = next(line.strip() for line in done.stdout.splitlines() if "vllm serve" in line)
-    assert "--port 9000" in first
+    assert "--enable-lora --port 9000" in first
     assert run(f"--command {shlex.quote(first)} --gpu 'rtx 3060'").exit_code == 0
 
 

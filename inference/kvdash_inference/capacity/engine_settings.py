@@ -32,6 +32,21 @@ class EngineSettings:
     enforce_eager: bool = False
     cpu_offload_gb: float = 0
     kv_offloading_size: float = 0
+    # Our own engine has none of the rest. None stands for one that is off.
+    data_parallel_size: int | None = None
+    enable_expert_parallel: bool | None = None
+    decode_context_parallel_size: int | None = None
+    enable_lora: bool | None = None
+    max_loras: int | None = None
+    max_lora_rank: int | None = None
+    spec_method: str | None = None
+    spec_model: str | None = None
+    spec_tokens: int | None = None
+    language_model_only: bool | None = None
+    async_scheduling: bool | None = None
+    num_gpu_blocks_override: int | None = None
+    disable_hybrid_kv_cache_manager: bool | None = None
+    mamba_ssm_cache_dtype: str | None = None
 
     @classmethod
     def over(cls, asked: Settings, **decided: Any) -> "EngineSettings":
@@ -41,7 +56,7 @@ class EngineSettings:
 
     @property
     def parallelism(self) -> Parallelism:
-        return Parallelism(self.tensor_parallel_size, self.pipeline_parallel_size)
+        return Parallelism.from_settings(vars(self))
 
     def verdict(self, longest_len: int) -> Verdict:
         if self.max_model_len <= longest_len:
@@ -49,13 +64,13 @@ class EngineSettings:
         return "clamped" if self.may_clamp and longest_len else "refused"
 
     def to_json(self) -> dict[str, Any]:
-        """Those that an operator can set."""
-        settings = vars(self).copy()
-        del settings["may_clamp"]
-        return settings
+        """Those that an operator can set, but for features that are off."""
+        settings = vars(self)
+        return {name: settings[name] for name in _SHARED if settings[name] is not None or name in _ALWAYS_SHOWN}
 
 
 _SHARED = tuple(field.name for field in fields(EngineSettings) if field.name in SETTINGS)
+_ALWAYS_SHOWN = ("kv_cache_memory_bytes", "quantization")
 
 
 def resolve_dtype(asked: str | None, device: Device) -> str:

@@ -11,8 +11,13 @@ from kvdash_inference.errors import InputError
 
 NODE_DEVICES = 8
 
-_SIZES = {"tensor_parallel_size": "TP", "pipeline_parallel_size": "PP"}
-"""The setting behind each field of `Parallelism`, in their order, and its usual abbreviation."""
+_SIZES = {
+    "tensor_parallel_size": "TP",
+    "pipeline_parallel_size": "PP",
+    "data_parallel_size": "DP",
+    "decode_context_parallel_size": "DCP",
+}
+"""The setting behind each size of `Parallelism`, in their order, and its usual abbreviation."""
 
 
 class Parallelism(NamedTuple):
@@ -20,26 +25,41 @@ class Parallelism(NamedTuple):
 
     tensor: int = 1
     pipeline: int = 1
+    data: int = 1
+    """Copies of the model, each with its own cache and scheduler. They share routed experts."""
+    context: int = 1
+    """Tensor-parallel ranks that share out a request's cached tokens. It takes no more devices."""
+    expert: bool = False
+    """Whether routed experts are dealt out whole, instead of each being cut."""
 
     @property
     def ranks(self) -> int:
         """One for each device."""
-        return self.tensor * self.pipeline
+        return self.tensor * self.pipeline * self.data
+
+    @property
+    def expert_ranks(self) -> int:
+        """The ranks that share a layer's routed experts, with expert parallelism or without."""
+        return self.tensor * self.data
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Parallelism":
-        return cls(*(settings.get(name) or 1 for name in _SIZES))
+        tensor, pipeline, data, context = (settings.get(name) or 1 for name in _SIZES)
+        return cls(tensor, pipeline, data, context, bool(settings.get("enable_expert_parallel")))
 
     def to_settings(self) -> dict[str, Any]:
-        return dict(zip(_SIZES, self, strict=True))
+        """With the two sizes that every engine has, and None for any other kind that is off."""
+        sizes = {"tensor_parallel_size": self.tensor, "pipeline_parallel_size": self.pipeline}
+        return self.fewest_settings() | sizes
 
     def fewest_settings(self) -> dict[str, Any]:
-        """With None for each size of 1, which a command need not give."""
-        return {name: size if size > 1 else None for name, size in self.to_settings().items()}
+        """With None for all that a command need not give."""
+        sizes = {name: size if size > 1 else None for name, size in zip(_SIZES, self, strict=False)}
+        return sizes | {"enable_expert_parallel": self.expert or None}
 
     def __str__(self) -> str:
-        named = zip(_SIZES.values(), self, strict=True)
-        return ", ".join(f"{name} {size}" for name, size in named if size > 1) or "1 card"
+        sizes = [f"{name} {size}" for name, size in zip(_SIZES.values(), self, strict=False) if size > 1]
+        return ", ".join(sizes + ["EP"] * self.expert) or "1 card"
 
 
 def split_layers(layer_count: int, pp: int) -> tuple[range, ...]:

@@ -78,7 +78,7 @@ class CheckResult:
     max_concurrency: float
     """As the engine would log it, on the likely budget. What kvdash promises is `users`."""
     assured_concurrency: float
-    """Requests of that length that one replica's cache holds at the low end of the range."""
+    """Requests of that length that one cache holds at the low end of the range."""
     replicas: int = 1
     memory: MemoryBreakdown
     settings: dict[str, Any] = field(default_factory=dict)
@@ -90,6 +90,11 @@ class CheckResult:
     @property
     def parallelism(self) -> Parallelism:
         return Parallelism.from_settings(self.settings)
+
+    @property
+    def caches(self) -> int:
+        """Each data-parallel rank of each replica has a cache and a scheduler of its own."""
+        return self.replicas * self.settings.get("data_parallel_size", 1)
 
     @property
     def budget_bytes(self) -> int:
@@ -116,17 +121,17 @@ class CheckResult:
         """The one count of users: requests of the granted length that all replicas surely hold."""
         # A clamp follows the real budget, so it always leaves room for one.
         is_sure = self.is_assured or (self.verdict == "clamped" and self.assured_model_len > 0)
-        return self.replicas * max(1, int(self.assured_concurrency)) if is_sure else 0
+        return self.caches * max(1, int(self.assured_concurrency)) if is_sure else 0
 
     @property
     def held_requests(self) -> float:
         """As `users`, with the fractions of a request."""
-        return self.replicas * self.assured_concurrency
+        return self.caches * self.assured_concurrency
 
     @property
     def running_users(self) -> int:
         """Those of `users` that `max_num_seqs` admits at once."""
-        return min(self.users, self.replicas * self.settings["max_num_seqs"])
+        return min(self.users, self.caches * self.settings["max_num_seqs"])
 
     def warns_of(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)

@@ -13,12 +13,21 @@ FLOAT_DTYPES = {
     **dict.fromkeys(("float32", "fp32", "float"), "float32"),
 }
 DTYPES = {"auto": "auto", **FLOAT_DTYPES}
-CACHE_DTYPES = DTYPES | dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2"), "fp8")
+_PACKED_CACHES = """
+    fp8_e5m2 fp8_inc fp8_ds_mla fp8_per_token_head int8_per_token_head int4_per_token_head nvfp4
+    nvfp4_4over6 nvfp4_ds_mla nvfp4_swa_fp8 nvfp4_4over6_swa_fp8 mxfp4_mla turboquant_k8v4
+    turboquant_4bit_nc turboquant_k3v4_nc turboquant_3bit_nc ultraquant_4bit octave_k3v4 octave_k3v3
+    octave_k3v3_compact
+"""
+CACHE_DTYPES = DTYPES | {"fp8": "fp8", "fp8_e4m3": "fp8"} | {name: name for name in _PACKED_CACHES.split()}
+_USUAL_CACHES = ("auto", "bfloat16", "float16", "float32", "fp8", "fp8_e5m2", "nvfp4", "turboquant_4bit_nc")
 
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
 _SWITCHES |= dict.fromkeys(("false", "no", "off", "0"), False)
 _REVISION = re.compile(r"\w[\w./+-]{0,199}", re.ASCII)
 _METHOD = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+# With neither a colon nor a query, it has no place for credentials.
+_MODEL = re.compile(r"(?:(?:s3|gs|az|hf|oci|pvc)://)?[\w.~/$][\w./\\~+@${} -]{0,1023}")
 MAX_MODEL_LEN = 2**31
 
 
@@ -84,6 +93,19 @@ def parse_revision(value: object, *, field: str) -> str:
     raise InputError(message, field=field)
 
 
+def parse_speculation(value: object, *, field: str) -> str:
+    """An engine has more methods than a menu offers, and says itself which it knows."""
+    if _METHOD.fullmatch(word := _word(value)):
+        return word
+    raise InputError(f"{field} must name a method, such as ngram, mtp or eagle3.", field=field)
+
+
+def parse_model(value: object, *, field: str) -> str:
+    if isinstance(value, str) and _MODEL.fullmatch(name := value.strip()) and " -" not in name:
+        return name
+    raise InputError(f"{field} must be a name such as Qwen/Qwen3-0.6B, or a folder.", field=field)
+
+
 def _word(value: object) -> str:
     return str(value).strip().lower()
 
@@ -92,6 +114,7 @@ class ValueType(NamedTuple):
     parse: Callable[..., Any]
     metavar: str
     choices: tuple[str, ...] = ()
+    """What a menu offers. `parse` may take more."""
 
 
 def count(most: int) -> ValueType:
@@ -111,5 +134,8 @@ FRACTION = ValueType(parse_fraction, "FRACTION")
 SIZE = ValueType(parse_budget, "SIZE")
 GIBIBYTES = ValueType(parse_gib, "GIB")
 METHOD = ValueType(parse_quantization, "METHOD")
+CACHE_DTYPE = ValueType(one_of(CACHE_DTYPES), "TYPE", _USUAL_CACHES)
+SPECULATION = ValueType(parse_speculation, "METHOD", ("ngram", "draft_model", "mtp", "eagle", "eagle3"))
+MODEL = ValueType(parse_model, "MODEL")
 REVISION = ValueType(parse_revision, "REVISION")
 SWITCH = ValueType(parse_switch, "", ("true", "false"))

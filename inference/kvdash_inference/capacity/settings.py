@@ -13,10 +13,12 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.errors import InputError
 
 MAX_PARALLEL_SIZE = 1024
-SECTIONS = DEVICE, HOST, BATCHING, MORE = (
+_DEVICE_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+SECTIONS = DEVICE, HOST, BATCHING, FEATURES, MORE = (
     "Device memory",
     "Host memory",
     "Parallelism and batching",
+    "LoRA, speculation and images",
     "More settings",
 )
 
@@ -30,6 +32,8 @@ class Setting(NamedTuple):
     """What an empty field stands for."""
     short_flag: str | None = None
     default: object = None
+    is_rare: bool = False
+    """A form shows it only while it has a value, as from a pasted command."""
 
 
 def _setting(*arguments: Any, **options: Any) -> Any:
@@ -59,10 +63,17 @@ class Settings:
     pipeline_parallel_size: int | None = _setting(
         types.count(MAX_PARALLEL_SIZE), BATCHING, "Stages that share the layers.", "1", "-pp"
     )
-    dtype: str | None = _setting(types.choice(types.DTYPES), MORE, "The type of the weights and activations.")
-    kv_cache_dtype: str | None = _setting(
-        types.choice(types.CACHE_DTYPES), DEVICE, "The type of the cached keys and values."
+    data_parallel_size: int | None = _setting(
+        types.count(MAX_PARALLEL_SIZE), BATCHING, "Copies of the model, each with its own cache.", "1", "-dp"
     )
+    enable_expert_parallel: bool | None = _setting(
+        types.SWITCH, BATCHING, "Give each device whole experts.", "off", "-ep"
+    )
+    decode_context_parallel_size: int | None = _setting(
+        types.count(MAX_PARALLEL_SIZE), BATCHING, "Devices that share a request's cache.", "1", "-dcp"
+    )
+    dtype: str | None = _setting(types.choice(types.DTYPES), MORE, "The type of the weights and activations.")
+    kv_cache_dtype: str | None = _setting(types.CACHE_DTYPE, DEVICE, "The type of the cached keys and values.")
     quantization: str | None = _setting(
         types.METHOD, DEVICE, "How the weights are stored, such as int8 or fp8.", "as stored"
     )
@@ -76,6 +87,25 @@ class Settings:
     kv_offloading_size: float = _setting(
         types.GIBIBYTES, HOST, "GiB in all for evicted blocks. It adds no context.", "0", default=0
     )
+    enable_lora: bool | None = _setting(types.SWITCH, FEATURES, "Set memory aside for LoRA adapters.", "off")
+    max_loras: int | None = _setting(types.count(2**16), FEATURES, "Adapters on the device at once.")
+    max_lora_rank: int | None = _setting(types.count(2**12), FEATURES, "The highest rank of an adapter.")
+    spec_method: str | None = _setting(types.SPECULATION, FEATURES, "How tokens are drafted.", "none")
+    spec_model: str | None = _setting(types.MODEL, FEATURES, "The draft model or EAGLE head.", "none")
+    spec_tokens: int | None = _setting(types.count(2**10), FEATURES, "Tokens drafted in a step.", "none")
+    language_model_only: bool | None = _setting(types.SWITCH, FEATURES, "Load no vision tower.", "off")
+    async_scheduling: bool | None = _setting(
+        types.SWITCH, BATCHING, "Schedule a step while the last one runs.", is_rare=True
+    )
+    num_gpu_blocks_override: int | None = _setting(
+        types.count(2**40), DEVICE, "The cache's blocks, whatever memory is left.", is_rare=True
+    )
+    disable_hybrid_kv_cache_manager: bool | None = _setting(
+        types.SWITCH, DEVICE, "Make sliding-window layers keep every token.", is_rare=True
+    )
+    mamba_ssm_cache_dtype: str | None = _setting(
+        types.choice(types.DTYPES), DEVICE, "The type of a hybrid model's recurrent state.", is_rare=True
+    )
     revision: str | None = _setting(types.REVISION, MORE, "A branch, tag or commit on the Hub.", "as pinned")
     trust_remote_code: bool | None = _setting(types.SWITCH, MORE, "Accepted, but kvdash runs no remote code.")
 
@@ -85,16 +115,16 @@ class Settings:
 
     def parallelism(self, count: int | None = None) -> Parallelism:
         """On `count` devices; with no count, on as many as the sizes need."""
-        if self.tensor_parallel_size is None and self.pipeline_parallel_size is None:
-            return Parallelism(count or 1)
-        asked = Parallelism(self.tensor_parallel_size or 1, self.pipeline_parallel_size or 1)
+        asked = Parallelism.from_settings(vars(self))
+        if count and self.tensor_parallel_size is None and self.pipeline_parallel_size is None:
+            asked = asked._replace(tensor=max(1, count // asked.data))
         if count is not None and asked.ranks > count:
-            sizes = asked.to_settings()
+            sizes = {name: size for name in _DEVICE_SIZES if (size := getattr(self, name) or 1) > 1}
             listed = " and ".join(f"{name} {size}" for name, size in sizes.items())
             raise InputError(
-                f"{listed} need {asked.ranks} devices, but the hardware has {count}. "
-                "Raise the count or lower the sizes.",
-                field=next(name for name, size in sizes.items() if size > 1),
+                f"With {listed}, the server needs {asked.ranks} devices, but the hardware has "
+                f"{count}. Raise the count or lower the sizes.",
+                field=next(iter(sizes)),
             )
         return asked
 

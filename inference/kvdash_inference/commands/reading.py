@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.capacity.setting_values import MODEL
+from kvdash_inference.capacity.settings import SETTINGS, parse_settings
 from kvdash_inference.commands.arguments import read_arguments
 from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.invocations import Invocation, InvocationFinder, Launcher
@@ -80,6 +81,7 @@ def _plain(text: str) -> str:
 def _sorted_out(
     given: Sequence[Flag], environment: Mapping[str, str], syntax: Syntax
 ) -> tuple[dict[str, Any], tuple[Flag, ...]]:
+    given = syntax.unpacked(given)
     variables = [Flag(name, (value,)) for name, value in environment.items() if name.isupper()]
     others = [flag for flag in given if flag.name not in ("model", *syntax.settings_by_flag)]
     settings = _settings(given, syntax)
@@ -96,12 +98,16 @@ def _model(given: Sequence[Flag], syntax: Syntax) -> str:
         if in_file:
             way_out = "Paste the content of its --config file instead"
         raise _bad(f"The command names no model. {way_out}.")
-    values = named[-1].values
+    return _location(named[-1], syntax)
+
+
+def _location(flag: Flag, syntax: Syntax) -> str:
+    values = flag.values
     if values and not is_plain_location(values[0][:4096]):
         raise _bad("The model is an address that may hold credentials, or has flags inside its quotes. Give its id.")
     # The folders above a model's own may stay unknown: its name can still tell which model it is.
     is_in_folder = values and re.fullmatch(r"\$.*/[\w.-]+/?", values[0][:512])
-    return values[0] if is_in_folder else _value(named[-1], syntax)
+    return values[0] if is_in_folder else _value(flag, syntax)
 
 
 def _settings(given: Sequence[Flag], syntax: Syntax) -> dict[str, Any]:
@@ -109,8 +115,12 @@ def _settings(given: Sequence[Flag], syntax: Syntax) -> dict[str, Any]:
     for flag in given:  # the last of a repeated flag wins
         if flag.name in syntax.settings_by_flag:
             name, bare_value = syntax.settings_by_flag[flag.name]
-            is_bare_switch = not flag.values and is_switch(name)
-            typed[name] = bare_value if is_bare_switch else _setting_value(flag, syntax)
+            if not flag.values and is_switch(name):
+                typed[name] = bare_value
+            elif name in SETTINGS and SETTINGS[name].type is MODEL:
+                typed[name] = _location(flag, syntax)
+            else:
+                typed[name] = _setting_value(flag, syntax)
     try:
         return parse_settings(typed).to_json()
     except InputError as error:

@@ -49,6 +49,10 @@ class Syntax:
         """An engine whose parser takes unusual forms rewrites them here."""
         return word
 
+    def unpacked(self, flags: Sequence[Flag]) -> Sequence[Flag]:
+        """An engine that packs several settings into one flag takes it apart here."""
+        return flags
+
     def implied_settings(self, flags: Sequence[Flag], settings: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that have no flag of their own, but follow from other flags and variables."""
         return {}
@@ -123,7 +127,7 @@ class Syntax:
 
 def own_spellings(names: Iterable[str]) -> dict[str, Spelling]:
     """For flags that have the settings' own names. Only what is on by default needs turning off."""
-    return {name: Spelling(name, f"no_{name}" if name.startswith("enable_") else None) for name in names}
+    return {name: Spelling(name, f"no_{name}" if name.startswith(("enable_", "async_")) else None) for name in names}
 
 
 def is_switch(setting: str) -> bool:

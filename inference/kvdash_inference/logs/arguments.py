@@ -1,6 +1,5 @@
 """What a run was started with: its model, settings and other flags, without their secrets."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,8 +12,6 @@ from kvdash_inference.logs.cleaning import Text
 from kvdash_inference.logs.listings import read_listing
 from kvdash_inference.logs.log_format import LineMatch, LogFormat
 from kvdash_inference.logs.startup_log import as_flag
-
-_UNSIZED_CACHE = re.compile(r"(\w{1,8}quant|octave|nvfp4|fp4|int[48]|fp8_(ds|inc|per))\w{0,24}")
 
 
 def logged_arguments(
@@ -29,18 +26,17 @@ def logged_arguments(
     stated = {name: figures.pop(name) for name in list(figures) if name in names}
     given = _valid(every | asked, names)
     settings = _valid(resolved, names) | _valid(stated, names) | given
+    defaults = log_format.default_flags
+    settings = {name: value for name, value in settings.items() if value != defaults.get(name)}
     defaulted = settings.keys() - given.keys()
     if not (asked or every):
         # With no listing, any setting may have been given, unless the engine always works it out.
         defaulted &= {"max_num_batched_tokens"}
     models = [listing.get("model") for listing in (asked, resolved, every)]
     models.append(figures.pop("model", None))
-    defaults = log_format.default_flags
     others = {name: value for name, value in every.items() if value not in ("", defaults.get(name, value))}
-    others |= {name: value for name, value in asked.items() if name in syntax.options}
-    # No check takes such a format as a setting, but a remedy's command must not lose it.
-    if _UNSIZED_CACHE.fullmatch(cache_format := str((every | asked).get("kv_cache_dtype"))):
-        others["kv_cache_dtype"] = cache_format
+    others |= {name: value for name, value in asked.items() if name.partition(".")[0] in syntax.options}
+    others = {name: value for name, value in others.items() if name not in SETTINGS}
     return {
         "model": next((model for model in models if isinstance(model, str) and is_plain_location(model)), None),
         "settings": settings,
@@ -69,11 +65,21 @@ def _listing(
     renamed |= {alias: name for alias, name in syntax.aliases.items() if name == "model"}
     renamed |= log_format.other_names
     names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.options, *log_format.default_flags}
-    listed = read_listing(text, match.stop, names)
+    listed = _unpacked(read_listing(text, match.stop, names), syntax)
     # A default `model` may stand beside the one typed under another name, so a renamed key wins.
     in_order = sorted(listed, key=lambda name: name in renamed)
     kept = (name for name in in_order if listed[name] is not None or kind == "asked")
     return {renamed.get(name, name): listed[name] for name in kept}
+
+
+def _unpacked(listed: Mapping[str, Any], syntax: Syntax) -> dict[str, Any]:
+    """With the settings that an engine packs into one value taken apart, as in a command."""
+    unpacked: dict[str, Any] = {}
+    for name, value in listed.items():
+        whole = [as_flag(name, value)] if isinstance(value, dict) else []
+        parts = syntax.unpacked(whole)
+        unpacked |= {name: value} if parts == whole else {part.name: part.values[0] for part in parts}
+    return unpacked
 
 
 def _valid(listed: Mapping[str, Any], names: set[str]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class PlanForm(SettingsForm):
         return Demand.from_json({"model": model, "settings": self.settings(), **{name: fields[name] for name in named}})
 
     def fixed_settings(self) -> list[forms.BoundField]:
-        return [field for field in self if field.name in SETTING_NAMES]
+        return [field for field in self if field.name in SETTING_NAMES and self.shows(field.name)]
 
     def has_more(self) -> bool:
         return any(field.value() for field in (*self.fixed_settings(), self["prices"], self["owned"]))

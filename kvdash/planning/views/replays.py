@@ -17,6 +17,7 @@ from kvdash.web.figures import badge, percent
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
 from kvdash.web.spreadsheets import csv_response
+from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import OPTIONS
 
@@ -32,6 +33,8 @@ class SetupForm(SettingsForm):
     serial = forms.BooleanField(
         label="One request at a time", help_text="Quick, and shows no queueing.", required=False
     )
+
+    unoffered = MISSING_FEATURES
 
     def sections(self) -> list[dict[str, object]]:
         fields = [self[name] for name in OPTIONS if name != "serial"]

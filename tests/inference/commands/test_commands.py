@@ -93,8 +93,7 @@ def test_a_command_may_raise_the_models_limit(line):
 @pytest.mark.parametrize(
     ("flag", "code"),
     [
-        ("--enable-lora", "flag_not_modelled"),
-        ("""--speculative-config '{"method": "ngram"}'""", "flag_not_modelled"),
+        ("--enable-dbo", "flag_not_modelled"),
         ("--enable-teleport", "flag_unknown"),
     ],
 )

@@ -83,7 +83,7 @@ def test_a_model_that_is_an_address_with_a_login_is_refused_unquoted():
     [
         "--host 0.0.0.0 --port 9000 --served-model-name chat 'our model'",
         "--lora-modules sql=/adapters/sql two=s3://bucket/two --ssl-keyfile /etc/tls/key.pem",
-        """--speculative-config '{"method": "eagle3", "model": "a/b", "num_speculative_tokens": 3}'""",
+        "--speculative-config.prompt_lookup_max 4",
         """--kv-transfer-config '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}'""",
         "--compilation-config.cudagraph_mode FULL --limit-mm-per-prompt.image 0",
     ],

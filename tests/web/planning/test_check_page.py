@@ -10,7 +10,8 @@ from kvdash.planning.forms import SettingsForm
 from kvdash.planning.links import check_url
 from kvdash.planning.models import Check
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.settings import SETTINGS
 from support.hub import COMMIT
 from support.shapes import WIDE
 
@@ -26,9 +27,20 @@ def upload(client, content, **fields):
     return client.post("/check/fill", {"file": SimpleUploadedFile("config.json", content), **fields})
 
 
+def shown_fields(page):
+    return set(re.findall(r'id="id_(\w+)"', page.text))
+
+
 def test_every_setting_has_a_field_on_the_page(viewer):
-    assert set(SettingsForm.base_fields) == set(SETTING_NAMES)
-    assert set(re.findall(r'id="id_(\w+)"', viewer.get("/check").text)) >= set(SETTING_NAMES)
+    assert set(SettingsForm.base_fields) == set(SETTINGS)
+    rare = {name: "1" for name, setting in SETTINGS.items() if setting.is_rare}
+    assert shown_fields(viewer.get("/check")) & set(SETTINGS) == SETTINGS.keys() - rare.keys()
+    assert shown_fields(viewer.get("/check", rare)) >= set(SETTINGS)
+
+
+def test_a_menu_keeps_an_unusual_value_from_a_link(viewer):
+    page = viewer.get("/check", QWEN | {"kv_cache_dtype": "turboquant_k8v4"})
+    assert '<option value="turboquant_k8v4" selected>' in page.text
 
 
 def test_both_engines_answer_side_by_side_and_nothing_is_stored(viewer):
@@ -131,14 +143,14 @@ def test_after_a_link_the_tensor_size_follows_how_many(viewer, tensor, pipeline,
     fields = parse_qs(urlsplit(check_url(CheckRequest.from_json(asked))).query)
     [linked] = viewer.get("/check", fields).context["answers"]
     [more] = viewer.get("/check", fields | {"count": raised}).context["answers"]
-    assert linked.result.parallelism == (tensor, pipeline)
-    assert (more.result.parallelism, more.result.verdict) == ((raised // pipeline, pipeline), "fits")
+    assert linked.result.parallelism == Parallelism(tensor, pipeline)
+    assert (more.result.parallelism, more.result.verdict) == (Parallelism(raised // pipeline, pipeline), "fits")
 
 
 def test_a_link_keeps_sizes_that_leave_cards_idle(viewer):
     asked = {"model": "qwen3-8b", "hardware": {"gpu": "L4", "count": 4}, "settings": {"pipeline_parallel_size": 2}}
     for answer in viewer.get(check_url(CheckRequest.from_json(asked))).context["answers"]:
-        assert answer.result.parallelism == (1, 2)
+        assert answer.result.parallelism == Parallelism(1, 2)
         assert answer.result.warns_of("devices_unused")
 
 
@@ -187,13 +199,13 @@ def test_a_saved_check_is_listed_shown_and_can_be_asked_again(operator, viewer):
 
 
 def test_a_saved_check_keeps_its_commands_other_flags(operator):
-    line = "vllm serve Qwen/Qwen3-8B --port 9000 --enable-lora"
+    line = "vllm serve Qwen/Qwen3-8B --port 9000 --enable-dbo"
     link = operator.post("/check/fill", {"command": line, "gpu": "L4"})["HX-Redirect"]
     query = operator.get(link).context["answers"][0].query
     answer = operator.post(f"/check/save?{query}", follow=True).context["answer"]
     assert (answer.command, answer.query) == (line, query)
     assert answer.result.warns_of("flag_not_modelled")
-    assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --enable-lora"}
+    assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --enable-dbo"}
 
 
 def test_a_saved_check_is_renamed_and_deleted_by_an_operator(operator, viewer):

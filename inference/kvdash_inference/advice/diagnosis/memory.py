@@ -8,6 +8,7 @@ from kvdash_inference.advice.diagnosis.logged_check import ROUNDING_GIB
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.remedies import edits
 from kvdash_inference.advice.remedies.edits import HIGHEST_UTILIZATION, Edit
+from kvdash_inference.capacity.setting_values import DTYPES
 from kvdash_inference.engines.logs import format_of, syntax_of
 from kvdash_inference.logs.startup_log import StartupLog
 
@@ -73,7 +74,7 @@ def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
 
 def _fp8_cache(log: StartupLog) -> Iterator[Proposal]:
     share = _held_share(log)
-    is_rounded = log.settings.get("kv_cache_dtype") == "fp8" or "kv_cache_dtype" in log.other_flags
+    is_rounded = log.settings.get("kv_cache_dtype", "auto") not in DTYPES
     if share and share > 0.52 and not is_rounded and _has_setting(log, "kv_cache_dtype"):
         cost = f"{edits.FP8_CACHE.cost} It needs an Ampere card or a newer one."
         gain = f"A token takes half the bytes, so the cache holds {2 * share:.2f} requests."

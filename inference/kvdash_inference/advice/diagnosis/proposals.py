@@ -52,10 +52,12 @@ def _model_limit(log: StartupLog, shape: ModelShape | None) -> Proposal:
 
 def _parallel_sizes(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
     parallelism = Parallelism.from_settings(log.settings)
-    asked, devices = parallelism.tensor, parallelism.ranks
+    asked, devices = parallelism.tensor, parallelism.tensor * parallelism.pipeline
     if "too_few_devices" in log.tags:
         yield _all_devices("Let the process see every GPU (a container needs --gpus all).")
-        devices = asked = min(int(log.figures.get("visible_gpus", devices // 2)), devices) or 1
+        devices = asked = (
+            min(int(log.figures.get("visible_gpus", parallelism.ranks // 2)) // parallelism.data, devices) or 1
+        )
         sizes = range(asked, 0, -1)
     else:
         sizes = range(max(asked - 1, 1), 0, -1) if asked > 1 else range(min(devices, 8), 0, -1)
@@ -69,7 +71,7 @@ def _parallel_sizes(log: StartupLog, shape: ModelShape | None) -> Iterator[Propo
         tp = next(size for size in even_sizes if _divides(size, log, shape))
         yield Proposal(
             f"Keep all {devices} devices by splitting the layers: TP {tp}, PP {devices // tp}.",
-            Parallelism(tp, devices // tp).to_settings(),
+            {"tensor_parallel_size": tp, "pipeline_parallel_size": devices // tp},
             "The stages take turns on a request, so one request is no faster than on one stage's devices.",
         )
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.parallel import Parallelism, widest_split
+from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, format_bytes
 
@@ -26,15 +27,24 @@ def more_devices(now: Situation) -> Iterator[Change]:
     each = " for each replica" if now.request.replicas > 1 else ""
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
-        # Tensor parallelism is faster, but copies a latent cache, and KV heads once they run out.
-        kept = present.tensor if count % present.tensor == 0 else 1
-        widest = widest_split(now.checker.shape, count)
-        for split in dict.fromkeys((widest, Parallelism(kept, count // kept))):
+        for split in dict.fromkeys(_splits_over(count, present, now.checker.shape)):
             yield Change(
                 f"Use {count} devices{each} ({split})",
                 f"{count - present.ranks} more of the same card{each}, and traffic between the devices at every step.",
                 now.request.with_parallelism(split),
             )
+
+
+def _splits_over(count: int, present: Parallelism, shape: ModelShape) -> Iterator[Parallelism]:
+    """Ways to use exactly so many devices, the nearest to the present one first."""
+    if present.data > 1 and shape.has_experts and count % (present.tensor * present.pipeline) == 0:
+        yield present._replace(data=count // (present.tensor * present.pipeline))
+    data = present.data if count % present.data == 0 else 1
+    each = count // data
+    # Tensor parallelism is faster, but copies a latent cache, and KV heads once they run out.
+    for tensor in (widest_split(shape, each).tensor, present.tensor if each % present.tensor == 0 else 1):
+        context = present.context if tensor % present.context == 0 else 1
+        yield Parallelism(tensor, each // tensor, data, context, present.expert)
 
 
 def larger_card(now: Situation) -> Iterator[Change]:

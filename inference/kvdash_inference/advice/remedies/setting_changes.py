@@ -7,6 +7,7 @@ from kvdash_inference.advice.remedies import edits
 from kvdash_inference.advice.remedies.edits import Edit
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.hardware.device import HOST_LINK_GB_S
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
@@ -44,7 +45,7 @@ def smaller_budget(now: Situation) -> Iterator[Change]:
 
 
 def fp8_cache(now: Situation) -> Iterator[Change]:
-    if now.result.settings["kv_cache_dtype"] != "fp8":
+    if now.result.settings["kv_cache_dtype"] in FLOAT_DTYPES:
         yield now.change(edits.FP8_CACHE)
 
 
@@ -103,7 +104,7 @@ def raised_limits(now: Situation) -> Change | None:
     raised = {}
     if now.goal.context > now.result.asked_max_model_len:
         raised["max_model_len"] = now.goal.context
-    sequences = ceil_div(now.goal.users, now.request.replicas)
+    sequences = ceil_div(now.goal.users, now.result.caches)
     if sequences > now.result.settings["max_num_seqs"]:
         raised["max_num_seqs"] = sequences
     if not raised:

@@ -42,12 +42,12 @@ class Situation:
 
     @cached_property
     def needed_bytes(self) -> int:
-        """The cache that each replica needs for the goal."""
-        goal, replicas = self.goal, self.request.replicas
+        """What each cache needs for the goal."""
+        goal, caches = self.goal, self.result.caches
         if not goal.is_for_many:
             return self.result.kv_needed_bytes
         each_bytes = goal.counted(self.checker, self.request, self.result).kv_needed_bytes
-        requests = max(goal.requests / replicas, ceil_div(goal.users, replicas))
+        requests = max(goal.requests / caches, ceil_div(goal.users, caches))
         # Concurrency is counted in hundredths, rounded down.
         return max(self.result.kv_needed_bytes, ceil(each_bytes * (requests + 0.01)))
 

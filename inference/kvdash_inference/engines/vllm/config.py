@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from kvdash_inference.capacity.engine_settings import EngineSettings, resolve_dtype
 from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import require_divisible
+from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.base import FitRequest
@@ -48,6 +49,7 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
     cache_dtype = cache_dtype or shape.kv_cache_dtype or dtype
+    cache_dtype = cache_dtype if cache_dtype in FLOAT_DTYPES else "fp8"
     prefix_caching = asked.enable_prefix_caching
     if prefix_caching is None:
         prefix_caching = release.caches_hybrid_prefixes or not shape.has_state

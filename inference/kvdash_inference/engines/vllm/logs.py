@@ -131,7 +131,13 @@ _DEFAULT_FLAGS = {
     "reasoning_parser": None,
     "enable_auto_tool_choice": False,
     "enable_lora": False,
+    "max_loras": 1,
+    "max_lora_rank": 16,
     "speculative_config": None,
+    "decode_context_parallel_size": 1,
+    "language_model_only": False,
+    "disable_hybrid_kv_cache_manager": False,
+    "mamba_ssm_cache_dtype": "auto",
     "data_parallel_size": 1,
     "enable_expert_parallel": False,
 }

@@ -11,6 +11,17 @@ from kvdash_inference.engines.vllm.kernels import cut_group
 from kvdash_inference.engines.vllm.versions import MEASURED, NEWEST, OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
+MISSING_FEATURES = (
+    "data_parallel_size",
+    "enable_expert_parallel",
+    "decode_context_parallel_size",
+    "enable_lora",
+    "spec_method",
+    "spec_model",
+    "num_gpu_blocks_override",
+    "disable_hybrid_kv_cache_manager",
+)
+
 
 def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice | None:
     """vLLM stops before it loads anything."""
@@ -70,6 +81,9 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
             f"{offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
             f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
+    for name in (*MISSING_FEATURES, "language_model_only"):
+        if getattr(settings, name):
+            yield Notice("flag_not_modelled", f"A check does not count {name}, so the real cache may differ.")
     yield from shape_notices(config.shape)
     if notice := _version_notice(config.release, budget.basis):
         yield notice

@@ -8,6 +8,7 @@ from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN
 from kvdash_inference.capacity.settings import SETTINGS
 from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.syntax import Syntax, own_spellings
+from kvdash_inference.engines.vllm import speculative_config
 from kvdash_inference.engines.vllm.flags import ALIASES, JSON_KEYS, OPTIONS
 
 _ALLOW_LONG = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
@@ -21,6 +22,9 @@ class VllmSyntax(Syntax):
         if level := re.fullmatch(r"-O(?:=(.+)|(\d))?", word):
             return "=".join(filter(None, ("--optimization-level", *level.groups())))
         return word
+
+    def unpacked(self, flags: Sequence[Flag]) -> Sequence[Flag]:
+        return list(speculative_config.by_key(flags))
 
     def implied_settings(self, flags: Sequence[Flag], settings: Mapping[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {}
@@ -38,7 +42,7 @@ class VllmSyntax(Syntax):
 
 _SYNTAX = VllmSyntax(
     program=("vllm", "serve"),
-    spellings=own_spellings(name for name in SETTINGS if name != "raised_model_limit"),
+    spellings=own_spellings(name for name in SETTINGS if name != "raised_model_limit") | speculative_config.SPELLINGS,
     options=OPTIONS,
     aliases=ALIASES,
     json_keys=JSON_KEYS,

@@ -155,7 +155,7 @@ def test_what_the_engine_cannot_load_is_sized_with_a_warning(model, runs):
     [
         ({"count": 3}, "does not divide the model's 32 attention heads. Use one of 1, 2, 4, 8, 16"),
         ({"pipeline_parallel_size": 41}, "more than the model's 40 layers"),
-        ({"count": 2, "tensor_parallel_size": 4}, "need 4 devices, but the hardware has 2"),
+        ({"count": 2, "tensor_parallel_size": 4}, "needs 4 devices, but the hardware has 2"),
     ],
 )
 def test_parallel_sizes_that_cannot_work_are_bad_input(asked, words):
