@@ -40,8 +40,6 @@ class Agent:
                 self._report()
             with _surviving("reconcile the host"):
                 self._reconcile()
-            if count := self._engines.stop_abandoned():
-                logger.warning("Stopped %d idle engines: the database has long been away.", count)
             wakeup.wait(next_report_at - time.monotonic())
             wakeup.clear()
         self._leave()

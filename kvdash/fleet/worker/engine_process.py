@@ -23,7 +23,6 @@ COMMAND = (sys.executable, "-P", "-m", "kvdash_inference.engine")
 LOG_TAIL_LINES = 40
 LOG_LINE_CHARS = 1000
 STOP_GRACE_S = 120
-ABANDONED_AFTER_S = 15 * 60
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +43,6 @@ class EngineProcess:
         self._log: deque[str] = deque(maxlen=LOG_TAIL_LINES)
         self._last_event: EngineEvent | None = None
         self._watchdog = Watchdog(time.monotonic())
-        self._needed_at = time.monotonic()
         self._killed_for = ""
         self._kill_at: float | None = None
         self._ended = threading.Event()
@@ -81,11 +79,6 @@ class EngineProcess:
         return self._kill_at is not None
 
     @property
-    def is_abandoned(self) -> bool:
-        """Neither its replica's row nor a request has shown for a long time that it is needed."""
-        return not self.has_ended and time.monotonic() - self._needed_at > ABANDONED_AFTER_S
-
-    @property
     def url(self) -> str:
         host = f"[{self.launch.host}]" if ":" in self.launch.host else self.launch.host
         return f"http://{host}:{self.events['ready']['port']}"
@@ -104,9 +97,6 @@ class EngineProcess:
         if status < 0:
             return f"The engine was ended by signal {-status} ({signal.strsignal(-status)})."
         return f"The engine exited with status {status}."
-
-    def mark_needed(self) -> None:
-        self._needed_at = time.monotonic()
 
     def stop(self) -> None:
         """Ask it to finish its requests and exit.
@@ -153,8 +143,6 @@ class EngineProcess:
             for line in lines:
                 try:
                     event = json.loads(line)
-                    if _shows_work(event, self.events.get(event["event"])):
-                        self.mark_needed()
                     self.events[event["event"]] = event
                     self._last_event = event
                 except (ValueError, KeyError, TypeError):
@@ -171,8 +159,3 @@ class EngineProcess:
         text = line[:LOG_LINE_CHARS].rstrip().replace("\0", "")
         self._log.append(f"{text}\n")
         logger.info("%s: %s", self.launch.name, text)
-
-
-def _shows_work(event: EngineEvent, earlier: EngineEvent | None) -> bool:
-    """An idle engine only repeats itself."""
-    return event != earlier or bool(event.get("running"))

@@ -14,7 +14,7 @@ from kvdash.fleet.occupancy import with_shares
 from kvdash.fleet.promises import Outcome
 from kvdash.fleet.services import replicas as observed
 from kvdash.fleet.services.verifications import conclude
-from kvdash.fleet.worker.engine_process import ABANDONED_AFTER_S, EngineProcess
+from kvdash.fleet.worker.engine_process import EngineProcess
 from kvdash.fleet.worker.identity import Identity
 from kvdash.fleet.worker.trace_files import make_room_for_trace
 from kvdash.fleet.worker.wakeup import wakeup
@@ -53,7 +53,6 @@ class Engines:
         elif not replica.wanted:
             engine.stop()
         else:
-            engine.mark_needed()
             engine.kill_if_frozen()
             if engine.is_serving:
                 self._serve(replica, engine)
@@ -77,16 +76,6 @@ class Engines:
             kind = "occupancy" if engine.is_serving else "progress"
             if engine.launch.api_key == replica.api_key and (event := engine.events.get(kind)):
                 observed.store_figures(replica, kind, _figures(event))
-
-    def stop_abandoned(self) -> int:
-        """A cut-off host cannot learn that its replicas have moved, but they get no requests."""
-        abandoned = [engine for engine in self._by_replica.values() if engine.is_abandoned]
-        for engine in abandoned:
-            engine.kill(
-                f"The engine had no request for {ABANDONED_AFTER_S // 60} minutes while its worker "
-                "could not reach the database, and was stopped.",
-            )
-        return len(abandoned)
 
     def _start(self, seen: Replica) -> None:
         api_key = secrets.token_urlsafe(32)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from concurrent.futures import Future
-from types import SimpleNamespace
 
 import pytest
 
@@ -74,27 +73,6 @@ def test_a_frozen_engine_is_killed_and_started_again(deployment, reconcile_until
     assert deployment.replicas.get().restarts == 1
     with pytest.raises(ProcessLookupError):
         os.kill(frozen_pid, 0)
-
-
-def test_a_cut_off_worker_stops_an_idle_engine_and_starts_it_again_if_it_is_still_wanted(
-    deployment, engines, reconcile_until, monkeypatch
-):
-    clock = SimpleNamespace(monotonic=lambda: now_s)
-    now_s = 0
-    monkeypatch.setattr(engine_process, "time", clock)
-    reconcile_until(is_running)
-    pid = deployment.replicas.get().pid
-
-    now_s = 1000
-    reconcile_until(is_running)
-    now_s = 1800
-    assert not engines.stop_abandoned()
-    now_s = 2000
-    assert engines.stop_abandoned()
-    wait_until(lambda: pid not in engines.pids)
-
-    reconcile_until(lambda deployment: "could not reach the database" in deployment.message)
-    reconcile_until(is_running)
 
 
 def test_a_verification_whose_requests_cannot_be_made_fails_with_the_cause(deployment, reconcile_until, monkeypatch):
