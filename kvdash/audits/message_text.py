@@ -12,6 +12,7 @@ from kvdash.audits.sending import PAGERDUTY
 MOST_TOLD_SINGLY = 5
 MOST_LINES = 20
 MOST_REMEDIES = 3
+DIGEST_TOPIC = "digest"
 
 
 def compose(findings: Sequence[Finding], channel: Channel) -> list[tuple[Delivery, Sequence[Finding]]]:
@@ -20,6 +21,11 @@ def compose(findings: Sequence[Finding], channel: Channel) -> list[tuple[Deliver
     if len(findings) > MOST_TOLD_SINGLY and channel.service != PAGERDUTY:
         return [(_digest(findings, channel), findings)]
     return [(_single(finding, channel), [finding]) for finding in findings]
+
+
+def topic_of(finding: Finding) -> str:
+    """The time keeps apart the findings of two installations that share a service."""
+    return sha256(f"{finding.pk} {finding.opened_at.timestamp():.0f}".encode()).hexdigest()[:32]
 
 
 def counts(findings: Collection[Finding]) -> str:
@@ -33,11 +39,9 @@ def _single(finding: Finding, channel: Channel) -> Delivery:
     else:
         remedies = finding.remedies[:MOST_REMEDIES]
         lines = [finding.message, *(f"Checked remedy: {each['summary']}" for each in remedies)]
-    # The time keeps apart the findings of two installations that share a service.
-    topic = sha256(f"{finding.pk} {finding.opened_at.timestamp():.0f}".encode()).hexdigest()[:32]
     return Delivery(
         channel=channel,
-        topic=topic,
+        topic=topic_of(finding),
         tone=_tone(finding),
         title=_headline(finding),
         body="\n".join([*lines, channel.link(finding.get_absolute_url())]),
@@ -52,7 +56,7 @@ def _digest(findings: Sequence[Finding], channel: Channel) -> Delivery:
         lines.append(f"And {len(findings) - MOST_LINES:,} more.")
     return Delivery(
         channel=channel,
-        topic="digest",
+        topic=DIGEST_TOPIC,
         tone=_tone(findings[0]),
         title=counts(findings),
         body="\n".join([*lines, channel.link(reverse("audits:findings"))]),

@@ -28,34 +28,10 @@ _SERVICE_OF = {scheme: service for service, schemes in SERVICES.items() for sche
 # Likewise its options: `template`, `pgppub` and others name files to read.
 # Retries are ours, so that each is logged.
 _OPTIONS = {
-    *(
-        "to",
-        "cc",
-        "bcc",
-        "from",
-        "name",
-        "reply",
-        "user",
-        "pass",
-        "smtp",
-        "mode",
-        "port",
-        "verify",
-        "method",
-    ),
-    *(
-        "channel",
-        "channels",
-        "team",
-        "botname",
-        "thread",
-        "topic",
-        "token",
-        "key",
-        "image",
-        "footer",
-    ),
-    *("region", "group", "class", "priority", "tags", "sig", "sp", "sv", "api-version"),
+    *("to", "cc", "bcc", "from", "name", "reply", "user", "pass", "smtp", "mode", "port"),
+    *("verify", "method", "channel", "channels", "team", "botname", "thread", "topic"),
+    *("token", "key", "image", "footer", "region", "group", "class", "priority", "tags"),
+    *("sig", "sp", "sv", "api-version"),
 }
 _TONES = {"info": "info", "warning": "warning", "critical": "failure", "resolved": "success"}
 _EXPECTED = (

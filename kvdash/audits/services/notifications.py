@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Q
 
-from kvdash.audits.message_text import MOST_TOLD_SINGLY, compose, counts
+from kvdash.audits.message_text import DIGEST_TOPIC, MOST_TOLD_SINGLY, compose, counts, topic_of
 from kvdash.audits.models import Channel, Delivery, Finding, Incident
 from kvdash.audits.rules.finding import SEVERITIES, is_at_least
 from kvdash.audits.services.deduplication import LONGEST_WAIT, wait_for_alerts, without_duplicates
@@ -83,6 +83,7 @@ def _queue(findings: Sequence[Finding], channels: Sequence[Channel], *, remind: 
         if not news:
             continue
         messages = compose(news, channel)
+        _keep_in_order(channel, messages)
         Delivery.objects.bulk_create(delivery for delivery, _ in messages)
         channel.incidents.filter(finding__in=news).delete()
         Incident.objects.bulk_create(
@@ -92,6 +93,18 @@ def _queue(findings: Sequence[Finding], channels: Sequence[Channel], *, remind: 
             if not finding.resolved_at
         )
         send_soon(app.signature("kvdash.audits.tasks.deliver"), expires=10)
+
+
+def _keep_in_order(channel: Channel, messages: Sequence[tuple[Delivery, Sequence[Finding]]]) -> None:
+    """Only messages of one topic go in order, so those that share a finding with a digest join its topic."""
+    unsent = channel.deliveries.filter(state=Delivery.State.QUEUED)
+    in_digests = channel.incidents.filter(delivery__in=unsent.filter(topic=DIGEST_TOPIC))
+    digested_ids = set(in_digests.values_list("finding", flat=True))
+    for delivery, subjects in messages:
+        if delivery.topic == DIGEST_TOPIC:
+            unsent.filter(topic__in=map(topic_of, subjects)).update(topic=DIGEST_TOPIC)
+        elif subjects[0].pk in digested_ids:
+            delivery.topic = DIGEST_TOPIC
 
 
 def _is_news(finding: Finding, channel: Channel, told_as: str | None, remind: bool) -> bool:

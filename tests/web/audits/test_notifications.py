@@ -276,3 +276,22 @@ def test_the_test_button_says_what_went_wrong_and_no_page_shows_the_secret(admin
 def test_an_address_that_acts_locally_or_names_a_file_is_refused(url):
     with pytest.raises(InputError):
         read_address(url)
+
+
+@pytest.mark.parametrize("is_digest_first", [True, False])
+def test_no_resolution_overtakes_a_message_that_is_being_tried_again(channel, hook, is_digest_first):
+    channel(hook.url)
+    pairs = [TOO_LONG | {"name": f"pair {number}"} for number in range(6)]
+    steps = [pairs, pairs[1:]] if is_digest_first else [pairs[:3], pairs, []]
+    hook.status, audit = 503, None
+    for step in steps[:-1]:
+        run(audit := make_audit(audit, pairs=step))
+    for _ in range(6):
+        deliver()
+    hook.status = 200
+    run(make_audit(audit, pairs=steps[-1]))
+    assert titles(hook) == []
+
+    for _ in range(7):
+        deliver(later_s=10**4)
+    assert titles(hook) == list(Delivery.objects.order_by("pk").values_list("title", flat=True))
