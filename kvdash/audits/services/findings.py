@@ -1,7 +1,7 @@
 """A finding opens once, may change while it lasts, and resolves by itself."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
@@ -13,8 +13,8 @@ from kvdash.audits.rules.finding import is_at_least
 from kvdash.audits.services.notifications import notify
 from kvdash.audits.services.silences import inherit_silences
 from kvdash.web.json_body import storable
+from kvdash.web.retention import expired
 
-KEPT = timedelta(days=90)
 _WORDING = ("target", "source", "title", "severity", "message", "evidence", "remedies")
 
 
@@ -82,8 +82,8 @@ def close_all(findings: FindingQuerySet, resolution: str) -> None:
 
 
 def forget_old(now: datetime) -> None:
-    Finding.objects.filter(resolved_at__lt=now - KEPT, silenced_until=None).delete()
-    Delivery.objects.filter(created_at__lt=now - KEPT).delete()
+    expired(Finding.objects.all(), "resolved_at", now).filter(silenced_until=None).delete()
+    expired(Delivery.objects.all(), "created_at", now).delete()
 
 
 def _rows(audit: Audit, results: Sequence[TargetResult]) -> Iterator[Finding]:

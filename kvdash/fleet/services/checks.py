@@ -1,7 +1,6 @@
 """A deployment's checks are stored like any other, with remedies for the device that it was on."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 from django.utils import timezone
 
@@ -9,6 +8,7 @@ from kvdash.accounts.roles import SYSTEM
 from kvdash.fleet.models import Deployment
 from kvdash.planning.models import Check
 from kvdash.planning.services.checks import store_check
+from kvdash.web.retention import expired
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
@@ -16,8 +16,6 @@ from kvdash_inference.advice.request import ModelReference
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
-
-CHECKS_KEPT_FOR = timedelta(days=90)
 
 
 class DeployedLookup(Lookup):
@@ -61,9 +59,8 @@ def is_news(deployment: Deployment, device: Device, result: CheckResult) -> bool
 
 def delete_old_checks() -> None:
     """Each start may store one. Those that a deployment or a verification shows are kept."""
-    old = Check.objects.filter(
+    old = expired(Check.objects.all(), "created_at", timezone.now()).filter(
         source__in=[Check.Source.DEPLOYMENT, Check.Source.VERIFICATION],
-        created_at__lt=timezone.now() - CHECKS_KEPT_FOR,
         verifications=None,
     )
     shown = Deployment.objects.filter(last_check__isnull=False).values("last_check")

@@ -5,7 +5,6 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from kvdash.audits import tasks
 from kvdash.audits.declared.schedule import Schedule
 from kvdash.audits.models import Audit, Channel, Delivery, Finding, Run
 from kvdash.audits.services import findings, runs, scheduling
@@ -109,14 +108,17 @@ def test_an_audit_that_nothing_runs_does_not_stay_healthy(audit, viewer):
     assert "has not run. In a cluster" in viewer.get(audit.get_absolute_url()).text
 
 
-def test_old_runs_findings_and_deliveries_are_forgotten(audit, monkeypatch):
+def test_old_runs_findings_and_deliveries_are_forgotten_but_no_others_by_a_clock_far_ahead(audit, monkeypatch):
     monkeypatch.setattr(runs, "RUNS_KEPT", 2)
     Channel.objects.create(name="ops")
     ran = [run(make_audit(audit, pairs=pairs)) for pairs in ([TOO_LONG], [], [TOO_LONG])]
     assert set(Run.objects.all()) == set(ran[1:])
-    long_ago = timezone.now() - findings.KEPT
-    Finding.objects.update(opened_at=long_ago)
-    Finding.objects.in_state("resolved").update(resolved_at=long_ago)
-    Delivery.objects.filter(tone="resolved").update(created_at=long_ago)
-    tasks.forget_old_findings()
-    assert (Finding.objects.get().state, Delivery.objects.count()) == ("open", 2)
+    now = timezone.now()
+    Finding.objects.update(opened_at=now - timedelta(days=200))
+    Finding.objects.in_state("resolved").update(resolved_at=now - timedelta(days=100))
+    Delivery.objects.filter(tone="resolved").update(created_at=now - timedelta(days=100))
+    run(make_audit(audit, pairs=[]))
+
+    findings.forget_old(now + timedelta(days=400))
+
+    assert (Finding.objects.get().resolved_at >= now, Delivery.objects.count()) == (True, 3)

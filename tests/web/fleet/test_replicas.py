@@ -111,7 +111,11 @@ def test_old_checks_of_starts_expire_but_not_those_that_are_shown_or_were_saved(
     delete_old_checks()
     assert Check.objects.count() == 3
 
-    Check.objects.update(created_at=timezone.now() - timedelta(days=91))
+    Check.objects.update(created_at=timezone.now() - timedelta(days=92))
+    delete_old_checks()
+    assert Check.objects.count() == 3  # For all that they show, the clock has jumped.
+
+    Check.objects.filter(pk=shown).update(created_at=timezone.now() - timedelta(days=1))
     delete_old_checks()
 
     assert set(Check.objects.values_list("pk", flat=True)) == {shown, saved.json()["id"]}

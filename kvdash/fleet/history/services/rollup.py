@@ -10,6 +10,7 @@ from kvdash.fleet.history.queries import aggregated_figures, aggregates
 from kvdash.fleet.history.services.sampling import store_samples
 from kvdash.fleet.history.tiers import COARSEST, DAY_S, TIERS, Tier
 from kvdash.fleet.models import Event, Sample
+from kvdash.web.retention import trusted_time
 
 
 @transaction.atomic
@@ -19,7 +20,8 @@ def roll_up(now_s: float) -> None:
         _merge(finer, coarser, now_s)
         # A coarser step's samples expire together, so it is never merged again from a part of them.
         _expire(finer, coarser.start_of(now_s - finer.kept_s))
-    oldest_s = COARSEST.start_of(_trusted_time_s(now_s) - COARSEST.kept_s)
+    trusted_s = trusted_time(Sample.objects.filter(step_s=COARSEST.step_s), "start_s", now_s, DAY_S)
+    oldest_s = COARSEST.start_of(trusted_s - COARSEST.kept_s)
     _expire(COARSEST, oldest_s)
     Event.objects.filter(created_at__lt=datetime.fromtimestamp(oldest_s, UTC)).delete()
 
@@ -46,12 +48,6 @@ def _merge(finer: Tier, coarser: Tier, now_s: float) -> None:
 
 def _expire(tier: Tier, before_s: int) -> None:
     Sample.objects.filter(step_s=tier.step_s, start_s__lt=before_s).delete()
-
-
-def _trusted_time_s(now_s: float) -> float:
-    """A clock that jumps ahead must not expire all history, so it is believed only after a day."""
-    day_old_s = _newest_start_s(COARSEST, now_s - DAY_S)
-    return now_s if day_old_s is None else day_old_s + DAY_S
 
 
 def _newest_start_s(tier: Tier, until_s: float) -> int | None:
