@@ -64,6 +64,7 @@
       return showFailure(form, await whyUnsent(form));
     } finally {
       if (answer?.status !== 204) form.ariaBusy = null;
+      form.toggleAttribute("data-unconfirmed", !answer || answer.status >= 500);
     }
     const type = answer.headers.get("Content-Type") ?? "";
     if (answer.status === 204) location.assign(answer.headers.get("Location"));

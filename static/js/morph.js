@@ -67,9 +67,11 @@
     Idiomorph.morph(document.body, [...fresh.body.childNodes], { morphStyle: "innerHTML", callbacks });
     document.querySelectorAll("[id^=lent-]").forEach((element) => element.removeAttribute("id"));
     // Signing in again changes the token, which a form in use would not learn.
+    // One that may have been carried out keeps its own, by which the server knows it when it is sent again.
     const token = fresh.querySelector("meta[name=csrf-token]").content;
     document.querySelector("meta[name=csrf-token]").content = token;
-    document.querySelectorAll("[name=csrfmiddlewaretoken]").forEach((field) => (field.value = token));
+    const settled = "form:not([aria-busy], [data-unconfirmed])";
+    document.querySelectorAll(`${settled} [name=csrfmiddlewaretoken]`).forEach((field) => (field.value = token));
     htmx.process(document.body);
     document.dispatchEvent(new Event("pagechange"));
   }

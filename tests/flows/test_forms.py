@@ -87,3 +87,24 @@ def test_neither_a_double_click_nor_a_reload_makes_a_second_token(server, page):
     page.reload()
     expect(page.get_by_text("carried out only once")).to_be_visible()
     assert [token["name"] for token in listed(server, "tokens")].count("once") == 1
+
+
+def test_a_form_whose_answer_was_lost_is_known_again_after_the_page_has_refreshed(server, page):
+    def lose_answer(route):
+        if route.request.method == "GET":
+            return route.fallback()
+        route.fetch()
+        return route.abort()
+
+    page.goto(f"{server.url}/channels")
+    page.locator("[name=url]").fill(f"{server.url}/hook")
+    token = page.locator("meta[name=csrf-token]")
+    first_token = token.get_attribute("content")
+    page.route("**/channels", lose_answer)
+    page.locator("[name=url]").press("Enter")
+    expect(page.locator("[data-failure]")).to_contain_text("did not answer")
+    page.unroute_all()
+    expect(token).not_to_have_attribute("content", first_token)
+    page.locator("[name=url]").press("Enter")
+    expect(page.get_by_text("carried out only once")).to_be_visible()
+    assert len(listed(server, "channels")) == 1

@@ -4,6 +4,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -109,13 +110,34 @@ def test_with_redis_frozen_a_change_that_queues_a_task_is_answered(web):
         assert web.api.post(run).is_success
 
 
-def test_with_postgres_frozen_everything_answers_503_and_recovers(web):
-    with frozen(postgres_processes(web.variables["DATABASE_URL"])):
+@contextmanager
+def stuck_in_commit(web, username):
+    """Gives the future answer to a new user, whose commit waits until the block ends."""
+    with (
+        ThreadPoolExecutor(1) as pool,
+        psycopg.connect(web.variables["DATABASE_URL"], autocommit=True) as database,
+    ):
+        database.execute("""
+            CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+                AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+            CREATE CONSTRAINT TRIGGER held AFTER INSERT ON accounts_user
+                INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold();
+            SELECT pg_advisory_lock(1)
+        """)
+        answer = pool.submit(web.api.post, "/api/v1/users", json={"username": username})
+        wait_until(lambda: database.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        yield answer
+
+
+def test_with_postgres_frozen_each_answer_says_what_may_be_stored_and_all_recovers(web):
+    processes = partial(postgres_processes, web.variables["DATABASE_URL"])
+    with stuck_in_commit(web, "unconfirmed") as unconfirmed, frozen(processes()):
         answers = at_once(
             lambda: httpx.get(f"{web.url}/healthz", timeout=PATIENCE_S),
             lambda: web.api.get("/hardware"),
             lambda: web.api.post("/api/v1/users", json={"username": "frozen"}),
+            unconfirmed.result,
         )
-    assert answers == [503] * 3
-    wait_until(lambda: web.api.get("/healthz").is_success)
+    assert answers == [503, 503, 503, 504]
+    wait_until(lambda: "unconfirmed" in web.api.get("/api/v1/users").text)
     assert "frozen" not in web.api.get("/api/v1/users").text

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from django.db import OperationalError, connection
+from django.db import IntegrityError, OperationalError, connection
 
 from kvdash.accounts.models import Token, User
 from kvdash.live.models import StoredFrame
@@ -18,9 +18,13 @@ def form_of(client, path, **fields):
 
 
 def full_disk_for(table):
+    return failing_insert(table, OperationalError("database or disk is full"))
+
+
+def failing_insert(table, error):
     def refuse(execute, sql, *arguments):
         if sql.startswith(f'INSERT INTO "{table}"'):
-            raise OperationalError("database or disk is full")
+            raise error
         return execute(sql, *arguments)
 
     return connection.execute_wrapper(refuse)
@@ -63,6 +67,13 @@ def test_on_a_full_disk_a_check_is_stored_exactly_if_the_answer_says_so(table, s
     with full_disk_for(table):
         assert client.post("/api/v1/checks", CHECK).status_code == status
     assert (Check.objects.count(), StoredFrame.objects.count()) == (status == 201, 0)
+
+
+def test_a_broken_constraint_answers_409_and_stores_nothing(operator_api):
+    operator_api.raise_request_exception = False
+    with failing_insert("accounts_activity", IntegrityError("duplicate key")):
+        assert operator_api.post("/api/v1/checks", CHECK).status_code == 409
+    assert not Check.objects.exists()
 
 
 @pytest.mark.django_db(transaction=True)
