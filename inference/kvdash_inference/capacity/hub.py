@@ -21,7 +21,8 @@ Service = Literal["files", "headers"]
 FIRST_ANSWER_S = 4
 READ_DEADLINE_S = 8
 """For all that is read of one model."""
-DOWNLOAD_SILENCE_S = 60
+DOWNLOAD_SILENCE_S = max(60, constants.HF_HUB_DOWNLOAD_TIMEOUT)
+"""A caching mirror may say nothing until it has fetched a whole file, so users can raise it."""
 LEAVE_ALONE_S = 2
 """After a silence, so that a page or a file that names many models waits for it once."""
 
@@ -31,8 +32,8 @@ _LOCALLY = "give the model's folder or config.json"
 
 _silent_until_s: dict[tuple[str, Service], float] = {}
 
-# Whatever the HF_HUB_* variables say: a call that was left behind must end too,
-# and let go of its lock in the cache.
+# The library takes these only for a whole process. A call that was left behind must end too, and
+# let go of its lock in the cache.
 constants.HF_HUB_ETAG_TIMEOUT = constants.HF_HUB_DOWNLOAD_TIMEOUT = DOWNLOAD_SILENCE_S
 # Progress is reported by the chunk. In the library's 10 MiB, a slow link would look silent.
 constants.DOWNLOAD_CHUNK_SIZE = 64 * 2**10

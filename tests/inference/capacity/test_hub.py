@@ -97,6 +97,13 @@ def test_a_command_exits_on_a_silent_hub_whatever_timeouts_the_environment_gives
     assert (ended.returncode, "not answer in time" in ended.stderr) == (2, True)
 
 
+@pytest.mark.parametrize(("given_s", "silence_s"), [(10, 60), (300, 300)])
+def test_a_user_can_give_a_slow_mirror_longer_for_a_download(given_s, silence_s):
+    script = "from kvdash_inference.capacity import hub; print(hub.DOWNLOAD_SILENCE_S)"
+    environment = os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": str(given_s)}
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=environment)) == silence_s
+
+
 def test_offline_a_model_read_before_still_answers_and_another_says_why(hub, monkeypatch):
     read_hub("owner/open")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
