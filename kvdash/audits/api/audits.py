@@ -94,6 +94,7 @@ class ImportedFleetOut(Schema):
     hardware: int
     models: int
     audits: int
+    changes: list[str]
 
 
 def _file(*content_types: str) -> dict[str, Any]:
@@ -115,11 +116,11 @@ def add_audit(request: UserRequest, body: AuditIn) -> Status[Audit]:
 
 
 @router.post("/audits/import", response=ImportedFleetOut)
-def import_fleet(request: UserRequest, file: File[UploadedFile]) -> dict[str, int]:
+def import_fleet(request: UserRequest, file: File[UploadedFile]) -> dict[str, Any]:
     """Stores a fleet file's profiles and audits, replacing those of the same names. A fault changes nothing."""
     fleet = read_fleet_file(file.read())
-    transfer.import_fleet(request.caller, fleet)
-    return {name: len(items) for name, items in vars(fleet).items()}
+    changes = transfer.import_fleet(request.caller, fleet)
+    return {name: len(items) for name, items in vars(fleet).items()} | {"changes": changes}
 
 
 @router.get("/audits/export", openapi_extra=_file("application/yaml"))

@@ -11,8 +11,9 @@ from kvdash.audits.targets.audited import audits_with_recovered_targets
 MISSED_AFTER = timedelta(minutes=1)
 # After an outage every host looks silent and every server stale, until each has reported.
 SETTLING = timedelta(seconds=20)
-# Targets that keep going down and coming back must not keep an audit running.
-BETWEEN_RECHECKS = timedelta(minutes=1)
+# Targets that keep going down and coming back must not keep an audit running. After a restart they
+# come back one by one, though, so the wait is short.
+BETWEEN_RECHECKS = timedelta(seconds=10)
 # A clock that is set back by less than this repeats no run.
 CLOCK_SLACK = timedelta(minutes=5)
 

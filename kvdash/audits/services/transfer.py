@@ -7,7 +7,7 @@ import yaml
 from django.db import transaction
 
 from kvdash.accounts.roles import Caller
-from kvdash.audits.declared.definition import placed
+from kvdash.audits.declared.definition import Definition, placed
 from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
 from kvdash.audits.models import Audit
 from kvdash.audits.services.audits import save_audit
@@ -18,7 +18,7 @@ from kvdash_inference.capacity.source import Model
 
 
 def import_fleet(caller: Caller, fleet: FleetFile) -> list[str]:
-    """Adds what is new and updates what has the same name, all or nothing. Returns what changed in the hardware."""
+    """Adds what is new and updates what has the same name, all or nothing. Returns what changed."""
     profiles = {profile.name.lower(): profile for profile in ModelProfile.objects.defer("shape")}
     # Reading a model may ask the Hub, which must not hold up other writers.
     models = {
@@ -29,20 +29,9 @@ def import_fleet(caller: Caller, fleet: FleetFile) -> list[str]:
         _, changes = put_hardware(caller, cards)
         for name, model in models.items():
             with placed(None, f"The model profile {name}"):
-                known = profiles.get(name.lower())
-                store_model(
-                    caller,
-                    "changed" if known else "created",
-                    known or ModelProfile(name=name),
-                    model,
-                )
-        for audit in fleet.audits:
-            save_audit(
-                caller,
-                replace(audit, pairs=audit.pairs or ()),
-                Audit.objects.filter(name=audit.name).first(),
-            )
-    return changes
+                changes.append(_put_model(caller, name, model, profiles.get(name.lower())))
+        changes += (_put_audit(caller, audit) for audit in fleet.audits)
+    return [change for change in changes if change]
 
 
 def describe(fleet: FleetFile) -> str:
@@ -58,6 +47,32 @@ def export_fleet() -> str:
         "audits": [_audit(audit) for audit in Audit.objects.prefetch_related("pairs").order_by("name")],
     }
     return yaml.dump(fleet, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
+def _put_model(caller: Caller, name: str, model: Model, known: ModelProfile | None) -> str:
+    store_model(caller, "changed" if known else "created", known or ModelProfile(name=name), model)
+    return f"Read the model {name} again." if known else f"Added the model {name}."
+
+
+def _put_audit(caller: Caller, definition: Definition) -> str:
+    """One that is stored as declared is left alone, so importing a file again holds nobody up."""
+    definition = replace(definition, pairs=definition.pairs or ())
+    if (stored := Audit.objects.filter(name=definition.name).first()) is None:
+        save_audit(caller, definition)
+        return f"Added the audit {definition.name}."
+    before = Definition.from_json({"pairs": []} | _audit(stored))
+    if not (parts := _differences(before, definition)):
+        return ""
+    save_audit(caller, definition, stored)
+    return f"Changed the audit {stored}: {'; '.join(parts)}."
+
+
+def _differences(before: Definition, after: Definition) -> list[str]:
+    parts = [name for name, value in vars(after).items() if name != "pairs" and value != vars(before)[name]]
+    old, new = ({pair.name: pair.request for pair in each.pairs or ()} for each in (before, after))
+    if old != new:
+        parts.append(f"pairs, of which {len(old.keys() - new.keys()):,} removed")
+    return parts
 
 
 def _read(model: DeclaredModel) -> Model:

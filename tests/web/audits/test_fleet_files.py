@@ -7,6 +7,7 @@ from django.test.client import MULTIPART_CONTENT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvdash.accounts.models import Activity
 from kvdash.audits.declared.fleet_file import read_fleet_file
 from kvdash.audits.models import Audit
 from kvdash.profiles.models import HardwareProfile, ModelProfile
@@ -107,18 +108,28 @@ def upload(client, text):
 
 
 def test_an_export_imports_as_the_same_fleet(operator_api):
-    assert upload(operator_api, CLEAN).json() == {"hardware": 1, "models": 1, "audits": 1}
+    assert upload(operator_api, CLEAN).json().items() > {"hardware": 1, "models": 1, "audits": 1}.items()
     exported, cards = (
         operator_api.get("/api/v1/audits/export").text,
         list(HardwareProfile.objects.values("memory_bytes")),
     )
     assert read_fleet_file(CLEAN.encode()).audits[0] in read_fleet_file(exported.encode()).audits
-    assert upload(operator_api, exported).status_code == 200
+    assert upload(operator_api, exported).json()["changes"] == []
     for model in (Audit, HardwareProfile, ModelProfile):
         model.objects.all().delete()
     upload(operator_api, exported)
     assert operator_api.get("/api/v1/audits/export").text == exported
     assert list(HardwareProfile.objects.values("memory_bytes")) == cards
+
+
+def test_an_import_says_what_it_does_to_an_audit_and_leaves_an_equal_one_alone(operator_api):
+    with_pair = "{name: a, cron: '@daily', pairs: [{model: Qwen/Qwen3-8B, gpu: L4}]}"
+    assert upload(operator_api, with_pair).json()["changes"] == ["Added the audit a."]
+    logged = Activity.objects.count()
+    assert upload(operator_api, with_pair).json()["changes"] == []
+    assert Activity.objects.count() == logged
+    changes = upload(operator_api, "{name: a, cron: '@hourly'}").json()["changes"]
+    assert changes == ["Changed the audit a: schedule; pairs, of which 1 removed."]
 
 
 def test_an_import_with_a_bad_pair_changes_nothing(operator):

@@ -204,6 +204,23 @@ def test_an_audit_looks_again_as_soon_as_what_was_down_is_back(is_host_silent):
     assert unresolved() == {}
 
 
+@pytest.mark.parametrize(("after_s", "run_count"), [(5, 2), (15, 3)])
+def test_a_target_that_comes_back_after_another_waits_only_seconds(after_s, run_count):
+    serving()
+    audit = make_audit(deployments="*", cron="0 0 29 2 *")
+    Deployment.objects.update(state="starting")
+    Replica.objects.update(occupancy=None)
+    run(audit)
+    now = timezone.now()
+    audit.runs.create(trigger="recheck", due_at=now - timedelta(seconds=after_s), finished_at=now)
+    Deployment.objects.update(state="running")
+    occupy(0.1)
+
+    scheduling.schedule_runs(now)
+
+    assert audit.runs.count() == run_count
+
+
 def test_a_run_does_not_report_on_an_audit_that_was_changed_under_it(monkeypatch):
     audit, read_targets = make_audit(pairs=[TOO_LONG]), runs.read_targets
 
