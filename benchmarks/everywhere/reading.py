@@ -12,8 +12,8 @@ from benchmarks.everywhere.timing import REPEATS, TARGET_MS, NotCovered, Timings
 from support.flows import live
 from support.routes import api_operations
 
-# In most rows of the long lists, in a few, and in none.
-SEARCHES = ("model", "model-1234 user", "absent")
+# In most rows of the long lists, in a few, in none, and an age.
+SEARCHES = ("model", "model-1234 user", "absent", "3 days ago")
 # A download of every row takes as long as there are rows.
 TARGETS_MS = {"/": 200, "/audits/export": None, "/api/v1/audits/export": None}
 # `{n}` is new at each request, so that no kept answer is timed.

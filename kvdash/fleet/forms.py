@@ -8,8 +8,8 @@ from kvdash.fleet.models import Deployment, Host
 from kvdash.planning.forms import SettingsForm
 from kvdash.planning.links import unpack_config
 from kvdash.profiles.forms import typed
+from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE
 from kvdash_inference.capacity.source import CONFIG
-from kvdash_inference.hardware.units import parse_count
 
 
 class HostField(forms.ChoiceField):
@@ -41,7 +41,13 @@ class DeployForm(SettingsForm):
         required=False,
     )
     host = HostField("any where it fits")
-    count = typed("Devices a replica", inputmode="numeric", placeholder="1")
+    count = forms.IntegerField(
+        label="Devices a replica",
+        min_value=1,
+        max_value=MAX_PARALLEL_SIZE,
+        required=False,
+        widget=forms.NumberInput({"placeholder": "1"}),
+    )
     devices = typed("Which devices", "Indices or UUIDs.", placeholder="any")
     replicas = forms.IntegerField(min_value=1, max_value=MAX_REPLICAS, initial=1, required=False)
     share_prefix_cache = forms.BooleanField(
@@ -58,14 +64,13 @@ class DeployForm(SettingsForm):
     def request(self) -> DeploymentRequest:
         given = self.cleaned_data
         is_uploaded = given["config"] and given["model"] == CONFIG
-        count = parse_count(given["count"], field="count") if given["count"] else None
         return DeploymentRequest(
             name=given.get("name") or given["model"].rstrip("/").rpartition("/")[2],
             model=unpack_config(given["config"]) if is_uploaded else given["model"],
             settings=self.settings(),
             host=given["host"],
             gpu=given["gpu"],
-            devices=given["devices"] or count,
+            devices=given["devices"] or given["count"],
             replicas=given["replicas"] or 1,
             share_prefix_cache=given["share_prefix_cache"],
             record_trace=given["record_trace"],

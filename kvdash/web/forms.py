@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
+from typing import Any
 
 from django.forms import BaseForm, BoundField, Field, FileInput, PasswordInput
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import render, resolve_url
 
 from kvdash.web.problems import SCRIPTED_FORM
 from kvdash_inference.errors import InputError
@@ -88,7 +89,14 @@ def with_labels(form: BaseForm, error: InputError) -> str:
 
 
 def form_page(
-    request: HttpRequest, form: BaseForm, title: str, *, back: str, template: str = "form_page.html", **context: object
+    request: HttpRequest,
+    form: BaseForm,
+    title: str,
+    *,
+    back: Any,
+    template: str = "form_page.html",
+    **context: object,
 ) -> HttpResponse:
-    """A page that is one form. `back` names the address that Cancel leads to."""
-    return render(request, template, {"form": form, "title": title, "back": back, **context})
+    """A page that is one form. Cancel leads `back`, which is anything that `redirect` takes."""
+    context |= {"form": form, "title": title, "back": resolve_url(back)}
+    return render(request, template, context)

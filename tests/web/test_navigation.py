@@ -1,6 +1,10 @@
 import html
 import re
 
+from support.installation import populate
+from support.routes import page_routes
+from support.watched import stand_in
+
 
 def links_in(page, label):
     [menu] = re.findall(rf'<nav [^>]*aria-label="{label}.*?</nav>', page.text, re.DOTALL)
@@ -22,3 +26,12 @@ def test_an_admin_has_more_tabs_and_a_page_below_one_leads_back_to_it(admin):
 def test_an_empty_overview_leads_to_each_first_question(viewer):
     questions = re.findall(r'<a href="([^"]+)"><strong>', viewer.get("/").text)
     assert [viewer.get(html.unescape(path)).status_code for path in questions] == [200] * 6
+
+
+def test_cancel_leads_back_to_the_page_of_what_a_form_edits(admin):
+    with stand_in() as server:
+        populate(server.url)
+    edits = [path for path in page_routes() if path.endswith(("/edit", "/pairs/new"))]
+    assert len(edits) >= 4
+    for path in edits:
+        assert f'href="{path.rpartition("/")[0]}">Cancel<' in admin.get(path).text

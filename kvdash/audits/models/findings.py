@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from kvdash.audits.models.alerts import AlertRule
 from kvdash.audits.models.audits import Audit
+from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.rules.finding import SEVERITIES, is_at_least
 
 STATES = ("open", "acknowledged", "silenced", "resolved")
@@ -38,6 +39,17 @@ class FindingQuerySet(models.QuerySet["Finding"]):
             "all": Q(),
         }
         return self.filter(conditions.get(state, unresolved))
+
+    def listed(self) -> "FindingQuerySet":
+        """`state` and `origin` as columns, so that the database can search and sort by them."""
+        state = Case(
+            When(resolved_at__isnull=False, then=Value("resolved")),
+            When(silenced_until__gt=timezone.now(), then=Value("silenced")),
+            When(acknowledged_by="", then=Value("open")),
+            default=Value("acknowledged"),
+        )
+        origin = Case(When(kind__in=METRICS, then=Value("Live alert")), default="source")
+        return self.gravest_first().annotate(shown_state=state, origin=origin)
 
     def gravest_first(self) -> "FindingQuerySet":
         """For a list, so without evidence and remedies. It can be sorted by `rank` again."""

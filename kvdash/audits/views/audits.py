@@ -64,7 +64,8 @@ def edit(request: UserRequest, audit_id: int | None = None) -> HttpResponse:
             definition = Definition.from_json(form.definition())
             return redirect(audits.save_audit(request.caller, definition, audit))
     title = f"Edit {audit}" if audit else "New audit"
-    return form_page(request, form, title, back="audits:audits", template="audits/edit.html", zones=time_zones())
+    back = audit or "audits:audits"
+    return form_page(request, form, title, back=back, template="audits/edit.html", zones=time_zones())
 
 
 @require_POST

@@ -6,7 +6,6 @@ from django.views.decorators.http import require_POST
 from kvdash.accounts.access import UserRequest
 from kvdash.audits.models import Finding, Pair
 from kvdash.audits.models.findings import STATES
-from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.services import pairs, silences
 from kvdash.planning.links import check_url
 from kvdash.web.figures import badge
@@ -25,8 +24,8 @@ FINDINGS = Listing(
         Column("Finding", "title", link=Finding.get_absolute_url),
         Column("Target", "target", link=lambda finding: finding.target_url),
         Column("Type", "target_kind"),
-        Column("State", lambda finding: finding.state, show=badge),
-        Column("From", lambda finding: "Live alert" if finding.kind in METRICS else finding.source),
+        Column("State", "shown_state", show=badge),
+        Column("From", "origin"),
         Column("Opened", "opened_at"),
         Column("Silence ends", "silenced_until"),
     ],
@@ -41,7 +40,7 @@ def index(request: UserRequest) -> HttpResponse:
         "states": ("unresolved", *STATES),
         "silence_count": Finding.objects.in_state("silenced").count(),
     }
-    rows = Finding.objects.in_state(state).gravest_first()
+    rows = Finding.objects.in_state(state).listed()
     return FINDINGS.respond(request, rows, "audits/findings.html", context)
 
 

@@ -1,6 +1,7 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import UserRequest, requires
@@ -55,21 +56,22 @@ def index(request: UserRequest, audit_id: int) -> HttpResponse:
 @requires(Role.OPERATOR)
 def add(request: UserRequest, audit_id: int) -> HttpResponse:
     audit = get_object_or_404(Audit, pk=audit_id)
-    form = PairForm(request.POST or None)
+    form, back = PairForm(request.POST or None), reverse("audits:pairs", args=[audit.pk])
     if form.is_valid():
         with errors_into(form):
             declared = DeclaredPair.from_json(form.cleaned_data)
             result = check(declared.request, StoredLookup(), remedies=False)
             pair = pairs.add_pair(request.caller, audit, declared)
             messages.success(request, f"Added {pair}. {result.summary}")
-            return redirect("audits:pairs", audit.pk)
-    return form_page(request, form, f"Add a pair to {audit}", back="audits:audits", template=FORM)
+            return redirect(back)
+    return form_page(request, form, f"Add a pair to {audit}", back=back, template=FORM)
 
 
 @requires(Role.OPERATOR)
 def edit(request: UserRequest, pair_id: int) -> HttpResponse:
     pair = get_object_or_404(Pair, pk=pair_id)
     title, form = f"Edit {pair}", PairForm(request.POST or None, initial=PairForm.initial_of(pair))
+    back = reverse("audits:pairs", args=[pair.audit_id])
     form.fields["model"].widget.attrs["placeholder"] = f"as stored: {_model(pair)}"
     if form.is_valid():
         with errors_into(form):
@@ -78,8 +80,8 @@ def edit(request: UserRequest, pair_id: int) -> HttpResponse:
             result = check(declared.request, StoredLookup(), remedies=False)
             pairs.change_pair(request.caller, pair, declared)
             messages.success(request, f"Saved {pair}. {result.summary}")
-            return redirect("audits:pairs", pair.audit_id)
-    return form_page(request, form, title, back="audits:audits", template=FORM, pair=pair)
+            return redirect(back)
+    return form_page(request, form, title, back=back, template=FORM, pair=pair)
 
 
 @require_POST

@@ -63,7 +63,7 @@ def detail(request: UserRequest, deployment_id: int) -> HttpResponse:
     context = {
         "deployment": deployment,
         "events": deployment.events.all()[:RECENT_EVENTS],
-        "remedies": _remedies(deployment),
+        "remedies": _remedies(deployment, may_change=request.caller.is_operator),
         "curl": _curl(request, deployment),
     }
     return render(request, "fleet/deployment.html", context)
@@ -108,7 +108,7 @@ def edit(request: UserRequest, deployment_id: int) -> HttpResponse:
         request,
         form,
         f"Change {deployment}",
-        back="fleet:deployments",
+        back=deployment,
         template="fleet/deploy.html",
         deployment=deployment,
     )
@@ -145,7 +145,7 @@ def _find(deployment_id: int) -> Deployment:
     return get_object_or_404(deployments, pk=deployment_id)
 
 
-def _remedies(deployment: Deployment) -> list[dict[str, str]]:
+def _remedies(deployment: Deployment, *, may_change: bool) -> list[dict[str, str]]:
     """One for the same devices leads to the form that changes it; any other, to its check."""
     if (check := deployment.last_check) is None:
         return []
@@ -153,7 +153,7 @@ def _remedies(deployment: Deployment) -> list[dict[str, str]]:
     for remedy in check.answer.remedies:
         changed = CheckRequest.from_json(remedy.request)
         is_here = changed.hardware == check.asked.hardware
-        url = _edit_url(deployment, changed) if is_here else check_url(changed)
+        url = _edit_url(deployment, changed) if is_here and may_change else check_url(changed)
         offers.append(vars(remedy) | {"url": url})
     return offers
 

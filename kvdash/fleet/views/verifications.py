@@ -64,7 +64,7 @@ def verify(request: UserRequest, check_id: int) -> HttpResponse:
         request,
         form,
         f"Verify {check}",
-        back="planning:checks",
+        back=check,
         template="fleet/verify.html",
         check=check,
     )

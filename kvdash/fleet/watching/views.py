@@ -88,7 +88,8 @@ def edit(request: UserRequest, server_id: int | None = None) -> HttpResponse:
             given = dict(form.cleaned_data)
             given |= {"api_key": given["api_key"] or None, "gpu_count": given.pop("count")}
             return redirect(servers.save_server(request.caller, server, **given))
-    return form_page(request, form, title, back="watching:servers", template="watching/edit.html")
+    back = "watching:servers" if server_id is None else server
+    return form_page(request, form, title, back=back, template="watching/edit.html")
 
 
 @require_POST

@@ -8,7 +8,10 @@ from django.utils.functional import cached_property
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 
-SEARCHED = ("name", "verdict", "engine", "gpu", "created_by")
+LISTED = (
+    *("name", "verdict", "engine", "gpu", "created_by"),
+    *("gpu_count", "asked_max_model_len", "max_model_len", "created_at"),
+)
 
 
 class Check(models.Model):
@@ -37,8 +40,8 @@ class Check(models.Model):
     class Meta:
         # Each order's index holds every column that the list searches, so a search reads no large row that it skips.
         indexes = [
-            models.Index(fields=list(dict.fromkeys([column, "id", *SEARCHED])), name=f"checks_by_{column}")
-            for column in (*SEARCHED, "gpu_count", "asked_max_model_len", "max_model_len", "created_at")
+            models.Index(fields=list(dict.fromkeys([column, "id", *LISTED])), name=f"checks_by_{column}")
+            for column in LISTED
         ]
 
     def __str__(self) -> str:

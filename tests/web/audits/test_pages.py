@@ -1,11 +1,14 @@
 import re
+from datetime import timedelta
 from importlib import import_module
 
 import pytest
 from django.apps import apps
 from django.db import connection
+from django.utils import timezone
 
 from kvdash.audits.models import AlertRule, Audit, Finding, Pair
+from kvdash.audits.models.findings import STATES
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.fleet.models import WatchedServer
 from support.audited import TOO_LONG, make_audit, report, run, serving, unresolved
@@ -83,7 +86,30 @@ def test_a_servers_page_leads_to_a_channel_for_that_server(admin):
     assert admin.get(link).context["form"]["only"].value() == "a & b"
 
 
+def test_a_servers_page_tells_apart_what_two_audits_find(viewer):
+    server = WatchedServer.objects.create(name="never scraped")
+    for name in ("hourly", "nightly"):
+        run(make_audit(name=name, servers=["*"]))
+    page = viewer.get(server.get_absolute_url()).text
+    assert sorted(re.findall(r"from the audit (\w+)", page)) == ["hourly", "nightly"]
+
+
 def test_deleting_an_audit_resolves_its_findings(operator):
     run(audit := make_audit(pairs=[TOO_LONG]))
     operator.post(f"/audits/{audit.pk}/delete")
     assert "Its audit was deleted" in operator.get(Finding.objects.get().get_absolute_url()).text
+
+
+def test_the_list_of_findings_finds_and_sorts_each_by_its_own_state(viewer):
+    run(make_audit(pairs=[TOO_LONG | {"name": f"pair {number}"} for number in range(4)]))
+    now = timezone.now()
+    marks = [{"acknowledged_by": "ada"}, {"resolved_at": now}, {"silenced_until": now + timedelta(hours=1)}]
+    for number, mark in enumerate(marks):
+        Finding.objects.filter(target=f"pair {number}").update(**mark)
+
+    def states(**query):
+        rows = viewer.get("/findings", {"state": "all", **query}).context["table"]["rows"]
+        return [finding.state for finding, _ in rows]
+
+    assert states(sort="shown_state") == sorted(STATES)
+    assert [states(q=state) for state in STATES] == [[state] for state in STATES]

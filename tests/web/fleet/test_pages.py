@@ -54,9 +54,17 @@ def test_the_form_shows_an_error_at_its_field_and_names_a_deployment_after_its_m
 
     refused = operator.post("/deployments/new", {"model": "Qwen/Qwen3-8B", "tensor_parallel_size": "3"})
     assert list(refused.context["form"].errors) == ["tensor_parallel_size"]
+    refused = operator.post("/deployments/new", {"model": "Qwen/Qwen3-8B", "count": "0"})
+    assert list(refused.context["form"].errors) == ["count"]
     operator.post("/deployments/new", {"model": "Qwen/Qwen3-8B"})
 
     assert Deployment.objects.get().name == "Qwen3-8B"
+
+
+def test_a_remedy_leads_a_viewer_to_its_check(viewer):
+    add_host("a", "L40S")
+    clamped = start(deploy(kv_cache_memory_bytes=GIB, cpu_offload_gb=2))
+    assert link(viewer.get(clamped.get_absolute_url()), "Try it").startswith("/check?")
 
 
 def test_a_remedy_changes_a_clamped_deployment_in_place_unless_that_is_refused(operator):
