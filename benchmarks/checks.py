@@ -16,7 +16,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import model_names
 from kvdash_inference.engines.registry import SIZED_ENGINES
-from kvdash_inference.hardware.catalogue import GPUS
+from kvdash_inference.hardware.catalogue import COMMON_GPUS
 
 KVDASH = str(Path(sys.executable).with_name("kvdash"))
 BATCH_LINES = 5000
@@ -79,7 +79,7 @@ def _show_searches() -> None:
     for (model, context, users), engine in product(_SEARCHES, SIZED_ENGINES):
         demand = json.dumps({"model": model, "context": context, "users": users, "engine": engine})
         elapsed_s = median(float(_run(sys.executable, "-c", _TIMED_SEARCH, demand)) for _ in range(3))
-        show(f"A first search of {len(GPUS)} cards, {model}, {engine}", elapsed_s, "s", at_most=0.3)
+        show(f"A first search of {len(COMMON_GPUS)} cards, {model}, {engine}", elapsed_s, "s", at_most=0.3)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ class HardwareForm(forms.Form):
     price_per_hour = typed("Price an hour", "For one card, in any one currency.", inputmode="decimal")
     owned = typed("Cards owned", inputmode="numeric")
     memory = typed("Memory", "As nvidia-smi or the box says.", placeholder="24 GB")
-    capability = typed("Compute capability", placeholder="8.6")
+    capability = typed("Compute capability", "For an AMD card, its target, such as gfx942.", placeholder="8.6")
     bandwidth_gb_s = typed("Bandwidth (GB/s)", inputmode="decimal")
     tflops = typed("16-bit TFLOPS", inputmode="decimal")
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from kvdash.profiles.hardware_values import parse_capability, parse_owned, parse_price, parse_rate, parse_total_bytes
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import CARDS, COUNTED_NAME, Card, describe_gpu, find_gpu
+from kvdash_inference.hardware.cards import CARDS, Card
+from kvdash_inference.hardware.catalogue import COUNTED_NAME, describe_gpu, find_card, nearest_in_size, why_not_found
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
@@ -30,9 +31,14 @@ class HardwareFields:
 
 
 def as_device(card: HardwareFields) -> Device:
-    major, _, minor = card.capability.partition(".")
-    capability = (int(major), int(minor)) if major else None
-    return Device(card.name, card.memory_bytes, "cuda", capability, card.bandwidth_gb_s, card.tflops)
+    """What a profile does not store, such as the link between cards, is the catalogue's."""
+    known = _CARDS_BY_NAME.get(card.gpu)
+    device = known.device if known else describe_gpu(card.name, card.total_bytes)
+    # ROCm reports a compute capability too, which is not to be read as NVIDIA's.
+    if card.capability and (card.capability.startswith("gfx") or not device.is_rocm):
+        device = device.with_capability(card.capability)
+    figures = {name: getattr(card, name) for name in ("name", "memory_bytes", "bandwidth_gb_s", "tflops")}
+    return replace(device, **figures)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class StatedHardware:
             gpu=self.gpu or "",
             total_bytes=total_bytes,
             memory_bytes=device.memory_bytes,
-            capability=".".join(map(str, device.capability or ())),
+            capability=device.capability_name,
             bandwidth_gb_s=device.bandwidth_gb_s,
             tflops=device.tflops,
             price_per_hour=None,
@@ -134,18 +140,14 @@ def _card(name: str, field: str, total_bytes: int | None) -> Card | None:
     if counted := COUNTED_NAME.fullmatch(name):
         message = f"{name} is {counted[1]} cards. Describe one, and give their count."
         raise InputError(message, field=field)
-    for spelling in [f"{name} {round(total_bytes / GIB)}GB", name] if total_bytes else [name]:
-        try:
-            return _CARDS_BY_NAME[find_gpu(spelling).name]
-        except KeyError:
-            message = "A profile is for a GPU; a check takes cpu without one."
-            raise InputError(message, field=field) from None
-        except InputError as error:
-            if not total_bytes:
-                cause = str(error).partition("; for another card")[0].removesuffix(", or cpu").rstrip(".")
-                message = f"{cause}. For a card of your own, give its memory."
-                raise InputError(message, field=field) from error
-    return None
+    if name.lower() == "cpu":
+        raise InputError("A profile is for a GPU; a check takes cpu without one.", field=field)
+    if total_bytes:
+        card = find_card(f"{name} {round(total_bytes / GIB)}GB") or find_card(name)
+        return card and nearest_in_size(card, total_bytes)
+    if card := find_card(name):
+        return card
+    raise InputError(f"{why_not_found(name)} For a card of your own, give its memory.", field=field)
 
 
 def _sized(card: Card | None, total_bytes: int | None) -> tuple[int, Device]:
@@ -153,10 +155,10 @@ def _sized(card: Card | None, total_bytes: int | None) -> tuple[int, Device]:
         if not total_bytes:
             raise InputError("For a card of your own, give its memory.", field="memory")
         return total_bytes, describe_gpu("", total_bytes)
-    known_bytes = card.nvml_total_mib * MIB
+    known_bytes = card.driver_total_mib * MIB
     if not total_bytes or _is_box_size(total_bytes, known_bytes):
         return known_bytes, card.device
-    return total_bytes, describe_gpu(card.nvml_name, total_bytes)
+    return total_bytes, describe_gpu(card.driver_name, total_bytes)
 
 
 def _is_box_size(stated_bytes: int, reported_bytes: int) -> bool:

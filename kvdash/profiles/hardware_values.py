@@ -21,9 +21,11 @@ def parse_total_bytes(text: str) -> int:
 
 
 def parse_capability(text: str) -> str:
+    if re.fullmatch(r"gfx\d[\da-f]{2,3}", text.lower(), re.ASCII):
+        return text.lower()
     match = re.fullmatch(r"(\d\d?)(?:[.,](\d)0?)?|sm_?(\d\d?)(\d)", text.lower(), re.ASCII)
     if not match:
-        message = f"capability must be a compute capability such as 8.6, not {text!r:.40}."
+        message = f"capability must be a compute capability such as 8.6, or gfx942, not {text!r:.40}."
         raise InputError(message, field="capability")
     return f"{match[1] or match[3]}.{match[2] or match[4] or 0}"
 

@@ -53,8 +53,9 @@ class StoredLookup(Lookup):
         saved = SavedMeasurement.objects.filter(setup_key__in=by_key).select_related("profile")
         return {(each.profile.name, by_key[each.setup_key]): each.measurement for each in saved}
 
-    def larger_cards(self) -> Iterable[Device]:
-        return sorted(map(self._as_stored, super().larger_cards()), key=lambda device: device.memory_bytes)
+    def larger_cards(self, present: Device) -> Iterable[Device]:
+        cards = map(self._as_stored, super().larger_cards(present))
+        return sorted(cards, key=lambda device: device.memory_bytes)
 
     def _as_stored(self, card: Device) -> Device:
         profile = self.profiles.get(card.name.lower())

@@ -24,7 +24,7 @@ class HardwareProfile(models.Model):
     gpu = models.CharField(max_length=100, blank=True, help_text="The catalogue's card, if it is one.")
     total_bytes = models.BigIntegerField(help_text="As nvidia-smi reports it.")
     memory_bytes = models.BigIntegerField(help_text="As CUDA reports it: what a check counts on.")
-    capability = models.CharField(max_length=5, blank=True)
+    capability = models.CharField(max_length=7, blank=True)
     bandwidth_gb_s = models.FloatField(null=True, blank=True)
     tflops = models.FloatField(null=True, blank=True)
     price_per_hour = models.FloatField(null=True, blank=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import GPUS, find_gpu
+from kvdash_inference.hardware.cards import CARDS
+from kvdash_inference.hardware.catalogue import COUNTED_NAME, find_gpu
 from kvdash_inference.hardware.device import Device
 
-_GPUS_BY_SIZE = tuple(sorted(GPUS, key=lambda device: device.memory_bytes))
+_CARDS_BY_SIZE = sorted(CARDS, key=lambda card: card.device.memory_bytes)
 
 
 class Lookup:
@@ -39,16 +41,37 @@ class Lookup:
         """Those of the request's model and engine, by the card's name and the split."""
         return {}
 
-    def larger_cards(self) -> Iterable[Device]:
-        """The cards that a remedy may propose, smallest first."""
-        return _GPUS_BY_SIZE
+    def larger_cards(self, present: Device) -> Iterable[Device]:
+        """The cards that a remedy may propose in place of `present`, smallest first."""
+        return _replacements(present.kind, present.name.rpartition("-MIG-")[0])
 
     def hardware(self, hardware: Hardware) -> Device:
         try:
-            device = self.device(hardware.gpu)
+            if hardware.memory_gib:
+                return self._device_of_size(hardware.gpu, hardware.memory_gib)
+            return self.device(hardware.gpu)
         except InputError as error:
             raise InputError(str(error), field="hardware.gpu") from error
-        return device.with_memory_gib(hardware.memory_gib) if hardware.memory_gib else device
+
+    def _device_of_size(self, name: str, memory_gib: float) -> Device:
+        """The size settles an ambiguous name, and describes a card that the catalogue lacks."""
+        try:
+            device = self.device(name)
+        except InputError:
+            if COUNTED_NAME.fullmatch(name):
+                raise
+            device = replace(self.device(f"{name} {memory_gib:g}GB"), name=name)
+        return device.with_memory_gib(memory_gib)
+
+
+@lru_cache(maxsize=64)
+def _replacements(kind: str, sliced_card: str) -> tuple[Device, ...]:
+    """The same maker's common cards, and for a MIG slice the other slices of its card."""
+    return tuple(
+        card.device
+        for card in _CARDS_BY_SIZE
+        if card.device.kind == kind and (card.is_common or card.device.name.startswith(f"{sliced_card}-MIG-"))
+    )
 
 
 class BatchLookup(Lookup):

@@ -1,24 +1,47 @@
-"""The cards that kvdash knows.
+"""The cards that kvdash knows: the rows of `cards.csv`, and the MIG slices of some of them.
 
-Totals are as `nvidia-smi` and CUDA print them on Linux, collected from public outputs (chiefly the
-repositories SpareCores/sc-inspector-data and thamada/gls). Bandwidth and dense 16-bit TFLOPS are
-NVIDIA's nominal peaks.
+`docs/cards.md` says where each column comes from.
 """
 
-from dataclasses import dataclass
+import csv
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from kvdash_inference.hardware.device import Capability, Device
+from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
-# The median, over the cards below, of CUDA's total over NVML's: the driver keeps the rest.
+# The median, over NVIDIA's cards, of CUDA's total over NVML's: the driver keeps the rest.
 _CUDA_SHARE = 0.987
+# What an idle DGX Spark's operating system held of the memory that it shares with the card.
+_OPERATING_SYSTEM_BYTES = int(9.1 * GIB)
+_RATES = ("bandwidth_gb_s", "tflops", "fp8_tflops", "fp4_tflops", "int8_tops")
+
+# In MiB, as `nvidia-smi mig -lgip` lists them. They move a little with the driver.
+_MIG_PROFILES = {
+    "A100-40GB": {"1g.5gb": 4864, "2g.10gb": 9856, "3g.20gb": 19968, "4g.20gb": 19968, "7g.40gb": 40192},
+    "A100-80GB": {"1g.10gb": 9728, "2g.20gb": 19968, "3g.40gb": 40192, "4g.40gb": 40192, "7g.80gb": 80896},
+    "H100-80GB": {
+        "1g.10gb": 9984,
+        "1g.20gb": 20096,
+        "2g.20gb": 20096,
+        "3g.40gb": 40448,
+        "4g.40gb": 40448,
+        "7g.80gb": 81152,
+    },
+}
+_MIG_COMPUTE_SLICES, _MIG_MEMORY_SLICES = 7, 8
 
 
 @dataclass(frozen=True)
 class Card:
     device: Device
-    nvml_name: str
-    nvml_total_mib: int
+    driver_name: str
+    driver_total_mib: int
+    """Both as `nvidia-smi` or `rocm-smi` prints them."""
+    is_common: bool = False
+    """Searches and remedies propose it unasked. The others wait for a price or a count."""
 
 
 def estimate_cuda_bytes(nvml_total_bytes: int) -> int:
@@ -26,51 +49,43 @@ def estimate_cuda_bytes(nvml_total_bytes: int) -> int:
     return int(nvml_total_bytes * _CUDA_SHARE)
 
 
-def _card(
-    name: str,
-    nvml_name: str,
-    nvml_total_mib: int,
-    cuda_total_gib: float | None,
-    capability: Capability,
-    bandwidth_gb_s: float,
-    tflops: float | None,
-) -> Card:
-    estimated_bytes = estimate_cuda_bytes(nvml_total_mib * MIB)
-    memory_bytes = int(cuda_total_gib * GIB) if cuda_total_gib else estimated_bytes
-    device = Device(name, memory_bytes, "cuda", capability, bandwidth_gb_s, tflops)
-    return Card(device, nvml_name, nvml_total_mib)
+def _card(row: Mapping[str, str]) -> Card:
+    total_mib = int(row["driver_mib"])
+    memory_bytes = estimate_cuda_bytes(total_mib * MIB)
+    if row["runtime_gib"]:
+        memory_bytes = int(float(row["runtime_gib"]) * GIB)
+    columns = (*_RATES, "host_link_gb_s", "link_gb_s")
+    facts: dict[str, Any] = {column: float(row[column]) for column in columns if row[column]}
+    facts["link"] = row["link"]
+    facts["node_devices"] = int(row["node_devices"])
+    facts["linked_devices"] = int(row["linked_devices"] or row["node_devices"])
+    if row["link"] == "pcie":
+        facts["link_gb_s"] = facts["host_link_gb_s"]
+    if not row["host_link_gb_s"]:
+        facts |= {"has_unified_memory": True, "free_bytes": memory_bytes - _OPERATING_SYSTEM_BYTES}
+    device = Device(row["name"], memory_bytes, **facts).with_capability(row["capability"])
+    return Card(device, row["driver_name"], total_mib, is_common=bool(row["common"]))
 
 
-CARDS = (
-    _card("T4", "Tesla T4", 15360, 14.56, (7, 5), 320, 65),
-    _card("V100-16GB", "Tesla V100-SXM2-16GB", 16384, 15.77, (7, 0), 900, 125),
-    _card("V100-32GB", "Tesla V100-SXM2-32GB", 32768, 31.73, (7, 0), 900, 125),
-    _card("A10", "NVIDIA A10", 23028, 21.98, (8, 6), 600, 125),
-    _card("A10G", "NVIDIA A10G", 23028, 22.06, (8, 6), 600, 70),
-    _card("A30", "NVIDIA A30", 24576, 23.60, (8, 0), 933, 165),
-    _card("A40", "NVIDIA A40", 46068, 44.34, (8, 6), 696, 149.7),
-    _card("A100-40GB", "NVIDIA A100-SXM4-40GB", 40960, 39.49, (8, 0), 1555, 312),
-    _card("A100-80GB", "NVIDIA A100-SXM4-80GB", 81920, 79.26, (8, 0), 2040, 312),
-    _card("A100-80GB-PCIe", "NVIDIA A100 80GB PCIe", 81920, 79.25, (8, 0), 1940, 312),
-    _card("L4", "NVIDIA L4", 23034, 21.95, (8, 9), 300, 121),
-    _card("L40", "NVIDIA L40", 46068, 44.4, (8, 9), 864, 181),
-    _card("L40S", "NVIDIA L40S", 46068, 44.42, (8, 9), 864, 362),
-    _card("RTX-A6000", "NVIDIA RTX A6000", 49140, 47.54, (8, 6), 768, 154.8),
-    _card("RTX-6000-Ada", "NVIDIA RTX 6000 Ada Generation", 49140, 47.50, (8, 9), 960, 364.2),
-    _card("RTX-PRO-6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, 94.97, (12, 0), 1597, None),
-    _card("H100-80GB", "NVIDIA H100 80GB HBM3", 81559, 79.19, (9, 0), 3350, 989),
-    _card("H100-PCIe", "NVIDIA H100 PCIe", 81559, 79.11, (9, 0), 2000, 756),
-    _card("H100-NVL", "NVIDIA H100 NVL", 95830, 93.00, (9, 0), 3940, 835.5),
-    _card("H20", "NVIDIA H20", 97871, 95.00, (9, 0), 4000, 148),
-    _card("H200", "NVIDIA H200", 143771, 139.72, (9, 0), 4800, 989),
-    _card("GH200", "NVIDIA GH200 480GB", 97871, 94.50, (9, 0), 4000, 989),
-    _card("B200", "NVIDIA B200", 183359, 178.35, (10, 0), 8000, 2250),
-    _card("RTX-3060-12GB", "NVIDIA GeForce RTX 3060", 12288, 11.65, (8, 6), 360, 25.5),
-    _card("RTX-3090", "NVIDIA GeForce RTX 3090", 24576, 23.58, (8, 6), 936, 71),
-    _card("RTX-4060-Ti-16GB", "NVIDIA GeForce RTX 4060 Ti", 16380, 15.70, (8, 9), 288, 44.1),
-    _card("RTX-4070", "NVIDIA GeForce RTX 4070", 12282, 11.71, (8, 9), 504, 58.3),
-    _card("RTX-4080", "NVIDIA GeForce RTX 4080", 16376, 15.67, (8, 9), 717, 97.5),
-    _card("RTX-4090", "NVIDIA GeForce RTX 4090", 24564, 23.64, (8, 9), 1010, 165.2),
-    _card("RTX-5080", "NVIDIA GeForce RTX 5080", 16303, None, (12, 0), 960, 112.6),
-    _card("RTX-5090", "NVIDIA GeForce RTX 5090", 32607, 31.37, (12, 0), 1790, 209.5),
+def _slice(card: Card, profile: str, total_mib: int) -> Card:
+    """`3g.40gb` has three sevenths of the arithmetic, and bandwidth in step with its memory."""
+    whole = card.device
+    compute_share = int(profile[0]) / _MIG_COMPUTE_SLICES
+    memory_share = round(_MIG_MEMORY_SLICES * total_mib / card.driver_total_mib) / _MIG_MEMORY_SLICES
+    shares = dict.fromkeys(_RATES, compute_share) | {"bandwidth_gb_s": memory_share}
+    rates: dict[str, Any] = {
+        name: round(rate * share, 1) for name, share in shares.items() if (rate := getattr(whole, name))
+    }
+    alone = replace(whole, link=None, link_gb_s=None, linked_devices=1, node_devices=1, is_slice=True)
+    device = replace(alone, name=f"{whole.name}-MIG-{profile}", memory_bytes=total_mib * MIB, **rates)
+    return Card(device, f"{card.driver_name} MIG {profile}", total_mib)
+
+
+_ROWS = Path(__file__).with_suffix(".csv").read_text().splitlines()
+WHOLE_CARDS = tuple(map(_card, csv.DictReader(_ROWS)))
+SLICES = tuple(
+    _slice(card, profile, total_mib)
+    for card in WHOLE_CARDS
+    for profile, total_mib in _MIG_PROFILES.get(card.device.name, {}).items()
 )
+CARDS = WHOLE_CARDS + SLICES

@@ -132,7 +132,7 @@ def _launch(replica: Replica, address: str, api_key: str) -> Launch:
     return Launch(
         model=deployment.repository or deployment.folder or deployment.model,
         name=deployment.name,
-        device=replica.device.kind,
+        device="cpu" if replica.device.is_cpu else "cuda",
         settings=deployment.engine_settings,
         revision=deployment.revision or None,
         hub_token=hub_token() if deployment.repository else None,

@@ -36,6 +36,21 @@ class GpuOut(Schema):
     tflops: float | None
 
 
+class CatalogueGpuOut(GpuOut):
+    """Rates are nominal peaks: dense, and of one direction."""
+
+    architecture: str | None
+    fp8_tflops: float | None
+    fp4_tflops: float | None
+    int8_tops: float | None
+    link: str | None = Field(description="Between cards: `nvlink`, `xgmi`, `pcie` or `network`.")
+    link_gb_s: float | None
+    linked_devices: int = Field(description="How many cards the link joins.")
+    node_devices: int
+    has_unified_memory: bool
+    is_slice: bool
+
+
 class HardwareOut(GpuOut):
     id: int
     gpu: str
@@ -51,11 +66,11 @@ class ImportedOut(Schema):
     ignored_columns: list[str]
 
 
-@router.get("/gpus", response=list[GpuOut])
+@router.get("/gpus", response=list[CatalogueGpuOut])
 @paginate
 def list_gpus(request: UserRequest) -> list[dict[str, Any]]:
     """The catalogue's cards, which a check can name with no profile."""
-    return [vars(device) | {"capability": ".".join(map(str, device.capability or ()))} for device in GPUS]
+    return [vars(card) | {"capability": card.capability_name, "architecture": card.architecture} for card in GPUS]
 
 
 @router.get("/hardware-profiles", response=list[HardwareOut])

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from kvdash.profiles.importing.rows import HardwareRow, HardwareTable
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import CARDS
+from kvdash_inference.hardware.cards import CARDS
 
 QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap --format=csv"
 
@@ -42,7 +42,10 @@ def _whole_name(name: str, total_mib: int, line: int) -> str:
     if not name.endswith("..."):
         return name
     start = name.removesuffix("...")
-    names = [card.nvml_name for card in CARDS if card.nvml_name.startswith(start) and card.nvml_total_mib == total_mib]
+    of_size = (card for card in CARDS if card.driver_total_mib == total_mib)
+    cards = [card for card in of_size if card.driver_name.startswith(start)]
+    # The editions of one card differ only at the end of their names.
+    names = [card.driver_name for card in cards if card.is_common or len(cards) == 1]
     if len(names) != 1:
         raise InputError(f"Line {line} cuts the name {name!r} short. Import the output of `{QUERY}` instead.")
     return names[0]

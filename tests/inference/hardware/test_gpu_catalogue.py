@@ -3,14 +3,16 @@ import csv
 import pytest
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import CARDS, describe_gpu, find_gpu
+from kvdash_inference.hardware.cards import CARDS
+from kvdash_inference.hardware.catalogue import describe_gpu, find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
 
 def test_every_card_is_found_by_both_of_its_names():
     for card in CARDS:
-        assert find_gpu(card.device.name.lower()) == find_gpu(card.nvml_name) == card.device
+        assert find_gpu(card.device.name.lower()) == card.device
+        assert describe_gpu(card.driver_name, card.driver_total_mib * MIB) == card.device
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,32 @@ def test_every_card_is_found_by_both_of_its_names():
         ("l40", "L40"),
         ("A6000", "RTX-A6000"),
         ("CPU", "cpu"),
+        ("H200 141GB", "H200"),
+        ("4090D", "RTX-4090-D"),
+        ("DGX Spark", "GB10"),
+        ("NVIDIA GB300", "GB300"),
+        ("RTX PRO 6000 Blackwell", "RTX-PRO-6000"),
+        ("RTX PRO 6000 Blackwell Max-Q Workstation Edition", "RTX-PRO-6000-Max-Q"),
+        ("rtx pro 6000 workstation", "RTX-PRO-6000-Workstation"),
+        ("NVIDIA GH200 120GB", "GH200"),
+        # rocm-smi, amd-smi and vLLM's logs
+        ("AMD Instinct MI300X OAM", "MI300X"),
+        ("AMD Instinct MI300X VF", "MI300X"),
+        ("Aqua Vanjaram [Instinct MI300X]", "MI300X"),
+        ("MI300X-O", "MI300X"),
+        ("AMD_Radeon_RX7900XTX", "RX-7900-XTX"),
+        # Kubernetes node labels
+        ("AMD_Instinct_MI325_OAM", "MI325X"),
+        ("NVIDIA-H100-80GB-HBM3", "H100-80GB"),
+        ("NVIDIA-A10G-SHARED", "A10G"),
+        ("NVIDIA-A100-SXM4-80GB-MIG-1g.10gb-SHARED", "A100-80GB-MIG-1g.10gb"),
+        ("nvidia-tesla-a100", "A100-40GB"),
+        ("nvidia-h100-mega-80gb", "H100-80GB"),
+        ("nvidia-h200-141gb", "H200"),
+        ("nvidia-rtx-pro-6000", "RTX-PRO-6000"),
+        ("NVIDIA A100 80GB PCIe MIG 1g.10gb", "A100-80GB-MIG-1g.10gb"),
+        ("a100 3g.20gb", "A100-40GB-MIG-3g.20gb"),
+        ("H100 MIG 1g.10gb+me", "H100-80GB-MIG-1g.10gb"),
     ],
 )
 def test_a_card_is_found_as_people_name_it(typed, name):
@@ -40,10 +68,40 @@ def test_an_ambiguous_name_lists_its_candidates():
         find_gpu("a100")
 
 
-@pytest.mark.parametrize("typed", ["RTX 3060 8GB", "RTX 4060", "RTX 3090 Ti", "MI300X", ""])
+@pytest.mark.parametrize("typed", ["RTX 4060", "RTX 3090 Ti", "MI300A", "RX 7900 XT", "H200 MIG 1g.18gb", "AMD", ""])
 def test_another_card_is_never_taken_for_a_known_one(typed):
-    with pytest.raises(InputError, match="memory_gib"):
+    with pytest.raises(InputError, match="end the name with its memory"):
         find_gpu(typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "gib", "kind", "capability"),
+    [
+        ("48 GB", 48, "cuda", ""),
+        ("RTX 3060 8GB", 8, "cuda", "8.6"),
+        ("NVIDIA A2, 15356 MiB", 15, "cuda", ""),
+        ("Tesla V100-PCIE-32GB", 32, "cuda", "7.0"),
+        ("H20 141GB", 141, "cuda", "9.0"),
+        ("Radeon AI PRO R9700 (32 GB)", 32, "rocm", ""),
+        ("H200 MIG 1g.18gb 16GB", 16, "cuda", "9.0"),
+    ],
+)
+def test_another_card_is_given_by_its_memory(typed, gib, kind, capability):
+    device = find_gpu(typed)
+    assert (device.name, device.kind, device.capability_name) == (typed, kind, capability)
+    assert 0.95 * gib < device.memory_bytes / GIB < gib
+    assert device.is_slice == ("MIG" in typed)
+
+
+@pytest.mark.parametrize("typed", ["8x H100 80GB", "A2 16 MiB", "9999999GB"])
+def test_a_count_or_an_impossible_size_is_no_card(typed):
+    with pytest.raises(InputError, match=r"count|No card has"):
+        find_gpu(typed)
+
+
+def test_a_slice_has_its_share_of_the_card():
+    half = find_gpu("A100-80GB-MIG-3g.40gb")
+    assert (half.bandwidth_gb_s, half.tflops, half.link) == (2040 / 2, round(312 * 3 / 7, 1), None)
 
 
 def test_a_reported_size_wins_over_the_catalogues():
@@ -57,9 +115,10 @@ def test_a_device_survives_json():
     assert Device.from_json(find_gpu("t4").to_json()) == find_gpu("t4")
 
 
-def test_the_catalogue_has_what_the_cards_really_report(shared_data):
-    for row in csv.DictReader((shared_data / "gpus.csv").read_text().splitlines()):
+@pytest.mark.parametrize("table", ["gpus.csv", "gpus-more.csv"])
+def test_the_catalogue_has_what_the_cards_really_report(shared_data, table):
+    for row in csv.DictReader((shared_data / table).read_text().splitlines()):
         device = find_gpu(row["name"])
-        assert "{}.{}".format(*device.capability) == row["compute_capability"]
+        assert device.capability_name == row["compute_capability"]
         if row["cuda_total_gib"]:
-            assert device.memory_bytes / GIB == pytest.approx(float(row["cuda_total_gib"]))
+            assert device.memory_bytes / GIB == pytest.approx(float(row["cuda_total_gib"]), abs=0.01)

@@ -76,7 +76,7 @@ def test_a_mig_slice_has_its_own_memory_and_its_cards_capability(mixed_host):
     part = mixed_host.gpus[2]
     assert (part.parent_uuid, part.index, part.utilization_percent) == ("GPU-bb33", 2, None)
     assert part.device.capability == (9, 0)
-    assert 38 * GIB < part.device.memory_bytes < 40448 * MIB
+    assert (part.device.name, part.device.memory_bytes) == ("H100-80GB-MIG-3g.40gb", 40448 * MIB)
 
 
 @pytest.mark.parametrize(

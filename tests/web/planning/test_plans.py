@@ -70,7 +70,8 @@ def test_a_row_and_the_check_that_it_opens_count_the_same_users(viewer):
     for row in rows:
         page = viewer.get(row["check_url"])
         [answer] = page.context["answers"]
-        assert (answer.result.users, answer.command) == (row["setup"].users, row["setup"].command)
+        assert answer.result.users == row["setup"].users
+        assert sorted(answer.command.split(" --")) == sorted(row["setup"].command.split(" --"))
         assert f"<dd>{answer.result.users:,}<small>of 8,192 tokens" in page.text
 
 

@@ -13,7 +13,7 @@ from kvdash_inference.capacity.settings import SETTINGS, parse_settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import GPUS, find_gpu
+from kvdash_inference.hardware.catalogue import COMMON_GPUS, find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, format_bytes
 from kvdash_inference.logs.startup_log import StartupLog
@@ -29,7 +29,7 @@ _CAUSES_WITH_A_CHECK = (
     "length_over_model_limit",
     "parallel_size_invalid",
 )
-_CURRENT_CARDS = tuple(card for card in GPUS if card.has_bfloat16)
+_CURRENT_CARDS = tuple(card for card in COMMON_GPUS if card.has_bfloat16)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _find_logged(name: str, revision: str | None, lookup: Lookup) -> tuple[str, 
 
 def _named_card(logged: str | None) -> Device | None:
     try:
-        return find_gpu(logged.replace("_", " ")) if logged else None
+        return find_gpu(logged) if logged else None
     except InputError:
         return None
 

@@ -57,7 +57,7 @@ def larger_card(now: Situation) -> Iterator[Change]:
     oldest = min(now.checker.device.capability or _OLDEST_WORTH_MOVING_TO, _OLDEST_WORTH_MOVING_TO)
     cards = [
         card
-        for card in now.checker.lookup.larger_cards()
+        for card in now.checker.lookup.larger_cards(now.checker.device)
         if card.memory_bytes >= least_bytes and (card.capability or oldest) >= oldest
     ]
     nearest, some_larger = cards[:_CARDS_TRIED], cards[_CARDS_TRIED::_CARDS_TRIED]
@@ -66,8 +66,9 @@ def larger_card(now: Situation) -> Iterator[Change]:
 
 
 def largest_card(now: Situation) -> Iterator[Change]:
-    card = max(now.checker.lookup.larger_cards(), key=lambda card: card.memory_bytes)
-    if not now.checker.device.is_cpu and card.memory_bytes > now.result.memory.device_bytes:
+    cards = now.checker.lookup.larger_cards(now.checker.device)
+    card = max(cards, key=lambda card: card.memory_bytes, default=None)
+    if card and card.memory_bytes > now.result.memory.device_bytes:
         yield _move_to(card, now)
 
 

@@ -1,12 +1,12 @@
 """The cards that a search may use, with what the operator pays for each and how many they have."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.search.demand import Demand, Figure
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.catalogue import GPUS
+from kvdash_inference.hardware.catalogue import COMMON_GPUS
 from kvdash_inference.hardware.device import Device
 
 
@@ -18,12 +18,12 @@ class Offer:
 
 
 def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> list[Offer]:
-    """The catalogue's cards, overridden by `known`, and then by the demand's prices and counts."""
-    offers = {offer.device.name.lower(): offer for offer in (*map(Offer, GPUS), *known)}
-    for device, price in _by_device(demand.prices, "prices", lookup, offers).items():
-        offers[device] = replace(offers[device], price_per_hour=price)
-    for device, count in _by_device(demand.owned, "owned", lookup, offers).items():
-        offers[device] = replace(offers[device], owned=count)
+    """The common cards and `known`, and then those for which the demand has a price or a count."""
+    offers = {offer.device.name.lower(): offer for offer in (*map(Offer, COMMON_GPUS), *known)}
+    for offer, price in _named_offers(demand.prices, "prices", lookup, offers):
+        offers[offer.device.name.lower()] = replace(offer, price_per_hour=price)
+    for offer, count in _named_offers(demand.owned, "owned", lookup, offers):
+        offers[offer.device.name.lower()] = replace(offer, owned=count)
     usable = [offer for offer in offers.values() if offer.owned or not demand.only_owned]
     if not usable:
         raise InputError(
@@ -33,16 +33,19 @@ def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> 
     return usable
 
 
-def _by_device(figures: Mapping[str, Figure], field: str, lookup: Lookup, keys: Container[str]) -> dict[str, Figure]:
+def _named_offers(
+    figures: Mapping[str, Figure], field: str, lookup: Lookup, offers: Mapping[str, Offer]
+) -> Iterator[tuple[Offer, Figure]]:
     resolved: dict[str, Figure] = {}
     for name, figure in figures.items():
         try:
-            key = name.lower() if name.lower() in keys else lookup.device(name).name.lower()
+            offer = offers.get(name.lower()) or Offer(lookup.device(name))
         except InputError as error:
             raise InputError(str(error), field=field) from error
-        if key not in keys:
+        if offer.device.is_cpu:
             message = f"A search covers GPUs only; leave {name} out of {field}."
             raise InputError(message, field=field)
+        key = offer.device.name.lower()
         if resolved.setdefault(key, figure) != figure:
             raise InputError(f"{field} has two figures for {name}. Keep one.", field=field)
-    return resolved
+        yield offers.get(key, offer), figure

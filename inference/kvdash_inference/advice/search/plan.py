@@ -60,7 +60,9 @@ class Plan:
 def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
     offers = list_offers(demand, lookup, known)
-    largest = max(offers, key=lambda offer: offer.device.memory_bytes)
+    if (demand.engine or OWN_ENGINE.name) == OWN_ENGINE.name:
+        offers = [offer for offer in offers if not offer.device.is_rocm] or offers
+    largest = max(offers, key=lambda offer: (offer.device.kind == "cuda", offer.device.memory_bytes))
     given = demand.settings
     probe = _request(demand, largest, _settings(demand, given.parallelism(), given.kv_cache_dtype))
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
@@ -106,9 +108,10 @@ def _variants(demand: Demand, checker: Checker) -> Iterator[list[Settings]]:
     fixed_format = given.kv_cache_dtype or shape.kv_cache_dtype
     depths = [given.pipeline_parallel_size] if given.pipeline_parallel_size else PIPELINE_SIZES
     for tp in [given.tensor_parallel_size] if given.tensor_parallel_size else TENSOR_SIZES:
+        split = given.parallelism()._replace(tensor=tp)
         if not tensor_parallel_obstacle(shape, tp):
             for cache_dtype in [given.kv_cache_dtype] if fixed_format else (None, "fp8"):
-                yield [_settings(demand, Parallelism(tp, pp), cache_dtype) for pp in depths]
+                yield [_settings(demand, split._replace(pipeline=pp), cache_dtype) for pp in depths]
 
 
 def _setups_on(
@@ -119,11 +122,14 @@ def _setups_on(
     weights_bytes: int,
 ) -> Iterator[Setup]:
     room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
+    widest = demand.settings.tensor_parallel_size or max(offer.device.linked_devices, offer.device.node_devices)
     for by_depth in variants:
         for settings in by_depth:
-            request = _request(demand, offer, settings)
-            if weights_bytes > request.hardware.count * room_bytes:
+            split = settings.parallelism()
+            # Across a network, an all-reduce in every layer is too slow to propose.
+            if split.tensor > widest or weights_bytes > split.ranks * room_bytes:
                 continue
+            request = _request(demand, offer, settings)
             checker = checker_for(request)
             if replica := size_replica(checker, request, demand.users):
                 yield Setup.for_users(demand.users, offer, replica, checker)
