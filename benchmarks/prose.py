@@ -27,5 +27,6 @@ def forced_logits(runner: Runner, texts: list[list[int]]) -> Iterator[tuple[Tens
     while scheduler.has_work:
         step = scheduler.schedule()
         tokens = [text_of[request][request.length] for request in step.sampled]
-        yield runner.execute(step), tokens
+        runner.execute(step)
+        yield runner.logits(), tokens
         scheduler.commit(step, tokens)

@@ -2,13 +2,17 @@
 
 import time
 
+import numpy as np
 import torch
 
+from benchmarks.cpu.overheads import SAMPLING
 from benchmarks.report import median_s, show
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
+from kvdash_inference.engine.sampling import Sampler, SamplingParams
+from kvdash_inference.engine.sampling_batch import sampling_batch
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
+from kvdash_kernels import load_sampler
 
 LAYOUTS = {
     "full attention": PoolLayout(16, (Group("full"),)),
@@ -23,9 +27,9 @@ VOCABULARY = 49_152
 def step(scheduler: Scheduler) -> None:
     """All that an engine's step asks of the scheduler."""
     planned = scheduler.schedule()
-    for build in (planned.tokens, planned.positions, planned.starts, planned.logit_rows, planned.tables):
-        build()
-    scheduler.commit(planned, [0] * len(planned.sampled))
+    planned.tokens()
+    planned.tables()
+    scheduler.commit(planned, [0] * len(planned.rows.logit_rows))
 
 
 def decode_step_s(layout: PoolLayout, requests: int) -> float:
@@ -40,12 +44,16 @@ def decode_step_s(layout: PoolLayout, requests: int) -> float:
     return (time.process_time() - started) / STEPS
 
 
-def sampling_s(requests: int, temperature: float) -> float:
-    samplers = [Sampler(SamplingParams(temperature=temperature), [0]) for _ in range(requests)]
+def sampling_s(requests: int, **sampling: float) -> float:
+    samplers = [Sampler(SamplingParams(**sampling), [0]) for _ in range(requests)]
     logits = torch.randn(requests, VOCABULARY)
-    copy = logits.clone()
+    copy, on_cpu = logits.clone(), load_sampler("cpu", logits.device)
+
+    def sample() -> None:
+        on_cpu.sample(copy.copy_(logits), sampling_batch(samplers, np.arange(requests)))
+
     # Sampling overwrites the logits, so each call gets a new copy, whose time is taken off.
-    return median_s(lambda: sample(copy.copy_(logits), samplers), 99) - median_s(lambda: copy.copy_(logits), 99)
+    return median_s(sample, 99) - median_s(lambda: copy.copy_(logits), 99)
 
 
 def cached_admission_s(tokens: int) -> float:
@@ -62,6 +70,6 @@ if __name__ == "__main__":
     for name, layout in LAYOUTS.items():
         for requests in (1, 32, 256):
             show(f"A decode step of {requests} requests, {name}", decode_step_s(layout, requests) * 1e6, "µs")
-    for name, temperature in (("greedily", 0), ("at temperature 1", 1)):
-        show(f"Sampling for 32 requests, {name}", sampling_s(32, temperature) * 1e6, "µs")
+    for name, sampling in SAMPLING.items():
+        show(f"Sampling for 32 requests, {name}", sampling_s(32, **sampling) * 1e6, "µs")
     show("Hashing, finding and releasing a cached prompt of 32,768 tokens", cached_admission_s(32_768) * 1e3, "ms")

@@ -29,11 +29,10 @@ def step_share(options: Options) -> None:
     with Runner.start(options.folder, settings) as runner:
         engine, execute, model_s = Engine(runner), runner.execute, []
 
-        def timed_execute(step: Step) -> object:
+        def timed_execute(step: Step) -> None:
             started_s = time.perf_counter()
-            logits = execute(step)
+            execute(step)
             model_s.append(time.perf_counter() - started_s)
-            return logits
 
         runner.execute = timed_execute
         for name, sampling in SAMPLING.items():

@@ -46,6 +46,14 @@ class Batch:
     tables: NDArray[np.int32]  # [groups, chunks, any width that holds the longest]
     state_tables: NDArray[np.int32]  # [chunks, state blocks]
     logit_rows: NDArray[np.int64]  # the rows whose logits are wanted; may be empty
+    sampled: Tensor | None = None
+    """The last step's tokens, on the device. In `tokens`, a negative `~row` stands for one."""
+
+    def fill_pending(self, tokens: Tensor) -> None:
+        """Put those into the device's copy of `tokens`. A row that failed is given token 0."""
+        if self.sampled is not None:
+            pending = self.sampled[(~tokens).clamp(min=0)].clamp(min=0)
+            tokens.copy_(pending.where(tokens < 0, tokens))
 
 
 @dataclass(frozen=True)

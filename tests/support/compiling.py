@@ -9,12 +9,16 @@ import gc
 import json
 import sys
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from kvdash_kernels import ops
+from kvdash_inference.engine.parallel_state import ParallelState
+from kvdash_inference.engine.profiling import sample_costliest
+from kvdash_inference.engine.rank_sampler import RankSampler
+from kvdash_kernels import load_sampler, ops
 from kvdash_kernels.gpu.properties import GpuProperties
 from support.gpu import LAYERS, PublishedBench
 
@@ -26,6 +30,7 @@ CARDS = {
 }
 STEPS = ((1, 1, 1), (300, 7, 1), (1, 1, 0), (1, 0, 0), (17, 0, 0))
 SHORT_STEPS = ((1, 1, 1), (7, 7, 1), (1, 0, 0))
+VOCABULARY = 128_256
 
 
 class MetaBench(PublishedBench):
@@ -64,6 +69,25 @@ class Compiler:
             pass
         return [(kernel, key not in recorded) for key, kernel in self.kernels.items() if key not in known]
 
+    def compile_sampler(self):
+        """The same for a start's profile, and then for smaller batches."""
+        known = set(self.kernels)
+        sampler = RankSampler(load_sampler("gpu", torch.device("meta")), ParallelState(), VOCABULARY)
+
+        def kernels_after(rows):
+            sample_costliest(sampler, VOCABULARY, torch.empty(rows, VOCABULARY, device="meta"), rows)
+            return set(self.kernels)
+
+        with patch("kvdash_inference.engine.rank_sampler.download"):
+            profiled, *_ = map(kernels_after, (256, 1, 17))
+        return [(kernel, key not in profiled) for key, kernel in self.kernels.items() if key not in known]
+
+
+def describe(layer, kernels):
+    for kernel, is_late in kernels:
+        figures = {"shared_bytes": kernel.metadata.shared, "is_late": is_late, "ptx": kernel.asm["ptx"]}
+        print(json.dumps({"layer": layer, "name": kernel.name, **figures}))
+
 
 def main(card_name, *names):
     """Named layers get only short steps, which spares the compiler the larger tiles of their matrix products."""
@@ -73,9 +97,8 @@ def main(card_name, *names):
         options, sublayer = LAYERS[name]
         bench = MetaBench("gpu", **{"dtype": torch.bfloat16, "hidden": 4096, "device": "meta", **options})
         bench.backend.card = card
-        for kernel, is_late in compiler.compile(bench, sublayer, SHORT_STEPS if names else STEPS):
-            figures = {"shared_bytes": kernel.metadata.shared, "is_late": is_late, "ptx": kernel.asm["ptx"]}
-            print(json.dumps({"layer": name, "name": kernel.name, **figures}))
+        describe(name, compiler.compile(bench, sublayer, SHORT_STEPS if names else STEPS))
+    describe("sampler", compiler.compile_sampler())
 
 
 if __name__ == "__main__":

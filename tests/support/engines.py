@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from kvdash_inference.capacity.families import shape_from_config
@@ -28,11 +29,28 @@ def settings_for(config, pool_tokens=512, requests=1, **given):
 
 
 @contextmanager
-def started(model, backend=None, device="cpu", **settings):
-    """An engine on a `Tiny`, or on a config with random weights."""
+def started(model, backend=None, device="cpu", overlaps=True, **settings):
+    """An engine on a `Tiny`, or on a config with random weights. Its steps overlap, as on a GPU."""
     config, source = (model, model) if isinstance(model, dict) else (model.config, model.folder)
     with Runner.start(source, settings_for(config, **settings), device, backend=backend) as runner:
+        runner.is_asynchronous = overlaps
         yield Engine(runner)
+
+
+class Counting:
+    """A mask that allows only the token after the last one."""
+
+    def __init__(self, last, vocab_size, period=1000):
+        self.last, self.tokens, self.period = last, np.arange(-(-vocab_size // 32) * 32), period
+
+    def accept(self, token_id):
+        self.last = token_id
+
+    def allowed(self, drafts=()):
+        rows = [(self.last + 1) % self.period]
+        while len(rows) <= len(drafts) and drafts[len(rows) - 1] == rows[-1]:
+            rows.append((rows[-1] + 1) % self.period)
+        return np.packbits(self.tokens == np.c_[rows], axis=1, bitorder="little").view(np.int32)
 
 
 def greedy(prompt, max_tokens, salt=b""):
@@ -48,7 +66,7 @@ def complete(engine, prompts, max_tokens=12, salt=b""):
 
 def finish(engine):
     for _ in range(20_000):
-        if not engine.scheduler.has_work:
+        if not engine.has_work:
             return
         engine.step()
     raise AssertionError(f"the engine is stuck: {engine.scheduler.occupancy()}")

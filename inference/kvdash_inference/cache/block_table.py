@@ -30,12 +30,13 @@ class BlockTable:
         self._groups = sum(spec.width for spec in cache.specs)
         self._windows = [spec for spec in cache.specs if spec.kind == "window"]
         self._cached_columns = self._snapshotted = hit.tokens // cache.block_size
-        self._columns = ceil_div(hit.tokens, cache.block_size)
         self._latest: dict[CacheSpec, CacheEntry] = {}
         state_blocks = cache.state_spec.width if cache.state_spec else 0
         columns = max(ceil_div(final_length, cache.block_size), state_blocks)
         shape = (self._groups + bool(state_blocks), columns)
         self.block_ids = np.full(shape, NULL_BLOCK, np.int32)
+        self._state_blocks = state_blocks
+        self._set_columns(ceil_div(hit.tokens, cache.block_size))
         self._entries: dict[CacheSpec, deque[CacheEntry]] = {spec: deque() for spec in cache.specs}
         self._state: CacheEntry | None = None
         self._take_hit(hit)
@@ -55,12 +56,12 @@ class BlockTable:
 
     def grow(self, stop: int) -> bool:
         """Hold blocks for the positions before `stop`, or return False if there are too few."""
-        if stop <= self._columns * self._block_size:
+        if stop <= self.held_tokens:
             return True
         if stop > self.max_length():
             return False
         added = ceil_div(stop, self._block_size) - self._columns
-        self._columns += added
+        self._set_columns(self._columns + added)
         for spec in self._entries:
             self._append(spec, [self._tiers.allocate(spec) for _ in range(added)])
         return True
@@ -111,6 +112,10 @@ class BlockTable:
     def close(self) -> None:
         for entry in self._in_eviction_order():
             self._release(entry, expected_hits=1)
+
+    def _set_columns(self, columns: int) -> None:
+        self._columns, self.held_tokens = columns, columns * self._block_size
+        self.held_ids = self.block_ids[:, : max(columns, self._state_blocks)]
 
     def _next_advance(self, computed: int) -> int:
         size = self._block_size

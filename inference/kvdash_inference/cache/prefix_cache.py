@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from kvdash_inference.cache.block_pool import CacheEntry
 from kvdash_inference.cache.keys import Key
@@ -65,6 +66,14 @@ class PrefixCache:
                 return hit.tokens
             blocks += hosted
         return min(hit.tokens, blocks * self.block_size)
+
+    def forget(self, keys: Sequence[Key]) -> None:
+        specs = [*self.specs, self.state_spec] if self.state_spec else self.specs
+        for pool, spec, key in product((self.tiers.device, self.tiers.host), specs, keys):
+            if entry := pool.index[spec].get(key):
+                pool.acquire(entry)
+                pool.uncache(entry)
+                pool.release(entry)
 
     def _leading_run(self, spec: CacheSpec, keys: Sequence[Key]) -> int:
         return next((i for i, key in enumerate(keys) if not self.tiers.find(spec, key)), len(keys))

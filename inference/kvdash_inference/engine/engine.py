@@ -1,22 +1,26 @@
-"""A step: schedule, run, sample, commit."""
+"""A step: schedule, start the forward pass, read the last step's tokens, sample, commit."""
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from itertools import compress
+from collections.abc import Sequence
 
 import numpy as np
 
 from kvdash_inference.engine.failures import EngineFailed, explain_non_finite
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
-from kvdash_inference.engine.sampling import NO_TOKEN, SamplingParams, sample
+from kvdash_inference.engine.sampling import Sampler, SamplingParams
+from kvdash_inference.engine.sampling_batch import sampling_batch
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.recording import TraceRecorder
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
+from kvdash_inference.scheduling.step import Step
+from kvdash_kernels.sampling import NO_TOKEN
 
 logger = logging.getLogger(__name__)
+
+_IDLE_SAMPLER = Sampler(SamplingParams(), ())
 
 
 class Engine:
@@ -35,6 +39,13 @@ class Engine:
         self._recorder = recorder
         self._generations: dict[Request, Generation] = {}
         self._requests: dict[Generation, tuple[Request, float]] = {}
+        self._in_flight: Step | None = None
+        self._advanced: list[Generation] = []
+        self._corrupted: list[Generation] = []
+
+    @property
+    def has_work(self) -> bool:
+        return self.scheduler.has_work or self._in_flight is not None
 
     def add(self, *generations: Generation) -> None:
         """Queue all of them, or none."""
@@ -57,44 +68,72 @@ class Engine:
                 self._recorder.record(request, arrived_s)
 
     def step(self) -> list[Generation]:
-        """Run one batch, and return the generations that gained a token or failed."""
+        """Start a batch. List a generation for each token that it has gained, or if it has failed.
+
+        On a GPU the tokens are those of the batch before, so the device always has one queued.
+        """
         step = self.scheduler.schedule()
-        logits = self.runner.execute(step)
-        requests = step.sampled
-        generations = [self._generations[request] for request in requests]
-        sampled = sample(logits, [each.sampler for each in generations]) if generations else []
-        token_ids = [token_id for token_id, _ in sampled]
-        if NO_TOKEN in token_ids:
-            # Before the commit, so that the blocks of this step never enter the prefix cache.
-            self._fail(compress(generations, [each == NO_TOKEN for each in token_ids]))
-        self.scheduler.commit(step, token_ids)
-        for request, generation, token in zip(requests, generations, sampled, strict=True):
-            if generation.error:
-                continue
-            generation.cached_tokens = request.cached_tokens
-            generation.add(*token)
-            self.generated_tokens += 1
-            if generation.is_finished:
-                self.abort(generation)
-        return generations
+        self.runner.execute(step)
+        # Only now, because penalties and masks need the last tokens, and a forward pass does not.
+        self._collect()
+        self._sample(step)
+        self.scheduler.commit(step, range(-1, -1 - len(step.sampled), -1))
+        if self._corrupted or not (self.runner.is_asynchronous and self.scheduler.has_work):
+            self._collect()
+        if self._corrupted:
+            self._fail_corrupted()
+        advanced, self._advanced = self._advanced, []
+        return advanced
 
     def generate(self, prompts: Sequence[Sequence[int]], params: SamplingParams) -> list[list[int]]:
         """Run the prompts to their ends, together, and return each one's new token ids."""
         generations = [Generation(prompt, params) for prompt in prompts]
         self.add(*generations)
-        while self.scheduler.has_work:
+        while self.has_work:
             self.step()
         return [[token.id for token in generation.tokens] for generation in generations]
 
-    def _fail(self, generations: Iterable[Generation]) -> None:
+    def _sample(self, step: Step) -> None:
+        """A request that the last step ended still has its row."""
+        generations = map(self._generations.get, step.sampled)
+        samplers = [generation.sampler if generation else _IDLE_SAMPLER for generation in generations]
+        positions = step.rows.positions[step.rows.logit_rows]
+        self.runner.sample(len(positions), sampling_batch(samplers, positions))
+        self._in_flight = step
+
+    def _collect(self) -> None:
+        """Wait for the step in flight, and hand out its tokens."""
+        step, self._in_flight = self._in_flight, None
+        if step is None:
+            return
+        token_ids, logprobs = self.runner.collect()
+        for row, (request, token_id) in enumerate(zip(step.sampled, token_ids, strict=True)):
+            if not (generation := self._generations.get(request)):
+                continue
+            self._advanced.append(generation)
+            if token_id == NO_TOKEN:
+                self._corrupted.append(generation)
+                self.abort(generation)
+                self.scheduler.forget(request)
+                continue
+            request.output_tokens[-1] = token_id
+            if generation.sampler.follows_tokens:
+                generation.sampler.accept(token_id)
+            generation.cached_tokens = request.cached_tokens
+            generation.add(token_id, logprobs.get(row))
+            self.generated_tokens += 1
+            if generation.is_finished:
+                self.abort(generation)
+
+    def _fail_corrupted(self) -> None:
         """An overflow on one input ends that request. If any input would fail, the engine ends."""
         if fault := self.runner.find_fault():
             raise EngineFailed(fault)
-        for generation in generations:
+        for generation in self._corrupted:
             generation.fail(explain_non_finite("this request", self.runner.settings.dtype))
             logger.error("%s", generation.error)
-            self.corrupted_requests += 1
-            self.abort(generation)
+        self.corrupted_requests += len(self._corrupted)
+        self._corrupted = []
 
     def _require_known_tokens(self, field: str, token_ids: Sequence[int]) -> None:
         """Kernels index by token id and check no bounds."""

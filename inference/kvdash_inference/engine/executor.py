@@ -12,17 +12,13 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, Protocol, cast
 
-from torch import Tensor
-
-from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engine.devices import open_device
 from kvdash_inference.engine.failures import EngineFailed
 from kvdash_inference.engine.parallel_state import LOOPBACK, ParallelState, RankPlace
 from kvdash_inference.engine.rank import Progress, Rank
-from kvdash_inference.engine.rank_server import RankConfig, SharedLogits
+from kvdash_inference.engine.rank_server import RankConfig
 from kvdash_inference.errors import InputError
-from kvdash_kernels.paging import Batch
 
 _EXIT_WAIT_S = 1
 
@@ -30,8 +26,6 @@ _EXIT_WAIT_S = 1
 class Executor(Protocol):
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
         """Call a method of `Rank` on all of them at once, and give their results in rank order."""
-
-    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None: ...
 
     def close(self) -> None: ...
 
@@ -42,9 +36,6 @@ class UniprocExecutor:
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
         return [method(self._rank, *arguments)]
-
-    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
-        return self._rank.execute(batch, copies)
 
     def close(self) -> None:
         vars(self).pop("_rank", None)
@@ -57,7 +48,6 @@ class MultiprocExecutor:
         self,
         device_kind: str,
         parallelism: Parallelism,
-        logits_shape: tuple[int, int],
         progress: Progress,
         on_failure: Callable[[str], object],
     ) -> None:
@@ -67,18 +57,12 @@ class MultiprocExecutor:
         self._why_ended: Future[str] = Future()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
-        with (
-            socket.create_server((LOOPBACK, 0)) as listener,
-            os.fdopen(os.memfd_create("logits"), "rb+") as logits_file,
-            ExitStack() as unless_spawned,
-        ):
+        with socket.create_server((LOOPBACK, 0)) as listener, ExitStack() as unless_spawned:
             unless_spawned.callback(self.close)
-            shared = SharedLogits(logits_file.fileno(), *logits_shape)
-            self._logits = shared.map()
             for rank in range(parallelism.ranks):
                 listener_fd = listener.fileno() if rank == 0 else None
                 place, port = RankPlace(rank, parallelism), listener.getsockname()[1]
-                self._spawn(RankConfig(place, device_kind, port, listener_fd, shared))
+                self._spawn(RankConfig(place, device_kind, port, listener_fd))
             unless_spawned.pop_all()
 
     def call(self, method: Callable[..., Any], *arguments: object) -> list[Any]:
@@ -94,10 +78,6 @@ class MultiprocExecutor:
                 self._receive(connection, results)
         return [results[connection] for connection in self._connections]
 
-    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
-        self.call(Rank.execute, batch, copies)
-        return None if batch is None else self._logits[: len(batch.logit_rows)]
-
     def close(self) -> None:
         self._end("The engine was closed.")
         for process, connection in zip(self._processes, self._connections, strict=True):
@@ -109,7 +89,7 @@ class MultiprocExecutor:
     def _spawn(self, config: RankConfig) -> None:
         ours, theirs = Pipe()
         ours.send(config)
-        descriptors = theirs.fileno(), config.logits.fd, config.listener_fd
+        descriptors = theirs.fileno(), config.listener_fd
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kvdash_inference.engine.rank_main", str(theirs.fileno())],

@@ -3,22 +3,28 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from kvdash_inference.capacity.budget import Measured
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample
+from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engine.rank_sampler import RankSampler
+from kvdash_inference.engine.sampling import Sampler, SamplingParams
+from kvdash_inference.engine.sampling_batch import sampling_batch
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels.backend import Program
 from kvdash_kernels.paging import Batch, Limits
+from kvdash_kernels.sampling import Masks
 
 PROFILE_BLOCKS = 2
 """All positions share the first block and all recurrent state the second, so any length runs."""
-_COSTLIEST_PARAMS = SamplingParams(temperature=1.0, top_p=0.9, top_k=50, logprobs=1)
+_COSTLIEST_PARAMS = SamplingParams(temperature=1.0, top_p=0.9, top_k=50, logprobs=20, repetition_penalty=2)
 
 
 def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
@@ -27,17 +33,18 @@ def measure_cpu(record: Callable[[], Program], weights_bytes: int) -> Measured:
 
 
 def measure_gpu(
-    record: Callable[[], Program], batches: Iterable[Batch], weights_bytes: int, device: Device, samples: bool
+    record: Callable[[], Program],
+    sample: Callable[[Tensor | None, int], None],
+    batches: Iterable[Batch],
+    weights_bytes: int,
+    device: Device,
 ) -> Measured:
     """The peak of reserved memory, which includes CUDA graphs and fragmentation."""
     release_unused()
     torch.cuda.reset_peak_memory_stats()
     program = record()
     for batch in batches:
-        if (logits := program.run(batch)) is not None and samples:
-            # Beside one greedy row, the rows that are drawn from are copied.
-            each_params = [_COSTLIEST_PARAMS] * (len(logits) - 1) + [SamplingParams()]
-            sample(logits.zero_(), [Sampler(params, ()) for params in each_params])
+        sample(program.run(batch), len(batch.logit_rows))
     torch.cuda.synchronize()
     used_bytes = device.usable_bytes - torch.cuda.mem_get_info()[0]
     outside_torch_bytes = used_bytes - torch.cuda.memory_reserved()
@@ -46,6 +53,14 @@ def measure_gpu(
         activation_bytes=max(0, torch.cuda.max_memory_reserved() - weights_bytes),
         overhead_bytes=max(0, outside_torch_bytes),
     )
+
+
+def sample_costliest(sampler: RankSampler, vocab_size: int, logits: Tensor | None, rows: int) -> None:
+    """It uses every kernel of the sampler, so none is compiled while serving."""
+    samplers = [Sampler(_COSTLIEST_PARAMS, [0])] * rows
+    masks = Masks(np.arange(rows), np.full((rows, ceil_div(vocab_size, 32)), -1, np.int32))
+    batch = replace(sampling_batch(samplers, np.arange(rows)), masks=masks)
+    sampler.start(None if logits is None else logits.zero_(), rows, batch)
 
 
 def release_unused() -> None:

@@ -1,6 +1,7 @@
-"""One device's part of an engine. Its methods are the steps of a start, and then `execute`."""
+"""One device's part of an engine. Its methods are the stages of a start, and then of a step."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -14,12 +15,14 @@ from kvdash_inference.engine import profiling
 from kvdash_inference.engine.block_store import BlockStore
 from kvdash_inference.engine.loading import ModelFiles, load_stage
 from kvdash_inference.engine.parallel_state import ParallelState
+from kvdash_inference.engine.rank_sampler import RankSampler, Sampled
 from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.device import Device
-from kvdash_kernels import choose_backend, load_backend
+from kvdash_kernels import choose_backend, load_backend, load_sampler
 from kvdash_kernels.backend import Program
 from kvdash_kernels.ops import Callback
 from kvdash_kernels.paging import Batch, Limits, Pool
+from kvdash_kernels.sampling import SamplingBatch
 
 Progress = Callable[[str, int, int], object]
 """Told the stage (`load`, `compile` or `profile`), how much of it is done, and of how much."""
@@ -39,7 +42,9 @@ class Rank:
     def load(self, files: ModelFiles, settings: EngineSettings, backend_name: str | None) -> None:
         backend_name = backend_name or choose_backend(self._device.kind, self._device.capability)
         self._backend = load_backend(backend_name, self._torch_device, getattr(torch, settings.dtype))
-        self._hidden_size = files.shape.hidden_size
+        self._hidden_size, self._vocab_size = files.shape.hidden_size, files.shape.vocab_size
+        sampler = load_sampler(backend_name, self._torch_device)
+        self._sampler = RankSampler(sampler, self._parallel, self._vocab_size)
         self._layout = plan_layout(files.shape, settings)
         progress = partial(self._progress, "load")
         self._model = load_stage(files, settings, self._backend, self._parallel, progress)
@@ -53,8 +58,8 @@ class Rank:
             return profiling.measure_cpu(record, weights_bytes)
         self._progress("profile", 0, 1)
         batches = profiling.largest_batches(self._layout, _limits(settings), settings.max_model_len)
-        samples = self._parallel.place.world_size == 1
-        return profiling.measure_gpu(record, batches, weights_bytes, self._device, samples)
+        sample = partial(profiling.sample_costliest, self._sampler, self._vocab_size)
+        return profiling.measure_gpu(record, sample, batches, weights_bytes, self._device)
 
     @profiling.explain_out_of_memory("making the pool", "Lower gpu_memory_utilization or kv_cache_memory_bytes")
     def allocate(self, settings: EngineSettings, num_blocks: int, host_blocks: int) -> None:
@@ -64,9 +69,21 @@ class Rank:
         self._blocks = BlockStore(self._backend, pool, host_blocks)
         self._program = self._record(pool, settings)
 
-    def execute(self, batch: Batch | None, copies: Copies) -> Tensor | None:
-        """This rank's columns of the logits, if it has any."""
-        return self._blocks.copy_around(copies, lambda: None if batch is None else self._program.run(batch))
+    def execute(self, batch: Batch | None, copies: Copies) -> None:
+        """Like `sample`, on a GPU it only queues the work."""
+        if batch and batch.tokens.min() < 0:
+            batch = replace(batch, sampled=self._sampler.tokens)
+        self._logits = self._blocks.copy_around(copies, lambda: self._program.run(batch) if batch else None)
+
+    def logits(self) -> Tensor | None:
+        """This rank's columns, if it has any, until they are sampled."""
+        return self._logits
+
+    def sample(self, rows: int, batch: SamplingBatch) -> None:
+        self._sampler.start(self._logits, rows, batch)
+
+    def collect(self) -> Sampled:
+        return self._sampler.collect()
 
     def _pool(self, num_blocks: int) -> Pool:
         block_bytes = self._layout.stages[self._parallel.place.stage].block_bytes

@@ -1,34 +1,14 @@
-"""A rank in a child process: it runs the front end's calls, and shares its logits in memory."""
+"""A rank in a child process, which runs the front end's calls."""
 
-import mmap
-import os
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-import torch
-from torch import Tensor
-
 from kvdash_inference.engine.devices import open_device
 from kvdash_inference.engine.parallel_state import ParallelState, RankPlace
 from kvdash_inference.engine.rank import Rank
 from kvdash_inference.errors import InputError
-
-
-@dataclass(frozen=True)
-class SharedLogits:
-    """Each rank of the last stage writes its own columns, so nothing is gathered or pickled."""
-
-    fd: int
-    rows: int
-    vocab_size: int
-
-    def map(self) -> Tensor:
-        size_bytes = self.rows * self.vocab_size * torch.float32.itemsize
-        os.ftruncate(self.fd, size_bytes)
-        logits = torch.frombuffer(mmap.mmap(self.fd, size_bytes), dtype=torch.float32)
-        return logits.view(self.rows, self.vocab_size)
 
 
 @dataclass(frozen=True)
@@ -39,7 +19,6 @@ class RankConfig:
     device_kind: str
     port: int
     listener_fd: int | None
-    logits: SharedLogits
 
 
 def serve(front_end: Connection) -> None:
@@ -67,11 +46,6 @@ def _serve_calls(front_end: Connection, config: RankConfig) -> None:
     torch_device, device = open_device(config.device_kind, place.rank)
     parallel = ParallelState.join(place, torch_device, config.port, config.listener_fd)
     rank = Rank(torch_device, device, parallel, progress)
-    own_logits = parallel.shard.of(config.logits.map(), dim=1)
     while True:
         method, arguments = front_end.recv()
-        result = method(rank, *arguments)
-        if isinstance(result, Tensor):
-            own_logits[: len(result)] = result
-            result = None
-        front_end.send(("result", result))
+        front_end.send(("result", method(rank, *arguments)))

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from kvdash_inference.cache.tiers import Copies
@@ -21,6 +20,7 @@ from kvdash_inference.engine.executor import Executor, MultiprocExecutor, Unipro
 from kvdash_inference.engine.failures import StartRefused, explain_non_finite
 from kvdash_inference.engine.loading import ModelFiles
 from kvdash_inference.engine.rank import Progress, Rank
+from kvdash_inference.engine.rank_sampler import Sampled
 from kvdash_inference.engine.sizing import at_length, measured_check, require_possible, tightest_device
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, plan_layout
@@ -28,20 +28,24 @@ from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.step import Step
 from kvdash_kernels.paging import Batch
+from kvdash_kernels.sampling import NO_TOKEN, SamplingBatch
 
 
 class Runner:
     """Made by `start`. `check` is the measured result, with the granted `max_model_len`."""
 
-    def __init__(self, executor: Executor, shape: ModelShape, settings: EngineSettings, check: CheckResult) -> None:
+    def __init__(
+        self, executor: Executor, shape: ModelShape, settings: EngineSettings, check: CheckResult, device: str
+    ) -> None:
         self.check = check
         self.settings = settings
         self.layout = plan_layout(shape, settings)
         self.num_blocks = check.num_blocks
         self.host_blocks = self.layout.host_blocks(settings.kv_offloading_size)
         self.vocab_size = shape.vocab_size
+        self.is_asynchronous = device != "cpu"
+        """Whether the host is free while a step runs."""
         self._executor = executor
-        self._no_logits = torch.empty(0, shape.vocab_size)
 
     @classmethod
     def start(
@@ -62,7 +66,7 @@ class Runner:
         """
         files = _read(folder, random_weights, settings)
         with ExitStack() as unless_started:
-            executor = _start_executor(files.shape, settings, device, progress or _ignore, on_failure or _ignore)
+            executor = _start_executor(settings, device, progress or _ignore, on_failure or _ignore)
             unless_started.callback(executor.close)
             tightest = tightest_device(executor.call(Rank.describe))
             require_possible(files.shape, settings, tightest)
@@ -71,24 +75,37 @@ class Runner:
             if check.max_model_len is None:
                 raise StartRefused(check)
             granted = at_length(settings, files.shape, tightest, check.max_model_len)
-            runner = cls(executor, files.shape, granted, check)
+            runner = cls(executor, files.shape, granted, check, device)
             executor.call(Rank.allocate, runner.settings, runner.num_blocks, runner.host_blocks)
             unless_started.pop_all()
         return runner
 
-    def execute(self, step: Step) -> Tensor:
-        """float32 [sampled chunks, vocabulary], valid until the next step."""
-        logits = self._executor.execute(self._batch(step) if step.chunks else None, step.copies)
-        return self._no_logits if logits is None else logits
+    def execute(self, step: Step) -> None:
+        """Start the forward pass. It may need the last step's tokens before they are collected."""
+        self._executor.call(Rank.execute, self._batch(step) if step.chunks else None, step.copies)
+
+    def logits(self) -> Tensor:
+        """In place of sampling, on one rank: float32 [rows, vocabulary], until the next step."""
+        [logits] = self._executor.call(Rank.logits)
+        return logits
+
+    def sample(self, rows: int, batch: SamplingBatch) -> None:
+        """Start sampling the last forward pass. The step before it must have been collected."""
+        self._executor.call(Rank.sample, rows, batch)
+
+    def collect(self) -> Sampled:
+        """Wait for the step that was last sampled."""
+        return self._executor.call(Rank.collect)[-1]
 
     def find_fault(self) -> str | None:
-        """Run one token. It keeps its cache in the null block, and so disturbs no request."""
+        """Run one token, once the last step is collected. Its cache is in the null block."""
         zero, starts = np.zeros(1, np.int64), np.arange(2, dtype=np.int32)
         tables = np.full((len(self.layout.groups), 1, 1), NULL_BLOCK, np.int32)
         state_tables = np.full((1, self.layout.state_blocks), NULL_BLOCK, np.int32)
         batch = Batch(zero, zero, starts, tables, state_tables, zero)
-        logits = self._executor.execute(batch, Copies())
-        if logits is not None and logits.max().isfinite():
+        self._executor.call(Rank.execute, batch, Copies())
+        self.sample(1, SamplingBatch())
+        if self.collect().token_ids != [NO_TOKEN]:
             return None
         return explain_non_finite("a test prompt of one token", self.settings.dtype)
 
@@ -104,10 +121,8 @@ class Runner:
     def _batch(self, step: Step) -> Batch:
         tables, groups = step.tables(), len(self.layout.groups)
         state_tables = np.ascontiguousarray(tables[-1, :, : self.layout.state_blocks])
-        tokens, positions, logit_rows = (
-            array.astype(np.int64) for array in (step.tokens(), step.positions(), step.logit_rows())
-        )
-        return Batch(tokens, positions, step.starts(), tables[:groups], state_tables, logit_rows)
+        rows = step.rows
+        return Batch(step.tokens(), rows.positions, rows.starts, tables[:groups], state_tables, rows.logit_rows)
 
 
 def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Settings) -> ModelFiles:
@@ -122,12 +137,11 @@ def _read(folder: Path | Mapping[str, Any], random_weights: bool, settings: Sett
 
 
 def _start_executor(
-    shape: ModelShape, settings: Settings, device: str, progress: Progress, on_failure: Callable[[str], object]
+    settings: Settings, device: str, progress: Progress, on_failure: Callable[[str], object]
 ) -> Executor:
     if (parallelism := settings.parallelism()).ranks == 1:
         return UniprocExecutor(device, progress)
-    logits_shape = (settings.max_num_seqs or EngineSettings.max_num_seqs, shape.vocab_size)
-    return MultiprocExecutor(device, parallelism, logits_shape, progress, on_failure)
+    return MultiprocExecutor(device, parallelism, progress, on_failure)
 
 
 def _ignore(*_: object) -> None:

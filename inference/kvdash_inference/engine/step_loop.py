@@ -53,7 +53,7 @@ class StepLoop:
     def run(self, on_tokens: Callable[[list[Generation]], None]) -> None:
         scheduler = self.engine.scheduler
         while self._is_running:
-            if scheduler.has_work and self._commands.empty():
+            if self.engine.has_work and self._commands.empty():
                 self.step_started_s = time.monotonic()
                 advanced = self.engine.step()
                 self.step_started_s = None

@@ -50,6 +50,20 @@ def copy_stream(device: torch.device) -> CopyStream:
     return CudaCopyStream(device) if device.type == "cuda" else ThreadCopyStream()
 
 
+def download(tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+    """Queue their copy to the host. The function waits for that, and for no later work."""
+    if tensors[0].is_cpu:
+        return lambda: tensors
+    copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+    copied = torch.cuda.current_stream().record_event()
+
+    def wait() -> list[Tensor]:
+        copied.synchronize()
+        return copies
+
+    return wait
+
+
 def host_bytes(size_bytes: int, device: torch.device) -> Tensor:
     """Pinned for a GPU. torch's own pinned allocator rounds up, and could take twice as much."""
     if not size_bytes:

@@ -22,6 +22,7 @@ class Request:
         self.prompt = prompt
         """Not copied, because the choices of one prompt share it."""
         self.output_tokens: list[int] = []
+        """The last is negative while it is pending: sampled on the device, and not yet read."""
         self.prompt_length = self.length = len(prompt)
         self.max_tokens = max_tokens
         self.salt = salt
@@ -40,8 +41,13 @@ class Request:
         return self.prompt_length + self.max_tokens
 
     @property
+    def is_pending(self) -> bool:
+        return bool(self.output_tokens) and self.output_tokens[-1] < 0
+
+    @property
     def tokens(self) -> list[int]:
-        return [*self.prompt, *self.output_tokens]
+        """Those that are known."""
+        return self.tokens_between(0, self.length - self.is_pending)
 
     def tokens_between(self, start: int, stop: int) -> list[int]:
         first, last = start - self.prompt_length, stop - self.prompt_length
@@ -54,10 +60,10 @@ class Request:
         self._last_key = root_key(secrets.token_bytes())
 
     def block_keys(self, block_size: int) -> Sequence[Key]:
-        """A key for each whole block so far."""
+        """A key for each whole block of known tokens."""
         keys = self._keys
-        if self.length // block_size > len(keys):
-            keys += self._next_keys(len(keys), self.length // block_size, block_size)
+        if (blocks := (self.length - self.is_pending) // block_size) > len(keys):
+            keys += self._next_keys(len(keys), blocks, block_size)
         return keys
 
     def _next_keys(self, first: int, stop: int, block_size: int) -> Sequence[Key]:

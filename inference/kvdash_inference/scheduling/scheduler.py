@@ -44,7 +44,9 @@ def require_fit(prompt_tokens: int, max_tokens: int, max_model_len: int) -> None
 
 
 class Scheduler:
-    """Call `schedule`, run the step, then `commit` it: one step at a time, from one thread.
+    """Call `schedule`, start the step, then `commit` it: one step at a time, from one thread.
+
+    A device works in order, so a step may be committed, and its blocks reused, before it has run.
 
     Nothing waits forever. Only the youngest running request is ever preempted, and a request is
     accepted only if the pool holds it alone, so the oldest always advances.
@@ -75,7 +77,8 @@ class Scheduler:
         step_columns = ceil_div(max_num_batched_tokens, layout.block_size)
         step_blocks = step_columns * len(layout.groups) + layout.state_blocks
         self.tiers = Tiers(num_blocks, host_blocks, write_ahead_blocks=step_blocks)
-        self._queue = RequestQueue(layout, PrefixCache(layout, self.tiers), enable_prefix_caching)
+        self._cache = PrefixCache(layout, self.tiers)
+        self._queue = RequestQueue(layout, self._cache, enable_prefix_caching)
         self._preemptions = self._finished_requests = 0
 
     @classmethod
@@ -123,6 +126,10 @@ class Scheduler:
         self._finished_requests += 1
         self._queue.stalled = False
 
+    def forget(self, request: Request) -> None:
+        """Let no later request reuse the blocks of this one, which may hold NaNs."""
+        self._cache.forget(request.block_keys(self.layout.block_size))
+
     def schedule(self) -> Step:
         chunks, block_size = self._decodes(), self.layout.block_size
         self._add_prefills(chunks)
@@ -134,7 +141,7 @@ class Scheduler:
         return Step(self.layout, chunks, self.tiers.end_step())
 
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
-        """Record a step that has run. `tokens` has one token for each of `step.sampled`."""
+        """`tokens` has one for each of `step.sampled`. Replace pending ones before the next commit."""
         block_size, new_tokens = self.layout.block_size, iter(tokens)
         self.work = Work(self.work.steps + 1, self.work.tokens + step.token_count)
         for request, table, start, stop, sampled in step.chunks:
@@ -181,9 +188,10 @@ class Scheduler:
             if (
                 request.computed + 1 == stop
                 and not request.preempted_at
-                and (table.grow(stop) or self._make_room(request))
+                and (stop <= table.held_tokens or self._make_room(request))
             ):
-                chunks.append(Chunk(request, table, stop - 1, stop, True))
+                # Twice as fast as `Chunk(...)`, and this runs for every request in every step.
+                chunks.append(tuple.__new__(Chunk, (request, table, stop - 1, stop, True)))
         return chunks
 
     def _add_prefills(self, chunks: list[Chunk]) -> None:

@@ -1,7 +1,7 @@
 """One forward pass, as the scheduler hands it to the runner. It is valid until committed."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from kvdash_inference.cache.block_table import BlockTable
 from kvdash_inference.cache.tiers import Copies
-from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, PoolLayout
 from kvdash_inference.scheduling.request import Request
 
@@ -24,6 +23,15 @@ class Chunk(NamedTuple):
     sampled: bool
 
 
+class StepRows(NamedTuple):
+    """The chunks' tokens are laid end to end, a row each."""
+
+    positions: NDArray[np.int64]
+    starts: NDArray[np.int32]
+    """Each chunk's first row, then the number of rows."""
+    logit_rows: NDArray[np.int64]
+
+
 @dataclass(frozen=True)
 class Step:
     """Decoding chunks come first. A step with no chunks only copies."""
@@ -32,43 +40,37 @@ class Step:
     chunks: list[Chunk]
     copies: Copies
 
-    @property
+    @cached_property
     def sampled(self) -> list[Request]:
         """The requests that get a new token, in the order of the logits' rows."""
         return [chunk.request for chunk in self.chunks if chunk.sampled]
 
     @property
     def token_count(self) -> int:
-        return sum(chunk.stop - chunk.start for chunk in self.chunks)
+        return sum([stop - start for _, _, start, stop, _ in self.chunks])
 
-    def tokens(self) -> NDArray[np.int32]:
+    @cached_property
+    def rows(self) -> StepRows:
+        *_, starts, stops, sampled = zip(*self.chunks, strict=True) if self.chunks else [()] * 3
+        firsts = np.array(starts, np.int64)
+        counts = np.array(stops, np.int64) - firsts
+        edges = np.zeros(len(counts) + 1, np.int32)
+        np.cumsum(counts, out=edges[1:])
+        positions = np.arange(edges[-1]) + (firsts - edges[:-1]).repeat(counts)
+        return StepRows(positions, edges, edges[1:][np.array(sampled, bool)].astype(np.int64) - 1)
+
+    def tokens(self) -> NDArray[np.int64]:
         tokens: list[int] = []
-        for chunk in self.chunks:
-            tokens += chunk.request.tokens_between(chunk.start, chunk.stop)
-        return np.array(tokens, np.int32)
-
-    def positions(self) -> NDArray[np.int32]:
-        return np.array([i for each in self.chunks for i in range(each.start, each.stop)], np.int32)
-
-    def starts(self) -> NDArray[np.int32]:
-        """Each chunk's first row, then the number of tokens."""
-        return np.array([0, *self._ends()], np.int32)
-
-    def logit_rows(self) -> NDArray[np.int32]:
-        ends = zip(self._ends(), self.chunks, strict=True)
-        return np.array([end - 1 for end, chunk in ends if chunk.sampled], np.int32)
+        for request, _, start, stop, _ in self.chunks:
+            tokens += request.tokens_between(start, stop)
+        return np.array(tokens, np.int64)
 
     def tables(self) -> NDArray[np.int32]:
         """[group, chunk, position // block_size], with the recurrent state as a last group."""
-        layout = self.layout
-        longest = max((chunk.stop for chunk in self.chunks), default=0)
-        width = max(ceil_div(longest, layout.block_size), layout.state_blocks)
-        shape = (len(layout.groups) + bool(layout.state_blocks), len(self.chunks), width)
-        tables = np.full(shape, NULL_BLOCK, np.int32)
-        for index, chunk in enumerate(self.chunks):
-            ids = chunk.table.block_ids[:, :width]
-            tables[:, index, : ids.shape[1]] = ids
+        held = [chunk.table.held_ids for chunk in self.chunks]
+        widths = [ids.shape[1] for ids in held]
+        groups = len(self.layout.groups) + bool(self.layout.state_blocks)
+        tables = np.full((groups, len(held), max(widths, default=0)), NULL_BLOCK, np.int32)
+        for index, width in enumerate(widths):
+            tables[:, index, :width] = held[index]
         return tables
-
-    def _ends(self) -> list[int]:
-        return list(accumulate(chunk.stop - chunk.start for chunk in self.chunks))

@@ -14,7 +14,6 @@ from kvdash_kernels.cpu.graph import Count, TaskGrid
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Epilogue
 from kvdash_kernels.cpu.memory import Arena, map_pages
-from kvdash_kernels.cpu.sampler import sample
 from kvdash_kernels.cpu.sublayers import SUBLAYERS
 from kvdash_kernels.cpu.target import WIDTH
 from kvdash_kernels.cpu.tile import NIBBLE_ORDER
@@ -64,9 +63,8 @@ class CpuBackend(Backend):
         graph.state_blocks = state_blocks(ops, pool)
         logits = _record(graph, list(ops))
         calls = graph.finish(progress)
-        # So that neither the first eviction nor the first draw waits for the compiler.
+        # So that the first eviction does not wait for the compiler.
         self.copy_blocks(pool.blocks, pool.blocks, [])
-        sample(graph.hidden, [], [], [])
 
         def run(batch: Batch) -> Tensor | None:
             graph.load(batch)

@@ -75,6 +75,7 @@ class GraphBuilder(KernelGraph):
         given: tuple[np.ndarray, ...] = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
         for buffer, values in zip(self._arrays, given, strict=True):
             buffer[: len(values)] = values
+        batch.fill_pending(self.tokens[: len(batch.tokens)])
         for group, buffer in self._tables.items():
             table = batch.state_tables if group is None else batch.tables[group]
             width = min(table.shape[1], buffer.shape[1])

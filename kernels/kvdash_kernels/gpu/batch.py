@@ -4,7 +4,7 @@ A row at position -1 is padding: it neither reads nor writes the pool.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from kvdash_kernels import ops
 from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.gpu.split_kv import ITEM_NUMBERS, plan_decode, plan_prefill
 from kvdash_kernels.paging import Batch, Limits, Pool
+from kvdash_kernels.staging import stage
 
 # Triton compiles a kernel anew for a pointer or a stride that is not a multiple of this.
 _ALIGNMENT = 16
@@ -72,8 +73,9 @@ class Uploader:
         owners = np.arange(len(batch.starts) - 1).repeat(np.diff(batch.starts))
         items = plan_prefill(batch), *plan_decode(batch, self._spare_items)
         rows = batch.tokens, batch.positions, owners, batch.starts, batch.logit_rows
-        lists = self._end_to_end(*rows, *items)
-        return DeviceBatch(self._card, self._pool, self._tables, self._state_tables, *lists)
+        tokens, *lists = self._end_to_end(*rows, *items)
+        batch.fill_pending(tokens)
+        return DeviceBatch(self._card, self._pool, self._tables, self._state_tables, tokens, *lists)
 
     def _end_to_end(self, *arrays: NDArray[np.integer]) -> list[Tensor]:
         """The arrays on the device, by one copy."""
@@ -102,14 +104,14 @@ def pad(batch: Batch, dummy: Batch) -> Batch:
 
     tokens, positions = padded(batch.tokens, dummy.tokens), padded(batch.positions, dummy.positions)
     logit_rows = padded(batch.logit_rows, dummy.logit_rows)
-    return Batch(tokens, positions, dummy.starts, batch.tables, batch.state_tables, logit_rows)
+    return replace(batch, tokens=tokens, positions=positions, starts=dummy.starts, logit_rows=logit_rows)
 
 
 def _fill(target: Tensor, source: NDArray[np.int32]) -> None:
-    """Copy the corner that both have. CUDA reads pageable memory before the call returns."""
+    """Copy the corner that both have."""
     corner = tuple(slice(min(sizes)) for sizes in zip(target.shape, source.shape, strict=True))
     if source[corner].size:
-        target[corner].copy_(torch.from_numpy(source[corner]), non_blocking=True)
+        target[corner].copy_(stage(source[corner], target.device), non_blocking=True)
 
 
 def _aligned(count: int) -> int:

@@ -35,8 +35,9 @@ class ForwardContext:
     def begin(cls, batch: Batch, pool: Pool, hidden_size: int, dtype: torch.dtype) -> "ForwardContext":
         device = pool.blocks.device
         arrays = (batch.tokens, batch.positions, batch.tables, batch.state_tables, batch.logit_rows)
-        tensors = (torch.from_numpy(array).to(device, torch.long) for array in arrays)
+        tensors = (torch.tensor(array, dtype=torch.long, device=device) for array in arrays)
         tokens, positions, tables, states, rows = tensors
+        batch.fill_pending(tokens)
         hidden, update = torch.zeros(2, len(tokens), hidden_size, dtype=dtype, device=device)
         return cls(batch, pool, tokens, positions, tables, states, rows, hidden, update)
 

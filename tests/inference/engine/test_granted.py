@@ -35,8 +35,8 @@ def test_the_promised_number_of_full_length_requests_decode_together(family):
     with started(FAMILIES[family], pool_tokens=100, requests=3, max_model_len=100) as engine:
         assert engine.runner.check.max_concurrency == 3
         engine.add(*(greedy(prompt, 30) for prompt in random_prompts(70, 70, 70)))
-        decoded_at_once = [len(engine.step()) for _ in iter(lambda: engine.scheduler.has_work, False)]
-        assert (max(decoded_at_once), sum(decoded_at_once)) == (3, 90)
+        decoded_at_once = [len(set(engine.step())) for _ in iter(lambda: engine.has_work, False)]
+        assert (max(decoded_at_once), engine.generated_tokens) == (3, 90)
         assert engine.scheduler.occupancy().preemptions == 0
 
 

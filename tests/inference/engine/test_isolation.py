@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-from kvdash_inference.engine.sampling import NO_TOKEN
 from kvdash_inference.engine.server import streaming
 from kvdash_inference.engine.server.app import Api
 from kvdash_inference.engine.server.input_processor import InputProcessor
@@ -14,6 +13,7 @@ from kvdash_inference.engine.server.protocol import CompletionRequest
 from kvdash_inference.engine.server.served_model import ServedModel
 from kvdash_inference.engine.step_loop import StepLoop
 from kvdash_inference.scheduling.request import Request
+from kvdash_kernels.cpu.sampler import CpuSampler
 from support.architectures import FAMILIES
 from support.engines import started
 
@@ -111,9 +111,9 @@ def test_a_client_that_stops_reading_is_dropped_and_its_blocks_are_freed(api, mo
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_request_whose_logits_are_not_finite_gets_500(api, monkeypatch, stream):
-    monkeypatch.setattr("kvdash_inference.engine.engine.sample", lambda *_: [(NO_TOKEN, None)])
+    monkeypatch.setattr(CpuSampler, "penalise", lambda _, logits, __: logits.fill_(float("nan")))
 
-    status, writes = post(api, stream=stream)
+    status, writes = post(api, stream=stream, presence_penalty=1)
 
     problem = json.loads(text_of(writes).removeprefix("data: ").partition("\n")[0])
     assert (status, problem["status"]) == (200 if stream else 500, 500)

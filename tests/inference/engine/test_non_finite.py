@@ -39,6 +39,18 @@ def test_one_input_fails_alone_and_harms_no_other(family):
     assert_as_transformers(model, [neighbour, *later])
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "nemotron_h"])
+def test_no_block_of_a_request_that_failed_is_reused(family):
+    model, [opening] = damaged(family, "embed", BAD_TOKEN), random_prompts(40)
+    with started(model, requests=2, kv_offloading_size=0.01) as engine:
+        [bad] = complete(engine, [[*opening, BAD_TOKEN]])
+        [later] = complete(engine, [opening])
+
+    assert bad.error
+    assert later.cached_tokens == 0
+    assert_as_transformers(model, [later])
+
+
 @pytest.mark.parametrize("settings", [{}, {"dtype": "bfloat16", "quantization": "int8"}])
 def test_an_engine_that_fails_on_any_input_ends(settings):
     model = damaged("llama", "down_proj", 3)

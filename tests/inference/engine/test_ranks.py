@@ -55,9 +55,7 @@ class TestTwoByTwo:
     @staticmethod
     def lasting_ranks():
         """Starting four processes takes far longer than a test, so each engine here loads into the same four."""
-        ranks = MultiprocExecutor(
-            "cpu", Parallelism(2, 2), (256, FAMILIES["llama"]["vocab_size"]), lambda *_: None, print
-        )
+        ranks = MultiprocExecutor("cpu", Parallelism(2, 2), lambda *_: None, print)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(runner, "MultiprocExecutor", lambda *_: ranks)
             patch.setattr(ranks, "close", lambda: None)

@@ -33,8 +33,8 @@ def test_a_step_lays_its_chunks_end_to_end():
     step = scheduler.schedule()
 
     assert step.tokens().tolist() == [10, 11, 20, 21, 22, 23, 24]
-    assert step.positions().tolist() == [0, 1, 0, 1, 2, 3, 4]
-    assert (step.starts().tolist(), step.logit_rows().tolist()) == ([0, 2, 7], [1])
+    assert step.rows.positions.tolist() == [0, 1, 0, 1, 2, 3, 4]
+    assert (step.rows.starts.tolist(), step.rows.logit_rows.tolist()) == ([0, 2, 7], [1])
     assert step.tables().tolist() == [[[1, 0], [2, 3]]]
 
 

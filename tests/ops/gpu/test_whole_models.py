@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from kvdash_inference.engine.sampling import Sampler, SamplingParams, sample, sample_with_torch
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
 from support.engines import assert_as_transformers, complete, started
@@ -42,15 +41,3 @@ def test_without_graphs(settings):
 def test_two_ranks_over_nccl(size):
     with started(tiny("llama"), "gpu", DEVICE, requests=3, **{size: 2}) as engine:
         assert_as_transformers(tiny("llama"), complete(engine, random_prompts(5, 70, 200)))
-
-
-@needs_gpu
-def test_the_device_draws_what_the_host_does():
-    options = [{}, {"top_k": 5}, {"top_p": 0.5, "logprobs": 2}, {"min_p": 0.1, "repetition_penalty": 2}]
-    options.append({"logit_bias": {3: 9.0}})
-    logits = 2 * torch.randn(len(options), 1024, generator=torch.Generator().manual_seed(0))
-    on_device, on_host = ([Sampler(SamplingParams(1, 1.0, seed=0, **each), [1]) for each in options] for _ in range(2))
-    drawn = [token for token, _ in sample(logits.to(DEVICE), on_device)]
-    for row, sampler in zip(logits, on_host, strict=True):
-        sampler.penalise(row)
-    assert drawn == sample_with_torch(logits, list(range(len(options))), on_host)

@@ -19,7 +19,7 @@ _GRAPHS = Estimate(50 * MIB, 150 * MIB, 400 * MIB)
 _COMMUNICATION = Estimate(200 * MIB, 600 * MIB, 1400 * MIB)
 # The hidden state, a sublayer's update, and the normalised input.
 _HIDDEN_COPIES = 3
-# In float32: the logits, and the probabilities that sampling makes of them.
+# In float32: the sampler's log-probabilities, and its workspace or the ranks' gathered rows.
 _SAMPLING_COPIES = 2
 # A GPU rank's columns: the program's buffer, and the 16-bit product twice (once for graphs).
 _PROGRAM_COPIES = 2
@@ -48,11 +48,9 @@ def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, to
 
 
 def _logit_copies(settings: EngineSettings, device: Device) -> float:
-    """The logits of several ranks are sampled on the host."""
     if device.is_cpu:
         return _SAMPLING_COPIES
-    is_alone = settings.parallelism.ranks == 1
-    return _PROGRAM_COPIES / settings.tensor_parallel_size + _SAMPLING_COPIES * is_alone
+    return _PROGRAM_COPIES / settings.tensor_parallel_size + _SAMPLING_COPIES
 
 
 def _within_half(size_bytes: int) -> Estimate:

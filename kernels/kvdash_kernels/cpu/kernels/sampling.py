@@ -13,11 +13,13 @@ from kvdash_kernels.cpu.compiler import Task, kernel
 from kvdash_kernels.cpu.target import WIDTH
 from kvdash_kernels.cpu.vectors import broadcast, exceeds, exp, maximum, reduce_max, reduce_sum
 from kvdash_kernels.cpu.views import Lanes, View, at, spans
+from kvdash_kernels.sampling import NO_TOKEN, SEED_MODULUS
 
-# The columns of `params`.
+# The columns of `params`, and of a penalty's entries.
 TEMPERATURE, TOP_P, TOP_K, MIN_P = range(4)
+TOKEN, FACTOR, SHIFT = range(3)
 # Park and Miller's generator gives the few numbers that a row needs after its seed.
-MODULUS, MULTIPLIER = 2**31 - 1, 48271
+MULTIPLIER = 48271
 SEGMENT_TOKENS = 512
 BELOW_ANY_WEIGHT = 1e-30
 
@@ -75,20 +77,29 @@ def _pick(x: View, count: int, threshold: float, mass: float) -> int:
 
 
 @kernel
-def sample(task: Task, seeds: View, logits: View, rows: View, params: View, count: int) -> None:
-    """Each seed, from 1 to `MODULUS - 1`, is replaced by its token. `logits` is overwritten."""
-    x, given, state = at(logits, rows[task.first], 0), at(params, task.first, 0), seeds[task.first]
+def penalise(task: Task, logits: View, starts: View, entries: View) -> None:
+    x = at(logits, task.first, 0)
+    for entry in range(starts[task.first], starts[task.first + 1]):
+        token, factor = int(entries[entry, TOKEN]), entries[entry, FACTOR]
+        x[token] = (x[token] / factor if x[token] > 0 else x[token] * factor) + entries[entry, SHIFT]
+
+
+@kernel
+def draw(task: Task, tokens: View, logits: View, rows: View, params: View, seeds: View, count: int) -> None:
+    """`logits` is overwritten."""
+    row, given, state = rows[task.first], at(params, task.first, 0), seeds[task.first]
+    x = at(logits, row, 0)
     _exponentiate(x, count, given[TEMPERATURE])
     threshold = _top_k_threshold(x, count, given[TOP_K]) if 0 < given[TOP_K] < count else float32(0)
     kept_mass = given[TOP_P] * _mass_above(x, count, threshold) if given[TOP_P] < 1 else math.inf
     threshold = max(threshold, float32(given[MIN_P] * (1 - 2**-23)))
     mass = _mass_above(x, count, threshold)
     if not mass > 0:
-        seeds[task.first] = -1
+        tokens[row] = NO_TOKEN
         return
     while True:
-        token = seeds[task.first] = _pick(x, count, threshold, mass * state / MODULUS)
-        threshold, state = x[token], state * MULTIPLIER % MODULUS
+        token = tokens[row] = _pick(x, count, threshold, mass * state / SEED_MODULUS)
+        threshold, state = x[token], state * MULTIPLIER % SEED_MODULUS
         mass = _mass_above(x, count, threshold) if given[TOP_P] < 1 else float32(0)
         if not (mass > 0 and mass >= kept_mass):
             return

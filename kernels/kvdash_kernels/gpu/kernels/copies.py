@@ -8,6 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kvdash_kernels.staging import upload
+
 # From this size a block keeps the bus busy for longer than the host takes to ask for the next. The
 # card's copy engines then move it, which leaves every processor to the model.
 COPY_ENGINE_BYTES = 1 << 20
@@ -30,7 +32,7 @@ def copy_blocks(source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]]
     words = block_bytes // word.itemsize
     tiles = len(listed) * triton.cdiv(words, _TILE_WORDS)
     _copy[(min(tiles, _PROGRAMS_OVER_THE_BUS if crosses_bus else _PROGRAMS_ON_THE_DEVICE),)](
-        source.view(word), target.view(word), torch.from_numpy(listed).to(device, non_blocking=True),
+        source.view(word), target.view(word), upload(listed, device),
         tiles, words, _TILE_WORDS, num_warps=8,
     )  # fmt: skip
 
