@@ -3,6 +3,7 @@
 import random
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -70,7 +71,7 @@ def test_a_newer_kvdashs_backup_is_refused(refusal, backup):
 
 
 def test_a_disk_that_fills_up_halfway_through_changes_nothing(refusal, backup):
-    size_bytes = connection.settings_dict["NAME"].stat().st_size
+    size_bytes = Path(connection.settings_dict["NAME"]).stat().st_size
     run_sql(backup, f"UPDATE accounts_activity SET detail = hex(zeroblob({size_bytes}))")
     add_checksum(backup)
     connection.cursor().execute("PRAGMA max_page_count = 1")  # SQLite takes this as the present size.
