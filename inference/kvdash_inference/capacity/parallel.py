@@ -5,7 +5,17 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from kvdash_inference.capacity.layers import Attention, DeltaNet, LatentAttention, Layer, Mamba1, Mamba2, Mlp, ShortConv
+from kvdash_inference.capacity.layers import (
+    Attention,
+    DeltaNet,
+    Experts,
+    LatentAttention,
+    Layer,
+    Mamba1,
+    Mamba2,
+    Mlp,
+    ShortConv,
+)
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 
@@ -83,28 +93,44 @@ def require_divisible(shape: ModelShape, parallelism: Parallelism) -> None:
             f"pipeline_parallel_size {pp} is more than the model's {len(shape.layers)} layers.",
             field="pipeline_parallel_size",
         )
-    if obstacle := tensor_parallel_obstacle(shape, tp):
+    if obstacle := tensor_parallel_obstacle(shape, tp, parallelism.expert):
         sizes = ", ".join(str(n) for n in range(1, 17) if not tensor_parallel_obstacle(shape, n))
         raise InputError(
             f"tensor_parallel_size {tp} does not divide the model's {obstacle}. "
             f"Use one of {sizes}, or spread the layers with pipeline_parallel_size.",
             field="tensor_parallel_size",
         )
+    if parallelism.expert or parallelism.data > 1:
+        _require_experts_divisible(shape, parallelism)
+
+
+def _require_experts_divisible(shape: ModelShape, parallelism: Parallelism) -> None:
+    if parallelism.expert and not shape.has_experts:
+        message = "enable_expert_parallel needs a model with experts, and this one has none."
+        raise InputError(f"{message} Leave it out.", field="enable_expert_parallel")
+    ranks = parallelism.expert_ranks
+    for layer in shape.distinct_layers:
+        if isinstance(part := layer.feed_forward, Experts) and not parallelism.expert and part.width % ranks:
+            raise InputError(
+                f"The {ranks} data- and tensor-parallel ranks do not divide the model's "
+                f"{part.width:,} channels of an expert. Turn on enable_expert_parallel.",
+                field="data_parallel_size",
+            )
 
 
 @lru_cache(maxsize=1024)
-def tensor_parallel_obstacle(shape: ModelShape, tp: int) -> str | None:
+def tensor_parallel_obstacle(shape: ModelShape, tp: int, whole_experts: bool = False) -> str | None:
     """What `tp` ranks cannot share evenly, in words; None if they can share everything."""
     if tp == 1:
         return None
     for layer in shape.distinct_layers:
-        for count, noun, can_be_copied in _divided(layer):
+        for count, noun, can_be_copied in _divided(layer, whole_experts):
             if count % tp and not (can_be_copied and tp % count == 0):
                 return f"{count:,} {noun}"
     return None
 
 
-def _divided(layer: Layer) -> Iterator[tuple[int, str, bool]]:
+def _divided(layer: Layer, whole_experts: bool) -> Iterator[tuple[int, str, bool]]:
     match mixer := layer.mixer:
         case Attention():
             yield mixer.heads, "attention heads", False
@@ -119,5 +145,7 @@ def _divided(layer: Layer) -> Iterator[tuple[int, str, bool]]:
             yield mixer.value_heads, "linear-attention value heads", False
         case Mamba1() | ShortConv():
             yield mixer.width, "convolution channels", False
-    if part := layer.feed_forward:
-        yield part.width, "MLP channels" if isinstance(part, Mlp) else "channels of an expert", False
+    if isinstance(part := layer.feed_forward, Mlp):
+        yield part.width, "MLP channels", False
+    elif part and not whole_experts:
+        yield part.width, "channels of an expert", False

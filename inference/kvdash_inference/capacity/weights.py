@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Attention, Experts, Layer
@@ -10,12 +11,29 @@ from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization, Stored
-from kvdash_inference.capacity.tensors import Tensor, layer_tensors
+from kvdash_inference.capacity.tensors import ExpertSplit, Tensor, layer_tensors
 
 # Engines pad the vocabulary so that it divides among ranks.
 VOCABULARY_STEP = 64
 # M-RoPE's tables leave room for the positions of a video.
 _MULTIMODAL_POSITIONS = 4
+
+
+class Loading(NamedTuple):
+    """What an engine can choose about the weights, beside the parallel sizes."""
+
+    tower: Literal["split", "copied", "none"] = "split"
+    """Whether tensor parallelism divides a vision tower, every rank has it whole, or none has it."""
+    tower_on_every_stage: bool = True
+    redundant_experts: int = 0
+    copies_shared_experts: bool = False
+
+    def experts(self, parallelism: Parallelism) -> ExpertSplit:
+        redundant, copies_shared = self.redundant_experts, self.copies_shared_experts
+        return ExpertSplit(parallelism.expert_ranks, parallelism.expert, redundant, copies_shared)
+
+
+AS_USUAL = Loading()
 
 
 @dataclass(frozen=True)
@@ -36,13 +54,17 @@ class StageWeights:
 
 @lru_cache(maxsize=2048)
 def stage_weights(
-    shape: ModelShape, parallelism: Parallelism, dtype: str, quantization: str | None = None
+    shape: ModelShape,
+    parallelism: Parallelism,
+    dtype: str,
+    quantization: str | None = None,
+    loading: Loading = AS_USUAL,
 ) -> tuple[StageWeights, ...]:
-    tp, pp = parallelism.tensor, parallelism.pipeline
+    tp, pp, experts = parallelism.tensor, parallelism.pipeline, loading.experts(parallelism)
     scheme = effective_quantization(shape, quantization)
-    layer_bytes = _layer_bytes(shape, tp, dtype, scheme)
-    others = (_other_tensors(shape, tp, stage, pp, scheme) for stage in range(pp))
-    other_bytes = [_bytes(tensors, dtype, scheme) for tensors in others]
+    layer_bytes = _layer_bytes(shape, tp, dtype, scheme, experts)
+    others = (_other_tensors(shape, tp, stage, pp, scheme, loading) for stage in range(pp))
+    other_bytes = [tensor_bytes(tensors, dtype, scheme) for tensors in others]
     if shape.stored_rest and scheme is shape.quantization:
         # The headers say how much there is, and the shape what share of it a rank holds.
         whole = _layer_bytes(shape, 1, dtype, scheme)
@@ -50,10 +72,10 @@ def stage_weights(
             _stored_bytes(stored, dtype) * share // size
             for stored, share, size in zip(shape.stored_layers, layer_bytes, whole, strict=True)
         ]
-        rest = _bytes(_other_tensors(shape, 1, 0, 1, scheme), dtype, scheme)
+        rest = tensor_bytes(_other_tensors(shape, 1, 0, 1, scheme), dtype, scheme)
         stored_bytes = _stored_bytes(shape.stored_rest, dtype)
         other_bytes = [stored_bytes * share // rest for share in other_bytes]
-    matrix_bytes = _layer_bytes(shape, tp, dtype, scheme, only_matrices=True)
+    matrix_bytes = _layer_bytes(shape, tp, dtype, scheme, experts, only_matrices=True)
     movable_bytes = list(map(min, layer_bytes, matrix_bytes))
     return tuple(
         StageWeights(span, tuple(layer_bytes[n] for n in span), tuple(movable_bytes[n] for n in span), other)
@@ -78,12 +100,12 @@ def read_bytes_per_token(shape: ModelShape, tp: int, dtype: str, quantization: s
             return 0
         tensors = layer_tensors(layer, shape.hidden_size, tp)
         routed = (tensor for tensor in tensors if tensor.role == "experts")
-        return _bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
+        return tensor_bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
 
     head = Tensor("head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
     active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme))
     active_bytes -= sum(for_each_layer(shape, idle_bytes))
-    return active_bytes + _bytes([head], dtype, scheme)
+    return active_bytes + tensor_bytes([head], dtype, scheme)
 
 
 def rotary_bytes(shape: ModelShape, dtype: str) -> int:
@@ -107,12 +129,18 @@ def for_each_layer(shape: ModelShape, measure: Callable[[Layer], int]) -> list[i
 
 
 def _layer_bytes(
-    shape: ModelShape, tp: int, dtype: str, scheme: Quantization | None, *, only_matrices: bool = False
+    shape: ModelShape,
+    tp: int,
+    dtype: str,
+    scheme: Quantization | None,
+    experts: ExpertSplit | None = None,
+    *,
+    only_matrices: bool = False,
 ) -> list[int]:
     def measure(layer: Layer, also_skipped: Collection[str] = ()) -> int:
-        tensors = layer_tensors(layer, shape.hidden_size, tp)
+        tensors = layer_tensors(layer, shape.hidden_size, tp, experts)
         counted = (tensor for tensor in tensors if tensor.role != "plain" or not only_matrices)
-        return _bytes(counted, dtype, scheme, also_skipped)
+        return tensor_bytes(counted, dtype, scheme, also_skipped)
 
     sizes = for_each_layer(shape, measure)
     skipped: dict[int, list[str]] = {}
@@ -129,6 +157,7 @@ def _other_tensors(
     stage: int,
     pp: int,
     scheme: Quantization | None,
+    loading: Loading = AS_USUAL,
     vocabulary_step: int = VOCABULARY_STEP,
 ) -> Iterator[Tensor]:
     vocabulary = ceil_div(round_up(shape.vocab_size, vocabulary_step), tp)
@@ -145,11 +174,12 @@ def _other_tensors(
         yield Tensor("plain", shape.final_norm_vectors * hidden + shape.head_bias * vocabulary)
         if not (shape.tied_embeddings and first):
             yield Tensor("head", vocabulary, hidden)
-    if shape.tower:
-        yield Tensor("plain", shape.tower.split_elements // tp + shape.tower.copied_elements)
+    if shape.tower and loading.tower != "none" and (first or loading.tower_on_every_stage):
+        ranks = tp if loading.tower == "split" else 1
+        yield Tensor("plain", shape.tower.split_elements // ranks + shape.tower.copied_elements)
 
 
-def _bytes(
+def tensor_bytes(
     tensors: Iterable[Tensor], dtype: str, scheme: Quantization | None, also_skipped: Collection[str] = ()
 ) -> int:
     total_bytes = 0

@@ -30,6 +30,8 @@ class FitRequest(NamedTuple):
     """One for each pipeline stage, or one for all."""
     with_reasons: bool = True
     """Wording a shortfall takes a third of the time, which a caller that tries many can save."""
+    draft: ModelShape | None = None
+    """The shape of `spec_model`; None where none is named, or it could not be read."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
