@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kvdash_inference.capacity.config import MAX_CONFIG_BYTES
+from kvdash_inference.capacity.modules import quantised_kinds
 from kvdash_inference.capacity.shape import ModelShape, Stored
 
 MAX_HEADER_BYTES = 100_000_000
@@ -89,17 +90,19 @@ def with_stored_sizes(shape: ModelShape, entries: Iterable[TensorInfo]) -> Model
             in_layer[int(layer[1])].append(entry)
     if not (rest and all(in_layer)):
         return shape
-    return replace(shape, stored_layers=tuple(map(_stored, in_layer)), stored_rest=_stored(rest))
+    *layers, others = (_stored(part, bool(shape.quantization)) for part in (*in_layer, rest))
+    return replace(shape, stored_layers=tuple(layers), stored_rest=others)
 
 
-def _stored(entries: list[TensorInfo]) -> Stored:
+def _stored(entries: list[TensorInfo], is_quantised: bool) -> Stored:
     float_elements = packed_bytes = 0
     for entry in entries:
         if entry.dtype in _FLOATS and "scale" not in entry.name:
             float_elements += entry.elements
         else:
             packed_bytes += entry.size_bytes
-    return Stored(float_elements, packed_bytes)
+    kinds = quantised_kinds(entry.name for entry in entries) if is_quantised else None
+    return Stored(float_elements, packed_bytes, kinds)
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kvdash_inference.capacity.config import Config
+from kvdash_inference.capacity.quantization_variants import read_variants, weight_groups
 from kvdash_inference.capacity.shape import ModelShape, Quantization
 from kvdash_inference.errors import InputError
 
@@ -61,7 +62,10 @@ def read_quantization(scheme: Config) -> Quantization | None:
     names = [name for key in _SKIP_KEYS for name in _modelopt_part(scheme).items(key, of=str)]
     # GPTQ's own list holds patterns, of which those after a minus sign are left out.
     names += [pattern[2:] for pattern in scheme.section("dynamic").values if pattern.startswith("-:")]
-    return _with_skipped(quantization, names) if quantization else None
+    if quantization is None:
+        return None
+    variants = read_variants(_modelopt_part(scheme), quantization.method)
+    return _with_skipped(replace(quantization, variants=variants), names)
 
 
 def asks_for_fp8_cache(scheme: Config) -> bool:
@@ -79,16 +83,17 @@ def _grouped_integers(usual: Quantization) -> Callable[[Config], Quantization]:
         bits = scheme.size("bits", "w_bit", most=16)
         skipped = ("router",) if scheme.flag("lm_head") else usual.skipped
         size = _group_size(scheme)
-        return replace(usual, bits=bits, group_columns=size, scale_bits=16 + bits, skipped=skipped)
+        sized = replace(usual, bits=bits, group_columns=size, scale_bits=16 + bits, skipped=skipped)
+        if usual is not _GPTQ:
+            return sized
+        is_asymmetric = not scheme.over({"sym": True}).flag("sym")
+        return replace(sized, is_asymmetric=is_asymmetric, has_act_order=scheme.flag("desc_act"))
 
     return read
 
 
 def _compressed_tensors(scheme: Config) -> Quantization | None:
-    groups = scheme.section("config_groups")
-    sections = (groups.section(name).section("weights") for name in groups.values)
-    described = [weights for weights in sections if weights.values]
-    if not described:
+    if not (described := weight_groups(scheme)):
         return None
     # Groups name their matrices by patterns. Without the headers, the widest is the safe one.
     weights = max(described, key=lambda weights: weights.size("num_bits", most=16))
@@ -98,6 +103,8 @@ def _compressed_tensors(scheme: Config) -> Quantization | None:
     scale_bits = 8 if bits == 4 and weights.text("type") == "float" else 16 + zero_point_bits
     rows = 0 if weights.text("strategy") == "tensor" else 1
     quantization = Quantization("compressed-tensors", bits, rows, _group_size(weights), scale_bits)
+    has_act_order = weights.values.get("actorder") in (True, "group", "dynamic")
+    quantization = replace(quantization, is_asymmetric=bool(zero_point_bits), has_act_order=has_act_order)
     return _in_blocks(quantization, weights, "block_structure")
 
 

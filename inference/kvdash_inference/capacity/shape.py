@@ -38,6 +38,12 @@ class Quantization:
     skipped_in_layers: tuple[tuple[int, str], ...] = ()
     in_eight_bits: tuple[str, ...] = ()
     """In a checkpoint of mixed precision, the roles that are kept in FP8."""
+    is_asymmetric: bool = False
+    """Whether the config asks for zero points. AWQ always has them."""
+    has_act_order: bool = False
+    """Whether a group's inputs may be scattered over the row."""
+    variants: tuple[tuple[str, str], ...] = ()
+    """See `capacity.quantization_variants`."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Stored:
 
     float_elements: int
     packed_bytes: int
+    quantised_kinds: tuple[str, ...] | None = None
+    """Of a quantised checkpoint: see `capacity.modules`."""
 
 
 @dataclass(frozen=True, eq=False)
