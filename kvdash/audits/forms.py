@@ -8,7 +8,7 @@ from kvdash.audits.models import AlertRule, Audit, Channel, Pair
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.rules.finding import SEVERITIES, TITLES
 from kvdash.audits.rules.policy import IGNORABLE, Policy
-from kvdash.planning.forms import SettingsForm, chosen, engine_field, flags_field, version_field
+from kvdash.planning.forms import DEFAULT_ENGINE, SettingsForm, chosen, engine_field, flags_field, version_field
 from kvdash.profiles.forms import typed
 
 _NAMES = "Names, with commas between them. A * at the end stands for any ending."
@@ -57,7 +57,7 @@ class PairForm(SettingsForm):
     count = typed("How many", inputmode="numeric", placeholder="1")
     memory_gib = typed("Memory (GiB)", inputmode="decimal", placeholder="the card's")
     replicas = typed("Replicas", inputmode="numeric", placeholder="1")
-    engine = engine_field()
+    engine = engine_field(DEFAULT_ENGINE)
     engine_version = version_field()
     flags = flags_field()
     name = typed("Name", placeholder="the model and its hardware")

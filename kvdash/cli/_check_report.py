@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from kvdash.cli._text import write_remedy, write_wrapped
+from kvdash.cli._text import write_remedy, write_warnings
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.result import CANNOT_RUN_CODE, CheckResult
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.hardware.units import format_bytes
 
-_COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red"}
+_COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red", "unknown": "magenta"}
 _LABEL_WIDTH, _COLUMN_WIDTH = 24, 27
 _COMMON_LENGTHS = (32768, 8192, 2048)
 
@@ -68,9 +68,8 @@ def write_advice(request: CheckRequest, result: CheckResult) -> None:
 
 
 def _write_next_steps(request: CheckRequest, result: CheckResult) -> None:
-    for warning in result.warnings:
-        write_wrapped("  ! ", warning.message)
-    if result.verdict == "fits" and not result.warns_of(CANNOT_RUN_CODE):
+    write_warnings(result.warnings)
+    if result.verdict == "fits":
         click.secho(f"  {serve_command(request)}", fg="cyan")
     if result.remedies:
         click.echo("\n  Each of these was checked, and fits:")
@@ -86,9 +85,11 @@ def _lengths(asked: int) -> Iterator[int]:
 
 
 def _users(checker: Checker, request: CheckRequest, result: CheckResult, length: int) -> str:
-    if length > result.longest_model_len:
+    if length > result.longest_model_len and result.verdict != "unknown":
         return "0"
     counted = checker.for_length(request.as_answered(result), result, length)
+    if counted.verdict == "unknown":
+        return "unknown"
     capped = f" ({counted.running_users:,} at once)" if counted.running_users < counted.users else ""
     return f"{counted.users:,}{capped}"
 

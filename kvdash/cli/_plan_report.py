@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from kvdash.cli._text import write_wrapped
+from kvdash.cli._text import write_warnings, write_wrapped
 from kvdash_inference.advice.search.plan import Plan, best_of_each_card
 from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.engines.registry import ENGINES
@@ -56,8 +56,7 @@ def _write_plan(plan: Plan, shown: Sequence[Setup]) -> None:
         click.secho("  " + "  ".join(cells), fg="green" if number == 1 else None)
     if len(shown) < len(plan.setups):
         click.echo(f"  {len(plan.setups) - len(shown):,} more with --all")
-    for warning in plan.warnings:
-        write_wrapped("  ! ", warning.message)
+    write_warnings(plan.warnings)
     best = plan.setups[0]
     click.echo("\n  For the first, run" + (":" if best.replicas == 1 else f" {best.replicas:,} replicas of:"))
     click.secho(f"  {best.command}", fg="cyan")

@@ -28,7 +28,7 @@ def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
     compared = " and ".join(engine.name for engine in DEFAULT_ENGINES)
-    engine_help = f"[default: {compared} side by side; {OWN_ENGINE.name} with --json]"
+    engine_help = f"[default: {compared} side by side; with --json, {OWN_ENGINE.name} if it can run the model]"
     command = click.option("--engine-version", metavar="V", help="[default: the newest known]")(command)
     return click.option("--engine", metavar="|".join(SIZED_ENGINES), help=engine_help)(command)
 

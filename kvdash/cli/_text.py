@@ -2,10 +2,14 @@
 
 import re
 import shutil
+from collections.abc import Iterable
 
 import click
 
+from kvdash_inference.capacity.result import Notice
+
 _WIDEST_TEXT = 110
+_LEADS = {"unknown": "  ? ", "note": "  Note: "}
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMGT]iB|ms)\b)")
 
 
@@ -14,6 +18,11 @@ def write_wrapped(lead: str, text: str) -> None:
     joined = _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text)
     wrapped = click.wrap_text(joined, width, initial_indent=lead, subsequent_indent=" " * len(lead))
     click.echo(wrapped.replace("\N{NO-BREAK SPACE}", " "))
+
+
+def write_warnings(warnings: Iterable[Notice]) -> None:
+    for warning in warnings:
+        write_wrapped(_LEADS.get(warning.level, "  ! "), warning.message)
 
 
 def write_remedy(number: int, summary: str, command: str, **notes: str) -> None:

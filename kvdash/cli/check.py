@@ -19,7 +19,7 @@ from kvdash_inference.advice.request import CHECK_FIELDS
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import read_chunks
 
-EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3}
+EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
 
 
 @click.command()
@@ -42,7 +42,8 @@ def command(batch: BufferedReader | None, as_json: bool, settings: dict[str, Any
     """Check whether MODEL fits, and if not, what would.
 
     MODEL is a Hugging Face id, a catalogue name, a model's folder or a config.json.
-    Exits with 0 if it fits, 1 if it is refused, 2 on bad input and 3 if it is clamped.
+    Exits with 0 if it fits, 1 if it is refused, 2 on bad input, 3 if it is clamped, and 4 if
+    something that kvdash does not count could change the verdict.
     """
     named = {name: value for name, value in named.items() if value is not None}
     if batch:

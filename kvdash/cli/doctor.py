@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import click
 
-from kvdash.cli._text import write_remedy, write_wrapped
+from kvdash.cli._text import write_remedy, write_warnings, write_wrapped
 from kvdash_inference.advice.diagnosis import Diagnosis, diagnose
 from kvdash_inference.advice.diagnosis.result import BASES, labelled_figures
 from kvdash_inference.advice.lookup import BatchLookup
@@ -48,7 +48,7 @@ def _write_report(diagnosis: Diagnosis) -> None:
         click.echo(f"  {label:<25}{shown:>12}")
     for warning in diagnosis.warnings:
         click.echo()
-        write_wrapped("  ! ", warning.message)
+        write_warnings([warning])
     for number, remedy in enumerate(diagnosis.remedies, start=1):
         click.echo()
         notes = {"gain": remedy.gain, "cost": remedy.cost, "basis": BASES[remedy.basis]}

@@ -39,7 +39,8 @@ def command(
     """List the set-ups that serve MODEL to so many users, cheapest first.
 
     With no prices, fewer cards come first, then smaller ones. A parallel size or a cache dtype that
-    is given is not searched. Exits with 0 if a set-up is found, 1 if none is, and 2 on bad input.
+    is given is not searched. Exits with 0 if a set-up is found, 1 if none is, 2 on bad input, and 4
+    if something that kvdash does not count leaves that unknown.
     """
     demand = Demand.from_json(asked | {"prices": ";".join(prices), "owned": ";".join(owned)})
     known = _read_offers(hardware) if hardware else []
@@ -49,7 +50,8 @@ def command(
     else:
         plans = search_engines(demand, BatchLookup(), known)
         write_plans(plans, show_all=show_all)
-    sys.exit(0 if any(plan.setups for plan in plans) else 1)
+    if not any(plan.setups for plan in plans):
+        sys.exit(4 if any(plan.is_unknown for plan in plans) else 1)
 
 
 def _read_offers(file: BinaryIO) -> list[Offer]:

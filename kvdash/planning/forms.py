@@ -9,12 +9,14 @@ from django import forms
 from kvdash.profiles.forms import typed
 from kvdash_inference.capacity.setting_values import FRACTION
 from kvdash_inference.capacity.settings import SECTIONS, SETTINGS, Setting
-from kvdash_inference.engines.registry import SIZED_ENGINES
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_count
 
 _SWITCH_LABELS = {"true": "on", "false": "off"}
 _INPUT_MODES = {"N": "numeric", FRACTION.metavar: "decimal"}
+
+DEFAULT_ENGINE = f"{OWN_ENGINE.title}, else {USUAL_ENGINE.title}"
 
 
 def chosen(label: str, options: dict[str, str], help_text: str = "") -> forms.CharField:

@@ -25,7 +25,6 @@ from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.plan import Plan, search_engines
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -85,7 +84,7 @@ def read_grid(asked: Mapping[str, Any], lookup: StoredLookup) -> ModelGrid:
         devices=list(devices),
         context=read_context(fields.get("context", 8192)),
         count=count_up_to(MAX_COUNT)(fields.get("count", 1), field="count"),
-        engine=engine or OWN_ENGINE.name,
+        engine=engine,
         engine_version=engine_version,
     )
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.remedies import find_remedies
@@ -22,7 +23,8 @@ def check(
     remedies: bool = True,
     ran_out: bool = False,
 ) -> CheckResult:
-    """The named engine's answer, else ours. `ran_out`: its cache fit, but a real start ran out."""
+    """For the named or the default engine. `ran_out`: its cache fit, but a real start ran out."""
+    request = with_default_engine(request, lookup)
     checker = Checker(request, lookup, measured or lookup.measurement(request))
     result = checker.answer(request)
     if remedies and (found := find_remedies(checker, request, result, ran_out=ran_out)):
@@ -31,12 +33,13 @@ def check(
 
 
 def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[CheckResult]:
-    """The named engine's answer, else that of each default engine that accepts the request."""
+    """The named engine's answer, else that of each that accepts the request, the default first."""
     if request.engine:
         return [check(request, lookup)]
     is_cpu = lookup.hardware(request.hardware).is_cpu
     results, rejections = [], {}
-    for engine in (each.name for each in DEFAULT_ENGINES if each.runs_on_cpu or not is_cpu):
+    engines = with_default_engine(request, lookup).sized_engine, *DEFAULT_ENGINES
+    for engine in dict.fromkeys(each.name for each in engines if each.runs_on_cpu or not is_cpu):
         try:
             results.append(check(replace(request, engine=engine), lookup))
         except InputError as error:
@@ -44,5 +47,5 @@ def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[C
     if not results:
         raise next(iter(rejections.values()))
     messages = (f"No answer for {name}: {error}" for name, error in rejections.items())
-    notices = [Notice("other_engine_rejects", message) for message in messages]
+    notices = [Notice("other_engine_rejects", message, "note") for message in messages]
     return [replace(result, warnings=(*result.warnings, *notices)) for result in results]

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.advice.unknown import weigh_uncounted
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult, Notice
 from kvdash_inference.engines.base import FitRequest
@@ -38,8 +40,10 @@ class Checker:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        device = self.device_of(request.hardware)
-        result = self._fit(request, device, self.measured(request), with_reasons)
+        measured = self.measured(request)
+        result = self._fit(request, self.device_of(request.hardware), measured, with_reasons)
+        if result.uncounted or request.engine_flags:
+            result = self._weighed(request, result, measured)
         notices = tuple(_about_request(request)) if with_reasons else ()
         if notices or request.replicas > 1:
             return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
@@ -85,6 +89,24 @@ class Checker:
     def model_limit(self, request: CheckRequest) -> int:
         asked = FitRequest(self.shape, request.settings, self.device, version=request.engine_version)
         return request.sized_engine.model_limit(asked)
+
+    def _weighed(self, request: CheckRequest, result: CheckResult, measured: Sequence[Measured]) -> CheckResult:
+        if result.objection:
+            return result
+        of_flags = request.flag_syntax.uncounted(request.engine_flags, self.shape, result)
+        uncounted = (*result.uncounted, *of_flags)
+        # A start of this very server measured whatever its flags take or free.
+        if measured and self._measurement and self._measurement.settings is None:
+            uncounted = tuple(each for each in uncounted if each.changes_need)
+        result = replace(result, uncounted=uncounted)
+        return weigh_uncounted(result, cache(partial(self._refit, request, result))) if uncounted else result
+
+    def _refit(self, request: CheckRequest, result: CheckResult, more_bytes: float) -> CheckResult:
+        """The bytes count as weights, which every engine takes from the cache."""
+        moved_bytes = int(max(more_bytes, -result.memory.beside_cache_bytes))
+        cache_bytes = result.kv_available_bytes - moved_bytes if result.basis == "measured" else None
+        moved = Measured(weights_bytes=result.weights_bytes + moved_bytes, kv_available_bytes=cache_bytes)
+        return self._fit(request, self.device_of(request.hardware), (moved,))
 
     def _device(self, hardware: Hardware) -> Device:
         return self._devices.get(hardware.gpu) or self.lookup.hardware(hardware)

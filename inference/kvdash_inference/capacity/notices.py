@@ -34,7 +34,8 @@ def shortfall(
         change = f"max_model_len was clamped from {asked:,} to {longest:,} tokens"
         return Notice(CLAMP_CODE, f"{change}, the longest that fits. {cause} {shares}")
     limit = f"The longest length that fits is {longest:,} tokens." if longest else "No length fits."
-    return Notice(code, f"{cause} {shares} {limit} {way_out}")
+    message = f"{cause} {shares} {limit} {way_out}"
+    return Notice(code, message, "error", _headline(result, code, limit_tokens))
 
 
 def uncertainty(result: CheckResult, hopeful_len: int) -> Iterator[Notice]:
@@ -104,6 +105,20 @@ def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_by
         return "length_over_model_limit", cause + also, "Lower max_model_len, or set it to auto."
     way_out = "Lower max_model_len, give the cache more device memory, use an fp8 cache, or use more or larger devices."
     return "kv_cache_too_small", need, way_out
+
+
+def _headline(result: CheckResult, code: str, limit_tokens: int) -> str:
+    asked, longest = result.asked_max_model_len, result.longest_model_len
+    cache, weights = format_bytes(result.kv_available_bytes), format_bytes(result.weights_bytes)
+    if code == "cache_exceeds_device":
+        return f"a cache of {cache} does not fit beside {weights} of weights."
+    if code == "no_memory_for_cache":
+        device = format_bytes(result.memory.device_bytes)
+        return f"{weights} of weights leave no room for a cache on a device of {device}."
+    if code == "length_over_model_limit":
+        return f"{asked:,} tokens were asked for, and the model takes at most {limit_tokens:,}."
+    fitting = f"at most {longest:,} fit" if longest else "no length fits"
+    return f"{asked:,} tokens were asked for, and {fitting}."
 
 
 def _taken(result: CheckResult, allowed_bytes: int) -> str:

@@ -1,18 +1,22 @@
 """The answer to a check, for any engine. Bytes are per device, on the rank that limits the fit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from math import inf
+from typing import Any, Literal, NamedTuple
 
 from kvdash_inference.capacity.parallel import Parallelism
 
-Verdict = Literal["fits", "clamped", "refused"]
+Verdict = Literal["fits", "clamped", "refused", "unknown"]
+Level = Literal["error", "unknown", "warning", "note"]
+"""Why it is refused; why the verdict is unknown; a risk or a cost; what changes nothing."""
 Basis = Literal["exact", "estimated", "measured"]
 
 CLAMP_CODE = "max_model_len_clamped"
 WARM_UP_CODE = "warm_up_may_run_out"
 CUT_GROUP_CODE = "split_cuts_quantised_groups"
 CANNOT_RUN_CODE = "engine_cannot_run"
+REJECTED_CODE = "flag_rejected"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,33 @@ class Notice:
 
     code: str
     message: str
+    level: Level = "warning"
+    headline: str = ""
+    """The cause in one sentence, for the summary, where that is not the message's first."""
+
+    def to_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "level": self.level}
+
+
+class Uncounted(NamedTuple):
+    """Something that a check leaves out, and how far it could move each device's memory."""
+
+    subject: str
+    """A flag as it is typed, a version, or the like."""
+    purpose: str
+    takes_bytes: float = inf
+    frees_bytes: float = 0
+    changes_need: bool = False
+    """Whether it may change what a request needs, or the model's limit, which no bytes bound."""
+    code: str = "flag_not_modelled"
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self.changes_need or self.takes_bytes == inf
+
+    @property
+    def cause(self) -> str:
+        return f"kvdash does not count {self.purpose} ({self.subject})"
 
 
 @dataclass(frozen=True)
@@ -84,8 +115,40 @@ class CheckResult:
     settings: dict[str, Any] = field(default_factory=dict)
     """With the engine's defaults filled in."""
     warnings: tuple[Notice, ...] = ()
-    """The reason for a refusal or a clamp comes first."""
+    """The reason for any verdict but `fits` comes first."""
     remedies: tuple[Remedy, ...] = ()
+    uncounted: tuple[Uncounted, ...] = ()
+    """What the figures leave out. The `Checker` weighs it, and words it as warnings."""
+
+    @property
+    def starts(self) -> bool:
+        return self.verdict in ("fits", "clamped")
+
+    @property
+    def objection(self) -> Notice | None:
+        """Why the engine stops before it looks at memory, if it does."""
+        first = self.warnings[0] if self.warnings else None
+        return first if first and first.code in (CANNOT_RUN_CODE, REJECTED_CODE) else None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no other hardware would make it pass."""
+        if self.objection:
+            return self.objection.message
+        causes = (each.cause for each in self.uncounted if each.is_unbounded)
+        return next((f"{cause}, so nothing can be said to fit." for cause in causes), None)
+
+    def refused_for(self, *objections: Notice) -> "CheckResult":
+        """With its sizes, which would hold once the engine no longer objects."""
+        others = (each for each in self.warnings if each.code != CLAMP_CODE)
+        return replace(
+            self,
+            verdict="refused",
+            max_model_len=None,
+            assured_model_len=0,
+            assured_concurrency=0,
+            warnings=(*objections, *others),
+        )
 
     @property
     def parallelism(self) -> Parallelism:
@@ -140,9 +203,7 @@ class CheckResult:
     def summary(self) -> str:
         asked, granted, users = self.asked_max_model_len, self.max_model_len, self.users
         if granted is None:
-            tokens = self.longest_model_len
-            longest = f"at most {tokens:,} fit" if tokens else "no length fits"
-            return f"Refused: {asked:,} tokens were asked for, and {longest}."
+            return f"{self.verdict.capitalize()}: {self._cause}"
         lead = f"Clamped from {asked:,} to" if self.verdict == "clamped" else "Fits"
         if not users:
             return f"{lead} {granted:,} tokens, but not at the low end of the estimate."
@@ -150,24 +211,44 @@ class CheckResult:
         room = f"{'at least ' * (self.basis == 'estimated')}{users:,} user{'s' * (users > 1)}"
         return f"{lead} {granted:,} tokens, with room for {room} at that length{where}."
 
+    @property
+    def _cause(self) -> str:
+        if not self.warnings:
+            return "no reason was asked for."
+        reason = self.warnings[0]
+        return reason.headline or reason.message.partition(". ")[0].removesuffix(".") + "."
+
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {name: getattr(self, name) for name in RESULT_FIELDS} | {
             "summary": self.summary,
             "users": self.users,
             "kv_available_range_bytes": list(self.kv_available_range_bytes),
             "memory": dict(vars(self.memory)),
-            "warnings": [dict(vars(warning)) for warning in self.warnings],
+            "warnings": [warning.to_json() for warning in self.warnings],
             "remedies": [dict(vars(remedy)) for remedy in self.remedies],
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "CheckResult":
-        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
+        values = {name: stored[name] for name in RESULT_FIELDS if name in stored}
         values["kv_available_range_bytes"] = tuple(stored["kv_available_range_bytes"])
         if "assured_concurrency" not in stored:  # by 0.1.0
             low_share = stored["kv_available_range_bytes"][0] / (stored["kv_available_bytes"] or 1)
             values["assured_concurrency"] = int(100 * stored["max_concurrency"] * low_share) / 100
         values["memory"] = MemoryBreakdown(**stored["memory"])
-        values["warnings"] = tuple(Notice(**warning) for warning in stored["warnings"])
+        values["warnings"] = tuple(_stored_warnings(stored))
         values["remedies"] = tuple(Remedy(**remedy) for remedy in stored["remedies"])
         return cls(**values)
+
+
+RESULT_FIELDS = {each.name: each.type for each in fields(CheckResult) if each.name != "uncounted"}
+"""Those in its JSON."""
+
+
+def _stored_warnings(stored: Mapping[str, Any]) -> Iterator[Notice]:
+    """The reason gets its headline back from the summary, and the level that 0.1.0 did not store."""
+    for place, warning in enumerate(stored["warnings"]):
+        if place == 0 and stored["max_model_len"] is None:
+            headline = stored.get("summary", "").partition(": ")[2]
+            warning = {"level": "error", "headline": headline, **warning}
+        yield Notice(**warning)

@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import Any
 
-from kvdash_inference.capacity.result import Notice
+from kvdash_inference.capacity.result import CheckResult, Notice, Uncounted
 from kvdash_inference.capacity.setting_values import SWITCH
 from kvdash_inference.capacity.settings import SETTINGS
+from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands import secrets
 from kvdash_inference.commands.flags import Flag, Option, Spelling
 
@@ -74,19 +76,24 @@ class Syntax:
             return flag
         return Flag(flag.name, (secrets.placeholder(flag.name),))
 
-    def uncounted(self, flags: Iterable[Flag]) -> dict[str, str]:
-        """Those that move memory in a way that a check does not count, each with its purpose."""
+    def is_counted(self, flag: Flag) -> bool:
+        """Whether the engine's `fit` reads this flag, which moves memory and is no setting."""
+        return False
+
+    def moving_memory(self, flags: Iterable[Flag]) -> dict[str, str]:
+        """Each with its purpose, whether it is counted or not."""
         options = {flag.root: self.option(flag.root) for flag in flags}
         return {name: option.uncounted for name, option in options.items() if option and option.uncounted}
 
-    def notices(self, flags: Sequence[Flag]) -> Iterator[Notice]:
-        """What a check does not count of these flags, and what was not kept."""
+    def uncounted(self, flags: Sequence[Flag], shape: ModelShape, result: CheckResult) -> Iterator[Uncounted]:
         by_purpose: dict[str, list[str]] = {}
-        for name, purpose in self.uncounted(flags).items():
+        for name, purpose in self.moving_memory(flag for flag in flags if not self.is_counted(flag)).items():
             by_purpose.setdefault(purpose, []).append(name)
         for purpose, names in by_purpose.items():
-            cause = f"{self._listed(names)}: a check does not count {purpose}"
-            yield Notice("flag_not_modelled", f"{cause}, so the real cache may differ.")
+            yield Uncounted(self._listed(names), purpose, inf, inf)
+
+    def notices(self, flags: Sequence[Flag]) -> Iterator[Notice]:
+        """What is not known of these flags, and what was not kept."""
         if unknown := [*dict.fromkeys(flag.root for flag in flags if not self.option(flag.name))]:
             cause = f"kvdash does not know {self._listed(unknown)}, and counted no memory for it."
             yield Notice("flag_unknown", f"{cause} Check the spelling.")

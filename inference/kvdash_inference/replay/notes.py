@@ -10,7 +10,13 @@ from kvdash_inference.replay.trace import Trace
 _LONG_WAIT_S = 30
 
 
-def warnings(report: Report, trace: Trace, request: ReplayRequest) -> Iterator[str]:
+def warnings(report: Report, trace: Trace, request: ReplayRequest, setup: SimulatedEngine) -> Iterator[str]:
+    if setup.sized_for:
+        yield (
+            f"kvdash's own engine cannot run this model, so the replay is for {setup.sized_for}. "
+            "It takes the memory that this engine has for its cache, and kvdash's own scheduler "
+            "and block layout stand in for that engine's."
+        )
     if not trace.block_size:
         yield (
             "This trace does not say which prompts share a prefix, so it shows load and queueing "

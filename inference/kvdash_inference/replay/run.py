@@ -25,7 +25,7 @@ def replay(
         report = _scheduled(report, trace, setup, progress)
     return replace(
         report,
-        warnings=tuple(notes.warnings(report, trace, request)),
+        warnings=tuple(notes.warnings(report, trace, request, setup)),
         assumptions=tuple(notes.assumptions(report, trace, setup)),
     )
 

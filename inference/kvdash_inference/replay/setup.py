@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.engine_settings import EngineSettings
@@ -28,6 +29,8 @@ class SimulatedEngine:
     """Without the null block."""
     host_blocks: int
     pace: Pace
+    sized_for: str | None = None
+    """The engine whose cache this is, where our own cannot run the model."""
 
     @property
     def block_bytes(self) -> int | None:
@@ -95,13 +98,19 @@ def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, look
     checker = Checker(check, lookup, lookup.measurement(check))
     settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
     layout = plan_layout(checker.shape, settings)
+    # The other engine keeps its own block size, which the trace's need not suit.
+    sized = with_default_engine(asked.with_settings(max_model_len=length), lookup, checker)
+    if sized.engine:
+        check, checker = sized, Checker(sized, lookup, lookup.measurement(sized))
+    result = checker.answer(check)
+    if result.objection or not (result.starts or request.device_blocks):
+        lead = "would not start" if result.verdict == "refused" else "may not start"
+        raise InputError(f"This set-up {lead}. {result.warnings[0].message}", field="hardware.gpu")
     if not (device_blocks := request.device_blocks):
-        result = checker.answer(check)
-        if result.max_model_len is None:
-            message = f"This set-up would not start. {result.warnings[0].message}"
-            raise InputError(message, field="hardware.gpu")
-        device_blocks = min(result.num_blocks - 1, MAX_DEVICE_BLOCKS)
-        settings = replace(settings, max_model_len=result.max_model_len)
+        blocks = result.kv_available_bytes // layout.block_bytes if sized.engine else result.num_blocks
+        device_blocks = min(blocks - 1, MAX_DEVICE_BLOCKS)
+        settings = replace(settings, max_model_len=result.max_model_len or 0)
     pace = estimate_pace(checker.shape, settings, checker.device, layout) or DEFAULT_PACE
     host_blocks = layout.host_blocks(settings.kv_offloading_size)
-    return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace)
+    sized_for = check.sized_engine.label(result.engine_version) if sized.engine else None
+    return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace, sized_for)

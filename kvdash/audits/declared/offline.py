@@ -74,7 +74,7 @@ def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[AuditResult]:
     for audit in fleet.audits:
         results = []
         for pair in audit.pairs or ():
-            read_setup = partial(AuditedSetup, pair.request, lookup)
+            read_setup = partial(AuditedSetup.of_pair, pair.request, lookup)
             target = Target("pair", pair.name, read_setup=read_setup)
             results.append(audit_target(target, audit.policy))
         yield AuditResult(audit, results)

@@ -75,7 +75,9 @@ class Case:
         if measurement := setup.measurement:
             then = Checker(setup.request, setup.lookup).answer(setup.request, with_reasons=False)
             size_bytes = measurement.kv_available_bytes + then.kv_available_bytes - self.predicted.kv_available_bytes
-            setup = replace(setup, measurement=replace(measurement, kv_available_bytes=max(0, size_bytes)))
+            settings = measurement.settings or self.request.settings  # it is no longer this very start's
+            moved = replace(measurement, kv_available_bytes=max(0, size_bytes), settings=settings)
+            setup = replace(setup, measurement=moved)
         return Case(setup, self.policy, self.offers)
 
 

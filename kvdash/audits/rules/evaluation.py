@@ -86,6 +86,8 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
     try:
         if target.read_setup:
             case = Case(target.read_setup(), policy, offers)
+            if case.result.verdict == "unknown":
+                raise InputError(f"Its verdict is unknown. {case.result.warnings[0].message}")
             apply(SETUP_RULES if case.setup.is_modelled else POLICY_RULES, case)
     except Exception as error:
         if isinstance(error, NoHardware) and not policy.needs_hardware:

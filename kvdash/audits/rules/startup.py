@@ -1,7 +1,7 @@
 """Whether a set-up would start, and as what. Each rule is named for the kind that it finds."""
 
 from kvdash.audits.rules.case import Case, figures
-from kvdash.audits.rules.finding import RuleResult
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, RuleResult
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.result import Remedy
@@ -46,10 +46,13 @@ def upgrade_would_not_fit(case: Case) -> RuleResult | None:
     if not version or engine is not case.policy.upgraded_engine or case.result.verdict == "refused":
         return None
     after = case.under(version)
-    if after.result.verdict != "refused":
+    if after.result.starts:
         return None
     versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
     now, then = (engine.label(each.result.engine_version) for each in (case, after))
+    if after.result.verdict == "unknown":
+        message = f"It fits {now}, but its verdict on {then} is unknown. {after.result.warnings[0].message}"
+        return RuleResult(COULD_NOT_LOOK, "warning", message, versions)
     message = f"It fits {now}, but {then} would refuse it. {after.result.warnings[0].message}"
     evidence = {**versions, "kv_available_now_bytes": case.result.kv_available_bytes, **figures(after.result)}
     return RuleResult("upgrade_would_not_fit", "warning", message, evidence, after.remedies)
@@ -90,6 +93,8 @@ def offload_adds_no_context(case: Case) -> RuleResult | None:
         "kv_offloading_size keeps evicted blocks for reuse, and adds no context.": settings.kv_offloading_size,
     }
     if not (facts := [fact for fact, size in uses.items() if size]):
+        return None
+    if result.objection:
         return None
     if result.verdict != "fits" and settings.max_model_len != "auto":
         message = f"Offload is set, and the {result.asked_max_model_len:,} tokens still do not fit. {' '.join(facts)}"

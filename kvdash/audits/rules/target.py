@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kvdash.audits.rules.finding import RuleResult
+from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
@@ -27,6 +28,11 @@ class AuditedSetup:
     """What is not as it was at that start."""
     is_modelled: bool = True
     """False for an engine whose rules we do not know. Only its measured pool is judged."""
+
+    @classmethod
+    def of_pair(cls, request: CheckRequest, lookup: Lookup) -> "AuditedSetup":
+        request = with_default_engine(request, lookup)
+        return cls(request, lookup, lookup.measurement(request))
 
 
 @dataclass(frozen=True)

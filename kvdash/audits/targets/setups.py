@@ -64,8 +64,7 @@ class _HostLookup(DeployedLookup):
 
 
 def of_pair(stored: object, lookup: RunLookup) -> AuditedSetup:
-    request = CheckRequest.from_json(stored)
-    return AuditedSetup(request, lookup, lookup.measurement(request))
+    return AuditedSetup.of_pair(CheckRequest.from_json(stored), lookup)
 
 
 def of_servers(ids: Sequence[int], lookup: RunLookup) -> SetupReaders:

@@ -10,13 +10,14 @@ from kvdash.audits.declared.definition import DeclaredPair
 from kvdash.audits.forms import PairForm
 from kvdash.audits.models import Audit, Pair
 from kvdash.audits.services import pairs
+from kvdash.planning.forms import DEFAULT_ENGINE
 from kvdash.planning.links import check_url
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.forms import errors_into, form_page
 from kvdash.web.listing import Column, Listing
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES
+from kvdash_inference.engines.registry import SIZED_ENGINES
 
 FORM = "audits/pair_form.html"
 
@@ -27,7 +28,8 @@ def _model(pair: Pair) -> str:
 
 
 def _engine(pair: Pair) -> str:
-    return SIZED_ENGINES[pair.request.get("engine", OWN_ENGINE.name)].label(pair.request.get("engine_version"))
+    engine = SIZED_ENGINES.get(pair.request.get("engine"))
+    return engine.label(pair.request.get("engine_version")) if engine else DEFAULT_ENGINE
 
 
 def _settings(pair: Pair) -> str:

@@ -11,5 +11,6 @@ register.filter(is_bare_config)
 @register.filter
 def can_start(result: CheckResult) -> bool:
     """Whether it is a check for our engine that the engine could be started on."""
-    is_deployable = SIZED_ENGINES[result.engine].is_deployable
-    return is_deployable and result.verdict != "refused" and not result.warns_of(CANNOT_RUN_CODE)
+    # 0.1.0 stored `fits` for a model that our engine cannot run.
+    is_runnable = not result.warns_of(CANNOT_RUN_CODE)
+    return SIZED_ENGINES[result.engine].is_deployable and result.starts and is_runnable

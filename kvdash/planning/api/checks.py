@@ -1,4 +1,3 @@
-from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -17,13 +16,16 @@ from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.pasted import read_check
 from kvdash_inference.advice.request import CheckRequest, read_short_name
-from kvdash_inference.capacity.result import CheckResult, Verdict
+from kvdash_inference.capacity.result import RESULT_FIELDS, CheckResult, Level, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
-from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_ENGINE
 
 router = Router(tags=["Checks"])
 
-ENGINE_HELP = f"One of {', '.join(SIZED_ENGINES)}. By default {OWN_ENGINE.name}."
+ENGINE_HELP = (
+    f"One of {', '.join(SIZED_ENGINES)}. By default {OWN_ENGINE.name} if that can run the model, "
+    f"else {USUAL_ENGINE.name}."
+)
 
 
 class CheckHardwareIn(Body):
@@ -83,9 +85,13 @@ class WarningOut(Schema):
     check_id: int | None = Field(validation_alias="raised_by_id")
 
 
-_RESULT_FIELDS: dict[str, Any] = {"summary": str, "users": int} | {
-    field.name: field.type for field in fields(CheckResult)
-}
+class NoticeOut(Schema):
+    code: str
+    message: str
+    level: Level = Field("warning", description="`error` and `unknown` give the verdict; a `note` changes nothing.")
+
+
+_RESULT_FIELDS: dict[str, Any] = {"summary": str, "users": int, **RESULT_FIELDS, "warnings": list[NoticeOut]}
 ResultOut = create_model("ResultOut", __base__=Schema, **_RESULT_FIELDS)
 CheckOut = create_model("CheckOut", __base__=CheckHeadOut, request=dict[str, Any], **_RESULT_FIELDS)
 

@@ -10,6 +10,8 @@ from kvdash.planning.searching import find_plans, plan_url, read_grid
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.advice.search.plan import for_default_engine
+from kvdash_inference.capacity.result import Verdict
 from kvdash_inference.engines.registry import OWN_ENGINE
 
 router = Router(tags=["Plans"])
@@ -21,7 +23,7 @@ class PlanIn(Body):
     model: str | dict[str, Any] = Field(description="A name, as in a check, or the content of a config.json.")
     context: int | str = Field(description="Each user's longest request, in tokens.")
     users: int | str = Field(description="How many hold that context at the same time.")
-    engine: str = Field(OWN_ENGINE.name, min_length=1, description=ENGINE_HELP)
+    engine: str | None = Field(None, min_length=1, description=ENGINE_HELP)
     engine_version: str | None = None
     settings: dict[str, Any] | None = Field(None, description="A parallel size or cache dtype set here is kept.")
     prices: dict[str, float] | None = Field(None, description="Of one card for an hour, over the stored prices.")
@@ -55,7 +57,7 @@ class PlanOut(Schema):
     count: int
     setups: list[SetupOut]
     reach: list[dict[str, int]] = Field(description="For the first set-up, the longest `context` by `users`.")
-    warnings: list[dict[str, str]]
+    warnings: list[dict[str, str]] = Field(description="Of the first set-up; with none, why none can be found.")
     url: str = Field(description="The page of this search.")
 
 
@@ -64,13 +66,14 @@ class GridIn(Schema):
     gpus: list[str] = Field([], description="By default those that you own, then popular ones.")
     count: int = Field(1, description="Cards that serve a model together.")
     context: str = "8192"
-    engine: str = Field(OWN_ENGINE.name, min_length=1, description=ENGINE_HELP)
+    engine: str | None = Field(None, min_length=1, description=ENGINE_HELP)
     engine_version: str | None = None
 
 
 class CellOut(Schema):
     gpu: str
     users: int
+    verdict: Verdict
     may_run_out: bool = Field(description="Whether its check warns of the warm-up.")
     request: dict[str, Any]
 
@@ -78,11 +81,12 @@ class CellOut(Schema):
 class RowOut(Schema):
     model: str
     context: int = Field(description="As asked, or the model's own limit if that is less.")
+    engine: str
     cells: list[CellOut]
 
 
 class GridOut(Schema):
-    engine: str
+    engine: str = Field(description="As named, else kvdash's own. Each row has the one that answers for it.")
     items: list[RowOut]
 
 
@@ -91,7 +95,7 @@ class GridOut(Schema):
 def find_setups(request: UserRequest, body: PlanIn, limit: int = Query(100, ge=1)) -> dict[str, Any]:
     """The set-ups that serve a context to a number of users, cheapest first. Nothing is stored."""
     demand = Demand.from_json(body.model_dump())
-    (plan,) = find_plans(demand)
+    (plan,) = find_plans(for_default_engine(demand, StoredLookup()))
     answer = plan.to_json(limit)
     for fields, setup in zip(answer["setups"], plan.setups, strict=False):
         fields["url"] = check_url(setup.request)
@@ -103,4 +107,4 @@ def get_grid(request: UserRequest, asked: Query[GridIn]) -> dict[str, Any]:
     """How many users each model holds on each card."""
     lookup = StoredLookup()
     grid = read_grid(asked.model_dump(), lookup)
-    return {"engine": grid.engine, "items": [row.to_json() for row in grid.rows(lookup)]}
+    return {"engine": grid.engine or OWN_ENGINE.name, "items": [row.to_json() for row in grid.rows(lookup)]}

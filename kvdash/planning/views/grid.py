@@ -8,7 +8,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from kvdash.accounts.access import UserRequest
-from kvdash.planning.forms import engine_field, version_field
+from kvdash.planning.forms import DEFAULT_ENGINE, engine_field, version_field
 from kvdash.planning.links import check_url
 from kvdash.planning.searching import read_grid
 from kvdash.profiles.forms import typed
@@ -16,6 +16,7 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.forms import errors_into
 from kvdash.web.spreadsheets import csv_response
 from kvdash_inference.advice.search.grid import GridRow, ModelGrid
+from kvdash_inference.engines.registry import ENGINES
 
 
 class GridForm(forms.Form):
@@ -23,7 +24,7 @@ class GridForm(forms.Form):
     gpus = typed("Cards", "Separated by commas.", placeholder="yours, then popular ones")
     count = typed("Cards together", inputmode="numeric", placeholder="1")
     context = typed("Context length", placeholder="8192")
-    engine = engine_field()
+    engine = engine_field(DEFAULT_ENGINE)
     engine_version = version_field()
 
     def grid(self, lookup: StoredLookup) -> ModelGrid:
@@ -43,8 +44,13 @@ def grid(request: UserRequest) -> HttpResponse:
 
 def _answer(request: UserRequest, form: GridForm, asked: ModelGrid, rows: list[GridRow]) -> HttpResponse:
     if request.GET.get("format") == "csv":
-        header = ["model", "context", *(device.name for device in asked.devices)]
-        return csv_response("grid", header, ([row.model, row.context, *(c.users for c in row.cells)] for row in rows))
-    linked = [(row, [(cell, check_url(cell.request)) for cell in row.cells]) for row in rows]
+        header = ["model", "context", *(device.name for device in asked.devices), "engine"]
+        return csv_response("grid", header, map(_exported, rows))
+    linked = [(row, ENGINES[row.engine].title, [(cell, check_url(cell.request)) for cell in row.cells]) for row in rows]
     context = {"form": form, "grid": asked, "rows": linked, "link": request.build_absolute_uri()}
     return render(request, "planning/grid.html", context)
+
+
+def _exported(row: GridRow) -> list[str | int]:
+    users: list[str | int] = [cell.verdict if cell.verdict == "unknown" else cell.users for cell in row.cells]
+    return [row.model, row.context, *users, row.engine]

@@ -43,7 +43,7 @@ def test_what_does_not_fit_has_remedies_and_each_fits_at_the_low_end(model, gpu,
         result = ask(model, gpu, count=count, engine=engine, **asked)
     except InputError:
         return
-    assert result.remedies or result.verdict == "fits"
+    assert result.remedies or result.verdict == "fits" or result.objection
     for remedy in result.remedies:
         again = check(CheckRequest.from_json(remedy.request), remedies=False)
         assert again.verdict == "fits"

@@ -28,6 +28,9 @@ def setups(model="llama-3.3-70b", context=8192, users=200, known=(), **more):
 @pytest.mark.parametrize(("model", "users"), [("llama-3.3-70b", 200), ("qwen3.5-27b", 3), ("gemma-3-4b", 3000)])
 def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
     found = setups(model, users=users, engine=engine)
+    if ask(model, "H100-80GB", engine=engine).objection:
+        assert not found
+        return
     assert len(found) > 100
     for setup in (each.to_json() for each in found):
         result = check(CheckRequest.from_json(setup["request"]))

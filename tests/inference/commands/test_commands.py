@@ -93,7 +93,6 @@ def test_a_command_may_raise_the_models_limit(line):
 @pytest.mark.parametrize(
     ("flag", "code"),
     [
-        ("--enable-dbo", "flag_not_modelled"),
         ("--enable-teleport", "flag_unknown"),
     ],
 )
@@ -111,7 +110,7 @@ def test_a_variable_that_moves_memory_travels_with_the_check():
     pasted = {"command": "VLLM_ATTENTION_BACKEND=FLASHINFER PATH=/x vllm serve qwen3-8b -O3", "hardware": {"gpu": "L4"}}
     stored = CheckRequest.from_json(CheckRequest.from_json(pasted).to_json())
     assert serve_command(stored) == "VLLM_ATTENTION_BACKEND=FLASHINFER vllm serve Qwen/Qwen3-8B --optimization-level 3"
-    assert "VLLM_ATTENTION_BACKEND: a check does not count" in str(check(stored).warnings)
+    assert "(VLLM_ATTENTION_BACKEND)" in str(check(stored).warnings)
 
 
 @pytest.mark.parametrize(

@@ -199,13 +199,23 @@ def test_a_saved_check_is_listed_shown_and_can_be_asked_again(operator, viewer):
 
 
 def test_a_saved_check_keeps_its_commands_other_flags(operator):
-    line = "vllm serve Qwen/Qwen3-8B --port 9000 --enable-dbo"
+    line = "vllm serve Qwen/Qwen3-8B --port 9000 --seed 7"
     link = operator.post("/check/fill", {"command": line, "gpu": "L4"})["HX-Redirect"]
     query = operator.get(link).context["answers"][0].query
     answer = operator.post(f"/check/save?{query}", follow=True).context["answer"]
     assert (answer.command, answer.query) == (line, query)
-    assert answer.result.warns_of("flag_not_modelled")
-    assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --enable-dbo"}
+    assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --seed 7"}
+
+
+def test_an_unknown_verdict_is_shown_saved_and_listed_and_is_no_pass(operator, viewer_api):
+    query = "model=qwen3-8b&gpu=H100-80GB&engine=vllm&flags=--model-impl+transformers"
+    page = operator.post(f"/check/save?{query}", follow=True)
+    [listed] = viewer_api.get("/api/v1/checks", {"verdict": "unknown"}).json()["items"]
+    stored = viewer_api.get(f"/api/v1/checks/{listed['id']}").json()
+
+    assert 'class="verdict" data-state="unknown"' in page.text
+    assert (stored["users"], stored["max_model_len"], stored["warnings"][0]["level"]) == (0, None, "unknown")
+    assert "--model-impl" in stored["summary"]
 
 
 def test_a_saved_check_is_renamed_and_deleted_by_an_operator(operator, viewer):

@@ -91,7 +91,7 @@ def test_bad_input_shows_at_its_field_and_is_a_problem_in_the_api(viewer, viewer
 def test_the_grid_starts_with_the_cards_that_are_owned_and_links_each_check(priced, viewer):
     page = viewer.get("/grid")
     assert page.context["grid"].devices[0].name == "H100-80GB"
-    _, ((cell, url), *_) = page.context["rows"][0]
+    _, _, ((cell, url), *_) = page.context["rows"][0]
     assert cell.users
     assert "Fits" in viewer.get(url).text
 
@@ -99,7 +99,7 @@ def test_the_grid_starts_with_the_cards_that_are_owned_and_links_each_check(pric
 def test_the_grid_is_the_same_in_the_api_and_the_export(viewer, viewer_api):
     (row,) = viewer_api.get("/api/v1/grid", {"models": "qwen3-32b", "gpus": ["L4", "H200"], "count": 2}).json()["items"]
     exported = viewer.get("/grid", {"models": "qwen3-32b", "gpus": "L4, H200", "count": 2, "format": "csv"}).text
-    assert exported.splitlines()[1] == f"qwen3-32b,8192,0,{row['cells'][1]['users']}"
+    assert exported.splitlines()[1] == f"qwen3-32b,8192,0,{row['cells'][1]['users']},kvdash"
 
 
 def test_a_grid_past_its_limit_is_refused(viewer, viewer_api):

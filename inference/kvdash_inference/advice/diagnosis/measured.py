@@ -27,7 +27,7 @@ def obstacle_to_saving(log: StartupLog) -> str | None:
     if "cache_size_given" in log.tags or log.settings.get("kv_cache_memory_bytes"):
         return "The cache's size was given, so this log does not show what the card has left."
     syntax = syntax_of(log)
-    if uncounted := [syntax.spelled(name) for name in syntax.uncounted(log.flags)]:
+    if uncounted := [syntax.spelled(name) for name in syntax.moving_memory(log.flags)]:
         cause = f"This start used {', '.join(uncounted)}, which a check cannot name"
         return f"{cause}, so its budget would mislead one."
     return None

@@ -87,7 +87,7 @@ class Diagnosis:
             "summary": self.summary,
             "reported": {name: log.figures[name] for name in REPORTED if name in log.figures},
             "other_figures": {name: value for name, value in log.figures.items() if name not in REPORTED},
-            "warnings": [dict(vars(warning)) for warning in self.warnings],
+            "warnings": [warning.to_json() for warning in self.warnings],
             "remedies": [remedy.to_json() for remedy in self.remedies],
         }
 

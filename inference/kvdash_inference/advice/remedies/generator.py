@@ -7,6 +7,7 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.remedies import setting_changes as changes
 from kvdash_inference.advice.remedies.goal import Goal
 from kvdash_inference.advice.remedies.hardware_changes import larger_card, largest_card, more_devices
+from kvdash_inference.advice.remedies.objections import without_objection
 from kvdash_inference.advice.remedies.situation import Change, Kind, Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult, Remedy
@@ -24,6 +25,10 @@ def find_remedies(
 ) -> tuple[Remedy, ...]:
     """The mildest change of each kind that reaches the goal. For `ran_out`, see `check`."""
     now = Situation(checker, request, result, goal)
+    if result.objection:
+        return next((found for change in without_objection(now) if (found := _starting_with(change, now))), ())
+    if result.obstacle:
+        return ()
     if raised := changes.raised_limits(now):
         return _starting_with(raised, now)
     if result.verdict == "fits" and not goal.is_for_many:
@@ -113,6 +118,8 @@ def _starting_with(first: Change, now: Situation) -> tuple[Remedy, ...]:
         return ()
     if remedy := now.remedy(first, result):
         return (remedy,)
+    if result.obstacle:
+        return ()
     changed = now.after(first.request, result)
     is_only_at_risk = now.goal.is_met(now.checker, first.request, result)
     further = _each(changed, _MORE_ROOM) if is_only_at_risk else _for_shortfall(changed)
@@ -122,7 +129,8 @@ def _starting_with(first: Change, now: Situation) -> tuple[Remedy, ...]:
 def _following(first: Change, remedy: Remedy, before: CheckRequest) -> Remedy:
     """The first change is named only if any of it is left: a length may be lowered twice."""
     old, new, last = vars(before.settings), vars(first.request.settings), remedy.request["settings"]
-    if not any(last.get(name) == new[name] != old[name] for name in new):
+    is_setting = (first.request.engine, first.request.flags) == (before.engine, before.flags)
+    if is_setting and not any(last.get(name) == new[name] != old[name] for name in new):
         return remedy
     summary, cost = first.words_before(remedy.summary, remedy.cost)
     return replace(remedy, summary=summary, cost=cost)

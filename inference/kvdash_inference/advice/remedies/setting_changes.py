@@ -12,6 +12,8 @@ from kvdash_inference.hardware.device import HOST_LINK_GB_S
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
 _LOWEST_UTILIZATION_PERCENT = 30
+_SLOWEST_OFFLOAD_MS = 500
+"""A token's wait for offloaded weights. At two tokens a second, a reader already waits."""
 _SMALL_BATCHES = ((64, 2048), (16, 1024))
 
 
@@ -93,7 +95,9 @@ def weight_offload(now: Situation) -> Iterator[Change]:
         return
     least_gib = now.result.host_weights_bytes // GIB + ceil_div(now.missing_bytes, GIB)
     for size_gib in dict.fromkeys((least_gib, least_gib + 1, least_gib * 5 // 4 + 4)):
-        delay = f"about {size_gib * GIB / HOST_LINK_GB_S / 1e6:,.0f} ms a token on PCIe 4.0"
+        if (delay_ms := size_gib * GIB / HOST_LINK_GB_S / 1e6) > _SLOWEST_OFFLOAD_MS:
+            return
+        delay = f"about {delay_ms:,.0f} ms a token on PCIe 4.0"
         cost = f"Every step reads those weights over the host link: {delay}."
         summary = f"Move weights to the host: set cpu_offload_gb to {size_gib}"
         yield now.change(Edit(summary, cost, {"cpu_offload_gb": size_gib}))

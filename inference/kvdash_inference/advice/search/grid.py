@@ -1,16 +1,17 @@
 """Models against hardware: how many users each pair holds at one context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.search.replica import size_replica, with_measurements
 from kvdash_inference.capacity.parallel import widest_split
+from kvdash_inference.capacity.result import Verdict
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.hardware.device import Device
 
 MAX_MODELS, MAX_CARDS, MAX_COUNT = 50, 32, 64
@@ -40,6 +41,7 @@ class Cell:
     request: CheckRequest
     users: int
     """As its check counts them."""
+    verdict: Verdict = "refused"
     may_run_out: bool = False
 
 
@@ -48,13 +50,14 @@ class GridRow:
     model: str
     context: int
     """As asked, or the model's own limit if that is less."""
+    engine: str
     cells: list[Cell]
 
     def to_json(self) -> dict[str, Any]:
         cells = [
             {"gpu": cell.request.hardware.gpu, **vars(cell), "request": cell.request.to_json()} for cell in self.cells
         ]
-        return {"model": self.model, "context": self.context, "cells": cells}
+        return {"model": self.model, "context": self.context, "engine": self.engine, "cells": cells}
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class ModelGrid:
     devices: Sequence[Device]
     context: int
     count: int = 1
-    engine: str = OWN_ENGINE.name
+    engine: str | None = None
+    """None for each model's default."""
     engine_version: str | None = None
 
     def rows(self, lookup: Lookup) -> list[GridRow]:
@@ -74,10 +78,11 @@ class ModelGrid:
         checker = Checker(probe, lookup, devices=self.devices)
         context = min(self.context, checker.shape.max_model_len)
         split = widest_split(checker.shape, self.count)
-        checker_for = with_measurements(checker, probe, [split])
         settings = Settings(max_model_len=context, **split.to_settings())
-        requests = [self._request(model, device, settings) for device in self.devices]
-        return GridRow(model, context, [_cell(checker_for(request), request) for request in requests])
+        engine = with_default_engine(replace(probe, settings=settings), lookup, checker).sized_engine.name
+        checker_for = with_measurements(checker, replace(probe, engine=engine), [split])
+        requests = [replace(self._request(model, device, settings), engine=engine) for device in self.devices]
+        return GridRow(model, context, engine, [_cell(checker_for(request), request) for request in requests])
 
     def _request(self, model: str, device: Device, settings: Settings) -> CheckRequest:
         hardware = Hardware(device.name, self.count)
@@ -88,4 +93,4 @@ def _cell(checker: Checker, request: CheckRequest) -> Cell:
     # Settings for many users take memory that a tight card needs for its first.
     replica = size_replica(checker, request, _MANY_USERS) or size_replica(checker, request, 1)
     request, result = replica or (request, checker.attempt(request))
-    return Cell(request, result.users, result.may_run_out) if result else Cell(request, 0)
+    return Cell(request, result.users, result.verdict, result.may_run_out) if result else Cell(request, 0)

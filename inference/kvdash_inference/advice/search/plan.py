@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.search.demand import Demand
@@ -13,7 +14,7 @@ from kvdash_inference.advice.search.offers import Offer, list_offers
 from kvdash_inference.advice.search.replica import size_replica, with_measurements
 from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
-from kvdash_inference.capacity.result import Notice
+from kvdash_inference.capacity.result import CheckResult, Notice
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE
 from kvdash_inference.errors import InputError
@@ -21,21 +22,41 @@ from kvdash_inference.hardware.units import GIB
 
 TENSOR_SIZES = (1, 2, 4, 8)
 PIPELINE_SIZES = (1, 2, 3, 4, 8)
+_ANY_CARD = "H100-80GB"
 
 
 @dataclass(frozen=True)
 class Plan:
     demand: Demand
-    engine: str
-    engine_version: str | None
+    probed: CheckResult
+    """The check of one card, which shows what would stand in the way on any."""
     setups: list[Setup]
 
     @property
+    def engine(self) -> str:
+        return self.probed.engine
+
+    @property
+    def engine_version(self) -> str | None:
+        return self.probed.engine_version
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it found nothing only because no verdict can be given."""
+        return bool(not self.setups and self.probed.obstacle and not self.probed.objection)
+
+    @property
     def warnings(self) -> tuple[Notice, ...]:
-        return self.setups[0].result.warnings if self.setups else ()
+        if self.setups:
+            return self.setups[0].result.warnings
+        if self.is_unknown:
+            return (Notice(self.probed.uncounted[0].code, self.why_empty, "unknown"),)
+        return (self.probed.objection,) if self.probed.objection else ()
 
     @property
     def why_empty(self) -> str:
+        if self.probed.obstacle:
+            return self.probed.obstacle
         most = TENSOR_SIZES[-1] * PIPELINE_SIZES[-1]
         cards = "the cards that you own" if self.demand.only_owned else f"up to {most} cards a replica"
         return (
@@ -53,14 +74,15 @@ class Plan:
             "count": len(self.setups),
             "setups": [setup.to_json() for setup in self.setups[:limit]],
             "reach": [{"users": users, "context": context} for users, context in reach],
-            "warnings": [dict(vars(warning)) for warning in self.warnings],
+            "warnings": [warning.to_json() for warning in self.warnings],
         }
 
 
 def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
-    """For the named engine, else ours. `known` are the operator's own cards, prices and counts."""
+    """For the named or the default engine. `known` are the operator's cards, prices and counts."""
+    demand = for_default_engine(demand, lookup)
     offers = list_offers(demand, lookup, known)
-    if (demand.engine or OWN_ENGINE.name) == OWN_ENGINE.name:
+    if demand.engine == OWN_ENGINE.name:
         offers = [offer for offer in offers if not offer.device.is_rocm] or offers
     largest = max(offers, key=lambda offer: (offer.device.kind == "cuda", offer.device.memory_bytes))
     given = demand.settings
@@ -71,6 +93,8 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     if demand.context > (limit := checker.model_limit(probe)):
         message = f"{demand.context:,} tokens are more than the model's limit of {limit:,}."
         raise InputError(message, field="context")
+    if probed.objection:
+        return Plan(demand, probed, [])
     variants = list(_variants(demand, checker))
     splits = {settings.parallelism() for by_depth in variants for settings in by_depth}
     checker_for = with_measurements(checker, probe, splits)
@@ -79,7 +103,14 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
         setups += _setups_on(offer, demand, checker_for, variants, probed.weights_bytes)
     usable = (setup for setup in setups if setup.is_owned or not demand.only_owned)
     ordered = sorted(usable, key=attrgetter("order"))
-    return Plan(demand, probed.engine, probed.engine_version, ordered)
+    return Plan(demand, probed, ordered)
+
+
+def for_default_engine(demand: Demand, lookup: Lookup) -> Demand:
+    """With its engine named."""
+    hardware = Hardware(_ANY_CARD, demand.settings.parallelism().ranks)
+    probe = CheckRequest(demand.model, hardware, demand.settings, demand.engine)
+    return replace(demand, engine=with_default_engine(probe, lookup).sized_engine.name)
 
 
 def search_engines(demand: Demand, lookup: Lookup, known: Sequence[Offer] = ()) -> list[Plan]:
@@ -145,5 +176,4 @@ def _settings(demand: Demand, split: Parallelism, cache_dtype: str | None) -> Se
 
 def _request(demand: Demand, offer: Offer, settings: Settings) -> CheckRequest:
     hardware = Hardware(offer.device.name, settings.parallelism().ranks)
-    engine = demand.engine or OWN_ENGINE.name
-    return CheckRequest(demand.model, hardware, settings, engine, demand.engine_version)
+    return CheckRequest(demand.model, hardware, settings, demand.engine, demand.engine_version)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kvdash_inference.capacity import notices
 from kvdash_inference.capacity.budget import Estimate, Measured
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.result import CANNOT_RUN_CODE, CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
 from kvdash_inference.capacity.rounding import floor_ratio
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
@@ -17,7 +17,6 @@ from kvdash_inference.engines.kvdash.budget import RankBudget, stage_budgets
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import PoolLayout, plan_layout
 from kvdash_inference.engines.kvdash.notices import memory_in_use, offload_cost
-from kvdash_inference.engines.kvdash.runnable import why_not_runnable
 from kvdash_inference.engines.kvdash.workspace import table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
@@ -159,6 +158,4 @@ def _caveats(pool: _Pool, longest: int) -> Iterator[Notice]:
     if settings.cpu_offload_gb:
         limit = notices.offload_limit(settings, longest, pool.shape.max_model_len)
         yield offload_cost(budget.offload, device, limit)
-    if obstacle := why_not_runnable(pool.shape, settings.quantization):
-        yield Notice(CANNOT_RUN_CODE, obstacle)
     yield from notices.shape_notices(pool.shape)

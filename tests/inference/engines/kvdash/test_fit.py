@@ -144,12 +144,6 @@ def test_auto_is_float16_on_a_card_without_bfloat16():
         fit_on("T4", "Qwen3-0.6B", dtype="bfloat16")
 
 
-@pytest.mark.parametrize(("model", "runs"), [("Qwen3-8B", True), ("Qwen3-8B-AWQ", False), ("phi-2", False)])
-def test_what_the_engine_cannot_load_is_sized_with_a_warning(model, runs):
-    result = fit_on("h100", model)
-    assert (result.verdict, codes(result)) == ("fits", [] if runs else ["engine_cannot_run"])
-
-
 @pytest.mark.parametrize(
     ("asked", "words"),
     [
