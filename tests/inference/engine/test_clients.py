@@ -136,8 +136,15 @@ def test_tools_that_are_not_called_leave_the_text_as_it_was(hermes):
     assert auto.message.content
 
 
-def test_a_call_that_is_cut_short_says_so(hermes):
-    assert chat(hermes, tools=TOOLS, tool_choice="required", max_tokens=3).choices[0].finish_reason == "length"
+def test_a_call_that_is_cut_short_says_so_and_does_not_spoil_the_next_turn(hermes):
+    request = {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}
+    tokens = chat(hermes, **request).usage.completion_tokens
+
+    [cut] = chat(hermes, **request, max_tokens=tokens - 20).choices
+
+    assert cut.finish_reason == "length"
+    assert not cut.message.tool_calls[0].function.arguments.endswith("}")
+    assert chat(hermes, [*QUESTION, cut.message], max_tokens=1).choices
 
 
 def test_others_are_served_while_a_grammar_compiles(client, monkeypatch):
@@ -221,9 +228,6 @@ def test_guidellms_requests_get_their_usage_with_every_token(client, path, field
     assert done == "data: [DONE]"
 
 
-BAD_CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "weather", "arguments": "{"}}]}
-
-
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
@@ -236,7 +240,6 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name":
         ({"tools": TOOLS, "tool_choice": {"function": {"name": "other"}}}, "'other', which is not in tools"),
         ({"response_format": {"type": "json_schema"}}, "needs .+json_schema"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}}, "cannot be enforced"),
-        ({"messages": [*QUESTION, BAD_CALL]}, "not a JSON object"),
         ({"messages": [{"role": "user"}]}, "needs content"),
         ({"min_tokens": 201}, "at most 200"),
     ],

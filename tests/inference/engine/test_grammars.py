@@ -118,6 +118,7 @@ CHAIN = {f"a{index}": {"$ref": f"#/$defs/a{index + 1}"} for index in range(9000)
     [
         ({"$defs": CHAIN, "$ref": "#/$defs/a0"}, "nested too deeply"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"$ref": "#"}, "no text can match it"),
         ({"type": "text"}, "Invalid type: text"),
         ({"$ref": "#/$defs/absent"}, "absent"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "Unsatisfiable"),

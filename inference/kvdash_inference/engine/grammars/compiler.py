@@ -1,7 +1,6 @@
 """Compiles grammars beside the step loop and the event loop, so that neither waits for one."""
 
 import asyncio
-import re
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
@@ -12,14 +11,14 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from kvdash_inference.engine.grammars import trial
 from kvdash_inference.engine.grammars.lark import Grammar
-from kvdash_inference.engine.grammars.masks import GrammarMask, first_line
+from kvdash_inference.engine.grammars.masks import GrammarMask, plain_reason
 from kvdash_inference.engine.text import Tokenizer
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.scheduler import Overloaded
 
 THREADS = 2
 MAX_WAITING_GRAMMARS = 256
-KEPT_GRAMMARS = 64
+KEPT_GRAMMARS = 32
 
 
 class GrammarCompiler:
@@ -52,9 +51,8 @@ class GrammarCompiler:
             matcher.compute_bitmask()  # The first costs the most, and shows if nothing can match.
             if not (fault := matcher.get_error()):
                 return matcher
-        # The line and column are those of our grammar, which the client has never seen.
-        reason = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", first_line(fault))
-        raise InputError(f"A schema in {grammar.field} cannot be enforced: {reason}.", field=grammar.field)
+        message = f"A schema in {grammar.field} cannot be enforced: {plain_reason(fault)}."
+        raise InputError(message, field=grammar.field)
 
 
 def _fault_in_trial(grammar: Grammar) -> str:

@@ -1,5 +1,6 @@
 """The masks that the sampler applies: a grammar's, and that of `min_tokens`."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ class GrammarMask:
 
     @property
     def error(self) -> str:
-        return first_line(self._matcher.get_error())
+        return plain_reason(self._matcher.get_error())
 
     def accept(self, token_id: int) -> None:
         self._matcher.consume_token(token_id)
@@ -87,6 +88,7 @@ def allows(row: Bitmask, token_id: int) -> bool:
     return bool(row[token_id // 32] >> token_id % 32 & 1)
 
 
-def first_line(error: str) -> str:
-    """llguidance goes on to quote the grammar."""
-    return error.partition("\n")[0][:300]
+def plain_reason(error: str) -> str:
+    """Without llguidance's place in our grammar and its quote of it, which the client has never seen."""
+    reason = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", error.partition("\n")[0])
+    return "no text can match it" if reason == "NoExtensionBias" else reason[:300]

@@ -39,14 +39,12 @@ class EarlierCall(StrictModel):
     function: CalledFunction
 
     def to_call(self) -> ToolCall:
-        name, arguments = self.function.name, self.function.arguments
+        """A call that was cut short comes back with every later turn, so it must not be refused."""
+        arguments = self.function.arguments
         if isinstance(arguments, str):
             with suppress(ValueError):
-                arguments = from_json(arguments.strip() or "{}") or {}
-        if not isinstance(arguments, dict):
-            message = f"In messages, the arguments of a call of {name!r:.80} are not a JSON object."
-            raise InputError(message, field="messages")
-        return ToolCall(self.id, name, arguments)
+                arguments = from_json(arguments, allow_partial="trailing-strings")
+        return ToolCall(self.id, self.function.name, arguments if isinstance(arguments, dict) else {})
 
 
 class ChatMessage(StrictModel):
