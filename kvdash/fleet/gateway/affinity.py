@@ -3,17 +3,19 @@
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+
+from kvdash.fleet.gateway.bodies import RoutingFields
 
 SHORTEST_PREFIX_BYTES = 64
 MAX_PREFIXES = 200_000
 
 
-def prefix_digests(body: Mapping[str, Any], salt: str) -> list[str]:
+def prefix_digests(fields: RoutingFields, salt: str) -> list[str]:
     """Digests of the prompt's first 64, 128, 256... bytes. The gateway has no tokenizer, and needs none for this."""
-    prompt = json.dumps(body.get("messages") or body.get("prompt")).encode()
-    digest = hashlib.blake2b(json.dumps([body["model"], salt, body.get("cache_salt")]).encode(), digest_size=8)
+    prompt = memoryview(fields.messages or fields.prompt)
+    digest = hashlib.blake2b(json.dumps([fields.model, salt]).encode(), digest_size=8)
+    digest.update(fields.cache_salt)
     digests = []
     start, stop = 0, SHORTEST_PREFIX_BYTES
     while stop <= len(prompt):

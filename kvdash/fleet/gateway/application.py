@@ -9,6 +9,7 @@ from typing import Any
 from kvdash.accounts.roles import Caller
 from kvdash.fleet.gateway.admission import admit, wait_for_refusal
 from kvdash.fleet.gateway.answers import Answer, GatewayError
+from kvdash.fleet.gateway.bodies import routing_fields
 from kvdash.fleet.gateway.relay import Call, Relay
 from kvdash.fleet.gateway.routes import Route, Routes
 from kvdash.web.limits import Message, Receive, Send
@@ -58,8 +59,8 @@ class Gateway:
     async def _complete(self, caller: Caller, scope: Message, receive: Receive, answer: Answer) -> None:
         if (body := await _read_body(receive)) is None:
             return
-        fields = _parse(body)
-        route = await self._route(fields["model"])
+        fields = routing_fields(body)
+        route = await self._route(fields.model)
         call = Call(scope["path"], body, fields, salt=SHARED_SALT if route.shares_prefix_cache else caller.key)
         # Cancelling the relay closes the connection to the engine, which then frees the request's blocks.
         client_leaves = receive()
@@ -88,16 +89,6 @@ async def _read_body(receive: Receive) -> bytes | None:
         if not message.get("more_body"):
             return b"".join(chunks)
     return None
-
-
-def _parse(body: bytes) -> dict[str, Any]:
-    try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise GatewayError(HTTPStatus.BAD_REQUEST, f"The body is not valid JSON: {error}.") from error
-    if not isinstance(fields, dict) or not isinstance(fields.get("model"), str):
-        raise GatewayError(HTTPStatus.BAD_REQUEST, 'The body must be an object whose "model" is a deployment\'s name.')
-    return fields
 
 
 async def _first_of(*awaitables: Awaitable[object]) -> None:

@@ -2,15 +2,14 @@
 
 import json
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
 
 import aiohttp
 
 from kvdash.fleet.gateway.affinity import Affinity, prefix_digests
 from kvdash.fleet.gateway.answers import Answer, GatewayError
+from kvdash.fleet.gateway.bodies import RoutingFields
 from kvdash.fleet.gateway.routes import Route, Routes
 from kvdash.fleet.gateway.upstream import Upstream, in_order_of_preference
 from kvdash.live import bus
@@ -28,7 +27,7 @@ logger = logging.getLogger(__name__)
 class Call:
     path: str
     body: bytes
-    fields: Mapping[str, Any]
+    fields: RoutingFields
     salt: str
 
 

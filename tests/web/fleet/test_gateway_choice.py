@@ -1,10 +1,17 @@
+import json
+
 from kvdash.fleet.gateway.affinity import Affinity, prefix_digests
+from kvdash.fleet.gateway.bodies import routing_fields
 from kvdash.fleet.gateway.upstream import Upstream, in_order_of_preference
 
 
 def order(loads, holder=None, stale=()):
     upstreams = [Upstream(number, "", "", number in stale, load) for number, load in enumerate(loads)]
     return [upstream.replica_id for upstream in in_order_of_preference(upstreams, holder)]
+
+
+def digests(body, user):
+    return prefix_digests(routing_fields(json.dumps(body).encode()), user)
 
 
 def test_the_prefixs_holder_comes_first_then_the_least_loaded():
@@ -21,6 +28,7 @@ def test_a_later_turn_of_a_conversation_finds_its_holder_for_that_user_only():
     later = {"model": "m", "messages": [*first, {"role": "assistant", "content": "They shine. " * 100}]}
     affinity = Affinity()
 
-    affinity.remember(prefix_digests({"model": "m", "messages": first}, "ada"), 7)
+    affinity.remember(digests({"model": "m", "messages": first}, "ada"), 7)
 
-    assert [affinity.holder(prefix_digests(later, user)) for user in ("ada", "bob")] == [7, None]
+    assert [affinity.holder(digests(later, user)) for user in ("ada", "bob")] == [7, None]
+    assert affinity.holder(digests(later | {"cache_salt": "other"}, "ada")) is None
