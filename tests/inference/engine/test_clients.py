@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Literal
 
 import httpx
@@ -16,6 +17,7 @@ import pytest
 from kvdash_inference.engine.grammars import compiler
 from kvdash_inference.engine.sampling import SamplingParams
 from kvdash_inference.engine.server.app import Api
+from kvdash_inference.engine.server.chat_prompt import chat_prompt
 from kvdash_inference.engine.server.chat_protocol import ChatRequest
 from kvdash_inference.engine.server.input_processor import InputProcessor
 from kvdash_inference.engine.server.sampling_defaults import SamplingDefaults
@@ -145,6 +147,24 @@ def test_a_call_that_is_cut_short_says_so_and_does_not_spoil_the_next_turn(herme
     assert cut.finish_reason == "length"
     assert not cut.message.tool_calls[0].function.arguments.endswith("}")
     assert chat(hermes, [*QUESTION, cut.message], max_tokens=1).choices
+
+
+def test_a_schema_that_proves_too_complex_halfway_gets_400(client):
+    wide = {"type": "object", "properties": {f"p{index}": {"type": "null"} for index in range(800)}}
+    schema = {"type": "array", "prefixItems": [{"const": 1}, wide | {"required": ["p799"]}], "minItems": 2}
+
+    with pytest.raises(openai.BadRequestError, match="could not be enforced to the answer's end"):
+        chat(client, response_format={"type": "json_schema", "json_schema": {"name": "wide", "schema": schema}})
+
+
+def test_a_thought_that_the_template_opens_is_closed_when_the_answer_must_be_json():
+    template = SimpleNamespace(lists_tools=False, render=lambda messages, tools, variables: f"{variables}<think>\n")
+
+    def prompt(kind):
+        return chat_prompt(ChatRequest(messages=QUESTION, response_format={"type": kind}), template, None)
+
+    assert prompt("text") == "{}<think>\n"
+    assert prompt("json_object") == "{'enable_thinking': False}<think>\n\n</think>\n\n"
 
 
 def test_others_are_served_while_a_grammar_compiles(client, monkeypatch):

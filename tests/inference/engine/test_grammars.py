@@ -6,12 +6,10 @@ import jsonschema_rs
 import numpy as np
 import pytest
 
-from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.grammars import compiler as compiling
 from kvdash_inference.engine.grammars.lark import Grammar, json_value
 from kvdash_inference.engine.grammars.masks import MinTokensMask, allows, bitmask_of
 from kvdash_inference.engine.grammars.schemas import without_unlisted_properties
-from kvdash_inference.engine.sampling import SamplingParams
 from kvdash_inference.errors import InputError
 from kvdash_inference.scheduling.scheduler import Overloaded
 from support.grammars import END, VOCAB_SIZE, allowed_ids, compiler_for, mask_of, random_answer
@@ -95,19 +93,6 @@ def test_min_tokens_gives_way_to_a_grammar_that_has_ended(compiler, smollm_token
     mask.accept(*smollm_tokenizer.encode("1"))
 
     assert allowed_ids(mask) == [END]
-
-
-def test_a_grammar_that_meets_a_limit_halfway_fails_its_generation(compiler, smollm_tokenizer):
-    wide = {"type": "object", "properties": {f"p{index}": {"type": "null"} for index in range(800)}}
-    mask = mask_of(compiler, grammar_of({"type": "array", "prefixItems": [{"const": 1}, wide]}))
-    generation = Generation([1], SamplingParams(), eos_token_ids=frozenset([END]), constraint=mask)
-    for token in smollm_tokenizer.encode('[1, {"p1":'):
-        mask.accept(token)
-
-    assert allowed_ids(mask) == [END]
-    generation.add(END, None)
-    assert generation.is_input_at_fault
-    assert "could not be enforced" in generation.error
 
 
 CHAIN = {f"a{index}": {"$ref": f"#/$defs/a{index + 1}"} for index in range(9000)} | {"a9000": {"type": "null"}}

@@ -57,7 +57,8 @@ class GrammarCompiler:
 
 def _fault_in_trial(grammar: Grammar) -> str:
     command = [sys.executable, "-P", "-X", "utf8", trial.__file__]
-    ended = subprocess.run(command, input=grammar.text, capture_output=True, encoding="utf-8")
+    # In its own session, so that it outlives the Ctrl-C after which requests still finish.
+    ended = subprocess.run(command, input=grammar.text, capture_output=True, encoding="utf-8", start_new_session=True)
     if ended.returncode or not ended.stdout:
         limits = f"{trial.CPU_LIMIT_S} s and {trial.MEMORY_LIMIT_BYTES >> 20} MiB"
         return f"it is nested too deeply, or does not compile within {limits}"

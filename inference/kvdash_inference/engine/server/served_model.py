@@ -12,6 +12,8 @@ from kvdash_inference.engine.tools.template import ChatTemplate
 from kvdash_inference.errors import InputError
 
 NO_TOKENIZER = "This model has no tokenizer, so it takes token ids and no text."
+# A model that may call tools must still be able to reason first, though its tags be special tokens.
+REASONING_TAGS = "<think></think>[THINK][/THINK]"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class ServedModel:
         template = compiler = None
         if tokenizer:
             template = ChatTemplate(tokenizer)
-            markup = template.call_format.markup if template.call_format else ""
+            markup = template.call_format.markup + REASONING_TAGS if template.call_format else ""
             # Now, since llguidance holds the GIL while it reads the vocabulary.
             compiler = GrammarCompiler(tokenizer, vocab_size, eos, markup) if eos else None
         defaults = SamplingDefaults.read(folder)
