@@ -71,9 +71,8 @@ def idle_engine() -> Iterator[Engine]:
     with (
         patch("kvdash_kernels.gpu.program.forward", lambda *_, **__: None),
         patch.dict(SAMPLERS, gpu=f"{__name__}:IdleSampler"),
-        Runner.start(CONFIG, Settings(), backend="gpu") as runner,
+        Runner.start(CONFIG, Settings(async_scheduling=True), backend="gpu") as runner,
     ):
-        runner.is_asynchronous = True
         yield Engine(runner)
 
 

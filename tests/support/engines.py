@@ -7,6 +7,8 @@ import torch
 
 from kvdash_inference.capacity.families import shape_from_config
 from kvdash_inference.capacity.settings import parse_settings
+from kvdash_inference.engine.drafting.costs import DraftCosts
+from kvdash_inference.engine.drafting.drafter import Drafter
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
@@ -17,11 +19,14 @@ from kvdash_inference.hardware.cpu import cpu_device
 
 # Neither a multiple of a block nor of a window, so that chunks end anywhere.
 STEP_TOKENS = 37
+# Steps overlap, as on a GPU. Drafts depend on timing, so the tests that want them fix their costs.
+_USUAL = {"dtype": "float32", "max_model_len": "auto", "max_num_batched_tokens": STEP_TOKENS}
+_USUAL |= {"async_scheduling": True, "spec_method": "none"}
 
 
 def settings_for(config, pool_tokens=512, requests=1, **given):
     """Settings at float32 whose pool holds exactly `requests` requests of `pool_tokens`."""
-    given = {"dtype": "float32", "max_model_len": "auto", "max_num_batched_tokens": STEP_TOKENS, **given}
+    given = _USUAL | given
     shape = shape_from_config(config)
     layout = plan_layout(shape, resolve(parse_settings(given), shape, cpu_device()))
     blocks = requests * layout.blocks_for_request(pool_tokens) + 1
@@ -29,11 +34,10 @@ def settings_for(config, pool_tokens=512, requests=1, **given):
 
 
 @contextmanager
-def started(model, backend=None, device="cpu", overlaps=True, **settings):
-    """An engine on a `Tiny`, or on a config with random weights. Its steps overlap, as on a GPU."""
+def started(model, backend=None, device="cpu", **settings):
+    """An engine on a `Tiny`, or on a config with random weights."""
     config, source = (model, model) if isinstance(model, dict) else (model.config, model.folder)
     with Runner.start(source, settings_for(config, **settings), device, backend=backend) as runner:
-        runner.is_asynchronous = overlaps
         yield Engine(runner)
 
 
@@ -51,6 +55,22 @@ class Counting:
         while len(rows) <= len(drafts) and drafts[len(rows) - 1] == rows[-1]:
             rows.append((rows[-1] + 1) % self.period)
         return np.packbits(self.tokens == np.c_[rows], axis=1, bitorder="little").view(np.int32)
+
+
+def free_drafts(monkeypatch):
+    monkeypatch.setattr(DraftCosts, "slowdown", lambda *_: 1.0)
+
+
+def draft_from(monkeypatch, generations, wrong_every):
+    """Each request with one of these prompts is drafted its answer, with some tokens changed."""
+    answers = {tuple(each.prompt): token_ids(each) for each in generations}
+
+    def drafts(request):
+        answer = enumerate(answers[tuple(request.prompt)], 1)
+        guesses = [token // 2 if place % wrong_every == 0 else token for place, token in answer]
+        return guesses[len(request.output_tokens) :][:5]
+
+    monkeypatch.setattr(Drafter, "propose", lambda _, requests: {each: drafts(each) for each in requests})
 
 
 def greedy(prompt, max_tokens, salt=b""):

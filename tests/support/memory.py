@@ -1,19 +1,29 @@
 """A stand-in for the runner that stores, in place of keys and values, which prefix each slot was computed from."""
 
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 from kvdash_inference.engines.kvdash.layout import NULL_BLOCK
 
 
-def prefixes(request):
+def prefixes(request, drafts=()):
     """An identity for each prefix of a request, the empty one first."""
-    return list(accumulate(request.tokens, lambda before, token: hash((before, token)), initial=hash(request.salt)))
+    tokens = [*request.tokens, *drafts]
+    return list(accumulate(tokens, lambda before, token: hash((before, token)), initial=hash(request.salt)))
+
+
+def gained_tokens(request, drafts):
+    """The token at a position is that position modulo 3."""
+    right = [place % 3 for place in range(request.length, request.length + len(drafts) + 1)]
+    accepted = next((index for index, draft in enumerate(drafts) if draft != right[index]), len(drafts))
+    return right[: accepted + 1]
 
 
 class SimulatedMemory:
     """Runs steps, and fails if a chunk reads anything but its own tokens or if the copies could race the compute."""
 
-    def __init__(self, scheduler):
+    def __init__(self, scheduler, rng=None):
+        """With `rng`, requests get drafts, of which some are wrong."""
+        self.rng = rng
         self.scheduler, self.layout = scheduler, scheduler.layout
         self.device, self.host = {}, {}
         self.steps = []
@@ -27,13 +37,23 @@ class SimulatedMemory:
         raise AssertionError("the requests never finished")
 
     def step(self, meanwhile=lambda: None):
-        step = self.scheduler.schedule()
+        step = self.scheduler.schedule(self.drafts() if self.rng else None)
         assert step.chunks or step.copies, "a step that does nothing"
         meanwhile()
         self.execute(step)
-        self.scheduler.commit(step, [len(request.tokens) % 3 for request in step.sampled])
+        if step.drafts:
+            self.scheduler.commit_drafts(step, list(map(gained_tokens, step.sampled, step.drafts)))
+        else:
+            self.scheduler.commit(step, [request.length % 3 for request in step.sampled])
         self.steps.append(step)
         return step
+
+    def drafts(self):
+        def guesses(first):
+            places = range(first, first + self.rng.randrange(12))
+            return [(place + (self.rng.random() < 0.2)) % 3 for place in places]
+
+        return {request: guesses(request.length) for request in self.scheduler.running if request.output_tokens}
 
     def execute(self, step):
         copies = step.copies
@@ -43,11 +63,11 @@ class SimulatedMemory:
         self.copy(self.host, self.device, copies.loads)
         tables = step.tables().tolist()
         written, read = [], set()
+        identities = [prefixes(chunk.request, drafts or ()) for chunk, drafts in zip_longest(step.chunks, step.drafts)]
         for index, chunk in enumerate(step.chunks):
-            rows, identities = [table[index] for table in tables], prefixes(chunk.request)
-            written += self.write(chunk, rows, identities)
+            written += self.write(chunk, [table[index] for table in tables], identities[index])
         for index, chunk in enumerate(step.chunks):
-            read |= self.read(chunk, [table[index] for table in tables], prefixes(chunk.request))
+            read |= self.read(chunk, [table[index] for table in tables], identities[index])
         assert len(written) == len(set(written)), "two chunks write one block"
         assert NULL_BLOCK not in written
         assert all(block <= self.scheduler.tiers.device.total_blocks for block in written)

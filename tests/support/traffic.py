@@ -42,9 +42,9 @@ def run_traffic(engine, rng, count=24):
     return generations
 
 
-def assert_as_alone(config, generations):
+def assert_as_alone(config, generations, **settings):
     """On the CPU, a token's logits are the same bit for bit in any batch."""
-    with started(config, overlaps=False, enable_prefix_caching=False, block_size=4) as engine:
+    with started(config, async_scheduling=False, enable_prefix_caching=False, **settings) as engine:
         for ours in generations:
             alone = generation_of(ours.prompt, ours.params, ours.sampler.mask, engine.runner.vocab_size)
             engine.add(alone)

@@ -39,6 +39,7 @@ class BlockTable:
         self._set_columns(ceil_div(hit.tokens, cache.block_size))
         self._entries: dict[CacheSpec, deque[CacheEntry]] = {spec: deque() for spec in cache.specs}
         self._state: CacheEntry | None = None
+        self._state_before_drafts: CacheEntry | None = None
         self._take_hit(hit)
         self.advances_at = self._next_advance(hit.tokens)
         """`advance` has nothing to do until this many tokens are computed."""
@@ -65,6 +66,36 @@ class BlockTable:
         for spec in self._entries:
             self._append(spec, [self._tiers.allocate(spec) for _ in range(added)])
         return True
+
+    def hold_drafts(self, length: int, stop: int) -> int:
+        """Make room for drafts from `length` towards `stop`, and say how far that goes.
+
+        State cannot be wound back, so it is copied first. Its drafts end with their block, so that
+        a step starts at every edge and can take a snapshot there.
+        """
+        if not self._state:
+            self.grow(stop := min(stop, self.max_length()))
+        elif self._device.available_blocks < self._state.spec.width:
+            return length
+        elif (stop := min(stop, self.held_tokens)) > length:
+            self._state_before_drafts = self._tiers.copy(self._state)
+        return stop
+
+    def release_drafts(self, length: int, has_rejected: bool) -> bool:
+        """Give back what lies past `length`. True if the state is again that before the step."""
+        while self._columns > ceil_div(length, self._block_size):
+            self._set_columns(self._columns - 1)
+            for spec, entries in self._entries.items():
+                self._device.release(entries.pop())
+                self.block_ids[spec.rows, self._columns] = NULL_BLOCK
+        spare, self._state_before_drafts = self._state_before_drafts, None
+        if not (spare and self._state):
+            return False
+        if has_rejected:
+            spare, self._state = self._state, spare
+            self.block_ids[-1, : self._state_blocks] = self._state.blocks
+        self._device.release(spare)
+        return has_rejected
 
     def advance(self, keys: Sequence[Key], computed: int) -> None:
         """Cache the blocks that are now full, and release those behind a window."""
@@ -110,6 +141,8 @@ class BlockTable:
         return preemption
 
     def close(self) -> None:
+        if self._state_before_drafts:
+            self._device.release(self._state_before_drafts)
         for entry in self._in_eviction_order():
             self._release(entry, expected_hits=1)
 

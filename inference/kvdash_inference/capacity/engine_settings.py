@@ -32,6 +32,9 @@ class EngineSettings:
     enforce_eager: bool = False
     cpu_offload_gb: float = 0
     kv_offloading_size: float = 0
+    async_scheduling: bool | None = None
+    spec_method: str | None = None
+    spec_tokens: int | None = None
     # Our own engine has none of the rest. None stands for one that is off.
     data_parallel_size: int | None = None
     enable_expert_parallel: bool | None = None
@@ -39,11 +42,8 @@ class EngineSettings:
     enable_lora: bool | None = None
     max_loras: int | None = None
     max_lora_rank: int | None = None
-    spec_method: str | None = None
     spec_model: str | None = None
-    spec_tokens: int | None = None
     language_model_only: bool | None = None
-    async_scheduling: bool | None = None
     num_gpu_blocks_override: int | None = None
     disable_hybrid_kv_cache_manager: bool | None = None
     mamba_ssm_cache_dtype: str | None = None

@@ -90,9 +90,9 @@ class Settings:
     enable_lora: bool | None = _setting(types.SWITCH, FEATURES, "Set memory aside for LoRA adapters.", "off")
     max_loras: int | None = _setting(types.count(2**16), FEATURES, "Adapters on the device at once.")
     max_lora_rank: int | None = _setting(types.count(2**12), FEATURES, "The highest rank of an adapter.")
-    spec_method: str | None = _setting(types.SPECULATION, FEATURES, "How tokens are drafted.", "none")
+    spec_method: str | None = _setting(types.SPECULATION, FEATURES, "How tokens are drafted; none for no drafts.")
     spec_model: str | None = _setting(types.MODEL, FEATURES, "The draft model or EAGLE head.", "none")
-    spec_tokens: int | None = _setting(types.count(2**10), FEATURES, "Tokens drafted in a step.", "none")
+    spec_tokens: int | None = _setting(types.count(2**10), FEATURES, "Tokens drafted in a step.")
     language_model_only: bool | None = _setting(types.SWITCH, FEATURES, "Load no vision tower.", "off")
     async_scheduling: bool | None = _setting(
         types.SWITCH, BATCHING, "Schedule a step while the last one runs.", is_rare=True

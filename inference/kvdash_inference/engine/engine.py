@@ -6,21 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kvdash_inference.engine.drafting.drafter import Drafter
 from kvdash_inference.engine.failures import EngineFailed, explain_non_finite
 from kvdash_inference.engine.generation import Generation
+from kvdash_inference.engine.output_processor import OutputProcessor
 from kvdash_inference.engine.runner import Runner
-from kvdash_inference.engine.sampling import Sampler, SamplingParams
+from kvdash_inference.engine.sampling import SamplingParams
 from kvdash_inference.engine.sampling_batch import sampling_batch
+from kvdash_inference.engines.kvdash.defaults import draft_tokens, step_rows
 from kvdash_inference.errors import InputError
 from kvdash_inference.replay.recording import TraceRecorder
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.scheduler import Scheduler
 from kvdash_inference.scheduling.step import Step
-from kvdash_kernels.sampling import NO_TOKEN
 
 logger = logging.getLogger(__name__)
-
-_IDLE_SAMPLER = Sampler(SamplingParams(), ())
 
 
 class Engine:
@@ -35,12 +35,12 @@ class Engine:
             runner.settings,
             max_model_len=runner.check.max_model_len,
         )
-        self.generated_tokens = self.corrupted_requests = 0
+        self.outputs = OutputProcessor()
+        self.corrupted_requests = 0
+        self._drafter = Drafter(draft_tokens(runner.settings), step_rows(runner.settings))
         self._recorder = recorder
-        self._generations: dict[Request, Generation] = {}
         self._requests: dict[Generation, tuple[Request, float]] = {}
         self._in_flight: Step | None = None
-        self._advanced: list[Generation] = []
         self._corrupted: list[Generation] = []
 
     @property
@@ -55,14 +55,15 @@ class Engine:
         requests = [Request(each.prompt, each.params.max_tokens, each.cache_salt) for each in generations]
         self.scheduler.add(*requests)
         for request, generation in zip(requests, generations, strict=True):
-            self._generations[request] = generation
+            self.outputs.generations[request] = generation
             self._requests[generation] = request, time.monotonic()
 
     def abort(self, *generations: Generation) -> None:
         """Free their blocks. Those that have already ended are passed over."""
         for generation in filter(self._requests.__contains__, generations):
             request, arrived_s = self._requests.pop(generation)
-            del self._generations[request]
+            del self.outputs.generations[request]
+            self._drafter.forget(request)
             self.scheduler.abort(request)
             if self._recorder:
                 self._recorder.record(request, arrived_s)
@@ -72,17 +73,20 @@ class Engine:
 
         On a GPU the tokens are those of the batch before, so the device always has one queued.
         """
-        step = self.scheduler.schedule()
+        step = self.scheduler.schedule(self._drafts())
         self.runner.execute(step)
         # Only now, because penalties and masks need the last tokens, and a forward pass does not.
         self._collect()
         self._sample(step)
-        self.scheduler.commit(step, range(-1, -1 - len(step.sampled), -1))
-        if self._corrupted or not (self.runner.is_asynchronous and self.scheduler.has_work):
+        if not step.drafts:
+            self.scheduler.commit(step, [~row for row in range(len(step.sampled))])
+        # How many drafts are accepted decides where the next step begins.
+        may_overlap = self.runner.settings.async_scheduling and not (step.drafts or self._corrupted)
+        if not (may_overlap and self.scheduler.has_work):
             self._collect()
         if self._corrupted:
             self._fail_corrupted()
-        advanced, self._advanced = self._advanced, []
+        advanced, self.outputs.advanced = self.outputs.advanced, []
         return advanced
 
     def generate(self, prompts: Sequence[Sequence[int]], params: SamplingParams) -> list[list[int]]:
@@ -93,37 +97,40 @@ class Engine:
             self.step()
         return [[token.id for token in generation.tokens] for generation in generations]
 
+    def _drafts(self) -> dict[Request, list[int]]:
+        running = self.scheduler.running
+        if not (drafts := self._drafter.propose(running)) or self.scheduler.has_prefills:
+            return {}
+        if self._in_flight:
+            # Drafts follow the last token, so only a step that is likely to have some waits for it.
+            self._collect()
+            drafts = self._drafter.propose(running)
+        return drafts
+
     def _sample(self, step: Step) -> None:
-        """A request that the last step ended still has its row."""
-        generations = map(self._generations.get, step.sampled)
-        samplers = [generation.sampler if generation else _IDLE_SAMPLER for generation in generations]
         positions = step.rows.positions[step.rows.logit_rows]
-        self.runner.sample(len(positions), sampling_batch(samplers, positions))
+        batch = sampling_batch(self.outputs.samplers(step), positions, step.drafts)
+        self.runner.sample(len(positions), batch)
         self._in_flight = step
 
     def _collect(self) -> None:
         """Wait for the step in flight, and hand out its tokens."""
-        step, self._in_flight = self._in_flight, None
+        step, self._in_flight, outputs = self._in_flight, None, self.outputs
         if step is None:
             return
-        token_ids, logprobs = self.runner.collect()
-        for row, (request, token_id) in enumerate(zip(step.sampled, token_ids, strict=True)):
-            if not (generation := self._generations.get(request)):
-                continue
-            self._advanced.append(generation)
-            if token_id == NO_TOKEN:
-                self._corrupted.append(generation)
-                self.abort(generation)
-                self.scheduler.forget(request)
-                continue
-            request.output_tokens[-1] = token_id
-            if generation.sampler.follows_tokens:
-                generation.sampler.accept(token_id)
-            generation.cached_tokens = request.cached_tokens
-            generation.add(token_id, logprobs.get(row))
-            self.generated_tokens += 1
-            if generation.is_finished:
-                self.abort(generation)
+        sampled = self.runner.collect()
+        self._drafter.observe(step)
+        if step.drafts:
+            self.scheduler.commit_drafts(step, outputs.verify(step, sampled))
+        else:
+            outputs.resolve(step, sampled)
+        self.abort(*outputs.finished)
+        outputs.finished.clear()
+        while outputs.corrupted:
+            request = outputs.corrupted.pop()
+            self._corrupted.append(outputs.generations[request])
+            self.abort(self._corrupted[-1])
+            self.scheduler.forget(request)
 
     def _fail_corrupted(self) -> None:
         """An overflow on one input ends that request. If any input would fail, the engine ends."""

@@ -16,6 +16,7 @@ from kvdash_inference.engine.block_store import BlockStore
 from kvdash_inference.engine.loading import ModelFiles, load_stage
 from kvdash_inference.engine.parallel_state import ParallelState
 from kvdash_inference.engine.rank_sampler import RankSampler, Sampled
+from kvdash_inference.engines.kvdash.defaults import step_rows
 from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.hardware.device import Device
 from kvdash_kernels import choose_backend, load_backend, load_sampler
@@ -100,5 +101,5 @@ class Rank:
 
 def _limits(settings: EngineSettings) -> Limits:
     tokens = min(settings.max_num_batched_tokens, settings.max_num_seqs * settings.max_model_len)
-    chunks = min(settings.max_num_seqs, tokens)
+    chunks = min(step_rows(settings), tokens)
     return Limits(tokens, chunks, ceil_div(settings.max_model_len, settings.block_size), chunks)

@@ -34,17 +34,13 @@ from kvdash_kernels.sampling import NO_TOKEN, SamplingBatch
 class Runner:
     """Made by `start`. `check` is the measured result, with the granted `max_model_len`."""
 
-    def __init__(
-        self, executor: Executor, shape: ModelShape, settings: EngineSettings, check: CheckResult, device: str
-    ) -> None:
+    def __init__(self, executor: Executor, shape: ModelShape, settings: EngineSettings, check: CheckResult) -> None:
         self.check = check
         self.settings = settings
         self.layout = plan_layout(shape, settings)
         self.num_blocks = check.num_blocks
         self.host_blocks = self.layout.host_blocks(settings.kv_offloading_size)
         self.vocab_size = shape.vocab_size
-        self.is_asynchronous = device != "cpu"
-        """Whether the host is free while a step runs."""
         self._executor = executor
 
     @classmethod
@@ -75,7 +71,7 @@ class Runner:
             if check.max_model_len is None:
                 raise StartRefused(check)
             granted = at_length(settings, files.shape, tightest, check.max_model_len)
-            runner = cls(executor, files.shape, granted, check, device)
+            runner = cls(executor, files.shape, granted, check)
             executor.call(Rank.allocate, runner.settings, runner.num_blocks, runner.host_blocks)
             unless_started.pop_all()
         return runner

@@ -24,8 +24,11 @@ class StepLoop:
 
     def figures(self) -> dict[str, Any]:
         """The occupancy and the counters, as of the last step."""
+        outputs = self.engine.outputs
         return self._occupancy.to_json() | {
-            "generated_tokens": self.engine.generated_tokens,
+            "generated_tokens": outputs.generated_tokens,
+            "draft_tokens": outputs.draft_tokens,
+            "accepted_draft_tokens": outputs.accepted_draft_tokens,
             "corrupted_requests": self.engine.corrupted_requests,
         }
 

@@ -1,6 +1,7 @@
 """Continuous batching: which tokens each step computes, and who yields when blocks run out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from kvdash_inference.cache.block_table import BlockTable
@@ -10,6 +11,7 @@ from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.errors import InputError
+from kvdash_inference.scheduling.drafts import add_drafts, keep_drafts
 from kvdash_inference.scheduling.occupancy import Occupancy
 from kvdash_inference.scheduling.request import Request, Work
 from kvdash_inference.scheduling.request_queue import RequestQueue
@@ -98,6 +100,11 @@ class Scheduler:
         has_room = len(self.running) < self._max_running and not self._queue.stalled
         return has_room and bool(self._queue.waiting)
 
+    @property
+    def has_prefills(self) -> bool:
+        """Whether the next step may do more than decode."""
+        return self.may_admit or any(each.computed + 1 < each.length for each in self.running)
+
     def add(self, *requests: Request) -> None:
         """Queue all of the requests, or none."""
         for request in requests:
@@ -130,15 +137,18 @@ class Scheduler:
         """Let no later request reuse the blocks of this one, which may hold NaNs."""
         self._cache.forget(request.block_keys(self.layout.block_size))
 
-    def schedule(self) -> Step:
+    def schedule(self, drafts: Mapping[Request, Sequence[int]] | None = None) -> Step:
+        """A step that only decodes takes as many of the drafts as the spare blocks allow."""
         chunks, block_size = self._decodes(), self.layout.block_size
+        decodes = len(chunks)
         self._add_prefills(chunks)
         if self.layout.state_blocks and self._prefix_caching:
             # Last, so that snapshots take only the blocks that no request needs.
             for request, table, start, _, _ in chunks:
                 if start % block_size == 0:
                     table.snapshot(request.block_keys(block_size), start, start >= request.prompt_length)
-        return Step(self.layout, chunks, self.tiers.end_step())
+        taken = add_drafts(chunks, drafts) if drafts and len(chunks) == decodes else ()
+        return Step(self.layout, chunks, self.tiers.end_step(), taken)
 
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
         """`tokens` has one for each of `step.sampled`. Replace pending ones before the next commit."""
@@ -159,6 +169,11 @@ class Scheduler:
                 request.length += 1
                 if request.length == request.prompt_length + request.max_tokens:
                     self.abort(request)
+
+    def commit_drafts(self, step: Step, gained: Sequence[Sequence[int]]) -> None:
+        """For a step with drafts. Each request has gained its accepted ones and one more token."""
+        chunks = [keep_drafts(chunk, tokens[:-1]) for chunk, tokens in zip(step.chunks, gained, strict=True)]
+        self.commit(replace(step, chunks=chunks), [tokens[-1] for tokens in gained])
 
     def occupancy(self) -> Occupancy:
         device, host, queue = self.tiers.device, self.tiers.host, self._queue

@@ -1,7 +1,9 @@
 """One forward pass, as the scheduler hands it to the runner. It is valid until committed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from kvdash_inference.scheduling.request import Request
 
 
 class Chunk(NamedTuple):
-    """A request's tokens from `start` up to `stop`; `sampled` if they end at its last token."""
+    """A request's tokens from `start` up to `stop`; `sampled` if they reach its last token."""
 
     request: Request
     table: BlockTable
@@ -39,6 +41,8 @@ class Step:
     layout: PoolLayout
     chunks: list[Chunk]
     copies: Copies
+    drafts: Sequence[Sequence[int]] = ()
+    """For each chunk, or for none: guesses at its next tokens, which are its last rows."""
 
     @cached_property
     def sampled(self) -> list[Request]:
@@ -57,12 +61,16 @@ class Step:
         edges = np.zeros(len(counts) + 1, np.int32)
         np.cumsum(counts, out=edges[1:])
         positions = np.arange(edges[-1]) + (firsts - edges[:-1]).repeat(counts)
+        if self.drafts:
+            return StepRows(positions, edges, np.arange(len(positions)))
         return StepRows(positions, edges, edges[1:][np.array(sampled, bool)].astype(np.int64) - 1)
 
     def tokens(self) -> NDArray[np.int64]:
         tokens: list[int] = []
-        for request, _, start, stop, _ in self.chunks:
+        for (request, _, start, stop, _), drafts in zip_longest(self.chunks, self.drafts):
             tokens += request.tokens_between(start, stop)
+            if drafts:
+                tokens += drafts
         return np.array(tokens, np.int64)
 
     def tables(self) -> NDArray[np.int32]:

@@ -96,6 +96,15 @@ def dummy_batch(tokens: int, chunks: int, limits: Limits) -> Batch:
     return Batch(zeros, padding, starts, tables, state_tables, zeros[: limits.logit_rows])
 
 
+def as_decodes(batch: Batch) -> Batch:
+    """A chunk for each token, so that a graph can run it. A layer writes all keys before it reads."""
+    rows = len(batch.tokens)
+    if rows == len(batch.starts) - 1:
+        return batch
+    tables = batch.tables.repeat(np.diff(batch.starts), axis=1)
+    return replace(batch, starts=np.arange(rows + 1, dtype=np.int32), tables=tables)
+
+
 def pad(batch: Batch, dummy: Batch) -> Batch:
     """A batch of decodes, filled up with the rows of a larger dummy one."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kvdash_kernels import ops
 from kvdash_kernels.backend import Progress
-from kvdash_kernels.gpu.batch import Uploader, dummy_batch, pad
+from kvdash_kernels.gpu.batch import Uploader, as_decodes, dummy_batch, pad
 from kvdash_kernels.gpu.forward import forward
 from kvdash_kernels.gpu.graphs import Capturer, Run, graph_sizes
 from kvdash_kernels.gpu.properties import GpuProperties
@@ -61,6 +61,9 @@ class GpuProgram:
 
     def run(self, batch: Batch) -> Tensor | None:
         rows = len(batch.tokens)
+        # Drafts are the only chunks whose every row is sampled. State needs its chunk whole.
+        if len(batch.logit_rows) == rows <= self._limits.chunks and not batch.state_tables.size:
+            batch = as_decodes(batch)
         graphs = self._graphs if rows == len(batch.starts) - 1 else []
         if graph := next((graph for graph in graphs if len(graph[0].tokens) >= rows), None):
             dummy, replay = graph

@@ -36,7 +36,7 @@ def test_the_promised_number_of_full_length_requests_decode_together(family):
         assert engine.runner.check.max_concurrency == 3
         engine.add(*(greedy(prompt, 30) for prompt in random_prompts(70, 70, 70)))
         decoded_at_once = [len(set(engine.step())) for _ in iter(lambda: engine.has_work, False)]
-        assert (max(decoded_at_once), engine.generated_tokens) == (3, 90)
+        assert (max(decoded_at_once), engine.outputs.generated_tokens) == (3, 90)
         assert engine.scheduler.occupancy().preemptions == 0
 
 

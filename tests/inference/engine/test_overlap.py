@@ -30,7 +30,7 @@ def test_stops_aborts_penalties_and_masks_in_a_crowded_pool(family, host_gib):
         occupancy = engine.scheduler.occupancy()
 
     assert min(occupancy.preemptions, occupancy.cached_tokens) > 0 == occupancy.active_blocks
-    assert_as_alone(FAMILIES[family], generations)
+    assert_as_alone(FAMILIES[family], generations, block_size=4)
 
 
 def test_a_last_token_in_flight_arrives_although_every_other_request_is_aborted():
@@ -50,4 +50,4 @@ def test_no_token_follows_a_stop_although_its_step_had_started():
         engine.add(generation := Generation([1, 2], SamplingParams(9, stop_token_ids=frozenset({first}))))
         finish(engine)
 
-    assert (token_ids(generation), engine.generated_tokens) == ([first], 2)
+    assert (token_ids(generation), engine.outputs.generated_tokens) == ([first], 2)

@@ -22,7 +22,7 @@ from support.architectures import FAMILIES
 from support.engines import complete
 from support.shapes import shape_of
 
-SMALL = {"max_num_seqs": 3, "max_num_batched_tokens": 24, "max_model_len": 40}
+SMALL = {"max_num_seqs": 3, "max_num_batched_tokens": 24, "max_model_len": 40, "spec_method": "none"}
 
 
 @pytest.fixture(autouse=True)

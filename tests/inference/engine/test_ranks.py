@@ -2,6 +2,7 @@
 
 import json
 import queue
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -25,8 +26,18 @@ from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
-from support.engines import assert_as_transformers, complete, finish, greedy, settings_for, started, token_ids
+from support.engines import (
+    assert_as_transformers,
+    complete,
+    finish,
+    free_drafts,
+    greedy,
+    settings_for,
+    started,
+    token_ids,
+)
 from support.server import wait_until
+from support.traffic import assert_as_alone, run_traffic
 
 TWO_BY_TWO = {"tensor_parallel_size": 2, "pipeline_parallel_size": 2}
 UNEVEN = {
@@ -79,6 +90,13 @@ class TestTwoByTwo:
             with started(model, **sizes) as engine:
                 outputs.append(list(map(token_ids, complete(engine, random_prompts(50, 7)))))
         assert outputs[0] == outputs[1]
+
+    def test_draws_penalties_masks_and_drafts_work_across_ranks(self, monkeypatch):
+        free_drafts(monkeypatch)
+        with started(FAMILIES["llama"], pool_tokens=80, spec_method="ngram", **TWO_BY_TWO) as engine:
+            generations = run_traffic(engine, random.Random(0), count=12)
+        assert engine.outputs.accepted_draft_tokens > 0
+        assert_as_alone(FAMILIES["llama"], generations, **TWO_BY_TWO)
 
     def test_each_rank_offloads_its_own_share_of_the_weights(self):
         model = Tiny(FAMILIES["llama"] | {"num_hidden_layers": 8})

@@ -28,7 +28,7 @@ def hold_chats(engine):
             generation = greedy(history + rng.choices(range(250), k=rng.randint(5, 30)), rng.randint(5, 20))
             talking[generation] = turns
             engine.add(generation)
-        for generation in engine.step():
+        for generation in dict.fromkeys(engine.step()):
             if generation.is_finished and (turns := talking.pop(generation) - 1):
                 waiting.append(([*generation.prompt, *token_ids(generation)], turns))
 

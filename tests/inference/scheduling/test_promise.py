@@ -34,6 +34,10 @@ def random_scheduler(rng, layout, usable_blocks, **settings):
     return Scheduler(layout, usable_blocks + 1, host_blocks, **defaults | settings)
 
 
+def random_memory(rng, scheduler):
+    return SimulatedMemory(scheduler, rng if rng.random() < 0.5 else None)
+
+
 def random_request(rng, length, earlier=()):
     """Often a repeat, a fork or the next turn of an earlier request."""
     base = rng.choice(earlier).tokens if earlier and rng.random() < 0.8 else []
@@ -57,7 +61,7 @@ def assert_nothing_leaked(scheduler):
 def run_traffic(rng):
     layout = random_layout(rng)
     scheduler = random_scheduler(rng, layout, int(layout.blocks_for_request(rng.randint(20, 60)) * rng.uniform(1, 3)))
-    memory, requests = SimulatedMemory(scheduler), []
+    memory, requests = random_memory(rng, scheduler), []
     while len(requests) < 14 or scheduler.has_work:
         if len(requests) < 14 and (not scheduler.has_work or rng.random() < 0.2):
             requests.append(random_request(rng, rng.randint(2, min(60, scheduler.max_model_len)), requests))
@@ -76,6 +80,7 @@ def test_every_chunk_reads_its_own_tokens_through_hits_preemption_and_host_trips
     steps = [step for run in runs for step in run.steps]
     for kind in ("evictions", "states", "stores", "loads"):
         assert sum(bool(getattr(step.copies, kind)) for step in steps) > 50
+    assert sum(bool(step.drafts and step.copies.states) for step in steps) > 50
     assert sum(run.scheduler.occupancy().preemptions for run in runs) > 50
 
 
@@ -85,7 +90,7 @@ def test_the_longest_granted_request_completes_and_one_more_token_is_refused():
         usable_blocks = layout.blocks_for_request(rng.randint(2, LIMIT)) + rng.randint(0, 1)
         longest = layout.longest_request(usable_blocks, LIMIT)
         scheduler = random_scheduler(rng, layout, usable_blocks)
-        memory = SimulatedMemory(scheduler)
+        memory = random_memory(rng, scheduler)
 
         with pytest.raises(InputError, match=rf"\b{longest}\b.*\b{longest + 1}\b"):
             scheduler.add(random_request(rng, longest + 1))
@@ -102,7 +107,7 @@ def test_the_promised_number_of_full_length_requests_decode_together_without_pre
         layout, ref_count, length = random_layout(rng), rng.randint(2, 4), rng.randint(50, 70)
         usable_blocks = ref_count * layout.blocks_for_request(length)
         scheduler = random_scheduler(rng, layout, usable_blocks, max_num_seqs=8, max_num_batched_tokens=256)
-        memory = SimulatedMemory(scheduler)
+        memory = random_memory(rng, scheduler)
         prompts = [[rng.randrange(2) for _ in range(rng.randint(1, 12))] for _ in range(ref_count)]
 
         memory.run(*(Request(prompt, length - len(prompt)) for prompt in prompts))
@@ -115,7 +120,7 @@ def test_the_promise_holds_for_long_prompts_over_a_cache_that_is_already_full():
     for rng in map(random.Random, range(CASES // 5)):
         layout, ref_count, length = random_layout(rng), rng.randint(2, 4), rng.randint(20, 60)
         scheduler = random_scheduler(rng, layout, ref_count * layout.blocks_for_request(length), max_num_seqs=8)
-        memory, earlier = SimulatedMemory(scheduler), []
+        memory, earlier = random_memory(rng, scheduler), []
 
         for _ in range(3):
             earlier += memory.run(*(random_request(rng, length, earlier) for _ in range(ref_count)))

@@ -5,20 +5,33 @@ import torch
 
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
-from support.engines import assert_as_transformers, complete, started
+from support.engines import assert_as_transformers, complete, draft_from, started
 from support.gpu import DEVICE, IS_INTERPRETED
 
 needs_gpu = pytest.mark.skipif(IS_INTERPRETED, reason="needs a GPU")
 HOST_TIER = {"kv_offloading_size": 0.01}
+SMALL = {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1}
 
 
 def test_a_prefix_that_went_to_the_host_tier_and_back_gives_the_same_tokens():
-    model = Tiny(FAMILIES["qwen3"] | {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1})
+    model = Tiny(FAMILIES["qwen3"] | SMALL)
     first, *others = random_prompts(19, 9, 14)
     with started(model, "gpu", DEVICE, pool_tokens=32, **HOST_TIER) as engine:
         generations = [each for prompts in ([first], others, [first]) for each in complete(engine, prompts, 2)]
         assert engine.scheduler.occupancy().host_cached_tokens == 16
     assert_as_transformers(model, generations)
+
+
+@pytest.mark.parametrize("family", ["gemma2"] if IS_INTERPRETED else FAMILIES)
+def test_drafts_give_the_same_tokens(family, monkeypatch):
+    model = Tiny(FAMILIES[family] | SMALL) if IS_INTERPRETED else tiny(family)
+    prompts = random_prompts(14, 2)
+    with started(model, "reference", requests=2) as engine:
+        answers = complete(engine, prompts, 6)
+    draft_from(monkeypatch, answers, wrong_every=4)
+    with started(model, "gpu", DEVICE, requests=2, spec_method="ngram") as engine:
+        assert_as_transformers(model, complete(engine, prompts, 6))
+    assert engine.outputs.accepted_draft_tokens > 0
 
 
 @needs_gpu

@@ -24,6 +24,8 @@ COUNTERS = {
     "host_cached_tokens": "Prompt tokens reused from the host tier.",
     "recomputed_tokens": "Tokens computed again after a preemption.",
     "generated_tokens": "Tokens generated.",
+    "draft_tokens": "Tokens drafted by prompt lookup.",
+    "accepted_draft_tokens": "Drafted tokens that were right.",
     "preemptions": "Requests paused for lack of blocks.",
     "finished_requests": "Requests that have ended.",
     "corrupted_requests": "Requests that failed because their logits were not finite.",

@@ -8,7 +8,7 @@ MISSING_FEATURES = {
     "enable_expert_parallel": "expert parallelism",
     "decode_context_parallel_size": "context parallelism",
     **dict.fromkeys(("enable_lora", "max_loras", "max_lora_rank"), "LoRA adapters"),
-    **dict.fromkeys(("spec_method", "spec_model", "spec_tokens"), "speculative decoding"),
+    "spec_model": "draft models",
     "num_gpu_blocks_override": "fixed count of blocks (it takes kv_cache_memory_bytes instead)",
     "disable_hybrid_kv_cache_manager": "way to make sliding-window layers keep every token",
     "mamba_ssm_cache_dtype": "choice of type for recurrent state, which is always float32",
@@ -29,6 +29,9 @@ def require_supported(settings: Settings) -> None:
         if value and value != "auto" and not (name.endswith("_parallel_size") and value == 1):
             message = f"kvdash's own engine has no {feature}. Leave {name} out, or name another engine."
             raise InputError(message, field=name)
+    if settings.spec_method not in (None, "ngram", "none"):
+        message = f"kvdash's own engine has no {settings.spec_method} drafts. Use ngram, or name another engine."
+        raise InputError(message, field="spec_method")
     if (settings.kv_cache_dtype or "auto") not in CACHE_DTYPES:
         message = f"kvdash's own engine has no {settings.kv_cache_dtype} cache. Use fp8, or name another engine."
         raise InputError(message, field="kv_cache_dtype")

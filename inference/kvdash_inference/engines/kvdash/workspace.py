@@ -10,6 +10,7 @@ from kvdash_inference.capacity.layers import Experts, Layer
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.tensors import layer_tensors
+from kvdash_inference.engines.kvdash.defaults import step_rows
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import MIB
@@ -31,7 +32,7 @@ def estimate_activations(shape: ModelShape, settings: EngineSettings, device: De
     tokens = settings.max_num_batched_tokens
     element_bytes = DTYPE_BYTES["float32" if device.is_cpu else settings.dtype]
     workspace_bytes = tokens * _token_elements(shape, settings.tensor_parallel_size) * element_bytes
-    logits = min(tokens, settings.max_num_seqs) * shape.vocab_size
+    logits = step_rows(settings) * shape.vocab_size
     logit_bytes = int(_logit_copies(settings, device) * logits) * DTYPE_BYTES["float32"]
     earlier_stages = settings.pipeline_parallel_size - 1
     last = _within_half(workspace_bytes + logit_bytes)
@@ -43,8 +44,7 @@ def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, to
     if device.is_cpu:
         return 0
     request_blocks = len(layout.groups) * ceil_div(tokens, layout.block_size) + layout.state_blocks
-    requests = min(settings.max_num_seqs, settings.max_num_batched_tokens)
-    return requests * request_blocks * _BLOCK_ID_BYTES
+    return step_rows(settings) * request_blocks * _BLOCK_ID_BYTES
 
 
 def _logit_copies(settings: EngineSettings, device: Device) -> float:

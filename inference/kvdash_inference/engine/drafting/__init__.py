@@ -1,0 +1,1 @@
+"""Speculative decoding by prompt lookup: what to draft, and when it pays."""
