@@ -9,6 +9,14 @@ from typing import ClassVar, Literal
 
 
 @dataclass(frozen=True)
+class Indexer:
+    """Scores the context for sparse attention, against a cache of its own with one key a token."""
+
+    heads: int
+    head_dim: int
+
+
+@dataclass(frozen=True)
 class Attention:
     heads: int
     kv_heads: int
@@ -25,13 +33,18 @@ class Attention:
     """One matrix makes both. They are still cached apart."""
     borrows_cache: bool = False
     """It reads an earlier layer's keys and values, and has none of its own."""
+    value_dim: int = 0
+    """0 where values are as wide as keys."""
+    top_tokens: int = 0
+    """Under sparse attention, how many tokens a query reads. All of them are still cached."""
+    indexer: Indexer | None = None
 
     def rank_kv_heads(self, tp: int) -> int:
         """Past one head a rank, heads are copied."""
         return max(1, self.kv_heads // tp)
 
     def token_elements(self, tp: int) -> int:
-        return 2 * self.rank_kv_heads(tp) * self.head_dim
+        return self.rank_kv_heads(tp) * (self.head_dim + (self.value_dim or self.head_dim))
 
 
 @dataclass(frozen=True)
@@ -46,9 +59,57 @@ class LatentAttention:
     nope_dim: int
     value_dim: int
     q_rank: int = 0
+    gated: bool = False
+    top_tokens: int = 0
+    """As for `Attention`. A sparse layer with no indexer reads what an earlier layer has picked."""
+    indexer: Indexer | None = None
 
     def token_elements(self, tp: int) -> int:
         return self.kv_rank + self.rope_dim
+
+
+@dataclass(frozen=True)
+class CompressedAttention:
+    """DeepSeek V4's. One entry is both key and value for all heads, and every rank caches it.
+
+    It keeps an entry for each token of the window, and one for every `ratio` tokens of the whole
+    context. `top_tokens` counts these compressed entries, and the indexer has a key for each.
+    """
+
+    kind: ClassVar[Literal["compressed"]] = "compressed"
+    heads: int
+    head_dim: int
+    rope_dim: int
+    q_rank: int
+    out_groups: int
+    out_rank: int
+    window_tokens: int
+    ratio: int = 0
+    """0 for a layer that has only the window."""
+    top_tokens: int = 0
+    indexer: Indexer | None = None
+
+    @property
+    def overlap(self) -> int:
+        """How many entries a token goes into. The finer, indexed compression overlaps."""
+        return 2 if self.indexer else 1
+
+    @property
+    def compressed_dims(self) -> tuple[int, ...]:
+        """The width of the entries that each of its compressors makes."""
+        if self.indexer:
+            return self.head_dim, self.indexer.head_dim
+        return (self.head_dim,) if self.ratio else ()
+
+    def token_elements(self, tp: int) -> int:
+        return self.head_dim
+
+    def conv_elements(self, tp: int) -> int:
+        return 0
+
+    def recurrent_elements(self, tp: int) -> int:
+        """A compressor keeps the values and weights of the tokens that still wait for their entry."""
+        return self.overlap * self.ratio * 2 * self.overlap * sum(self.compressed_dims)
 
 
 @dataclass(frozen=True)
@@ -91,7 +152,7 @@ class Mamba1:
 
 @dataclass(frozen=True)
 class DeltaNet:
-    """A gated delta net."""
+    """A gated delta net, or Kimi's delta attention (KDA), whose state is of the same shape."""
 
     kind: ClassVar[str] = "delta_net"
     key_heads: int
@@ -99,6 +160,10 @@ class DeltaNet:
     key_dim: int
     value_dim: int
     conv_kernel: int
+    decay_rank: int = 0
+    """KDA decays each channel apart, by a projection of this rank. 0 is one decay a head."""
+    gate_rank: int = 0
+    """Of the projection to the output's gate; 0 for full rank."""
 
     def conv_channels(self, tp: int) -> int:
         return (2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim) // tp
@@ -148,7 +213,7 @@ class Experts:
     float32_router: bool = False
 
 
-TokenMixer = Attention | LatentAttention
+TokenMixer = Attention | LatentAttention | CompressedAttention
 StateMixer = Mamba2 | Mamba1 | DeltaNet | ShortConv
 Mixer = TokenMixer | StateMixer
 
@@ -161,6 +226,10 @@ class Layer:
     """Vectors of the hidden size that the layer's norms hold, biases included."""
     side_width: int = 0
     """Where each layer looks the token up in an embedding of its own, that embedding's size."""
+    other_float32: int = 0
+    """Elements of further small tensors, which every rank holds."""
+    starts_mtp_head: bool = False
+    """It first joins the last hidden state with the next token's embedding."""
 
     @property
     def caching_mixer(self) -> Mixer | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kvdash_inference.capacity.layers import (
     Attention,
+    CompressedAttention,
     DeltaNet,
     Experts,
     LatentAttention,
@@ -137,6 +138,9 @@ def _divided(layer: Layer, whole_experts: bool) -> Iterator[tuple[int, str, bool
             yield mixer.kv_heads, "KV heads", True
         case LatentAttention():
             yield mixer.heads, "attention heads", False
+        case CompressedAttention():
+            yield mixer.heads, "attention heads", False
+            yield mixer.out_groups, "output groups", False
         case Mamba2():
             yield mixer.heads, "Mamba heads", False
             yield mixer.groups, "Mamba groups", mixer.groups == 1

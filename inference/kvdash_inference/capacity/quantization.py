@@ -47,7 +47,17 @@ def effective_quantization(shape: ModelShape, asked: str | None) -> Quantization
     )
 
 
-def read_quantization(scheme: Config) -> Quantization | None:
+def mtp_quantization(shape: ModelShape, asked: str | None = None) -> Quantization | None:
+    """Checkpoints often leave their MTP heads unquantised, by name or as layers after the last."""
+    if (scheme := effective_quantization(shape, asked)) is None:
+        return None
+    after_last = (role for index, role in scheme.skipped_in_layers if index >= len(shape.layers))
+    skipped = tuple(sorted({*scheme.skipped, *scheme.skipped_in_mtp, *after_last}))
+    return replace(scheme, skipped=skipped, skipped_in_layers=())
+
+
+def read_quantization(scheme: Config, expert_dtype: str = "") -> Quantization | None:
+    """`expert_dtype` is DeepSeek V4's key, beside the scheme, for experts of another format."""
     if not scheme.values:
         return None
     method = scheme.text("quant_method").lower() or (
@@ -64,6 +74,9 @@ def read_quantization(scheme: Config) -> Quantization | None:
     names += [pattern[2:] for pattern in scheme.section("dynamic").values if pattern.startswith("-:")]
     if quantization is None:
         return None
+    if method == "fp8" and expert_dtype == "fp4":
+        others = tuple(sorted(_ROLE_WORDS.keys() - {"experts"}))
+        quantization = replace(_MXFP4, method="deepseek_v4_fp8", in_eight_bits=others)
     variants = read_variants(_modelopt_part(scheme), quantization.method)
     return _with_skipped(replace(quantization, variants=variants), names)
 
@@ -131,7 +144,8 @@ def _mixed(modules: Config) -> Quantization:
             votes.setdefault(role, []).append(is_wide)
     wide = tuple(sorted(role for role, cast in votes.items() if 2 * sum(cast) >= len(cast)))
     skipped = tuple(sorted({"head", "router", *_ROLE_WORDS} - votes.keys()))
-    return replace(_NVFP4, skipped=skipped, in_eight_bits=wide)
+    in_mtp = () if any("mtp" in name for name in modules.values) else tuple(sorted(_ROLE_WORDS))
+    return replace(_NVFP4, skipped=skipped, skipped_in_mtp=in_mtp, in_eight_bits=wide)
 
 
 def _bitsandbytes(scheme: Config) -> Quantization:
@@ -184,7 +198,15 @@ def _with_skipped(quantization: Quantization, names: list[str]) -> Quantization:
             else:
                 everywhere.add(role)
     skipped, skipped_in_layers = tuple(sorted(everywhere)), tuple(sorted(in_layers))
-    return replace(quantization, skipped=skipped, skipped_in_layers=skipped_in_layers)
+    in_mtp = {*quantization.skipped_in_mtp, *(role for name in names for role in _mtp_roles_in(name))}
+    return replace(
+        quantization, skipped=skipped, skipped_in_layers=skipped_in_layers, skipped_in_mtp=tuple(sorted(in_mtp))
+    )
+
+
+def _mtp_roles_in(name: str) -> list[str]:
+    _, head, inside = name.partition("mtp")
+    return _roles_in(f"layers.{inside}") if head else []
 
 
 def _roles_in(name: str) -> list[str]:

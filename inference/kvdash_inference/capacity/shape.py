@@ -3,7 +3,15 @@
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mixer, StateMixer
+from kvdash_inference.capacity.layers import (
+    CompressedAttention,
+    Experts,
+    LatentAttention,
+    Layer,
+    Mixer,
+    StateMixer,
+    TokenMixer,
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Quantization:
     skipped: tuple[str, ...] = ("head", "router")
     """The roles of matrices that stay unquantised: see `capacity.tensors.Role`."""
     skipped_in_layers: tuple[tuple[int, str], ...] = ()
+    skipped_in_mtp: tuple[str, ...] = ()
     in_eight_bits: tuple[str, ...] = ()
     """In a checkpoint of mixed precision, the roles that are kept in FP8."""
     is_asymmetric: bool = False
@@ -101,6 +110,12 @@ class ModelShape:
     """Each layer's tensors and all the others, where the checkpoint's headers were read."""
     assumed: tuple[str, ...] = ()
     """Main dimensions that were left to the family's defaults, which real configs never do."""
+    architecture: str | None = None
+    """The first of the config's `architectures`, by which engines pick their model class."""
+    mtp_layers: tuple[Layer, ...] = ()
+    """Of the checkpoint's heads for multi-token prediction, which only speculation loads."""
+    draft_vocab_size: int = 0
+    """Of an EAGLE-3 head that has an output layer of its own."""
 
     def __hash__(self) -> int:
         return hash(self._fingerprint)
@@ -144,11 +159,20 @@ class ModelShape:
         return any(isinstance(mixer, LatentAttention) for mixer in self.mixers)
 
     @cached_property
+    def has_compression(self) -> bool:
+        return any(isinstance(mixer, CompressedAttention) for mixer in self.mixers)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether attention reads only the tokens that an indexer picks."""
+        return any(isinstance(mixer, TokenMixer) and mixer.top_tokens for mixer in self.mixers)
+
+    @cached_property
     def has_experts(self) -> bool:
         return any(isinstance(layer.feed_forward, Experts) for layer in self.distinct_layers)
 
     @property
     def window_tokens(self) -> int:
         """The widest attention window; 0 if no layer has one."""
-        windows = (mixer.window_tokens for mixer in self.mixers if isinstance(mixer, Attention))
+        windows = (mixer.window_tokens for mixer in self.mixers if isinstance(mixer, TokenMixer))
         return max(windows, default=0)

@@ -11,6 +11,8 @@ from kvdash_inference.capacity.shape import ModelShape, Quantization, Rope, Stor
 _PARTS = (
     layers.Attention,
     layers.LatentAttention,
+    layers.CompressedAttention,
+    layers.Indexer,
     layers.Mamba2,
     layers.Mamba1,
     layers.DeltaNet,

@@ -5,8 +5,10 @@ from typing import Literal, NamedTuple
 
 from kvdash_inference.capacity.layers import (
     Attention,
+    CompressedAttention,
     DeltaNet,
     Experts,
+    Indexer,
     LatentAttention,
     Layer,
     Mamba1,
@@ -59,6 +61,10 @@ class ExpertSplit(NamedTuple):
 def layer_tensors(layer: Layer, hidden: int, tp: int, experts: ExpertSplit | None = None) -> Iterator[Tensor]:
     """By default the experts are cut as any other matrix is."""
     yield Tensor("plain", layer.norm_vectors * hidden)
+    yield Tensor("plain", layer.other_float32, float32=True)
+    if layer.starts_mtp_head:
+        # The projection, a norm for each of its two inputs, and the head's final norm.
+        yield Tensor("plain", 2 * hidden + 3, hidden)
     if layer.side_width:
         yield Tensor("plain", 2 * layer.side_width + 1, hidden)
     match mixer := layer.mixer:
@@ -66,6 +72,10 @@ def layer_tensors(layer: Layer, hidden: int, tp: int, experts: ExpertSplit | Non
             yield from _attention(mixer, hidden, tp)
         case LatentAttention():
             yield from _latent_attention(mixer, hidden, tp)
+        case CompressedAttention():
+            yield from _compressed_attention(mixer, hidden, tp)
+        case DeltaNet() if mixer.decay_rank:
+            yield from _kimi_delta_attention(mixer, hidden, tp)
         case Mamba2():
             yield from _mamba2(mixer, hidden, tp)
         case Mamba1():
@@ -85,10 +95,15 @@ def _attention(mixer: Attention, hidden: int, tp: int) -> Iterator[Tensor]:
     has_keys = not mixer.borrows_cache
     queries = mixer.heads // tp * mixer.head_dim
     keys = has_keys * mixer.rank_kv_heads(tp) * mixer.head_dim
-    projected = queries * (2 if mixer.gated else 1) + keys * (1 if mixer.keys_are_values else 2)
+    value_dim = mixer.value_dim or mixer.head_dim
+    values = 0 if mixer.keys_are_values else has_keys * mixer.rank_kv_heads(tp) * value_dim
+    projected = queries * (2 if mixer.gated else 1) + keys + values
     norms = {"none": 0, "head": (1 + has_keys) * mixer.head_dim, "width": queries + keys}
     yield Tensor("attention", projected, hidden, module="qkv_proj")
-    yield Tensor("attention", hidden, queries, module="o_proj")
+    yield Tensor("attention", hidden, mixer.heads // tp * value_dim, module="o_proj")
+    if indexer := mixer.indexer:
+        yield Tensor("attention", (max(1, indexer.heads // tp) + 1) * indexer.head_dim, hidden)
+        yield Tensor("plain", 2 * indexer.head_dim)
     biases = mixer.qkv_bias * projected + mixer.out_bias * hidden
     yield Tensor("plain", norms[mixer.qk_norm] + biases + mixer.sinks * mixer.heads // tp)
 
@@ -101,6 +116,33 @@ def _latent_attention(mixer: LatentAttention, hidden: int, tp: int) -> Iterator[
     yield Tensor("expansion", heads * (mixer.nope_dim + mixer.value_dim), mixer.kv_rank, module="kv_b_proj")
     yield Tensor("attention", hidden, heads * mixer.value_dim, module="o_proj")
     yield Tensor("plain", mixer.q_rank + mixer.kv_rank)
+    if mixer.gated:
+        yield Tensor("attention", heads * mixer.value_dim, hidden)
+    if indexer := mixer.indexer:
+        yield from _index_queries(indexer, mixer.q_rank or hidden, hidden)
+        yield Tensor("attention", indexer.head_dim, hidden)
+        yield Tensor("plain", 2 * indexer.head_dim, float32=True)
+
+
+def _compressed_attention(mixer: CompressedAttention, hidden: int, tp: int) -> Iterator[Tensor]:
+    outputs = mixer.out_groups * mixer.out_rank // tp
+    yield Tensor("attention", mixer.q_rank + mixer.head_dim, hidden, module="fused_wqa_wkv")
+    yield Tensor("attention", mixer.heads // tp * mixer.head_dim, mixer.q_rank, module="wq_b")
+    yield Tensor("attention", outputs, mixer.heads * mixer.head_dim // mixer.out_groups, module="wo_a")
+    yield Tensor("attention", hidden, outputs, module="wo_b")
+    yield Tensor("plain", mixer.q_rank + mixer.head_dim + mixer.heads)
+    for dim in mixer.compressed_dims:
+        # A compressor projects to entries and their weights, and has a bias for each position.
+        yield Tensor("plain", 2 * mixer.overlap * dim * hidden + dim)
+        yield Tensor("plain", mixer.ratio, mixer.overlap * dim, float32=True)
+    if mixer.indexer:
+        yield from _index_queries(mixer.indexer, mixer.q_rank, hidden)
+
+
+def _index_queries(indexer: Indexer, q_rank: int, hidden: int) -> Iterator[Tensor]:
+    """DeepSeek's indexer is whole on every rank, since all of them must pick the same tokens."""
+    yield Tensor("attention", indexer.heads * indexer.head_dim, q_rank)
+    yield Tensor("plain", indexer.heads, hidden)
 
 
 def _mamba2(mixer: Mamba2, hidden: int, tp: int) -> Iterator[Tensor]:
@@ -128,6 +170,18 @@ def _delta_net(mixer: DeltaNet, hidden: int, tp: int) -> Iterator[Tensor]:
     yield Tensor("state", hidden, inner, module="out_proj")
     yield Tensor("plain", channels * mixer.conv_kernel + heads + mixer.value_dim)
     yield Tensor("plain", heads, float32=True)
+
+
+def _kimi_delta_attention(mixer: DeltaNet, hidden: int, tp: int) -> Iterator[Tensor]:
+    """Checkpoints call it `self_attn`, and quantise it as they do attention."""
+    heads, channels = mixer.value_heads // tp, mixer.conv_channels(tp)
+    inner = heads * mixer.value_dim
+    projected = channels + heads + mixer.decay_rank + (mixer.gate_rank or inner)
+    yield Tensor("attention", projected, hidden, module="in_proj_qkvgfab")
+    yield Tensor("attention", inner, mixer.decay_rank + mixer.gate_rank, module="f_b_proj")
+    yield Tensor("attention", hidden, inner, module="o_proj")
+    yield Tensor("plain", mixer.value_dim)
+    yield Tensor("plain", channels * mixer.conv_kernel + inner + heads, float32=True)
 
 
 def _short_conv(mixer: ShortConv, hidden: int, tp: int) -> Iterator[Tensor]:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
-from kvdash_inference.capacity.layers import StateMixer, TokenMixer
+from kvdash_inference.capacity.layers import CompressedAttention, StateMixer, TokenMixer
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.weights import read_bytes_per_token
@@ -29,11 +29,19 @@ def user_ceiling_tokens_per_s(shape: ModelShape, device: Device, result: CheckRe
 def _cached_elements(shape: ModelShape, tp: int, tokens: int) -> int:
     """What a token's attention reads on one rank. A chunked layer may read nothing."""
     mixers = (layer.mixer for layer in shape.layers if isinstance(layer.mixer, TokenMixer))
-    return sum(
-        mixer.token_elements(tp) * min(tokens, mixer.window_tokens or tokens)
-        for mixer in mixers
-        if mixer.kind != "chunked"
-    )
+    return sum(_read_elements(mixer, tp, tokens) for mixer in mixers if mixer.kind != "chunked")
+
+
+def _read_elements(mixer: TokenMixer, tp: int, tokens: int) -> int:
+    """Under sparse attention an indexer reads all its keys, and attention the entries it picks."""
+    in_window = min(tokens, mixer.window_tokens)
+    entries = 0 if mixer.window_tokens else tokens
+    if isinstance(mixer, CompressedAttention) and mixer.ratio:
+        entries = tokens // mixer.ratio
+    picked = min(entries, mixer.top_tokens or entries)
+    # Index keys may have 8 bits where the cache has 16.
+    index_elements = entries * mixer.indexer.head_dim // 2 if mixer.indexer else 0
+    return (in_window + picked) * mixer.token_elements(tp) + index_elements
 
 
 @lru_cache(maxsize=1024)

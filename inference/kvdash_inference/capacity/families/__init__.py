@@ -1,17 +1,19 @@
 """From a `config.json` to a shape. A family is a function here and a line in `registry.py`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from kvdash_inference.capacity.config import MAX_DIMENSION, Config
+from kvdash_inference.capacity.config import MAX_DIMENSION, MAX_LAYERS, Config
 from kvdash_inference.capacity.families.parts import Family
 from kvdash_inference.capacity.families.registry import FAMILIES, MULTIMODAL
-from kvdash_inference.capacity.layers import Attention, LatentAttention, Layer, TokenMixer
+from kvdash_inference.capacity.layers import Attention, Layer, TokenMixer
 from kvdash_inference.capacity.quantization import asks_for_fp8_cache, read_quantization
 from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.capacity.shape import ModelShape, Rope
 from kvdash_inference.errors import InputError
 
+_MTP_COUNT_KEYS = ("num_mtp_modules", "mtp_num_hidden_layers", "num_nextn_predict_layers")
 _MAIN_DIMENSIONS = {
     "hidden_size": {"n_embd"},
     "num_hidden_layers": {"n_layer", "layers_block_type", "hybrid_override_pattern", "layer_types"},
@@ -20,6 +22,7 @@ _MAIN_DIMENSIONS = {
 
 
 def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
+    values = _unwrapped(values)
     root = Config(values)
     name, text = _text_side(root)
     family = FAMILIES[name]
@@ -46,11 +49,30 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
         side_vocab_size=text.size("vocab_size_per_layer_input") if layers[0].side_width else 0,
         tower=MULTIMODAL[model_type][1](root, text.hidden_size) if model_type in MULTIMODAL else None,
         dtype=FLOAT_DTYPES.get(root.text("dtype", "torch_dtype") or text.text("dtype", "torch_dtype")),
-        quantization=read_quantization(scheme),
+        quantization=read_quantization(scheme, expert_dtype=text.text("expert_dtype")),
         kv_cache_dtype="fp8" if asks_for_fp8_cache(scheme) else None,
         state_dtype=FLOAT_DTYPES.get(text.text("mamba_ssm_cache_dtype", "mamba_ssm_dtype")),
         assumed=assumed,
+        architecture=next(iter(root.items("architectures", of=str)), None),
+        draft_vocab_size=text.optional_size("draft_vocab_size"),
+        mtp_layers=_mtp_layers(text, family, layers),
     )
+
+
+def _unwrapped(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The Speculators library saves a draft head's layer under a key of its own."""
+    if layer := Config(values).section("transformer_layer_config").values:
+        return {**values, **layer, "architectures": values.get("architectures")}
+    return values
+
+
+def _mtp_layers(text: Config, family: Family, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    attending = [layer for layer in layers if isinstance(layer.mixer, TokenMixer)]
+    if not (family.mtp_head and attending and text.optional_size(*_MTP_COUNT_KEYS)):
+        return ()
+    first, *others = family.mtp_head(text, attending[-1])
+    head = (replace(first, starts_mtp_head=True), *others)
+    return head * text.size(*_MTP_COUNT_KEYS, most=MAX_LAYERS // len(head))
 
 
 def _model_type(root: Config) -> str:
@@ -100,10 +122,10 @@ def _rope(text: Config, family: Family, layers: tuple[Layer, ...]) -> Rope | Non
     if mixer is None or not family.rotary_tables or text.text("position_embedding_type") == "nope":
         return None
     rope = text.section("rope_scaling", "rope_parameters")
-    if "full_attention" in rope.values:
-        rope = rope.section("full_attention")
+    if rope.values.keys() & {"full_attention", "compress"}:
+        rope = rope.section("full_attention", "compress")
     kind = rope.text("rope_type", "type") or "default"
-    if isinstance(mixer, LatentAttention):
+    if not isinstance(mixer, Attention):
         dim = mixer.rope_dim
     elif kind == "proportional":
         # The table of such layers has the whole width of their heads, which are the widest.

@@ -9,6 +9,7 @@ from kvdash_inference.capacity.families.parts import (
     dense_then_sparse,
     dimensions,
     experts,
+    like_last_layer,
     mlp,
     stack,
 )
@@ -24,7 +25,7 @@ def routed_layers(config: Config, **traits: Any) -> list[Mlp | Experts]:
     return dense_then_sparse(config, dense_layers, sparse)
 
 
-def _latent(config: Config) -> LatentAttention:
+def latent_attention(config: Config) -> LatentAttention:
     return LatentAttention(
         heads=config.size("num_attention_heads"),
         kv_rank=config.size("kv_lora_rank"),
@@ -36,11 +37,11 @@ def _latent(config: Config) -> LatentAttention:
 
 
 def _deepseek_v2(config: Config) -> list[Layer]:
-    return stack(config, _latent(config), routed_layers(config))
+    return stack(config, latent_attention(config), routed_layers(config))
 
 
 def _deepseek_v3(config: Config) -> list[Layer]:
-    return stack(config, _latent(config), routed_layers(config, score_bias=True))
+    return stack(config, latent_attention(config), routed_layers(config, score_bias=True))
 
 
 _LATENT = {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128}
@@ -62,6 +63,7 @@ DEEPSEEK_V3 = Family(
         "moe_intermediate_size": 2048,
         "first_k_dense_replace": 3,
     },
+    mtp_head=like_last_layer,
 )
 GLM4_MOE_LITE = Family(
     _deepseek_v3,
@@ -77,4 +79,5 @@ GLM4_MOE_LITE = Family(
         "moe_intermediate_size": 1536,
         "first_k_dense_replace": 1,
     },
+    mtp_head=like_last_layer,
 )

@@ -23,6 +23,10 @@ def _sparse(config: Config) -> list[Layer]:
     return stack(config, attention(config), parts)
 
 
+def _mtp_head(config: Config, last: Layer) -> list[Layer]:
+    return [Layer(last.mixer, mlp(config))]
+
+
 ERNIE = Family(
     _dense,
     dimensions(vocab=103424, hidden=1024, mlp=3072, layers=18, heads=16, kv_heads=2, positions=131072)
@@ -40,4 +44,5 @@ ERNIE_MOE = Family(
         "moe_layer_start_index": 1,
         "moe_layer_interval": 1,
     },
+    mtp_head=_mtp_head,
 )

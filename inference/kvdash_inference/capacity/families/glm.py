@@ -2,7 +2,7 @@
 
 from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.families.deepseek import routed_layers
-from kvdash_inference.capacity.families.parts import Family, attention, dimensions, mlp, stack
+from kvdash_inference.capacity.families.parts import Family, attention, dimensions, like_last_layer, mlp, stack
 from kvdash_inference.capacity.layers import Layer
 
 
@@ -37,4 +37,5 @@ GLM4_MOE = Family(
         "moe_intermediate_size": 1408,
         "first_k_dense_replace": 1,
     },
+    mtp_head=like_last_layer,
 )

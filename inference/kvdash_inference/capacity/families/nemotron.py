@@ -8,11 +8,19 @@ _LETTERS = {"mamba": "M", "linear_attention": "M", "attention": "*", "full_atten
 
 
 def _layers(config: Config) -> list[Layer]:
-    listed = config.items("layers_block_type", "layer_types", of=str)
+    return _read_pattern(config, ("layers_block_type", "layer_types"), "hybrid_override_pattern")
+
+
+def _mtp_head(config: Config, last: Layer) -> list[Layer]:
+    return _read_pattern(config, ("mtp_layers_block_type",), "mtp_hybrid_override_pattern")
+
+
+def _read_pattern(config: Config, list_keys: tuple[str, ...], pattern_key: str) -> list[Layer]:
+    listed = config.items(*list_keys, of=str)
     pattern = "".join(_LETTERS.get(name, "?") for name in listed)
-    pattern = pattern or config.text("hybrid_override_pattern")
+    pattern = pattern or config.text(pattern_key)
     if not 0 < len(pattern) <= MAX_LAYERS or set(pattern) - set("M*-E"):
-        key = "layers_block_type" if listed else "hybrid_override_pattern"
+        key = list_keys[0] if listed else pattern_key
         expected = "Mamba (M), attention (*), an MLP (-) or experts (E)"
         raise config.invalid(key, f"1 to {MAX_LAYERS:,} layers of {expected}")
     kinds = {letter: _layer(config, letter) for letter in sorted(set(pattern))}
@@ -51,6 +59,7 @@ NEMOTRON_H = Family(
     dimensions(vocab=131072, hidden=4096, mlp=21504, layers=4, heads=32, kv_heads=8, positions=4096)
     | {
         "hybrid_override_pattern": "ME*-",
+        "mtp_hybrid_override_pattern": "*E",
         "head_dim": 128,
         "mamba_num_heads": 128,
         "mamba_head_dim": 64,
@@ -65,4 +74,5 @@ NEMOTRON_H = Family(
         "moe_shared_expert_intermediate_size": 7688,
     },
     rotary_tables=0,
+    mtp_head=_mtp_head,
 )

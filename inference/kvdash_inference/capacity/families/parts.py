@@ -26,6 +26,12 @@ class Family:
     """0 for a family without rotary positions."""
     scaling_stretches: bool = True
     """False where `max_position_embeddings` already counts a linear scaling in."""
+    mtp_head: Callable[[Config, Layer], Sequence[Layer]] | None = None
+    """The layers of one head for multi-token prediction, given the model's last attention layer."""
+
+
+def like_last_layer(config: Config, last: Layer) -> list[Layer]:
+    return [last]
 
 
 def dimensions(
@@ -66,17 +72,23 @@ def mlp(config: Config, *, gated: bool = True, bias: bool = False) -> Mlp:
 
 def experts(config: Config, width_key: str = "moe_intermediate_size", **traits: Any) -> Experts:
     count = config.size(*EXPERT_COUNT_KEYS)
-    active = config.size("num_experts_per_tok", most=count)
+    active = config.size("num_experts_per_tok", "num_experts_per_token", most=count)
     return Experts(count, active, config.size(width_key), **traits)
+
+
+def each_layer(config: Config, key: str, *, of: type, count: int = 0) -> list[Any]:
+    """A list with an entry for each layer, or an empty one where the config has none."""
+    listed, count = config.items(key, of=of), count or config.layer_count
+    if listed and len(listed) != count:
+        raise config.invalid(key, f"as long as num_hidden_layers, {count}")
+    return listed
 
 
 def layer_types(config: Config, known: Iterable[str], otherwise: Callable[[int], str]) -> list[str]:
     """Each layer's type: from the config's list, or by the family's rule where there is none."""
-    listed = [_LAYER_TYPES.get(name, name) for name in config.items("layer_types", of=str)]
+    listed = [_LAYER_TYPES.get(name, name) for name in each_layer(config, "layer_types", of=str)]
     if not listed:
         return [otherwise(index) for index in range(config.layer_count)]
-    if len(listed) != config.layer_count:
-        raise config.invalid("layer_types", f"as long as num_hidden_layers, {config.layer_count}")
     if unknown := set(listed).difference(known):
         message = f"The config has layers of type {min(unknown)!r:.60}, which this family lacks."
         raise InputError(message, field="model")
@@ -94,7 +106,7 @@ def windowed(config: Config, full: Attention, slides: Callable[[int], bool]) -> 
     return [kinds[name] for name in types]
 
 
-def hybrid(config: Config, full: Attention, recurrent: Mixer, attends: Callable[[int], bool]) -> list[Mixer]:
+def hybrid(config: Config, full: Mixer, recurrent: Mixer, attends: Callable[[int], bool]) -> list[Mixer]:
     """Each layer's mixer, where those that `attends` picks have attention."""
     known = ("full_attention", "linear_attention", "conv")
     types = layer_types(config, known, lambda index: "full_attention" if attends(index) else "linear_attention")
@@ -121,10 +133,13 @@ def stack(
     return layers
 
 
-def dense_then_sparse(config: Config, dense_layers: int, sparse: Experts) -> list[Mlp | Experts]:
-    dense = mlp(config)
-    if listed := config.items("mlp_layer_types", of=str):
-        if len(listed) != config.layer_count:
-            raise config.invalid("mlp_layer_types", f"as long as num_hidden_layers, {config.layer_count}")
+def dense_then_sparse(
+    config: Config, dense_layers: int, sparse: Experts, dense_key: str = "intermediate_size"
+) -> list[Mlp | Experts]:
+    """So many dense layers come first, unless the config lists each layer's kind."""
+    dense = Mlp(config.size(dense_key))
+    if listed := each_layer(config, "mlp_layer_types", of=str):
         return [dense if name == "dense" else sparse for name in listed]
+    if isinstance(config.values.get("moe_layer_freq"), list):
+        return [sparse if each else dense for each in each_layer(config, "moe_layer_freq", of=int)]
     return [dense if index < dense_layers else sparse for index in range(config.layer_count)]

@@ -1,7 +1,7 @@
 """Qwen3-Next and Qwen 3.5: gated delta nets, with gated attention in every fourth layer."""
 
 from kvdash_inference.capacity.config import Config
-from kvdash_inference.capacity.families.parts import Family, attention, dimensions, hybrid, stack
+from kvdash_inference.capacity.families.parts import Family, attention, dimensions, hybrid, like_last_layer, stack
 from kvdash_inference.capacity.families.qwen import sparse_layers
 from kvdash_inference.capacity.layers import DeltaNet, Layer
 
@@ -36,15 +36,18 @@ QWEN3_NEXT = Family(
     _layers,
     dimensions(vocab=151936, hidden=2048, mlp=5632, layers=48, heads=16, kv_heads=2, positions=32768)
     | _SPARSE
-    | {"num_experts": 512, "num_experts_per_tok": 10},
+    | {"num_experts": 512, "num_experts_per_tok": 10, "num_nextn_predict_layers": 1},
+    mtp_head=like_last_layer,
 )
 QWEN3_5 = Family(
     _layers,
     dimensions(vocab=248320, hidden=4096, mlp=12288, layers=32, heads=16, kv_heads=4, positions=32768) | _MIXERS,
+    mtp_head=like_last_layer,
 )
 QWEN3_5_MOE = Family(
     _layers,
     dimensions(vocab=248320, hidden=2048, mlp=5632, layers=40, heads=16, kv_heads=2, positions=32768)
     | _SPARSE
     | {"num_experts": 256, "num_experts_per_tok": 8},
+    mtp_head=like_last_layer,
 )

@@ -62,6 +62,34 @@ def kimi_k25(config: Config, text_size: int) -> Tower:
     return Tower(hidden, width, layers, heads, *image, split, copied)
 
 
+def kimi_k3(config: Config, text_size: int) -> Tower:
+    """It has no biases, and its attention is wider than its hidden size."""
+    vision = _vision(config, patch_size=14)
+    hidden, width = vision.size("vt_hidden_size"), vision.size("vt_intermediate_size")
+    layers, heads = vision.size("vt_num_hidden_layers", most=MAX_LAYERS), vision.size("vt_num_attention_heads")
+    attention_width = vision.optional_size("qkv_hidden_size") or hidden
+    split = layers * hidden * (4 * attention_width + 2 * width)
+    joined = 4 * hidden
+    copied = (_patch_elements(vision) + 64 * 64 + 2 * layers + 1) * hidden
+    copied += joined * (joined + text_size) + text_size
+    image = _KIMI_PATCHES, _KIMI_PATCHES // 4, _patch_elements(vision)
+    return Tower(hidden, width, layers, heads, *image, split, copied)
+
+
+def minimax_m3(config: Config, text_size: int) -> Tower:
+    """One MLP projects each patch, and another merges neighbouring ones."""
+    usual = {"hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "image_size": 2016}
+    vision = _vision(config, **usual, patch_size=14, temporal_patch_size=2, spatial_merge_size=2)
+    hidden, width, layers, heads = _dimensions(vision)
+    merged, inner = vision.size("spatial_merge_size") ** 2, config.optional_size("projector_hidden_size") or 6144
+    split, copied = _blocks(layers, hidden, width, gated=False, bias=True, norm_vectors=4)
+    split += inner * (hidden + (merged + 2) * text_size + 2)
+    copied += (_patch_elements(vision) + 2) * hidden + 2 * text_size
+    patches = _patches(vision)
+    image = patches, max(1, patches // merged), _patch_elements(vision)
+    return Tower(hidden, width, layers, heads, *image, split, copied)
+
+
 def mistral3(config: Config, text_size: int) -> Tower:
     vision = _vision(
         config, hidden_size=1024, intermediate_size=4096, num_hidden_layers=24, image_size=1024, patch_size=16

@@ -7,15 +7,15 @@ stage's `block_bytes`.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from math import gcd
 from typing import Literal
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES, STATE_DTYPE
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.layers import StateMixer, TokenMixer
+from kvdash_inference.capacity.layers import CompressedAttention, StateMixer, TokenMixer
 from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
@@ -37,6 +37,11 @@ class Group:
     window_tokens: int = 0
     layers: tuple[tuple[int, ...], ...] = ()
     """The model's layers that it holds on each stage."""
+    stretch: int = 1
+    """How many times `block_size` tokens fit a page, where the layers cache less than others do.
+
+    It is 1 in every family that the engine runs.
+    """
 
     def first_needed_token(self, position: int) -> int:
         """The earliest token that the query at `position` reads."""
@@ -46,6 +51,7 @@ class Group:
 
     def peak_blocks(self, tokens: int, block_size: int) -> int:
         """Enough for a step to the end of any block, to which the scheduler can shrink a chunk."""
+        block_size *= self.stretch
         whole = ceil_div(tokens, block_size)
         if not self.window_tokens:
             return whole
@@ -99,7 +105,7 @@ class PoolLayout:
 
     def blocks_for_request(self, tokens: int) -> int:
         """The blocks with which a request of this many tokens in all is sure to complete."""
-        if self._holds_every_token:
+        if self._grows_evenly:
             return self.state_blocks + len(self.groups) * ceil_div(tokens, self.block_size)
         return self.state_blocks + sum(
             count * group.peak_blocks(tokens, self.block_size) for group, count in self._kinds
@@ -109,7 +115,7 @@ class PoolLayout:
         """The longest request, up to the limit, that these blocks hold; 0 if none."""
         if self.blocks_for_request(limit_tokens) <= usable_blocks:
             return limit_tokens
-        if self.groups and self._holds_every_token:
+        if self.groups and self._grows_evenly:
             return self.block_size * max(0, (usable_blocks - self.state_blocks) // len(self.groups))
         whole_blocks = range(self.block_size, limit_tokens, self.block_size)
         fitting = bisect_right(whole_blocks, usable_blocks, key=self.blocks_for_request)
@@ -124,12 +130,17 @@ class PoolLayout:
         return self.tensor_parallel_size * sum(stage.block_bytes for stage in self.stages)
 
     @cached_property
-    def _holds_every_token(self) -> bool:
-        return not (self.chunked_prefill and any(group.window_tokens for group in self.groups))
+    def _grows_evenly(self) -> bool:
+        return all(not group.window_tokens and group.stretch == 1 for group, _ in self._kinds)
 
     @cached_property
     def _kinds(self) -> tuple[tuple[Group, int], ...]:
-        return tuple(Counter(Group(group.kind, group.window_tokens) for group in self.groups).items())
+        """A prompt that goes through in one step needs all its tokens, in a window too."""
+        kinds = (
+            Group(group.kind, self.chunked_prefill * group.window_tokens, stretch=group.stretch)
+            for group in self.groups
+        )
+        return tuple(Counter(kinds).items())
 
 
 def plan_layout(shape: ModelShape, settings: EngineSettings) -> PoolLayout:
@@ -141,9 +152,10 @@ def plan_layout(shape: ModelShape, settings: EngineSettings) -> PoolLayout:
 def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dtype: str, chunked: bool) -> PoolLayout:
     tp, pp = parallelism.tensor, parallelism.pipeline
     spans = split_layers(len(shape.layers), pp)
-    groups = _group_layers(shape, spans)
     sizes = (mixer.token_elements(tp) for mixer in shape.mixers if isinstance(mixer, TokenMixer))
-    token_bytes = max(sizes, default=0) * DTYPE_BYTES[cache_dtype]
+    token_elements = max(sizes, default=0)
+    groups = _group_layers(shape, spans, tp, token_elements)
+    token_bytes = token_elements * DTYPE_BYTES[cache_dtype]
     # Whole float32 elements, so that state can be laid over any block.
     page_bytes = round_up(block_size * token_bytes, 4) or _PAGE_BYTES_WITHOUT_ATTENTION
     widths = [max([1, *(len(group.layers[stage]) for group in groups)]) for stage in range(pp)]
@@ -162,29 +174,42 @@ def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dt
     return PoolLayout(block_size, groups, tuple(stages), state_blocks, chunked, tp)
 
 
-def _group_layers(shape: ModelShape, spans: tuple[range, ...]) -> tuple[Group, ...]:
+def _group_layers(shape: ModelShape, spans: tuple[range, ...], tp: int, token_elements: int) -> tuple[Group, ...]:
     """The fewest groups of one width that leave no page empty on each kind's fullest stage."""
-    kinds: dict[tuple[GroupKind, int], list[list[int]]] = {}
+    kinds: dict[Group, list[list[int]]] = {}
     for stage, span in enumerate(spans):
         for index in span:
             if isinstance(mixer := shape.layers[index].caching_mixer, TokenMixer):
-                if (kind := (mixer.kind, mixer.window_tokens)) not in kinds:
-                    kinds[kind] = [[] for _ in spans]
-                kinds[kind][stage].append(index)
+                for kind in _caches(mixer, tp, token_elements):
+                    if kind not in kinds:
+                        kinds[kind] = [[] for _ in spans]
+                    kinds[kind][stage].append(index)
     fullest = {kind: max(map(len, by_stage)) for kind, by_stage in kinds.items()}
     width = gcd(*fullest.values())
     groups: list[Group] = []
-    for kind in sorted(kinds, key=lambda kind: kind[1]):
+    for kind in sorted(kinds, key=lambda kind: kind.window_tokens):
         count = fullest[kind] // width
         for first in range(count):
-            groups.append(Group(*kind, tuple(tuple(each[first::count]) for each in kinds[kind])))
+            groups.append(replace(kind, layers=tuple(tuple(each[first::count]) for each in kinds[kind])))
     return tuple(groups)
+
+
+def _caches(mixer: TokenMixer, tp: int, token_elements: int) -> Iterator[Group]:
+    """The kind of group for each cache of the layer, where a token's room is `token_elements`."""
+    stretch = token_elements // mixer.token_elements(tp)
+    if isinstance(mixer, CompressedAttention):
+        yield Group("sliding", mixer.window_tokens, stretch=stretch)
+        yield from (Group("latent", stretch=mixer.ratio * token_elements // dim) for dim in mixer.compressed_dims)
+        return
+    yield Group(mixer.kind, mixer.window_tokens, stretch=stretch)
+    if mixer.indexer:
+        yield Group("latent", stretch=max(1, token_elements // mixer.indexer.head_dim))
 
 
 def _place_states(shape: ModelShape, span: range, tp: int) -> tuple[dict[int, State], int]:
     states, offset_bytes = {}, 0
     for index in span:
-        if isinstance(mixer := shape.layers[index].mixer, StateMixer):
+        if isinstance(mixer := shape.layers[index].mixer, StateMixer | CompressedAttention):
             conv, recurrent = mixer.conv_elements(tp), mixer.recurrent_elements(tp)
             states[index] = State(offset_bytes, conv, offset_bytes + _state_bytes(conv), recurrent)
             offset_bytes += _state_bytes(conv) + _state_bytes(recurrent)
