@@ -1,6 +1,6 @@
 """The parts of operations. Matrices come from `Backend.pack`; other tensors are float32."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -124,6 +124,13 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
     weight = weight.float()
     scales = weight.abs().amax(-1).clamp_min(torch.finfo(torch.float32).tiny) / 127
     return (weight / scales[..., None]).round_().to(torch.int8), scales
+
+
+def stack_matrices(matrices: Sequence[Linear]) -> Linear:
+    """Matrices of one format that no back end has laid out yet."""
+    names = (name for name, held in vars(matrices[0]).items() if isinstance(held, Tensor))
+    stacks: dict[str, Any] = {name: torch.stack([getattr(each, name) for each in matrices]) for name in names}
+    return replace(matrices[0], **stacks)
 
 
 def map_matrices(part: T, change: Callable[[Tensor], Tensor]) -> T:

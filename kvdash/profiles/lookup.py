@@ -72,7 +72,8 @@ def _setup_keys(request: CheckRequest, splits: Iterable[Parallelism]) -> dict[st
     settings = request.settings
     model = resolve_model(request.model, settings.revision)
     # A checkpoint that is quantised already loads alike whether or not its method is named.
-    quantization = None if model.shape.quantization else settings.quantization
+    is_only_named = model.shape.quantization and settings.quantization != "int8"
+    quantization = None if is_only_named else settings.quantization
     weights = (model.name.lower(), settings.revision, quantization, float(settings.cpu_offload_gb))
     series = request.sized_engine.series
     release = series and series(request.engine_version)

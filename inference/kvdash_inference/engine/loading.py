@@ -1,7 +1,7 @@
 """Loads one rank's share of a model, as the list of operations that it runs."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from torch import Tensor
 from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.weights import stage_weights
 from kvdash_inference.engine.parallel_state import ParallelState
 from kvdash_inference.engine.weight_offload import OffloadedLayers
 from kvdash_inference.engines.kvdash.layout import plan_layout
 from kvdash_inference.engines.kvdash.offload import plan_offload
+from kvdash_inference.engines.kvdash.weights import held_weights, kept_quantised
+from kvdash_inference.errors import InputError
 from kvdash_inference.models.checkpoint import Checkpoint, RandomCheckpoint, SafetensorsCheckpoint
 from kvdash_inference.models.decoder import Decoder
 from kvdash_inference.models.families import decoder_class
@@ -67,8 +68,12 @@ def load_stage(
     progress: Callable[[int, int], object],
 ) -> LoadedStage:
     place, stage = parallel.place, plan_layout(files.shape, settings).stages[parallel.place.stage]
-    weights = Weights(files.open(), backend, parallel.shard, int8=settings.quantization == "int8")
-    cache_name = settings.kv_cache_dtype
+    checkpoint, int8, cache_name = files.open(), settings.quantization == "int8", settings.kv_cache_dtype
+    if cache_name == files.shape.kv_cache_dtype:
+        _require_unscaled_cache(checkpoint, settings.dtype)
+    weights = Weights(
+        checkpoint, backend, parallel.shard, int8, files.shape.quantization, kept_quantised(files.shape, None)
+    )
     cache_dtype = torch.float8_e4m3fn if cache_name == "fp8" else getattr(torch, cache_name)
     family = decoder_class(files.shape.family)
     decoder = family(files.text_config, files.shape, weights, stage, cache_dtype)
@@ -87,13 +92,23 @@ def load_stage(
     return LoadedStage(ops, offloaded.host_bytes)
 
 
+def _require_unscaled_cache(checkpoint: Checkpoint, dtype: str) -> None:
+    """Our fp8 cache has no scales. A scale over 1 says that calibration met numbers that E4M3 cannot hold."""
+    if (scale := checkpoint.largest_cache_scale()) > 1:
+        raise InputError(
+            f"This checkpoint asks for an fp8 cache with a scale of {scale:.3g}, and the engine's fp8 "
+            f"cache has no scales, so it would clip keys or values. Set kv_cache_dtype to {dtype}.",
+            field="kv_cache_dtype",
+        )
+
+
 def _offloaded_positions(shape: ModelShape, settings: EngineSettings, stage: int) -> tuple[int, ...]:
-    planned = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)[stage]
+    planned = held_weights(shape, settings)[stage]
     return plan_offload(planned.movable_bytes, settings.cpu_offload_gb).layers
 
 
 def _load_layer(decoder: Decoder, index: int) -> list[Op]:
-    weights = decoder.weights / "layers" / index
+    weights = replace(decoder.weights, kept_quantised=kept_quantised(decoder.shape, index)) / "layers" / index
     layer = decoder.layer(weights, index)
     weights.checkpoint.require_all_read(weights.prefix)
     return layer
@@ -102,6 +117,9 @@ def _load_layer(decoder: Decoder, index: int) -> list[Op]:
 def _weights_in(part: object) -> Iterator[Tensor]:
     if isinstance(part, Tensor):
         yield part
+    elif isinstance(part, tuple):
+        for each in part:
+            yield from _weights_in(each)
     elif is_dataclass(part) and not isinstance(part, Rotary):
         for field in fields(part):
             yield from _weights_in(getattr(part, field.name))

@@ -63,8 +63,8 @@ def tightest_of_each_stage(ranks: Sequence[Measured], tensor_parallel_size: int)
 
 def require_possible(shape: ModelShape, settings: Settings, device: Device) -> None:
     """Refuse at once where measuring could change nothing, and loading might run out of memory."""
-    # A check counts a vision tower, which is never loaded.
-    loaded = replace(shape, tower=None, stored_layers=(), stored_rest=None)
+    # The check of an unquantised model counts a vision tower, which is never loaded.
+    loaded = shape if shape.quantization else replace(shape, tower=None, stored_layers=(), stored_rest=None)
     best = fit(loaded, settings, device, measured=[Measured(activation_bytes=0, overhead_bytes=0)])
     is_over_limit = best.asked_max_model_len > shape.max_model_len
     is_settled = best.basis == "exact" or not best.longest_model_len or is_over_limit

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kvdash_inference.capacity import layers
 from kvdash_inference.errors import InputError
-from kvdash_inference.models.weights import Projection, Weights
+from kvdash_inference.models.weights import Weights
 from kvdash_kernels import ops
 from kvdash_kernels.paging import Region
 from kvdash_kernels.weights import Norm, Rotary
@@ -44,7 +44,7 @@ def attention(
     )
     return ops.PagedAttention(
         norm=norm,
-        qkv=weights.pack(Projection.join(parts)),
+        qkv=weights.pack_joined(parts),
         out=weights.pack_by_inputs(weights.projection("o_proj", hidden_size, width, spec.out_bias)),
         cache=cache,
         heads=spec.heads // shard.count,
@@ -77,12 +77,12 @@ def latent_attention(
         q = weights.projection("q_proj", q_width, hidden_size).pick(shard.of)
     latent_width, up_width = spec.kv_rank + spec.rope_dim, spec.nope_dim + spec.value_dim
     latent = weights.projection("kv_a_proj_with_mqa", latent_width, hidden_size, bias)
-    up = weights.read("kv_b_proj.weight", spec.heads * up_width, spec.kv_rank)
+    up = weights.matrix("kv_b_proj", spec.heads * up_width, spec.kv_rank)
     key_up, value_up = shard.of(up.unflatten(0, (spec.heads, -1))).tensor_split([spec.nope_dim], 1)
     out = weights.projection("o_proj", hidden_size, spec.heads * spec.value_dim, bias)
     return ops.MlaAttention(
         norm=norm,
-        down=weights.pack(Projection.join([q, latent])),
+        down=weights.pack_joined([q, latent]),
         latent_norm=weights.norm("kv_a_layernorm", spec.kv_rank, _LATENT_NORM_EPS),
         key_up=weights.pack_unquantised(key_up.mT),
         value_up=weights.pack_unquantised(value_up),

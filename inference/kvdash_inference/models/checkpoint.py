@@ -15,11 +15,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from kvdash_inference.capacity.headers import INDEX, SINGLE_FILE, read_header, read_index
+from kvdash_inference.capacity.modules import as_module_tensor
 from kvdash_inference.errors import InputError
 
 _WRAPPER = re.compile(r"^((model|language_model|backbone)\.)*")
 _LFS_POINTER = b"version https://git-lfs"
-_UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+# Activations are never quantised and the cache is not scaled, so their scales are of no use.
+_NEVER_READ = re.compile(
+    r"(rotary_emb\.inv_freq|\.weight_shape|\.(input|output|activation|q|k|v|kv|prob)_(scale|scale_ub|zero_point))$"
+)
+FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
 class Checkpoint(Protocol):
@@ -32,38 +37,57 @@ class Checkpoint(Protocol):
     def require_all_read(self, prefix: str) -> None:
         """Refuse unread tensors under `prefix`: the config then describes another model."""
 
+    def largest_cache_scale(self) -> float:
+        """Of those that calibration chose for an fp8 cache."""
+
 
 class SafetensorsCheckpoint:
     def __init__(self, folder: Path) -> None:
         files = [_open(path) for path in _shard_paths(folder)]
-        self._stored = {_WRAPPER.sub("", name): (name, file) for file in files for name in file.offset_keys()}
-        self._unread = {name for name in self._stored if not name.endswith("rotary_emb.inv_freq")}
+        self._stored = {
+            as_module_tensor(_WRAPPER.sub("", name)): (name, file) for file in files for name in file.offset_keys()
+        }
+        self._unread = {name for name in self._stored if not _NEVER_READ.search(name)}
 
     def has(self, name: str) -> bool:
         return name in self._stored
 
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        return self.read_as(name, FLOATS, shape)
+
+    def read_as(self, name: str, dtypes: tuple[torch.dtype, ...], *shapes: tuple[int, ...]) -> Tensor:
+        """As `read`, for a tensor of one of these types and one of these shapes."""
         if name not in self._stored:
-            raise _mismatch(f"The checkpoint has no tensor {self._wrapped(name)}, which its config calls for.")
+            raise mismatch(f"The checkpoint has no tensor {self.stored_name(name)}, which its config calls for.")
         stored_name, file = self._stored[name]
         tensor = file.get_tensor(stored_name)
-        if tensor.dtype not in _UNQUANTISED:
-            raise InputError(
-                f"The tensor {stored_name} is stored as {tensor.dtype}, and the engine loads only unquantised "
-                "checkpoints. Use the 16-bit one, with quantization = int8 if it must be smaller.",
-                field="model",
-            )
-        if tensor.shape != shape:
-            found, wanted = list(tensor.shape), list(shape)
-            raise _mismatch(f"The tensor {stored_name} is {found}, but the config makes it {wanted}.")
+        if tensor.dtype not in dtypes:
+            raise mismatch(f"The tensor {stored_name} is stored as {tensor.dtype}, which its config does not explain.")
+        if tensor.shape not in shapes:
+            found, wanted = list(tensor.shape), list(shapes[-1])
+            raise mismatch(f"The tensor {stored_name} is {found}, but the config makes it {wanted}.")
         self._unread.discard(name)
         return tensor
 
-    def require_all_read(self, prefix: str) -> None:
-        if unread := [self._stored[name][0] for name in self._unread if name.startswith(prefix)]:
-            raise _mismatch(f"The checkpoint has a tensor {min(unread)}, for which its config has no place.")
+    def peek(self, name: str) -> Tensor:
+        """A tensor that it has, as it is."""
+        stored_name, file = self._stored[name]
+        return file.get_tensor(stored_name)
 
-    def _wrapped(self, name: str) -> str:
+    def require_all_read(self, prefix: str) -> None:
+        names = (name for name in self._unread if name.startswith(prefix))
+        # AutoGPTQ saved a bias of zeros for each matrix that has none.
+        if unread := [self._stored[name][0] for name in names if not self._is_empty_bias(name)]:
+            raise mismatch(f"The checkpoint has a tensor {min(unread)}, for which its config has no place.")
+
+    def largest_cache_scale(self) -> float:
+        names = (name for name in self._stored if name.endswith((".k_scale", ".v_scale", ".kv_scale")))
+        return max((float(self.peek(name).max()) for name in names), default=1.0)
+
+    def _is_empty_bias(self, name: str) -> bool:
+        return name.endswith(".bias") and self.has(name.removesuffix("bias") + "qweight") and not self.peek(name).any()
+
+    def stored_name(self, name: str) -> str:
         """What this checkpoint would call a tensor."""
         layers = (stored.removesuffix(bare) for bare, (stored, _) in self._stored.items() if bare.startswith("layers."))
         return name if name.startswith("lm_head") else next(layers, "") + name
@@ -87,6 +111,9 @@ class RandomCheckpoint:
 
     def require_all_read(self, prefix: str) -> None:
         """It holds nothing but what is asked for."""
+
+    def largest_cache_scale(self) -> float:
+        return 1.0
 
 
 def _shard_paths(folder: Path) -> list[Path]:
@@ -129,7 +156,7 @@ def _explain(path: Path) -> InputError | None:
     return _damaged(f"{path.name} is cut short: its {size_bytes:,} bytes end in the tensor {cut}.")
 
 
-def _mismatch(what: str) -> InputError:
+def mismatch(what: str) -> InputError:
     return InputError(f"{what} Use the config.json that was saved with these weights.", field="model")
 
 

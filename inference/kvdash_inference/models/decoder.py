@@ -15,7 +15,7 @@ from kvdash_inference.capacity.config import Config
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.kvdash.layout import Stage
 from kvdash_inference.models import attention, feedforward, rope
-from kvdash_inference.models.weights import Projection, Weights
+from kvdash_inference.models.weights import Weights
 from kvdash_kernels import ops
 from kvdash_kernels.paging import Region
 from kvdash_kernels.weights import Activation, Linear, Norm, Rotary
@@ -118,19 +118,20 @@ class Decoder:
     @cached_property
     def _embedding(self) -> Linear:
         # Of two tied tables, a checkpoint may keep either.
-        has, name = self.weights.has, self.embedding_name
-        only_head = has("lm_head.weight") and not has(f"{name}.weight")
+        has, name = self.weights.has_matrix, self.embedding_name
+        only_head = has("lm_head") and not has(name)
         return self._table("lm_head" if only_head and self.shape.tied_embeddings else name)
 
     def _is_tied(self) -> bool:
         """As in transformers, a stored output layer of its own wins over a config that ties it."""
         names = "lm_head", self.embedding_name
-        if self.shape.tied_embeddings and all(self.weights.has(f"{name}.weight") for name in names):
-            return torch.equal(*(self._stored_table(name).weight for name in names))
+        are_plain = all(self.weights.has_matrix(name) and not self.weights.is_quantised(name) for name in names)
+        if self.shape.tied_embeddings and are_plain:
+            return torch.equal(
+                *(self.weights.matrix(name, self.shape.vocab_size, self.shape.hidden_size) for name in names)
+            )
         return self.shape.tied_embeddings
 
     def _table(self, name: str) -> Linear:
-        return self.weights.pack(self._stored_table(name).pick(self.weights.shard.of))
-
-    def _stored_table(self, name: str) -> Projection:
-        return self.weights.projection(name, self.shape.vocab_size, self.shape.hidden_size)
+        table = self.weights.projection(name, self.shape.vocab_size, self.shape.hidden_size)
+        return self.weights.pack(table.pick(self.weights.shard.of))

@@ -1,6 +1,7 @@
 """MLPs and experts. Ranks divide the inner width, so every rank has a part of every expert."""
 
-from functools import partial
+from collections.abc import Iterable
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -8,6 +9,8 @@ from torch import Tensor
 from kvdash_inference.capacity import layers
 from kvdash_inference.capacity.config import Config
 from kvdash_inference.errors import InputError
+from kvdash_inference.models.quantised import StoredMatrix
+from kvdash_inference.models.shard import Shard
 from kvdash_inference.models.weights import Projection, Weights
 from kvdash_kernels import ops
 from kvdash_kernels.weights import Activation, Feedforward, Linear, Norm, Router
@@ -29,41 +32,36 @@ def activation_named(name: str) -> Activation:
 
 
 def mlp(weights: Weights, spec: layers.Mlp, hidden_size: int, activation: Activation) -> Feedforward:
-    def widening(name: str) -> Linear:
-        projection = weights.projection(name, spec.width, hidden_size, spec.bias)
-        return weights.pack(projection.pick(weights.shard.of))
-
-    down = weights.projection("down_proj", hidden_size, spec.width, spec.bias)
-    gate = widening("gate_proj") if spec.gated else None
-    return Feedforward(widening("up_proj"), weights.pack_by_inputs(down), gate, activation)
+    return _feedforward(map(weights.pack, _read_share(weights, spec, hidden_size)), activation)
 
 
 def experts(weights: Weights, spec: layers.Experts, hidden_size: int, activation: Activation) -> Feedforward:
     """From one set of tensors for each expert, as published, or from transformers' stacks."""
-    if weights.has("gate_up_proj"):
-        gate_and_up = weights.read("gate_up_proj", spec.count, 2 * spec.width, hidden_size)
-        downs = weights.read("down_proj", spec.count, hidden_size, spec.width)
-        return fused(weights, gate_and_up, downs, activation)
-
-    def stack(name: str, shape: tuple[int, int], divided_dim: int) -> Linear:
-        each = (weights.read(f"{expert}.{name}.weight", *shape) for expert in range(spec.count))
-        shares = [weights.shard.of(weight, divided_dim) for weight in each]
-        return weights.pack(Projection(torch.stack(shares)))
-
-    widening = partial(stack, shape=(spec.width, hidden_size), divided_dim=0)
-    down = stack("down_proj", (hidden_size, spec.width), 1)
-    gate = widening("gate_proj") if spec.gated else None
-    return Feedforward(widening("up_proj"), down, gate, activation)
+    if weights.has_matrix("gate_up_proj"):
+        gate_and_up = weights.projection("gate_up_proj", 2 * spec.width, hidden_size, stack=(spec.count,))
+        down = weights.projection("down_proj", hidden_size, spec.width, stack=(spec.count,))
+        return fused(weights, gate_and_up, down, activation)
+    each = layers.Mlp(spec.width, spec.gated)
+    shares = (_read_share(weights / expert, each, hidden_size) for expert in range(spec.count))
+    return _stacked(weights, shares, activation)
 
 
-def fused(weights: Weights, gate_and_up: Tensor, down: Tensor, activation: Activation) -> Feedforward:
+def fused(weights: Weights, gate_and_up: Projection, down: Projection, activation: Activation) -> Feedforward:
     """From a gate stored above its up projection, for one MLP or a stack of experts."""
-    gate, up = (weights.pack(Projection(weights.shard.of(half, -2))) for half in gate_and_up.chunk(2, -2))
-    return Feedforward(up, weights.pack_by_inputs(Projection(down)), gate, activation)
+
+    def share(gate_and_up: Projection, down: Projection) -> list[Projection]:
+        width = down.shape[1]
+        gate, up = (gate_and_up.pick(itemgetter(half)) for half in (slice(width), slice(width, None)))
+        return _share(weights.shard, down, up, gate)
+
+    if len(down.shape) == 2:
+        return _feedforward(map(weights.pack, share(gate_and_up, down)), activation)
+    picks = map(itemgetter, range(down.shape[0]))
+    return _stacked(weights, (share(gate_and_up.pick(expert), down.pick(expert)) for expert in picks), activation)
 
 
-def router_logits(weights: Weights, spec: layers.Experts, hidden_size: int) -> Linear:
-    weight = weights.read("weight", spec.count, hidden_size)
+def router_logits(weights: Weights, module: str, spec: layers.Experts, hidden_size: int) -> Linear:
+    weight = weights.matrix(module, spec.count, hidden_size)
     return weights.pack_unquantised(weight, torch.float32 if spec.float32_router else None)
 
 
@@ -74,7 +72,7 @@ def grouped_experts(
     hidden_size, gate = len(norm.weight), weights / "gate"
     groups, top_groups = _expert_groups(spec, config)
     router = Router(
-        router_logits(gate, spec, hidden_size),
+        router_logits(weights, "gate", spec, hidden_size),
         spec.active,
         scoring="sigmoid" if spec.score_bias else "softmax",
         normalise=config.flag("norm_topk_prob"),
@@ -86,6 +84,31 @@ def grouped_experts(
     shared_spec = layers.Mlp(spec.shared_width, spec.gated, config.flag("mlp_bias"))
     shared = mlp(weights / "shared_experts", shared_spec, hidden_size, activation) if spec.shared_width else None
     return ops.FusedMoe(norm, router, experts(weights / "experts", spec, hidden_size, activation), shared)
+
+
+def _read_share(weights: Weights, spec: layers.Mlp, hidden_size: int) -> list[Projection]:
+    names = ("up_proj", "gate_proj") if spec.gated else ("up_proj",)
+    widening = [weights.projection(name, spec.width, hidden_size, spec.bias) for name in names]
+    return _share(weights.shard, weights.projection("down_proj", hidden_size, spec.width, spec.bias), *widening)
+
+
+def _share(shard: Shard, down: Projection, *widening: Projection) -> list[Projection]:
+    """This rank's channels of each. With act-order they are sorted into the groups of `down`, once and for all."""
+    channels: slice | Tensor = shard.span(down.shape[1])
+    if isinstance(down.weight, StoredMatrix) and (down.weight.groups.diff() < 0).any():
+        channels = down.weight.groups.argsort(stable=True)[channels]
+    return [down.share_of_inputs(shard, channels), *(each.pick(itemgetter(channels)) for each in widening)]
+
+
+def _stacked(weights: Weights, shares: Iterable[list[Projection]], activation: Activation) -> Feedforward:
+    # Each share is copied at once, which lets go of the rest of its expert.
+    copies = [list(map(weights.copy, share)) for share in shares]
+    return _feedforward(map(weights.pack_stack, zip(*copies, strict=True)), activation)
+
+
+def _feedforward(matrices: Iterable[Linear], activation: Activation) -> Feedforward:
+    down, up, *gate = matrices
+    return Feedforward(up, down, gate[0] if gate else None, activation)
 
 
 def _expert_groups(spec: layers.Experts, config: Config) -> tuple[int, int]:

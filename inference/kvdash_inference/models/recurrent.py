@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -56,16 +57,16 @@ def delta_net(weights: Weights, spec: layers.DeltaNet, norm: Norm, state: State)
 
     def by_key_head(name: str, sizes: list[int]) -> list[Projection]:
         """These tensors keep all that belongs to one key head together."""
-        weight = weights.read(f"{name}.weight", spec.key_heads * sum(sizes), hidden_size)
-        parts = shard.of(weight.unflatten(0, (spec.key_heads, -1))).split(sizes, 1)
-        return [Projection(part.flatten(0, 1)) for part in parts]
+        projection = weights.projection(name, spec.key_heads * sum(sizes), hidden_size)
+        outputs = shard.of(torch.arange(projection.shape[0]).view(spec.key_heads, -1))
+        return [projection.pick(itemgetter(part.flatten())) for part in outputs.split(sizes, 1)]
 
     q, k, v, z = by_key_head("in_proj_qkvz", [spec.key_dim] * 2 + [values_a_key * spec.value_dim] * 2)
     b, a = by_key_head("in_proj_ba", [values_a_key] * 2)
     convolved = [*[(spec.key_heads, spec.key_dim)] * 2, (spec.value_heads, spec.value_dim)]
     return ops.GatedDeltaNet(
         norm=norm,
-        into=weights.pack(Projection.join([z, q, k, v, b, a])),
+        into=weights.pack_joined([z, q, k, v, b, a]),
         convolution=_convolution(weights, convolved, spec.conv_kernel, bias=False),
         decay=-_own_heads(weights, "A_log", spec.value_heads).exp(),
         dt_bias=_own_heads(weights, "dt_bias", spec.value_heads),

@@ -24,6 +24,10 @@ class Shard:
         """Where this rank's part of a dimension starts."""
         return self.index * (size // self.count) + min(self.index, size % self.count)
 
+    def span(self, size: int) -> slice:
+        """This rank's part of a dimension that the ranks divide evenly."""
+        return slice(self.first_of(size), self.first_of(size) + size // self.count)
+
     def average(self, tensor: Tensor) -> None:
         self.all_reduce(tensor.div_(self.count))
 

@@ -57,7 +57,11 @@ def test_random_weights_give_finite_and_repeatable_output_even_in_float16(family
     [
         ("llama", {"model_type": "phi3"}, "can size the family phi3, but its engine cannot run it"),
         ("llama", {"model_type": "unheard_of"}, "'unheard_of' is not known"),
-        ("llama", {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}}, "awq checkpoint"),
+        (
+            "llama",
+            {"quantization_config": {"quant_method": "awq", "bits": 8, "group_size": 32}},
+            "awq checkpoints of 8 bits",
+        ),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope type 'dynamic'"),
         ("llama", {"rope_scaling": {"type": "yarn"}}, "rope_scaling.factor must be"),
         ("llama", {"rope_theta": -5}, "rope_theta must be"),

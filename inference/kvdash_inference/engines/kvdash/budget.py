@@ -7,9 +7,9 @@ from kvdash_inference.capacity.budget import Estimate, Measured
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.result import Basis
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.weights import stage_weights
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.engines.kvdash.offload import Offload, plan_offload
+from kvdash_inference.engines.kvdash.weights import held_weights
 from kvdash_inference.engines.kvdash.workspace import estimate_activations, estimate_overhead, table_bytes
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
@@ -49,7 +49,7 @@ class RankBudget(NamedTuple):
 def stage_budgets(
     shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout, measured: Sequence[Measured] = ()
 ) -> list[RankBudget]:
-    stages = stage_weights(shape, settings.parallelism, settings.dtype, settings.quantization)
+    stages = held_weights(shape, settings)
     by_stage: Sequence[Measured | None] = measured
     if len(measured) != len(stages):
         by_stage = [measured[0] if measured else None] * len(stages)

@@ -2,6 +2,7 @@
 
 from kvdash_inference.capacity.layers import Experts
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.kvdash.weight_formats import why_not_loadable
 
 # Each `model_type`'s class in `models.families`, by name, so that a check imports no torch.
 RUNNABLE_FAMILIES = {
@@ -26,14 +27,13 @@ def why_not_runnable(shape: ModelShape, quantization: str | None = None) -> str 
     if shape.family not in RUNNABLE_FAMILIES:
         cause = f"kvdash can size the family {shape.family}, but its engine cannot run it."
         return f"{cause} It runs {_LISTED}."
-    if shape.quantization:
+    if shape.quantization and (obstacle := why_not_loadable(shape.quantization)):
+        return obstacle
+    if not shape.quantization and quantization not in (None, "int8"):
         return (
-            f"kvdash can size this {shape.quantization.method} checkpoint, but its engine loads "
-            "only unquantised ones. Use the original checkpoint, with quantization int8 if need "
-            "be, or vLLM."
+            f"kvdash can size quantization {quantization}, but its engine makes only int8 of an "
+            "unquantised checkpoint. Name a checkpoint that is already quantised."
         )
-    if quantization not in (None, "int8"):
-        return f"kvdash can size quantization {quantization}, but its engine makes only int8."
     if shape.rope and shape.rope.kind not in RUNNABLE_ROPES:
         return (
             "kvdash can size this model, but its engine cannot run the rope type "

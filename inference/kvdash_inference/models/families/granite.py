@@ -34,12 +34,12 @@ class GraniteHybrid(Decoder):
         if isinstance(spec, layers.Mlp):
             return ops.FusedMlp(norm, self._fused(weights / "shared_mlp", spec.width))
         routed = weights / "block_sparse_moe"
-        logits = feedforward.router_logits(routed / "router.layer", spec, self.shape.hidden_size)
+        logits = feedforward.router_logits(routed, "router.layer", spec, self.shape.hidden_size)
         experts = self._fused(routed, spec.width, spec.count)
         shared = self._fused(weights / "shared_mlp", spec.shared_width) if spec.shared_width else None
         return ops.FusedMoe(norm, Router(logits, spec.active, normalise=True), experts, shared)
 
     def _fused(self, weights: Weights, width: int, *stack: int) -> Feedforward:
-        gate_and_up = weights.read("input_linear.weight", *stack, 2 * width, self.shape.hidden_size)
-        down = weights.read("output_linear.weight", *stack, self.shape.hidden_size, width)
+        gate_and_up = weights.projection("input_linear", 2 * width, self.shape.hidden_size, stack=stack)
+        down = weights.projection("output_linear", self.shape.hidden_size, width, stack=stack)
         return feedforward.fused(weights, gate_and_up, down, self.activation)

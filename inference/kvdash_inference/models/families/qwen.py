@@ -13,7 +13,7 @@ from kvdash_kernels.weights import Norm, Router
 class Qwen3Moe(Decoder):
     def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         hidden_size, normalise = self.shape.hidden_size, self.config.flag("norm_topk_prob")
-        logits = feedforward.router_logits(weights / "gate", spec, hidden_size)
+        logits = feedforward.router_logits(weights, "gate", spec, hidden_size)
         experts = feedforward.experts(weights / "experts", spec, hidden_size, self.activation)
         return ops.FusedMoe(norm, Router(logits, spec.active, normalise=normalise), experts)
 
@@ -30,5 +30,5 @@ class Qwen3Next(Qwen3Moe):
     def experts(self, weights: Weights, spec: layers.Experts, norm: Norm) -> ops.FusedMoe:
         hidden_size, mlp = self.shape.hidden_size, layers.Mlp(spec.shared_width)
         shared = feedforward.mlp(weights / "shared_expert", mlp, hidden_size, self.activation)
-        gate = weights.pack_unquantised(weights.read("shared_expert_gate.weight", 1, hidden_size))
+        gate = weights.pack_unquantised(weights.matrix("shared_expert_gate", 1, hidden_size))
         return replace(super().experts(weights, spec, norm), shared=shared, shared_gate=gate)
