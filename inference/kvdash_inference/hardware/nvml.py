@@ -4,6 +4,7 @@ NVML numbers physical devices and ignores `CUDA_VISIBLE_DEVICES`, so every GPU i
 variable holds.
 """
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ import pynvml
 
 from kvdash_inference.hardware.catalogue import describe_gpu
 from kvdash_inference.hardware.cpu import cpu_device
+from kvdash_inference.hardware.cuda_order import cuda_order
 from kvdash_inference.hardware.device import Capability, Device
 
 
@@ -52,8 +54,10 @@ class GpuInventory:
             return self.gpus
         chosen: list[Gpu] = []
         for name in map(str.strip, cuda_visible_devices.split(",")):
-            if name.isdecimal() and int(name) in self.lost:
-                continue
+            if name.isdecimal():
+                name = str(self._nvml_index(int(name)))
+                if int(name) in self.lost:
+                    continue
             named = [gpu for gpu in self.gpus if _answers_to(gpu, name)]
             is_ambiguous_slice = len(named) > 1 and name.startswith("MIG-")
             if len({gpu.index for gpu in named}) != 1 or is_ambiguous_slice:
@@ -62,6 +66,15 @@ class GpuInventory:
                 return ()
             chosen += named
         return tuple(chosen)
+
+    def _nvml_index(self, cuda_index: int) -> int:
+        """The two agree where the cards are alike, or where CUDA is told to go by PCI address."""
+        is_mixed = len({gpu.nvml_name for gpu in self.gpus}) > 1
+        if is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+            indices = {(gpu.parent_uuid or gpu.uuid).removeprefix("GPU-"): gpu.index for gpu in self.gpus}
+            for uuid in cuda_order()[cuda_index : cuda_index + 1]:
+                return indices.get(uuid, cuda_index)
+        return cuda_index
 
     def capability(self) -> Capability | None:
         """The lowest among the GPUs, which all of them can run."""

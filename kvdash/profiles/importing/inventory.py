@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kvdash.profiles.hardware import HardwareFields, StatedHardware, name_key, read_stated
+from kvdash.profiles.importing.amd_smi import ROCM_QUERY, read_amd_smi
 from kvdash.profiles.importing.nvidia_smi import QUERY, read_nvidia_smi
 from kvdash.profiles.importing.rows import HardwareRow
 from kvdash.profiles.importing.table import read_table
@@ -43,10 +44,11 @@ def read_inventory(content: bytes, profiles: Iterable[HardwareFields] = ()) -> I
     lines = without_terminal_lines(decode(content))
     if len(lines) > MAX_LINES:
         raise InputError(f"The list has {len(lines):,} lines; the limit is {MAX_LINES:,}.")
-    found = read_table(lines) or read_nvidia_smi(lines)
+    found = read_amd_smi(lines) or read_table(lines) or read_nvidia_smi(lines)
     if not found.rows:
         raise InputError(
-            f"No card was found. Give a CSV file with a column `name` or `gpu`, or the output of `{QUERY}`."
+            f"No card was found. Give a CSV file with a column `name` or `gpu`, or the output of `{QUERY}` "
+            f"or `{ROCM_QUERY}`."
         )
     kinds = _kinds(found.rows, {name_key(profile.name): profile for profile in profiles})
     warnings = [warning for kind in kinds for warning in _warnings(kind)]

@@ -3,6 +3,7 @@ import pytest
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.fit import fit
+from kvdash_inference.hardware import nvml
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.nvml import discover
@@ -99,6 +100,15 @@ def test_a_mig_slice_has_its_own_memory_and_its_cards_capability(mixed_host):
 )
 def test_visible_devices_are_chosen_by_index_uuid_or_mig_name(mixed_host, value, uuids):
     assert [gpu.uuid for gpu in mixed_host.visible(value)] == uuids.split()
+
+
+def test_an_index_names_the_card_that_cuda_numbers_so(monkeypatch):
+    install_driver(monkeypatch, [Card("GPU-slow", "Tesla T4", 15360, (7, 5)), Card("GPU-fast")])
+    monkeypatch.setattr(nvml, "cuda_order", lambda: ("fast", "slow"))
+    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
+    assert [(gpu.uuid, gpu.index) for gpu in discover().visible("0")] == [("GPU-fast", 1)]
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    assert [gpu.uuid for gpu in discover().visible("0")] == ["GPU-slow"]
 
 
 def test_a_card_with_no_memory_of_its_own_has_the_hosts(monkeypatch):

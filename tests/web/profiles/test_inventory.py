@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvdash.profiles.hardware import as_device
 from kvdash.profiles.importing.inventory import read_inventory
 from kvdash_inference.errors import InputError
 
@@ -129,3 +130,38 @@ def test_a_damaged_list_is_read_or_refused(sample, place, cut, inserted):
 def test_a_hosts_cards_in_one_cell_are_not_taken_for_one_huge_card():
     with pytest.raises(InputError, match="Line 2: 8x H100 is 8 cards"):
         read("gpu,memory\n8x H100,640GB\n")
+
+
+ROCM_SMI = """\
+================ Memory Usage (Bytes) ================
+GPU[0]\t\t: VRAM Total Memory (B): 206141652992
+GPU[0]\t\t: VRAM Total Used Memory (B): 297000960
+GPU[1]\t\t: VRAM Total Memory (B): 206141652992
+==================== Product Info ====================
+GPU[0]\t\t: Card Series: \t\tAMD Instinct MI300X OAM
+GPU[0]\t\t: Card Model: \t\t0x74a1
+GPU[0]\t\t: GFX Version: \t\tgfx942
+GPU[1]\t\t: Card Series: \t\tAMD Instinct MI300X OAM
+"""
+AMD_SMI = """\
+GPU: 0
+    ASIC:
+        MARKET_NAME: AMD Instinct MI300X
+        TARGET_GRAPHICS_VERSION: gfx942
+    VRAM:
+        SIZE: 196592 MB
+    CACHE_INFO:
+        SIZE: 32 KB
+"""
+
+
+@pytest.mark.parametrize("output", [ROCM_SMI * 2, AMD_SMI * 4], ids=["rocm-smi of two hosts", "amd-smi"])
+def test_amds_tools_list_their_cards(output):
+    assert read(output) == [("MI300X", "MI300X", 196592, None, 4)]
+
+
+def test_an_amd_card_that_the_catalogue_lacks_keeps_its_target():
+    listed = AMD_SMI.replace("MI300X", "MI210").replace("gfx942", "gfx90a").replace("196592", "65520")
+    [stated] = read_inventory(listed.encode()).by_line.values()
+    device = as_device(stated.over())
+    assert (device.kind, device.architecture, device.capability) == ("rocm", "CDNA 2", None)
