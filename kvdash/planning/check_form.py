@@ -65,7 +65,7 @@ class CheckForm(SettingsForm):
             with suppress(InputError):
                 request = CheckRequest.from_json(asked | _ANY_CHECK)
                 syntax = request.flag_syntax
-                settings = [flag for item in request.settings.to_json().items() for flag in syntax.setting_flags(*item)]
+                settings = syntax.flags_of(request.settings.to_json())
                 fields["flags"] = syntax.line([*settings, *request.flags])
         return fields
 

@@ -6,10 +6,12 @@ from functools import cache, partial
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.release_checks import version_notices, with_release
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.unknown import weigh_uncounted
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult, Notice
+from kvdash_inference.commands.judging import withheld
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
@@ -42,9 +44,10 @@ class Checker:
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
         measured = self.measured(request)
         result = self._fit(request, self.device_of(request.hardware), measured, with_reasons)
-        if result.uncounted or request.engine_flags:
+        result = with_release(request, self.shape, result)
+        if result.uncounted and not result.objection:
             result = self._weighed(request, result, measured)
-        notices = tuple(_about_request(request)) if with_reasons else ()
+        notices = tuple(_about_request(request, result)) if with_reasons else ()
         if notices or request.replicas > 1:
             return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
         return result
@@ -91,15 +94,10 @@ class Checker:
         return request.sized_engine.model_limit(asked)
 
     def _weighed(self, request: CheckRequest, result: CheckResult, measured: Sequence[Measured]) -> CheckResult:
-        if result.objection:
-            return result
-        of_flags = request.flag_syntax.uncounted(request.engine_flags, self.shape, result)
-        uncounted = (*result.uncounted, *of_flags)
         # A start of this very server measured whatever its flags take or free.
         if measured and self._measurement and self._measurement.settings is None:
-            uncounted = tuple(each for each in uncounted if each.changes_need)
-        result = replace(result, uncounted=uncounted)
-        return weigh_uncounted(result, cache(partial(self._refit, request, result))) if uncounted else result
+            result = replace(result, uncounted=tuple(each for each in result.uncounted if each.changes_need))
+        return weigh_uncounted(result, cache(partial(self._refit, request, result)))
 
     def _refit(self, request: CheckRequest, result: CheckResult, more_bytes: float) -> CheckResult:
         """The bytes count as weights, which every engine takes from the cache."""
@@ -136,7 +134,7 @@ class Checker:
         return request.sized_engine.fit(asked)
 
 
-def _about_request(request: CheckRequest) -> Iterator[Notice]:
+def _about_request(request: CheckRequest, result: CheckResult) -> Iterator[Notice]:
     if (ranks := request.parallelism.ranks) < request.hardware.count:
         yield Notice(
             "devices_unused",
@@ -144,9 +142,10 @@ def _about_request(request: CheckRequest) -> Iterator[Notice]:
             "Raise them, or leave them out to use every device.",
         )
     if request.engine_flags:
-        yield from request.flag_syntax.notices(request.flags)
+        yield from withheld(request.syntax, request.flags)
     elif request.flags:
         title = request.sized_engine.title
         message = f"{title} takes none of the other flags, and this answer is without them."
         yield Notice("flags_ignored", message)
+    yield from version_notices(request, result)
     yield from request.assumptions

@@ -98,6 +98,11 @@ class CheckRequest:
         return SIZED_ENGINES[self.engine] if self.engine else OWN_ENGINE
 
     @property
+    def syntax(self) -> Syntax:
+        """That of the engine that answers."""
+        return self.sized_engine.syntax(self.engine_version)
+
+    @property
     def flag_syntax(self) -> Syntax:
         return _flag_engine(self.engine).syntax(self.engine_version)
 
@@ -107,7 +112,9 @@ class CheckRequest:
         return self.flags if self.sized_engine.launcher else ()
 
     def as_answered(self, result: CheckResult) -> "CheckRequest":
-        return replace(self, engine=result.engine, engine_version=result.engine_version)
+        """A version stays as it was given, since `latest` or a nightly build is not quite a release."""
+        version = result.engine_version and (self.engine_version or result.engine_version)
+        return replace(self, engine=result.engine, engine_version=version)
 
     @property
     def parallelism(self) -> Parallelism:
@@ -116,7 +123,8 @@ class CheckRequest:
     def with_parallelism(self, parallelism: Parallelism) -> "CheckRequest":
         """On as many devices as it has ranks."""
         hardware = Hardware(self.hardware.gpu, parallelism.ranks, self.hardware.memory_gib)
-        return replace(self.with_settings(**parallelism.to_settings()), hardware=hardware)
+        flags = self.flags if parallelism == self.parallelism else self.flag_syntax.without_placement(self.flags)
+        return replace(self.with_settings(**parallelism.to_settings()), hardware=hardware, flags=flags)
 
     def with_settings(self, **changes: Any) -> "CheckRequest":
         fields: dict[str, Any] = {"settings": Settings(**vars(self.settings) | changes)}
@@ -188,14 +196,16 @@ def _over_command(fields: Mapping[str, Any]) -> dict[str, Any]:
     """What the command gives, under every other field."""
     if not isinstance(fields["command"], str):
         raise InputError("command must be a server's command line, as text.", field="command")
-    command = read_command(fields["command"])
+    command = read_command(fields["command"], str(fields.get("engine_version", "")) or None)
     engine, _ = read_engine({"engine": command.engine, **fields})
     # A server uses one device unless its line says otherwise, however many there are.
     settings = _over({"tensor_parallel_size": 1, **command.settings}, fields.get("settings"))
     pasted = {"model": command.model, "engine": command.engine}
     if _flag_engine(engine).name == command.engine:
         syntax = _flag_engine(engine).syntax(command.engine_version)
-        pasted["flags"] = syntax.line(command.flags)
+        replaced = parse_settings(fields.get("settings")).to_json()
+        kept = [flag for flag in command.flags if syntax.setting_of(flag) not in replaced]
+        pasted["flags"] = syntax.line(kept)
         pasted |= {"engine_version": command.engine_version} if command.engine_version else {}
     return {**pasted, **fields, "settings": settings}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kvdash_inference.commands.flags import Flag, Option
+from kvdash_inference.commands.secrets import placeholder
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.errors import InputError
 
@@ -23,9 +24,13 @@ def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
     found: list[tuple[str, list[str]]] = []
     open_option: Option | None = None  # that of the last flag, while it can take a value
     has_model = False
+    cut_short = set()
     for word in words:
-        name, value = _as_flag(word, syntax)
+        typed, key, value = _as_flag(word, syntax)
+        whole = typed and _completed(typed, syntax)
+        name = whole and syntax.usual_name(whole) + key
         if name and not (open_option and _may_be_key(word, name, *found[-1], syntax)):
+            cut_short |= {name} if whole != typed else set()
             found.append((name, [] if value is None else [value]))
             option = syntax.option(name) or Option(0 if looks_like_switch(name) else "+")
             open_option = option if value is None and option.nargs else None
@@ -43,28 +48,32 @@ def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
     if len(found) > MAX_FLAGS:
         message = f"The command has {len(found):,} flags, and the limit is {MAX_FLAGS}."
         raise InputError(message, field="command")
-    return [Flag(name, tuple(values)) for name, values in found]
+    flags = (Flag(name, tuple(values)) for name, values in found)
+    return [_without_text(flag, syntax) if flag.name in cut_short else flag for flag in flags]
 
 
-def _as_flag(word: str, syntax: Syntax) -> tuple[str | None, str | None]:
+def _as_flag(word: str, syntax: Syntax) -> tuple[str, str, str | None]:
+    """Its name, or none for a word that is no flag; a key with its dot; the value after `=`."""
     match = _FLAG.fullmatch(syntax.normalised(word))
     if match is None:
-        return None, None
+        return "", "", None
     long, short, key, value = match.groups()
-    name = (long or short).replace("-", "_")
-    return _completed(syntax.aliases.get(name, name), syntax) + (key or ""), value
+    name = long.replace("-", "_") if long else f"-{short}"
+    return name, key or "", value
 
 
 def _completed(name: str, syntax: Syntax) -> str:
-    """argparse takes any unique prefix. Our table may lack flags, so public ones must be whole."""
-    if syntax.option(name):
+    """argparse takes any prefix that only one flag has."""
+    if name in syntax.flag_names or name in syntax.aliases or name == "model" or name.startswith("-"):
         return name
-    known = (*syntax.settings_by_flag, *syntax.options)
-    completions = [each for each in known if each.startswith(name)]
-    if len(completions) != 1:
-        return name
-    option = syntax.options.get(completions[0])
-    return name if option and option.is_public else completions[0]
+    completions = [each for each in syntax.flag_names if each.startswith(name)]
+    return completions[0] if len(set(map(syntax.usual_name, completions))) == 1 else name
+
+
+def _without_text(flag: Flag, syntax: Syntax) -> Flag:
+    """For a flag that was cut short: `--ssl-key` may have been given a key, and not its file."""
+    is_plain = flag.name in syntax.settings_by_flag or all(value.isdigit() for value in flag.values)
+    return flag if is_plain else Flag(flag.name, (placeholder(flag.name),))
 
 
 def _may_be_key(word: str, name: str, last_name: str, last_values: Sequence[str], syntax: Syntax) -> bool:

@@ -87,7 +87,7 @@ def _fragment(document: Any, finder: InvocationFinder) -> list[Invocation]:
     # A manifest's keys, unlike a config file's, have capitals.
     if isinstance(document, dict) and document and all(key == key.lower() for key in document):
         words = [word for key, value in document.items() for word in _config_entry(key, value)]
-        return [Invocation(finder.usual, words, {})]
+        return [Invocation(finder.usual, words, {}, is_config_file=True)]
     return []
 
 

@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from kvdash_inference.commands.effects import Effect
+
 
 class Flag(NamedTuple):
-    """A flag under its name with underscores, or an environment variable under its own."""
+    """A flag under its name with underscores, or an environment variable under its own.
+
+    A short flag that the version lacks keeps its dash.
+    """
 
     name: str
     values: tuple[str, ...] = ()
@@ -26,8 +31,17 @@ class Option(NamedTuple):
     nargs: Literal[0, 1, "+"] = 1
     is_public: bool = False
     """Whether its value is by nature a number, a name or a path. No other value is kept."""
-    uncounted: str | None = None
-    """What it is for, where that moves memory in a way that a check does not count."""
+    effect: Effect | None = None
+    """How it moves memory. None for a setting's flag, and for one that is harmless."""
+
+
+class RejectedFlag(NamedTuple):
+    """A flag at which a version's parser stops."""
+
+    flag: Flag
+    message: str
+    setting: str | None = None
+    """The one that the flag is written for, if it was not given as a flag."""
 
 
 class Spelling(NamedTuple):

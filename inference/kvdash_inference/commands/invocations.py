@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kvdash_inference.commands.release_table import LATEST
 from kvdash_inference.commands.shell import assign, expand, script_of, split_words
 from kvdash_inference.errors import InputError
 
@@ -36,6 +37,7 @@ class Invocation:
     arguments: Sequence[str]
     environment: Mapping[str, str]
     image: str = ""
+    is_config_file: bool = False
 
     @property
     def has_engines_image(self) -> bool:
@@ -45,7 +47,7 @@ class Invocation:
     def version(self) -> str | None:
         pattern = rf"{self.launcher.program}[^:]*:v?([01]\.\d{{1,3}}\.\d{{1,3}})"
         tag = re.search(pattern, self.image[:256].lower())
-        return tag[1] if tag else None
+        return tag[1] if tag else LATEST if self.has_engines_image else None
 
 
 class InvocationFinder:

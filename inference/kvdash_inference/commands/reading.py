@@ -54,6 +54,9 @@ def find_invocations(text: str, launchers: Sequence[Launcher]) -> list[Invocatio
 
 def read_invocation(invocation: Invocation, syntax: Syntax) -> Command:
     given = read_arguments(invocation.arguments, syntax)
+    if invocation.is_config_file:
+        # There `false` is no flag at all, unless the switch has an opposite.
+        given = [flag for flag in given if flag.name in syntax.flag_names or not flag.name.startswith("no_")]
     model = _model(given, syntax)
     settings, flags = _sorted_out(given, invocation.environment, syntax)
     return Command(invocation.launcher.engine, invocation.version, model, settings, flags)
@@ -83,11 +86,22 @@ def _sorted_out(
 ) -> tuple[dict[str, Any], tuple[Flag, ...]]:
     given = syntax.unpacked(given)
     variables = [Flag(name, (value,)) for name, value in environment.items() if name.isupper()]
-    others = [flag for flag in given if flag.name not in ("model", *syntax.settings_by_flag)]
+    others = [flag for flag in given if flag.name != "model" and not _is_only_a_setting(flag, syntax)]
     settings = _settings(given, syntax)
     settings |= syntax.implied_settings([*variables, *others], settings)
-    known_variables = [variable for variable in variables if variable.name in syntax.options]
-    return settings, tuple(map(syntax.without_secret, [*known_variables, *others]))
+    known_variables = [variable for variable in variables if syntax.option(variable.name)]
+    # The value of a setting has just been parsed, so it is no secret.
+    kept = (flag if syntax.setting_of(flag) else syntax.without_secret(flag) for flag in (*known_variables, *others))
+    return settings, tuple(kept)
+
+
+def _is_only_a_setting(flag: Flag, syntax: Syntax) -> bool:
+    """kvdash reads `--dtype bf16`, and the engine may not. Such a flag is kept, to be rejected."""
+    if (setting := syntax.setting_of(flag)) is None:
+        return False
+    if not (syntax.release and syntax.release.fault(flag)):
+        return True
+    return flag in syntax.setting_flags(setting, _settings([flag], syntax).get(setting))
 
 
 def _model(given: Sequence[Flag], syntax: Syntax) -> str:

@@ -19,6 +19,9 @@ _MORE_THAN_A_NAME = re.compile(r"://|:[^:@]*@[\w-]+[./:]|\?[^?=]*=|\s--[a-z]")
 _TOKEN = re.compile(r"(hf_|gh[pousr]_|AKIA)[A-Za-z0-9]{16,}|(sk|nvapi)-[\w-]{20,}")
 _NAME = re.compile(r"[\w./\\~+,=:*$(){} -]*|[\w./\\~+,=@*$(){} -]*")
 """With a colon or an at sign, but not with both."""
+_ANY_VARIABLE = re.compile(r"\$[\w{(]")
+# A password may begin with a dollar sign, but is not then written in capitals alone.
+_ONLY_A_VARIABLE = re.compile(r"\$([A-Z_]{2,64}\d?|\{[A-Z_]{2,64}\d?(:\?)?\}|\([A-Z_]{2,64}\d?\))")
 
 
 def is_plain_location(text: str) -> bool:
@@ -35,6 +38,16 @@ def has_plain_values(flag: Flag, json_keys: Container[str]) -> bool:
         if len(text) > MAX_VALUE_CHARS or not _is_plain(value, json_keys):
             return False
     return True
+
+
+def has_variable(value: str) -> bool:
+    """Then what the engine is given is not known."""
+    return bool(_ANY_VARIABLE.search(value))
+
+
+def names_no_value(flag: Flag) -> bool:
+    """Whether it has only `true`, `false` or the names of variables, which any flag may keep."""
+    return all(value.lower() in ("true", "false") or _ONLY_A_VARIABLE.fullmatch(value) for value in flag.values)
 
 
 def placeholder(name: str) -> str:

@@ -21,6 +21,18 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]([^{}]*))?\})")
 _ASSIGNMENT = re.compile(
     r"(?:Environment=|(?P<braced>\$\{))?(?P<name>[A-Za-z_]\w*):?=(?P<text>.*)(?(braced)\})", re.DOTALL
 )
+_EXPANDED = re.compile(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::\?)?\}|\$\([A-Z_][A-Z0-9_]*\))", re.ASCII)
+
+
+def quote(word: str) -> str:
+    """For a shell, which then expands the word's variables and a leading `~/`, and nothing else."""
+    word = "".join(char if char.isprintable() else " " for char in word)
+    home = "~/" if word.startswith("~/") else ""
+    pieces = _EXPANDED.split(word.removeprefix(home))
+    # To a shell, the $(NAME) of Kubernetes would be a command.
+    pieces[1::2] = [f'"{variable.replace("(", "{").replace(")", "}")}"' for variable in pieces[1::2]]
+    pieces[::2] = [shlex.quote(text) if text else "" for text in pieces[::2]]
+    return home + "".join(pieces) or "''"
 
 
 def split_words(text: str) -> list[list[str]]:

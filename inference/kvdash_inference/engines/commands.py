@@ -9,8 +9,8 @@ _LAUNCHERS = [engine.launcher for engine in _USUAL_FIRST if engine.launcher]
 _TITLES = " or ".join(engine.title for engine in SIZED_ENGINES.values() if engine.launcher)
 
 
-def read_command(text: str) -> Command:
-    """Of an engine that checks answer for."""
+def read_command(text: str, version: str | None = None) -> Command:
+    """Of an engine that checks answer for. `version` wins over that of its image."""
     every = find_invocations(text, _LAUNCHERS)
     found = [invocation for invocation in every if invocation.launcher.engine in SIZED_ENGINES]
     if every and not found:
@@ -27,4 +27,4 @@ def read_command(text: str) -> Command:
     if any(each.arguments != found[0].arguments for each in found):
         cause = f"This starts {engine.title} {len(found)} times, with different arguments."
         raise InputError(f"{cause} Paste one of them.", field="command")
-    return read_invocation(found[0], engine.syntax(found[0].version))
+    return read_invocation(found[0], engine.syntax(version or found[0].version))

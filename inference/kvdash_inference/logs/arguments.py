@@ -35,8 +35,9 @@ def logged_arguments(
     models = [listing.get("model") for listing in (asked, resolved, every)]
     models.append(figures.pop("model", None))
     others = {name: value for name, value in every.items() if value not in ("", defaults.get(name, value))}
-    others |= {name: value for name, value in asked.items() if name.partition(".")[0] in syntax.options}
-    others = {name: value for name, value in others.items() if name not in SETTINGS}
+    others |= {name: value for name, value in asked.items() if syntax.option(name)}
+    taken = {"model", *SETTINGS, *syntax.spellings, *syntax.settings_by_flag}
+    others = {name: value for name, value in others.items() if name not in taken}
     return {
         "model": next((model for model in models if isinstance(model, str) and is_plain_location(model)), None),
         "settings": settings,
@@ -64,7 +65,7 @@ def _listing(
     renamed = {each.flag: name for name, each in syntax.spellings.items() if each.flag and each.flag != name}
     renamed |= {alias: name for alias, name in syntax.aliases.items() if name == "model"}
     renamed |= log_format.other_names
-    names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.options, *log_format.default_flags}
+    names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.flag_names, *log_format.default_flags}
     listed = _unpacked(read_listing(text, match.stop, names), syntax)
     # A default `model` may stand beside the one typed under another name, so a renamed key wins.
     in_order = sorted(listed, key=lambda name: name in renamed)

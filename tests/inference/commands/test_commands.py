@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.commands.judging import moving_memory
 from kvdash_inference.engines.commands import read_command
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
@@ -55,7 +56,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_way_to_write_a_command_reads_alike(form):
     command = read_command(FORMS[form])
-    assert (command.model, command.settings, [*SYNTAX.notices(command.flags)]) == (MODEL, SETTINGS, [])
+    assert (command.model, command.settings, moving_memory(SYNTAX, command.flags)) == (MODEL, SETTINGS, {})
     assert CheckRequest.from_json({"command": FORMS[form], "hardware": {"gpu": "L4"}}).hardware.count == 2
 
 
@@ -81,7 +82,8 @@ def test_an_images_tag_gives_the_version(text):
     [
         "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m",
         "vllm serve m --hf-overrides.max_position_embeddings 131072",
-        """vllm serve m --rope-scaling '{"rope_type":"yarn","factor":4.0,"original_max_position_embeddings":32768}'""",
+        """docker run vllm/vllm-openai:v0.11.0 m"""
+        """ --rope-scaling '{"rope_type":"yarn","factor":4.0,"original_max_position_embeddings":32768}'""",
     ],
 )
 def test_a_command_may_raise_the_models_limit(line):
@@ -90,27 +92,15 @@ def test_a_command_may_raise_the_models_limit(line):
     assert read_command(SYNTAX.command("m", settings)).settings == settings
 
 
-@pytest.mark.parametrize(
-    ("flag", "code"),
-    [
-        ("--enable-teleport", "flag_unknown"),
-    ],
-)
-def test_a_flag_that_is_not_counted_is_named_and_kept(flag, code):
-    command = read_command(f"vllm serve m {flag}")
-    assert [(each.code, flag.split()[0] in each.message) for each in SYNTAX.notices(command.flags)] == [(code, True)]
-    assert SYNTAX.line(command.flags) == flag
-
-
 def test_a_placeholder_hides_no_flag_after_it():
     assert read_command("vllm serve m --api-key <your-key> --max-model-len 4096").settings == {"max_model_len": 4096}
 
 
 def test_a_variable_that_moves_memory_travels_with_the_check():
-    pasted = {"command": "VLLM_ATTENTION_BACKEND=FLASHINFER PATH=/x vllm serve qwen3-8b -O3", "hardware": {"gpu": "L4"}}
+    pasted = {"command": "VLLM_USE_DEEP_GEMM=0 PATH=/x vllm serve qwen3-8b -O3", "hardware": {"gpu": "L4"}}
     stored = CheckRequest.from_json(CheckRequest.from_json(pasted).to_json())
-    assert serve_command(stored) == "VLLM_ATTENTION_BACKEND=FLASHINFER vllm serve Qwen/Qwen3-8B --optimization-level 3"
-    assert "(VLLM_ATTENTION_BACKEND)" in str(check(stored).warnings)
+    assert serve_command(stored) == "VLLM_USE_DEEP_GEMM=0 vllm serve Qwen/Qwen3-8B --optimization-level 3"
+    assert "(VLLM_USE_DEEP_GEMM)" in str(check(stored).warnings)
 
 
 @pytest.mark.parametrize(

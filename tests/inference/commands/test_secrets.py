@@ -1,6 +1,7 @@
 """Only values that are known to be harmless leave a command or a log."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -12,11 +13,14 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.errors import InputError
 from support.pastes import report_of
+from support.shell import as_a_shell_reads
 
 SECRET = "zk3"
 FLAGS = [
     "--api-key zk3",
     "--api-k zk3",
+    "--api-key '$zk3'",
+    "--ssl-keyf zk3",
     "--api-key -Zk3",
     "--api-key -zk3",
     "--api-key --zk3",
@@ -107,9 +111,15 @@ def test_a_shell_fills_in_the_key_and_will_not_start_the_server_without_it():
     assert (unset.stdout, "API_KEY" in unset.stderr) == ("", True)
 
 
-def test_no_other_variable_can_be_made_to_expand():
-    request = pasted("vllm serve qwen3-8b --served-model-name '$HOME' --host '${HOME:?}'")
-    assert serve_command(request).partition("8B ")[2] == "--served-model-name '$HOME' --host \"${HOST:?}\""
+def test_variables_expand_and_nothing_else_runs():
+    flags = "--api-key $MY_KEY --port $(PORT) --download-dir ~/${SUB}x/$SUB --served-model-name '$(echo no)' 'a b$SUB'"
+    line = serve_command(pasted(f"vllm serve qwen3-8b {flags}"))
+    names = "--served-model-name '$(echo no)' 'a bs'"
+    variables = {"MY_KEY": "k k", "PORT": "1", "SUB": "s", "HOME": "/h"}
+
+    assert as_a_shell_reads([line], variables) == [
+        shlex.split("serve Qwen/Qwen3-8B --api-key 'k k' --port 1 --download-dir /h/sx/s " + names)
+    ]
 
 
 @pytest.mark.parametrize(

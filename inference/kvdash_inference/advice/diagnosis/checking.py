@@ -74,9 +74,11 @@ def _tried(proposal: Proposal, log: StartupLog, logged: LoggedCheck, request: Ch
 
 def _run(request: CheckRequest, logged: LoggedCheck, *, ran_out: bool = False) -> CheckResult | None:
     try:
-        return check(request, logged.lookup, measured=logged.measurement, ran_out=ran_out)
+        result = check(request, logged.lookup, measured=logged.measurement, ran_out=ran_out)
     except InputError:
         return None
+    # The start got further than that, so the model or the version is not quite the log's.
+    return None if result.objection else result
 
 
 def _offered(result: CheckResult, logged: LoggedCheck) -> list[Remedy]:

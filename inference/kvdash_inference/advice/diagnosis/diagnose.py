@@ -50,5 +50,8 @@ def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
     if "long_length_allowed" in log.tags and log.cause != "length_over_model_limit":
         changed["raised_model_limit"] = log.settings.get("max_model_len")
     settings = {key: value for key, value in changed.items() if value != _IMPLICIT.get(key)}
-    line = syntax_of(log).command(log.model or UNKNOWN_MODEL, settings, log.flags)
+    syntax = syntax_of(log)
+    is_split_alike = Parallelism.from_settings(changed) == Parallelism.from_settings(given)
+    flags = log.flags if is_split_alike else syntax.without_placement(log.flags)
+    line = syntax.command(log.model or UNKNOWN_MODEL, settings, flags)
     return replace(proposal, command=proposal.shell_prefix + line)

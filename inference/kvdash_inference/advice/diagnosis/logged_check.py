@@ -11,6 +11,8 @@ from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import SETTINGS, parse_settings
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.commands.judging import rejections
+from kvdash_inference.engines.logs import syntax_of
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import COMMON_GPUS, find_gpu
@@ -76,7 +78,9 @@ def request_of(log: StartupLog, model: str, gpu: str) -> CheckRequest:
     """Of what the engine chose itself, only the length, the step and the share are kept."""
     left_out = log.defaulted - {"max_model_len", "max_num_batched_tokens", "gpu_memory_utilization"}
     settings = parse_settings({name: value for name, value in log.settings.items() if name not in left_out})
-    flags = tuple(flag for flag in log.flags if flag.name not in SETTINGS)
+    # The start got past its parser, even if the version that the log is taken for would not.
+    rejected = {each.flag for each in rejections(syntax_of(log), {}, log.flags)}
+    flags = tuple(flag for flag in log.flags if flag.name not in SETTINGS and flag not in rejected)
     hardware = Hardware(gpu, settings.parallelism().ranks)
     return CheckRequest(model, hardware, settings, log.engine, log.engine_version, flags)
 

@@ -7,6 +7,7 @@ from kvdash_inference.advice.diagnosis.logged_check import measurement_of, reque
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, read_name
+from kvdash_inference.commands.judging import listed, moving_memory
 from kvdash_inference.engines.logs import syntax_of
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
@@ -27,8 +28,8 @@ def obstacle_to_saving(log: StartupLog) -> str | None:
     if "cache_size_given" in log.tags or log.settings.get("kv_cache_memory_bytes"):
         return "The cache's size was given, so this log does not show what the card has left."
     syntax = syntax_of(log)
-    if uncounted := [syntax.spelled(name) for name in syntax.moving_memory(log.flags)]:
-        cause = f"This start used {', '.join(uncounted)}, which a check cannot name"
+    if moving := [name for names in moving_memory(syntax, log.flags).values() for name in names]:
+        cause = f"This start used {listed(syntax, moving)}, which a check cannot name"
         return f"{cause}, so its budget would mislead one."
     return None
 

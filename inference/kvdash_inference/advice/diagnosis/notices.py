@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands.judging import withheld
 from kvdash_inference.engines.logs import format_of, syntax_of
 from kvdash_inference.logs.startup_log import StartupLog
 
@@ -16,7 +17,7 @@ def about(log: StartupLog, *, has_remedies: bool) -> Iterator[Notice]:
     if has_remedies and log.model is None:
         message = "The log does not show the command. Put in your model and your other flags."
         yield Notice("partial_command", message)
-    yield from syntax_of(log).notices(log.flags)
+    yield from withheld(syntax_of(log), log.flags)
     if "cache_size_given" in log.tags:
         message = "The cache's size was given, so it does not show what the card has left."
         yield Notice("cache_size_given", message)

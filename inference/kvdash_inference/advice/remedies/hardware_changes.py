@@ -80,7 +80,7 @@ def on_devices(now: Situation, gpu: str, count: int) -> CheckRequest:
 
 
 def _move_to(card: Device, now: Situation) -> Change:
-    count = now.request.hardware.count
+    count = now.request.parallelism.ranks
     return Change(
         f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
         f"{count} {card.name} in place of {now.checker.device.name}.",

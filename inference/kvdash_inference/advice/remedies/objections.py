@@ -3,11 +3,55 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kvdash_inference.advice.release_checks import rejections
 from kvdash_inference.advice.remedies.situation import Change, Situation
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.result import CANNOT_RUN_CODE
+from kvdash_inference.commands.flags import RejectedFlag
+from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.engines.registry import USUAL_ENGINE
 
 
 def without_objection(now: Situation) -> Iterator[Change]:
-    if now.request.sized_engine.is_deployable:
+    request = now.request
+    if request.sized_engine.is_deployable:
         cost = "You start that server yourself. kvdash can watch it and audit it."
-        yield Change(f"Use {USUAL_ENGINE.title}", cost, replace(now.request, engine=USUAL_ENGINE.name))
+        yield Change(f"Use {USUAL_ENGINE.title}", cost, replace(request, engine=USUAL_ENGINE.name))
+    elif now.result.warns_of(CANNOT_RUN_CODE):
+        yield from _other_version(now)
+    elif rejected := rejections(request):
+        yield from _without_flags(request, rejected)
+    elif request.settings.quantization:
+        cost = "The weights are loaded as they are stored."
+        yield Change("Leave out quantization", cost, request.with_settings(quantization=None))
+
+
+def _other_version(now: Situation) -> Iterator[Change]:
+    release, architecture = now.request.syntax.release, now.checker.shape.architecture
+    if release and architecture and (lack := release.lack_of_model(architecture)):
+        version = lack.nearest_version if lack.is_dropped else release.table.versions[-1]
+        summary = f"Use {now.request.sized_engine.label(version)}"
+        yield Change(summary, "Another version to install and test.", replace(now.request, engine_version=version))
+
+
+def _without_flags(request: CheckRequest, rejected: list[RejectedFlag]) -> Iterator[Change]:
+    syntax = request.syntax
+    steps = [_step(syntax, request, each) for each in rejected]
+    if not all(steps):
+        return
+    flags = tuple(flag for flag in request.flags if all(flag != each.flag for each in rejected))
+    unset = dict.fromkeys(each.setting for each in rejected if each.setting)
+    changed = replace(request, flags=flags).with_settings(**unset)
+    summary = "; ".join(filter(None, steps))
+    yield Change(summary[0].upper() + summary[1:], "The version's default applies to what is left out.", changed)
+
+
+def _step(syntax: Syntax, request: CheckRequest, rejection: RejectedFlag) -> str | None:
+    """None for a flag that the server cannot simply do without: a misspelt one, or one for RoPE."""
+    flag, option = rejection.flag, syntax.option(rejection.flag.name)
+    if (setting := syntax.setting_of(flag)) and not rejection.setting:
+        written = syntax.line(syntax.flags_of({setting: getattr(request.settings, setting)}))
+        if written and written != syntax.line([flag]):
+            return f"write {syntax.line([flag])} as {written}"
+    is_dispensable = option and not option.effect and not (syntax.release and syntax.release.successor(flag.root))
+    return f"leave out {syntax.spelled(flag.name)}" if is_dispensable else None

@@ -1,108 +1,175 @@
-"""vLLM's flags and variables that are no settings, under their names with underscores."""
+"""vLLM's flags and variables that move memory, by their effect. `releases.tsv` has who takes which."""
 
-from typing import Literal
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.commands.effects import (
+    Bounds,
+    Effect,
+    any_memory,
+    anything,
+    buffers,
+    kernels,
+    less_memory,
+    more_memory,
+    working_memory,
+)
+from kvdash_inference.commands.flag_classes import FlagClasses
+from kvdash_inference.engines.vllm.harmless_flags import HARMLESS, PRIVATE
 
-from kvdash_inference.commands.arguments import looks_like_switch
-from kvdash_inference.commands.flags import Option
 
-ALIASES = {
-    "model_tag": "model",
-    "device_memory_utilization": "gpu_memory_utilization",
-    "tp": "tensor_parallel_size",
-    "pp": "pipeline_parallel_size",
-    "dp": "data_parallel_size",
-    "dpl": "data_parallel_size_local",
-    "dcp": "decode_context_parallel_size",
-    "pcp": "prefill_context_parallel_size",
-    "ep": "enable_expert_parallel",
-    "q": "quantization",
-    "cc": "compilation_config",
-    "sc": "speculative_config",
-    "ac": "attention_config",
-    "asc": "api_server_count",
+def _has_experts(shape: ModelShape, result: CheckResult) -> bool:
+    return shape.has_experts
+
+
+def _has_state(shape: ModelShape, result: CheckResult) -> bool:
+    return shape.has_state
+
+
+def _has_windows(shape: ModelShape, result: CheckResult) -> bool:
+    return bool(shape.window_tokens)
+
+
+def _has_latent(shape: ModelShape, result: CheckResult) -> bool:
+    return shape.has_latent
+
+
+def _is_multimodal(shape: ModelShape, result: CheckResult) -> bool:
+    return bool(shape.tower)
+
+
+def _with_lora(shape: ModelShape, result: CheckResult) -> bool:
+    return bool(result.settings.get("enable_lora"))
+
+
+def _on_several_devices(shape: ModelShape, result: CheckResult) -> bool:
+    return result.parallelism.ranks > 1
+
+
+def _connector(shape: ModelShape, result: CheckResult) -> Bounds:
+    """One that knows only full attention turns the hybrid cache manager off."""
+    bound = anything if shape.has_state or shape.window_tokens else buffers
+    return bound(shape, result)
+
+
+_MOVING_MEMORY = {
+    # What a request needs, or what the model is, may change.
+    Effect("a file of further settings", anything): "config",
+    Effect("changes to the model's config", anything): """
+        hf_overrides rope_scaling rope_theta hf_config_path model_class_overrides diffusion_config
+        engram_config VLLM_MODEL_REDIRECT_PATH VLLM_PLE_CPU_OFFLOAD
+    """,
+    Effect("another way to run the model", anything): """
+        model_impl runner task convert mm_encoder_only worker_cls additional_config VLLM_USE_V1
+        VLLM_TARGET_DEVICE
+    """,
+    Effect("this kind of speculation", anything): """
+        speculative_config spec_method spec_model spec_tokens num_lookahead_slots
+    """,
+    Effect("prefill context parallelism", anything): "prefill_context_parallel_size",
+    Effect("data parallelism that is set by a variable", anything): "VLLM_DP_SIZE",
+    Effect("uneven pipeline stages", anything): "VLLM_PP_LAYER_PARTITION",
+    Effect("another cache layout", anything): "kv_cache_dtype_skip_layers",
+    Effect("another layout of recurrent state", anything, _has_state): """
+        mamba_cache_dtype mamba_block_size mamba_cache_mode use_replayssm replayssm_buffer_len
+        prefix_match_unit enable_mamba_shared_prefix_checkpoint enable_mamba_fine_grained_prefix_cache
+    """,
+    Effect("another use of the attention window", anything, _has_windows): """
+        disable_sliding_window async_scheduling_depth no_swa_bounded_replay
+        VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE
+    """,
+    Effect("running without MLA", anything, _has_latent): "VLLM_MLA_DISABLE",
+    # Memory moves by an amount that has no bound.
+    Effect("another format of the weights", any_memory): """
+        quantization_config VLLM_HUMMING_*_CONFIG VLLM_*_DEQUANT_AT_LOAD VLLM_FP8_MOE_REQUANT*
+        VLLM_ROCM_MUSE_MOE_ONLINE_QUANT
+    """,
+    Effect("another size of LoRA slots", any_memory, _with_lora): """
+        lora_dtype fully_sharded_loras lora_target_modules enable_lora_embedding_modules
+        no_enable_lora_embedding_modules lora_extra_vocab_size enable_lora_bias max_expert_lora_rank
+        enable_mixed_moe_lora_format enable_moe_shared_loras enable_tower_connector_lora
+        max_lora_cls_labels
+    """,
+    Effect("redundant experts", more_memory, _has_experts): """
+        enable_eplb eplb_config num_redundant_experts enable_elastic_ep elastic_ep_max_dp_size
+    """,
+    Effect("the size of a buffer", more_memory): """
+        mm_ipc_gpu_memory_gb encoder_cache_size ec_transfer_config ec_manager_config
+        VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE VLLM_DEEPEP_BUFFER_SIZE_MB VLLM_SPARSE_INDEXER_MAX_*
+    """,
+    Effect("another way to offload weights", less_memory): """
+        offload_backend offload_group_size offload_num_in_group offload_params offload_prefetch_step
+    """,
+    Effect("a choice of weights to offload", more_memory): "cpu_offload_params",
+    Effect("another budget for the cache", any_memory): """
+        enable_extensible_kv_cache no_enable_extensible_kv_cache VLLM_ENABLE_STARTUP_PLAN
+    """,
+    # Memory moves by a bounded amount.
+    Effect("other kernels", kernels): """
+        linear_backend kernel_config ir_op_priority monokernel
+        VLLM_ROCM_* VLLM_*GEMM* VLLM_*MARLIN* VLLM_*FLASHINFER* VLLM_*FP4* VLLM_HUMMING_* VLLM_KIMI_*
+        VLLM_USE_*_OPS VLLM_ENABLE_HPC_OPS VLLM_USE_TRITON_AWQ VLLM_DISABLED_KERNELS VLLM_BATCH_INVARIANT
+        VLLM_USE_HW_AGNOSTIC VLLM_USE_LOCALITY_DOMAINS VLLM_REPLICATE_EMBED VLLM_CONFIDENTIAL_COMPUTE
+    """,
+    Effect("other kernels for experts", kernels, _has_experts): """
+        moe_backend enable_bf16x3_router_gemm VLLM_*MOE* VLLM_*SHARED_EXPERT* VLLM_DSV41_EXPERT_COUNTS
+    """,
+    Effect("other attention kernels", working_memory): """
+        attention_backend attention_config override_attention_dtype sparse_indexer_topk_backend
+        kv_sharing_fast_prefill VLLM_ATTENTION_BACKEND VLLM_*ATTN* VLLM_USE_*_ATTENTION VLLM_V1_USE_*_ATTENTION
+        VLLM_USE_*_PREFILL VLLM_KV_CACHE_LAYOUT VLLM_USE_FUSED_MQA_TOPK
+    """,
+    Effect("other kernels for recurrent state", working_memory, _has_state): """
+        mamba_backend mamba_prefill_backend mamba_ssu_algorithm gdn_prefill_backend kda_decode_backend
+        kda_prefill_backend VLLM_GDN_* VLLM_SSM_* VLLM_ENABLE_FLA_*
+    """,
+    Effect("changes to compilation and CUDA graphs", working_memory): """
+        compilation_config optimization_level cuda_graph_sizes cudagraph_capture_sizes
+        max_cudagraph_capture_size max_seq_len_to_capture specialize_active_lora performance_mode
+        VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS VLLM_USE_BREAKABLE_CUDAGRAPH VLLM_USE_V2_MODEL_RUNNER
+        VLLM_*CUDAGRAPH*
+    """,
+    Effect("the memory for images, audio and video", working_memory, _is_multimodal): """
+        limit_mm_per_prompt mm_processor_kwargs media_io_kwargs skip_mm_profiling mm_encoder_tp_mode
+        enable_multimodal_encoder_data_parallel mm_encoder_attn_backend mm_encoder_attn_dtype
+        mm_processor_device mm_tensor_ipc enable_mm_embeds video_pruning_rate
+    """,
+    Effect("other traffic between the devices", working_memory, _on_several_devices): """
+        all2all_backend enable_dbo dbo_schedule ubatch_size dcp_comm_backend dcp_q_replicate enable_hc_sp
+        enable_batch_sharded_sampling VLLM_ALL2ALL_BACKEND VLLM_DEEPEP* VLLM_MORI_* VLLM_NIXL_EP_*
+        VLLM_*SYMM_MEM VLLM_*DCP_* VLLM_RESIDUAL_SP_MIN_TOKENS VLLM_DBO_COMM_SMS VLLM_DISABLE_PYNCCL
+        VLLM_PP_TRANSPORT VLLM_DISTRIBUTED_USE_SPLIT_GROUP
+    """,
+    Effect("this KV connector", _connector): "kv_transfer_config",
+    Effect("further buffers", buffers): """
+        enable_return_routed_experts aux_output_config return_sampling_mask use_fp64_gumbel
+        enable_trace_replay enable_prompt_embeds watermark_config weight_transfer_config
+        num_scheduler_steps enable_prompt_adapter
+    """,
 }
 
-# Flags that move memory in ways that a check does not count, by what they are for.
-_UNCOUNTED = {
-    "LoRA adapters": "enable_lora lora_modules max_loras max_lora_rank max_cpu_loras lora_dtype fully_sharded_loras"
-    " lora_target_modules default_mm_loras",
-    "speculative decoding": "speculative_config speculative_model num_speculative_tokens ngram_prompt_lookup_max"
-    " spec_method spec_model spec_tokens",
-    "data or expert parallelism": "data_parallel_size data_parallel_size_local enable_expert_parallel enable_eplb"
-    " eplb_config all2all_backend enable_dbo",
-    "context parallelism": "decode_context_parallel_size prefill_context_parallel_size",
-    "the memory for images, audio and video": "limit_mm_per_prompt mm_processor_kwargs mm_encoder_tp_mode"
-    " skip_mm_profiling language_model_only mm_encoder_only mm_encoder_attn_backend",
-    "other kernels": "moe_backend linear_backend mamba_backend gdn_prefill_backend kernel_config quantization_config"
-    " VLLM_USE_V2_MODEL_RUNNER",
-    "other batch sizes": "performance_mode",
-    "changes to the model's config": "hf_overrides rope_scaling rope_theta disable_sliding_window hf_config_path"
-    " model_impl runner task convert",
-    "changes to CUDA graphs": "compilation_config optimization_level cuda_graph_sizes cudagraph_capture_sizes"
-    " max_cudagraph_capture_size max_seq_len_to_capture VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS",
-    "another cache layout": "num_gpu_blocks_override disable_hybrid_kv_cache_manager mamba_cache_dtype"
-    " mamba_ssm_cache_dtype mamba_block_size mamba_cache_mode kv_sharing_fast_prefill kv_cache_dtype_skip_layers"
-    " attention_backend attention_config VLLM_ATTENTION_BACKEND VLLM_MLA_DISABLE",
-    "uneven pipeline stages": "VLLM_PP_LAYER_PARTITION",
-    "a KV connector's buffers": "kv_transfer_config",
-    "another way to offload weights": "offload_backend offload_group_size offload_num_in_group cpu_offload_params"
-    " offload_params offload_prefetch_step",
-    "a file of further settings": "config",
-}
+CLASSES = FlagClasses(
+    moving_memory=_MOVING_MEMORY,
+    harmless=HARMLESS,
+    private=PRIVATE,
+    placement="""
+        nnodes node_rank device_ids numa_bind_cpus numa_bind_nodes data_parallel_size_local
+        data_parallel_rank data_parallel_start_rank VLLM_PP_LAYER_PARTITION
+    """,
+    successors={
+        "rope_scaling": "--hf-overrides, with the scaling under rope_parameters",
+        "rope_theta": "--hf-overrides, with rope_theta under rope_parameters",
+        "task": "--runner and --convert",
+        "cuda_graph_sizes": "--cudagraph-capture-sizes",
+        "guided_decoding_backend": "--structured-outputs-config.backend",
+        "num_redundant_experts": "--eplb-config.num_redundant_experts",
+    },
+)
 
-_HARMLESS = """
-    host port uds root_path served_model_name download_dir tokenizer tokenizer_mode
-    tokenizer_revision code_revision load_format config_format seed chat_template
-    chat_template_content_format default_chat_template_kwargs response_role enable_auto_tool_choice
-    tool_call_parser tool_parser_plugin reasoning_parser reasoning_parser_plugin enable_reasoning
-    generation_config override_generation_config guided_decoding_backend structured_outputs_config
-    disable_log_requests enable_log_requests disable_log_stats enable_log_outputs max_log_len
-    uvicorn_log_level disable_uvicorn_access_log disable_fastapi_docs enable_prompt_tokens_details
-    enable_force_include_usage enable_request_id_headers allowed_origins allowed_methods
-    allowed_local_media_path ssl_certfile ssl_keyfile ssl_ca_certs swap_space
-    distributed_executor_backend disable_custom_all_reduce async_scheduling scheduling_policy
-    api_server_count max_logprobs prefix_caching_hash_algo kv_offloading_backend calculate_kv_scales
-    enable_sleep_mode mm_processor_cache_gb mm_processor_cache_type safetensors_load_strategy
-    max_parallel_loading_workers nnodes node_rank master_addr master_port stream_interval
-    long_prefill_token_threshold device headless data_parallel_address data_parallel_backend
-    data_parallel_rank data_parallel_rpc_port data_parallel_start_rank skip_tokenizer_init
-    trust_request_chat_template middleware allowed_media_domains allow_credentials
-    disable_access_log_for_endpoints disable_cascade_attn log_config_file log_error_stack
-    logprobs_mode logits_processors return_tokens_as_token_ids reasoning_config tool_server
-    exclude_tools_when_tool_choice_none max_num_partial_prefills max_long_partial_prefills
-    media_io_kwargs enable_server_load_tracking enable_tokenizer_info_endpoint shutdown_timeout
-    use_tqdm_on_load ignore_patterns
-"""
-# Their values may hold credentials, and are never kept.
-_PRIVATE = "api_key hf_token model_loader_extra_config kv_events_config otlp_traces_endpoint"
-
-_SWITCHES = "async_scheduling calculate_kv_scales headless allow_credentials log_error_stack"
-_LISTS = """
-    allowed_media_domains api_key cpu_offload_params cuda_graph_sizes cudagraph_capture_sizes
-    ignore_patterns kv_cache_dtype_skip_layers logits_processors lora_modules lora_target_modules
-    offload_params served_model_name disable_access_log_for_endpoints
-"""
 _JSON_KEYS = """
     method model revision quantization backend attention_backend moe_backend mode cudagraph_mode
     custom_ops splitting_ops pass_config rope_type type rope_scaling rope_parameters text_config
     architectures image video audio kv_connector kv_role kv_buffer_device kv_load_failure_policy
-    reasoning_effort name path base_model_name
+    reasoning_effort name path base_model_name linear_backend mla_prefill_backend indexer_kv_dtype
+    draft_sample_method rejection_sample_method policy communicator pooling_type reasoning_parser
 """
-
-
-def _nargs(name: str) -> Literal[0, 1, "+"]:
-    if name in _LISTS.split():
-        return "+"
-    return 0 if name in _SWITCHES.split() or looks_like_switch(name) else 1
-
-
 JSON_KEYS = frozenset(_JSON_KEYS.split())
-OPTIONS = {
-    **{name: Option(_nargs(name)) for name in _PRIVATE.split()},
-    **{name: Option(_nargs(name), is_public=True) for name in _HARMLESS.split()},
-    **{
-        name: Option(_nargs(name), is_public=True, uncounted=purpose)
-        for purpose, names in _UNCOUNTED.items()
-        for name in names.split()
-    },
-}

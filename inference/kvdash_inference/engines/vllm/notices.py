@@ -8,7 +8,7 @@ from kvdash_inference.capacity.result import CUT_GROUP_CODE, WARM_UP_CODE, Basis
 from kvdash_inference.engines.vllm.budget import StageBudget
 from kvdash_inference.engines.vllm.config import VllmConfig, default_length
 from kvdash_inference.engines.vllm.kernels import cut_group
-from kvdash_inference.engines.vllm.versions import MEASURED, NEWEST, OLDEST, Release
+from kvdash_inference.engines.vllm.versions import OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
 MISSING_FEATURES = (
@@ -91,14 +91,14 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
 
 @lru_cache(maxsize=256)
 def _version_notice(release: Release, basis: Basis) -> Notice | None:
-    measured = f"Overheads were measured on vLLM {Release(MEASURED)} only"
-    if not release.is_known:
+    """A newer version than is known makes the verdict unknown, and is worded with that."""
+    if release.number < OLDEST:
         return Notice(
             "version_not_known",
-            f"kvdash knows vLLM {Release(OLDEST)} to {Release(NEWEST)}. For {release} it applies "
-            f"the rules of the nearest known version, which may differ. {measured}.",
+            f"kvdash knows how vLLM sizes its cache from {Release(OLDEST)} on. For {release} it "
+            "applies the nearest rules, so the real cache may differ by more than the range.",
         )
-    if basis == "estimated" and not release.is_measured:
-        message = f"{measured}; for {release} they follow its source, with a wider range."
-        return Notice("version_not_measured", message)
+    if basis == "estimated" and release.is_known and not release.is_measured:
+        message = f"The overheads of vLLM {release} are worked out from its source, not measured."
+        return Notice("version_not_measured", f"{message} The cache's range allows for that.", "note")
     return None
