@@ -17,16 +17,16 @@ def assert_near(results_and_logged_gib):
     errors = []
     for result, logged_gib in results_and_logged_gib:
         errors.append(accuracy.error_percent(result.kv_available_bytes / GIB, logged_gib))
-        assert (result.verdict, codes(result)) == ("fits", [])
+        # The catalogue lacks one start's GPTQ checkpoint, so the plain one is sized with that flag.
+        is_stand_in = result.objection and result.settings["quantization"] == "gptq"
+        assert is_stand_in or (result.verdict, codes(result)) == ("fits", [])
     assert len(errors) == 40
     assert mean(errors) < 0.5
     assert max(errors) < 3
 
 
 def test_real_starts_are_predicted_from_the_catalogue():
-    # One row sizes its GPTQ checkpoint as the plain one with that flag, which vLLM would reject.
-    starts = (start for start in accuracy.read_starts() if start.request.settings.quantization != "gptq")
-    assert_near((check(start.request), start.logged["cache_gib"]) for start in starts)
+    assert_near((check(start.request), start.logged["cache_gib"]) for start in accuracy.read_starts())
 
 
 def test_real_starts_are_predicted_from_their_configs(shared_data):
