@@ -12,6 +12,8 @@ from support.shapes import TINY
 FITS = "  - {name: small, model: tiny.json, gpu: L4}\n"
 REFUSED = "  - {name: long <&>, model: Qwen/Qwen3-8B, gpu: L4}\n"
 SHORT = "  - {name: short, model: tiny.json, gpu: L4, max_model_len: 16}\n"
+UNKNOWN = "  - {name: odd, command: vllm serve qwen3-8b --model-impl transformers, gpu: H200}\n"
+NOT_OURS = "  - {name: large, model: gpt-oss-120b, gpu: L40S}\n"
 BROKEN = "  - {name: gone, model: ./gone, gpu: L4}\n"
 
 
@@ -33,6 +35,8 @@ def fleet(tmp_path):
         ([SHORT], [], 1, "the policy asks for 32"),
         ([SHORT], ["--fail-on", "critical"], 0, "the policy asks for 32"),
         ([FITS, BROKEN], ["--fail-on", "critical"], 3, "Could not look"),
+        ([UNKNOWN], [], 3, "Its verdict is unknown"),
+        ([NOT_OURS], [], 1, "vllm serve openai/gpt-oss-120b"),
         ([], [], 2, "no pairs"),
         ([FITS], ["--export"], 2, "Use one of"),
     ],

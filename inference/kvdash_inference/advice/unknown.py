@@ -19,6 +19,7 @@ def weigh_uncounted(result: CheckResult, refit: Refit) -> CheckResult:
     deciding = [each for each in uncounted if _could_turn(result, [each], refit)]
     if not deciding and len(uncounted) > 1 and _could_turn(result, uncounted, refit):
         deciding = [each for each in uncounted if _push(result, [each])]
+    deciding.sort(key=lambda each: not each.is_unbounded)
     notes = [_note(result, each) for each in uncounted if each not in deciding]
     weighed = _at_worst(result, refit)
     if not deciding:

@@ -17,6 +17,12 @@ _GPTQ = replace(_AWQ, method="gptq", index_bytes=4)
 _NF4 = Quantization("bitsandbytes", 4, group_columns=64)
 
 MADE_AT_LOAD = {"int8": Quantization("int8", 8, skipped=("expansion", "router")), "fp8": _FP8, "bitsandbytes": _NF4}
+# vLLM's newer names for fp8, each with its own scales.
+_FP8_BY_SCALES = {
+    "fp8_per_tensor": _FP8,
+    "fp8_per_channel": replace(_FP8, group_rows=1),
+    "fp8_per_block": replace(_FP8, group_rows=128, group_columns=128),
+}
 # These need a checkpoint made for them. For a plain one, the usual one of that kind is sized.
 _USUAL = {"awq": _AWQ, "gptq": _GPTQ, "mxfp4": _MXFP4, "nvfp4": _NVFP4, "modelopt_fp4": _NVFP4, "modelopt": _FP8}
 
@@ -38,7 +44,7 @@ def effective_quantization(shape: ModelShape, asked: str | None) -> Quantization
     """A quantised checkpoint is loaded as it is, whichever kernel the setting names."""
     if shape.quantization or asked is None:
         return shape.quantization
-    if made := MADE_AT_LOAD.get(asked) or _USUAL.get(asked.removesuffix("_marlin")):
+    if made := MADE_AT_LOAD.get(asked) or _FP8_BY_SCALES.get(asked) or _USUAL.get(asked.removesuffix("_marlin")):
         return made
     raise InputError(
         f"This checkpoint is not quantised, and quantization {asked!r} cannot be sized for it. "

@@ -133,7 +133,9 @@ class ReleaseFlags:
                 parsed = json.loads(value)
             except ValueError:
                 return f"takes JSON, not {value}"
-            return self._key_fault(name, parsed) if isinstance(parsed, dict) else None
+            if isinstance(parsed, dict):
+                return self._key_fault(name, parsed)
+            return f"takes a JSON object, not {value}" if any(self._details("key", name)) else None
         choices = list(self._details("choice", name))
         if value in choices or (kind == "text" and (not choices or _folded(value) in map(_folded, choices))):
             return None

@@ -8,6 +8,7 @@ from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.simulation import Simulation
 from kvdash_inference.scheduling.scheduler import Scheduler
+from support.checks import ask
 from support.shapes import WIDE
 from support.traces import chat_rows, replayed, row, trace_of
 
@@ -137,3 +138,11 @@ def test_a_small_file_that_claims_endless_memory_is_refused_at_once():
 def test_a_small_file_that_claims_endless_work_is_refused_at_once():
     with pytest.raises(InputError, match="replays at most 100,000,000"):
         replayed(AZURE + b"2023-11-16 18:15:46,1,16000000\n" * 200, device_blocks=10**9)
+
+
+def test_a_model_that_our_engine_cannot_run_is_replayed_in_the_memory_that_vllm_has():
+    report = replayed(chat_rows(requests=5), model="gpt-oss-20b", hardware={"gpu": "L4"})
+    cache_bytes = ask("gpt-oss-20b", "L4", engine="vllm", max_model_len="auto").kv_available_bytes
+
+    assert "the replay is for vLLM" in report.warnings[0]
+    assert report.device_blocks + 1 == cache_bytes // report.block_bytes
