@@ -38,7 +38,7 @@ class EngineAnswer:
         return [self._offer(remedy) for remedy in self.result.remedies]
 
     def _offer(self, remedy: Remedy) -> dict[str, str]:
-        changed = replace(CheckRequest.from_json(remedy.request), engine=self.result.engine)
+        changed = CheckRequest.from_json({"engine": self.result.engine, **remedy.request})
         return vars(remedy) | {"url": check_url(changed), "command": self._command(changed)}
 
     def _command(self, request: CheckRequest) -> str:

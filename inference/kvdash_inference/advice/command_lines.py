@@ -1,6 +1,7 @@
 """A check as lines to copy into a shell."""
 
 import os
+import shlex
 from dataclasses import replace
 
 from kvdash_inference.advice.request import CheckRequest, ModelReference
@@ -35,10 +36,11 @@ def check_command(request: CheckRequest) -> str:
         "replicas": request.replicas if request.replicas > 1 else None,
         "engine": request.engine,
         "engine_version": request.engine_version,
-        "flags": request.to_json().get("flags"),
     }
     flags = [Flag(name, (str(value),)) for name, value in options.items() if value is not None]
     model = request.model if isinstance(request.model, str) else "config.json"
     # `kvdash check` takes the model and the settings as `kvdash serve` does.
     syntax = replace(OWN_ENGINE.syntax(None), program=("kvdash", "check"))
-    return syntax.command(model, request.settings.to_json(), flags)
+    line = syntax.command(model, request.settings.to_json(), flags)
+    # Their variables are for the server's shell, not for this one.
+    return f"{line} --flags={shlex.quote(request.flag_syntax.line(request.flags))}" if request.flags else line

@@ -81,12 +81,11 @@ class CellOut(Schema):
 class RowOut(Schema):
     model: str
     context: int = Field(description="As asked, or the model's own limit if that is less.")
-    engine: str
     cells: list[CellOut]
 
 
 class GridOut(Schema):
-    engine: str = Field(description="As named, else kvdash's own. Each row has the one that answers for it.")
+    engine: str = Field(description="As named, else kvdash's own. A cell's `request` has the one that answers.")
     items: list[RowOut]
 
 

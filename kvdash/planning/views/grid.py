@@ -16,7 +16,6 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.forms import errors_into
 from kvdash.web.spreadsheets import csv_response
 from kvdash_inference.advice.search.grid import GridRow, ModelGrid
-from kvdash_inference.engines.registry import ENGINES
 
 
 class GridForm(forms.Form):
@@ -46,11 +45,11 @@ def _answer(request: UserRequest, form: GridForm, asked: ModelGrid, rows: list[G
     if request.GET.get("format") == "csv":
         header = ["model", "context", *(device.name for device in asked.devices), "engine"]
         return csv_response("grid", header, map(_exported, rows))
-    linked = [(row, ENGINES[row.engine].title, [(cell, check_url(cell.request)) for cell in row.cells]) for row in rows]
+    linked = [(row, [(cell, check_url(cell.request)) for cell in row.cells]) for row in rows]
     context = {"form": form, "grid": asked, "rows": linked, "link": request.build_absolute_uri()}
     return render(request, "planning/grid.html", context)
 
 
 def _exported(row: GridRow) -> list[str | int]:
     users: list[str | int] = [cell.verdict if cell.verdict == "unknown" else cell.users for cell in row.cells]
-    return [row.model, row.context, *users, row.engine]
+    return [row.model, row.context, *users, row.engines]

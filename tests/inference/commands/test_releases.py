@@ -56,6 +56,8 @@ def test_a_table_holds_what_it_was_made_of_and_a_release_adds_only_its_changes()
         ("--quantization bitsandbytes", "0.33.0", "does not take bitsandbytes. It was removed in"),
         ("--quantization int8", "0.33.0", "does not take int8"),
         ("--quantization awq", "0.33.0", "this checkpoint is not quantised"),
+        ("--quantization teleport", "0.33.0", "does not take teleport"),
+        ("--compilation-config 3", "0.33.0", "takes a JSON object"),
         ("--max-model-lenn 1", "0.33.0", "Did you mean --max-model-len?"),
         ("--tp 1", "0.33.0", "Did you mean -tp?"),
         ("--dtype bf16", "0.33.0", "not bf16"),
@@ -127,6 +129,8 @@ def test_no_remedy_drops_a_flag_that_the_server_needs(flags):
     [
         ("--model-impl transformers", "unknown", ["unknown"]),
         ("--hf-overrides.num_hidden_layers 80", "unknown", ["unknown"]),
+        ("--quantization mxfp8", "unknown", ["unknown"]),
+        ("--quantization fp8_per_block", "fits", []),
         ("--linear-backend torch", "fits", ["note"]),
         ("--mamba-block-size 64 --enable-eplb", "fits", []),
         ("--hf-overrides.rope_parameters.rope_theta 10000", "fits", []),

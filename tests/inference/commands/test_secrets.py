@@ -111,6 +111,12 @@ def test_a_shell_fills_in_the_key_and_will_not_start_the_server_without_it():
     assert (unset.stdout, "API_KEY" in unset.stderr) == ("", True)
 
 
+def test_the_line_that_checks_again_needs_no_variable_set():
+    request = pasted("vllm serve qwen3-8b --api-key zk3 --port $PORT")
+    [words] = as_a_shell_reads([check_command(request)], program="kvdash")
+    assert words[-1] == f"--flags={request.to_json()['flags']}"
+
+
 def test_variables_expand_and_nothing_else_runs():
     flags = "--api-key $MY_KEY --port $(PORT) --download-dir ~/${SUB}x/$SUB --served-model-name '$(echo no)' 'a b$SUB'"
     line = serve_command(pasted(f"vllm serve qwen3-8b {flags}"))

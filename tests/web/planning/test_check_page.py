@@ -207,6 +207,13 @@ def test_a_saved_check_keeps_its_commands_other_flags(operator):
     assert {remedy["command"].partition(" --port ")[2] for remedy in answer.remedies} == {"9000 --seed 7"}
 
 
+def test_a_remedy_that_changes_the_engine_links_and_prints_that_engine(viewer):
+    [answer] = viewer.get("/check?model=gpt-oss-20b&gpu=H200&engine=kvdash").context["answers"]
+    [remedy] = answer.remedies
+
+    assert (remedy["command"], "engine=vllm" in remedy["url"]) == ("vllm serve openai/gpt-oss-20b", True)
+
+
 def test_an_unknown_verdict_is_shown_saved_and_listed_and_is_no_pass(operator, viewer_api):
     query = "model=qwen3-8b&gpu=H100-80GB&engine=vllm&flags=--model-impl+transformers"
     page = operator.post(f"/check/save?{query}", follow=True)

@@ -91,7 +91,7 @@ def test_bad_input_shows_at_its_field_and_is_a_problem_in_the_api(viewer, viewer
 def test_the_grid_starts_with_the_cards_that_are_owned_and_links_each_check(priced, viewer):
     page = viewer.get("/grid")
     assert page.context["grid"].devices[0].name == "H100-80GB"
-    _, _, ((cell, url), *_) = page.context["rows"][0]
+    _, ((cell, url), *_) = page.context["rows"][0]
     assert cell.users
     assert "Fits" in viewer.get(url).text
 

@@ -50,14 +50,18 @@ class GridRow:
     model: str
     context: int
     """As asked, or the model's own limit if that is less."""
-    engine: str
     cells: list[Cell]
+
+    @property
+    def engines(self) -> str:
+        """The titles of those that answer in its cells."""
+        return ", ".join(dict.fromkeys(cell.request.sized_engine.title for cell in self.cells))
 
     def to_json(self) -> dict[str, Any]:
         cells = [
             {"gpu": cell.request.hardware.gpu, **vars(cell), "request": cell.request.to_json()} for cell in self.cells
         ]
-        return {"model": self.model, "context": self.context, "engine": self.engine, "cells": cells}
+        return {"model": self.model, "context": self.context, "cells": cells}
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class ModelGrid:
     context: int
     count: int = 1
     engine: str | None = None
-    """None for each model's default."""
+    """None for each cell's default."""
     engine_version: str | None = None
 
     def rows(self, lookup: Lookup) -> list[GridRow]:
@@ -79,14 +83,21 @@ class ModelGrid:
         context = min(self.context, checker.shape.max_model_len)
         split = widest_split(checker.shape, self.count)
         settings = Settings(max_model_len=context, **split.to_settings())
-        engine = with_default_engine(replace(probe, settings=settings), lookup, checker).sized_engine.name
-        checker_for = with_measurements(checker, replace(probe, engine=engine), [split])
-        requests = [replace(self._request(model, device, settings), engine=engine) for device in self.devices]
-        return GridRow(model, context, engine, [_cell(checker_for(request), request) for request in requests])
+        asked = (self._request(model, device, settings) for device in self.devices)
+        requests = [
+            replace(each, engine=with_default_engine(each, lookup, checker).sized_engine.name) for each in asked
+        ]
+        engines = dict.fromkeys(request.engine for request in requests)
+        checkers = {name: with_measurements(checker, replace(probe, engine=name), [split]) for name in engines}
+        return GridRow(model, context, [_cell(checkers[each.engine](each), each) for each in requests])
 
     def _request(self, model: str, device: Device, settings: Settings) -> CheckRequest:
         hardware = Hardware(device.name, self.count)
         return CheckRequest(model, hardware, settings, self.engine, self.engine_version)
+
+
+def _named(request: CheckRequest, checker: Checker) -> CheckRequest:
+    return replace(request, engine=with_default_engine(request, checker.lookup, checker).sized_engine.name)
 
 
 def _cell(checker: Checker, request: CheckRequest) -> Cell:

@@ -1,19 +1,44 @@
-"""The values of `quantization` that vLLM takes only for a checkpoint of that method."""
+"""What vLLM makes of `quantization` for this checkpoint."""
 
-from kvdash_inference.capacity.result import REJECTED_CODE, Notice
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+from kvdash_inference.capacity.quantization import effective_quantization
+from kvdash_inference.capacity.result import REJECTED_CODE, CheckResult, Notice, Uncounted
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.base import FitRequest
+from kvdash_inference.errors import InputError
 
-_NEED_A_CHECKPOINT = ("awq", "gptq")
+_NEED_A_CHECKPOINT = ("awq", "gptq", "compressed-tensors", "moe_wna16", "modelopt", "modelopt_fp4")
 # Other methods take over from the one that is asked for, wherever they know the checkpoint.
-_MUST_MATCH = (*_NEED_A_CHECKPOINT, "fp8", "compressed-tensors", "bitsandbytes")
+_MUST_MATCH = ("awq", "gptq", "compressed-tensors", "fp8", "bitsandbytes")
 
 
-def quantization_objection(shape: ModelShape, asked: str | None) -> Notice | None:
-    method = (asked or "").removeprefix("auto_").removesuffix("_marlin")
+def fit_quantised(fit: Callable[[FitRequest], CheckResult], request: FitRequest) -> CheckResult:
+    """A method whose sizes are not known is left out, and named as not counted."""
+    if (asked := request.settings.quantization) is None:
+        return fit(request)
+    try:
+        effective_quantization(request.shape, asked)
+    except InputError:
+        result = fit(request._replace(settings=replace(request.settings, quantization=None)))
+        left_out = Uncounted(f"--quantization {asked}", "this way to quantise weights", inf, inf)
+        result = replace(result, uncounted=(*result.uncounted, left_out))
+    else:
+        result = fit(request)
+    objection = _objection(request.shape, asked)
+    return result.refused_for(objection) if objection else result
+
+
+def _objection(shape: ModelShape, asked: str) -> Notice | None:
+    method = asked.removeprefix("auto_").removesuffix("_marlin")
     stored = shape.quantization.method if shape.quantization else None
     if stored is None and method in _NEED_A_CHECKPOINT:
         cause = f"vLLM stops at --quantization {asked}, because this checkpoint is not quantised."
-        way_out = f"Name a checkpoint that was made with {method}, or use fp8, which vLLM makes as it loads."
+        way_out = (
+            f"Name a checkpoint made with {method} (its id or whole folder), or use fp8, which vLLM makes as it loads."
+        )
     elif stored in _MUST_MATCH and method in _MUST_MATCH and stored != method:
         cause = f"vLLM stops at --quantization {asked}, because this checkpoint was made with {stored}."
         way_out = "Leave the flag out, and vLLM takes the checkpoint's method."

@@ -3,7 +3,7 @@ from dataclasses import replace
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.commands.invocations import Launcher
 from kvdash_inference.engines.base import FitRequest, SizedEngine
-from kvdash_inference.engines.vllm.checkpoints import quantization_objection
+from kvdash_inference.engines.vllm.checkpoints import fit_quantised
 from kvdash_inference.engines.vllm.config import model_limit
 from kvdash_inference.engines.vllm.fit import fit
 from kvdash_inference.engines.vllm.logs import LOG_FORMAT
@@ -14,11 +14,10 @@ from kvdash_inference.engines.vllm.versions import find_release
 
 
 def _fit(request: FitRequest) -> CheckResult:
-    result = fit(request)
+    result = fit_quantised(fit, request)
     if result.warns_of("length_over_model_limit") and not request.settings.raised_model_limit:
         result = replace(result, warnings=(*result.warnings, *yarn_notices(request.flags)))
-    objection = quantization_objection(request.shape, request.settings.quantization)
-    return result.refused_for(objection) if objection else result
+    return result
 
 
 VLLM = SizedEngine(
