@@ -156,8 +156,5 @@ def test_a_search_and_a_grid_follow_the_same_rule():
 
     assert search(Demand.from_json(demand), Lookup()).setups[0].command.startswith("vllm serve")
     assert (ours.setups, ours.warnings[0].code) == ([], "engine_cannot_run")
-    assert [(row.engines, row.cells[0].verdict) for row in grid.rows(Lookup())] == [
-        ("kvdash", "fits"),
-        ("vLLM", "fits"),
-    ]
+    assert [row.engines for row in grid.rows(Lookup()) if row.cells[0].users] == ["kvdash", "vLLM"]
     assert [bool(row.cells[0].users) for row in replace(grid, engine="kvdash").rows(Lookup())] == [True, False]

@@ -83,10 +83,7 @@ class ModelGrid:
         context = min(self.context, checker.shape.max_model_len)
         split = widest_split(checker.shape, self.count)
         settings = Settings(max_model_len=context, **split.to_settings())
-        asked = (self._request(model, device, settings) for device in self.devices)
-        requests = [
-            replace(each, engine=with_default_engine(each, lookup, checker).sized_engine.name) for each in asked
-        ]
+        requests = [_named(self._request(model, device, settings), checker) for device in self.devices]
         engines = dict.fromkeys(request.engine for request in requests)
         checkers = {name: with_measurements(checker, replace(probe, engine=name), [split]) for name in engines}
         return GridRow(model, context, [_cell(checkers[each.engine](each), each) for each in requests])
