@@ -18,6 +18,7 @@ from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
 from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
 from kvdash_inference.engines.vllm.config import resolve_config
+from kvdash_inference.engines.vllm.pool import plan_pool
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.units import GIB
 
@@ -52,7 +53,7 @@ class Start:
         request, lookup = self.request, Lookup()
         shape, device = lookup.model(request.model, None), lookup.hardware(request.hardware)
         config = resolve_config(FitRequest(shape, request.settings, device, version=request.engine_version))
-        return stage_budgets(config, calibration=calibration)
+        return stage_budgets(config, plan_pool(config), calibration=calibration)
 
 
 @dataclass(frozen=True)

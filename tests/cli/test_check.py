@@ -33,8 +33,8 @@ def test_the_exit_code_is_the_verdict_and_json_answers_for_our_engine(wide, flag
 
 def test_text_shows_both_engines_side_by_side_with_their_users_and_commands():
     lines = run("Qwen/Qwen3-32B --gpu L40S --gpus 2 --max-model-len 32k").stdout.splitlines()
-    assert [line.split(":")[0] for line in lines if "Fits 32,000 tokens" in line] == ["kvdash", "vLLM 0.33.0"]
-    assert ["Users", "at", "32,000", "1", "1"] in [line.split() for line in lines]
+    assert [line.split(":")[0] for line in lines if "Fits 32,000 tokens" in line] == ["kvdash", "vLLM 0.36.0"]
+    assert ["Users", "at", "32,000", "1", "2"] in [line.split() for line in lines]
     assert "  vllm serve Qwen/Qwen3-32B --max-model-len 32000 --tensor-parallel-size 2" in lines
 
 

@@ -6,11 +6,14 @@ from functools import cache, partial
 
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.pasted import find_draft
 from kvdash_inference.advice.release_checks import version_notices, with_release
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.unknown import weigh_uncounted
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CUT_GROUP_CODE, CheckResult, Notice
+from kvdash_inference.capacity.settings import given_cache
+from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands.judging import withheld
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
@@ -37,9 +40,10 @@ class Checker:
         self._devices = {device.name: device for device in devices}
         self.device = self._device(request.hardware)
         self._request = request
-        self._measurement = measurement
+        self._drafts: dict[str | None, tuple[ModelShape | None, tuple[Notice, ...]]] = {None: (None, ())}
         if measurement and measurement.device_total_bytes:
             self.device = replace(self.device, memory_bytes=measurement.device_total_bytes)
+        self._measurement = measurement and self._at_final_size(measurement)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
         measured = self.measured(request)
@@ -47,7 +51,7 @@ class Checker:
         result = with_release(request, self.shape, result)
         if result.uncounted and not result.objection:
             result = self._weighed(request, result, measured)
-        notices = tuple(_about_request(request, result)) if with_reasons else ()
+        notices = (*_about_request(request, result), *self._draft(request)[1]) if with_reasons else ()
         if notices or request.replicas > 1:
             return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
         return result
@@ -80,8 +84,8 @@ class Checker:
             result = self.answer(request, with_reasons=False)
         except InputError:
             return None
-        # The operator's own split is theirs to keep: they may have turned expert parallelism on.
-        is_our_split = request.parallelism.tensor != self._request.parallelism.tensor
+        # The operator's own split is theirs to keep.
+        is_our_split = request.parallelism.expert_ranks != self._request.parallelism.expert_ranks
         if is_our_split and result.warns_of(CUT_GROUP_CODE):
             return None
         return result
@@ -109,6 +113,20 @@ class Checker:
     def _device(self, hardware: Hardware) -> Device:
         return self._devices.get(hardware.gpu) or self.lookup.hardware(hardware)
 
+    def _draft(self, request: CheckRequest) -> tuple[ModelShape | None, tuple[Notice, ...]]:
+        name = request.settings.spec_model
+        if name is not None and name not in self._drafts:
+            self._drafts[name] = find_draft(name, self.lookup)
+        return self._drafts[name]
+
+    def _at_final_size(self, measurement: Measurement) -> Measurement:
+        """An upper bound is taken down by the most that the rest of the start should need."""
+        if not measurement.is_upper_bound:
+            return measurement
+        bound = Measured(measurement.weights_bytes, kv_bound_bytes=measurement.kv_available_bytes)
+        low_bytes, _ = self._fit(self._request, self.device, (bound,)).kv_available_range_bytes
+        return replace(measurement, kv_available_bytes=low_bytes, is_upper_bound=False)
+
     def _carried_over(self, measurement: Measurement, request: CheckRequest) -> Measured:
         settings = measurement.settings or self._request.settings
         if settings == request.settings:
@@ -120,7 +138,7 @@ class Checker:
         moved_bytes += int(min(freed_bytes, freed_bytes * _TRUSTED_SHARE))
         # A cache that was given says nothing of what the device has left.
         moved = measurement.kv_available_bytes + moved_bytes
-        kv_available_bytes = None if settings.kv_cache_memory_bytes else moved
+        kv_available_bytes = None if given_cache(vars(settings)) else moved
         weights_bytes = measurement.weights_bytes
         if weights_bytes is not None:
             weights_bytes = max(0, weights_bytes + now.weights_bytes - then.weights_bytes)
@@ -130,7 +148,8 @@ class Checker:
         self, request: CheckRequest, device: Device, measured: Sequence[Measured] = (), with_reasons: bool = False
     ) -> CheckResult:
         count, version, flags = request.hardware.count, request.engine_version, request.engine_flags
-        asked = FitRequest(self.shape, request.settings, device, count, version, flags, measured, with_reasons)
+        draft, _ = self._draft(request)
+        asked = FitRequest(self.shape, request.settings, device, count, version, flags, measured, with_reasons, draft)
         return request.sized_engine.fit(asked)
 
 

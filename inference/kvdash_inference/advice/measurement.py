@@ -14,3 +14,5 @@ class Measurement:
     device_total_bytes: int | None = None
     settings: Settings | None = None
     """What the start ran with, where that is not what the check asks for."""
+    is_upper_bound: bool = False
+    """Whether the start ended before it had sized its cache, which would have been smaller."""

@@ -29,6 +29,8 @@ class Measured:
     activation_bytes: int | None = None
     overhead_bytes: int | None = None
     kv_available_bytes: int | None = None
+    kv_bound_bytes: int | None = None
+    """What was left before the warm-up, where an engine sizes its cache only after that."""
 
     def bases(self) -> dict[str, Basis]:
         """The fields of a `MemoryBreakdown` that this start changes."""

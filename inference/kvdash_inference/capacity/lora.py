@@ -12,6 +12,7 @@ _PARTS = {
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),
     "gate_up_proj": ("gate_proj", "up_proj"),
     "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa"),
+    "in_proj": ("in_proj_b", "in_proj_c", "in_proj_x"),
     "in_proj_qkvz": ("in_proj_q", "in_proj_k", "in_proj_v", "in_proj_z", "in_proj_b", "in_proj_a"),
 }
 _ROW_PARALLEL = ("o_proj", "out_proj", "down_proj")
@@ -27,6 +28,8 @@ class LoraSlots(NamedTuple):
     """Whether that includes the embedding and the output layer, where no modules are named."""
     is_sharded: bool = False
     """Whether tensor parallelism also divides the side that it leaves whole in the model."""
+    fuses_experts: bool = False
+    """Whether an expert's gate and up projections share one pair of matrices."""
 
     def layer_elements(self, layer: Layer, hidden: int, tp: int, experts: ExpertSplit) -> int:
         return self._elements(layer_tensors(layer, hidden, tp, experts), tp)
@@ -43,7 +46,8 @@ class LoraSlots(NamedTuple):
     def _elements(self, tensors: Iterable[Tensor], tp: int) -> int:
         sides = 0
         for tensor in filter(self._adapts, tensors):
-            inputs, outputs = tensor.columns * len(_PARTS.get(tensor.module, [tensor.module])), tensor.rows
+            is_one = tensor.module not in _PARTS or (self.fuses_experts and tensor.role == "experts")
+            inputs, outputs = tensor.columns * (1 if is_one else len(_PARTS[tensor.module])), tensor.rows
             if self.is_sharded and tensor.module in _ROW_PARALLEL:
                 outputs //= tp
             elif self.is_sharded and tensor.module not in _COPIED:

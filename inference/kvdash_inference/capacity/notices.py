@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.result import CLAMP_CODE, CheckResult, Notice
+from kvdash_inference.capacity.settings import given_cache
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import HOST_LINK_GB_S
 from kvdash_inference.hardware.units import format_bytes
@@ -68,8 +69,8 @@ def offload_speed(host_bytes: int) -> str:
 
 def offload_limit(settings: EngineSettings, longest_len: int, limit_tokens: int) -> str:
     """Why the context did not grow with what weight offload freed; empty where it did."""
-    if settings.kv_cache_memory_bytes:
-        cause = "kv_cache_memory_bytes fixes the cache"
+    if setting := given_cache(vars(settings)):
+        cause = f"{setting} fixes the cache"
         return f" The context does not grow, because {cause}: raise it, or leave it out."
     if settings.max_model_len < longest_len:
         room = f"up to {longest_len:,} tokens fit"
@@ -83,11 +84,13 @@ def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_by
     """A code, the cause with its figures, and the way out."""
     asked, available = result.asked_max_model_len, format_bytes(result.kv_available_bytes)
     more = "more or larger devices, smaller weights or weight offload."
+    blocks = result.settings.get("num_gpu_blocks_override")
     if excess_bytes:
         room_bytes = result.kv_available_bytes - excess_bytes
         room = format_bytes(room_bytes)
-        cause = f"kv_cache_memory_bytes asks for {available}, but the device-only limit is {room}"
-        way_out = f"Lower it to {room_bytes:,} bytes, or use {more}" if room_bytes else f"Use {more}"
+        cause = f"{given_cache(result.settings)} asks for {available}, but the device-only limit is {room}"
+        most = f"{room_bytes * blocks // result.kv_available_bytes:,} blocks" if blocks else f"{room_bytes:,} bytes"
+        way_out = f"Lower it to {most}, or use {more}" if room_bytes else f"Use {more}"
         return "cache_exceeds_device", f"{cause}: {_taken(result, allowed_bytes)}.", way_out
     if not result.kv_available_bytes:
         taken = _taken(result, allowed_bytes)
@@ -103,6 +106,9 @@ def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_by
         cause = f"{asked:,} tokens are more than the model's own limit of {limit_tokens:,}."
         also = f" {need}" if result.longest_model_len < limit_tokens else ""
         return "length_over_model_limit", cause + also, "Lower max_model_len, or set it to auto."
+    if blocks:
+        way_out = f"num_gpu_blocks_override fixes the cache at {blocks:,} blocks: raise it, or leave it out."
+        return "kv_cache_too_small", need, way_out
     way_out = "Lower max_model_len, give the cache more device memory, use an fp8 cache, or use more or larger devices."
     return "kv_cache_too_small", need, way_out
 

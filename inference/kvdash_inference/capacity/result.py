@@ -14,6 +14,7 @@ Basis = Literal["exact", "estimated", "measured"]
 
 CLAMP_CODE = "max_model_len_clamped"
 WARM_UP_CODE = "warm_up_may_run_out"
+FEW_BLOCKS_CODE = "too_few_blocks_for_sequences"
 CUT_GROUP_CODE = "split_cuts_quantised_groups"
 CANNOT_RUN_CODE = "engine_cannot_run"
 REJECTED_CODE = "flag_rejected"

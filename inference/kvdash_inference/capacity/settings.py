@@ -13,6 +13,8 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.errors import InputError
 
 MAX_PARALLEL_SIZE = 1024
+CACHE_SIZES = ("num_gpu_blocks_override", "kv_cache_memory_bytes")
+"""The settings that fix the size of the cache. The first wins."""
 _DEVICE_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 SECTIONS = DEVICE, HOST, BATCHING, FEATURES, MORE = (
     "Device memory",
@@ -132,6 +134,11 @@ class Settings:
 SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
 SETTING_NAMES = tuple(SETTINGS)
 _DEFAULTS = vars(Settings())
+
+
+def given_cache(settings: Mapping[str, Any]) -> str | None:
+    """The setting that fixes the cache's size, if one does."""
+    return next(filter(settings.get, CACHE_SIZES), None)
 
 
 def parse_settings(given: Mapping[str, Any] | None) -> Settings:

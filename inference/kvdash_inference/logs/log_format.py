@@ -68,3 +68,10 @@ class LogFormat:
     figures: Callable[[Sequence[LineMatch]], dict[str, Any]] = tightest
     notices: Callable[[StartupLog], Iterable[Notice]] = lambda log: ()
     """What is often misread in this engine's logs."""
+    sizes_after_warm_up: Callable[[StartupLog], bool] = lambda log: False
+    """Whether that start would take all that is free, and size its cache again once it is warm."""
+
+    def has_upper_bound(self, log: StartupLog) -> bool:
+        """Whether the logged cache, and the length that fits it, are more than the start would get."""
+        is_final = "sized_after_warm_up" in log.tags
+        return "kv_available_gib" in log.figures and not is_final and self.sizes_after_warm_up(log)

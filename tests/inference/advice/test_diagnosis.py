@@ -135,9 +135,10 @@ def test_a_remedy_keeps_what_let_the_start_get_that_far():
         "ValueError: To serve at least one request with the model's max seq len (131072), (5.0 GiB KV cache is needed, "
         "which is larger than the available KV cache memory (4.0 GiB). The estimated maximum model length is 104848."
     )
-    assert [remedy.command for remedy in diagnosed(log).remedies] == [
-        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve Qwen/Qwen3-8B --max-model-len 104848 --kv-cache-dtype nvfp4"
-    ]
+    commands = [remedy.command for remedy in diagnosed(log).remedies]
+    start = "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve Qwen/Qwen3-8B --max-model-len"
+    assert commands[0] == f"{start} 104848 --kv-cache-dtype nvfp4"
+    assert all(command.startswith(start) and "--kv-cache-dtype nvfp4" in command for command in commands)
 
 
 def test_a_step_too_small_for_a_block_is_raised_to_it():

@@ -62,7 +62,7 @@ def test_a_near_miss_has_every_kind_of_remedy(engine):
 
 @on_both_engines
 def test_a_given_cache_can_be_raised_halved_in_fp8_or_met_by_a_shorter_length(engine):
-    result = ask(WIDE, engine=engine, max_model_len=3000, kv_cache_memory_bytes=GIB)
+    result = ask(WIDE, engine=engine, block_size=16, max_model_len=3000, kv_cache_memory_bytes=GIB)
     changed = [remedy.request["settings"] for remedy in result.remedies]
     assert changed[0]["kv_cache_memory_bytes"] // (10 * 2**20) == 188 + 1
     assert changed[1]["kv_cache_dtype"] == "fp8"
@@ -74,7 +74,7 @@ def test_a_models_attention_window_is_offered_as_a_length():
 
 
 def test_changes_are_piled_up_where_no_single_one_keeps_length_and_card():
-    first = ask("qwen3-8b-awq", "rtx 3060").remedies[0].request
+    first = ask("qwen3-8b-awq", "rtx 3060", version="0.33").remedies[0].request
     assert first["hardware"] == {"gpu": "rtx 3060", "count": 1}
     assert "max_model_len" not in first["settings"]
     assert len(first["settings"]) > 1

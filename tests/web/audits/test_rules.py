@@ -85,7 +85,8 @@ def test_users_are_counted_at_the_least_context_and_limited_by_max_num_seqs():
 @pytest.mark.parametrize("engine", ["kvdash", "vllm"])
 def test_a_finding_counts_the_users_of_all_replicas_as_its_check_does(engine):
     finding = found({"least_users": 50}, engine=engine, replicas=3)["too_few_users"]
-    assert finding.evidence["users"] == check(asked(engine=engine, replicas=3)).users == 3
+    assert finding.evidence["users"] == check(asked(engine=engine, replicas=3)).users
+    assert finding.evidence["users"] == 3 * check(asked(engine=engine)).users > 0
     assert all(result.running_users >= 50 for result in rechecked(finding))
 
 

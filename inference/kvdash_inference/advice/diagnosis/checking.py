@@ -92,6 +92,7 @@ def _offered(result: CheckResult, logged: LoggedCheck) -> list[Remedy]:
 def _as_proposal(remedy: Remedy, request: CheckRequest, logged: LoggedCheck) -> Proposal:
     before, after = request.settings.to_json(), remedy.request["settings"]
     changes = {key: after.get(key) for key in before | after if after.get(key) != before.get(key)}
+    is_measured = logged.measurement and not logged.measurement.is_upper_bound
     on_same_ranks = remedy.request["hardware"] == request.hardware.to_json()
-    basis: Basis = "measured" if logged.measurement and on_same_ranks else "estimated"
+    basis: Basis = "measured" if is_measured and on_same_ranks else "estimated"
     return Proposal(remedy.summary, changes, remedy.cost, basis, remedy.gain, request=remedy.request)

@@ -1,6 +1,5 @@
 """The check that a log describes: its model, card and settings, and its measured budget."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from kvdash_inference.advice.checker import Checker
@@ -9,10 +8,10 @@ from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
-from kvdash_inference.capacity.settings import SETTINGS, parse_settings
+from kvdash_inference.capacity.settings import SETTINGS, given_cache, parse_settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands.judging import rejections
-from kvdash_inference.engines.logs import syntax_of
+from kvdash_inference.engines.logs import format_of, syntax_of
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import COMMON_GPUS, find_gpu
@@ -70,7 +69,7 @@ def find_logged_check(
     if request and device is None:
         request = _on_likely_card(request, log, lookup)
         notices.append(_card_notice(request))
-    measurement = measurement_of(log.figures)
+    measurement = measurement_of(log)
     return LoggedCheck(name, shape, lookup, request, measurement, device is not None), notices
 
 
@@ -93,13 +92,15 @@ def _past_model_limit(request: CheckRequest, lookup: Lookup) -> CheckRequest:
     return request
 
 
-def measurement_of(figures: Mapping[str, float]) -> Measurement | None:
+def measurement_of(log: StartupLog) -> Measurement | None:
+    figures = log.figures
     if "kv_available_gib" not in figures:
         return None
     return Measurement(
         kv_available_bytes=int((figures["kv_available_gib"] - ROUNDING_GIB) * GIB),
         weights_bytes=int(figures.get("weights_gib", 0) * GIB) or None,
         device_total_bytes=int(figures.get("gpu_total_gib", 0) * GIB) or None,
+        is_upper_bound=format_of(log).has_upper_bound(log),
     )
 
 
@@ -128,15 +129,18 @@ def _on_likely_card(request: CheckRequest, log: StartupLog, lookup: Lookup) -> C
 
 
 def _implied_total_gib(request: CheckRequest, log: StartupLog, lookup: Lookup) -> float | None:
-    if "kv_available_gib" not in log.figures or request.settings.kv_cache_memory_bytes:
+    if "kv_available_gib" not in log.figures or given_cache(log.settings):
         return None
     try:
         result = Checker(request, lookup).answer(request)
+        cache_gib = log.figures["kv_available_gib"]
+        if format_of(log).has_upper_bound(log):
+            cache_gib = Checker(request, lookup, measurement_of(log)).answer(request).kv_available_bytes / GIB
     except InputError:
         return None
     weights_gib = log.figures.get("weights_gib", result.weights_bytes / GIB)
     beside_gib = (result.memory.activation_bytes + result.memory.overhead_bytes) / GIB
-    budget_gib = weights_gib + beside_gib + log.figures["kv_available_gib"]
+    budget_gib = weights_gib + beside_gib + cache_gib
     total_gib = budget_gib / result.settings["gpu_memory_utilization"]
     return round(total_gib, 2) if total_gib > 0 else None
 

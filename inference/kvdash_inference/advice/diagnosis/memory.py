@@ -7,12 +7,14 @@ from typing import NamedTuple
 from kvdash_inference.advice.diagnosis.logged_check import ROUNDING_GIB
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.remedies import edits
-from kvdash_inference.advice.remedies.edits import HIGHEST_UTILIZATION, Edit
+from kvdash_inference.advice.remedies.edits import HIGHEST_UTILIZATION
 from kvdash_inference.capacity.setting_values import DTYPES
 from kvdash_inference.engines.logs import format_of, syntax_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 _USABLE_CACHE_GIB = 2.0
+# What an engine that sizes its cache after the warm-up is taken to lose by then, on any model.
+_WARM_UP_GIB = 3.0
 _LONGEST_UNCHUNKED_TOKENS = 32_768
 
 
@@ -26,7 +28,7 @@ class LoggedFraction(NamedTuple):
 
 def for_more_cache(log: StartupLog) -> Iterator[Proposal]:
     if "too_few_state_blocks" in log.tags and (blocks := log.figures.get("state_blocks")):
-        yield Proposal.of(_fewer_sequences(int(blocks)), "log")
+        yield Proposal.of(edits.lower_sequences(int(blocks)), "log")
         return
     found = [*_shorter_length(log), *_fp8_cache(log), *_larger_fraction(log)]
     yield from found
@@ -44,16 +46,11 @@ def for_more_room(log: StartupLog) -> Iterator[Proposal]:
         return
     yield from _smaller_fraction(log)
     if "warming_sampler" in log.tags and (sequences := log.settings.get("max_num_seqs", 256) // 4):
-        yield Proposal.of(_fewer_sequences(sequences))
+        yield Proposal.of(edits.lower_sequences(sequences))
     if log.settings.get("enforce_eager") or not _has_setting(log, "enforce_eager"):
         yield _smaller_steps(log)
     else:
         yield Proposal.of(edits.NO_GRAPHS)
-
-
-def _fewer_sequences(count: int) -> Edit:
-    cost = f"At most {count:,} requests run at once."
-    return Edit(f"Lower max_num_seqs to {count:,}", cost, {"max_num_seqs": count})
 
 
 def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
@@ -62,6 +59,9 @@ def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
     if not tokens and isinstance(asked, int) and (share := _held_share(log)):
         # Versions that give no estimate kept all tokens in all layers, so the need is linear.
         tokens = floor(asked * share / 256) * 256
+    if tokens and format_of(log).has_upper_bound(log):
+        yield from _shorter_than_bound(tokens, figures["kv_available_gib"])
+        return
     if not tokens or tokens < 0 or (isinstance(asked, int) and tokens >= asked):
         return
     edit = edits.lower_length(int(tokens))
@@ -70,6 +70,12 @@ def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
         # Unchunked, as they would be at this length, prefills would take the cache's memory.
         edit = edit._replace(settings={**edit.settings, "enable_chunked_prefill": True})
     yield Proposal.of(edit, "log", f"The cache as it was holds {tokens:,} tokens.")
+
+
+def _shorter_than_bound(tokens: float, bound_gib: float) -> Iterator[Proposal]:
+    if bound_gib > _WARM_UP_GIB and (fewer := floor(tokens * (1 - _WARM_UP_GIB / bound_gib) / 256) * 256) > 0:
+        gain = f"That leaves {_WARM_UP_GIB:g} GiB of the logged cache for the warm-up."
+        yield Proposal.of(edits.lower_length(fewer), gain=gain)
 
 
 def _fp8_cache(log: StartupLog) -> Iterator[Proposal]:
@@ -147,6 +153,7 @@ def _held_share(log: StartupLog) -> float | None:
     asked = log.figures.get("input_tokens") or log.settings.get("max_model_len")
     if figures.get("kv_needed_gib") and "kv_available_gib" in figures:
         least_cache_gib = figures["kv_available_gib"] - ROUNDING_GIB
+        least_cache_gib -= _WARM_UP_GIB * format_of(log).has_upper_bound(log)
         return least_cache_gib / (figures["kv_needed_gib"] + ROUNDING_GIB)
     tokens = figures.get("kv_tokens") or figures.get("longest_model_len")
     return tokens / asked if tokens and isinstance(asked, int) and asked else None
@@ -173,7 +180,7 @@ def _least_static_fraction(log: StartupLog) -> float | None:
 
 def _fraction(log: StartupLog) -> LoggedFraction:
     kind, figures = format_of(log).fraction, log.figures
-    value = log.settings.get(kind.name, kind.default)
+    value = log.settings.get(kind.name, 1.0 if format_of(log).sizes_after_warm_up(log) else kind.default)
     # Where the whole is not printed, what the share holds gives the least that it can be.
     weights_gib = figures.get("weights_gib", 0) if kind.covers_weights else 0
     held_gib = figures.get("kv_available_gib", 0) + weights_gib

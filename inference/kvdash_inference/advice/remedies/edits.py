@@ -32,6 +32,11 @@ def lower_length(tokens: int, what: str = "") -> Edit:
     return Edit(summary, f"Requests over {tokens:,} tokens are refused.", {"max_model_len": tokens})
 
 
+def lower_sequences(count: int) -> Edit:
+    cost = f"At most {count:,} requests run at once."
+    return Edit(f"Lower max_num_seqs to {count:,}", cost, {"max_num_seqs": count})
+
+
 def raise_utilization(value: float, name: str = "gpu_memory_utilization") -> Edit:
     return Edit(f"Raise {name} to {value}", LESS_HEADROOM, {name: value})
 

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.remedies import feature_changes as features
 from kvdash_inference.advice.remedies import setting_changes as changes
 from kvdash_inference.advice.remedies.goal import Goal
-from kvdash_inference.advice.remedies.hardware_changes import larger_card, largest_card, more_devices
+from kvdash_inference.advice.remedies.hardware_changes import larger_card, largest_card, more_devices, other_split
 from kvdash_inference.advice.remedies.objections import without_objection
 from kvdash_inference.advice.remedies.situation import Change, Kind, Situation
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.result import CheckResult, Remedy
+from kvdash_inference.capacity.result import FEW_BLOCKS_CODE, CheckResult, Remedy
 from kvdash_inference.errors import InputError
 
 _SHORTENING: tuple[Kind, ...] = (changes.shorter_length, changes.attention_window)
 _OTHER_HARDWARE: tuple[Kind, ...] = (more_devices, larger_card)
+_LESS_SERVICE: tuple[Kind, ...] = (features.fewer_adapters, features.no_speculation, features.text_only)
 _MORE_ROOM: tuple[Kind, ...] = (changes.smaller_budget, changes.no_graphs, changes.smaller_batches)
 _LACKS_ROOM = ("device_memory_in_use", "cache_exceeds_device")
 _TO_START = Goal()
@@ -40,8 +42,11 @@ def _for_shortfall(now: Situation) -> tuple[Remedy, ...]:
     # No memory helps a length that the model does not have.
     if lowered := changes.model_limit(now):
         return _starting_with(lowered, now)
-    if now.result.warnings and now.result.warnings[0].code in _LACKS_ROOM:
+    reason = now.result.warnings[0].code if now.result.warnings else None
+    if reason in _LACKS_ROOM:
         remedies = _each(now, (changes.smaller_budget, changes.smaller_weights, *_OTHER_HARDWARE))
+    elif reason == FEW_BLOCKS_CODE and (fewer := _each(now, (changes.fewer_sequences,))):
+        remedies = fewer + _each(now, (changes.larger_budget, *_OTHER_HARDWARE))
     else:
         remedies = _for_more_cache(now)
     if not remedies and (reset := changes.default_budget(now)):
@@ -51,7 +56,7 @@ def _for_shortfall(now: Situation) -> tuple[Remedy, ...]:
 
 def _for_more_cache(now: Situation) -> list[Remedy]:
     """Those that keep the length and the hardware come first, and slow weight offload last."""
-    savings: list[Kind] = [changes.fp8_cache]
+    savings: list[Kind] = [features.windows_kept, changes.fp8_cache]
     # Smaller batches and weight offload slow a server down, which no busy one wants.
     may_slow_down = not now.goal.is_for_many
     if may_slow_down:
@@ -62,8 +67,11 @@ def _for_more_cache(now: Situation) -> list[Remedy]:
     enlarged, remedies = [], []
     if not now.is_beyond_settings or now.result.host_weights_bytes:
         enlarged = _each(now, (changes.larger_budget,))
-        remedies = enlarged + _each(now, savings) or _together(now, savings)
+        remedies = enlarged + _each(now, (*savings, *_LESS_SERVICE)) or _together(
+            now, [features.fewer_adapters, *savings]
+        )
         remedies += _each(now, _SHORTENING)
+    remedies += _each(now, (other_split,))
     remedies += _each(now, (more_devices,) if enlarged and now.has_given_cache else _OTHER_HARDWARE)
     if may_slow_down and not now.has_given_cache:
         remedies += _each(now, (changes.weight_offload,))

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import Parallelism, widest_split
+from kvdash_inference.capacity.settings import CACHE_SIZES
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, format_bytes
@@ -28,11 +30,23 @@ def more_devices(now: Situation) -> Iterator[Change]:
     counts = {hardware.count, *(2**power for power in range(MOST_DEVICES.bit_length()))}
     for count in sorted(count for count in counts if count >= least):
         for split in dict.fromkeys(_splits_over(count, present, now.checker.shape)):
-            yield Change(
-                f"Use {count} devices{each} ({split})",
-                f"{count - present.ranks} more of the same card{each}, and traffic between the devices at every step.",
-                now.request.with_parallelism(split),
-            )
+            cost = f"{count - present.ranks} more of the same card{each}, and traffic between them at every step."
+            yield Change(f"Use {count} devices{each} ({split})", cost, now.request.with_parallelism(split))
+
+
+def other_split(now: Situation) -> Iterator[Change]:
+    """On the same devices. The engine says which of them it takes."""
+    present, shape = now.request.parallelism, now.checker.shape
+    # Ranks that would each cache the same tokens can share them out instead.
+    kv_heads = max((mixer.kv_heads for mixer in shape.mixers if isinstance(mixer, Attention)), default=1)
+    if (copies := present.tensor // kv_heads) > present.context:
+        summary = f"Set decode_context_parallel_size to {copies}"
+        cost = "The ranks exchange their parts of the attention at every step."
+        yield Change(summary, cost, now.request.with_settings(decode_context_parallel_size=copies))
+    for merged in (size for size in (2, 4, 8) if present.data % size == 0):
+        split = present._replace(tensor=present.tensor * merged, data=present.data // merged)
+        cost = "Fewer copies of the model take requests, each with more room."
+        yield Change(f"Split the same devices as {split}", cost, now.request.with_parallelism(split))
 
 
 def _splits_over(count: int, present: Parallelism, shape: ModelShape) -> Iterator[Parallelism]:
@@ -75,7 +89,7 @@ def largest_card(now: Situation) -> Iterator[Change]:
 def on_devices(now: Situation, gpu: str, count: int) -> CheckRequest:
     """A given cache and the parallel sizes suited the former devices, and do not carry over."""
     hardware = now.request.hardware if gpu == now.request.hardware.gpu else Hardware(gpu)
-    request = replace(now.request, hardware=hardware).with_settings(kv_cache_memory_bytes=None)
+    request = replace(now.request, hardware=hardware).with_settings(**dict.fromkeys(CACHE_SIZES))
     return request.with_parallelism(widest_split(now.checker.shape, count))
 
 
@@ -84,5 +98,5 @@ def _move_to(card: Device, now: Situation) -> Change:
     return Change(
         f"Move to a larger card: {card.name} ({format_bytes(card.memory_bytes)})",
         f"{count} {card.name} in place of {now.checker.device.name}.",
-        replace(now.request.with_settings(kv_cache_memory_bytes=None), hardware=Hardware(card.name, count)),
+        replace(now.request.with_settings(**dict.fromkeys(CACHE_SIZES)), hardware=Hardware(card.name, count)),
     )

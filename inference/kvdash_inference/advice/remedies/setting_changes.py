@@ -8,6 +8,7 @@ from kvdash_inference.advice.remedies.edits import Edit
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
+from kvdash_inference.capacity.settings import CACHE_SIZES
 from kvdash_inference.hardware.device import HOST_LINK_GB_S
 from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 
@@ -21,7 +22,9 @@ def larger_budget(now: Situation) -> Iterator[Change]:
     result = now.result
     if now.missing_bytes < -now.needed_bytes:
         return
-    if now.has_given_cache or now.checker.device.is_cpu:
+    if now.request.settings.num_gpu_blocks_override:
+        yield _without_given_cache(now, edits.LESS_HEADROOM)
+    elif now.has_given_cache or now.checker.device.is_cpu:
         # A request's need leaves out the null block, and a block is at most that need.
         for spare_bytes in (result.block_bytes, result.kv_needed_bytes):
             size_bytes = round_up(now.needed_bytes + spare_bytes, MIB)
@@ -33,17 +36,26 @@ def larger_budget(now: Situation) -> Iterator[Change]:
         lowest = ceil(now.utilization_percent + missing_percent)
         for percent in range(lowest, round(100 * edits.HIGHEST_UTILIZATION) + 1):
             yield now.change(edits.raise_utilization(percent / 100))
+        if now.request.settings.gpu_memory_utilization:
+            # An engine that sizes its cache after the warm-up can take all of the card by default.
+            summary = "Leave out gpu_memory_utilization, so that the engine takes what is free"
+            yield now.change(Edit(summary, edits.LESS_HEADROOM, {"gpu_memory_utilization": None}))
 
 
 def smaller_budget(now: Situation) -> Iterator[Change]:
     """For a budget that the device cannot hold, or that leaves too little beside it."""
     if now.has_given_cache:
-        summary = "Leave out kv_cache_memory_bytes, so that the cache takes what is left"
-        yield now.change(Edit(summary, edits.SMALLER_CACHE, {"kv_cache_memory_bytes": None}))
+        yield _without_given_cache(now, edits.SMALLER_CACHE)
         return
     highest = min(ceil(now.utilization_percent) - 3, 92)
     for percent in range(highest, _LOWEST_UTILIZATION_PERCENT, -3):
         yield now.change(edits.lower_utilization(percent / 100))
+
+
+def _without_given_cache(now: Situation, cost: str) -> Change:
+    given = [name for name in CACHE_SIZES if getattr(now.request.settings, name)]
+    summary = f"Leave out {' and '.join(given)}, so that the cache takes what is left"
+    return now.change(Edit(summary, cost, dict.fromkeys(given)))
 
 
 def fp8_cache(now: Situation) -> Iterator[Change]:
@@ -60,6 +72,13 @@ def attention_window(now: Situation) -> Iterator[Change]:
     tokens = now.checker.shape.window_tokens
     if 0 < tokens < now.result.asked_max_model_len and tokens != now.result.assured_model_len:
         yield now.change(edits.lower_length(tokens, "the model's attention window"))
+
+
+def fewer_sequences(now: Situation) -> Iterator[Change]:
+    """For an engine that needs a block of recurrent state for each."""
+    sequences = 1 << max(0, now.result.num_blocks.bit_length() - 1)
+    for count in filter(None, (sequences, sequences // 2)):
+        yield now.change(edits.lower_sequences(count))
 
 
 def smaller_batches(now: Situation) -> Iterator[Change]:
@@ -127,7 +146,7 @@ def model_limit(now: Situation) -> Change | None:
 
 def default_budget(now: Situation) -> Change | None:
     """For settings that stand in the way of every other change."""
-    names = ("gpu_memory_utilization", "kv_cache_memory_bytes", "enable_chunked_prefill")
+    names = ("gpu_memory_utilization", *CACHE_SIZES, "enable_chunked_prefill")
     given = [name for name in names if getattr(now.request.settings, name) is not None]
     summary, cost = f"Leave out {' and '.join(given)}", "The engine's defaults apply."
     return now.change(Edit(summary, cost, dict.fromkeys(given))) if given else None

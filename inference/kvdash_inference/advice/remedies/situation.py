@@ -12,6 +12,7 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.result import CheckResult, Remedy
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.capacity.settings import given_cache
 from kvdash_inference.hardware.units import format_bytes
 
 
@@ -72,7 +73,7 @@ class Situation:
     @property
     def has_given_cache(self) -> bool:
         """Then memory that a change frees does not reach the cache."""
-        return bool(self.request.settings.kv_cache_memory_bytes)
+        return given_cache(vars(self.request.settings)) is not None
 
     @property
     def utilization_percent(self) -> float:

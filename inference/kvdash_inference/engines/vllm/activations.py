@@ -6,21 +6,17 @@ live through all of it; above them the peak is set by whichever phase is largest
 
 from dataclasses import dataclass
 
-from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.drafting import EAGLE3_STATES
 from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mlp
+from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engines.vllm.calibration import Calibration
 from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
+from kvdash_inference.engines.vllm.sampler import profiled_sampler_bytes, warm_sampler_bytes
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import MIB
 
-_FLOAT32 = DTYPE_BYTES["float32"]
 _CUBLAS_WORKSPACE_BYTES = 32 * MIB
-# The top-k kernel keeps one row of scratch for each multiprocessor; an H100 has this many.
-_MULTIPROCESSORS = 132
-# Sorted values, their int64 order, sums and masks.
-# From the 5.64 GiB that the llm-d study logged for Qwen3-14B on 0.16.
-_SORTING_BYTES_PER_LOGIT = 24
 
 
 @dataclass(frozen=True)
@@ -28,42 +24,44 @@ class Activations:
     first_start_bytes: int
     restart_bytes: int
     """Lower where compiling sets the peak, since a restart finds the compiled model on disk."""
+    workspace_bytes: int
+    """The part that stays allocated between steps."""
 
 
 def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activations]:
     hidden_bytes = run.step_tokens * run.shape.hidden_size * run.element_bytes
     held_bytes = _CUBLAS_WORKSPACE_BYTES + _expert_workspace_bytes(run)
     layers_bytes = forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)
+    if run.parallelism.data > 1:
+        # The experts' input is gathered from every rank, and so is their output.
+        layers_bytes += 2 * run.parallelism.data * hidden_bytes
+    # The extensible cache leaves room for the warm-up's peak, which the profiling run may miss.
+    sampler_bytes = warm_sampler_bytes(run) if run.is_extensible else profiled_sampler_bytes(run)
     peaks = [layers_bytes] * run.parallelism.pipeline
-    peaks[-1] = max(peaks[-1], hidden_bytes + sampler_bytes(run, profiled=True))
+    peaks[-1] = max(peaks[-1], hidden_bytes + sampler_bytes) + _drafter_states(run) * hidden_bytes
     # A later stage also holds the hidden state and the residual, as it received them.
     later = (held_bytes + 2 * hidden_bytes + peak_bytes for peak_bytes in peaks[1:])
     images_bytes, encoder_bytes = _encoder_bytes(run, calibration)
     first_bytes = held_bytes + images_bytes + max(peaks[0], encoder_bytes)
-    first = Activations(max(first_bytes, _compile_bytes(run, hidden_bytes)), first_bytes)
-    return [first, *(Activations(size_bytes, size_bytes) for size_bytes in later)]
+    first = Activations(max(first_bytes, _compile_bytes(run, hidden_bytes)), first_bytes, held_bytes)
+    return [first, *(Activations(size_bytes, size_bytes, held_bytes) for size_bytes in later)]
+
+
+def _drafter_states(run: ProfilingRun) -> int:
+    """The hidden states of a whole step that are kept for a head to read."""
+    if run.drafter is None or run.drafter.method == "draft_model":
+        return 0
+    return 2 * EAGLE3_STATES if run.drafter.method == "eagle3" else 1
 
 
 def _compile_bytes(run: ProfilingRun, hidden_bytes: int) -> int:
     """Inductor times the first kernel on random inputs, one of which is the embedding table."""
-    if run.shape.tower or run.eager or not run.release.benchmarks_kernels:
+    is_compiled = run.options.compiles and not run.eager
+    if run.has_tower or not (is_compiled and run.release.profiles_compilation):
         return 0
     table_elements = run.shape.vocab_size * run.shape.hidden_size // run.parallelism.tensor
     table_bytes = table_elements * run.element_bytes
     return _CUBLAS_WORKSPACE_BYTES + table_bytes + hidden_bytes
-
-
-def sampler_bytes(run: ProfilingRun, *, profiled: bool) -> int:
-    """What sampling takes when profiled, or else in the warm-up, which turns every option on."""
-    shape = run.shape
-    sequences, element_bytes = run.sequences, run.element_bytes
-    if profiled and run.second_runner and not run.release.profiles_sampling_options:
-        return 2 * sequences * shape.vocab_size * element_bytes
-    # The model's logits, and three float32 tensors: a copy, the probabilities and the noise.
-    logit_bytes = element_bytes + 3 * _FLOAT32 + run.release.sorts_logits * _SORTING_BYTES_PER_LOGIT
-    scratch_bytes = min(sequences, _MULTIPROCESSORS) * shape.vocab_size * _FLOAT32
-    sequence_bytes = shape.vocab_size * logit_bytes + 2 * shape.hidden_size * element_bytes
-    return sequences * sequence_bytes + scratch_bytes
 
 
 def forward_bytes(run: ProfilingRun, tokens: int, calibration: Calibration) -> int:
@@ -97,13 +95,14 @@ def _expert_workspace_bytes(run: ProfilingRun) -> int:
     shape = run.shape
     if stores_mxfp4(shape) and run.generation in (HOPPER, BLACKWELL):
         return 0  # these cards' MXFP4 kernels allocate as they go
-    elements = 0
+    elements, is_batched = 0, run.options.batches_experts(run.parallelism)
     for layer in shape.distinct_layers:
         if isinstance(experts := layer.feed_forward, Experts):
-            width = experts.width // run.parallelism.tensor
-            row = max(width, shape.hidden_size) + max((1 + experts.gated) * width, shape.hidden_size)
-            elements = max(elements, experts.active * row)
-    return run.step_tokens * elements * run.element_bytes
+            width, hidden = run.experts.width(experts), experts.latent_width or shape.hidden_size
+            row = max(width, hidden) + max((1 + experts.gated) * width, hidden)
+            elements = max(elements, row * (run.experts.count(experts) if is_batched else experts.active))
+    # The experts of each rank see the tokens of every data-parallel rank.
+    return run.parallelism.data * run.step_tokens * elements * run.element_bytes
 
 
 def _latent_workspace_bytes(run: ProfilingRun) -> int:
@@ -118,11 +117,15 @@ def _latent_workspace_bytes(run: ProfilingRun) -> int:
 def _encoder_bytes(run: ProfilingRun, calibration: Calibration) -> tuple[int, int]:
     """What a step of the largest images holds (pixels and embeddings), and the tower's peak."""
     shape, tower = run.shape, run.shape.tower
-    if tower is None:
+    if tower is None or not (run.has_tower and run.options.profiles_images):
         return 0, 0
     element_bytes = run.element_bytes
     images = max(1, run.step_tokens // tower.image_tokens)
     held = tower.patches * tower.patch_elements + tower.image_tokens * shape.hidden_size
-    mlp_width = 2 * tower.mlp_width / run.parallelism.tensor
+    if run.loading.tower == "copied":
+        # Each rank takes whole images instead of a slice of each.
+        encoded, mlp_width = ceil_div(images, run.parallelism.tensor), 2.0 * tower.mlp_width
+    else:
+        encoded, mlp_width = images, 2 * tower.mlp_width / run.parallelism.tensor
     width = mlp_width + calibration.hidden_copies * tower.hidden_size
-    return images * held * element_bytes, int(images * tower.patches * width * element_bytes)
+    return images * held * element_bytes, int(encoded * tower.patches * width * element_bytes)

@@ -2,24 +2,28 @@
 
 from typing import Any, NamedTuple
 
+from kvdash_inference.capacity.drafting import Drafter, find_drafter
 from kvdash_inference.capacity.engine_settings import EngineSettings, resolve_dtype
-from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import require_divisible
-from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.base import FitRequest
-from kvdash_inference.engines.vllm.kernels import require_kernels
+from kvdash_inference.engines.vllm.kernels import KERNEL_BLOCK_TOKENS, require_kernels
+from kvdash_inference.engines.vllm.options import Options, read_options
+from kvdash_inference.engines.vllm.rejections import require_accepted
+from kvdash_inference.engines.vllm.speculation import speculation_settings
 from kvdash_inference.engines.vllm.versions import Release, find_release
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
-KERNEL_BLOCK_TOKENS = 16
 HOPPER, BLACKWELL = 9, 10
 
 # Their activations overflow float16, so vLLM runs them in float32 on a card that has no bfloat16.
 _NEVER_FLOAT16 = ("gemma2", "gemma3_text", "glm4")
+_LONG_BLOCK_TOKENS = 64
+_BATCHED_EXPERT_TOKENS = 256
+_GEMMA4_VIDEO_TOKENS = 2496
 
 
 class VllmConfig(NamedTuple):
@@ -27,17 +31,28 @@ class VllmConfig(NamedTuple):
     device: Device
     release: Release
     settings: EngineSettings
+    options: Options
+    drafter: Drafter | None
+    """None too for a method without weights, and for a drafter that is not known."""
     model_limit: int
+    draft_limit: int | None
+    """A draft model's own, where vLLM lowers the length to it."""
     second_runner: bool
+    is_extensible: bool
+    """Whether the cache is sized after the warm-up."""
 
     @property
     def generation(self) -> int:
         return generation(self.device)
 
+    @property
+    def has_decode_graphs(self) -> bool:
+        return not self.settings.enforce_eager and "FULL" in self.options.graph_mode
+
 
 def resolve_config(request: FitRequest) -> VllmConfig:
     shape, asked, device = request.shape, request.settings, request.device
-    release = find_release(request.version)
+    release, options = find_release(request.version), read_options(request.flags)
     if device.is_cpu:
         message = "kvdash sizes vLLM on GPUs only. Name a GPU, or use the kvdash engine."
         raise InputError(message, field="hardware.gpu")
@@ -46,34 +61,39 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     limit = model_limit(request)
     if not isinstance(length := asked.max_model_len, int):
         length = default_length(shape, limit)
+    speculation = speculation_settings(asked, request.draft)
+    drafter = find_drafter(speculation["spec_method"], shape, request.draft)
+    draft_limit = _draft_limit(drafter, release, limit)
+    length = min(length, draft_limit) if draft_limit and length <= limit else length
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
     cache_dtype = cache_dtype or shape.kv_cache_dtype or dtype
-    cache_dtype = cache_dtype if cache_dtype in FLOAT_DTYPES else "fp8"
     prefix_caching = asked.enable_prefix_caching
     if prefix_caching is None:
         prefix_caching = release.caches_hybrid_prefixes or not shape.has_state
+    is_given = asked.kv_cache_memory_bytes or asked.num_gpu_blocks_override
+    is_extensible = release.has_extensible_cache and options.extensible_cache and not is_given
+    usual_utilization = 1.0 if is_extensible else release.default_utilization
     settings = EngineSettings.over(
         asked,
         max_model_len=length,
         may_clamp=asked.max_model_len == "auto",
-        gpu_memory_utilization=asked.gpu_memory_utilization or release.default_utilization,
+        gpu_memory_utilization=asked.gpu_memory_utilization or usual_utilization,
         dtype=dtype,
         kv_cache_dtype=cache_dtype,
-        block_size=asked.block_size or _default_block_size(shape, cache_dtype, device),
+        block_size=asked.block_size or _default_block_size(shape, cache_dtype, device, release, options),
         enable_prefix_caching=prefix_caching,
         **parallelism.to_settings(),
-        **_batch_sizes(asked, min(length, limit), device, release),
+        **_batch_sizes(request, min(length, limit), release, options),
+        **_lora_sizes(asked),
+        **speculation,
     )
-    _require_accepted(shape, settings, limit)
+    require_accepted(shape, settings, options, drafter, limit)
     require_kernels(shape, settings, device, release)
-    second_runner = release.uses_second_runner(
-        shape.family,
-        experts=shape.has_experts,
-        hybrid=shape.has_state,
-        quantised=bool(shape.quantization or asked.quantization),
+    second_runner = _uses_second_runner(shape, settings, release, options)
+    return VllmConfig(
+        shape, device, release, settings, options, drafter, limit, draft_limit, second_runner, is_extensible
     )
-    return VllmConfig(shape, device, release, settings, limit, second_runner)
 
 
 def generation(device: Device) -> int:
@@ -98,6 +118,13 @@ def default_length(shape: ModelShape, limit: int) -> int:
     return limit
 
 
+def _draft_limit(drafter: Drafter | None, release: Release, limit: int) -> int | None:
+    """A head shares the model's positions, so only a whole draft model has a limit of its own."""
+    if drafter and drafter.method == "draft_model" and release.clamps_to_draft and drafter.shape.max_model_len < limit:
+        return drafter.shape.max_model_len
+    return None
+
+
 def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
     if asked == "float16" and shape.family in _NEVER_FLOAT16:
         other = "bfloat16" if device.has_bfloat16 else "float32"
@@ -112,29 +139,55 @@ def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
     return "float32" if shape.family in _NEVER_FLOAT16 else "float16"
 
 
-def _default_block_size(shape: ModelShape, cache_dtype: str, device: Device) -> int:
-    """The smallest block that the card's preferred attention kernel takes."""
-    if shape.has_latent:
-        if generation(device) == BLACKWELL:
-            return 32
-        if generation(device) == HOPPER and cache_dtype == "fp8":
-            return 64
-    return KERNEL_BLOCK_TOKENS
+def _default_block_size(shape: ModelShape, cache_dtype: str, device: Device, release: Release, options: Options) -> int:
+    """The release's own, unless the card's preferred attention kernel needs a longer one."""
+    kernel_tokens = KERNEL_BLOCK_TOKENS
+    if options.attention_backend:
+        kernel_tokens = options.attention_block_tokens
+    elif shape.has_latent and generation(device) == BLACKWELL:
+        kernel_tokens = 32
+    elif shape.has_latent and generation(device) == HOPPER and cache_dtype == "fp8":
+        kernel_tokens = 64
+    return max(kernel_tokens, _LONG_BLOCK_TOKENS) if release.has_long_blocks else kernel_tokens
 
 
-def _batch_sizes(asked: Settings, length: int, device: Device, release: Release) -> dict[str, Any]:
+def _uses_second_runner(shape: ModelShape, settings: EngineSettings, release: Release, options: Options) -> bool:
+    if options.second_runner is not None and not release.has_extensible_cache:
+        return options.second_runner
+    return release.second_runner_drafts_by(settings.spec_method) and release.uses_second_runner(
+        shape.family,
+        experts=shape.has_experts,
+        hybrid=shape.has_state,
+        quantised=bool(shape.quantization or settings.quantization),
+    )
+
+
+def _lora_sizes(asked: Settings) -> dict[str, Any]:
+    if not asked.enable_lora:
+        return {"max_loras": None, "max_lora_rank": None}
+    return {"max_loras": asked.max_loras or 1, "max_lora_rank": asked.max_lora_rank or 16}
+
+
+def _batch_sizes(request: FitRequest, length: int, release: Release, options: Options) -> dict[str, Any]:
+    asked, device = request.settings, request.device
     if release.has_blackwell_defaults and device.memory_bytes >= 160 * GIB:
         step_tokens, sequences = 16384, 1024
     elif device.memory_bytes >= 70 * GIB and "a100" not in device.name.lower() and not release.is_first_engine:
         step_tokens, sequences = 8192, 1024
     else:
         step_tokens, sequences = 2048, 256
+    if release.batches_experts_by_step and options.batches_experts(asked.parallelism()):
+        step_tokens = _BATCHED_EXPERT_TOKENS
+    if options.performance_mode == "throughput":
+        step_tokens, sequences = 2 * step_tokens, 2 * sequences
     chunked = asked.enable_chunked_prefill
     if chunked is None:
         is_long = length > 32 * 1024
         chunked = not release.is_first_engine or is_long or bool(asked.max_num_batched_tokens)
     if not chunked:
         step_tokens = max(step_tokens, length)
+    if request.shape.family == "gemma4_text" and request.shape.tower and release.fits_a_video_in_a_step:
+        step_tokens = max(step_tokens, _GEMMA4_VIDEO_TOKENS)
     most_tokens = (asked.max_num_seqs or sequences) * length
     step_tokens = asked.max_num_batched_tokens or min(step_tokens, most_tokens)
     return {
@@ -142,35 +195,3 @@ def _batch_sizes(asked: Settings, length: int, device: Device, release: Release)
         "max_num_seqs": asked.max_num_seqs or min(sequences, step_tokens),
         "enable_chunked_prefill": chunked,
     }
-
-
-def _require_accepted(shape: ModelShape, settings: EngineSettings, limit: int) -> None:
-    """Settings that vLLM rejects before it looks at memory."""
-    step_tokens = settings.max_num_batched_tokens
-    if settings.block_size % KERNEL_BLOCK_TOKENS:
-        raise InputError(
-            "vLLM's attention kernels need a block_size that is a multiple of "
-            f"{KERNEL_BLOCK_TOKENS}, not {settings.block_size}.",
-            field="block_size",
-        )
-    if step_tokens < settings.max_num_seqs:
-        raise InputError(
-            f"vLLM needs max_num_batched_tokens ({step_tokens:,}) to be at least max_num_seqs "
-            f"({settings.max_num_seqs:,}). Raise the one or lower the other.",
-            field="max_num_batched_tokens",
-        )
-    if not settings.enable_chunked_prefill and step_tokens < min(settings.max_model_len, limit):
-        raise InputError(
-            f"Without chunked prefill vLLM needs max_num_batched_tokens ({step_tokens:,}) to be "
-            f"at least max_model_len ({settings.max_model_len:,}). Raise it, leave it out, or "
-            "turn chunked prefill on.",
-            field="max_num_batched_tokens",
-        )
-    for mixer in shape.mixers:
-        if isinstance(mixer, Attention) and mixer.sinks and settings.tensor_parallel_size > mixer.kv_heads:
-            raise InputError(
-                f"vLLM cannot copy this model's {mixer.kv_heads} KV heads to "
-                f"{settings.tensor_parallel_size} ranks. Lower tensor_parallel_size to "
-                f"{mixer.kv_heads}, and add pipeline stages.",
-                field="tensor_parallel_size",
-            )

@@ -1,9 +1,10 @@
 """Would this release of vLLM start, and what would it log? Its waste is part of the answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.notices import shortfall, uncertainty
 from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
 from kvdash_inference.capacity.rounding import floor_ratio
@@ -18,11 +19,25 @@ from kvdash_inference.hardware.units import GIB
 
 def fit(request: FitRequest) -> CheckResult:
     config = resolve_config(request)
-    sizing = _Sizing.plan(config, stage_budgets(config, request.measured))
+    sizing = _Sizing.plan(config, request.measured)
     result = _report(sizing)
-    if result.assured_model_len >= result.asked_max_model_len or not request.with_reasons:
-        return result
-    return replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
+    if request.with_reasons and result.assured_model_len < result.asked_max_model_len:
+        result = replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
+    asked = request.settings.max_model_len
+    if result.verdict == "fits" and isinstance(asked, int) and asked > result.asked_max_model_len:
+        return _clamped_to_draft(result, asked)
+    return result
+
+
+def _clamped_to_draft(result: CheckResult, asked_len: int) -> CheckResult:
+    draft_len = result.asked_max_model_len
+    return replace(
+        result,
+        verdict="clamped",
+        asked_max_model_len=asked_len,
+        assured_model_len=min(result.assured_model_len, draft_len),
+        warnings=(notices.clamp_to_draft(asked_len, draft_len), *result.warnings),
+    )
 
 
 class _Sizing(NamedTuple):
@@ -39,17 +54,20 @@ class _Sizing(NamedTuple):
     """At the low end of the budget's range, as is likely, and at the high end."""
 
     @classmethod
-    def plan(cls, config: VllmConfig, budgets: list[StageBudget]) -> "_Sizing":
+    def plan(cls, config: VllmConfig, measured: Sequence[Measured]) -> "_Sizing":
         pool = plan_pool(config)
+        budgets = stage_budgets(config, pool, measured)
         # A stage whose layers hold no cache limits nothing.
         stages = [stage for stage in zip(budgets, pool.stage_block_bytes, strict=True) if stage[1]]
         tightest, block_bytes = min(stages, key=_tightness)
         excess_bytes = 0
-        given_bytes = config.settings.kv_cache_memory_bytes
+        given_bytes = tightest.cache.likely_bytes if tightest.basis == "exact" else 0
+        if given_bytes:
+            # Whether the device holds a given cache depends on the heaviest stage.
+            tightest = tightest._replace(weights_bytes=max(budget.weights_bytes for budget in budgets))
         # Only the weights are known well enough to refuse on,
         # but the way out has to leave room for the rest too.
-        weights_bytes = max(budget.weights_bytes for budget in budgets)
-        if given_bytes and given_bytes + weights_bytes > config.device.usable_bytes:
+        if given_bytes and given_bytes + tightest.weights_bytes > config.device.usable_bytes:
             excess_bytes = min(given_bytes, -min(budget.spare_bytes for budget in budgets))
         obstacle = None if excess_bytes else notices.budget_beyond_free_memory(config, tightest)
         if excess_bytes or obstacle:
@@ -64,10 +82,13 @@ class _Sizing(NamedTuple):
         return self.pool.longest_request(usable_blocks, self.config.model_limit)
 
     def lacks_state_blocks(self, num_blocks: int) -> bool:
-        settings = self.config.settings
-        too_few = self.config.shape.has_state and settings.max_num_seqs > num_blocks
-        is_enforced = self.config.release.needs_a_block_per_sequence and not settings.enforce_eager
-        return too_few and is_enforced
+        config = self.config
+        is_enforced = config.shape.has_state and config.release.needs_a_block_per_sequence and config.has_decode_graphs
+        return is_enforced and config.settings.max_num_seqs > self.blocks_at_capture(num_blocks)
+
+    def blocks_at_capture(self, num_blocks: int) -> int:
+        """While vLLM sets up its graphs, the extensible cache still has its upper bound."""
+        return num_blocks + self.tightest.beyond_cache_bytes // self.block_bytes
 
 
 def _tightness(stage: tuple[StageBudget, int]) -> tuple[int, int, int]:
@@ -83,9 +104,9 @@ def _report(sizing: _Sizing) -> CheckResult:
     assured = longest if low_blocks == num_blocks else sizing.longest(low_blocks)
     verdict: Verdict = "refused" if sizing.lacks_state_blocks(num_blocks) else settings.verdict(longest)
     length = longest if verdict == "clamped" else asked
-    request_blocks = pool.blocks_for_request(length)
+    request_blocks = pool.blocks_for_request(length) + pool.unchecked_blocks
     concurrency = num_blocks / request_blocks
-    risks = () if verdict == "refused" else notices.warm_up_risk(sizing.budgets)
+    risks = () if verdict == "refused" else notices.warm_up_risk(settings, sizing.budgets)
     return CheckResult(
         verdict=verdict,
         engine="vllm",
@@ -101,7 +122,8 @@ def _report(sizing: _Sizing) -> CheckResult:
         kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
         kv_needed_bytes=pool.blocks_for_request(asked) * sizing.block_bytes,
         host_weights_bytes=budget.host_weights_bytes,
-        host_cache_bytes=int(settings.kv_offloading_size * GIB) // settings.parallelism.ranks,
+        host_cache_bytes=int(settings.kv_offloading_size * GIB)
+        // (settings.tensor_parallel_size * settings.pipeline_parallel_size),
         block_size=pool.block_size,
         num_blocks=num_blocks,
         kv_tokens=_logged_tokens(config, pool, num_blocks, concurrency * length),
@@ -111,17 +133,20 @@ def _report(sizing: _Sizing) -> CheckResult:
         memory=_breakdown(config.device, budget),
         settings=settings.to_json(),
         warnings=(*risks, *notices.caveats(config, budget, longest)),
+        uncounted=tuple(notices.uncounted(config)),
     )
 
 
 def _reasons(sizing: _Sizing, result: CheckResult) -> Iterator[Notice]:
     config, budget = sizing.config, sizing.tightest
-    _, num_blocks, high_blocks = sizing.block_counts
+    low_blocks, num_blocks, high_blocks = sizing.block_counts
     has_length = config.settings.verdict(result.longest_model_len) != "refused"
     if sizing.obstacle:
         yield sizing.obstacle
     elif result.verdict == "refused" and has_length:
-        yield notices.too_few_blocks(config.settings.max_num_seqs, num_blocks)
+        yield notices.too_few_blocks(
+            config.settings.max_num_seqs, *map(sizing.blocks_at_capture, (num_blocks, low_blocks))
+        )
     elif result.verdict != "fits":
         yield shortfall(
             result,
@@ -148,12 +173,11 @@ def _logged_tokens(config: VllmConfig, pool: PoolPlan, num_blocks: int, concurre
 
 def _breakdown(device: Device, budget: StageBudget) -> MemoryBreakdown:
     activation_bytes = budget.footprint.activations.first_start_bytes
-    overhead_bytes = budget.footprint.overhead_bytes
     return MemoryBreakdown(
         device.memory_bytes,
         budget.weights_bytes,
         activation_bytes,
-        overhead_bytes,
+        budget.overhead_bytes,
         budget.cache.likely_bytes,
         budget.weights_basis,
     )

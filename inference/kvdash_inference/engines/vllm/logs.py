@@ -1,8 +1,15 @@
 """vLLM's start-up lines, from 0.2 on. Its "GB" is GiB."""
 
+from collections.abc import Iterator
+
+from kvdash_inference.capacity.result import Notice
+from kvdash_inference.capacity.settings import given_cache
+from kvdash_inference.engines.vllm.options import read_options
 from kvdash_inference.engines.vllm.syntax import find_syntax
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LogFormat, MemoryFraction
+from kvdash_inference.logs.startup_log import StartupLog
 
 _LAUNCH = (
     Line("vLLM API server version {engine_version}", Phase.LAUNCH),
@@ -49,6 +56,13 @@ _MEMORY = (
     Line("Setting attention block size to {attention_block_tokens} tokens"),
     Line("Padding mamba page size by {state_padding_fraction}%"),
     Line("padding layers, may waste at most {layer_padding_fraction}%", tag="layers_padded"),
+    Line(
+        "of torch reservation growth); {num_blocks} KV cache blocks ({kv_available_gib}) fit within",
+        tag="sized_after_warm_up",
+    ),
+    Line("the model, its activations, CUDA graphs and warmup", tag="sized_after_warm_up"),
+    Line("with the extensible KV cache it defaults to", tag="extensible_cache"),
+    Line("The extensible KV cache already takes all", tag="extensible_cache"),
     Line("Hybrid KV cache manager is disabled", tag="hybrid_manager_off"),
 )
 _POOL = (
@@ -74,6 +88,7 @@ _FAILURES = (
     Line("{kv_needed_gib} [of|] KV cache is needed", cause=_TOO_SMALL),
     Line("larger than [the|] available KV cache memory ({kv_available_gib})", cause=_TOO_SMALL),
     Line("maximum model length is {longest_model_len}", cause=_TOO_SMALL),
+    Line("Cannot auto-fit max_model_len", cause="no_memory_for_cache"),
     Line("No available memory for the cache blocks", cause="no_memory_for_cache"),
     Line("is less than desired GPU memory utilization [({gpu_memory_utilization},|]", cause="device_memory_in_use"),
     Line("Error in memory profiling. Initial free memory", cause="device_memory_in_use"),
@@ -142,6 +157,25 @@ _DEFAULT_FLAGS = {
     "enable_expert_parallel": False,
 }
 
+
+def _has_extensible_cache(log: StartupLog) -> bool:
+    if log.tags & {"extensible_cache", "sized_after_warm_up"}:
+        return True
+    if log.engine_version is None or given_cache(log.settings) or "cache_size_given" in log.tags:
+        return False
+    return find_release(log.engine_version).has_extensible_cache and read_options(log.flags).extensible_cache
+
+
+def _notices(log: StartupLog) -> Iterator[Notice]:
+    if LOG_FORMAT.has_upper_bound(log):
+        yield Notice(
+            "cache_is_upper_bound",
+            f"The logged {log.figures['kv_available_gib']:.2f} GiB, and any length that vLLM says "
+            "would fit them, are only upper bounds. It sizes the cache after its warm-up, at least "
+            "1 GiB smaller at full utilization. Remedies allow for that.",
+        )
+
+
 LOG_FORMAT = LogFormat(
     marks=("vllm", "enginecore", "apiserver"),
     lines=(*_LAUNCH, *_MEMORY, *_POOL, *_FAILURES),
@@ -151,4 +185,6 @@ LOG_FORMAT = LogFormat(
     fraction=MemoryFraction("gpu_memory_utilization", 0.9, whole="gpu_total_gib"),
     default_block_size=16,
     debug_variable="VLLM_LOGGING_LEVEL",
+    notices=_notices,
+    sizes_after_warm_up=_has_extensible_cache,
 )

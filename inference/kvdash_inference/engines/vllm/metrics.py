@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.metrics import facts
 from kvdash_inference.metrics.exposition import Exposition
 from kvdash_inference.metrics.facts import Facts
@@ -30,6 +31,7 @@ SETTINGS = {"cache_dtype": "kv_cache_dtype"} | {
         "enable_prefix_caching",
         "cpu_offload_gb",
         "kv_offloading_size",
+        "num_gpu_blocks_override",
     )
 }
 
@@ -63,6 +65,13 @@ def _host_hits(engine: Exposition) -> int | None:
 def read_facts(engines: Sequence[Exposition]) -> Facts:
     config = engines[0].labels(CONFIG)
     settings = facts.settings(config, SETTINGS)
+    if (ranks := _data_parallel_size(engines)) > 1:
+        settings["data_parallel_size"] = ranks
+    if config.get("mamba_ssm_cache_dtype") != "auto":
+        settings |= facts.settings(config, {"mamba_ssm_cache_dtype": "mamba_ssm_cache_dtype"})
+    if config.get("enable_extensible_kv_cache") == "False":
+        # A check would take the default of the extensible cache, which is all of the card.
+        settings.setdefault("gpu_memory_utilization", find_release(None).default_utilization)
     blocks = _blocks_of_one_engine(engines)
     # Only newer releases state their tokens. Blocks times their size is what the older ones log.
     tokens = facts.count(config.get("kv_cache_size_tokens")) or facts.count(
@@ -75,8 +84,11 @@ def read_facts(engines: Sequence[Exposition]) -> Facts:
 def _blocks_of_one_engine(engines: Sequence[Exposition]) -> int | None:
     """Under data parallelism, every engine's row carries the sum of all their blocks."""
     counts = [facts.count(engine.labels(CONFIG).get("num_gpu_blocks")) or 0 for engine in engines]
-    ranks = {engine.labels(*USAGE).get("engine") for engine in engines}
-    return (counts[0] // len(ranks) if len(set(counts)) == 1 else min(counts)) or None
+    return (counts[0] // _data_parallel_size(engines) if len(set(counts)) == 1 else min(counts)) or None
+
+
+def _data_parallel_size(engines: Sequence[Exposition]) -> int:
+    return len({engine.labels(*USAGE).get("engine") for engine in engines})
 
 
 async def describe(ask: Ask) -> Facts:

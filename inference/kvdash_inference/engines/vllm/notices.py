@@ -3,30 +3,31 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
-from kvdash_inference.capacity.result import CUT_GROUP_CODE, WARM_UP_CODE, Basis, Notice
+from kvdash_inference.capacity.result import (
+    CLAMP_CODE,
+    CUT_GROUP_CODE,
+    FEW_BLOCKS_CODE,
+    WARM_UP_CODE,
+    Basis,
+    Notice,
+    Uncounted,
+)
+from kvdash_inference.capacity.settings import given_cache
+from kvdash_inference.engines.vllm import cache_formats
 from kvdash_inference.engines.vllm.budget import StageBudget
 from kvdash_inference.engines.vllm.config import VllmConfig, default_length
 from kvdash_inference.engines.vllm.kernels import cut_group
+from kvdash_inference.engines.vllm.speculation import WITH_A_CHECKPOINT, WITHOUT_WEIGHTS
 from kvdash_inference.engines.vllm.versions import OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
-
-MISSING_FEATURES = (
-    "data_parallel_size",
-    "enable_expert_parallel",
-    "decode_context_parallel_size",
-    "enable_lora",
-    "spec_method",
-    "spec_model",
-    "num_gpu_blocks_override",
-    "disable_hybrid_kv_cache_manager",
-)
 
 
 def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice | None:
     """vLLM stops before it loads anything."""
     free_bytes = config.device.usable_bytes - budget.footprint.context_bytes
-    if budget.allowed_bytes <= free_bytes:
+    if config.is_extensible or budget.allowed_bytes <= free_bytes:
         return None
     return Notice(
         "device_memory_in_use",
@@ -37,18 +38,21 @@ def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice
     )
 
 
-def too_few_blocks(sequences: int, num_blocks: int) -> Notice:
+def too_few_blocks(sequences: int, num_blocks: int, assured_blocks: int) -> Notice:
+    """`assured_blocks` are those at the low end of the budget's range."""
+    cause = f"max_num_seqs ({sequences:,}) is more than the cache's {num_blocks:,} blocks"
     return Notice(
-        "too_few_blocks_for_sequences",
-        f"The length fits, but max_num_seqs ({sequences:,}) is more than the cache's "
-        f"{num_blocks:,} blocks, and vLLM needs a block of state for each sequence to capture its "
-        f"CUDA graphs. Lower max_num_seqs to {num_blocks:,} or less.",
+        FEW_BLOCKS_CODE,
+        f"The length fits, but {cause}, and vLLM needs a block of state for each sequence to "
+        f"capture its CUDA graphs. Lower max_num_seqs to {max(1, assured_blocks):,} or less.",
+        "error",
+        f"{cause}.",
     )
 
 
-def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
+def warm_up_risk(settings: EngineSettings, budgets: list[StageBudget]) -> Iterator[Notice]:
     if (spare_bytes := min(budget.spare_bytes for budget in budgets)) < 0:
-        setting = "kv_cache_memory_bytes" if budgets[0].basis == "exact" else "gpu_memory_utilization"
+        setting = given_cache(vars(settings)) or "gpu_memory_utilization"
         yield Notice(
             WARM_UP_CODE,
             "vLLM may run out of memory after its cache check has passed: what is left outside "
@@ -57,15 +61,36 @@ def warm_up_risk(budgets: list[StageBudget]) -> Iterator[Notice]:
         )
 
 
+def clamp_to_draft(asked_len: int, draft_len: int) -> Notice:
+    change = f"max_model_len was clamped from {asked_len:,} to {draft_len:,} tokens"
+    return Notice(CLAMP_CODE, f"{change}, because vLLM serves no more than the draft model takes.")
+
+
+def uncounted(config: VllmConfig) -> Iterator[Uncounted]:
+    """What the settings ask for and the figures leave out. Each only takes memory, or blocks."""
+    settings, method = config.settings, config.settings.spec_method
+    if not cache_formats.is_sized(settings.kv_cache_dtype, config.shape, settings.pipeline_parallel_size):
+        subject = f"kv_cache_dtype {settings.kv_cache_dtype}"
+        yield Uncounted(subject, "this format of the cache", changes_need=True)
+    if method is None or method in WITHOUT_WEIGHTS:
+        return
+    if method == "mtp" and (config.drafter is None or settings.spec_model):
+        yield Uncounted("spec_method mtp", "MTP heads that the model's own config does not describe")
+    elif config.drafter is None and method in WITH_A_CHECKPOINT:
+        yield Uncounted(str(settings.spec_model), "a draft model that it cannot find or read", code="draft_not_found")
+    elif config.drafter is None:
+        yield Uncounted(f"spec_method {method}", "this method of speculative decoding")
+
+
 def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
     settings, limit = config.settings, config.model_limit
-    if cut := cut_group(config.shape, settings.tensor_parallel_size, config.release):
+    if cut := cut_group(config.shape, settings.parallelism, config.release):
         yield Notice(
             CUT_GROUP_CODE,
-            "vLLM is likely to stop while it loads the weights: tensor_parallel_size "
-            f"{settings.tensor_parallel_size} leaves a rank {cut[0]:,} channels, and the "
-            f"checkpoint is quantised in groups of {cut[1]}. Halve it and add pipeline stages, "
-            "or, where experts are cut, add --enable-expert-parallel.",
+            "vLLM is likely to stop while it loads the weights: the split ("
+            f"{settings.parallelism}) leaves a rank {cut[0]:,} channels, and the "
+            f"checkpoint is quantised in groups of {cut[1]}. Halve tensor_parallel_size and add pipeline stages, "
+            "or, where experts are cut, turn on enable_expert_parallel.",
         )
     if settings.max_model_len == default_length(config.shape, limit) < limit:
         yield Notice(
@@ -73,6 +98,9 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
             f"For a LongRoPE model vLLM stops at {settings.max_model_len:,} tokens unless "
             f"max_model_len names more. The model takes {limit:,}.",
         )
+    if settings.max_model_len == config.draft_limit:
+        message = f"vLLM stops at the draft model's limit of {config.draft_limit:,} tokens."
+        yield Notice("length_below_model_limit", f"{message} The model takes {limit:,}.")
     if budget.host_weights_bytes:
         yield Notice(
             "weight_offload_cost",
@@ -81,9 +109,6 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
             f"{offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
             f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
-    for name in (*MISSING_FEATURES, "language_model_only"):
-        if getattr(settings, name):
-            yield Notice("flag_not_modelled", f"A check does not count {name}, so the real cache may differ.")
     yield from shape_notices(config.shape)
     if notice := _version_notice(config.release, budget.basis):
         yield notice

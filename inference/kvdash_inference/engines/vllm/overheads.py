@@ -1,7 +1,6 @@
-"""What vLLM holds outside torch: the CUDA context, kernels, communication buffers and graphs."""
+"""What vLLM holds outside torch: the CUDA context, kernels and communication buffers."""
 
-from kvdash_inference.capacity.layers import Attention, LatentAttention
-from kvdash_inference.engines.vllm.activations import forward_bytes
+from kvdash_inference.capacity.layers import Experts
 from kvdash_inference.engines.vllm.calibration import Calibration
 from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
@@ -16,12 +15,9 @@ _H100_BYTES = 79 * GIB
 _CONTEXT_BYTES, _CONTEXT_SHARE = 522 * MIB, 0.01
 _NCCL_START_BYTES = 1000 * MIB
 _PCIE_SHARE, _OLD_NVLINK_SHARE = 0.12, 0.4
-_ALLOCATOR_SLACK_BYTES = 200 * MIB
+_ALLOCATOR_SLACK_BYTES = 50 * MIB
+_DEEPEP_BYTES = GIB
 
-# A graph holds its kernels' arguments. Experts launch about twice a dense layer's kernels.
-_GRAPH_BYTES_PER_LAYER = MIB // 6
-_GRAPH_POOL_BYTES = 64 * MIB
-_ATTENTION_SPLITS = 32
 # MXFP4 weights are repacked after loading, which leaves torch with holes that no large tensor fits
 # in. The figure is from the one log that shows it: gpt-oss-20b ran out of memory with 1.78 GiB
 # reserved but unallocated.
@@ -37,34 +33,30 @@ def context_bytes(run: ProfilingRun) -> int:
 
 
 def library_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    in_pipeline = run.parallelism.pipeline > 1 and run.parallelism.tensor == 1
+    in_pipeline = run.parallelism.pipeline > 1 and run.parallelism.expert_ranks == 1
     size_gib = calibration.kernels_in_pipeline_gib if in_pipeline else calibration.kernels_gib
     size_bytes = int(size_gib * GIB * min(1, run.device.memory_bytes / _H100_BYTES))
     return size_bytes + run.release.counts_allocator_slack * _ALLOCATOR_SLACK_BYTES
 
 
 def communication_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    if run.parallelism.tensor == 1:
+    if (ranks := run.parallelism.expert_ranks) == 1:
         return 0
-    further_ranks = min(run.parallelism.tensor, 8) - 2
+    further_ranks = min(ranks, 8) - 2
     size_gib = calibration.nvlink_buffers_gib + further_ranks * calibration.nvlink_buffers_per_rank_gib
-    return int(size_gib * GIB * _link_share(run))
+    return int(size_gib * GIB * _link_share(run)) + _all_to_all_bytes(run)
 
 
-def graph_bytes(run: ProfilingRun, calibration: Calibration) -> int:
-    """For one stage. Each batch size is captured piecewise, and whole if decoding reaches it."""
-    shape = run.shape
-    if run.eager:
+def _all_to_all_bytes(run: ProfilingRun) -> int:
+    """DeepEP's own buffers, through which tokens reach their experts."""
+    if not (run.parallelism.expert and run.parallelism.data > 1 and run.options.all_to_all.startswith("deepep")):
         return 0
-    # vLLM raises the limit for gpt-oss, the one family that ships in MXFP4.
-    is_blackwell = run.generation == BLACKWELL and run.release.has_blackwell_defaults
-    large = stores_mxfp4(shape) or is_blackwell
-    largest = min(2 * run.sequences, 1024 if large else 512, run.step_tokens)
-    decoding = min(largest, run.sequences)
-    layers = (1 + shape.has_experts) * len(shape.layers) // run.parallelism.pipeline
-    graphs = _graph_count(largest) + _graph_count(decoding)
-    pool_bytes = forward_bytes(run, largest, calibration) + decoding * _split_bytes(run)
-    return graphs * layers * _GRAPH_BYTES_PER_LAYER + _GRAPH_POOL_BYTES + pool_bytes
+    if not run.options.batches_experts(run.parallelism):
+        return _DEEPEP_BYTES
+    parts = (layer.feed_forward for layer in run.shape.distinct_layers)
+    experts = max(part.count for part in parts if isinstance(part, Experts))
+    # Room for a step of every expert, to send and to receive, each twice over.
+    return _DEEPEP_BYTES + 4 * experts * run.step_tokens * run.shape.hidden_size * run.element_bytes
 
 
 def hole_bytes(run: ProfilingRun, weights_bytes: int) -> int:
@@ -72,21 +64,6 @@ def hole_bytes(run: ProfilingRun, weights_bytes: int) -> int:
     if run.release.counts_allocator_slack or not stores_mxfp4(run.shape):
         return 0
     return min(_REPACKING_HOLES_BYTES, int(weights_bytes * _REPACKING_HOLES_SHARE))
-
-
-def _graph_count(largest: int) -> int:
-    """The sizes are 1, 2 and 4, then steps of 8 up to 256, then steps of 16."""
-    return min(3, largest.bit_length()) + min(largest, 256) // 8 + max(0, largest - 256) // 16
-
-
-def _split_bytes(run: ProfilingRun) -> int:
-    """On Hopper, FlashAttention 3 keeps a float32 output for each split of each sequence."""
-    if run.generation == HOPPER:
-        for mixer in run.shape.mixers:
-            if isinstance(mixer, Attention | LatentAttention):
-                width = mixer.heads * (mixer.head_dim if isinstance(mixer, Attention) else mixer.kv_rank)
-                return width // run.parallelism.tensor * _ATTENTION_SPLITS * 4
-    return 0
 
 
 def _link_share(run: ProfilingRun) -> float:

@@ -7,7 +7,7 @@ from kvdash_inference.commands.flags import Flag, Spelling
 from kvdash_inference.commands.secrets import is_plain_location
 
 SPELLINGS = {
-    "spec_method": Spelling("speculative_config.method"),
+    "spec_method": Spelling("speculative_config.method", words={"none": None}),
     "spec_model": Spelling("speculative_config.model"),
     "spec_tokens": Spelling("speculative_config.num_speculative_tokens"),
 }

@@ -11,7 +11,7 @@ from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.release_flags import ReleaseFlags
 from kvdash_inference.commands.release_table import read_table
 from kvdash_inference.commands.syntax import Syntax, own_spellings
-from kvdash_inference.engines.vllm import overrides, speculative_config
+from kvdash_inference.engines.vllm import options, overrides, speculative_config
 from kvdash_inference.engines.vllm.flags import CLASSES, JSON_KEYS
 from kvdash_inference.engines.vllm.versions import find_release
 
@@ -33,7 +33,7 @@ class VllmSyntax(Syntax):
         return [*speculative_config.by_key(flag for flag in flags if flag not in lacking), *lacking]
 
     def is_counted(self, flag: Flag) -> bool:
-        return overrides.changes_only_length(flag)
+        return options.is_counted(flag) or overrides.changes_only_length(flag)
 
     def implied_settings(self, flags: Sequence[Flag], settings: Mapping[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {}

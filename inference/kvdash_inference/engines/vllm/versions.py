@@ -10,7 +10,7 @@ from kvdash_inference.hardware.device import Capability
 Number = tuple[int, int, int]
 
 OLDEST: Number = (0, 19, 0)
-NEWEST: Number = (0, 33, 0)
+NEWEST: Number = (0, 36, 0)
 MEASURED: Number = (0, 19, 0)
 
 _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[a-z.+-][\w.+-]{0,60})?", re.ASCII)
@@ -34,8 +34,10 @@ class Release:
     """Far older than the known releases. It profiled up to 32K tokens of a prompt in one step."""
     sorts_logits = _before(0, 17)
     """Older than the known releases, but common in logs. Its sampler took thrice the memory."""
-    benchmarks_kernels = _since(*OLDEST)
-    """A first start times its compiled kernels while it profiles. Since when is not known."""
+    has_small_graphs = _since(0, 20)
+    """Graphs took a quarter less in starts of 0.26 than of 0.19. Since when is not known."""
+    batches_experts_by_step = _since(0, 20)
+    """The batched all-to-all back ends lower the default step; earlier, they cut it into chunks."""
     aligns_state_to_block_size = _since(0, 20)
     """A hybrid's block grows in steps of `block_size`; earlier, in steps of 16."""
     needs_a_block_per_sequence = _since(0, 20)
@@ -44,12 +46,17 @@ class Release:
     """The logged cache size is concurrency x length; earlier, blocks / groups x block size."""
     keeps_windows_with_host_cache = _since(0, 22)
     """Earlier, `kv_offloading_size` turned the hybrid manager off, so windows saved nothing."""
+    fits_a_video_in_a_step = _since(0, 22)
+    """The default step grows to hold Gemma 4's longest video, whose tokens see each other."""
+    pads_blackwell_experts = _since(0, 24)
     counts_batches_in_flight = _since(0, 26)
     """A window keeps the tokens of every batch under way; earlier, those of one."""
+    copies_logits = _before(0, 26)
+    """The second model runner made a float32 copy of the logits even where nothing changed them."""
     needs_a_block_per_step = _before(0, 27)
     """A hybrid that caches prefixes had to fit a whole block into one step."""
     counts_allocator_slack = _since(0, 27)
-    """What torch reserves and does not use comes out of the budget."""
+    """All that the process holds comes out of the budget: the runner's buffers, and torch's slack."""
     caches_hybrid_prefixes = _since(0, 28)
     """Hybrids cache prefixes by default too, and keep a few states instead of one a block."""
     has_blackwell_defaults = _since(0, 28)
@@ -64,6 +71,27 @@ class Release:
     checkpoints_delta_nets = _since(0, 33)
     profiles_sampling_options = _since(0, 33)
     """The second model runner profiles its float32 logits; earlier, only the warm-up had them."""
+    has_extensible_cache = _since(0, 34)
+    """By default the cache is sized after the warm-up, from what is then free."""
+    has_long_blocks = _since(0, 34)
+    """The default block holds 64 tokens; earlier, 16."""
+    tower_on_every_stage = _before(0, 34)
+    clamps_to_draft = _since(0, 34)
+    """The length is lowered to a draft model's limit; earlier, longer requests went undrafted."""
+    tables_are_weights = _before(0, 34)
+    """Where kvdash lists RoPE tables: with the weights, as these logs did, or with the overhead."""
+    pads_hopper_experts = _since(0, 35)
+    flashinfer_masks_images = _since(0, 35)
+    checkpoints_all_state = _since(0, 35)
+    """Short convolutions take a checkpoint block too, and so do delta nets on any card."""
+    adapts_embeddings = _before(0, 35)
+    """LoRA slots covered the embedding and the output layer without being asked."""
+    captures_long_prefills = _since(0, 35)
+    """On data-centre Blackwell."""
+    aligns_state_to_draft = _since(0, 35)
+    """A hybrid's state is padded to the drafter's page, where that is larger than the model's."""
+    holds_decode_state = _since(0, 36)
+    """Under context parallelism, cached state takes one more block."""
 
     def __str__(self) -> str:
         return ".".join(map(str, self.number))
@@ -77,12 +105,22 @@ class Release:
         return self.number[:2] == MEASURED[:2]
 
     @property
+    def profiles_compilation(self) -> bool:
+        """A first start times its compiled kernels while it profiles. Since when is not known."""
+        return OLDEST <= self.number < (0, 36)
+
+    @property
     def default_utilization(self) -> float:
+        """Without the extensible cache, whose default is all of the card."""
         return 0.92 if self.number >= (0, 20) else 0.9
 
     @property
     def oldest_card_for_flashinfer(self) -> Capability:
         return (8, 0) if self.number >= (0, 24) else (7, 5)
+
+    @property
+    def oldest_card_for_nvfp4_cache(self) -> Capability:
+        return (8, 0) if self.number >= (0, 32) else (10, 0)
 
     @property
     def oldest_card_for_modelopt(self) -> Capability:
@@ -101,6 +139,15 @@ class Release:
         if self.number >= (0, 23):
             return not quantised and model_type in ("qwen3", "llama", "mistral")
         return self.number >= (0, 22) and not quantised and model_type == "qwen3"
+
+    def second_runner_drafts_by(self, method: str | None) -> bool:
+        first = {"draft_model": (0, 31), "ngram": (0, 32), "suffix": (0, 34)}
+        return self.number >= first.get(method or "", (0,))
+
+    def schedules_ahead_with(self, method: str | None) -> bool:
+        """Whether asynchronous scheduling stays on by default under a speculative method."""
+        first = {"draft_model": (0, 28), "ngram": (0, 33), "suffix": (0, 33)}
+        return self.number >= first.get(method or "", (0,))
 
     def deducts_graphs(self, *, second_runner: bool) -> bool:
         """CUDA graphs come out of the budget. The second runner estimated them as zero at first."""

@@ -2,14 +2,16 @@
 
 from functools import lru_cache
 
+from kvdash_inference.capacity.drafting import drafter_bytes
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import Attention, Experts, Layer
-from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization
-from kvdash_inference.capacity.tensors import Tensor, layer_tensors
+from kvdash_inference.capacity.tensors import ExpertSplit, Tensor, layer_tensors
 from kvdash_inference.capacity.weights import for_each_layer, rotary_bytes, stage_weights
+from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
+from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.hardware.units import MIB
 
 # MXFP4 kernels work on whole tiles. A weight is 4 bits, and 32 of them share a scale of 8.
@@ -22,18 +24,44 @@ _LARGE_TENSOR_BYTES, _SEGMENT_STEP_BYTES, _UNSPLIT_REST_BYTES = 10 * MIB, 2 * MI
 _LATENT_KERNEL_BYTES = 128 * MIB
 
 
-@lru_cache(maxsize=4096)
-def loaded_weights(
-    shape: ModelShape, parallelism: Parallelism, dtype: str, quantization: str | None
-) -> tuple[tuple[int, int], ...]:
+def loaded_weights(run: ProfilingRun) -> list[tuple[int, int]]:
     """For a rank of each stage: its bytes, and those among them that `cpu_offload_gb` can move."""
-    added = _added_by_layer(shape, parallelism.tensor, dtype, quantization)
-    fixed_bytes = rotary_bytes(shape, dtype) + shape.has_latent * _LATENT_KERNEL_BYTES
+    shape, parallelism, dtype = run.shape, run.parallelism, run.dtype
+    added = _added_by_layer(shape, parallelism.tensor, run.experts, _expert_tile(run), dtype, run.quantization)
+    fixed_bytes = table_bytes(run) if run.release.tables_are_weights else 0
     stages = []
-    for stage in stage_weights(shape, parallelism, dtype, quantization):
+    for stage in stage_weights(shape, parallelism, dtype, run.quantization, run.loading):
         layer_bytes = sum(stage.layer_bytes) + sum(added[stage.layers.start : stage.layers.stop])
-        stages.append((layer_bytes + stage.other_bytes + fixed_bytes, layer_bytes))
-    return tuple(stages)
+        other_bytes = stage.other_bytes + fixed_bytes + _lora_bytes(run, stage.layers)
+        if run.drafter and stage.layers.stop == len(shape.layers):
+            other_bytes += drafter_bytes(run.drafter, shape, parallelism, dtype, run.quantization, run.loading)
+        stages.append((layer_bytes + other_bytes, layer_bytes))
+    return stages
+
+
+def table_bytes(run: ProfilingRun) -> int:
+    """What loading allocates on every stage that is no part of the checkpoint."""
+    return rotary_bytes(run.shape, run.dtype) + run.shape.has_latent * _LATENT_KERNEL_BYTES
+
+
+def _expert_tile(run: ProfilingRun) -> int:
+    """The kernels for experts of 16 bits pad a rank's share of the width to a multiple of this."""
+    if run.device.is_rocm or run.shape.family.startswith("gemma"):  # whose GELU those kernels lack
+        return 1
+    if run.generation == BLACKWELL and run.release.pads_blackwell_experts:
+        return 128
+    return 32 if run.generation == HOPPER and run.release.pads_hopper_experts else 1
+
+
+def _lora_bytes(run: ProfilingRun, layers: range) -> int:
+    shape, slots, tp = run.shape, run.lora, run.parallelism.tensor
+    if slots is None:
+        return 0
+    by_layer = for_each_layer(shape, lambda layer: slots.layer_elements(layer, shape.hidden_size, tp, run.experts))
+    is_first, is_last = layers.start == 0, layers.stop == len(shape.layers)
+    elements = sum(by_layer[layers.start : layers.stop])
+    elements += slots.embedding_elements(shape, tp, first=is_first, last=is_last)
+    return elements * DTYPE_BYTES.get(run.options.lora_dtype, run.element_bytes)
 
 
 def stores_mxfp4(shape: ModelShape) -> bool:
@@ -41,16 +69,21 @@ def stores_mxfp4(shape: ModelShape) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _added_by_layer(shape: ModelShape, tp: int, dtype: str, quantization: str | None) -> list[int]:
+def _added_by_layer(
+    shape: ModelShape, tp: int, split: ExpertSplit, tile: int, dtype: str, quantization: str | None
+) -> list[int]:
     scheme = effective_quantization(shape, quantization)
 
     bits = scheme.bits if scheme and "attention" not in scheme.skipped else 8 * DTYPE_BYTES[dtype]
 
     def added_bytes(layer: Layer) -> int:
-        tensors = layer_tensors(layer, shape.hidden_size, tp)
-        padding_bytes = _tile_padding_bytes(shape, layer, tp) + sum(
-            _added_bytes(each, dtype, scheme) for each in tensors
-        )
+        tensors = layer_tensors(layer, shape.hidden_size, tp, split)
+        padding_bytes = sum(_added_bytes(each, dtype, scheme) for each in tensors)
+        if isinstance(experts := layer.feed_forward, Experts) and stores_mxfp4(shape):
+            elements = _padding_elements(shape, experts, split, _MXFP4_HIDDEN_TILE, _MXFP4_WIDTH_TILE)
+            padding_bytes += int(elements * _MXFP4_BYTES_PER_WEIGHT)
+        elif isinstance(experts, Experts) and scheme is None:
+            padding_bytes += _padding_elements(shape, experts, split, 1, tile) * DTYPE_BYTES[dtype]
         return padding_bytes + _copied_key_elements(layer, shape.hidden_size, tp) * bits // 8
 
     return for_each_layer(shape, added_bytes)
@@ -78,11 +111,9 @@ def _segment_rest_bytes(size_bytes: int) -> int:
     return rest_bytes if is_counted else 0
 
 
-def _tile_padding_bytes(shape: ModelShape, layer: Layer, tp: int) -> int:
-    experts = layer.feed_forward
-    if not (stores_mxfp4(shape) and isinstance(experts, Experts)):
-        return 0
-    width = experts.width // tp
-    padded = round_up(shape.hidden_size, _MXFP4_HIDDEN_TILE) * round_up(width, _MXFP4_WIDTH_TILE)
-    matrices = experts.count * (2 + experts.gated)
-    return int(matrices * (padded - shape.hidden_size * width) * _MXFP4_BYTES_PER_WEIGHT)
+def _padding_elements(
+    shape: ModelShape, experts: Experts, split: ExpertSplit, hidden_tile: int, width_tile: int
+) -> int:
+    hidden, width = experts.latent_width or shape.hidden_size, split.width(experts)
+    padded = round_up(hidden, hidden_tile) * round_up(width, width_tile)
+    return split.count(experts) * (2 + experts.gated) * (padded - hidden * width)

@@ -70,7 +70,7 @@ def test_graphs_that_are_outside_the_budget_need_room_beside_it():
 
 
 def test_a_share_that_leaves_no_room_for_cuda_itself_is_refused():
-    assert codes(ask("qwen3-8b", gpu_memory_utilization=1))[0] == "device_memory_in_use"
+    assert codes(ask("qwen3-8b", version="0.33", gpu_memory_utilization=1))[0] == "device_memory_in_use"
 
 
 def test_a_verdict_that_the_range_could_flip_says_so():

@@ -22,7 +22,7 @@ from support.shapes import TINY, codes
 )
 def test_an_fp8_cache_needs_a_card_with_a_kernel_for_it(model, version, lacks, has):
     assert ask(model, has, version=version, kv_cache_dtype="fp8", max_model_len=2048).verdict == "fits"
-    with pytest.raises(InputError, match=f"fp8 cache .* which {lacks} lacks"):
+    with pytest.raises(InputError, match=f"cache in fp8 .* which {lacks} lacks"):
         ask(model, lacks, version=version, kv_cache_dtype="fp8")
 
 

@@ -11,8 +11,8 @@ from support.checks import ask
 from support.shapes import WIDE, codes
 
 
-def sized(model, cache_bytes=20 * GIB, gpu="H100-80GB", **asked):
-    return ask(model, gpu, memory_gib=4096, kv_cache_memory_bytes=cache_bytes, **asked)
+def sized(model, cache_bytes=20 * GIB, gpu="H100-80GB", version="0.33", **asked):
+    return ask(model, gpu, version=version, memory_gib=4096, kv_cache_memory_bytes=cache_bytes, **asked)
 
 
 def test_every_answer_of_vllms_own_code_is_met_to_the_byte():

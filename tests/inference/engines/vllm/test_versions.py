@@ -11,7 +11,7 @@ from support.shapes import WIDE, codes
     [
         ("v0.19.1", "0.19.1", []),
         ("0.26.1rc1.dev608", "0.26.1", ["version_not_measured"]),
-        (None, "0.33.0", ["version_not_measured"]),
+        (None, "0.36.0", ["version_not_measured"]),
         ("0.8.5", "0.8.5", ["version_not_known"]),
         ("1.2", "1.2.0", ["version_not_known"]),
     ],
