@@ -13,10 +13,10 @@ from kvdash_inference.commands.reading import read_flags
 from kvdash_inference.commands.secrets import is_plain_location
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.engines.base import SizedEngine
-from kvdash_inference.engines.commands import read_command
 from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_gib
+from kvdash_inference.manifests.pasted import read_command
 
 MAX_REPLICAS = 1_000_000
 MAX_NAME_CHARACTERS = 1024

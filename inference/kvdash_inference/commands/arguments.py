@@ -52,6 +52,12 @@ def read_arguments(words: Sequence[str], syntax: Syntax) -> list[Flag]:
     return [_without_text(flag, syntax) if flag.name in cut_short else flag for flag in flags]
 
 
+def flag_name(word: str, syntax: Syntax) -> str:
+    """As `read_arguments` names it. Empty for a word that is no flag."""
+    typed, key, _ = _as_flag(word, syntax)
+    return typed and syntax.usual_name(_completed(typed, syntax)) + key
+
+
 def _as_flag(word: str, syntax: Syntax) -> tuple[str, str, str | None]:
     """Its name, or none for a word that is no flag; a key with its dot; the value after `=`."""
     match = _FLAG.fullmatch(syntax.normalised(word))

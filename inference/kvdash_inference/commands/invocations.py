@@ -5,14 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kvdash_inference.commands.branches import run_statements
 from kvdash_inference.commands.release_table import LATEST
-from kvdash_inference.commands.shell import assign, expand, script_of, split_words
+from kvdash_inference.commands.shell import assign, expand, script_of, with_arrays
 from kvdash_inference.errors import InputError
 
 MAX_NESTING = 4
 
 _AROUND_PROGRAM = re.compile(r"^(?:.*/|ExecStart=|!)|@[\w.]+$")
 _SHELL = re.compile(r"(?:ba|z|da)?sh")
+_RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]*")
+_RUNS_SCRIPTS = re.compile(r"(.*/)?((ba|z|da)?sh|python[\d.]*)|[^-].*\.(sh|py)")
+_ONLY_MENTION = {"echo", "printf", "pgrep", "pkill", "grep"}
+_WITH_OWN_VERSIONS = re.compile(r"lmcache|production-stack|gaudi|habana")
+"""Images that have an engine's name, but whose tags are not its versions."""
 _CONTAINER_TOOLS = {"docker", "podman", "nerdctl", "container", "apptainer", "singularity"}
 _CONTAINER_SWITCH = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all|no-healthcheck|nv)"
@@ -38,6 +44,8 @@ class Invocation:
     environment: Mapping[str, str]
     image: str = ""
     is_config_file: bool = False
+    is_bare: bool = False
+    """Whether no word names the engine, so that its image must start it."""
 
     @property
     def has_engines_image(self) -> bool:
@@ -45,8 +53,9 @@ class Invocation:
 
     @property
     def version(self) -> str | None:
-        pattern = rf"{self.launcher.program}[^:]*:v?([01]\.\d{{1,3}}\.\d{{1,3}})"
-        tag = re.search(pattern, self.image[:256].lower())
+        image = self.image[:256].lower()
+        pattern = rf"{self.launcher.program}(?:[^:]*:|[_-])v?([01]\.\d{{1,3}}\.\d{{1,3}})"
+        tag = None if _WITH_OWN_VERSIONS.search(image) else re.search(pattern, image)
         return tag[1] if tag else LATEST if self.has_engines_image else None
 
 
@@ -57,8 +66,12 @@ class InvocationFinder:
     def in_script(self, text: str, environment: Mapping[str, str], depth: int = 0) -> Iterator[Invocation]:
         _limit_nesting(depth, "shells")
         variables = dict(environment)
-        for words in split_words(text):
-            yield from self._in_words(words, variables, depth)
+        for words in run_statements(text, variables):
+            words = with_arrays(words, variables)
+            if (line := _evaluated(words, variables)) is not None:
+                yield from self.in_script(line, variables, depth + 1)
+            elif words and words[0] not in _ONLY_MENTION:
+                yield from self._in_words(words, variables, depth)
 
     def in_container(
         self, image: str, words: Sequence[str], variables: dict[str, str], depth: int = 0
@@ -69,7 +82,7 @@ class InvocationFinder:
         found = self._in_words(words, variables, depth + 1)
         bare = words[1:] if words and words[0] == "serve" else words
         if not found and (launcher := self._taking(bare, image)):
-            found = [_invocation(launcher, bare, variables)]
+            found = [replace(_invocation(launcher, bare, variables), is_bare=True)]
         return [replace(each, image=image) for each in found]
 
     def _in_words(self, words: Sequence[str], variables: dict[str, str], depth: int) -> list[Invocation]:
@@ -84,8 +97,8 @@ class InvocationFinder:
                     return [_invocation(launcher, arguments, variables)]
             if program in _CONTAINER_TOOLS and following in ("run", "create"):
                 return self._container_run(words[index + 2 :], variables, depth)
-            if _SHELL.fullmatch(program) and re.fullmatch(r"-[a-z]*c[a-z]*", following):
-                return list(self.in_script(script_of(words[index + 2 :]), variables, depth + 1))
+            if start := script_start(words, index):
+                return list(self.in_script(script_of(words[start:]), variables, depth + 1))
             assign(word, variables)
         return []
 
@@ -94,6 +107,8 @@ class InvocationFinder:
         named = next((each for each in self.launchers if each.program in image.lower()), None)
         others = [each.program for each in self.launchers if each is not (named or self.usual)]
         if not words or any(program in word for word in words[:4] for program in others):
+            return None
+        if _RUNS_SCRIPTS.fullmatch(words[0][-256:]):
             return None
         if words[0].startswith("-") and any(re.match(r"--model(=|$)", word) for word in words):
             return named or self.usual
@@ -121,13 +136,33 @@ class InvocationFinder:
         return self.in_container(words[index], [*entry_point, *words[index + 1 :]], variables, depth)
 
 
+def script_start(words: Sequence[str], index: int) -> int | None:
+    """If the word at `index` is a shell that is given its script as text, where that text is."""
+    if not _SHELL.fullmatch(words[index][-256:].rpartition("/")[2].removeprefix("ExecStart=")):
+        return None
+    start, has_text = index + 1, False
+    while start < min(len(words), index + 8) and re.fullmatch(r"--?[a-z]*|pipefail", words[start]):
+        has_text |= bool(_RUNS_TEXT.fullmatch(words[start]))
+        start += 1
+    return start if has_text else None
+
+
+def _evaluated(words: Sequence[str], variables: Mapping[str, str]) -> str | None:
+    """The line that `eval` is given, or that begins with a variable, as in `exec $COMMAND`."""
+    rest = words[1:] if words and words[0] in ("eval", "exec") else words
+    if not rest or not (words[0] == "eval" or re.fullmatch(r"\$\{?\w+\}?", rest[0])):
+        return None
+    line = " ".join(expand(word, variables) for word in rest)
+    return None if line.lstrip().startswith("$") else line
+
+
 def _invocation(launcher: Launcher, words: Sequence[str], variables: Mapping[str, str]) -> Invocation:
     arguments = []
     for word in words:
         expanded = expand(word, variables)
-        holds_flags = word.startswith("$") and expanded.startswith("--")
+        holds_flags = word.startswith("$") and expanded.lstrip().startswith("--")
         arguments += expanded.split() if holds_flags else [expanded]
-    return Invocation(launcher, [argument for argument in arguments if argument], variables)
+    return Invocation(launcher, [argument for argument in arguments if argument.strip()], dict(variables))
 
 
 def _limit_nesting(depth: int, what: str) -> None:

@@ -10,7 +10,7 @@ from kvdash_inference.capacity.setting_values import MODEL
 from kvdash_inference.capacity.settings import SETTINGS, parse_settings
 from kvdash_inference.commands.arguments import read_arguments
 from kvdash_inference.commands.flags import Flag
-from kvdash_inference.commands.invocations import Invocation, InvocationFinder, Launcher
+from kvdash_inference.commands.invocations import Invocation
 from kvdash_inference.commands.secrets import is_plain_location
 from kvdash_inference.commands.shell import split_words
 from kvdash_inference.commands.syntax import Syntax, is_switch
@@ -21,7 +21,6 @@ MAX_COMMAND_CHARS = 65_536
 _TYPOGRAPHY = str.maketrans(
     {"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "–": "--", "‑": "-", "\xa0": " ", "\ufeff": "", "\u200b": ""}
 )
-_OPENS_AS_YAML = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]*(?:---|- |\[(?![A-Za-z]+\]|\w+@)|\{|[\w\"'-]+:\s)")
 
 
 @dataclass(frozen=True)
@@ -32,24 +31,6 @@ class Command:
     settings: dict[str, Any]
     flags: tuple[Flag, ...]
     """Those that are no settings, without their secrets."""
-
-
-def find_invocations(text: str, launchers: Sequence[Launcher]) -> list[Invocation]:
-    """Every start of an engine in a paste. Bare arguments are for the first of `launchers`."""
-    finder, text = InvocationFinder(launchers), _plain(text)
-    joined = re.sub(r"\\\n", " ", text)
-    if dockerfile := re.findall(r"(?m)^(ENTRYPOINT|CMD) +(\[[^\[\]]*\])", joined):
-        keys = {"CMD": "command", "ENTRYPOINT": "entrypoint"}
-        text = "".join(f"{keys[key]}: {words}\n" for key, words in dockerfile)
-    elif re.match(r"""\s*+["'][^"'\n]*["'],""", text):
-        text = f"[{text}]"
-    if _OPENS_AS_YAML.match(text):
-        from kvdash_inference.commands.documents import invocations_in_yaml  # PyYAML is slow to import
-
-        return invocations_in_yaml(text, finder)
-    if text.lstrip().startswith("--"):
-        text = f"{launchers[0].program} serve {text.lstrip()}"
-    return list(finder.in_script(text, {}))
 
 
 def read_invocation(invocation: Invocation, syntax: Syntax) -> Command:
@@ -64,14 +45,14 @@ def read_invocation(invocation: Invocation, syntax: Syntax) -> Command:
 
 def read_flags(text: str, syntax: Syntax) -> tuple[dict[str, Any], tuple[Flag, ...]]:
     """The settings and other flags of a line with no program or model, as `Syntax.line` writes."""
-    words = [word for statement in split_words(_plain(text)) for word in statement]
+    words = [word for statement in split_words(plain_text(text)) for word in statement]
     assignments = list(takewhile(re.compile(r"[A-Z_]\w*=").match, words))
     environment = {name: value for name, _, value in (word.partition("=") for word in assignments)}
     given = read_arguments(["MODEL", *words[len(assignments) :]], syntax)
     return _sorted_out(given, environment, syntax)
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """Undoes what chat windows and word processors do to a command."""
     if len(text) > MAX_COMMAND_CHARS:
         raise _bad(f"The command has {len(text):,} characters, and the limit is {MAX_COMMAND_CHARS:,}.")

@@ -15,6 +15,8 @@ USUAL_ENGINE = VLLM
 """The one that a version, bare flags or a log are taken to be of, where nothing says which."""
 DEFAULT_ENGINES = (OWN_ENGINE, USUAL_ENGINE)
 """Shown side by side where no engine is named."""
+LAUNCHERS = [engine.launcher for engine in dict.fromkeys((USUAL_ENGINE, *ENGINES.values())) if engine.launcher]
+"""The usual engine's first."""
 
 
 def titles_with(part: str) -> str:

@@ -28,7 +28,7 @@ class Section(dict[str, Any]):
 class YamlReader:
     """Builds from events, since a loader would recurse without bound, and copy every alias.
 
-    A kind of file with rules of its own overrides `key` and `plain_value`.
+    A kind of file with rules of its own overrides `key`, `plain_value` and `finished`.
     """
 
     def __init__(self, text: str, *, max_values: int, max_depth: int) -> None:
@@ -55,6 +55,10 @@ class YamlReader:
         """What a value without quotes stands for."""
         return text
 
+    def finished(self, value: Any, event: Any) -> Any:
+        """What stands for a value that has been read whole. `event` began it, or is its alias."""
+        return value
+
     def _value(self, event: Any, path: KeyPath, depth: int) -> Any:
         first = self._count
         self._count += 1
@@ -76,6 +80,7 @@ class YamlReader:
             value = self._section(event, path, depth + 1)
         if self._count > self._max_values:
             raise LineError(_line(event), f"The YAML has more than {self._max_values:,} values.")
+        value = self.finished(value, event)
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = value, self._count - first
         return value

@@ -11,8 +11,8 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import find_model
-from kvdash_inference.engines.commands import read_command
 from kvdash_inference.errors import InputError
+from kvdash_inference.manifests.pasted import read_command
 from support.pastes import LOGS, report_of, sample
 
 REFUSED = sample("vllm-too-small")

@@ -8,9 +8,9 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.commands.judging import moving_memory
-from kvdash_inference.engines.commands import read_command
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
+from kvdash_inference.manifests.pasted import read_command
 
 SYNTAX = ENGINES["vllm"].syntax(None)
 MODEL = "Qwen/Qwen3-8B"

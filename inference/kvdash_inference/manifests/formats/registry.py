@@ -1,0 +1,47 @@
+"""Which format reads which document."""
+
+from collections.abc import Callable, Iterable
+
+from kvdash_inference.manifests.bundle import Bundle
+from kvdash_inference.manifests.formats import (
+    aibrix,
+    compose,
+    kserve,
+    kserve_llm,
+    kubeai,
+    kuberay,
+    leader_worker_set,
+    llm_d,
+    production_stack,
+    workloads,
+)
+from kvdash_inference.manifests.nodes import Block
+from kvdash_inference.manifests.pods import Declaration
+
+Format = Callable[[Block, Bundle], Iterable[Declaration]]
+
+_BY_KIND: dict[str, Format] = {
+    **dict.fromkeys(workloads.KINDS, workloads.declarations),
+    "LeaderWorkerSet": leader_worker_set.declarations,
+    "InferenceService": kserve.declarations,
+    "LLMInferenceService": kserve_llm.declarations,
+    "Model": kubeai.declarations,
+    **dict.fromkeys(("RayService", "RayCluster", "RayJob"), kuberay.declarations),
+    **dict.fromkeys(("StormService", "RoleSet", "RayClusterFleet", "RayClusterReplicaSet"), aibrix.declarations),
+}
+_BY_TOP_KEY: dict[str, Format] = {
+    "servingEngineSpec": production_stack.declarations,
+    "modelArtifacts": llm_d.declarations,
+    "catalog": kubeai.catalog,
+    "services": compose.declarations,
+}
+# These only describe servers, for other resources to start.
+PASSIVE_KINDS = frozenset(
+    ("ConfigMap", "Secret", "CustomResourceDefinition", "ServingRuntime", "ClusterServingRuntime")
+) | {"LLMInferenceServiceConfig", "PodTemplate", "ControllerRevision"}
+
+
+def format_of(document: Block) -> Format | None:
+    if "kind" in document:
+        return _BY_KIND.get(document.text("kind"))
+    return next((read for key, read in _BY_TOP_KEY.items() if document.block(key)), None)

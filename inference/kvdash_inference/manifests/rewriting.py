@@ -1,0 +1,159 @@
+"""The edits that would make a server of the file into a revised one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kvdash_inference.commands.flags import Flag
+from kvdash_inference.commands.reading import read_flags
+from kvdash_inference.hardware.catalogue import find_card
+from kvdash_inference.manifests import accelerators, edits
+from kvdash_inference.manifests.commands import syntax_of
+from kvdash_inference.manifests.edits import NoEdit, TextEdit
+from kvdash_inference.manifests.groups import FoundServer
+from kvdash_inference.manifests.node_labels import label_value
+from kvdash_inference.manifests.nodes import Items, Key, extent_of, part_of
+from kvdash_inference.manifests.server import DeclaredServer
+from kvdash_inference.manifests.starts import Start
+from kvdash_inference.manifests.words import Word, WrittenCommand, WrittenFlag
+
+_USUAL_NODE_DEVICES = 8
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a remedy changes of one server."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """None for one that is left out."""
+    dropped_flags: tuple[str, ...] = ()
+    gpus: int | None = None
+    gpu: str | None = None
+    engine_version: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    def is_made(self, old: DeclaredServer, new: DeclaredServer, found: FoundServer) -> bool:
+        """Whether `new` has these changes, and no others."""
+        syntax = syntax_of(found.starts[0])
+        wanted = {name: value for name, value in {**old.settings, **self.settings}.items() if value is not None}
+        kept = [flag for flag in read_flags(old.flags, syntax)[1] if flag.name not in self.dropped_flags]
+        return (
+            (new.error, new.model, new.flags) == (None, old.model, syntax.line(kept))
+            and set(syntax.flags_of(new.settings)) == set(syntax.flags_of(wanted))
+            and (new.usable_gpus is None or new.usable_gpus >= new.ranks)
+            and (new.gpu, new.engine_version) == (self.gpu or old.gpu, self.engine_version or old.engine_version)
+        )
+
+
+def edits_for(found: FoundServer, revision: Revision) -> tuple[TextEdit, ...]:
+    """In the leader's command and in its workers'. Raises `NoEdit` where the file has no place for one."""
+    made = [edit for start in found.starts for edit in _command_edits(start, revision)]
+    if revision.gpus:
+        made += _gpu_edits(found, revision.gpus)
+    if revision.gpu:
+        if not (value := label_value(found.selection.key, revision.gpu)):
+            raise NoEdit
+        made.append(edits.replacement(edits.unquoted(extent_of(found.selection.value)), value))
+    if revision.engine_version:
+        for image in (each.image for pod in found.group.pods for each in pod.containers):
+            if (old := found.server.engine_version) and old in image:
+                new = f"v{revision.engine_version}" if not old[0].isdigit() else revision.engine_version
+                made.append(edits.replacement(extent_of(part_of(image, old)), new))
+    return tuple(sorted(dict.fromkeys(made), key=lambda edit: edit[:3]))
+
+
+def _gpu_edits(found: FoundServer, gpus: int) -> Iterator[TextEdit]:
+    """The pods stay as many, and each gets an equal share, if one node has so many."""
+    containers = [each for pod in found.group.pods if pod.count for each in pod.containers]
+    asking = [each for each in containers if accelerators.gpu_count(each)]
+    if len(found.group.pods) == 1:
+        asking = [found.starts[0].container]
+    card = find_card(found.server.gpu or "")
+    each_pod, rest = divmod(gpus, found.server.pods)
+    if rest or each_pod > (card.device.node_devices if card else _USUAL_NODE_DEVICES):
+        raise NoEdit
+    for amount in (amount for each in asking for amount in accelerators.gpu_amounts(each)):
+        if extent := extent_of(amount):
+            yield edits.replacement(edits.unquoted(extent), str(each_pod))
+
+
+def _command_edits(start: Start, revision: Revision) -> Iterator[TextEdit]:
+    syntax = syntax_of(start)
+    written = WrittenCommand(start, syntax)
+    keys: list[tuple[Key, object]] = []
+    added: list[Flag] = []
+    for setting, value in revision.settings.items():
+        flags = written.of_setting(setting)
+        new = next(syntax.setting_flags(setting, value), None)
+        last = flags[-1] if flags else None
+        spelling = syntax.spellings.get(setting)
+        is_written = bool(last and last.word.extent)
+        if new and new.values and last and last.name == new.name and last.values[0].extent:
+            yield edits.replacement(written.origin(last.values[0]).extent, new.values[0])
+        elif not is_written and spelling and (key := _key_of(start, spelling.flag)):
+            keys.append((key, value))
+        else:
+            yield from (edit for flag in flags for edit in _removed(flag))
+            added += [new] if new else []
+    for flag in written.flags:
+        is_dropped = flag.name in revision.dropped_flags and syntax.setting_of(Flag(flag.name)) not in revision.settings
+        if is_dropped and not flag.word.extent and (key := _key_of(start, flag.name)):
+            keys.append((key, None))
+        elif is_dropped:
+            # An edit shows what it takes out.
+            given = Flag(flag.name, tuple(each.text for each in flag.values))
+            if syntax.without_secret(given) != given:
+                raise NoEdit
+            yield from _removed(flag)
+    words = ["=".join((syntax.spelled(flag.name), *flag.values)) for flag in added]
+    slot = start.container.arguments
+    if words and slot and isinstance(items := slot.block.get(slot.name), Items):
+        yield edits.appended_to(items, words)
+    elif words and slot:
+        keys.append((slot, words))
+    elif words:
+        yield _added(words, written, start)
+    yield from edits.set_keys(keys)
+
+
+def _key_of(start: Start, flag: str | None) -> Key | None:
+    if flag is None or start.options is None:
+        return start.container.flag_keys.get(flag or "")
+    dashed = flag.replace("_", "-")
+    uses_dashes = dashed in start.options or (flag not in start.options and any("-" in key for key in start.options))
+    return Key(start.options, dashed if uses_dashes else flag)
+
+
+def _removed(flag: WrittenFlag) -> Iterator[TextEdit]:
+    words = [flag.word] if flag.is_joined else [flag.word, *flag.values]
+    extents = [extent for word in words if (extent := word.item or word.extent)]
+    if len(extents) < len(words):
+        raise NoEdit
+    if all(word.item for word in words):
+        yield from map(edits.removal, extents)
+    else:
+        yield edits.removal(extents[0]._replace(end=extents[-1].end))
+
+
+def _added(words: list[str], written: WrittenCommand, start: Start) -> TextEdit:
+    """At the end of a list of arguments. In a script, before its last flag, where none can be cut in two."""
+    arguments = start.invocation.arguments
+    anchor: Word | None = next((flag.word for flag in reversed(written.flags) if flag.word.extent), None)
+    model = next((word for word in reversed(written.words) if arguments and word.text == arguments[0]), None)
+    last = written.words[-1]
+    if (anchor or last).item and (end := extent_of(start.container.words[-1])):
+        return edits.appended(end, words)
+    if anchor and anchor.extent:
+        extent = anchor.extent
+        opening = extent.part(-1, -1) if extent.lead.strip() in ('"', "'") else extent.part(0, 0)
+        between = " "
+        if not opening.lead.strip():
+            is_continued = opening.source.text[: opening.start].endswith(f"\\\n{opening.lead}")
+            between = " \\" * is_continued + f"\n{opening.lead}"
+        return edits.replacement(opening, "".join(word + between for word in words))
+    if not ((word := model or last) and word.extent):
+        raise NoEdit
+    end_of_word = word.extent.part(len(word.text), len(word.text))
+    return edits.replacement(end_of_word, "".join(f" {each}" for each in words))
