@@ -1,6 +1,7 @@
 """Changes for an engine that stops before it looks at memory."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from kvdash_inference.advice.release_checks import rejections
@@ -10,6 +11,7 @@ from kvdash_inference.capacity.result import CANNOT_RUN_CODE
 from kvdash_inference.commands.flags import RejectedFlag
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.engines.registry import USUAL_ENGINE
+from kvdash_inference.errors import InputError
 
 
 def without_objection(now: Situation) -> Iterator[Change]:
@@ -31,7 +33,10 @@ def _other_version(now: Situation) -> Iterator[Change]:
     if release and architecture and (lack := release.lack_of_model(architecture)):
         version = lack.nearest_version if lack.is_dropped else release.table.versions[-1]
         summary = f"Use {now.request.sized_engine.label(version)}"
-        yield Change(summary, "Another version to install and test.", replace(now.request, engine_version=version))
+        # Read again, since a flag may be a setting in that version.
+        with suppress(InputError):
+            moved = CheckRequest.from_json(now.request.to_json() | {"engine_version": version})
+            yield Change(summary, "Another version to install and test.", moved)
 
 
 def _without_flags(request: CheckRequest, rejected: list[RejectedFlag]) -> Iterator[Change]:
