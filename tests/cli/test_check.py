@@ -31,6 +31,20 @@ def test_the_exit_code_is_the_verdict_and_json_answers_for_our_engine(wide, flag
     assert (done.exit_code, result["engine"], result["max_model_len"]) == (exit_code, "kvdash", granted)
 
 
+def test_an_unknown_verdict_exits_with_4_and_stands_out_from_a_note():
+    done = run("--command 'vllm serve qwen3-8b --model-impl transformers --api-key zk3' --gpu h100")
+
+    assert done.exit_code == 4
+    assert "  ? kvdash does not count another way to run the model (--model-impl)" in done.stdout
+    assert "  Note: The value of --api-key" in done.stdout
+    assert "vllm serve" not in done.stdout
+
+
+def test_the_exit_code_is_never_that_of_an_engine_that_cannot_run_the_model():
+    assert json.loads(run("gpt-oss-20b --gpu h100 --json").stdout)["engine"] == "vllm"
+    assert [run(f"gpt-oss-20b --gpu h100 {flags}").exit_code for flags in ("", "--engine kvdash")] == [0, 1]
+
+
 def test_text_shows_both_engines_side_by_side_with_their_users_and_commands():
     lines = run("Qwen/Qwen3-32B --gpu L40S --gpus 2 --max-model-len 32k").stdout.splitlines()
     assert [line.split(":")[0] for line in lines if "Fits 32,000 tokens" in line] == ["kvdash", "vLLM 0.36.0"]

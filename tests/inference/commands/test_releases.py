@@ -84,6 +84,7 @@ def test_what_a_version_rejects_is_refused_with_the_reason(flags, version, reaso
     ("flags", "version"),
     [
         ("--swap-space 16", "0.17.1"),
+        ("-O3", "0.11.0"),
         ("--disable-log-requests", "0.33.0"),
         ("--quantization bitsandbytes", "0.19.0"),
         ("--served-model 7 --max_num_seqs=8 --port $PORT", "0.33.0"),

@@ -39,6 +39,16 @@ def test_a_set_up_that_fits_has_no_finding():
     assert found({"least_context": "4k", "least_users": 2, "least_headroom": "10%"}, Traffic(hour_usage=0.5)) == {}
 
 
+def test_an_upgrade_to_a_version_that_is_not_known_is_no_pass_even_for_a_measured_server():
+    findings = found({"upgrade_to": "0.99"}, measurement=Measurement(3 * GIB), engine="vllm", engine_version="0.19")
+    assert "on vLLM 0.99.0 is unknown" in findings["could_not_look"].message
+
+
+def test_an_upgrade_that_removes_a_flag_is_found():
+    findings = found({"upgrade_to": "0.19"}, engine="vllm", engine_version="0.17.1", flags="--swap-space 4")
+    assert [each.summary for each in findings["upgrade_would_not_fit"].remedies] == ["Leave out --swap-space."]
+
+
 def test_a_refusal_is_critical_and_hides_the_policy():
     findings = found({"least_users": 100}, max_model_len=40960)
     assert list(findings) == ["would_not_start"]

@@ -15,6 +15,7 @@ from kvdash_inference.hardware.units import GIB, MIB, format_bytes
 _LOWEST_UTILIZATION_PERCENT = 30
 _SLOWEST_OFFLOAD_MS = 500
 """A token's wait for offloaded weights. At two tokens a second, a reader already waits."""
+_SHORTEST_USEFUL_TOKENS = 512
 _SMALL_BATCHES = ((64, 2048), (16, 1024))
 
 
@@ -64,8 +65,9 @@ def fp8_cache(now: Situation) -> Iterator[Change]:
 
 
 def shorter_length(now: Situation) -> Iterator[Change]:
-    if 0 < now.result.assured_model_len < now.result.asked_max_model_len:
-        yield now.change(edits.lower_length(now.result.assured_model_len))
+    assured, asked = now.result.assured_model_len, now.result.asked_max_model_len
+    if min(_SHORTEST_USEFUL_TOKENS, asked // 8) < assured < asked:
+        yield now.change(edits.lower_length(assured))
 
 
 def attention_window(now: Situation) -> Iterator[Change]:

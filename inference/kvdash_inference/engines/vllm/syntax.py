@@ -21,11 +21,13 @@ class VllmSyntax(Syntax):
     scales_yarn_length: bool
 
     def normalised(self, word: str) -> str:
-        """`-O3`, `-O 3` and `-O.level=3`."""
+        """`-O3`, `-O 3` and `-O.level=3`. Before it had a flag of its own, the level was a key."""
         if word.startswith("-O."):
             return f"--compilation-config{word[2:]}"
         if level := re.fullmatch(r"-O(?:=(.+)|(\d))?", word):
-            return "=".join(filter(None, ("--optimization-level", *level.groups())))
+            has_own_flag = "optimization_level" in self.flag_names
+            flag = "--optimization-level" if has_own_flag else "--compilation-config.level"
+            return "=".join(filter(None, (flag, *level.groups())))
         return word
 
     def unpacked(self, flags: Sequence[Flag]) -> Sequence[Flag]:
