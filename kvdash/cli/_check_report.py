@@ -9,6 +9,7 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.capacity.latency import Percentiles, Speed, format_figure, format_range
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.hardware.units import format_bytes
@@ -43,6 +44,25 @@ _MEMORY_ROWS: dict[str, Callable[[CheckResult], str]] = {
 }
 
 
+def _percentiles(times_ms: Percentiles) -> str:
+    return " / ".join(map(format_figure, times_ms[1:]))
+
+
+_SPEED_ROWS: dict[str, Callable[[Speed], str]] = {
+    "Mean TTFT, ms": lambda speed: format_figure(speed.ttft_ms.mean),
+    "  TTFT's range": lambda speed: format_range(speed.ttft_range_ms),
+    "  p50 / p90 / p99": lambda speed: _percentiles(speed.ttft_ms),
+    "Mean TPOT, ms": lambda speed: format_figure(speed.tpot_ms.mean),
+    "  TPOT's range": lambda speed: format_range(speed.tpot_range_ms),
+    "  p50 / p90 / p99 ": lambda speed: _percentiles(speed.tpot_ms),
+    "Tokens a second": lambda speed: format_figure(speed.output_tokens_s),
+    "  their range": lambda speed: format_range(speed.output_tokens_range_s),
+    "Requests a second": lambda speed: format_figure(speed.requests_s),
+    "  at most": lambda speed: format_figure(speed.max_request_rate),
+    "Limited by": lambda speed: speed.limited_by,
+}
+
+
 def write_report(request: CheckRequest, results: Sequence[CheckResult], lookup: Lookup) -> None:
     checker = Checker(request, lookup)
     replicas = f", {request.replicas:,} replicas" if request.replicas > 1 else ""
@@ -50,6 +70,8 @@ def write_report(request: CheckRequest, results: Sequence[CheckResult], lookup: 
     for result in results:
         lead = f"{_name(result)}:".ljust(max(len(_name(each)) for each in results) + 2)
         click.echo(lead + click.style(result.summary, fg=_COLOURS[result.verdict], bold=True))
+        if speed := result.speed:
+            click.secho(" " * len(lead) + speed.summary, fg=None if speed.is_sustained else "red", bold=True)
     click.echo()
     _write_row("", [_name(result) for result in results], bold=True)
     _write_row("Longest that fits", [f"{result.longest_model_len:,}" for result in results])
@@ -57,6 +79,10 @@ def write_report(request: CheckRequest, results: Sequence[CheckResult], lookup: 
         _write_row(f"Users at {length:,}", [_users(checker, request, result, length) for result in results])
     for label, show in _MEMORY_ROWS.items():
         _write_row(label, [show(result) for result in results])
+    if speeds := [result.speed for result in results if result.speed]:
+        click.secho(f"\nWith {request.load} ({speeds[0].basis})", bold=True)
+        for label, show_speed in _SPEED_ROWS.items():
+            _write_row(label, [show_speed(result.speed) if result.speed else "" for result in results])
     for result in results:
         click.secho(f"\n{_name(result)}", bold=True)
         _write_next_steps(request.as_answered(result), result)

@@ -12,8 +12,8 @@ from kvdash_inference.engines.registry import ENGINES
 _SHOWN_CARDS = 8
 _NOTES = (
     "Users is how many whole contexts the cache holds at the low end of its estimate. The "
-    "ceiling is the most tokens a second that memory bandwidth allows, in all and for each user; "
-    "real engines stay below it."
+    "ceiling is the predicted tokens a second, in all and for each user, while all decode with "
+    "full contexts and no prompt arrives."
 )
 _UNPRICED = "No prices were given, so fewer and smaller cards come first. Add yours with --price L40S=1.10."
 

@@ -9,20 +9,33 @@ import click
 from kvdash_inference.capacity.setting_values import SWITCH
 from kvdash_inference.capacity.settings import SETTINGS, Setting
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, SIZED_ENGINES
+from kvdash_inference.speed.load import LOAD_FIELDS
 
 
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds every setting's flag. The command gets those given as one argument, `settings`."""
+    return _gathered(command, "settings", {name: _option(name, setting) for name, setting in SETTINGS.items()})
 
+
+def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for the fields of a load, as `load`."""
+    flags = {
+        name: click.option(f"--{name.replace('_', '-')}", metavar=field.type.metavar, help=field.help)
+        for name, field in LOAD_FIELDS.items()
+    }
+    return _gathered(command, "load", flags)
+
+
+def _gathered(command: Callable[..., Any], argument: str, flags: dict[str, Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def gather(*arguments: Any, **options: Any) -> Any:
-        values = {name: options.pop(name) for name in SETTINGS}
-        settings = {name: value for name, value in values.items() if value is not None}
-        return command(*arguments, settings=settings, **options)
+        values = {name: options.pop(name) for name in flags}
+        given = {name: value for name, value in values.items() if value is not None}
+        return command(*arguments, **{argument: given}, **options)
 
     decorated: Callable[..., Any] = gather
-    for name, setting in reversed(SETTINGS.items()):
-        decorated = _option(name, setting)(decorated)
+    for add_flag in reversed(flags.values()):
+        decorated = add_flag(decorated)
     return decorated
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from kvdash.cli._check_report import write_report
-from kvdash.cli._settings import engine_options, settings_options
+from kvdash.cli._settings import engine_options, load_options, settings_options
 from kvdash_inference.advice.batch import check_batch
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import BatchLookup
@@ -37,15 +37,18 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
     help='A file with one {"id", "request"} on each line; - for standard input.',
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@load_options
 @settings_options
-def command(batch: BufferedReader | None, as_json: bool, settings: dict[str, Any], **named: Any) -> None:
-    """Check whether MODEL fits, and if not, what would.
+def command(
+    batch: BufferedReader | None, as_json: bool, settings: dict[str, Any], load: dict[str, Any], **named: Any
+) -> None:
+    """Check whether MODEL fits, and if not, what would. With a load, also how fast it is.
 
     MODEL is a Hugging Face id, a catalogue name, a model's folder or a config.json.
     Exits with 0 if it fits, 1 if it is refused, 2 on bad input, 3 if it is clamped, and 4 if
     something that kvdash does not count could change the verdict.
     """
-    named = {name: value for name, value in named.items() if value is not None}
+    named = {name: value for name, value in (named | {"load": load or None}).items() if value is not None}
     if batch:
         if settings or named:
             raise InputError("With --batch each line holds its own model, hardware and settings. Give no others.")
@@ -61,7 +64,7 @@ def command(batch: BufferedReader | None, as_json: bool, settings: dict[str, Any
     sys.exit(EXIT_CODES[results[0].verdict])
 
 
-def _as_json(named: dict[str, str], settings: dict[str, Any]) -> dict[str, Any]:
+def _as_json(named: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     if not (named.get("model") or named.get("command")):
         message = "Give MODEL, --command or --batch, as in: kvdash check Qwen/Qwen3-8B --gpu L4"
         raise InputError(message)

@@ -19,11 +19,16 @@ from kvdash_inference.capacity.source import read_config
 from kvdash_inference.commands.reading import MAX_COMMAND_CHARS
 from kvdash_inference.commands.secrets import is_plain_location
 from kvdash_inference.errors import InputError
+from kvdash_inference.speed.load import LOAD_FIELDS
 
 _ANY_CHECK = {"model": "MODEL", "hardware": {"gpu": "GPU"}}
 
 
-class CheckForm(SettingsForm):
+_LOAD_INPUTS = {name: typed(name, each.help, placeholder=each.left_out) for name, each in LOAD_FIELDS.items()}
+_EveryLoadField: Any = type("EveryLoadField", (forms.Form,), _LOAD_INPUTS)
+
+
+class CheckForm(SettingsForm, _EveryLoadField):
     model = typed("Model", list="model-names", placeholder="A Hugging Face id, or a profile")
     config = forms.CharField(required=False, widget=forms.HiddenInput)
     gpu = typed("Card", list="gpu-names", placeholder="H100-80GB")
@@ -48,8 +53,16 @@ class CheckForm(SettingsForm):
             **{name: given[name] for name in ("engine", "engine_version", "flags", "replicas")},
             "hardware": {name: given[name] for name in ("gpu", "count", "memory_gib")},
             "settings": self.settings(),
+            "load": self.load() or None,
         }
         return CheckRequest.from_json(request)
+
+    def load(self) -> dict[str, str]:
+        """The fields of the load that are filled in."""
+        return {name: value for name in LOAD_FIELDS if (value := self[name].value())}
+
+    def load_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in LOAD_FIELDS]
 
     def further_length(self) -> int | None:
         given = self.cleaned_data["users_at"]

@@ -26,7 +26,7 @@ def check_url(request: CheckRequest, users_at: int | None = None) -> str:
 def check_fields(request: CheckRequest) -> dict[str, Any]:
     """The check page's fields for a request."""
     fields = request.to_json()
-    hardware, settings = fields.pop("hardware"), fields.pop("settings")
+    hardware, settings, load = fields.pop("hardware"), fields.pop("settings"), fields.pop("load", {})
     parallelism = request.settings.parallelism()
     if parallelism.ranks == request.hardware.count:
         # Left out, the tensor size follows the count when that is changed on the page.
@@ -36,7 +36,7 @@ def check_fields(request: CheckRequest) -> dict[str, Any]:
     if (cache_bytes := settings.get("kv_cache_memory_bytes")) and cache_bytes % MIB == 0:
         unit, unit_bytes = ("MiB", MIB) if cache_bytes % GIB else ("GiB", GIB)
         settings["kv_cache_memory_bytes"] = f"{cache_bytes // unit_bytes}{unit}"
-    return {**model_field(fields.pop("model")), **hardware, **fields, **settings}
+    return {**model_field(fields.pop("model")), **hardware, **fields, **settings, **load}
 
 
 def model_field(model: ModelReference) -> dict[str, str]:

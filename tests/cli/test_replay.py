@@ -24,7 +24,7 @@ def test_a_model_and_a_card_are_told_how_much_host_memory_to_buy():
     text = " ".join(done.stdout.split())
     assert done.exit_code == 0
     assert "iB lifts the hit rate from" in text
-    assert "70% of the RTX-4090's bandwidth" in text
+    assert "predicted for the RTX-4090" in text
 
 
 def test_bad_input_exits_with_2():

@@ -8,6 +8,7 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.remedies import find_remedies
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.speed import with_speed
 from kvdash_inference.capacity.result import CheckResult, Notice
 from kvdash_inference.engines.registry import DEFAULT_ENGINES
 from kvdash_inference.errors import InputError
@@ -28,8 +29,8 @@ def check(
     checker = Checker(request, lookup, measured or lookup.measurement(request))
     result = checker.answer(request)
     if remedies and (found := find_remedies(checker, request, result, ran_out=ran_out)):
-        return replace(result, remedies=found)
-    return result
+        result = replace(result, remedies=found)
+    return with_speed(checker, request, result, request.load) if request.load else result
 
 
 def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[CheckResult]:

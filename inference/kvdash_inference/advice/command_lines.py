@@ -36,6 +36,7 @@ def check_command(request: CheckRequest) -> str:
         "replicas": request.replicas if request.replicas > 1 else None,
         "engine": request.engine,
         "engine_version": request.engine_version,
+        **(request.load.to_json() if request.load else {}),
     }
     flags = [Flag(name, (str(value),)) for name, value in options.items() if value is not None]
     model = request.model if isinstance(request.model, str) else "config.json"

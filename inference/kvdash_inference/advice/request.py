@@ -17,6 +17,7 @@ from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_E
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_gib
 from kvdash_inference.manifests.pasted import read_command
+from kvdash_inference.speed.load import Load
 
 MAX_REPLICAS = 1_000_000
 MAX_NAME_CHARACTERS = 1024
@@ -24,7 +25,7 @@ MAX_SHORT_NAME_CHARACTERS = 200
 
 ModelReference = str | Mapping[str, Any]
 
-CHECK_FIELDS = ("model", "command", "engine", "engine_version", "hardware", "settings", "flags", "replicas")
+CHECK_FIELDS = ("model", "command", "engine", "engine_version", "hardware", "settings", "flags", "replicas", "load")
 _parse_count = count_up_to(MAX_PARALLEL_SIZE)
 
 
@@ -63,6 +64,8 @@ class CheckRequest:
     """The flags of a pasted command that are no settings, without their secrets."""
     replicas: int = 1
     """Copies of the server, each on `hardware` of its own."""
+    load: Load | None = None
+    """With one, the answer says how fast the replicas serve it together."""
     assumptions: tuple[Notice, ...] = field(default=(), compare=False)
     """What was taken for granted in reading it. The answer warns of each."""
 
@@ -79,7 +82,8 @@ class CheckRequest:
         ranks = settings.parallelism().ranks
         hardware = Hardware.from_json(fields.get("hardware"), default_count=ranks)
         replicas = count_up_to(MAX_REPLICAS)(fields.get("replicas", 1), field="replicas")
-        return cls(model, hardware, settings, engine, version, flags, replicas)
+        load = Load.from_json(fields["load"]) if "load" in fields else None
+        return cls(model, hardware, settings, engine, version, flags, replicas, load)
 
     def to_json(self) -> dict[str, Any]:
         engine = {"engine": self.engine, "engine_version": self.engine_version}
@@ -90,6 +94,7 @@ class CheckRequest:
             "settings": self.settings.to_json(),
             **({"flags": self.flag_syntax.line(self.flags)} if self.flags else {}),
             **({"replicas": self.replicas} if self.replicas > 1 else {}),
+            **({"load": self.load.to_json()} if self.load else {}),
         }
 
     @property

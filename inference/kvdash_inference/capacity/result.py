@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from math import inf
 from typing import Any, Literal, NamedTuple
 
+from kvdash_inference.capacity.latency import Speed
 from kvdash_inference.capacity.parallel import Parallelism
 
 Verdict = Literal["fits", "clamped", "refused", "unknown"]
@@ -115,6 +116,8 @@ class CheckResult:
     memory: MemoryBreakdown
     settings: dict[str, Any] = field(default_factory=dict)
     """With the engine's defaults filled in."""
+    speed: Speed | None = None
+    """With a load, unless the check is refused."""
     warnings: tuple[Notice, ...] = ()
     """The reason for any verdict but `fits` comes first."""
     remedies: tuple[Remedy, ...] = ()
@@ -225,6 +228,7 @@ class CheckResult:
             "users": self.users,
             "kv_available_range_bytes": list(self.kv_available_range_bytes),
             "memory": dict(vars(self.memory)),
+            "speed": self.speed and self.speed.to_json(),
             "warnings": [warning.to_json() for warning in self.warnings],
             "remedies": [dict(vars(remedy)) for remedy in self.remedies],
         }
@@ -237,6 +241,7 @@ class CheckResult:
             low_share = stored["kv_available_range_bytes"][0] / (stored["kv_available_bytes"] or 1)
             values["assured_concurrency"] = int(100 * stored["max_concurrency"] * low_share) / 100
         values["memory"] = MemoryBreakdown(**stored["memory"])
+        values["speed"] = stored.get("speed") and Speed.from_json(stored["speed"])
         values["warnings"] = tuple(_stored_warnings(stored))
         values["remedies"] = tuple(Remedy(**remedy) for remedy in stored["remedies"])
         return cls(**values)

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
-from kvdash_inference.capacity.layers import Attention, Experts, Layer
+from kvdash_inference.capacity.layers import Attention, Layer
 from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.rounding import ceil_div, round_up
@@ -88,24 +88,6 @@ def parameter_count(shape: ModelShape) -> int:
     tensors = [each for layer in shape.layers for each in layer_tensors(layer, shape.hidden_size, 1)]
     tensors += _other_tensors(shape, 1, 0, 1, None, vocabulary_step=1)
     return sum(tensor.elements for tensor in tensors)
-
-
-@lru_cache(maxsize=512)
-def read_bytes_per_token(shape: ModelShape, tp: int, dtype: str, quantization: str | None = None) -> int:
-    """What one tensor-parallel rank reads of the weights to decode one token."""
-    scheme = effective_quantization(shape, quantization)
-
-    def idle_bytes(layer: Layer) -> int:
-        if not isinstance(part := layer.feed_forward, Experts):
-            return 0
-        tensors = layer_tensors(layer, shape.hidden_size, tp)
-        routed = (tensor for tensor in tensors if tensor.role == "experts")
-        return tensor_bytes(routed, dtype, scheme) * (part.count - part.active) // part.count
-
-    head = Tensor("head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
-    active_bytes = sum(_layer_bytes(shape, tp, dtype, scheme))
-    active_bytes -= sum(for_each_layer(shape, idle_bytes))
-    return active_bytes + tensor_bytes([head], dtype, scheme)
 
 
 def rotary_bytes(shape: ModelShape, dtype: str) -> int:

@@ -14,6 +14,7 @@ from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.logs.log_format import LogFormat
 from kvdash_inference.metrics.metrics_format import MetricsFormat
+from kvdash_inference.speed.server import Server
 
 
 class FitRequest(NamedTuple):
@@ -66,6 +67,8 @@ class SizedEngine(EngineSpec):
 
     It raises `InputError` for text that is no version. None for an engine without versions.
     """
+    server: Callable[[FitRequest, CheckResult], Server] | None = None
+    """Its pool, its way of scheduling and its kernels' constants, from which speed is predicted."""
     eight_bit_weights: str
     """The `quantization` that it can make at load."""
     runs_on_cpu: bool = False

@@ -1,15 +1,14 @@
-"""How long a step takes. Replay computes nothing, so this is its whole notion of time."""
+"""How long a replayed step takes: by the speed model, or at a pace that was given or recorded."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.capacity.weights import read_bytes_per_token
 from kvdash_inference.engines.kvdash.layout import PoolLayout
-from kvdash_inference.hardware.device import HOST_LINK_GB_S, Device
+from kvdash_inference.speed.links import host_bytes_per_s
+from kvdash_inference.speed.server import Server
+from kvdash_inference.speed.step import StepCost
 
-_BANDWIDTH_SHARE = 0.7
-_COMPUTE_SHARE = 0.5
+_LONG_STEP_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -21,39 +20,50 @@ class Pace:
     read_block_s: float = 0
     copy_block_s: float = 0
 
-    def duration_s(self, tokens: int, active_blocks: int, copied_blocks: int = 0) -> float:
-        """Copies between the tiers run beside the forward pass."""
-        forward_s = self.step_s + tokens * self.token_s + active_blocks * self.read_block_s
+    def duration_s(
+        self, decodes: int, active_blocks: int, prompts: Sequence[range] = (), copied_blocks: int = 0
+    ) -> float:
+        """`prompts` are the positions of each chunk of one. Copies between the tiers run alongside."""
+        forward_s = self._forward_s(decodes, prompts) + active_blocks * self.read_block_s
         return max(forward_s, copied_blocks * self.copy_block_s)
+
+    def _forward_s(self, decodes: int, prompts: Sequence[range]) -> float:
+        return self.step_s + (decodes + sum(map(len, prompts))) * self.token_s
 
     def describe(self) -> str:
         rate = f", plus its tokens at {1 / self.token_s:,.0f} a second" if self.token_s else ""
-        reading = ", plus the time to read the cache in use" if self.read_block_s else ""
-        return f"A step takes {self.step_s * 1000:,.1f} ms{rate}{reading}: {self.source}."
+        return f"A step takes {self.step_s * 1000:,.1f} ms{rate}: {self.source}."
 
 
 DEFAULT_PACE = Pace(0.01, 1 / 100_000, "a stand-in for a large server, since no card of known speed was named")
 
 
-def estimate_pace(shape: ModelShape, settings: EngineSettings, device: Device, layout: PoolLayout) -> Pace | None:
-    """A step reads the active weights and the cache once, and multiplies tokens by weights."""
-    if not (device.bandwidth_gb_s and device.tflops):
-        return None
-    tp, pp = settings.tensor_parallel_size, settings.pipeline_parallel_size
-    bytes_per_s = device.bandwidth_gb_s * 1e9 * _BANDWIDTH_SHARE
-    rank_block_bytes = layout.block_bytes_on_all_ranks / tp
-    return Pace(
-        step_s=read_bytes_per_token(shape, tp, settings.dtype, settings.quantization) / bytes_per_s,
-        token_s=2 * _active_weights(shape, tp) / (device.tflops * 1e12 * _COMPUTE_SHARE),
-        read_block_s=rank_block_bytes / bytes_per_s,
-        copy_block_s=rank_block_bytes / pp / (HOST_LINK_GB_S * 1e9),
-        source=(
-            f"estimated at {_BANDWIDTH_SHARE:.0%} of the {device.name}'s bandwidth and "
-            f"{_COMPUTE_SHARE:.0%} of its TFLOPS, with host copies at {HOST_LINK_GB_S} GB/s"
-        ),
-    )
+@dataclass(frozen=True, kw_only=True)
+class PredictedPace(Pace):
+    """`step_s` and `token_s` only sum it up."""
 
+    cost: StepCost
 
-def _active_weights(shape: ModelShape, tp: int) -> int:
-    plain = replace(shape, quantization=None, stored_layers=(), stored_rest=None)
-    return read_bytes_per_token(plain, tp, "float16") // 2
+    @classmethod
+    def of(cls, server: Server, layout: PoolLayout) -> "PredictedPace":
+        cost, parallelism = StepCost(server), server.sized.parallelism
+        rank_block_bytes = layout.block_bytes_on_all_ranks / layout.tensor_parallel_size
+        return cls(
+            step_s=cost.decode_s(1, 0),
+            token_s=cost.prefill_s(_LONG_STEP_TOKENS, 0, _LONG_STEP_TOKENS, 0, 0) / _LONG_STEP_TOKENS,
+            source=f"predicted for the {server.device.name}, as a check's speed is",
+            read_block_s=rank_block_bytes * cost.attention.byte_s / server.lanes,
+            copy_block_s=rank_block_bytes / parallelism.pipeline / host_bytes_per_s(server.device),
+            cost=cost,
+        )
+
+    def _forward_s(self, decodes: int, prompts: Sequence[range]) -> float:
+        if not prompts:
+            return self.cost.decode_s(max(1, decodes), 0)
+        attention = self.cost.attention.prefill_s
+        attention_s = sum(attention(chunk.stop) - attention(chunk.start) for chunk in prompts)
+        return self.cost.prefill_s(sum(map(len, prompts)), attention_s, max(map(len, prompts)), decodes, 0)
+
+    def describe(self) -> str:
+        decoding = f"A step takes {self.step_s * 1000:,.1f} ms for one short request, and longer for more"
+        return f"{decoding}. Prompts run at about {1 / self.token_s:,.0f} tokens a second. Both are {self.source}."

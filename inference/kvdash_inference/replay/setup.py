@@ -6,11 +6,12 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout, plan_layout
 from kvdash_inference.errors import InputError
-from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, estimate_pace
+from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, PredictedPace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
 from kvdash_inference.replay.trace import TraceLengths
 
@@ -110,7 +111,8 @@ def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, look
         blocks = result.kv_available_bytes // layout.block_bytes if sized.engine else result.num_blocks
         device_blocks = min(blocks - 1, MAX_DEVICE_BLOCKS)
         settings = replace(settings, max_model_len=result.max_model_len or 0)
-    pace = estimate_pace(checker.shape, settings, checker.device, layout) or DEFAULT_PACE
+    server = server_of(checker, check, result)
+    pace = PredictedPace.of(server, layout) if server else DEFAULT_PACE
     host_blocks = layout.host_blocks(settings.kv_offloading_size)
     sized_for = check.sized_engine.label(result.engine_version) if sized.engine else None
     return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace, sized_for)

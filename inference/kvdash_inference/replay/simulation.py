@@ -74,15 +74,17 @@ class Simulation:
     def _step(self) -> bool:
         """Whether the step did nothing but decode."""
         step = self.scheduler.schedule()
-        copies, tokens = step.copies, step.token_count
+        copies = step.copies
         self._observe_starts()
         copied_blocks = max(len(copies.loads), len(copies.evictions) + len(copies.stores))
-        self.now_s += self._pace.duration_s(tokens, self._active_blocks, copied_blocks)
+        prompts = [range(start, stop) for _, _, start, stop, _ in step.chunks if stop - start > 1]
+        decodes = len(step.chunks) - len(prompts)
+        self.now_s += self._pace.duration_s(decodes, self._active_blocks, prompts, copied_blocks)
         self.scheduler.commit(step, [0] * len(step.chunks))
         for request in [each for each in self._prefilling if each.length > each.prompt_length]:
             self._prefilling.remove(request)
             self.seen.first_tokens_s.append(self.now_s - request.arrived_s)
-        return tokens == len(step.chunks)
+        return not prompts
 
     def _observe_starts(self) -> None:
         seen, queued, running = self.seen, self._queued, self.scheduler.running

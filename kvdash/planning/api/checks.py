@@ -16,9 +16,11 @@ from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.pasted import read_check
 from kvdash_inference.advice.request import CheckRequest, read_short_name
+from kvdash_inference.capacity.latency import Percentiles, Speed
 from kvdash_inference.capacity.result import RESULT_FIELDS, CheckResult, Level, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
 from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES, USUAL_ENGINE
+from kvdash_inference.speed.load import LOAD_FIELDS
 
 router = Router(tags=["Checks"])
 
@@ -34,6 +36,10 @@ class CheckHardwareIn(Body):
     memory_gib: Any = Field(None, description="The card's size, where it is not the catalogue's.")
 
 
+_LOAD_FIELDS: dict[str, Any] = {name: (Any, Field(None, description=each.help)) for name, each in LOAD_FIELDS.items()}
+LoadIn = create_model("LoadIn", __base__=Body, **_LOAD_FIELDS)
+
+
 class CheckIn(Body):
     model_config = example(
         {"model": "Qwen/Qwen3-32B", "hardware": {"gpu": "L40S", "count": 2}, "settings": {"max_model_len": 32768}}
@@ -47,6 +53,10 @@ class CheckIn(Body):
     settings: dict[str, Any] | None = Field(None, description=f"Any of {', '.join(SETTING_NAMES)}.")
     flags: str | None = Field(None, description="The server's other flags. A value that may be secret is not kept.")
     replicas: Any = Field(None, description="Copies of the server, each on `hardware` of its own. By default 1.")
+    load: LoadIn | None = Field(  # type: ignore[valid-type]
+        None,
+        description="For `speed`: both lengths, and one of `max_concurrency`, `request_rate` and `burst`.",
+    )
 
 
 class NamedCheckIn(CheckIn):
@@ -91,7 +101,13 @@ class NoticeOut(Schema):
     level: Level = Field("warning", description="`error` and `unknown` give the verdict; a `note` changes nothing.")
 
 
-_RESULT_FIELDS: dict[str, Any] = {"summary": str, "users": int, **RESULT_FIELDS, "warnings": list[NoticeOut]}
+_PERCENTILES: dict[str, Any] = dict.fromkeys(Percentiles._fields, float)
+PercentilesOut = create_model("PercentilesOut", __base__=Schema, **_PERCENTILES)
+_SPEED_FIELDS: dict[str, Any] = Speed.__annotations__ | {"ttft_ms": PercentilesOut, "tpot_ms": PercentilesOut}
+SpeedOut = create_model("SpeedOut", __base__=Schema, summary=str, **_SPEED_FIELDS)
+
+_RESULT_FIELDS: dict[str, Any] = {"summary": str, "users": int, **RESULT_FIELDS}
+_RESULT_FIELDS |= {"warnings": list[NoticeOut], "speed": (SpeedOut | None, None)}
 ResultOut = create_model("ResultOut", __base__=Schema, **_RESULT_FIELDS)
 CheckOut = create_model("CheckOut", __base__=CheckHeadOut, request=dict[str, Any], **_RESULT_FIELDS)
 

@@ -5,11 +5,14 @@ from typing import Any
 
 from django import template
 
+from kvdash_inference.capacity.latency import format_figure, format_range
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import ENGINES, titles_with
 
 register = template.Library()
 register.simple_tag(titles_with)
+register.filter("figure", format_figure)
+register.filter("figure_range", format_range)
 
 # A small model in a machine's whole memory would be a sliver.
 _LEAST_READABLE_SHARE = 0.1

@@ -77,10 +77,10 @@ def test_a_setting_that_is_given_is_not_searched():
     assert "fp8" not in {setup["kv_cache_dtype"] for setup in found}
 
 
-def test_the_ceiling_is_bandwidth_over_the_bytes_of_a_step():
+def test_the_ceiling_is_somewhat_below_bandwidth_over_the_bytes_of_a_step():
     (best, *_) = setups("llama-3.1-8b", users=10, owned={"h100": 1}, only_owned=True)
     weights_bytes, cache_bytes = 2 * (8_030_261_248 - 128256 * 4096), 8192 * 131072
-    assert best.ceiling_tokens_per_s == pytest.approx(10 * 3350e9 / (weights_bytes + 10 * cache_bytes), rel=0.001)
+    assert 0.7 < best.ceiling_tokens_per_s / (10 * 3350e9 / (weights_bytes + 10 * cache_bytes)) < 0.9
 
 
 @pytest.mark.parametrize("engine", SIZED_ENGINES)

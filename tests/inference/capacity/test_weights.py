@@ -4,7 +4,7 @@ import pytest
 
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.source import read_path
-from kvdash_inference.capacity.weights import read_bytes_per_token, rotary_bytes, stage_weights
+from kvdash_inference.capacity.weights import rotary_bytes, stage_weights
 from kvdash_inference.errors import InputError
 from support.shapes import shape_of
 
@@ -101,10 +101,6 @@ def test_an_unknown_quantisation_is_refused_by_name():
         shape_of(SMALL | {"quantization_config": {"quant_method": "aqlm"}})
     with pytest.raises(InputError, match="'gguf' cannot be sized"):
         total_bytes(shape_of(SMALL), quantization="gguf")
-
-
-def test_a_token_reads_only_its_own_experts():
-    assert read_bytes_per_token(shape_of("Qwen3-30B-A3B"), 1, "bfloat16") == pytest.approx(2 * 3.04e9, rel=0.01)
 
 
 def test_rotary_tables_follow_the_scaling():

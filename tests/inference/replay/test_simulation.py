@@ -92,8 +92,7 @@ def test_a_model_and_a_card_give_the_pool_the_host_tier_and_the_pace():
     report = replayed(chat_rows(requests=20), model=WIDE, hardware={"gpu": "H100-80GB"}, settings=settings)
 
     assert (report.device_blocks, report.host_blocks, report.longest_fitting_tokens) == (31, 64, 8192)
-    # 8.2 billion weights of 2 bytes at 70% of 3.35 TB/s.
-    assert report.assumptions[0].startswith("A step takes 7.0 ms")
+    assert "predicted for the H100-80GB" in report.assumptions[0]
     assert Report.from_json(report.to_json()) == report
 
 

@@ -7,11 +7,12 @@ from typing import Any
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.advice.search.ceiling import user_ceiling_tokens_per_s
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.replica import Checked
+from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.speed.step import StepCost
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,13 @@ class Setup:
         price = self.offer.price_per_hour
         return None if price is None else round(price * self.gpu_count, 6)
 
-    @property
+    @cached_property
     def user_ceiling_tokens_per_s(self) -> float | None:
-        users = ceil_div(self.asked_users, self.replicas)
-        return user_ceiling_tokens_per_s(self.checker.shape, self.offer.device, self.result, users)
+        """While all users decode with full contexts, and no prompt comes between their steps."""
+        if (server := server_of(self.checker, self.request, self.result)) is None:
+            return None
+        cost, users = StepCost(server), ceil_div(self.asked_users, server.copies)
+        return 1 / cost.decode_s(users, users * cost.attention.decode_s(self.result.asked_max_model_len))
 
     @property
     def ceiling_tokens_per_s(self) -> float | None:

@@ -4,6 +4,7 @@ from kvdash_inference.commands.syntax import Syntax, own_spellings
 from kvdash_inference.engines.base import FitRequest, SizedEngine
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.engines.kvdash.runnable import why_not_runnable
+from kvdash_inference.engines.kvdash.speed import server
 
 _SYNTAX = Syntax(program=("kvdash", "serve"), spellings=own_spellings(SETTINGS))
 
@@ -24,6 +25,7 @@ KVDASH = SizedEngine(
     syntax=lambda version: _SYNTAX,
     fit=_fit,
     model_limit=lambda request: request.shape.max_model_len,
+    server=server,
     eight_bit_weights="int8",
     runs_on_cpu=True,
     is_deployable=True,

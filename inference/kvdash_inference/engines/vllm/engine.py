@@ -9,6 +9,7 @@ from kvdash_inference.engines.vllm.fit import fit
 from kvdash_inference.engines.vllm.logs import LOG_FORMAT
 from kvdash_inference.engines.vllm.metrics import METRICS_FORMAT
 from kvdash_inference.engines.vllm.overrides import yarn_notices
+from kvdash_inference.engines.vllm.speed import server
 from kvdash_inference.engines.vllm.syntax import find_syntax
 from kvdash_inference.engines.vllm.versions import find_release
 
@@ -31,5 +32,6 @@ VLLM = SizedEngine(
     fit=_fit,
     model_limit=model_limit,
     series=lambda version: find_release(version).number[:2],
+    server=server,
     eight_bit_weights="fp8",
 )

@@ -1,0 +1,53 @@
+"""How vLLM schedules: every step decodes all running requests, and fills up with prompts."""
+
+from dataclasses import replace
+
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.engines.base import FitRequest
+from kvdash_inference.engines.vllm.config import VllmConfig, resolve_config
+from kvdash_inference.engines.vllm.graphs import captured_steps
+from kvdash_inference.engines.vllm.pool import plan_pool
+from kvdash_inference.engines.vllm.profiling import profiling_run
+from kvdash_inference.speed.efficiency import Factors, card_factors
+from kvdash_inference.speed.server import BlockBudget, Drafting, Scheduling, Server
+
+OLDER_KERNELS = Factors("older vLLM", {"kernel_s": 1.15, "expert_kernel_s": 1.3, "collective_s": 1.08})
+
+
+_SCHEDULES_AHEAD, _FUSES_KERNELS = (0, 14), (0, 16)
+
+
+def server(request: FitRequest, result: CheckResult) -> Server:
+    config = resolve_config(request)
+    factors = [card_factors(config.device)]
+    if config.release.number < _FUSES_KERNELS:
+        factors.append(OLDER_KERNELS)
+    pool = _pool(config, result.num_blocks)
+    return Server(config.shape, config.device, result, pool, _scheduling(config), tuple(factors), _drafting(config))
+
+
+def _pool(config: VllmConfig, num_blocks: int) -> BlockBudget:
+    plan = plan_pool(config)
+    # Once a request decodes, a window no longer keeps the tokens of a whole step.
+    windows = tuple(each._replace(held_tokens=config.shape.window_tokens) for each in plan.windows)
+    return BlockBudget(num_blocks - 1, plan._replace(windows=windows).blocks_for_request, plan.block_size)
+
+
+def _scheduling(config: VllmConfig) -> Scheduling:
+    settings, release = config.settings, config.release
+    overlaps = settings.async_scheduling
+    if overlaps is None:
+        overlaps = release.number >= _SCHEDULES_AHEAD and release.schedules_ahead_with(settings.spec_method)
+    captured = captured_steps(profiling_run(config))
+    graph_requests = max(captured) // (1 + (settings.spec_tokens or 0))
+    return Scheduling(overlaps, graph_requests, graph_tokens=captured.prefill_tokens)
+
+
+def _drafting(config: VllmConfig) -> Drafting | None:
+    tokens, drafter = config.settings.spec_tokens, config.drafter
+    if not (tokens and drafter):
+        return Drafting(tokens) if tokens else None
+    # Each drafted token passes through one head, however many the checkpoint has.
+    layers = drafter.layers[:1] if drafter.method == "mtp" else drafter.layers
+    vocabulary = drafter.shape.draft_vocab_size or drafter.shape.vocab_size
+    return Drafting(tokens, replace(drafter.shape, layers=layers, vocab_size=vocabulary))

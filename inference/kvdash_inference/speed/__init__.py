@@ -1,0 +1,1 @@
+"""How fast a server is: what a step costs, and what a load then sees."""

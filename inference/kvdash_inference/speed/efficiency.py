@@ -1,0 +1,129 @@
+"""How near real kernels come to a card's nominal rates, and what they cost beside their work.
+
+`python -m benchmarks.latency --refit` prints these constants, and the factors of each engine.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from kvdash_inference.hardware.device import Device
+
+
+class Efficiency(NamedTuple):
+    """The defaults are those of a current engine on a Hopper card."""
+
+    weight_bandwidth: float = 0.89
+    expert_bandwidth: float = 0.91
+    cache_bandwidth: float = 0.86
+    """Shares of the nominal bandwidth, for dense weights and activations, experts and the cache."""
+    fp8_cache_bandwidth: float = 0.64
+    fp4_bandwidth: float = 0.79
+    unpacking_bandwidth: float = 0.71
+    """What is left of those for an FP8 cache, dense FP4 weights, and weights unpacked to 16 bits."""
+
+    dense_compute: float = 0.72
+    expert_compute: float = 0.57
+    attention_compute: float = 0.61
+    """Shares of the nominal 16-bit arithmetic, for matrix products and for a prompt's attention."""
+    fp8_compute: float = 0.79
+    fp4_compute: float = 0.67
+    unpacking_compute: float = 0.67
+    """What is left of those shares at the card's FP8 and FP4 rates, and when unpacking."""
+    block_compute: float = 0.68
+    quantized_expert_compute: float = 0.72
+    latent_compute: float = 1
+    """What is left again for FP8 in scaled blocks, for quantised experts, and for MLA."""
+    half_rate_width: float = 147
+    """The width at which a rank's part of an expert multiplies at half the rate of a wide one."""
+    scan_compute: float = 0.023
+    """The share of the arithmetic at which a recurrent layer scans a prompt."""
+    routing_spread: float = 0.94
+    """A batch of n tokens touches the experts that n to this power would by chance."""
+
+    kernel_s: float = 3.3e-6
+    expert_kernel_s: float = 3.6e-6
+    """What a kernel takes on the device however little it does, in dense parts and in experts."""
+    launch_s: float = 43e-6
+    expert_launch_s: float = 92e-6
+    state_launch_s: float = 75e-6
+    """What the host takes to launch one outside a CUDA graph."""
+    piecewise_share: float = 0.37
+    """The share of those launches that is left with graphs of the pieces between attentions."""
+    collective_s: float = 7.2e-6
+    """For each doubling of the ranks that take part."""
+    link_bandwidth: float = 0.59
+
+    step_s: float = 0.54e-3
+    sequence_s: float = 7.9e-6
+    """The host's work for a step, and for each request in it, unless steps overlap."""
+    prompt_step_s: float = 2.4e-3
+    """What the host adds to a step with a prompt in it, even when steps overlap."""
+    sampling_s: float = 2.5e-6
+    """The device's work for each token that it draws."""
+    request_s: float = 1e-3
+    tokenize_s: float = 1.7e-6
+    """The front end's work for a request, and for each token of its prompt."""
+
+    decode_time: float = 1
+    prefill_time: float = 1
+    """Multiply whole steps, for a range or to follow a measurement."""
+
+
+class Factors(NamedTuple):
+    """How a generation of cards, an engine or a measurement differs from the defaults."""
+
+    name: str
+    values: Mapping[str, float]
+    """By field of `Efficiency`."""
+
+
+def combine(tables: Iterable[Factors]) -> Efficiency:
+    values = Efficiency()._asdict()
+    for table in tables:
+        for name, factor in table.values.items():
+            values[name] *= factor
+    return Efficiency(**values)
+
+
+_GENERATIONS = {
+    "Hopper": Factors("Hopper", {}),
+    "Blackwell": Factors(
+        "Blackwell",
+        {
+            "expert_bandwidth": 0.92,
+            "kernel_s": 0.87,
+            "launch_s": 1.24,
+            "weight_bandwidth": 0.89,
+            "dense_compute": 0.82,
+            "attention_compute": 0.78,
+            "link_bandwidth": 0.67,
+            "unpacking_compute": 0.55,
+            "unpacking_bandwidth": 0.77,
+            "fp8_cache_bandwidth": 1.22,
+            "block_compute": 0.79,
+        },
+    ),
+    "CDNA": Factors(
+        "CDNA",
+        {
+            "weight_bandwidth": 0.73,
+            "expert_bandwidth": 0.75,
+            "cache_bandwidth": 0.71,
+            "dense_compute": 0.69,
+            "expert_compute": 0.56,
+            "attention_compute": 0.49,
+            "kernel_s": 1.42,
+            "expert_kernel_s": 1.26,
+            "collective_s": 1.23,
+        },
+    ),
+    "CPU": Factors("CPU", {"launch_s": 0, "expert_launch_s": 0, "state_launch_s": 0, "cache_bandwidth": 0.7}),
+}
+
+
+def card_factors(device: Device) -> Factors:
+    if device.is_rocm:
+        return _GENERATIONS["CDNA"]
+    if device.is_cpu:
+        return _GENERATIONS["CPU"]
+    return _GENERATIONS["Blackwell" if device.capability and device.capability[0] == 10 else "Hopper"]

@@ -1,0 +1,58 @@
+"""Limits on latency, and the highest request rate at which a server holds them."""
+
+from dataclasses import replace
+from math import inf
+from typing import Literal, NamedTuple
+
+from kvdash_inference.speed.latencies import Latencies
+from kvdash_inference.speed.load import Load
+from kvdash_inference.speed.runs import LoadRun
+from kvdash_inference.speed.server import Server
+from kvdash_inference.speed.steady_state import SteadyState
+from kvdash_inference.speed.step import StepCost
+
+Statistic = Literal["mean", "p50", "p90", "p99"]
+
+# Means alone put a rate within a few percent of the simulation's. This makes a bound of it.
+_SLACK = 1.15
+_LOWEST_SHARE = 0.002
+
+
+class LatencyLimits(NamedTuple):
+    ttft_ms: float = inf
+    tpot_ms: float = inf
+    statistic: Statistic = "p90"
+
+    def are_held_by(self, seen: Latencies) -> bool:
+        ttft_ms, tpot_ms = (getattr(each, self.statistic) for each in (seen.ttft_ms, seen.tpot_ms))
+        return bool(ttft_ms <= self.ttft_ms and tpot_ms <= self.tpot_ms)
+
+
+def holds(server: Server, load: Load, limits: LatencyLimits) -> bool:
+    """By one simulation, with no range."""
+    run = LoadRun(server, load)
+    return run.utilization < 1 and limits.are_held_by(Latencies.of(run.sample()))
+
+
+def rate_bound(server: Server, load: Load, limits: LatencyLimits) -> float:
+    """No less than `highest_rate`, with no simulation. Only the load's lengths count."""
+    steady = SteadyState(server, StepCost(server, load.acceptance_rate), load)
+    if 1000 * steady.least_ttft_s > _SLACK * limits.ttft_ms:
+        return 0
+    decoding = steady.decoding_within(_SLACK * limits.tpot_ms / 1000)
+    return decoding and server.copies * min(steady.max_rate, _SLACK * steady.rate(decoding))
+
+
+def highest_rate(server: Server, load: Load, limits: LatencyLimits, within: float = 0.03) -> float:
+    """Of Poisson arrivals in a steady state, on all replicas; 0 if an idle server misses a limit.
+
+    The rate that is returned holds, and one that is higher by the share `within` does not.
+    """
+    steady = replace(load, max_concurrency=None, burst=None, num_prompts=None)
+    bound = high = rate_bound(server, load, limits)
+    low = 0.0
+    while high > low * (1 + within) and high > _LOWEST_SHARE * bound:
+        # The answer is mostly near the bound, so the first tries are too.
+        rate = (low + high) / 2 if low else high * (0.8 if high > bound / 2 else 0.3)
+        low, high = (rate, high) if holds(server, replace(steady, request_rate=rate), limits) else (low, rate)
+    return low

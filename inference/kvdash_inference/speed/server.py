@@ -1,0 +1,106 @@
+"""A server as the speed model sees it. Each engine's folder fills this in from a check."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.speed.efficiency import Factors
+
+
+class BlockBudget(NamedTuple):
+    """The pool of one data-parallel rank."""
+
+    blocks: int
+    blocks_for_request: Callable[[int], float]
+    """What a request holds while it decodes at so many tokens."""
+    block_tokens: int
+    """A prefix is reused in whole blocks."""
+
+
+class Scheduling(NamedTuple):
+    """How an engine fills its steps, beside `max_num_seqs` and `max_num_batched_tokens`."""
+
+    overlaps: bool
+    """It plans a step while the last one runs. That hides the host, and delays a new request."""
+    graph_requests: int
+    """The largest decode step that replays a CUDA graph."""
+    graph_tokens: int = 0
+    """The largest step with a prompt in it that does."""
+    prefills_first: bool = False
+    """Decoding stalls while any prompt can run. Otherwise they share each step."""
+    prompt_tokens: int | None = None
+    """No further prompt joins a step that has so many tokens."""
+    reserved_share: float = 0
+    """The share of the answers' remaining tokens for which it keeps room when it admits."""
+    poll_steps: int = 1
+    """The decode steps between two looks for new requests."""
+    fills_pipeline: bool = True
+    """Each pipeline stage works on a batch of its own. Otherwise one step passes through all."""
+
+
+class Drafting(NamedTuple):
+    """Speculative decoding."""
+
+    tokens: int
+    model: ModelShape | None = None
+    """What runs for each drafted token. None where drafts are looked up."""
+
+
+@dataclass(frozen=True)
+class Server:
+    shape: ModelShape
+    device: Device
+    sized: CheckResult
+    """It gives the settings, with the engine's defaults, and the number of replicas."""
+    pool: BlockBudget
+    scheduling: Scheduling
+    factors: tuple[Factors, ...]
+    """Those of the card's generation, of the engine, and of any correction."""
+    drafting: Drafting | None = None
+
+    def scaled(self, *, decode: float = 1, prefill: float = 1) -> "Server":
+        """With steps that take so many times as long."""
+        scale = Factors("scale", {"decode_time": decode, "prefill_time": prefill})
+        return replace(self, factors=(*self.factors, scale))
+
+    @property
+    def lockstep_ranks(self) -> int:
+        """Data-parallel ranks that share experts, and so take every step together."""
+        return self.sized.parallelism.data if self.shape.has_experts else 1
+
+    @property
+    def copies(self) -> int:
+        """Replicas and data-parallel ranks that work apart, each on its share of a load."""
+        return self.sized.caches // self.lockstep_ranks
+
+    @property
+    def lanes(self) -> int:
+        """The batches under way in one copy: one for each pipeline stage of each of its ranks."""
+        return self.lockstep_ranks * (self.sized.parallelism.pipeline if self.scheduling.fills_pipeline else 1)
+
+    @property
+    def max_running(self) -> int:
+        settings = self.sized.settings
+        most: int = settings["max_num_seqs"]
+        if not self.scheduling.prefills_first:
+            most = min(most, settings["max_num_batched_tokens"])
+        return most * self.lockstep_ranks
+
+    @property
+    def step_tokens(self) -> int:
+        """Of all lanes together."""
+        tokens: int = self.sized.settings["max_num_batched_tokens"]
+        return tokens * self.lanes
+
+    def reused_tokens(self, prefix_tokens: int) -> int:
+        """What a request need not compute of a prefix that another has."""
+        is_cached = self.sized.settings["enable_prefix_caching"]
+        return prefix_tokens - prefix_tokens % self.pool.block_tokens if is_cached else 0
+
+    def shared_blocks(self, reused_tokens: int) -> float:
+        """Windows and recurrent state move on, so only layers that keep every token share any."""
+        blocks_for, beyond_windows = self.pool.blocks_for_request, self.shape.window_tokens + self.pool.block_tokens
+        return reused_tokens and blocks_for(beyond_windows + reused_tokens) - blocks_for(beyond_windows)
