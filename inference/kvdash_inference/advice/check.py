@@ -10,7 +10,7 @@ from kvdash_inference.advice.remedies import find_remedies
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.speed import with_speed
 from kvdash_inference.capacity.result import CheckResult, Notice
-from kvdash_inference.engines.registry import DEFAULT_ENGINES
+from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE
 from kvdash_inference.errors import InputError
 
 _CATALOGUES = Lookup()
@@ -38,11 +38,15 @@ def check_engines(request: CheckRequest, lookup: Lookup = _CATALOGUES) -> list[C
     if request.engine:
         return [check(request, lookup)]
     is_cpu = lookup.hardware(request.hardware).is_cpu
-    results, rejections = [], {}
-    engines = with_default_engine(request, lookup).sized_engine, *DEFAULT_ENGINES
-    for engine in dict.fromkeys(each.name for each in engines if each.runs_on_cpu or not is_cpu):
+    results: list[CheckResult] = []
+    rejections = {}
+    default = with_default_engine(request, lookup).sized_engine
+    for engine in dict.fromkeys(each.name for each in (default, *DEFAULT_ENGINES) if each.runs_on_cpu or not is_cpu):
         try:
-            results.append(check(replace(request, engine=engine), lookup))
+            result = check(replace(request, engine=engine), lookup)
+            # Its remedies would be to use the default engine, whose answer stands beside it.
+            is_passed_over = results and result.objection and result.engine == OWN_ENGINE.name
+            results.append(replace(result, remedies=()) if is_passed_over else result)
         except InputError as error:
             rejections[engine] = error
     if not results:

@@ -140,12 +140,13 @@ def test_our_engine_refuses_what_it_cannot_run_and_gives_its_sizes():
     assert [(each.summary, each.request["engine"]) for each in result.remedies] == [("Use vLLM.", "vllm")]
 
 
-@pytest.mark.parametrize("fields", [{"model": NOT_OURS}, {"settings": {"enable_lora": True}}])
+@pytest.mark.parametrize("fields", [{"model": NOT_OURS}, {"gpu": "MI300X"}, {"settings": {"enable_lora": True}}])
 def test_with_no_engine_named_the_answer_is_for_one_that_can_run_it(fields):
     result = check(asked(**fields))
 
     assert (result.engine, result.warns_of("engine_chosen")) == ("vllm", True)
-    assert check_engines(asked(**fields))[0].engine == "vllm"
+    first, *others = check_engines(asked(**fields))
+    assert (first.engine, any(each.starts or each.remedies for each in others)) == ("vllm", False)
     assert check(asked()).engine == "kvdash"
 
 
