@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from kvdash_inference.advice.device_checks import device_notices, require_joinable
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.pasted import find_draft
@@ -47,11 +48,15 @@ class Checker:
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
         measured = self.measured(request)
-        result = self._fit(request, self.device_of(request.hardware), measured, with_reasons)
+        device = self.device_of(request.hardware)
+        require_joinable(device, self.shape, request.parallelism)
+        result = self._fit(request, device, measured, with_reasons)
         result = with_release(request, self.shape, result)
         if result.uncounted and not result.objection:
             result = self._weighed(request, result, measured)
-        notices = (*_about_request(request, result), *self._draft(request)[1]) if with_reasons else ()
+        notices: tuple[Notice, ...] = ()
+        if with_reasons:
+            notices = (*device_notices(device), *_about_request(request, result), *self._draft(request)[1])
         if notices or request.replicas > 1:
             return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
         return result

@@ -63,6 +63,10 @@ class Device:
         return self.kind == "cpu"
 
     @property
+    def shares_host_memory(self) -> bool:
+        return self.is_cpu or self.has_unified_memory
+
+    @property
     def is_rocm(self) -> bool:
         return self.kind == "rocm"
 
@@ -92,6 +96,10 @@ class Device:
     @property
     def usable_bytes(self) -> int:
         return self.memory_bytes if self.free_bytes is None else min(self.free_bytes, self.memory_bytes)
+
+    def bytes_beside_host_cache(self, host_cache_gib: float) -> int:
+        """What is usable, of which a cache on the host takes its share where memory is unified."""
+        return max(0, self.usable_bytes - self.has_unified_memory * int(host_cache_gib * GIB))
 
     def with_memory_gib(self, memory_gib: float) -> "Device":
         return replace(self, memory_bytes=int(memory_gib * GIB), free_bytes=None)

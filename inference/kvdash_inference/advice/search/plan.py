@@ -16,7 +16,7 @@ from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.result import CheckResult, Notice
 from kvdash_inference.capacity.settings import Settings
-from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE
+from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
 
@@ -80,10 +80,13 @@ class Plan:
 
 def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     """For the named or the default engine. `known` are the operator's cards, prices and counts."""
-    demand = for_default_engine(demand, lookup)
     offers = list_offers(demand, lookup, known)
+    nvidias = [offer for offer in offers if not offer.device.is_rocm]
+    if not (nvidias or demand.engine):
+        demand = replace(demand, engine=USUAL_ENGINE.name)
+    demand = for_default_engine(demand, lookup)
     if demand.engine == OWN_ENGINE.name:
-        offers = [offer for offer in offers if not offer.device.is_rocm] or offers
+        offers = nvidias or offers
     largest = max(offers, key=lambda offer: (offer.device.kind == "cuda", offer.device.memory_bytes))
     given = demand.settings
     probe = _request(demand, largest, _settings(demand, given.parallelism(), given.kv_cache_dtype))

@@ -69,8 +69,8 @@ def stage_budgets(
             weights_bytes = weights_bytes if known.weights_bytes is None else known.weights_bytes
             activations = _known_or(known.activation_bytes, activations)
             overhead = _known_or(known.overhead_bytes, overhead)
-        # On a CPU, offloaded weights stay in the very same memory.
-        resident_bytes = weights_bytes + (offload.host_bytes if device.is_cpu else 0)
+        # On a CPU or on unified memory, offloaded weights stay in the very same memory.
+        resident_bytes = weights_bytes + (offload.host_bytes if device.shares_host_memory else 0)
         unloaded_bytes = allowed_bytes - resident_bytes
         # A start measures the tables among the activations.
         unmeasured_bytes = tables_bytes if not known or known.activation_bytes is None else 0
@@ -105,9 +105,10 @@ def _blocks_for_one_request(shape: ModelShape, settings: EngineSettings, layout:
 def _allowed_bytes(settings: EngineSettings, device: Device) -> int:
     if device.is_cpu:
         return device.usable_bytes // settings.parallelism.ranks
+    usable_bytes = device.bytes_beside_host_cache(settings.kv_offloading_size)
     if settings.kv_cache_memory_bytes:
-        return device.usable_bytes
-    return min(device.usable_bytes, int(device.memory_bytes * settings.gpu_memory_utilization))
+        return usable_bytes
+    return min(usable_bytes, int(device.memory_bytes * settings.gpu_memory_utilization))
 
 
 def _cache(

@@ -5,6 +5,7 @@ from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.kvdash.support import CACHE_DTYPES, require_supported
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
@@ -18,6 +19,9 @@ _LEAST_ROWS_WITH_DRAFTS = 16
 
 def resolve(settings: Settings, shape: ModelShape, device: Device, count: int | None = None) -> EngineSettings:
     require_supported(settings)
+    if device.is_rocm:
+        message = f"kvdash's own engine runs on NVIDIA's cards and the CPU, and {device.name} is AMD's."
+        raise InputError(f"{message} Use vLLM or SGLang.", field="hardware.gpu")
     parallelism = settings.parallelism(count)
     require_divisible(shape, parallelism)
     asked = settings.max_model_len

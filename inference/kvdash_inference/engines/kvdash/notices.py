@@ -27,7 +27,7 @@ def offload_cost(offload: Offload, device: Device, limit: str) -> Notice:
         f"on the host, which frees {format_bytes(offload.freed_bytes)} on the device after "
         f"{format_bytes(offload.staging_bytes)} of staging buffers. Every step copies them"
     )
-    if device.is_cpu:
-        message = f"{moved}, which on a CPU only costs time: both are the same memory."
+    if device.shares_host_memory:
+        message = f"{moved}, which on {device.name} only costs time: both are the same memory."
         return Notice("weight_offload_cost", message)
     return Notice("weight_offload_cost", f"{moved}, so {offload_speed(offload.host_bytes)}.{limit}")

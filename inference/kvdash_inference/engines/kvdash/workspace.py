@@ -43,7 +43,8 @@ def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, to
     """A GPU keeps tables for the most requests of this length. A CPU pays only as it writes."""
     if device.is_cpu:
         return 0
-    request_blocks = len(layout.groups) * ceil_div(tokens, layout.block_size) + layout.state_blocks
+    tables = (ceil_div(tokens, layout.block_size * group.stretch) for group in layout.groups)
+    request_blocks = sum(tables) + layout.state_blocks
     return step_rows(settings) * request_blocks * _BLOCK_ID_BYTES
 
 

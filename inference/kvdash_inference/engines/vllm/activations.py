@@ -7,15 +7,17 @@ live through all of it; above them the peak is set by whichever phase is largest
 from dataclasses import dataclass
 
 from kvdash_inference.capacity.drafting import EAGLE3_STATES
-from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, Mlp
+from kvdash_inference.capacity.layers import Attention, CompressedAttention, Experts, LatentAttention, Layer, Mlp
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.engines.vllm.backends import BLACKWELL, HOPPER
+from kvdash_inference.engines.vllm.cache_formats import index_bytes
 from kvdash_inference.engines.vllm.calibration import Calibration
-from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.engines.vllm.sampler import profiled_sampler_bytes, warm_sampler_bytes
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import MIB
 
+_INDEX_SCORE_BYTES = 512 * MIB
 _CUBLAS_WORKSPACE_BYTES = 32 * MIB
 
 
@@ -30,8 +32,9 @@ class Activations:
 
 def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activations]:
     hidden_bytes = run.step_tokens * run.shape.hidden_size * run.element_bytes
-    held_bytes = _CUBLAS_WORKSPACE_BYTES + _expert_workspace_bytes(run)
+    held_bytes = _CUBLAS_WORKSPACE_BYTES + max(_expert_workspace_bytes(run), _index_workspace_bytes(run))
     layers_bytes = forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)
+    layers_bytes += _INDEX_SCORE_BYTES if run.indexed_tokens else 0
     if run.parallelism.data > 1:
         # The experts' input is gathered from every rank, and so is their output.
         layers_bytes += 2 * run.parallelism.data * hidden_bytes
@@ -78,6 +81,8 @@ def _layer_width(layer: Layer, hidden_size: int) -> int:
             mixer_width = ((2 + mixer.gated) * mixer.heads + 2 * mixer.kv_heads) * mixer.head_dim
         case LatentAttention():
             mixer_width = mixer.heads * (mixer.nope_dim + mixer.rope_dim + mixer.value_dim)
+        case CompressedAttention():
+            mixer_width = 2 * mixer.heads * mixer.head_dim
         case None:
             mixer_width = 0
         case _:
@@ -103,6 +108,16 @@ def _expert_workspace_bytes(run: ProfilingRun) -> int:
             elements = max(elements, row * (run.experts.count(experts) if is_batched else experts.active))
     # The experts of each rank see the tokens of every data-parallel rank.
     return run.parallelism.data * run.step_tokens * elements * run.element_bytes
+
+
+def _index_workspace_bytes(run: ProfilingRun) -> int:
+    """An indexer gathers the keys of the context in the buffer that the experts use too."""
+    sizes = [0]
+    for mixer in run.shape.mixers:
+        if isinstance(mixer, LatentAttention | CompressedAttention) and mixer.indexer:
+            ratio = mixer.ratio if isinstance(mixer, CompressedAttention) else 1
+            sizes.append(run.indexed_tokens // ratio * index_bytes(mixer))
+    return max(sizes)
 
 
 def _latent_workspace_bytes(run: ProfilingRun) -> int:

@@ -50,12 +50,13 @@ def stage_budgets(
 def _budget(config: VllmConfig, footprint: Footprint, block_bytes: int, measured: Measured) -> StageBudget:
     settings, device, activations = config.settings, config.device, footprint.activations
     allowed_bytes = claimed_bytes = ceil(device.memory_bytes * settings.gpu_memory_utilization)
-    host_bytes = min(footprint.movable_bytes, int(settings.cpu_offload_gb * GIB))
+    movable_bytes = 0 if device.has_unified_memory else footprint.movable_bytes
+    host_bytes = min(movable_bytes, int(settings.cpu_offload_gb * GIB))
     if (weights_bytes := measured.weights_bytes) is None:
         weights_bytes = footprint.weights_bytes - host_bytes
-    free_bytes = device.usable_bytes - footprint.context_bytes
+    free_bytes = device.bytes_beside_host_cache(settings.kv_offloading_size) - footprint.context_bytes
     if config.is_extensible:
-        claimed_bytes = min(allowed_bytes, max(0, free_bytes - _kept_free_bytes(activations)))
+        claimed_bytes = min(allowed_bytes, max(0, free_bytes - _kept_free_bytes(config, activations)))
     overhead_bytes = footprint.overhead_bytes + allowed_bytes - claimed_bytes
     beyond_bytes = allowed_bytes - claimed_bytes + footprint.graph_bytes if config.is_extensible else 0
     taken_bytes = weights_bytes + activations.first_start_bytes + overhead_bytes
@@ -91,6 +92,7 @@ def _budget(config: VllmConfig, footprint: Footprint, block_bytes: int, measured
     )
 
 
-def _kept_free_bytes(activations: Activations) -> int:
+def _kept_free_bytes(config: VllmConfig, activations: Activations) -> int:
     transient_bytes = activations.first_start_bytes - activations.workspace_bytes
-    return max(_LEAST_FREE_BYTES, int(transient_bytes * _FREE_SHARE_OF_PEAK))
+    least_bytes = config.release.rocm_margin_gib * GIB if config.device.is_rocm else _LEAST_FREE_BYTES
+    return max(least_bytes, int(transient_bytes * _FREE_SHARE_OF_PEAK))

@@ -8,7 +8,8 @@ from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.base import FitRequest
-from kvdash_inference.engines.vllm.kernels import KERNEL_BLOCK_TOKENS, require_kernels
+from kvdash_inference.engines.vllm.backends import default_block_size, default_cache_dtype, generation, require_backend
+from kvdash_inference.engines.vllm.kernels import require_kernels
 from kvdash_inference.engines.vllm.options import Options, read_options
 from kvdash_inference.engines.vllm.rejections import require_accepted
 from kvdash_inference.engines.vllm.speculation import speculation_settings
@@ -17,11 +18,9 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB
 
-HOPPER, BLACKWELL = 9, 10
-
 # Their activations overflow float16, so vLLM runs them in float32 on a card that has no bfloat16.
 _NEVER_FLOAT16 = ("gemma2", "gemma3_text", "glm4")
-_LONG_BLOCK_TOKENS = 64
+_GB10 = (12, 1)
 _BATCHED_EXPERT_TOKENS = 256
 _GEMMA4_VIDEO_TOKENS = 2496
 
@@ -67,7 +66,7 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     length = min(length, draft_limit) if draft_limit and length <= limit else length
     dtype = _dtype(shape, asked.dtype, device)
     cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
-    cache_dtype = cache_dtype or shape.kv_cache_dtype or dtype
+    cache_dtype = cache_dtype or default_cache_dtype(shape, dtype, device, release)
     prefix_caching = asked.enable_prefix_caching
     if prefix_caching is None:
         prefix_caching = release.caches_hybrid_prefixes or not shape.has_state
@@ -81,7 +80,7 @@ def resolve_config(request: FitRequest) -> VllmConfig:
         gpu_memory_utilization=asked.gpu_memory_utilization or usual_utilization,
         dtype=dtype,
         kv_cache_dtype=cache_dtype,
-        block_size=asked.block_size or _default_block_size(shape, cache_dtype, device, release, options),
+        block_size=asked.block_size or default_block_size(shape, asked, cache_dtype, device, release, options),
         enable_prefix_caching=prefix_caching,
         **parallelism.to_settings(),
         **_batch_sizes(request, min(length, limit), release, options),
@@ -89,15 +88,12 @@ def resolve_config(request: FitRequest) -> VllmConfig:
         **speculation,
     )
     require_accepted(shape, settings, options, drafter, limit)
+    require_backend(shape, settings, device, release)
     require_kernels(shape, settings, device, release)
     second_runner = _uses_second_runner(shape, settings, release, options)
     return VllmConfig(
         shape, device, release, settings, options, drafter, limit, draft_limit, second_runner, is_extensible
     )
-
-
-def generation(device: Device) -> int:
-    return device.capability[0] if device.capability else HOPPER
 
 
 def model_limit(request: FitRequest) -> int:
@@ -139,18 +135,6 @@ def _dtype(shape: ModelShape, asked: str | None, device: Device) -> str:
     return "float32" if shape.family in _NEVER_FLOAT16 else "float16"
 
 
-def _default_block_size(shape: ModelShape, cache_dtype: str, device: Device, release: Release, options: Options) -> int:
-    """The release's own, unless the card's preferred attention kernel needs a longer one."""
-    kernel_tokens = KERNEL_BLOCK_TOKENS
-    if options.attention_backend:
-        kernel_tokens = options.attention_block_tokens
-    elif shape.has_latent and generation(device) == BLACKWELL:
-        kernel_tokens = 32
-    elif shape.has_latent and generation(device) == HOPPER and cache_dtype == "fp8":
-        kernel_tokens = 64
-    return max(kernel_tokens, _LONG_BLOCK_TOKENS) if release.has_long_blocks else kernel_tokens
-
-
 def _uses_second_runner(shape: ModelShape, settings: EngineSettings, release: Release, options: Options) -> bool:
     if options.second_runner is not None and not release.has_extensible_cache:
         return options.second_runner
@@ -170,9 +154,10 @@ def _lora_sizes(asked: Settings) -> dict[str, Any]:
 
 def _batch_sizes(request: FitRequest, length: int, release: Release, options: Options) -> dict[str, Any]:
     asked, device = request.settings, request.device
+    is_slow = "a100" in device.name.lower() or (device.capability == _GB10 and release.has_gb10_defaults)
     if release.has_blackwell_defaults and device.memory_bytes >= 160 * GIB:
         step_tokens, sequences = 16384, 1024
-    elif device.memory_bytes >= 70 * GIB and "a100" not in device.name.lower() and not release.is_first_engine:
+    elif device.memory_bytes >= 70 * GIB and not (is_slow or release.is_first_engine):
         step_tokens, sequences = 8192, 1024
     else:
         step_tokens, sequences = 2048, 256

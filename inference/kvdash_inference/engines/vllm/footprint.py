@@ -85,6 +85,11 @@ def _margin_bytes(
     ]
     if run.device.capability != _MEASURED_CAPABILITY:
         errors += [200 * MIB, communication_bytes * 0.7]
+    if run.device.is_rocm:
+        # No start was measured. RCCL and AITER bring buffers of their own, and kernels pad weights.
+        errors += [2 * GIB, weights_bytes * 0.02, communication_bytes]
+    if shape.is_sparse:
+        errors += [GIB]
     if not release.is_measured:
         errors += [250 * MIB, activation_bytes * 0.4, communication_bytes * 0.4]
     if run.parallelism.data > 1:

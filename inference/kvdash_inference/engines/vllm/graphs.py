@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from kvdash_inference.capacity.layers import Attention, Experts, LatentAttention, Layer, StateMixer
 from kvdash_inference.engines.vllm.activations import forward_bytes
+from kvdash_inference.engines.vllm.backends import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.calibration import Calibration
-from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import MIB
@@ -63,6 +63,8 @@ def deducted_graph_bytes(run: ProfilingRun, captured_bytes: int) -> int:
     """What vLLM takes out of the cache's budget for them."""
     if run.is_extensible:
         return captured_bytes
+    if run.device.is_rocm and not run.release.estimates_rocm_graphs:
+        return 0
     if not (run.options.estimates_graphs and run.release.deducts_graphs(second_runner=run.second_runner)):
         return 0
     return captured_bytes if run.second_runner else int(captured_bytes * _ESTIMATED_SHARE)

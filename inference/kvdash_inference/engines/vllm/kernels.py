@@ -16,8 +16,6 @@ from kvdash_inference.engines.vllm.versions import Release
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Capability, Device
 
-KERNEL_BLOCK_TOKENS = 16
-
 _TURING, _AMPERE, _ADA, _BLACKWELL = (7, 5), (8, 0), (8, 9), (10, 0)
 _OLDEST_CARD_BY_METHOD = {
     **dict.fromkeys(("awq", "fp8", "nvfp4", "compressed-tensors"), _TURING),
@@ -57,7 +55,8 @@ def _require_cache_kernels(shape: ModelShape, settings: EngineSettings, device: 
             f"Set kv_cache_dtype to {settings.dtype}, or use a newer card.",
             field="kv_cache_dtype",
         )
-    if obstacle := _cache_obstacle(shape, settings):
+    obstacle = "AMD's cards" if device.is_rocm and cache_dtype in NVFP4 else _cache_obstacle(shape, settings)
+    if obstacle:
         message = f"vLLM cannot keep the cache in {cache_dtype} with {obstacle}."
         raise InputError(f"{message} Set kv_cache_dtype to fp8 or auto.", field="kv_cache_dtype")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from kvdash_inference.engines.vllm.pages import STATE_BLOCK_TOKENS
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.metrics import facts
 from kvdash_inference.metrics.exposition import Exposition
@@ -77,6 +78,9 @@ def read_facts(engines: Sequence[Exposition]) -> Facts:
     tokens = facts.count(config.get("kv_cache_size_tokens")) or facts.count(
         (blocks or 0) * settings.get("block_size", 0)
     )
+    if settings.get("block_size") in STATE_BLOCK_TOKENS.values():
+        # It reports its smallest group's, which for DeepSeek V4 is not the one that a flag sets.
+        del settings["block_size"]
     served_name = facts.text(engines[0].labels(*USAGE).get("model_name"))
     return Facts(served_name=served_name, num_blocks=blocks, kv_tokens=tokens, settings=settings)
 

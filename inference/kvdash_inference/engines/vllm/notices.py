@@ -23,6 +23,12 @@ from kvdash_inference.engines.vllm.speculation import WITH_A_CHECKPOINT, WITHOUT
 from kvdash_inference.engines.vllm.versions import OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
+_ROCM_NOT_MEASURED = Notice(
+    "card_not_measured",
+    "No start of vLLM on an AMD card was measured, so the cache's range is wider than on NVIDIA's.",
+    "note",
+)
+
 
 def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice | None:
     """vLLM stops before it loads anything."""
@@ -109,6 +115,11 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
             f"{offload_speed(budget.host_weights_bytes)}. vLLM does not clamp for "
             f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
+    if settings.cpu_offload_gb and config.device.has_unified_memory:
+        message = f"cpu_offload_gb frees nothing on {config.device.name}, whose memory is the host's."
+        yield Notice("weight_offload_unused", f"{message} Leave it out.")
+    if config.device.is_rocm and budget.basis == "estimated":
+        yield _ROCM_NOT_MEASURED
     yield from shape_notices(config.shape)
     if notice := _version_notice(config.release, budget.basis):
         yield notice

@@ -23,6 +23,8 @@ class Options(NamedTuple):
     attention_backend: str | None = None
     conv_state_dtype: str = "auto"
     connector: str | None = None
+    uses_aiter: bool = False
+    pads_rocm_experts: bool = True
 
     compiles: bool = True
     graph_mode: str = "FULL_AND_PIECEWISE"
@@ -59,7 +61,8 @@ _Reader = Callable[[Any], Mapping[str, Any]]
 
 _ATTENTION_BACKENDS = {
     **dict.fromkeys(("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN", "FLASH_ATTN_MLA", "TRITON_MLA"), 16),
-    **dict.fromkeys(("ROCM_ATTN", "ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN", "ROCM_AITER_MLA"), 16),
+    **dict.fromkeys(("ROCM_ATTN", "ROCM_AITER_FA", "ROCM_AITER_MLA"), 16),
+    "ROCM_AITER_UNIFIED_ATTN": 64,
     "FLASHINFER_MLA": 32,
     "FLASHMLA": 64,
     "CUTLASS_MLA": 128,
@@ -110,6 +113,8 @@ _GRAPH_SIZES = _as("graph_sizes", lambda sizes: tuple(map(_count, _listed(sizes)
 _READERS: dict[str, _Reader] = {
     "enable_extensible_kv_cache": _as("extensible_cache", _switch),
     "VLLM_USE_V2_MODEL_RUNNER": _as("second_runner", _switch),
+    "VLLM_ROCM_USE_AITER": _as("uses_aiter", _switch),
+    "VLLM_ROCM_MOE_PADDING": _as("pads_rocm_experts", _switch),
     "async_scheduling_depth": _as("scheduling_depth", _count),
     "performance_mode": _as("performance_mode", _one_of("balanced", "interactivity", "throughput")),
     "attention_backend": _ATTENTION_BACKEND,

@@ -1,8 +1,9 @@
 """What vLLM holds outside torch: the CUDA context, kernels and communication buffers."""
 
 from kvdash_inference.capacity.layers import Experts
+from kvdash_inference.capacity.parallel import NODE_DEVICES
+from kvdash_inference.engines.vllm.backends import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.calibration import Calibration
-from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.engines.vllm.weights import stores_mxfp4
 from kvdash_inference.hardware.units import GIB, MIB
@@ -68,9 +69,10 @@ def hole_bytes(run: ProfilingRun, weights_bytes: int) -> int:
 
 def _link_share(run: ProfilingRun) -> float:
     """Buffers against those of H100s on an NVLink switch."""
-    name = run.device.name.lower()
-    if "pcie" in name:
+    device = run.device
+    if device.link in ("pcie", "network"):
         return _PCIE_SHARE
-    if run.generation in (HOPPER, BLACKWELL):
-        return _OLD_NVLINK_SHARE if "nvl" in name else 1
-    return _OLD_NVLINK_SHARE if run.device.capability == _AMPERE_DATA_CENTRE else _PCIE_SHARE
+    is_switched = device.linked_devices >= NODE_DEVICES
+    if device.is_rocm or run.generation in (HOPPER, BLACKWELL):
+        return 1 if is_switched else _OLD_NVLINK_SHARE
+    return _OLD_NVLINK_SHARE if device.capability == _AMPERE_DATA_CENTRE else _PCIE_SHARE

@@ -9,7 +9,8 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.tensors import ExpertSplit
 from kvdash_inference.capacity.weights import Loading
-from kvdash_inference.engines.vllm.config import VllmConfig, generation
+from kvdash_inference.engines.vllm.backends import generation
+from kvdash_inference.engines.vllm.config import VllmConfig
 from kvdash_inference.engines.vllm.options import Options
 from kvdash_inference.engines.vllm.versions import Release
 from kvdash_inference.hardware.device import Device
@@ -17,7 +18,7 @@ from kvdash_inference.hardware.device import Device
 _MOST_EXPANDED_TOKENS = 64 * 1024
 # Where tensor-parallel ranks each take a part of a step's tokens to the experts, these families
 # run their shared expert on that part too, and so cannot divide it.
-_COPYING_SHARED_EXPERTS = ("deepseek_", "kimi_k", "glm4_moe_lite", "glm_moe_dsa", "llama4", "nemotron_h", "qwen3_")
+_COPYING_SHARED_EXPERTS = ("deepseek_", "kimi_", "glm4_moe_lite", "glm_moe_dsa", "llama4", "nemotron_h", "qwen3_")
 _FUSING_EXPERTS = ("gpt_oss", "qwen3_5_moe", "qwen3_vl_moe", "gemma4")
 _WITHOUT_VIDEO = ("gemma3", "llama4", "mistral", "ministral")
 
@@ -42,6 +43,8 @@ class ProfilingRun(NamedTuple):
     eager: bool
     expanded_tokens: int
     """The cached context that latent attention expands at once; 0 for any other model."""
+    indexed_tokens: int
+    """The cached context that DeepSeek's indexer scores at once; 0 for any other model."""
 
     @property
     def element_bytes(self) -> int:
@@ -81,7 +84,16 @@ def profiling_run(config: VllmConfig) -> ProfilingRun:
         sequences=settings.max_num_seqs,
         eager=settings.enforce_eager,
         expanded_tokens=min(wanted_tokens, _MOST_EXPANDED_TOKENS) if config.shape.has_latent else 0,
+        indexed_tokens=_indexed_tokens(config),
     )
+
+
+def _indexed_tokens(config: VllmConfig) -> int:
+    shape, length = config.shape, min(config.settings.max_model_len, config.model_limit)
+    if not (shape.is_sparse and (shape.has_latent or shape.has_compression)):
+        return 0
+    is_long = length > 256 * 1024 and config.release.shrinks_index_workspace
+    return length * (16 if is_long else 40)
 
 
 def _loading(config: VllmConfig, parallelism: Parallelism) -> Loading:

@@ -5,7 +5,6 @@ from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.engines.vllm.kernels import KERNEL_BLOCK_TOKENS
 from kvdash_inference.engines.vllm.options import Options
 from kvdash_inference.errors import InputError
 
@@ -31,12 +30,6 @@ def require_accepted(
 
 def _require_batches(settings: EngineSettings, limit: int) -> None:
     step_tokens = settings.max_num_batched_tokens
-    if settings.block_size % KERNEL_BLOCK_TOKENS:
-        raise InputError(
-            "vLLM's attention kernels need a block_size that is a multiple of "
-            f"{KERNEL_BLOCK_TOKENS}, not {settings.block_size}.",
-            field="block_size",
-        )
     if step_tokens < settings.max_num_seqs:
         raise InputError(
             f"vLLM needs max_num_batched_tokens ({step_tokens:,}) to be at least max_num_seqs "
@@ -54,7 +47,11 @@ def _require_batches(settings: EngineSettings, limit: int) -> None:
 
 def _require_heads(shape: ModelShape, settings: EngineSettings) -> None:
     for mixer in shape.mixers:
-        if isinstance(mixer, Attention) and mixer.sinks and settings.tensor_parallel_size > mixer.kv_heads:
+        if (
+            isinstance(mixer, Attention)
+            and shape.family == "gpt_oss"
+            and settings.tensor_parallel_size > mixer.kv_heads
+        ):
             raise InputError(
                 f"vLLM cannot copy this model's {mixer.kv_heads} KV heads to "
                 f"{settings.tensor_parallel_size} ranks. Lower tensor_parallel_size to "
@@ -68,10 +65,10 @@ def _require_context_split(shape: ModelShape, tp: int, size: int) -> None:
     name = "decode_context_parallel_size"
     if tp % size:
         raise InputError(f"{name} {size} does not divide tensor_parallel_size {tp}.", field=name)
+    if any(mixer.kind in ("sliding", "compressed") for mixer in shape.mixers):
+        message = f"vLLM has no context parallelism for sliding-window layers. Leave {name} out."
+        raise InputError(message, field=name)
     for mixer in (mixer for mixer in shape.mixers if isinstance(mixer, Attention)):
-        if mixer.kind == "sliding":
-            message = f"vLLM has no context parallelism for sliding-window layers. Leave {name} out."
-            raise InputError(message, field=name)
         if size > (copies := max(1, tp // mixer.kv_heads)):
             raise InputError(
                 f"With {mixer.kv_heads} KV heads and tensor_parallel_size {tp}, {name} can be at "

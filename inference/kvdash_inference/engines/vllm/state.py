@@ -5,12 +5,13 @@ from math import lcm
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import DeltaNet, Mamba1, Mamba2, ShortConv, StateMixer, TokenMixer
 from kvdash_inference.capacity.rounding import ceil_div, round_up
+from kvdash_inference.engines.vllm.backends import HOPPER, KERNEL_BLOCK_TOKENS
 from kvdash_inference.engines.vllm.cache_formats import token_bytes
-from kvdash_inference.engines.vllm.config import HOPPER, VllmConfig
-from kvdash_inference.engines.vllm.kernels import KERNEL_BLOCK_TOKENS
+from kvdash_inference.engines.vllm.config import VllmConfig
 from kvdash_inference.errors import InputError
 
 _DELTA_NET_CHECKPOINT_TOKENS = 64
+_LATENT_STEP_TOKENS = 128
 # Old releases cached a state for each chunk of the scan. These are the default chunk sizes.
 _SCAN_CHUNK_TOKENS = {"mamba2": 256, "mamba1": 2048}
 
@@ -22,6 +23,8 @@ def hybrid_block_size(config: VllmConfig) -> int:
         if isinstance(mixer, StateMixer):
             is_aligned = config.release.aligns_state_to_block_size
             step = config.settings.block_size if is_aligned else KERNEL_BLOCK_TOKENS
+            if config.shape.has_latent and config.release.aligns_latent_hybrids:
+                step = max(step, _LATENT_STEP_TOKENS)
             if caches_every_state(config, mixer):
                 step = lcm(step, _SCAN_CHUNK_TOKENS[mixer.kind])
             elif isinstance(mixer, DeltaNet) and _checkpoints(config, mixer):
@@ -83,7 +86,7 @@ def _state_bytes(config: VllmConfig, mixer: StateMixer) -> int:
     settings, shape = config.settings, config.shape
     tp, drafted = settings.tensor_parallel_size, settings.spec_tokens or 0
     conv_dtype = _first_named(config.options.conv_state_dtype, settings.dtype)
-    usual_dtype = "float32" if shape.family == "nemotron_h" else None
+    usual_dtype = "float32" if shape.family in ("nemotron_h", "kimi_linear") else None
     recurrent_dtype = _first_named(settings.mamba_ssm_cache_dtype, shape.state_dtype, usual_dtype, conv_dtype)
     # The convolution keeps a further column for each drafted token.
     columns = mixer.conv_kernel - 1
@@ -104,4 +107,6 @@ def _checkpoints(config: VllmConfig, mixer: StateMixer) -> bool:
     if release.checkpoints_all_state:
         return isinstance(mixer, DeltaNet | ShortConv)
     # A delta net's first checkpoints came from FlashInfer's prefill kernel, which older cards lack.
-    return isinstance(mixer, DeltaNet) and release.checkpoints_delta_nets and config.generation >= HOPPER
+    if not isinstance(mixer, DeltaNet) or config.generation < HOPPER:
+        return False
+    return release.checkpoints_kimis_state if mixer.decay_rank else release.checkpoints_delta_nets

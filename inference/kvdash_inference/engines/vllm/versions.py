@@ -49,12 +49,19 @@ class Release:
     fits_a_video_in_a_step = _since(0, 22)
     """The default step grows to hold Gemma 4's longest video, whose tokens see each other."""
     pads_blackwell_experts = _since(0, 24)
+    has_workstation_sparse_attention = _since(0, 24)
+    """DeepSeek's sparse attention runs on compute capability 12 too."""
+    estimates_rocm_graphs = _since(0, 26)
     counts_batches_in_flight = _since(0, 26)
     """A window keeps the tokens of every batch under way; earlier, those of one."""
     copies_logits = _before(0, 26)
     """The second model runner made a float32 copy of the logits even where nothing changed them."""
     needs_a_block_per_step = _before(0, 27)
     """A hybrid that caches prefixes had to fit a whole block into one step."""
+    packs_pages_tightly = _since(0, 27)
+    """A block of DeepSeek V4 is as large as its largest group; earlier, a few percent larger."""
+    aligns_latent_hybrids = _since(0, 27)
+    """A hybrid with latent attention grows its block in steps of at least 128."""
     counts_allocator_slack = _since(0, 27)
     """All that the process holds comes out of the budget: the runner's buffers, and torch's slack."""
     caches_hybrid_prefixes = _since(0, 28)
@@ -62,12 +69,19 @@ class Release:
     has_blackwell_defaults = _since(0, 28)
     """Cards of 160 GiB batch twice the tokens, and data-centre Blackwell captures larger graphs."""
     sets_null_block_aside = _since(0, 29)
+    checkpoints_kimis_state = _since(0, 29)
     regroups_fp8_experts = _since(0, 29)
     """Where a rank's share of an expert cuts a block of scales, it regroups; earlier, it stopped."""
     scales_yarn_length = _before(0, 30)
     """The model's limit under YaRN is the original length x the factor."""
     checkpoints_mamba = _since(0, 32)
     """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
+    caches_glm_in_fp8 = _since(0, 32)
+    """On data-centre Blackwell, GLM-5's cache is in fp8 unless another type is named."""
+    shrinks_index_workspace = _since(0, 32)
+    """Past 256K tokens an indexer gathers 16 times the length at once; earlier, always 40 times."""
+    has_gb10_defaults = _since(0, 33)
+    """The GB10 batches as a small card does; earlier, as its memory suggested."""
     checkpoints_delta_nets = _since(0, 33)
     profiles_sampling_options = _since(0, 33)
     """The second model runner profiles its float32 logits; earlier, only the warm-up had them."""
@@ -113,6 +127,11 @@ class Release:
     def default_utilization(self) -> float:
         """Without the extensible cache, whose default is all of the card."""
         return 0.92 if self.number >= (0, 20) else 0.9
+
+    @property
+    def rocm_margin_gib(self) -> int:
+        """What the extensible cache leaves free at least, for kernels that map their scratch late."""
+        return 2 if self.number >= (0, 36) else 3
 
     @property
     def oldest_card_for_flashinfer(self) -> Capability:

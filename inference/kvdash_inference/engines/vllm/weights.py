@@ -1,6 +1,7 @@
 """What vLLM logs as weights: the checkpoint's share, with the tables and padding of loading."""
 
 from functools import lru_cache
+from operator import add
 
 from kvdash_inference.capacity.drafting import drafter_bytes
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
@@ -10,24 +11,27 @@ from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.capacity.shape import ModelShape, Quantization
 from kvdash_inference.capacity.tensors import ExpertSplit, Tensor, layer_tensors
 from kvdash_inference.capacity.weights import for_each_layer, rotary_bytes, stage_weights
-from kvdash_inference.engines.vllm.config import BLACKWELL, HOPPER
+from kvdash_inference.engines.vllm.backends import BLACKWELL, HOPPER
 from kvdash_inference.engines.vllm.profiling import ProfilingRun
 from kvdash_inference.hardware.units import MIB
 
 # MXFP4 kernels work on whole tiles. A weight is 4 bits, and 32 of them share a scale of 8.
-_MXFP4_HIDDEN_TILE, _MXFP4_WIDTH_TILE = 256, 128
+_MXFP4_HIDDEN_TILE, _MXFP4_WIDTH_TILE, _ROCM_MXFP4_WIDTH_TILE = 256, 128, 256
 _MXFP4_BYTES_PER_WEIGHT = (4 + 8 / 32) / 8
 # torch gives a large tensor a segment of its own,
 # and counts the segment's rest too unless that is worth splitting off.
 _LARGE_TENSOR_BYTES, _SEGMENT_STEP_BYTES, _UNSPLIT_REST_BYTES = 10 * MIB, 2 * MIB, MIB
 # Choosing a kernel for latent attention imports FlashInfer's, which allocates this on import.
 _LATENT_KERNEL_BYTES = 128 * MIB
+_ROCM_ROW_PADDING_BYTES = 256
 
 
 def loaded_weights(run: ProfilingRun) -> list[tuple[int, int]]:
     """For a rank of each stage: its bytes, and those among them that `cpu_offload_gb` can move."""
     shape, parallelism, dtype = run.shape, run.parallelism, run.dtype
     added = _added_by_layer(shape, parallelism.tensor, run.experts, _expert_tile(run), dtype, run.quantization)
+    if run.device.is_rocm:
+        added = list(map(add, added, _rocm_padding_by_layer(run)))
     fixed_bytes = table_bytes(run) if run.release.tables_are_weights else 0
     stages = []
     for stage in stage_weights(shape, parallelism, dtype, run.quantization, run.loading):
@@ -41,16 +45,32 @@ def loaded_weights(run: ProfilingRun) -> list[tuple[int, int]]:
 
 def table_bytes(run: ProfilingRun) -> int:
     """What loading allocates on every stage that is no part of the checkpoint."""
-    return rotary_bytes(run.shape, run.dtype) + run.shape.has_latent * _LATENT_KERNEL_BYTES
+    has_latent_kernel = run.shape.has_latent and not run.device.is_rocm
+    return rotary_bytes(run.shape, run.dtype) + has_latent_kernel * _LATENT_KERNEL_BYTES
 
 
 def _expert_tile(run: ProfilingRun) -> int:
-    """The kernels for experts of 16 bits pad a rank's share of the width to a multiple of this."""
-    if run.device.is_rocm or run.shape.family.startswith("gemma"):  # whose GELU those kernels lack
-        return 1
+    """The experts' kernels pad a rank's share of the width to a multiple of this."""
+    if stores_mxfp4(run.shape):
+        return _ROCM_MXFP4_WIDTH_TILE if run.device.is_rocm else _MXFP4_WIDTH_TILE
     if run.generation == BLACKWELL and run.release.pads_blackwell_experts:
-        return 128
+        return 1 if run.shape.family.startswith("gemma") else 128  # that kernel lacks Gemma's GELU
     return 32 if run.generation == HOPPER and run.release.pads_hopper_experts else 1
+
+
+def _rocm_padding_by_layer(run: ProfilingRun) -> list[int]:
+    """Triton's kernels for experts of 16 bits are faster where rows do not start 512 bytes apart."""
+    shape, options = run.shape, run.options
+    is_padded = options.pads_rocm_experts and not (options.uses_aiter or options.balances_experts)
+    if not is_padded or effective_quantization(shape, run.quantization):
+        return [0] * len(shape.layers)
+
+    def padding_bytes(layer: Layer) -> int:
+        tensors = layer_tensors(layer, shape.hidden_size, run.parallelism.tensor, run.experts)
+        padded = (each for each in tensors if each.role == "experts" and each.columns * run.element_bytes % 512 == 0)
+        return sum(each.rows * each.copies for each in padded) * _ROCM_ROW_PADDING_BYTES
+
+    return for_each_layer(shape, padding_bytes)
 
 
 def _lora_bytes(run: ProfilingRun, layers: range) -> int:
@@ -80,7 +100,7 @@ def _added_by_layer(
         tensors = layer_tensors(layer, shape.hidden_size, tp, split)
         padding_bytes = sum(_added_bytes(each, dtype, scheme) for each in tensors)
         if isinstance(experts := layer.feed_forward, Experts) and stores_mxfp4(shape):
-            elements = _padding_elements(shape, experts, split, _MXFP4_HIDDEN_TILE, _MXFP4_WIDTH_TILE)
+            elements = _padding_elements(shape, experts, split, _MXFP4_HIDDEN_TILE, tile)
             padding_bytes += int(elements * _MXFP4_BYTES_PER_WEIGHT)
         elif isinstance(experts, Experts) and scheme is None:
             padding_bytes += _padding_elements(shape, experts, split, 1, tile) * DTYPE_BYTES[dtype]

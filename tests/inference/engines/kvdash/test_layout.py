@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kvdash_inference.capacity.catalogue import model_names
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.layers import StateMixer, TokenMixer
+from kvdash_inference.capacity.layers import CompressedAttention, StateMixer, TokenMixer
 from kvdash_inference.capacity.parallel import split_layers, tensor_parallel_obstacle
 from kvdash_inference.engines.kvdash.layout import Group, plan_layout
 from kvdash_inference.hardware.units import GIB
@@ -20,12 +20,16 @@ def layout_of(shape, tp=1, pp=1, **others):
 def held_bytes(shape, tokens, tp):
     """What a request must really hold, layer by layer, with no blocks."""
     mixers = [layer.mixer for layer in shape.layers]
-    cached = sum(
-        2 * m.token_elements(tp) * min(tokens, m.window_tokens or tokens) for m in mixers if isinstance(m, TokenMixer)
-    )
-    return cached + sum(
-        4 * (m.conv_elements(tp) + m.recurrent_elements(tp)) for m in mixers if isinstance(m, StateMixer)
-    )
+    cached = sum(2 * cached_elements(m, tokens, tp) for m in mixers if isinstance(m, TokenMixer))
+    stateful = (m for m in mixers if isinstance(m, StateMixer | CompressedAttention))
+    return cached + sum(4 * (m.conv_elements(tp) + m.recurrent_elements(tp)) for m in stateful)
+
+
+def cached_elements(mixer, tokens, tp):
+    own = mixer.token_elements(tp) * min(tokens, mixer.window_tokens or tokens)
+    if isinstance(mixer, CompressedAttention):
+        return own + sum(tokens // mixer.ratio * dim for dim in mixer.compressed_dims)
+    return own + (tokens * mixer.indexer.head_dim if mixer.indexer else 0)
 
 
 @pytest.mark.parametrize("model", model_names())
