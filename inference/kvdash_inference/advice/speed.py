@@ -13,6 +13,7 @@ from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.prediction import predict
+from kvdash_inference.speed.ranges import step_error
 from kvdash_inference.speed.runs import OVERLOAD_REQUESTS
 from kvdash_inference.speed.server import Server
 
@@ -69,6 +70,12 @@ def _notices(server: Server, load: Load, speed: Speed) -> Iterator[Notice]:
             f"{format_figure(speed.max_request_rate)} finish, so the queue grows for as long as the load "
             f"lasts. The latencies are those of the first {requests:,} requests. It takes at least "
             f"{replicas:,} replicas to keep up.",
+        )
+    elif load.request_rate and load.request_rate * step_error(server) > speed.max_request_rate:
+        yield Notice(
+            "rate_near_limit",
+            f"This rate is {load.request_rate / speed.max_request_rate:.0%} of the most that the server is "
+            "predicted to finish. A real one may be slower by that margin, and would then not keep up.",
         )
     if server.drafting and load.acceptance_rate is None:
         message = "The speed is that without speculation. State the load's acceptance_rate to count it."

@@ -68,7 +68,9 @@ class Speed:
 
 
 def format_range(ends: tuple[float, float]) -> str:
-    return " to ".join(map(format_figure, ends))
+    """Empty where both ends are one."""
+    low, high = map(format_figure, ends)
+    return f"{low} to {high}" if low != high else ""
 
 
 def format_figure(value: float) -> str:

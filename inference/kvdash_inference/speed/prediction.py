@@ -10,6 +10,7 @@ from kvdash_inference.speed.simulation import ServerActivity
 
 # Requests that wait for less of the time than this are not limited by what they wait for.
 _HELD_BACK_SHARE = 0.1
+_WORTHWHILE_GAIN = 1.15
 
 
 def predict(server: Server, load: Load) -> Speed:
@@ -34,7 +35,9 @@ def predict(server: Server, load: Load) -> Speed:
 
 def _limit(run: LoadRun, activity: ServerActivity, likely: Latencies) -> Limit:
     held_back_s = activity.held_back_s
-    if sum(held_back_s.values()) > _HELD_BACK_SHARE * activity.duration_s:
+    is_held_back = sum(held_back_s.values()) > _HELD_BACK_SHARE * activity.duration_s
+    # Too high a rate fills any batch. That is its limit only if a larger one would finish more.
+    if is_held_back and (run.utilization < 1 or run.steady.gain_from_room > _WORTHWHILE_GAIN):
         return max(held_back_s, key=held_back_s.__getitem__)
     decoding = likely.requests_s / run.copies * likely.tpot_ms.mean / 1000 * run.load.output_len
     return "compute" if run.steady.is_compute_bound(decoding) else "bandwidth"

@@ -53,7 +53,7 @@ def find_ranges(run: LoadRun, likely: Latencies, peak_pool_share: float) -> Rang
 
 def step_error(server: Server) -> float:
     """It is smaller for the kinds of set-up that the constants were fitted to."""
-    device, parallelism = server.device, server.sized.parallelism
+    device, parallelism = server.device, server.parallelism
     if device.is_cpu:
         return _CPU
     has_fast_link = device.link in ("nvlink", "xgmi") and parallelism.ranks <= device.linked_devices

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kvdash_inference.capacity.drafting import Drafter
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
@@ -21,8 +23,11 @@ class BlockBudget(NamedTuple):
 
 
 class Scheduling(NamedTuple):
-    """How an engine fills its steps, beside `max_num_seqs` and `max_num_batched_tokens`."""
+    """How the scheduler of one data-parallel rank fills its steps."""
 
+    max_requests: int
+    step_tokens: int
+    chunks_prompts: bool
     overlaps: bool
     """It plans a step while the last one runs. That hides the host, and delays a new request."""
     graph_requests: int
@@ -48,13 +53,24 @@ class Drafting(NamedTuple):
     model: ModelShape | None = None
     """What runs for each drafted token. None where drafts are looked up."""
 
+    @classmethod
+    def of(cls, tokens: int, drafter: Drafter | None = None) -> "Drafting | None":
+        if not (tokens and drafter):
+            return cls(tokens) if tokens else None
+        # Each drafted token passes through one head, however many the checkpoint has.
+        layers = drafter.layers[:1] if drafter.method == "mtp" else drafter.layers
+        vocabulary = drafter.shape.draft_vocab_size or drafter.shape.vocab_size
+        return cls(tokens, replace(drafter.shape, layers=layers, vocab_size=vocabulary))
+
 
 @dataclass(frozen=True)
 class Server:
     shape: ModelShape
     device: Device
     sized: CheckResult
-    """It gives the settings, with the engine's defaults, and the number of replicas."""
+    """It gives the formats, the size of the cache and the number of replicas."""
+    parallelism: Parallelism
+    """Of one copy. Its data-parallel ranks share experts, and so take every step together."""
     pool: BlockBudget
     scheduling: Scheduling
     factors: tuple[Factors, ...]
@@ -67,33 +83,23 @@ class Server:
         return replace(self, factors=(*self.factors, scale))
 
     @property
-    def lockstep_ranks(self) -> int:
-        """Data-parallel ranks that share experts, and so take every step together."""
-        return self.sized.parallelism.data if self.shape.has_experts else 1
-
-    @property
     def copies(self) -> int:
         """Replicas and data-parallel ranks that work apart, each on its share of a load."""
-        return self.sized.caches // self.lockstep_ranks
+        return self.sized.replicas * self.sized.parallelism.ranks // self.parallelism.ranks
 
     @property
     def lanes(self) -> int:
         """The batches under way in one copy: one for each pipeline stage of each of its ranks."""
-        return self.lockstep_ranks * (self.sized.parallelism.pipeline if self.scheduling.fills_pipeline else 1)
+        return self.parallelism.data * (self.parallelism.pipeline if self.scheduling.fills_pipeline else 1)
 
     @property
     def max_running(self) -> int:
-        settings = self.sized.settings
-        most: int = settings["max_num_seqs"]
-        if not self.scheduling.prefills_first:
-            most = min(most, settings["max_num_batched_tokens"])
-        return most * self.lockstep_ranks
+        return self.scheduling.max_requests * self.parallelism.data
 
     @property
     def step_tokens(self) -> int:
         """Of all lanes together."""
-        tokens: int = self.sized.settings["max_num_batched_tokens"]
-        return tokens * self.lanes
+        return self.scheduling.step_tokens * self.lanes
 
     def reused_tokens(self, prefix_tokens: int) -> int:
         """What a request need not compute of a prefix that another has."""

@@ -30,13 +30,13 @@ class LoadSimulation:
         """All prompts begin with `shared_tokens`, which are computed and held once."""
         self._cost, self._scheduling = cost, server.scheduling
         self._max_running, self._step_tokens = server.max_running, server.step_tokens
-        self._lane_tokens = server.step_tokens // server.lanes
-        is_chunked = server.sized.settings["enable_chunked_prefill"]
-        self._prompt_tokens = (server.scheduling.prompt_tokens or inf) if is_chunked else self._lane_tokens
-        self._prompt_tokens *= server.lanes
+        # A prompt that may not be cut waits for a step that has room for all of it.
+        self._prompt_tokens = server.lanes * (server.scheduling.prompt_tokens or inf)
+        if not server.scheduling.chunks_prompts:
+            self._prompt_tokens = server.step_tokens
         self._shared_tokens, self._shared_blocks = shared_tokens, server.shared_blocks(shared_tokens)
         self._blocks_for = server.pool.blocks_for_request
-        self._pool_blocks = server.lockstep_ranks * max(1, server.pool.blocks - self._shared_blocks)
+        self._pool_blocks = server.parallelism.data * max(1, server.pool.blocks - self._shared_blocks)
 
         self._unsent: deque[SimulatedRequest] = deque()
         self._arriving: deque[SimulatedRequest] = deque()
@@ -98,7 +98,7 @@ class LoadSimulation:
                 done.append(request)
         if not tokens:
             return False
-        longest = min(longest, self._lane_tokens)
+        longest = min(longest, self._scheduling.step_tokens)
         time_s = self._cost.prefill_s(tokens, attention_s, longest, decodes, batch.contexts_s if decodes else 0)
         self._unpolled_steps = 0
         batch.advance(1 if decodes else 0)

@@ -1,7 +1,7 @@
 """A steady state by its means alone. It takes microseconds, and knows no queue and no percentile."""
 
 from collections.abc import Callable
-from math import expm1
+from math import expm1, inf
 
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.server import Server
@@ -27,13 +27,12 @@ class SteadyState:
         shared_blocks = server.shared_blocks(reused)
         reserved = round(server.scheduling.reserved_share * load.output_len / 2)
         request_blocks = max(1, server.pool.blocks_for_request(context + reserved) - shared_blocks)
-        self.held_requests = max(1, server.lockstep_ranks * int((server.pool.blocks - shared_blocks) / request_blocks))
-        self.most_running = min(self.held_requests, server.max_running)
-        self.most_decoding: float = self.most_running
+        held_requests = max(1, int((server.pool.blocks - shared_blocks) / request_blocks))
+        self._step_room = inf
         if not server.scheduling.prefills_first:
             # Prompts come no faster than the steps have room for them.
-            room = server.step_tokens * self._steps / (self._steps + self._prompt_tokens)
-            self.most_decoding = min(self.most_running, room)
+            self._step_room = server.step_tokens * self._steps / (self._steps + self._prompt_tokens)
+        self.most_decoding = min(server.parallelism.data * held_requests, server.max_running, self._step_room)
 
     def step_s(self, decoding: float) -> float:
         """From one decode step to the next, with the prompts that come between them."""
@@ -45,7 +44,7 @@ class SteadyState:
         together = self._prompt_tokens * prompts / -expm1(-prompts)
         tokens = max(1, min(round(together), server.step_tokens - beside))
         attention_s = self._attention_s * tokens / self._prompt_tokens
-        longest = min(tokens, self._prompt_tokens, server.step_tokens // server.lanes)
+        longest = min(tokens, self._prompt_tokens, server.scheduling.step_tokens)
         prefill_s = cost.prefill_s(tokens, attention_s, longest, beside, contexts_s if beside else 0)
         prefill_steps = prompts * self._prompt_tokens / tokens
         return prefill_steps * prefill_s + decode_s * (1 - min(1, prefill_steps) if beside else 1)
@@ -57,6 +56,11 @@ class SteadyState:
     @property
     def max_rate(self) -> float:
         return min(self.rate(self.most_decoding), 1 / self._front_end_s)
+
+    @property
+    def gain_from_room(self) -> float:
+        """How many times as many requests would finish if twice as many could run."""
+        return self.rate(min(2 * self.most_decoding, self._step_room)) / self.rate(self.most_decoding)
 
     def decoding_at(self, rate: float) -> float:
         """How many requests decode at once at this rate; the most there can be, past `max_rate`."""
@@ -81,7 +85,7 @@ class SteadyState:
         """On an idle server."""
         steps = -(-self._prompt_tokens // self._server.step_tokens)
         tokens = self._prompt_tokens // steps
-        longest = min(tokens, self._server.step_tokens // self._server.lanes)
+        longest = min(tokens, self._server.scheduling.step_tokens)
         return self._front_end_s + steps * self._cost.prefill_s(tokens, self._attention_s / steps, longest, 0, 0)
 
     def is_compute_bound(self, decoding: float) -> bool:

@@ -20,7 +20,7 @@ class ForwardPass:
 
     def __init__(self, server: Server, shape: ModelShape, efficiency: Efficiency, queries: int = 1) -> None:
         device, sized = server.device, server.sized
-        parallelism, cache_dtype = sized.parallelism, sized.settings["kv_cache_dtype"]
+        parallelism, cache_dtype = server.parallelism, sized.settings["kv_cache_dtype"]
         work = step_work(shape, parallelism, sized.dtype, cache_dtype, sized.settings.get("quantization"))
         self.attention = AttentionTimes(
             work, device, efficiency, is_fp8=cache_dtype not in FLOAT_DTYPES, queries=queries
@@ -91,7 +91,7 @@ class StepCost:
         self._draft = ForwardPass(server, drafting.model, self.efficiency) if drafting and drafting.model else None
         self.attention = self.forward.attention
         self._scheduling, self._lanes = server.scheduling, server.lanes
-        self._stages, self._ranks = server.lanes // server.lockstep_ranks, server.lockstep_ranks
+        self._stages, self._ranks = server.lanes // server.parallelism.data, server.parallelism.data
         self._decode_steps: dict[int, DecodeStep] = {}
 
     def front_end_s(self, prompt_tokens: int) -> float:

@@ -30,6 +30,8 @@ def test_an_answer_is_the_same_each_time_and_survives_its_json(engine):
         ({"input_len": 8000, "output_len": 16, "max_concurrency": 4}, "compute"),
         ({"kv_cache_memory_bytes": "3GiB", **BUSY}, "cache"),
         ({"max_num_seqs": 8, **BUSY}, "max_num_seqs"),
+        ({"max_num_seqs": 8, "request_rate": 100}, "max_num_seqs"),
+        ({"max_num_seqs": 256, "output_len": 64, "request_rate": 100}, "compute"),
     ],
 )
 def test_it_names_what_limits_it(options, limit):
@@ -45,6 +47,7 @@ def test_a_rate_that_cannot_be_sustained_says_so_and_how_many_replicas_keep_up()
     assert "at least 3 replicas" in warning.message
     assert speed_of(request_rate=60, replicas=3).is_sustained
     assert not speed_of(request_rate=60, replicas=2).is_sustained
+    assert loaded(request_rate=0.95 * result.speed.max_request_rate).warns_of("rate_near_limit")
 
 
 def test_replicas_and_data_parallel_ranks_share_the_load():

@@ -33,13 +33,19 @@ def server(request: FitRequest, result: CheckResult) -> Server:
     layout = plan_layout(request.shape, settings)
     pool = BlockBudget(result.num_blocks - 1, layout.blocks_for_request, layout.block_size)
     is_eager = settings.enforce_eager or settings.cpu_offload_gb or settings.pipeline_parallel_size > 1
-    graph_requests = 0 if is_eager else _GRAPH_REQUESTS
-    scheduling = Scheduling(bool(settings.async_scheduling), graph_requests, fills_pipeline=False)
+    scheduling = Scheduling(
+        min(settings.max_num_seqs, settings.max_num_batched_tokens),
+        settings.max_num_batched_tokens,
+        settings.enable_chunked_prefill,
+        overlaps=bool(settings.async_scheduling),
+        graph_requests=0 if is_eager else _GRAPH_REQUESTS,
+        fills_pipeline=False,
+    )
     # Unless their number is given, drafts are as long as a step has room for, which no rate sums up.
-    drafting = Drafting(settings.spec_tokens) if settings.spec_tokens and draft_tokens(settings) else None
+    drafting = Drafting.of(draft_tokens(settings) if settings.spec_tokens else 0)
     device, factors = request.device, [card_factors(request.device)]
     if device.is_cpu:
         device = with_cpu_rates(device, settings.parallelism.ranks)
     else:
         factors.append(FACTORS)
-    return Server(request.shape, device, result, pool, scheduling, tuple(factors), drafting)
+    return Server(request.shape, device, result, settings.parallelism, pool, scheduling, tuple(factors), drafting)

@@ -1,7 +1,5 @@
 """How vLLM schedules: every step decodes all running requests, and fills up with prompts."""
 
-from dataclasses import replace
-
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.vllm.config import VllmConfig, resolve_config
@@ -22,8 +20,19 @@ def server(request: FitRequest, result: CheckResult) -> Server:
     factors = [card_factors(config.device)]
     if config.release.number < _FUSES_KERNELS:
         factors.append(OLDER_KERNELS)
-    pool = _pool(config, result.num_blocks)
-    return Server(config.shape, config.device, result, pool, _scheduling(config), tuple(factors), _drafting(config))
+    parallelism = config.settings.parallelism
+    if not config.shape.has_experts:
+        parallelism = parallelism._replace(data=1)
+    return Server(
+        config.shape,
+        config.device,
+        result,
+        parallelism,
+        _pool(config, result.num_blocks),
+        _scheduling(config),
+        tuple(factors),
+        Drafting.of(config.settings.spec_tokens or 0, config.drafter),
+    )
 
 
 def _pool(config: VllmConfig, num_blocks: int) -> BlockBudget:
@@ -39,15 +48,11 @@ def _scheduling(config: VllmConfig) -> Scheduling:
     if overlaps is None:
         overlaps = release.number >= _SCHEDULES_AHEAD and release.schedules_ahead_with(settings.spec_method)
     captured = captured_steps(profiling_run(config))
-    graph_requests = max(captured) // (1 + (settings.spec_tokens or 0))
-    return Scheduling(overlaps, graph_requests, graph_tokens=captured.prefill_tokens)
-
-
-def _drafting(config: VllmConfig) -> Drafting | None:
-    tokens, drafter = config.settings.spec_tokens, config.drafter
-    if not (tokens and drafter):
-        return Drafting(tokens) if tokens else None
-    # Each drafted token passes through one head, however many the checkpoint has.
-    layers = drafter.layers[:1] if drafter.method == "mtp" else drafter.layers
-    vocabulary = drafter.shape.draft_vocab_size or drafter.shape.vocab_size
-    return Drafting(tokens, replace(drafter.shape, layers=layers, vocab_size=vocabulary))
+    return Scheduling(
+        settings.max_num_seqs,
+        settings.max_num_batched_tokens,
+        settings.enable_chunked_prefill,
+        overlaps,
+        graph_requests=max(captured) // (1 + (settings.spec_tokens or 0)),
+        graph_tokens=captured.prefill_tokens,
+    )

@@ -1,0 +1,31 @@
+import json
+import shlex
+
+from click.testing import CliRunner
+
+from kvdash.cli import main
+from support.speed import request_of
+
+LINE = "llama-3.1-8b --gpu H100-80GB --max-model-len 16K --input-len 1K --output-len 256"
+
+
+def run(line, **options):
+    return CliRunner().invoke(main, ["check", *shlex.split(line)], catch_exceptions=False, **options)
+
+
+def test_flags_and_a_batch_give_the_same_speed():
+    by_flags = json.loads(run(f"{LINE} --engine vllm --burst 16 --json").stdout)
+    line = json.dumps({"id": 1, "request": request_of(burst=16).to_json()})
+    assert by_flags["speed"]["ttft_ms"]["mean"] > 0
+    assert json.loads(run("--batch -", input=line).stdout)["result"]["speed"] == by_flags["speed"]
+
+
+def test_the_text_shows_both_engines_and_says_when_they_cannot_keep_up():
+    assert run(f"{LINE} --max-concurrency 8").stdout.count("limited by memory bandwidth") == 2
+    assert run(f"{LINE} --request-rate 500").stdout.count("It cannot keep up") == 2
+
+
+def test_half_a_load_is_bad_input():
+    done = run(LINE)
+    assert done.exit_code == 2
+    assert "one of max_concurrency, request_rate or burst" in done.stderr
