@@ -126,18 +126,22 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
     return (weight / scales[..., None]).round_().to(torch.int8), scales
 
 
+def matrix_tensors(linear: Linear) -> dict[str, Tensor]:
+    """By field, all but the bias."""
+    return {name: held for name, held in vars(linear).items() if isinstance(held, Tensor) and name != "bias"}
+
+
 def stack_matrices(matrices: Sequence[Linear]) -> Linear:
-    """Matrices of one format that no back end has laid out yet."""
-    names = (name for name, held in vars(matrices[0]).items() if isinstance(held, Tensor))
+    """Matrices of one format and without biases, which no back end has laid out yet."""
+    names = matrix_tensors(matrices[0])
     stacks: dict[str, Any] = {name: torch.stack([getattr(each, name) for each in matrices]) for name in names}
     return replace(matrices[0], **stacks)
 
 
 def map_matrices(part: T, change: Callable[[Tensor], Tensor]) -> T:
-    """An operation with each matrix's tensors but its bias replaced, say by a staging buffer's."""
+    """An operation with each matrix's tensors replaced, say by a staging buffer's."""
     if isinstance(part, Linear):
-        tensors = {name: held for name, held in vars(part).items() if isinstance(held, Tensor)}
-        moved: dict[str, Any] = {name: change(held) for name, held in tensors.items() if name != "bias"}
+        moved: dict[str, Any] = {name: change(held) for name, held in matrix_tensors(part).items()}
         return replace(part, **moved)
     if isinstance(part, Concatenated):
         return replace(part, parts=tuple(map_matrices(each, change) for each in part.parts))

@@ -11,12 +11,12 @@ from kvdash_kernels.backend import Backend, Program, Progress
 from kvdash_kernels.cpu.builder import PLAIN, GraphBuilder, matrix, norm_params, pairing, shape
 from kvdash_kernels.cpu.compiler import bind
 from kvdash_kernels.cpu.graph import Count, TaskGrid
+from kvdash_kernels.cpu.grouped_tile import NIBBLE_ORDER
 from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Epilogue
 from kvdash_kernels.cpu.memory import Arena, map_pages
 from kvdash_kernels.cpu.sublayers import SUBLAYERS
 from kvdash_kernels.cpu.target import WIDTH
-from kvdash_kernels.cpu.tile import NIBBLE_ORDER
 from kvdash_kernels.ops import state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Linear, QuantisedLinear, quantise

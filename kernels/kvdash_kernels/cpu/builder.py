@@ -5,8 +5,10 @@ import torch
 from torch import Tensor
 
 from kvdash_kernels.cpu.graph import Count, KernelGraph, TaskGrid
-from kvdash_kernels.cpu.kernels import cache, dense, quantised
+from kvdash_kernels.cpu.grouped_tile import Groups
+from kvdash_kernels.cpu.kernels import cache, dense
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Matrix, NormParams, Shape, Stack
+from kvdash_kernels.cpu.kernels.quantised import GroupedProduct, fill_left
 from kvdash_kernels.cpu.target import BF16_DOT, INTEGER_DOT, TILE_ROWS, WIDTH
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Concatenated, Feedforward, Linear, Norm, QuantisedLinear, Rotary
@@ -14,7 +16,7 @@ from kvdash_kernels.weights import Concatenated, Feedforward, Linear, Norm, Quan
 NO_FLOATS = torch.empty(0)
 NO_ROWS = torch.empty(0, dtype=torch.int64)
 NO_ORDER = torch.empty(0, dtype=torch.int32)
-NO_ZEROS = torch.empty(0, dtype=torch.int8)
+ZERO_ROWS = torch.zeros(WIDTH, dtype=torch.int8)  # a vector has no row stride, so this is every row
 ONE_MATRIX = Stack(0, 0, NO_ROWS)
 PLAIN = Epilogue()
 BF16_HOLDS = (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2)
@@ -126,20 +128,20 @@ class GraphBuilder(KernelGraph):
         stack: Stack = ONE_MATRIX,
     ) -> Tensor:
         """`left` is used up: for int8 weights it is rounded in place."""
-        up, units, groups = matrix(linear), NO_FLOATS, None
+        up, units, grouped = matrix(linear), NO_FLOATS, None
         grid = TaskGrid(Count.TOKENS, dense.PRODUCT_ROWS, len(up.weight))
         if stack.segments.numel():
             grid = TaskGrid(Count.EXPERT_SEGMENTS, 1, -(-linear.outputs // WIDTH))
         if isinstance(linear, QuantisedLinear):
-            groups = self._groups(left, linear, gate, stack.segments)
+            grouped = self._grouped(left, linear, gate, stack.segments)
         elif linear.weight.dtype == torch.int8 and shape(linear).pair == 2:
             units, rounded = self.dense("units", 1, len(left)), left.view(torch.int16)
             rows = Count.EXPERT_ROWS if stack.segments.numel() else Count.TOKENS
             self.add(dense.round_rows, TaskGrid(rows), rounded, units, left, left.shape[1])
             left = rounded
         gating = matrix(gate) if gate else up._replace(weight=up.weight[:0])
-        scratch = self.scratch("tiles", (2 * TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
-        self.add(dense.project, grid, out, left, units, up, gating, shape(linear), stack, epilogue, scratch, groups)
+        scratch = self.scratch("tiles", (TILE_ROWS + dense.PRODUCT_ROWS) * WIDTH)
+        self.add(dense.project, grid, out, left, units, up, gating, shape(linear), stack, epilogue, scratch, grouped)
         return out
 
     def projected(self, name: str, x: Tensor, norm: Norm | None, linear: Linear | Concatenated) -> Tensor:
@@ -167,30 +169,31 @@ class GraphBuilder(KernelGraph):
             self.add(cache.find_angles, TaskGrid(), angles, self.rows.positions, *rope)
         self.add(cache.rotate, TaskGrid(), x, angles, heads, head_step, half, rotary.interleaved)
 
-    def _groups(
+    def _grouped(
         self, x: Tensor, up: QuantisedLinear, gate: Linear | None, segments: Tensor
-    ) -> tuple[quantised.Groups, quantised.Groups]:
+    ) -> tuple[GroupedProduct, GroupedProduct]:
         """A gate has the format of `up`, and shares its left side unless each has an order."""
-        left = self._grouped_rows("up", x, up, segments)
+        first = self._filled_product("up", x, up, segments)
         if not isinstance(gate, QuantisedLinear):
-            return _groups_of(up, left), _groups_of(up, left)
-        gate_left = left if gate.order is None else self._grouped_rows("gate", x, gate, segments)
-        return _groups_of(up, left), _groups_of(gate, gate_left)
+            return first, first
+        if gate.order is None:
+            return first, first._replace(groups=_groups(gate, first.groups.totals))
+        return first, self._filled_product("gate", x, gate, segments)
 
-    def _grouped_rows(self, name: str, x: Tensor, linear: QuantisedLinear, segments: Tensor) -> quantised.GroupedRows:
-        rounds = not linear.is_fp8 and pairing(self.dtype, torch.int8) == 2
-        dtype = torch.int16 if rounds else operand_dtype(pairing(self.dtype, torch.bfloat16) if linear.is_fp8 else 1)
+    def _filled_product(self, name: str, x: Tensor, linear: QuantisedLinear, segments: Tensor) -> GroupedProduct:
+        pair = pairing(self.dtype, linear.weight.dtype if linear.is_fp8 else torch.int8)
+        rounds = pair == 2 and not linear.is_fp8
+        left = self.buffer(f"{name} left", len(x), linear.columns, torch.int16 if rounds else operand_dtype(pair))
+        units = self.dense(f"{name} units", 1, len(x)) if rounds else NO_FLOATS
         count = linear.columns // linear.group_size
-        numbers = self.buffer(f"{name} numbers", len(x), linear.columns, dtype)
-        units, totals = (self.buffer(f"{name} {each}", len(x), count) for each in ("units", "totals"))
-        left = quantised.GroupedRows(numbers, units, totals, count, linear.group_size)
+        totals = self.buffer(f"{name} totals", len(x), count, torch.int32 if rounds else torch.float32)
+        product = GroupedProduct(left, units, _groups(linear, totals))
         order = NO_ORDER if linear.order is None else linear.order
         grid = TaskGrid(Count.EXPERT_SEGMENTS, 1) if segments.numel() else TaskGrid()
-        self.add(quantised.group_rows, grid, left, x, order, segments, self.scratch("ordered", linear.columns), rounds)
-        return left
+        self.add(fill_left, grid, product, x, order, segments, self.scratch("ordered", linear.columns))
+        return product
 
 
-def _groups_of(linear: QuantisedLinear, left: quantised.GroupedRows) -> quantised.Groups:
-    zeros = NO_ZEROS if linear.zeros is None else linear.zeros.flatten(1)
-    midpoint = float(linear.midpoint if linear.bits == 4 else 0)
-    return quantised.Groups(left, linear.scales.flatten(1), zeros, midpoint, linear.weight.shape[1] // left.groups)
+def _groups(linear: QuantisedLinear, totals: Tensor) -> Groups:
+    zeros = ZERO_ROWS if linear.zeros is None else linear.zeros.view(-1, WIDTH)
+    return Groups(linear.scales.view(-1, WIDTH), zeros, totals, linear.group_size, totals.shape[1])

@@ -2,9 +2,8 @@
 
 A tile is up to `TILE_ROWS` rows of `left` times a panel: two strips of `LANES` columns. A float32
 `left` meets one row of the panel a step. A 16-bit `left` meets two, stored interleaved, through a
-dot product instruction: bfloat16 with bfloat16, or int16 with int8. A uint8 panel has 4-bit codes,
-and a step meets eight rows of them, in `NIBBLE_ORDER`. A row's sum is formed in one order, so it
-does not depend on what it is batched with.
+dot product instruction: bfloat16 with bfloat16, or int16 with int8. A row's sum is formed in one
+order, so it does not depend on what it is batched with.
 """
 
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, filled, like, pick, splat
+from kvdash_kernels.cpu.formats import BF16, F32, I8, I16, I32, I64, call, decode, encode, like, pick, splat
 from kvdash_kernels.cpu.memory import LINE_BYTES
 from kvdash_kernels.cpu.target import AVX512, HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.vectors import FUSED
@@ -27,8 +26,6 @@ STRIP = ir.VectorType(F32, LANES)
 WHOLE_STRIP = ir.VectorType(I32, LANES)
 PAIRED_PRODUCTS = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
 NO_OFFSET = I64(0)
-NIBBLE_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)
-"""The row in each nibble of a 32-bit word, so that one shift of its halves gives two neighbours."""
 Sums = list[Value]
 """Where a tile's sums are: two strips for each row."""
 
@@ -43,7 +40,7 @@ class Panel(NamedTuple):
 
 
 @dataclass
-class _TileEmitter:
+class TileEmitter:
     """Emits the product of a `Panel` for one number of rows."""
 
     builder: IRBuilder
@@ -61,13 +58,15 @@ class _TileEmitter:
         return 4 // self.left_dtype.itemsize
 
     @property
-    def has_nibbles(self) -> bool:
-        return self.right_dtype == torch.uint8
+    def step_bytes(self) -> int:
+        return WIDTH * self.pair * self.right_dtype.itemsize
+
+    def places(self, out: Value) -> list[Value]:
+        columns = (I64(0), self.second_out)
+        return [element(self.builder, out, torch.float32, I64(row), c) for row in range(self.rows) for c in columns]
 
     def emit(self, out: Value, steps: Value, *paging: Value) -> None:
-        builder = self.builder
-        columns = (I64(0), self.second_out)
-        places = [element(builder, out, torch.float32, I64(row), c) for row in range(self.rows) for c in columns]
+        builder, places = self.builder, self.places(out)
         if paging:
             results = self.over_pages(places, steps, *paging)
         elif HALVED and self.pair == 1:
@@ -129,22 +128,8 @@ class _TileEmitter:
 
     def step(self, sums: Sums, left_step: Value, panel_step: Value, offset: Value = NO_OFFSET) -> None:
         builder = self.builder
-        columns = offset, builder.add(offset, self.second)
-        if not self.has_nibbles:
-            strips = [self.strip(panel_step, column) for column in columns]
-            self.add_strips(sums, builder.mul(left_step, I64(self.pair)), strips)
-            return
-        starts = (element(builder, self.first, torch.uint8, panel_step, column) for column in columns)
-        words = [load(builder, start, 4 * LANES) for start in starts]
-        for first in range(0, len(NIBBLE_ORDER), self.pair):
-            strips = [self.nibbles(word, NIBBLE_ORDER.index(first)) for word in words]
-            self.add_strips(sums, builder.add(builder.mul(left_step, I64(len(NIBBLE_ORDER))), I64(first)), strips)
-
-    def nibbles(self, words: Value, place: int) -> Value:
-        builder = self.builder
-        lanes = builder.bitcast(words, ir.VectorType(I16, 2 * LANES) if self.pair == 2 else WHOLE_STRIP)
-        codes = builder.and_(builder.lshr(lanes, filled(lanes, 4 * place)), filled(lanes, 15))
-        return codes if self.pair == 2 else builder.sitofp(codes, STRIP)
+        strips = [self.strip(panel_step, at) for at in (offset, builder.add(offset, self.second))]
+        self.add_strips(sums, builder.mul(left_step, I64(self.pair)), strips)
 
     def add_strips(self, sums: Sums, column: Value, strips: list[Value]) -> None:
         builder = self.builder
@@ -177,16 +162,19 @@ class _TileEmitter:
         return builder.fadd(value, builder.fmul(factor, strip, flags=FUSED), flags=FUSED)
 
     def prefetch(self, step: Value, offset: Value = NO_OFFSET, steps: int = 1) -> None:
+        self.fetch(element(self.builder, self.ahead, self.right_dtype, step, offset), steps * self.step_bytes)
+
+    def fetch(self, ahead: Value, size_bytes: int) -> None:
         builder = self.builder
-        ahead = element(builder, self.ahead, self.right_dtype, step, offset)
         pointer = builder.bitcast(ahead, I8.as_pointer())
-        lane_bytes = 4 if self.has_nibbles else self.pair * self.right_dtype.itemsize
-        for start in range(0, steps * WIDTH * lane_bytes, LINE_BYTES):
+        for start in range(0, size_bytes, LINE_BYTES):
             line = builder.gep(pointer, [I64(start)])
             call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
 
-def _lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) -> Value:
+def lower_tile(
+    context: Any, builder: IRBuilder, signature: Any, args: list[Value], emitter: Any = TileEmitter
+) -> Value:
     out, left, rows, panel, *rest = args
     dtypes = signature.args[1].dtype, signature.args[3][0].dtype
     fields = cgutils.unpack_tuple(builder, panel, 4)
@@ -195,7 +183,7 @@ def _lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) 
     for count in range(1, TILE_ROWS + 1):
         builder.position_at_end(builder.append_basic_block(f"tile.{count}"))
         switch.add_case(I64(count), builder.block)
-        _TileEmitter(builder, *dtypes, count, left, *fields).emit(out, *rest)
+        emitter(builder, *dtypes, count, left, *fields).emit(out, *rest)
         builder.branch(end)
     builder.position_at_end(end)
     return context.get_dummy_value()
@@ -204,13 +192,13 @@ def _lower(context: Any, builder: IRBuilder, signature: Any, args: list[Value]) 
 @intrinsic
 def multiply(typing: Any, out: ViewType, left: ViewType, rows: Any, panel: Any, steps: Any) -> Any:
     """`out = left @ panel`. Both strips are read and written whole."""
-    return types.none(out, left, types.int64, panel, types.int64), _lower
+    return types.none(out, left, types.int64, panel, types.int64), lower_tile
 
 
 @intrinsic
 def add_paged(typing: Any, out: Any, left: Any, rows: Any, panel: Any, steps: Any, pages: Any, page_steps: Any) -> Any:
     """`out += left @ panel`, with page i at `first[pages[0, i]]` and `ahead[pages[1, i]]`."""
-    return types.none(out, left, types.int64, panel, types.int64, pages, types.int64), _lower
+    return types.none(out, left, types.int64, panel, types.int64, pages, types.int64), lower_tile
 
 
 @intrinsic

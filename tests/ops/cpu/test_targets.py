@@ -15,6 +15,7 @@ TESTS = [
     "test_operations.py::test_bfloat16_is_near_the_reference[attention with odd sizes-False]",
     "test_operations.py::test_chunking_and_batching_do_not_change_one_bit[attention]",
     "test_operations.py::test_int8_weights_of_one_sign_do_not_overflow_a_sum",
+    "test_quantised.py::test_bfloat16_is_near_the_dequantised_weights_and_no_batch_changes_one_bit[int4]",
 ]
 
 

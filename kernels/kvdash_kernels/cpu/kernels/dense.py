@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from kvdash_kernels.cpu.compiler import Task, kernel
-from kvdash_kernels.cpu.kernels.quantised import Groups, int16_unit, multiply_groups
+from kvdash_kernels.cpu.kernels.quantised import GroupedProduct, int16_unit, multiply_panel
 from kvdash_kernels.cpu.target import HALVED, LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.cpu.tile import Panel, multiply
 from kvdash_kernels.cpu.vectors import Vector, broadcast, exp, maximum, reduce_sum
@@ -15,6 +15,7 @@ ACTIVATIONS = {"silu": SILU, "gelu_tanh": GELU_TANH, "relu2": RELU2}
 PRODUCT_ROWS = 16 * TILE_ROWS
 # How far ahead of a lone tile its weights are prefetched.
 AHEAD_NUMBERS = 2048
+QUANTISED_AHEAD_BYTES = 8192
 
 
 class Matrix(NamedTuple):
@@ -131,9 +132,9 @@ def copy_heads(task: Task, out: View, out_step: int, x: View, x_step: int, heads
 
 @kernel
 def round_rows(task: Task, out: View, units: View, x: View, width: int) -> None:
-    """Each row as int16 multiples of its unit."""
+    """Each row as int16 multiples of the smallest unit at which no 32-bit sum can overflow."""
     for row in range(task.first, task.last):
-        unit = units[row] = int16_unit(at(x, row, 0), width)
+        unit = units[row] = int16_unit(at(x, row, 0), width, 2**24)
         for lanes in spans(width):
             out[row, lanes] = x[row, lanes] * (1 / unit)
 
@@ -158,11 +159,11 @@ def project(
     stack: Stack,
     epilogue: Epilogue,
     scratch: View,
-    groups: tuple[Groups, Groups] | None,
+    grouped: tuple[GroupedProduct, GroupedProduct] | None,
 ) -> None:
     """One panel of `left @ up`, or of `activation(left @ gate) * (left @ up)`.
 
-    Quantised matrices take their left sides and their scales from `groups`: those of `up`, then of `gate`.
+    Quantised matrices take their left sides and their scales from `grouped`: those of `up`, then of `gate`.
     """
     panels = (shape.outputs + WIDTH - 1) // WIDTH
     first, last, index = task.first, task.last, task.column // panels
@@ -176,7 +177,9 @@ def project(
     # Several tiles share the prefetching of the next panel, which keeps memory busy throughout.
     tiles = (last - first + TILE_ROWS - 1) // TILE_ROWS
     ahead_size = step_size // tiles
-    lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if groups is None and HALVED and shape.pair == 1 else 0)
+    lone_ahead = AHEAD_NUMBERS + (steps // 2 * step_size if HALVED and shape.pair == 1 else 0)
+    if grouped is not None:
+        lone_ahead = QUANTISED_AHEAD_BYTES
     for part in range(2 if gate.weight else 1):
         matrix = gate if part else up
         weight = at(matrix.weight, index * panels + column // WIDTH, 0)
@@ -194,11 +197,11 @@ def project(
             panel = Panel(strided(weight, step_size), strided(ahead, ahead_size), LANES * shape.pair, LANES)
             sums = strided(at(scratch, task.thread, 0), WIDTH)
             ups = at(sums, TILE_ROWS + tile * TILE_ROWS, 0)
-            if groups is None:
+            if grouped is None:
                 multiply(sums, at(left, start, 0), rows, panel, steps)
             else:
-                partial = at(sums, TILE_ROWS + PRODUCT_ROWS, 0)
-                multiply_groups(sums, partial, groups[part], start, rows, panel, index * panels + column // WIDTH)
+                units = grouped[part].units
+                multiply_panel(sums, grouped[part], start, rows, panel, index * panels + column // WIDTH)
             for row in range(rows):
                 y = sums[row, whole] * (factors * units[start + row] if units else factors) + bias
                 if gate.weight and not part:
