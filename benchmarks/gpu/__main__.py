@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-BENCHMARKS = ("attention", "transfers", "engine")
+BENCHMARKS = ("attention", "weights", "transfers", "engine")
 TESTS = "tests/ops/gpu"
 COMPILES = f"{TESTS}/test_compiling.py"
 MOST_TEST_PROCESSES = 12

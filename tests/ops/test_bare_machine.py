@@ -15,11 +15,11 @@ assert pytest.main(["--collect-only", "-qq", "tests/ops/gpu"]) == 0
 
 import sys
 sys.path += ["inference", "kernels", "tests"]
-from benchmarks.gpu import attention, engine, transfers
+from benchmarks.gpu import attention, engine, transfers, weights
 from support.gpu import quicken_interpreter
 
 quicken_interpreter(pytest.MonkeyPatch())
-for benchmark in (attention, transfers, engine):
+for benchmark in (attention, weights, transfers, engine):
     benchmark.main()
 """
 
@@ -35,3 +35,4 @@ def test_the_gpu_tests_collect_and_the_benchmarks_run_with_only_the_promised_pac
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert "continuous batching, with sdpa" in ended.stdout
     assert "kvdash against it" in ended.stdout
+    assert "share of cuBLAS" in ended.stdout
