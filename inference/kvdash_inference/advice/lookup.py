@@ -13,7 +13,7 @@ from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cards import CARDS
-from kvdash_inference.hardware.catalogue import COUNTED_NAME, find_gpu
+from kvdash_inference.hardware.catalogue import COUNTED_NAME, find_card, find_gpu
 from kvdash_inference.hardware.device import Device
 
 _CARDS_BY_SIZE = sorted(CARDS, key=lambda card: card.device.memory_bytes)
@@ -66,12 +66,12 @@ class Lookup:
 
 @lru_cache(maxsize=64)
 def _replacements(kind: str, sliced_card: str) -> tuple[Device, ...]:
-    """The same maker's common cards, and for a MIG slice the other slices of its card."""
-    return tuple(
-        card.device
-        for card in _CARDS_BY_SIZE
-        if card.device.kind == kind and (card.is_common or card.device.name.startswith(f"{sliced_card}-MIG-"))
-    )
+    """The same maker's common cards. For a MIG slice, its card's other slices come before any card."""
+    whole = find_card(sliced_card)
+    least_bytes = whole.device.memory_bytes if whole else 0
+    slices = (card for card in _CARDS_BY_SIZE if whole and card.device.name.startswith(f"{sliced_card}-MIG-"))
+    common = (card for card in _CARDS_BY_SIZE if card.is_common and card.device.memory_bytes >= least_bytes)
+    return tuple(card.device for card in (*slices, *common) if card.device.kind == kind)
 
 
 class BatchLookup(Lookup):

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from math import inf
 
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CANNOT_RUN_CODE, REJECTED_CODE, CheckResult, Notice, Uncounted
+from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands import judging
-from kvdash_inference.commands.flags import RejectedFlag
+from kvdash_inference.commands.flags import Flag, RejectedFlag
 from kvdash_inference.commands.release_flags import ReleaseFlags
 from kvdash_inference.commands.release_table import LATEST
+from kvdash_inference.engines.base import SizedEngine
 
 
 def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult) -> CheckResult:
@@ -31,7 +34,15 @@ def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult) 
 
 
 def rejections(request: CheckRequest) -> list[RejectedFlag]:
-    return list(judging.rejections(request.syntax, request.settings.to_json(), request.engine_flags))
+    return list(_rejections(request.sized_engine, request.engine_version, request.settings, request.engine_flags))
+
+
+@lru_cache(maxsize=1024)
+def _rejections(
+    engine: SizedEngine, version: str | None, settings: Settings, flags: tuple[Flag, ...]
+) -> tuple[RejectedFlag, ...]:
+    """A search tries the same settings on every card."""
+    return tuple(judging.rejections(engine.syntax(version), settings.to_json(), flags))
 
 
 def version_notices(request: CheckRequest, result: CheckResult) -> Iterator[Notice]:

@@ -70,8 +70,7 @@ def _find_gpu(name: str) -> Device:
     if cards_named(name) or COUNTED_NAME.fullmatch(name):
         raise InputError(why_not_found(name), field="gpu")
     if not (sized := _SIZED_NAME.fullmatch(name)):
-        example = f"{name} 24GB".strip()
-        way_out = f"For another card, end the name with its memory, as in {example!r}."
+        way_out = "For another card, end the name with its memory, as in 'RTX 4060 8GB'."
         raise InputError(f"{why_not_found(name)} {way_out}", field="gpu")
     total_bytes = parse_bytes(sized[2].upper(), field="gpu", unit=GIB)
     if not GIB <= total_bytes <= 4 * TIB:

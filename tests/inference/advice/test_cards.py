@@ -64,7 +64,7 @@ def test_slices_cannot_be_joined_and_a_larger_one_is_the_remedy(engine):
         ask("Qwen3-8B", SLICE, count=2, engine=engine)
     remedies = [remedy.request["hardware"] for remedy in ask("Qwen3-8B", SLICE, engine=engine).remedies]
     assert all(hardware["count"] == 1 for hardware in remedies)
-    assert any(hardware["gpu"] != SLICE for hardware in remedies)
+    assert any(hardware["gpu"].startswith("H100-80GB-MIG-3g") for hardware in remedies)
 
 
 def test_a_remedy_stays_with_the_cards_maker():

@@ -132,3 +132,7 @@ def test_a_damaged_page_is_read_or_refused(at, cut, noise):
     text = vllm_metrics()
     with suppress(InputError):
         assert all(0 <= one.usage <= 1 for one in read_metrics(text[:at] + noise + text[at + cut :]).readings)
+
+
+def test_the_block_of_deepseek_v4s_smallest_group_is_not_taken_for_its_setting():
+    assert "block_size" not in read_metrics(vllm_metrics().replace('size="16"', 'size="4"')).facts.settings

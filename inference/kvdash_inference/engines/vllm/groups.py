@@ -9,6 +9,7 @@ for a token takes more tokens to a page. Only DeepSeek V4's pages keep their own
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, reduce
+from itertools import groupby
 from operator import or_
 from typing import NamedTuple
 
@@ -84,9 +85,9 @@ def _stage_block_bytes(paging: Paging, groups: Sequence[list[Page]]) -> tuple[in
 
 def _pages(paging: Paging, *, keeps_windows: bool) -> Iterator[Page]:
     tp = paging.parallelism.tensor
-    for mixer, cache_dtype, stage, is_draft in _caching_layers(paging):
-        for page in layer_pages(mixer, tp, cache_dtype, paging.block_size, keeps_windows=keeps_windows):
-            yield page._replace(stage=stage, is_draft=is_draft)
+    for (mixer, cache_dtype, stage, is_draft), run in groupby(_caching_layers(paging)):
+        pages = layer_pages(mixer, tp, cache_dtype, paging.block_size, keeps_windows=keeps_windows)
+        yield from [page._replace(stage=stage, is_draft=is_draft) for page in pages] * len(list(run))
 
 
 def _caching_layers(paging: Paging) -> Iterator[tuple[Mixer, str, int, bool]]:
