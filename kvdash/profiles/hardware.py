@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from kvdash.profiles.hardware_values import parse_capability, parse_owned, parse_price, parse_rate, parse_total_bytes
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cards import CARDS, Card
-from kvdash_inference.hardware.catalogue import COUNTED_NAME, describe_gpu, find_card, nearest_in_size, why_not_found
+from kvdash_inference.hardware.catalogue import (
+    COUNTED_NAME,
+    describe_gpu,
+    find_card,
+    nearest_in_size,
+    split_size,
+    why_not_found,
+)
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 
@@ -92,7 +99,7 @@ def read_hardware(typed: Mapping[str, object]) -> HardwareFields:
 def read_stated(typed: Mapping[str, object], profiles: Mapping[str, HardwareFields] | None = None) -> StatedHardware:
     """Either `name` or `gpu` may name one of `profiles`, which are given by their `name_key`."""
     text = {key: str(value).strip() for key, value in typed.items() if value is not None and str(value).strip()}
-    total_bytes = parse_total_bytes(text["memory"]) if "memory" in text else None
+    total_bytes = parse_total_bytes(text["memory"]) if "memory" in text else _size_in_name(text)
     name, gpu = _name_and_card(text, total_bytes, profiles or {})
     if name.lower() == "cpu":
         message = "The name cpu stands for a host's processor. Choose another."
@@ -107,6 +114,12 @@ def read_stated(typed: Mapping[str, object], profiles: Mapping[str, HardwareFiel
         price_per_hour=parse_price(text["price_per_hour"]) if "price_per_hour" in text else None,
         owned=parse_owned(text["owned"]) if "owned" in text else None,
     )
+
+
+def _size_in_name(text: Mapping[str, str]) -> int | None:
+    """Of a card that the catalogue lacks, such as `RTX 4060 8GB`."""
+    sized = "gpu" in text and not find_card(text["gpu"]) and split_size(text["gpu"])
+    return sized[1] if sized else None
 
 
 def name_key(name: str) -> str:

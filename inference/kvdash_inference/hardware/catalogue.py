@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.cards import CARDS, WHOLE_CARDS, Card, estimate_cuda_bytes
+from kvdash_inference.hardware.cards import CARDS, Card, estimate_cuda_bytes
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.device import Capability, Device
 from kvdash_inference.hardware.names import cards_named, cards_of_same_model, names_amd_card, names_slice
@@ -59,8 +59,19 @@ def why_not_found(name: str) -> str:
         return f"The GPU name {name!r} could mean {_listed(matches)}. Name one of them."
     if counted := COUNTED_NAME.fullmatch(name):
         return f"Name one card, {counted[2]!r}, and give {counted[1]} as the count (--gpus, or hardware.count)."
-    near = cards_of_same_model(name) or list(WHOLE_CARDS)
-    return f"No GPU named {name!r} is in the catalogue, which has {_listed(near)}."
+    near = cards_of_same_model(name) or [card for card in CARDS if card.is_common]
+    return f"No GPU named {name!r} is in the catalogue, which has among others {_listed(near)}."
+
+
+def split_size(name: str) -> tuple[str, int] | None:
+    """The rest of a name that ends in a card's memory, and that memory."""
+    if not (sized := _SIZED_NAME.fullmatch(name[:_LONGEST_NAME])):
+        return None
+    total_bytes = parse_bytes(sized[2].upper(), field="gpu", unit=GIB)
+    if not GIB <= total_bytes <= 4 * TIB:
+        message = f"No card has {sized[2]} of memory. Write its size as 24GB or 24576 MiB."
+        raise InputError(message, field="gpu")
+    return sized[1] or "", total_bytes
 
 
 @lru_cache(maxsize=256)
@@ -69,14 +80,10 @@ def _find_gpu(name: str) -> Device:
         return card.device
     if cards_named(name) or COUNTED_NAME.fullmatch(name):
         raise InputError(why_not_found(name), field="gpu")
-    if not (sized := _SIZED_NAME.fullmatch(name)):
+    if not (sized := split_size(name)):
         way_out = "For another card, end the name with its memory, as in 'RTX 4060 8GB'."
         raise InputError(f"{why_not_found(name)} {way_out}", field="gpu")
-    total_bytes = parse_bytes(sized[2].upper(), field="gpu", unit=GIB)
-    if not GIB <= total_bytes <= 4 * TIB:
-        message = f"No card has {sized[2]} of memory. Write its size as 24GB or 24576 MiB."
-        raise InputError(message, field="gpu")
-    return replace(describe_gpu(sized[1] or "", total_bytes), name=name)
+    return replace(describe_gpu(*sized), name=name)
 
 
 def _other_card(name: str, total_bytes: int) -> Device:

@@ -14,7 +14,7 @@ _WORD = re.compile(r"rtx|rx(?=\d)|sxm(?=\d|\b)|max(?=q)|\d+(?=ti|ada|xtx|d\b)|[a
 _BRACKETED = re.compile(r"\[(.+)\]")
 _MIG_PROFILE = re.compile(r"(?:mig[ _-]*)?(?<![a-z0-9])(\dg\.\d+gb)(?:[+.]me)?")
 _MODEL_NUMBER = re.compile(r"[a-z]{1,2}\d+[a-z]?|\d0[5-9]0")
-_AMD = re.compile(r"amd|radeon|instinct|\b(mi|rx|gfx)[ _-]?\d")
+_AMD = re.compile(r"amd|radeon|instinct|\b(mi|rx|gfx)[ _-]?\d|\b(r9|w[679])\d00\b")
 
 # Google Cloud's labels, which leave the size out.
 _LABELS = {"nvidia-tesla-a100": "A100-40GB", "nvidia-tesla-v100": "V100-16GB"}

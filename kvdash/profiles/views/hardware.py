@@ -10,6 +10,7 @@ from kvdash.accounts.roles import Role
 from kvdash.profiles import services
 from kvdash.profiles.forms import HardwareForm, ImportForm
 from kvdash.profiles.hardware import read_hardware
+from kvdash.profiles.importing.amd_smi import ROCM_QUERY
 from kvdash.profiles.importing.nvidia_smi import QUERY
 from kvdash.profiles.models import HardwareProfile
 from kvdash.web.figures import number
@@ -78,7 +79,12 @@ def import_list(request: UserRequest) -> HttpResponse:
                 messages.warning(request, f"These columns were not used: {', '.join(imported.ignored_columns[:20])}.")
             return redirect("profiles:hardware")
     return form_page(
-        request, form, "Import hardware", back="profiles:hardware", template="profiles/import.html", query=QUERY
+        request,
+        form,
+        "Import hardware",
+        back="profiles:hardware",
+        template="profiles/import.html",
+        queries=(QUERY, ROCM_QUERY),
     )
 
 

@@ -86,3 +86,8 @@ def test_an_unknown_card_is_checked_by_its_memory_and_says_what_is_assumed():
     assert (result.verdict, result.memory.device_bytes) == ("fits", 40 * GIB)
     assert "card_assumed" in codes(result)
     assert ask("Qwen3-8B", "a100", memory_gib=79).settings["max_num_batched_tokens"] == 2048
+
+
+def test_a_search_lists_a_setup_once_where_fp8_is_the_default():
+    setups = searched(model="DeepSeek-V4-Flash", engine="vllm").setups
+    assert len({(each.offer.device.name, each.request.parallelism) for each in setups}) == len(setups) > 0

@@ -165,3 +165,7 @@ def test_an_amd_card_that_the_catalogue_lacks_keeps_its_target():
     [stated] = read_inventory(listed.encode()).by_line.values()
     device = as_device(stated.over())
     assert (device.kind, device.architecture, device.capability) == ("rocm", "CDNA 2", None)
+
+
+def test_a_card_that_the_catalogue_lacks_may_have_its_memory_in_its_name():
+    assert read("gpu,count\nRTX 4060 8GB,2\n") == [("RTX 4060 8GB", "", 8192, None, 2)]

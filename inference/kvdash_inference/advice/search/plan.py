@@ -156,9 +156,13 @@ def _setups_on(
     weights_bytes: int,
 ) -> Iterator[Setup]:
     room_bytes = offer.device.memory_bytes + demand.settings.cpu_offload_gb * GIB
-    widest = demand.settings.tensor_parallel_size or max(offer.device.linked_devices, offer.device.node_devices)
+    joined = max(offer.device.linked_devices, offer.device.node_devices)
+    widest = demand.settings.tensor_parallel_size or joined
+    usual_format = None
     for by_depth in variants:
         for settings in by_depth:
+            if usual_format and settings.kv_cache_dtype == usual_format:
+                break  # the engine takes it unasked, so these set-ups were tried already
             split = settings.parallelism()
             # Across a network, an all-reduce in every layer is too slow to propose.
             if split.tensor > widest or weights_bytes > split.ranks * room_bytes:
@@ -168,6 +172,8 @@ def _setups_on(
             if replica := size_replica(checker, request, demand.users):
                 yield Setup.for_users(demand.users, offer, replica, checker)
                 _, result = replica
+                if settings.kv_cache_dtype is None:
+                    usual_format = result.settings["kv_cache_dtype"]
                 if result.users >= demand.users or result.users > result.running_users:
                     break  # further stages would add cards, and no users
 
