@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from kvdash.cli._text import write_remedy, write_warnings
+from kvdash.cli._text import VERDICT_COLOURS, write_remedy, write_warnings
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.lookup import Lookup
@@ -14,7 +14,6 @@ from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.hardware.units import format_bytes
 
-_COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red", "unknown": "magenta"}
 _LABEL_WIDTH, _COLUMN_WIDTH = 24, 27
 _COMMON_LENGTHS = (32768, 8192, 2048)
 
@@ -69,7 +68,7 @@ def write_report(request: CheckRequest, results: Sequence[CheckResult], lookup: 
     click.secho(f"{request.model} on {request.hardware.count} × {checker.device.name}{replicas}\n", bold=True)
     for result in results:
         lead = f"{_name(result)}:".ljust(max(len(_name(each)) for each in results) + 2)
-        click.echo(lead + click.style(result.summary, fg=_COLOURS[result.verdict], bold=True))
+        click.echo(lead + click.style(result.summary, fg=VERDICT_COLOURS[result.verdict], bold=True))
         if speed := result.speed:
             click.secho(" " * len(lead) + speed.summary, fg=None if speed.is_sustained else "red", bold=True)
     click.echo()

@@ -8,6 +8,8 @@ import click
 
 from kvdash_inference.capacity.result import Notice
 
+VERDICT_COLOURS = {"fits": "green", "clamped": "yellow", "refused": "red", "unknown": "magenta"}
+
 _WIDEST_TEXT = 110
 _LEADS = {"unknown": "  ? ", "note": "  Note: "}
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMGT]iB|ms)\b)")

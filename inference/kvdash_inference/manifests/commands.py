@@ -14,6 +14,7 @@ from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.nodes import Place, place_of
 from kvdash_inference.manifests.pods import PodGroup
+from kvdash_inference.manifests.server import MAX_MODEL_CHARACTERS
 from kvdash_inference.manifests.starts import Start
 from kvdash_inference.manifests.words import WrittenCommand
 
@@ -38,7 +39,9 @@ def command_of(start: Start, group: PodGroup, version: str | None = None) -> Com
         known = (flag for flag in command.flags if flag.is_variable or flag.root in syntax.flag_names)
         command = replace(command, flags=tuple(known))
     model = group.model if group.model and command.model.startswith("/") else command.model
-    if not is_plain_location(model[:4096]):
+    if len(model) > MAX_MODEL_CHARACTERS or not model.isprintable():
+        raise InputError("The model's name is too long, or has a hidden character.")
+    if not is_plain_location(model):
         raise InputError("The model is an address that may hold credentials. Give its id, or its folder.")
     if on_hub := re.fullmatch(r"hf://([^:]*)(?::([\w.-]{1,100}))?", model):
         model = on_hub[1]

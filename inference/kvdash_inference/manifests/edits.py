@@ -23,13 +23,17 @@ class TextEdit(NamedTuple):
     """Both count from 1."""
     old: str
     new: str
+    subject: str = ""
+    """What the old text is the value of."""
 
     @property
     def summary(self) -> str:
         old, new = (" ".join(each.strip(" \n,\\").split()) for each in (self.old, self.new))
+        if self.subject:
+            return f"change {self.subject} from {old} to {new}"
         if old:
             return f"change {old} to {new}" if new else f"remove {old}"
-        return f"add below it {new}" if self.new.startswith("\n") else f"add {new}"
+        return f"add a line below: {new}" if self.new.startswith("\n") else f"add {new}"
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"summary": self.summary}
@@ -47,10 +51,10 @@ def applied(source: Source, edits: Iterable[TextEdit]) -> Source:
     return Source(source.name, "".join([*pieces, source.text[done:]]))
 
 
-def replacement(extent: Extent | None, new: str) -> TextEdit:
+def replacement(extent: Extent | None, new: str, subject: str = "") -> TextEdit:
     if extent is None:
         raise NoEdit
-    return TextEdit(*extent.place, len(extent.lead) + 1, extent.text, new)
+    return TextEdit(*extent.place, len(extent.lead) + 1, extent.text, new, subject)
 
 
 def unquoted(extent: Extent | None) -> Extent | None:
@@ -63,7 +67,7 @@ def set_keys(values: Iterable[tuple[Key, object]]) -> list[TextEdit]:
     for (block, name), value in values:
         if name in block:
             written = extent_of(block[name])
-            edits.append(_without_key(written) if value is None else replacement(unquoted(written), _yaml(value)))
+            edits.append(_without_key(written) if value is None else replacement(unquoted(written), _yaml(value), name))
         elif value is not None:
             path = [name]
             while block.parent:

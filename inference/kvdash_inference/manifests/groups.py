@@ -10,7 +10,7 @@ from kvdash_inference.capacity.result import Notice
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests import accelerators
 from kvdash_inference.manifests.commands import command_of, command_places, image_version, model_hints, syntax_of
-from kvdash_inference.manifests.node_labels import Selection, is_time_sliced, select_card
+from kvdash_inference.manifests.node_labels import SPELLED_LABELS, Selection, is_time_sliced, select_card
 from kvdash_inference.manifests.nodes import is_whole_number, place_of
 from kvdash_inference.manifests.pods import Container, Pod, PodGroup
 from kvdash_inference.manifests.server import DeclaredServer
@@ -174,6 +174,7 @@ def _with_card(found: FoundServer, container: Container) -> FoundServer:
     server = replace(
         found.server,
         gpu=cards[0] if cards else selection.unknown_name,
+        gpu_label=selection.key if selection.key in SPELLED_LABELS else None,
         gpu_part=accelerators.gpu_part(container),
         is_time_sliced=bool(found.pod and is_time_sliced(found.pod.labels))
         or "nvidia.com/gpu.shared" in container.resources,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kvdash_inference.manifests.nodes import Scalar, extent_of
+from kvdash_inference.manifests.nodes import part_of
 from kvdash_inference.manifests.pods import SERVE, Container
 
 PROGRAM = "huggingfaceserver"
@@ -24,9 +24,11 @@ def as_engine(container: Container) -> Container | None:
     for word in remaining:
         name, equals, value = word.partition("=")
         if name in _OWN:
-            own[name] = Scalar.at(value, extent_of(word)) if equals else next(remaining, "")
+            own[name] = part_of(word, value) if equals else next(remaining, "")
+        elif name in _RENAMED:
+            passed += [_RENAMED[name], *([part_of(word, value)] if equals else [])]
         else:
-            passed.append(Scalar.at(_RENAMED.get(name, name) + equals + value, extent_of(word)))
+            passed.append(word)
     if own.get("--backend", "auto") not in ("auto", SERVE[0]):
         return None
     model = own.get("--model_id") or own.get("--model_dir") or MODEL_FOLDER

@@ -9,6 +9,8 @@ from kvdash_inference.manifests.pods import Labels
 
 PRODUCT = "nvidia.com/gpu.product"
 GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
+SPELLED_LABELS = (PRODUCT, GKE_ACCELERATOR)
+"""Those for which `label_value` knows values."""
 
 _NAMES_A_CARD = re.compile(
     r"gpu\.product|product-name|accelerator([-_]type)?$|gpu-name$|gpu\.nvidia\.com/(class|model)"

@@ -34,7 +34,7 @@ class Source:
     @classmethod
     def of(cls, name: str, content: bytes | str) -> "Source":
         text = decode(content) if isinstance(content, bytes) else content
-        return cls(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+        return cls(printable(name), re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -135,6 +135,11 @@ class Key(NamedTuple):
 
     block: Block
     name: str
+
+
+def printable(name: str) -> str:
+    """A name is shown on terminals, where other characters could do more than be read."""
+    return "".join(char if char.isprintable() else " " for char in name).strip()
 
 
 def extent_of(node: object) -> Extent | None:

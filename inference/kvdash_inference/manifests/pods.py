@@ -20,17 +20,19 @@ class Replicas(NamedTuple):
     least: int = 1
     most: int | None = 1
     """None where an autoscaler has no limit, or the file gives no number."""
+    written: str = ""
+    """The least, as the file has it."""
 
     @classmethod
     def of(cls, block: Block, key: str = "replicas") -> "Replicas":
         if not is_whole_number(block.text(key) or "1"):
             return cls(1, None)
-        return cls(block.count(key, 1), block.count(key, 1))
+        return cls(block.count(key, 1), block.count(key, 1), block.text(key))
 
     @classmethod
     def between(cls, block: Block, least: str, most: str) -> "Replicas":
         """An autoscaler's bounds, under these keys."""
-        return cls(cls.of(block, least).least, cls.of(block, most).most if block.text(most) else None)
+        return cls.of(block, least)._replace(most=cls.of(block, most).most if block.text(most) else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,8 @@ class Container:
     """The list to which a further flag is added, where that is not the one that ends `words`."""
     flag_keys: Mapping[str, Key] = field(default_factory=dict)
     """The keys from which the format makes flags, by the flag's name with underscores."""
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """The settings that must be written out once any is added, to stay as they are."""
     options: Block | None = None
     """A mapping in which any flag can be a key."""
     ignores_other_flags: bool = False

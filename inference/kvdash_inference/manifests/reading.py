@@ -1,6 +1,5 @@
 """Reads a manifest's files, a running pod, or pasted YAML."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,14 +17,12 @@ from kvdash_inference.manifests.documents import option_words, read_documents
 from kvdash_inference.manifests.formats import fragments, workloads
 from kvdash_inference.manifests.formats.registry import PASSIVE_KINDS, format_of
 from kvdash_inference.manifests.groups import FoundServer, find_servers
-from kvdash_inference.manifests.nodes import Block, Source, as_node, place_of
+from kvdash_inference.manifests.nodes import Block, Source, as_node, place_of, printable
 from kvdash_inference.manifests.pods import Container, Declaration, Pod, PodGroup
-from kvdash_inference.manifests.server import DeclaredServer
+from kvdash_inference.manifests.server import MAX_NAME_CHARACTERS, MAX_SERVERS, DeclaredServer
 from kvdash_inference.manifests.sharing import with_sharing
 
 MAX_CHARACTERS = 8 << 20
-MAX_SERVERS = 1000
-MAX_NAME_CHARACTERS = 150
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,17 @@ class Manifest:
     found: Sequence[FoundServer]
     others: Sequence[str]
     """The names of what asks for GPUs, and is known to be no server of these engines."""
+    is_empty: bool
 
     @property
     def servers(self) -> list[DeclaredServer]:
         return [each.server for each in self.found]
+
+    def unless_empty(self) -> "Manifest":
+        """A tool that failed before the pipe leaves nothing, and that must not pass for a good file."""
+        if self.is_empty:
+            raise InputError("The manifest is empty. If a command was to write it, see whether that failed.")
+        return self
 
 
 def read_manifest(sources: Sequence[Source], read_file: ReadFile | None = None) -> Manifest:
@@ -62,7 +66,9 @@ def read_manifest(sources: Sequence[Source], read_file: ReadFile | None = None) 
             "This is neither Kubernetes resources nor a compose file, nor values of a chart that "
             "kvdash knows. For another chart, give the output of `helm template`."
         )
-    return Manifest(sources, read_file, list(with_sharing(_named_apart(found, namespaces))), others)
+    return Manifest(
+        sources, read_file, list(with_sharing(_named_apart(found, namespaces))), others, not bundle.documents
+    )
 
 
 def read_pod(
@@ -137,8 +143,7 @@ def _read(declared: Declaration) -> tuple[str, PodGroup, list[FoundServer]]:
 
 
 def _printable(name: str) -> str:
-    name = "".join(char if char.isprintable() else " " for char in name[:MAX_NAME_CHARACTERS])
-    return re.sub(r"\s+", " ", name).strip() or "server"
+    return printable(name[:MAX_NAME_CHARACTERS]) or "server"
 
 
 def _named_apart(found: Sequence[FoundServer], namespaces: Sequence[str]) -> list[FoundServer]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.reading import read_flags
+from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.hardware.catalogue import find_card
 from kvdash_inference.manifests import accelerators, edits
 from kvdash_inference.manifests.commands import syntax_of
@@ -26,41 +27,60 @@ class Revision:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     """None for one that is left out."""
-    dropped_flags: tuple[str, ...] = ()
+    flags: str | None = None
+    """All those that are no settings, if any of them changes."""
+    replicas: int | None = None
     gpus: int | None = None
     gpu: str | None = None
     engine_version: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value}
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def settings_for(self, start: Start) -> dict[str, Any]:
+        return {**start.container.defaults, **self.settings} if self.settings else {}
 
     def is_made(self, old: DeclaredServer, new: DeclaredServer, found: FoundServer) -> bool:
         """Whether `new` has these changes, and no others."""
         syntax = syntax_of(found.starts[0])
-        wanted = {name: value for name, value in {**old.settings, **self.settings}.items() if value is not None}
-        kept = [flag for flag in read_flags(old.flags, syntax)[1] if flag.name not in self.dropped_flags]
+        wanted = _as_flags(
+            {**old.settings, **self.settings_for(found.starts[0])},
+            old.flags if self.flags is None else self.flags,
+            syntax,
+        )
         return (
-            (new.error, new.model, new.flags) == (None, old.model, syntax.line(kept))
-            and set(syntax.flags_of(new.settings)) == set(syntax.flags_of(wanted))
+            (new.error, new.model, _as_flags(new.settings, new.flags, syntax)) == (None, old.model, wanted)
             and (new.usable_gpus is None or new.usable_gpus >= new.ranks)
+            and new.counted_replicas == (self.replicas or old.counted_replicas)
             and (new.gpu, new.engine_version) == (self.gpu or old.gpu, self.engine_version or old.engine_version)
         )
 
 
+def _as_flags(settings: Mapping[str, Any], flags: str, syntax: Syntax) -> set[Flag]:
+    """A parallel size of 1 is the same whether it is written or not."""
+    given = {name: value for name, value in settings.items() if value != 1 or not name.endswith("parallel_size")}
+    return {*syntax.flags_of(given), *read_flags(flags, syntax)[1]}
+
+
 def edits_for(found: FoundServer, revision: Revision) -> tuple[TextEdit, ...]:
     """In the leader's command and in its workers'. Raises `NoEdit` where the file has no place for one."""
-    made = [edit for start in found.starts for edit in _command_edits(start, revision)]
+    made = [edit for start in found.starts for edit in _command_edits(start, found.server, revision)]
+    if revision.replicas:
+        # The file may count pods, of which several are one replica.
+        written, each = found.group.replicas.written, 1 if found.group.has_size else found.server.pods
+        count = str(revision.replicas * (1 if found.group.is_pool else each))
+        made.append(edits.replacement(edits.unquoted(extent_of(written)), count, "the replicas"))
     if revision.gpus:
         made += _gpu_edits(found, revision.gpus)
     if revision.gpu:
         if not (value := label_value(found.selection.key, revision.gpu)):
             raise NoEdit
-        made.append(edits.replacement(edits.unquoted(extent_of(found.selection.value)), value))
+        made.append(edits.replacement(edits.unquoted(extent_of(found.selection.value)), value, "the card"))
     if revision.engine_version:
         for image in (each.image for pod in found.group.pods for each in pod.containers):
             if (old := found.server.engine_version) and old in image:
                 new = f"v{revision.engine_version}" if not old[0].isdigit() else revision.engine_version
-                made.append(edits.replacement(extent_of(part_of(image, old)), new))
+                made.append(edits.replacement(extent_of(part_of(image, old)), new, "the image's version"))
     return tuple(sorted(dict.fromkeys(made), key=lambda edit: edit[:3]))
 
 
@@ -76,29 +96,32 @@ def _gpu_edits(found: FoundServer, gpus: int) -> Iterator[TextEdit]:
         raise NoEdit
     for amount in (amount for each in asking for amount in accelerators.gpu_amounts(each)):
         if extent := extent_of(amount):
-            yield edits.replacement(edits.unquoted(extent), str(each_pod))
+            yield edits.replacement(edits.unquoted(extent), str(each_pod), "the GPUs")
 
 
-def _command_edits(start: Start, revision: Revision) -> Iterator[TextEdit]:
+def _command_edits(start: Start, server: DeclaredServer, revision: Revision) -> Iterator[TextEdit]:
     syntax = syntax_of(start)
     written = WrittenCommand(start, syntax)
     keys: list[tuple[Key, object]] = []
-    added: list[Flag] = []
-    for setting, value in revision.settings.items():
+    old_flags = read_flags(server.flags, syntax)[1]
+    new_flags = old_flags if revision.flags is None else read_flags(revision.flags, syntax)[1]
+    added = [flag for flag in new_flags if flag not in old_flags]
+    dropped = {flag.name for flag in old_flags if flag not in new_flags}
+    for setting, value in revision.settings_for(start).items():
         flags = written.of_setting(setting)
         new = next(syntax.setting_flags(setting, value), None)
         last = flags[-1] if flags else None
         spelling = syntax.spellings.get(setting)
         is_written = bool(last and last.word.extent)
         if new and new.values and last and last.name == new.name and last.values[0].extent:
-            yield edits.replacement(written.origin(last.values[0]).extent, new.values[0])
+            yield edits.replacement(written.origin(last.values[0]).extent, new.values[0], setting)
         elif not is_written and spelling and (key := _key_of(start, spelling.flag)):
             keys.append((key, value))
         else:
             yield from (edit for flag in flags for edit in _removed(flag))
             added += [new] if new else []
     for flag in written.flags:
-        is_dropped = flag.name in revision.dropped_flags and syntax.setting_of(Flag(flag.name)) not in revision.settings
+        is_dropped = flag.name in dropped and syntax.setting_of(Flag(flag.name)) not in revision.settings
         if is_dropped and not flag.word.extent and (key := _key_of(start, flag.name)):
             keys.append((key, None))
         elif is_dropped:
@@ -147,7 +170,8 @@ def _added(words: list[str], written: WrittenCommand, start: Start) -> TextEdit:
         return edits.appended(end, words)
     if anchor and anchor.extent:
         extent = anchor.extent
-        opening = extent.part(-1, -1) if extent.lead.strip() in ('"', "'") else extent.part(0, 0)
+        is_quoted = extent.part(-1, len(anchor.text) + 1).text in (f'"{anchor.text}"', f"'{anchor.text}'")
+        opening = extent.part(-1, -1) if is_quoted else extent.part(0, 0)
         between = " "
         if not opening.lead.strip():
             is_continued = opening.source.text[: opening.start].endswith(f"\\\n{opening.lead}")

@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.manifests.nodes import Place
+
+MAX_SERVERS = 1000
+MAX_NAME_CHARACTERS = 150
+MAX_MODEL_CHARACTERS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,8 @@ class DeclaredServer:
     """What it can see, where a variable such as `CUDA_VISIBLE_DEVICES` limits that."""
     gpu: str | None = None
     """The smallest card that it selects; the label's own value if the catalogue lacks that."""
+    gpu_label: str | None = None
+    """The node label by which it does so."""
     gpu_part: str | None = None
     """A MIG profile, a size such as `12000 MiB`, or a share such as `50%`."""
     sharing: tuple[tuple[str, ...], ...] = ()
@@ -45,9 +53,18 @@ class DeclaredServer:
     places: Mapping[str, Place] = field(default_factory=dict, compare=False)
     """Of its settings and flags by name, and of `server`, `model`, `image`, `gpus` and `gpu`."""
 
+    @cached_property
+    def parallelism(self) -> Parallelism:
+        return parse_settings(self.settings).parallelism()
+
     @property
     def ranks(self) -> int:
-        return parse_settings(self.settings).parallelism().ranks
+        return self.parallelism.ranks
+
+    @property
+    def counted_replicas(self) -> int:
+        """Under an autoscaler, the fewest with which it serves."""
+        return max(1, self.least_replicas) if self.replicas is None else self.replicas
 
     @property
     def usable_gpus(self) -> int | None:

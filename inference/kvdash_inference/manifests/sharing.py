@@ -39,10 +39,10 @@ def _companions(found: FoundServer, on_card: Sequence[FoundServer]) -> tuple[str
 def _cards(found: FoundServer) -> list[tuple[Hashable, int]]:
     """A name for each card that it uses, and how many of its replicas use that."""
     server, group = found.server, found.group
-    if not (found.starts and found.pod) or server.gpu_part or not server.least_replicas:
+    if not (found.starts and found.pod) or server.gpu_part or not server.counted_replicas:
         return []
     if server.is_time_sliced:
-        return [(("time-sliced", server.gpu), server.least_replicas)]
+        return [(("time-sliced", server.gpu), server.counted_replicas)]
     start = found.starts[0]
     host: Hashable = group.host
     nodes = found.pod.labels.get("kubernetes.io/hostname", ())
@@ -52,4 +52,4 @@ def _cards(found: FoundServer) -> list[tuple[Hashable, int]]:
         host = nodes[0] if len(nodes) == 1 else id(found.pod)
     visible = accelerators.visible_cards(start.container, start.invocation.environment)
     cards = (visible or list(map(str, range(MOST_ON_A_CARD))))[: server.ranks]
-    return [((host, card), server.least_replicas if isinstance(host, str) else 1) for card in cards]
+    return [((host, card), server.counted_replicas if isinstance(host, str) else 1) for card in cards]

@@ -9,7 +9,7 @@ from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.manifests.nodes import Extent, extent_of
 from kvdash_inference.manifests.starts import Start
 
-_WORD = re.compile(r"""\A[|>].*|(?<!\S)#.*|((?:\$\{[^{}\n]*\}|\$\(\w+\)|[^\s"'\\;()&|])+)""")
+_WORD = re.compile(r"""\A[|>].*|(?<!\S)#.*|((?:\$\{[^{}\n]*\}|\$\(\([^()\n]*\)\)|\$\(\w+\)|[^\s"'\\;()&|])+)""")
 _VARIABLE = re.compile(r"\$?\$(?:(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]([^{}]*))?\})")
 _MOST_HOPS = 4
 

@@ -22,6 +22,11 @@ def junit_xml(reports: Iterable[AuditResult], least_severity: str) -> str:
         for name in report.skipped:
             case = SubElement(suite, "testcase", classname=report.audit.name, name=name)
             SubElement(case, "skipped", message="Only a running kvdash can see these.")
+    return as_document(root)
+
+
+def as_document(root: Element) -> str:
+    """With the counts of each suite, and without the characters that XML cannot hold."""
     for element in (root, *root):
         for name, tag in _COUNTED.items():
             element.set(name, str(len(element.findall(f".//{tag}"))))

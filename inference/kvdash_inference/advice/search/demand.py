@@ -53,7 +53,7 @@ class Demand:
             engine=engine,
             engine_version=engine_version,
             settings=_read_settings(fields.get("settings")),
-            prices=_read_by_card(fields.get("prices", {}), "prices", _parse_price),
+            prices=read_prices(fields.get("prices", {})),
             owned=_read_by_card(fields.get("owned", {}), "owned", parse_count),
             only_owned=parse_switch(fields.get("only_owned", False), field="only_owned"),
         )
@@ -61,6 +61,10 @@ class Demand:
 
 def read_context(given: object) -> int:
     return count_up_to(MAX_MODEL_LEN)(given, field="context")
+
+
+def read_prices(given: object) -> dict[str, float]:
+    return _read_by_card(given, "prices", _parse_price)
 
 
 def _read_settings(given: Any) -> Settings:

@@ -31,7 +31,7 @@ def _role(resource: Block, role: Block, bundle: Bundle) -> PodGroup:
     most = None if sets.most is None or each.most is None else sets.most * each.most
     return PodGroup(
         [reader.pod(template.block("spec"), size)],
-        Replicas(sets.least * each.least, most),
+        Replicas(sets.least * each.least, most, each.written),
         has_size="podGroupSize" in role,
         model_hints=[template.block("metadata", "labels").text("model.aibrix.ai/name")],
     )

@@ -43,6 +43,8 @@ def _read(spec: Block, engine: Block, reader: PodReader) -> PodGroup:
         resources=_resources(spec.block("raySpec", "headNode") if is_ray else spec),
         arguments=Key(config, "extraArgs"),
         flag_keys=keys,
+        # With any vllmConfig at all, the chart turns prefix caching off unless it is asked for.
+        defaults={} if config else {"enable_prefix_caching": True},
     )
     labels = labels_of_terms(spec.blocks("nodeSelectorTerms")) | dict(node_labels(spec))
     notes = list(_unread_keys(spec, is_ray))

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kvdash_inference.engines.registry import SIZED_ENGINES
+from kvdash_inference.manifests.files import load_manifest
+from support.manifests import MODEL, manifest, only_server
+
+EVERY_FORMAT = Path(__file__).with_name("formats.yaml").read_text()
+SIZES = ("tensor_parallel_size", "data_parallel_size", "pipeline_parallel_size")
+
+
+def test_every_format_gives_the_same_server_and_the_line_of_its_values():
+    servers, lines = manifest(EVERY_FORMAT).servers, ["", *EVERY_FORMAT.splitlines()]
+
+    assert len(servers) == 15
+    for server in servers:
+        read = server.error, server.model, server.settings["max_model_len"], server.ranks, server.gpus
+        assert read == (None, MODEL, 8192, 2, 2), server.name
+        assert "8192" in lines[server.places["max_model_len"].line], server.name
+    assert [each.name for each in servers if each.pods == 2] == ["two-nodes", "leader-and-worker", "ray-fleet"]
+
+
+def test_real_manifests_give_their_labelled_servers(shared_data):
+    folder = shared_data / "manifests"
+    for row in map(json.loads, (folder / "expected.jsonl").read_text().splitlines()):
+        servers = load_manifest([row["file"]], folder).servers
+        assert len(servers) == len(row["servers"]), row["file"]
+        for server, expected in zip(servers, row["servers"], strict=True):
+            read = vars(server) | dict.fromkeys(SIZES, 1) | {"max_model_len": None, **server.settings}
+            expected.pop("debatable", None)
+            if expected["engine"] not in SIZED_ENGINES:
+                expected = {name: expected[name] for name in ("engine", "gpus", "pods", "replicas")}
+            assert {name: read[name] for name in expected} == expected, row["file"]
+
+
+def test_the_production_stack_is_read_as_its_chart_reads_it():
+    server = only_server("""
+        servingEngineSpec:
+          modelSpec:
+          - {name: a, modelURL: m, maxModelLen: 100, vllmConfig: {pipelineParallelSize: 2}}
+    """)
+
+    assert server.settings == {"enable_prefix_caching": False}
+    assert [note.message.split()[5] for note in server.notes] == ["maxModelLen", "pipelineParallelSize"]
+
+
+def test_llm_d_spreads_data_parallel_ranks_over_pods():
+    server = only_server("""
+        multinode: true
+        modelArtifacts: {uri: "hf://m"}
+        prefill:
+          parallelism: {data: 16, dataLocal: 8}
+          containers:
+          - command: [sh, -c]
+            args: ["vllm serve m --data-parallel-size $((LWS_GROUP_SIZE * DP_SIZE_LOCAL)) -tp $TP_SIZE"]
+    """)
+
+    assert (server.name, server.ranks, server.pods, server.gpus) == ("prefill", 16, 2, 16)
+
+
+def test_a_compose_file_takes_values_and_scripts_from_beside_itself():
+    server = only_server(
+        """
+        services:
+          llm:
+            image: vllm/vllm-openai:${TAG}
+            env_file: llm.env
+            entrypoint: [bash, /start.sh]
+            command: --max-model-len ${LENGTH:-100}
+            volumes: ["./start.sh:/start.sh:ro"]
+        """,
+        _env="TAG=v0.20.0\nLENGTH='4096'  # enough",
+        llm_env="MODEL=m",
+        start_sh='exec vllm serve "$MODEL" "$@"',
+    )
+
+    assert (server.engine_version, server.model, server.settings) == ("0.20.0", "m", {"max_model_len": 4096})
+    assert server.places["max_model_len"] == (".env", 2)
+
+
+def test_kserves_own_name_for_the_length_is_read():
+    model = "{modelFormat: {name: huggingface}, args: [--model_id, m, --max_length=100, --http_port=80]}"
+    server = only_server(f"kind: InferenceService\nspec: {{predictor: {{model: {model}}}}}")
+    assert (server.model, server.settings, server.flags) == ("m", {"max_model_len": 100}, "")
+
+
+def test_a_compose_service_extends_another():
+    text = "services:\n  a: {image: vllm/vllm-openai, command: m, gpus: all}\n  b: {extends: a, command: n}"
+    assert [(each.model, each.engine_version) for each in manifest(text).servers] == [("m", "latest"), ("n", "latest")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind: Model\napiVersion: kubeai.org/v1\nspec: {engine: OLlama, url: 'ollama://m'}",
+        "kind: InferenceService\nspec: {predictor: {model: {modelFormat: {name: sklearn}}}}",
+        "kind: InferenceService\nspec: {predictor: {huggingface: {args: [--backend, huggingface]}}}",
+        "servingEngineSpec: {enableEngine: false, modelSpec: [{name: a, modelURL: m}]}",
+        "catalog: {a: {enabled: false, url: 'hf://m'}}",
+    ],
+)
+def test_what_is_off_or_runs_another_engine_is_no_server(text):
+    assert manifest(text).servers == []
