@@ -47,6 +47,13 @@ def make_importable(folder: Path) -> None:
     sys.meta_path.append(_StubFinder(folder))
 
 
+def stub_out(*modules: str) -> None:
+    """For libraries that we have, but not in a version that the release can import."""
+    for name in modules:
+        sys.modules[name] = _StubModule(name)
+        sys.modules[name].__path__ = []
+
+
 class _StubClass(type):
     def __init__(cls, *_: object, **__: object) -> None:
         # For subclasses too, whose own way to describe themselves needs the real library.
@@ -57,6 +64,9 @@ class _StubClass(type):
 
     def __getitem__(cls, _: object) -> type:
         return cls
+
+    def __setitem__(cls, *_: object) -> None:
+        pass
 
 
 def _stub(name: str) -> type:

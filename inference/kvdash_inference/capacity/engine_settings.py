@@ -38,6 +38,7 @@ class EngineSettings:
     # Our own engine has none of the rest. None stands for one that is off.
     data_parallel_size: int | None = None
     enable_expert_parallel: bool | None = None
+    attention_data_parallel_size: int | None = None
     decode_context_parallel_size: int | None = None
     enable_lora: bool | None = None
     max_loras: int | None = None

@@ -27,6 +27,7 @@ _SIZES = {
     "pipeline_parallel_size": "PP",
     "data_parallel_size": "DP",
     "decode_context_parallel_size": "DCP",
+    "attention_data_parallel_size": "attention DP",
 }
 """The setting behind each size of `Parallelism`, in their order, and its usual abbreviation."""
 
@@ -40,6 +41,8 @@ class Parallelism(NamedTuple):
     """Copies of the model, each with its own cache and scheduler. They share routed experts."""
     context: int = 1
     """Tensor-parallel ranks that share out a request's cached tokens. It takes no more devices."""
+    attention_data: int = 1
+    """Groups of the tensor-parallel ranks, each with its own attention weights and cache."""
     expert: bool = False
     """Whether routed experts are dealt out whole, instead of each being cut."""
 
@@ -55,8 +58,8 @@ class Parallelism(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Parallelism":
-        tensor, pipeline, data, context = (settings.get(name) or 1 for name in _SIZES)
-        return cls(tensor, pipeline, data, context, bool(settings.get("enable_expert_parallel")))
+        tensor, pipeline, data, context, groups = (settings.get(name) or 1 for name in _SIZES)
+        return cls(tensor, pipeline, data, context, groups, bool(settings.get("enable_expert_parallel")))
 
     def to_settings(self) -> dict[str, Any]:
         """With the two sizes that every engine has, and None for any other kind that is off."""

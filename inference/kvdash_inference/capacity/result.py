@@ -160,7 +160,12 @@ class CheckResult:
 
     @property
     def caches(self) -> int:
-        """Each data-parallel rank of each replica has a cache and a scheduler of its own."""
+        """Each data-parallel rank or attention group of each replica has a cache of its own."""
+        return self._copies * self.settings.get("attention_data_parallel_size", 1)
+
+    @property
+    def _copies(self) -> int:
+        """Each runs `max_num_seqs` requests, which its attention groups share."""
         return self.replicas * self.settings.get("data_parallel_size", 1)
 
     @property
@@ -198,7 +203,7 @@ class CheckResult:
     @property
     def running_users(self) -> int:
         """Those of `users` that `max_num_seqs` admits at once."""
-        return min(self.users, self.caches * self.settings["max_num_seqs"])
+        return min(self.users, self._copies * self.settings["max_num_seqs"])
 
     def warns_of(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)

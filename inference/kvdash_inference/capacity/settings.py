@@ -71,6 +71,9 @@ class Settings:
     enable_expert_parallel: bool | None = _setting(
         types.SWITCH, BATCHING, "Give each device whole experts.", "off", "-ep"
     )
+    attention_data_parallel_size: int | None = _setting(
+        types.count(MAX_PARALLEL_SIZE), BATCHING, "SGLang: groups of devices, each with its own cache.", "1"
+    )
     decode_context_parallel_size: int | None = _setting(
         types.count(MAX_PARALLEL_SIZE), BATCHING, "Devices that share a request's cache.", "1", "-dcp"
     )
@@ -133,6 +136,8 @@ class Settings:
 
 SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
 SETTING_NAMES = tuple(SETTINGS)
+OTHER_NAMES = {"mem_fraction_static": "gpu_memory_utilization"}
+"""Other engines' names for a setting, which a request may use too."""
 _DEFAULTS = vars(Settings())
 
 
@@ -158,7 +163,7 @@ def parse_settings(given: Mapping[str, Any] | None) -> Settings:
 
 def _known_name(key: str) -> str:
     name = key[:64].strip().lstrip("-").replace("-", "_").lower()
-    if name in SETTINGS:
+    if (name := OTHER_NAMES.get(name, name)) in SETTINGS:
         return name
     from difflib import get_close_matches
 

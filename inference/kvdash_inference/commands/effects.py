@@ -33,6 +33,26 @@ class Effect(NamedTuple):
     """A flag for experts, for example, does nothing to a dense model."""
 
 
+def has_experts(shape: ModelShape, result: CheckResult) -> bool:
+    return shape.has_experts
+
+
+def has_state(shape: ModelShape, result: CheckResult) -> bool:
+    return shape.has_state
+
+
+def has_windows(shape: ModelShape, result: CheckResult) -> bool:
+    return bool(shape.window_tokens)
+
+
+def is_multimodal(shape: ModelShape, result: CheckResult) -> bool:
+    return bool(shape.tower)
+
+
+def on_several_devices(shape: ModelShape, result: CheckResult) -> bool:
+    return result.parallelism.ranks > 1
+
+
 def buffers(shape: ModelShape, result: CheckResult) -> Bounds:
     """It adds buffers: at most as much as the activations and overhead, or 1 GiB."""
     return Bounds(max(_working_bytes(result), GIB), 0)
@@ -45,10 +65,13 @@ def working_memory(shape: ModelShape, result: CheckResult) -> Bounds:
 
 def kernels(shape: ModelShape, result: CheckResult) -> Bounds:
     """Working memory, and the padding of quantised weights."""
-    is_quantised = shape.quantization or result.settings.get("quantization")
     takes_bytes, frees_bytes, _ = working_memory(shape, result)
-    padding_bytes = int(_PADDING_SHARE * result.weights_bytes) if is_quantised else 0
-    return Bounds(takes_bytes + padding_bytes, frees_bytes)
+    return Bounds(takes_bytes + padding_bytes(shape, result), frees_bytes)
+
+
+def padding_bytes(shape: ModelShape, result: CheckResult) -> int:
+    is_quantised = shape.quantization or result.settings.get("quantization")
+    return int(_PADDING_SHARE * result.weights_bytes) if is_quantised else 0
 
 
 def less_memory(shape: ModelShape, result: CheckResult) -> Bounds:

@@ -77,10 +77,10 @@ def _sorted_out(
 
 
 def _is_only_a_setting(flag: Flag, syntax: Syntax) -> bool:
-    """kvdash reads `--dtype bf16`, and the engine may not. Such a flag is kept, to be rejected."""
+    """kvdash reads `--dtype bf16`, or a removed flag, and the engine may not. That is kept, to be rejected."""
     if (setting := syntax.setting_of(flag)) is None:
         return False
-    if not (syntax.release and syntax.release.fault(flag)):
+    if not (syntax.release and (syntax.release.fault(flag) or syntax.release.successor(flag.root))):
         return True
     return flag in syntax.setting_flags(setting, _settings([flag], syntax).get(setting))
 

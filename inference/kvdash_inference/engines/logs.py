@@ -26,4 +26,4 @@ def format_of(log: StartupLog) -> LogFormat:
 
 
 def syntax_of(log: StartupLog) -> Syntax:
-    return engine_of(log).syntax(log.engine_version)
+    return engine_of(log).syntax(log.version)

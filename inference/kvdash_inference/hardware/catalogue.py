@@ -35,6 +35,14 @@ def find_card(name: str) -> Card | None:
     return matches[0] if len(matches) == 1 else None
 
 
+@lru_cache(maxsize=1024)
+def driver_total_mib(device: Device) -> float:
+    """What `nvidia-smi` shows, which is more than CUDA reports."""
+    if card := find_card(device.name):
+        return device.memory_bytes * card.driver_total_mib / card.device.memory_bytes
+    return device.memory_bytes * GIB / estimate_cuda_bytes(GIB) / MIB
+
+
 def describe_gpu(driver_name: str, total_bytes: int, capability: Capability | None = None) -> Device:
     """A card as its driver reports it, plus the catalogue's facts. Its size wins: ECC changes it."""
     if named := find_card(driver_name):

@@ -18,7 +18,8 @@ def logged_arguments(
     matches: Sequence[LineMatch], log_format: LogFormat, version: str | None, text: Text, figures: dict[str, Any]
 ) -> dict[str, Any]:
     """Fields of a `StartupLog`. Takes the model and any settings out of `figures`."""
-    syntax = log_format.syntax(version)
+    likely_version = None if version else _likely_version(matches, log_format, text)
+    syntax = log_format.syntax(version or likely_version)
     asked, every, resolved = (
         _listing(matches, kind, log_format, syntax, text) for kind in ("asked", "all", "resolved")
     )
@@ -40,6 +41,7 @@ def logged_arguments(
     others = {name: value for name, value in others.items() if name not in taken}
     return {
         "model": next((model for model in models if isinstance(model, str) and is_plain_location(model)), None),
+        "likely_version": likely_version,
         "settings": settings,
         "defaulted": frozenset(defaulted),
         "other_flags": without_secrets(others, syntax),
@@ -56,6 +58,14 @@ def without_secrets(other_flags: Mapping[str, Any], syntax: Syntax) -> dict[str,
     return {name: value if is_kept(name, value) else placeholder(name) for name, value in other_flags.items()}
 
 
+def _likely_version(matches: Sequence[LineMatch], log_format: LogFormat, text: Text) -> str | None:
+    match = next((match for match in reversed(matches) if match.line.lists == "all"), None)
+    release = log_format.syntax(None).release
+    if not (match and release and log_format.likely_version):
+        return None
+    return log_format.likely_version(match.line, read_listing(text, match.stop, release.spellings))
+
+
 def _listing(
     matches: Sequence[LineMatch], kind: str, log_format: LogFormat, syntax: Syntax, text: Text
 ) -> dict[str, Any]:
@@ -65,8 +75,9 @@ def _listing(
     renamed = {each.flag: name for name, each in syntax.spellings.items() if each.flag and each.flag != name}
     renamed |= {alias: name for alias, name in syntax.aliases.items() if name == "model"}
     renamed |= log_format.other_names
-    names = {"model", *SETTINGS, *syntax.spellings, *renamed, *syntax.flag_names, *log_format.default_flags}
-    listed = _unpacked(read_listing(text, match.stop, names), syntax)
+    names = {"model", *SETTINGS, *syntax.spellings, *syntax.aliases, *renamed}
+    names |= {*syntax.flag_names, *log_format.default_flags}
+    listed = log_format.as_typed(_unpacked(read_listing(text, match.stop, names), syntax))
     # A default `model` may stand beside the one typed under another name, so a renamed key wins.
     in_order = sorted(listed, key=lambda name: name in renamed)
     kept = (name for name in in_order if listed[name] is not None or kind == "asked")

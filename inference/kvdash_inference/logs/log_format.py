@@ -1,6 +1,6 @@
 """What one engine's logs look like."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,6 +60,10 @@ class LogFormat:
     """Names that only its logs have for settings."""
     default_flags: Mapping[str, object] = field(default_factory=dict)
     """Of a listing of all arguments, a remedy keeps only these, and only if their value differs."""
+    as_typed: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
+    """Undoes what the engine did to its arguments before it listed them."""
+    likely_version: Callable[[Line, Collection[str]], str] | None = None
+    """For an engine that logs no version: from the line that lists all arguments, and their names."""
     fraction: MemoryFraction
     default_block_size: int = 0
     """Where a log may give its pool in blocks alone."""

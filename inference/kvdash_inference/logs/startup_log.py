@@ -14,6 +14,8 @@ Outcome = Literal["started", "failed", "unknown"]
 class StartupLog:
     engine: str | None = None
     engine_version: str | None = None
+    likely_version: str | None = None
+    """Where the log names none, the one that its arguments point to."""
     model: str | None = None
     gpu: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -31,6 +33,11 @@ class StartupLog:
     earlier_runs: int = 0
     is_followed_by_start: bool = False
     """The paste ends in a further start that says nothing yet."""
+
+    @property
+    def version(self) -> str | None:
+        """The one that its checks and commands are for."""
+        return self.engine_version or self.likely_version
 
     @property
     def flags(self) -> tuple[Flag, ...]:

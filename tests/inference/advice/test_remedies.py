@@ -14,7 +14,8 @@ from kvdash_inference.hardware.units import GIB
 from support.checks import ask
 from support.shapes import WIDE, codes
 
-on_both_engines = pytest.mark.parametrize("engine", SIZED_ENGINES)
+on_every_engine = pytest.mark.parametrize("engine", SIZED_ENGINES)
+on_engines_that_refuse = pytest.mark.parametrize("engine", ["kvdash", "vllm"])
 
 
 def summaries(result):
@@ -52,7 +53,7 @@ def test_what_does_not_fit_has_remedies_and_each_fits_at_the_low_end(model, gpu,
         assert remedy.cost
 
 
-@on_both_engines
+@on_engines_that_refuse
 def test_a_near_miss_has_every_kind_of_remedy(engine):
     result = ask("qwen3-8b", "L4", engine=engine, gpu_memory_utilization=0.8, max_model_len=16384)
     assert result.verdict == "refused"
@@ -60,7 +61,7 @@ def test_a_near_miss_has_every_kind_of_remedy(engine):
     assert [kind for kind in kinds if kind not in summaries(result)] == []
 
 
-@on_both_engines
+@on_engines_that_refuse
 def test_a_given_cache_can_be_raised_halved_in_fp8_or_met_by_a_shorter_length(engine):
     result = ask(WIDE, engine=engine, block_size=16, max_model_len=3000, kv_cache_memory_bytes=GIB)
     changed = [remedy.request["settings"] for remedy in result.remedies]
@@ -80,7 +81,7 @@ def test_changes_are_piled_up_where_no_single_one_keeps_length_and_card():
     assert len(first["settings"]) > 1
 
 
-@on_both_engines
+@on_every_engine
 def test_a_length_over_the_models_limit_is_lowered_to_it(engine):
     (remedy,) = ask("qwen3-8b", engine=engine, max_model_len=50_000).remedies
     assert remedy.request["settings"] == {"max_model_len": 40960}
@@ -92,12 +93,12 @@ def test_no_fp8_cache_is_proposed_where_vllm_has_no_kernel_for_it():
     assert "fp8" not in summaries(ask("DeepSeek-V2-Lite-Chat", "A100-80GB", **asked))
 
 
-@on_both_engines
+@on_every_engine
 def test_a_check_that_fits_has_none(engine):
     assert ask("qwen3-8b", engine=engine).remedies == ()
 
 
-@on_both_engines
+@on_every_engine
 @pytest.mark.parametrize(
     ("asked", "words"),
     [
@@ -111,7 +112,7 @@ def test_weight_offload_says_why_the_context_did_not_grow(engine, asked, words):
     assert words in result.warnings[codes(result).index("weight_offload_cost")].message
 
 
-@on_both_engines
+@on_every_engine
 @pytest.mark.parametrize("replicas", [1, 2])
 @pytest.mark.parametrize("asked", [{}, {"kv_cache_memory_bytes": 2 * GIB}, {"max_num_seqs": 2}])
 def test_each_remedy_for_a_goal_reaches_it_with_the_users_that_it_claims(engine, replicas, asked):

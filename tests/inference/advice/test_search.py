@@ -3,6 +3,7 @@ from itertools import product
 import pytest
 
 from kvdash_inference.advice.check import check
+from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
@@ -104,7 +105,8 @@ def test_a_grid_counts_users_and_keeps_to_each_models_limit():
 def test_every_cell_of_a_grid_is_the_count_of_its_check(engine, count):
     rows = ModelGrid(POPULAR_MODELS, [find_gpu(name) for name in POPULAR_CARDS], 8192, count, engine).rows(Lookup())
     cells = [cell for row in rows for cell in row.cells]
-    assert [cell.users for cell in cells] == [check(cell.request, remedies=False).users for cell in cells]
+    results = [Checker(cell.request, Lookup()).attempt(cell.request) for cell in cells]
+    assert [cell.users for cell in cells] == [result.users if result else 0 for result in results]
     assert len({cell.users for cell in cells}) > 20
 
 

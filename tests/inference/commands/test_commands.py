@@ -106,8 +106,7 @@ def test_a_variable_that_moves_memory_travels_with_the_check():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("ls -l", "No vLLM command"),
-        ("python -m sglang.launch_server --model-path m", "This starts SGLang"),
+        ("ls -l", "No vLLM or SGLang command"),
         ("vllm serve --port 1", "names no model"),
         ("vllm serve $MODEL", r"\$MODEL, which the paste does not define"),
         ("vllm serve m $EXTRA", r"does not define \$EXTRA"),

@@ -9,10 +9,11 @@ from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from support.speed import loaded, speed_of
 
+WITH_SPEED = [name for name, engine in SIZED_ENGINES.items() if engine.server]
 BUSY = {"max_concurrency": 64, "range_ratio": 0.2}
 
 
-@pytest.mark.parametrize("engine", SIZED_ENGINES)
+@pytest.mark.parametrize("engine", WITH_SPEED)
 def test_an_answer_is_the_same_each_time_and_survives_its_json(engine):
     result = loaded(engine=engine, request_rate=5, range_ratio=0.2)
     stored = json.loads(json.dumps(result.to_json()))
@@ -102,7 +103,7 @@ def test_any_load_ends_with_ordered_figures_inside_their_ranges():
         arrivals = random.choice(["max_concurrency", "request_rate", "burst"])
         options = {
             "model": random.choice(["Qwen3-0.6B", "gemma-3-4b", "DeepSeek-V2-Lite-Chat", "granite-4.0-h-tiny"]),
-            "engine": random.choice(list(SIZED_ENGINES)),
+            "engine": random.choice(WITH_SPEED),
             "pipeline_parallel_size": random.choice([1, 2]),
             "input_len": random.choice([1, 30, 4000]),
             "output_len": random.choice([1, 2, 700]),

@@ -142,10 +142,10 @@ def test_a_newer_measurement_replaces_the_older(operator_api):
         (REFUSED, None, "name the card"),
         (REFUSED, "H100-80GB", "should leave about"),
         (sample("vllm-v0-too-small"), "rtx 3060", "The log's card has 23.58 GiB"),
-        (sample("sglang-started"), "L4", "Checks do not answer"),
+        (sample("trtllm-started"), "L4", "Checks do not answer"),
         (REFUSED.replace("'port': 8001", "'enable_dbo': True"), "rtx 3060", "--enable-dbo"),
     ],
-    ids=["no card", "implausible", "another size", "sglang", "not counted"],
+    ids=["no card", "implausible", "another size", "trtllm", "not counted"],
 )
 def test_a_measurement_that_would_mislead_is_not_saved(operator_api, log, gpu, reason):
     assert reason in save(operator_api, log, gpu=gpu).json()["detail"]

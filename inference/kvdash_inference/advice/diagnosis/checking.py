@@ -92,6 +92,8 @@ def _offered(result: CheckResult, logged: LoggedCheck) -> list[Remedy]:
 def _as_proposal(remedy: Remedy, request: CheckRequest, logged: LoggedCheck) -> Proposal:
     before, after = request.settings.to_json(), remedy.request["settings"]
     changes = {key: after.get(key) for key in before | after if after.get(key) != before.get(key)}
+    if "gpu_memory_utilization" in changes and (log_format := request.sized_engine.logs):
+        changes[log_format.fraction.name] = changes.pop("gpu_memory_utilization")
     is_measured = logged.measurement and not logged.measurement.is_upper_bound
     on_same_ranks = remedy.request["hardware"] == request.hardware.to_json()
     basis: Basis = "measured" if is_measured and on_same_ranks else "estimated"

@@ -81,7 +81,7 @@ def request_of(log: StartupLog, model: str, gpu: str) -> CheckRequest:
     rejected = {each.flag for each in rejections(syntax_of(log), {}, log.flags)}
     flags = tuple(flag for flag in log.flags if flag.name not in SETTINGS and flag not in rejected)
     hardware = Hardware(gpu, settings.parallelism().ranks)
-    return CheckRequest(model, hardware, settings, log.engine, log.engine_version, flags)
+    return CheckRequest(model, hardware, settings, log.engine, log.version, flags)
 
 
 def _past_model_limit(request: CheckRequest, lookup: Lookup) -> CheckRequest:

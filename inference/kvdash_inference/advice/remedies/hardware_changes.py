@@ -53,12 +53,16 @@ def _splits_over(count: int, present: Parallelism, shape: ModelShape) -> Iterato
     """Ways to use exactly so many devices, the nearest to the present one first."""
     if present.data > 1 and shape.has_experts and count % (present.tensor * present.pipeline) == 0:
         yield present._replace(data=count // (present.tensor * present.pipeline))
+    if present.attention_data > 1 and count % present.ranks == 0:
+        growth = count // present.ranks
+        yield present._replace(tensor=present.tensor * growth, attention_data=present.attention_data * growth)
     data = present.data if count % present.data == 0 else 1
     each = count // data
     # Tensor parallelism is faster, but copies a latent cache, and KV heads once they run out.
     for tensor in (widest_split(shape, each).tensor, present.tensor if each % present.tensor == 0 else 1):
         context = present.context if tensor % present.context == 0 else 1
-        yield Parallelism(tensor, each // tensor, data, context, present.expert)
+        groups = present.attention_data if tensor % present.attention_data == 0 else 1
+        yield Parallelism(tensor, each // tensor, data, context, groups, present.expert)
 
 
 def larger_card(now: Situation) -> Iterator[Change]:

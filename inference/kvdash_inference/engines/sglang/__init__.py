@@ -1,1 +1,1 @@
-"""SGLang: its flags, its start-up lines and its metrics."""
+"""SGLang: how it sizes its pools, its flags, its start-up lines and its metrics."""

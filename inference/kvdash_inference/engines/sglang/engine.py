@@ -1,10 +1,23 @@
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.commands.invocations import Launcher
-from kvdash_inference.engines.base import EngineSpec
+from kvdash_inference.engines.base import FitRequest, SizedEngine
+from kvdash_inference.engines.checkpoints import fit_quantised
+from kvdash_inference.engines.sglang.config import model_limit
+from kvdash_inference.engines.sglang.fit import fit
 from kvdash_inference.engines.sglang.logs import LOG_FORMAT
 from kvdash_inference.engines.sglang.metrics import METRICS_FORMAT
+from kvdash_inference.engines.sglang.rejections import cannot_run
 from kvdash_inference.engines.sglang.syntax import find_syntax
+from kvdash_inference.engines.sglang.versions import find_release
 
-SGLANG = EngineSpec(
+
+def _fit(request: FitRequest) -> CheckResult:
+    result = fit_quantised(fit, request, "SGLang")
+    objection = cannot_run(request.shape, request.device)
+    return result.refused_for(objection) if objection else result
+
+
+SGLANG = SizedEngine(
     name="sglang",
     title="SGLang",
     package="sglang",
@@ -12,4 +25,9 @@ SGLANG = EngineSpec(
     launcher=Launcher("sglang", program="sglang", entry_point="sglang.launch_server"),
     logs=LOG_FORMAT,
     metrics=METRICS_FORMAT,
+    fit=_fit,
+    model_limit=model_limit,
+    # Its defaults and its pools change from one patch release to the next.
+    series=lambda version: ("sglang", find_release(version).number),
+    eight_bit_weights="fp8",
 )

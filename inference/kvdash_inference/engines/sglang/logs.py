@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kvdash_inference.engines.sglang import listing
 from kvdash_inference.engines.sglang.syntax import find_syntax
 from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LineMatch, LogFormat, MemoryFraction, tightest
 
+_DICT_OF_ARGUMENTS = Line("server_args=('model_path': '{model}", Phase.LAUNCH, lists="all")
 _LINES = (
     Line("server_args=ServerArgs", Phase.LAUNCH, lists="all"),
-    Line("server_args=('model_path': '{model}", Phase.LAUNCH, lists="all"),  # a dict, in newer releases
+    _DICT_OF_ARGUMENTS,
     Line("Load weight begin. avail mem={free_before_weights_gib}"),
     Line("Load weight end. ...avail mem={free_after_weights_gib}[, mem usage={weights_gib}|]", Phase.WEIGHTS),
     Line(
@@ -80,18 +82,16 @@ LOG_FORMAT = LogFormat(
     marks=("sglang",),
     lines=_LINES,
     syntax=find_syntax,
+    other_names={"mem_fraction_static": "mem_fraction_static"},
     default_flags={
         "host": "127.0.0.1",
         "port": 30000,
         "tool_call_parser": None,
         "reasoning_parser": None,
-        "dp_size": 1,
-        "ep_size": 1,
-        "enable_dp_attention": False,
-        "disable_radix_cache": False,
-        "speculative_algorithm": None,
-        "speculative_draft_model_path": None,
+        **listing.DEFAULTS,
     },
+    as_typed=listing.as_typed,
+    likely_version=lambda line, names: listing.likely_version(names, is_dict=line is _DICT_OF_ARGUMENTS),
     fraction=MemoryFraction("mem_fraction_static", 0.88, whole="free_before_weights_gib"),
     figures=_figures,
 )

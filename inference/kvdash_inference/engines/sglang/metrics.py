@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
+from kvdash_inference.engines.sglang import listing
 from kvdash_inference.engines.sglang.syntax import find_syntax
 from kvdash_inference.metrics import facts
 from kvdash_inference.metrics.exposition import Exposition
@@ -19,14 +20,9 @@ RUNNING, WAITING = "num_running_reqs", "num_queue_reqs"
 PROMPT, CACHED, HIT_RATE = "prompt_tokens_total", "cached_tokens_total", "cache_hit_rate"
 RETRACTIONS, RETRACTED_NOW = "num_retracted_requests_total", "num_retracted_reqs"
 
-# Its pool is compared with that of our own engine, to which only these settings carry over.
-_COMPARED = """
-    max_model_len tensor_parallel_size pipeline_parallel_size max_num_seqs dtype kv_cache_dtype
-    quantization cpu_offload_gb
-"""
-SETTINGS = {"mem_fraction_static": "gpu_memory_utilization"} | {
-    flag: name for flag, (name, _) in find_syntax(None).settings_by_flag.items() if name in _COMPARED.split()
-}
+_SPELLED = {each.flag: name for name, each in find_syntax(None).spellings.items() if each.flag}
+_UNSPELLED = ("enable_prefix_caching", "enable_chunked_prefill", "enable_expert_parallel", "async_scheduling")
+SETTINGS = _SPELLED | {name: name for name in _UNSPELLED} | {"max_loras_per_batch": "max_loras"}
 
 
 def read(engine: Exposition) -> Reading:
@@ -77,7 +73,7 @@ async def describe(ask: Ask) -> Facts:
         version=facts.text(info.get("version")),
         model=facts.text(info.get("model_path")),
         kv_tokens=facts.count(info.get(POOL)),
-        settings=facts.settings(info, SETTINGS),
+        settings=facts.settings(listing.as_typed(info), SETTINGS),
     )
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.commands.invocations import Launcher
 from kvdash_inference.engines.base import FitRequest, SizedEngine
-from kvdash_inference.engines.vllm.checkpoints import fit_quantised
+from kvdash_inference.engines.checkpoints import fit_quantised
 from kvdash_inference.engines.vllm.config import model_limit
 from kvdash_inference.engines.vllm.fit import fit
 from kvdash_inference.engines.vllm.logs import LOG_FORMAT
@@ -15,7 +15,7 @@ from kvdash_inference.engines.vllm.versions import find_release
 
 
 def _fit(request: FitRequest) -> CheckResult:
-    result = fit_quantised(fit, request)
+    result = fit_quantised(fit, request, "vLLM")
     if result.warns_of("length_over_model_limit") and not request.settings.raised_model_limit:
         result = replace(result, warnings=(*result.warnings, *yarn_notices(request.flags)))
     return result

@@ -8,41 +8,26 @@ from kvdash_inference.commands.effects import (
     any_memory,
     anything,
     buffers,
+    has_experts,
+    has_state,
+    has_windows,
+    is_multimodal,
     kernels,
     less_memory,
     more_memory,
+    on_several_devices,
     working_memory,
 )
 from kvdash_inference.commands.flag_classes import FlagClasses
 from kvdash_inference.engines.vllm.harmless_flags import HARMLESS, PRIVATE
 
 
-def _has_experts(shape: ModelShape, result: CheckResult) -> bool:
-    return shape.has_experts
-
-
-def _has_state(shape: ModelShape, result: CheckResult) -> bool:
-    return shape.has_state
-
-
-def _has_windows(shape: ModelShape, result: CheckResult) -> bool:
-    return bool(shape.window_tokens)
-
-
 def _has_latent(shape: ModelShape, result: CheckResult) -> bool:
     return shape.has_latent
 
 
-def _is_multimodal(shape: ModelShape, result: CheckResult) -> bool:
-    return bool(shape.tower)
-
-
 def _with_lora(shape: ModelShape, result: CheckResult) -> bool:
     return bool(result.settings.get("enable_lora"))
-
-
-def _on_several_devices(shape: ModelShape, result: CheckResult) -> bool:
-    return result.parallelism.ranks > 1
 
 
 def _connector(shape: ModelShape, result: CheckResult) -> Bounds:
@@ -69,11 +54,11 @@ _MOVING_MEMORY = {
     Effect("data parallelism that is set by a variable", anything): "VLLM_DP_SIZE",
     Effect("uneven pipeline stages", anything): "VLLM_PP_LAYER_PARTITION",
     Effect("another cache layout", anything): "kv_cache_dtype_skip_layers",
-    Effect("another layout of recurrent state", anything, _has_state): """
+    Effect("another layout of recurrent state", anything, has_state): """
         mamba_cache_dtype mamba_block_size mamba_cache_mode use_replayssm replayssm_buffer_len
         prefix_match_unit enable_mamba_shared_prefix_checkpoint enable_mamba_fine_grained_prefix_cache
     """,
-    Effect("another use of the attention window", anything, _has_windows): """
+    Effect("another use of the attention window", anything, has_windows): """
         disable_sliding_window async_scheduling_depth no_swa_bounded_replay
         VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE
     """,
@@ -89,7 +74,7 @@ _MOVING_MEMORY = {
         enable_mixed_moe_lora_format enable_moe_shared_loras enable_tower_connector_lora
         max_lora_cls_labels
     """,
-    Effect("redundant experts", more_memory, _has_experts): """
+    Effect("redundant experts", more_memory, has_experts): """
         enable_eplb eplb_config num_redundant_experts enable_elastic_ep elastic_ep_max_dp_size
     """,
     Effect("the size of a buffer", more_memory): """
@@ -110,7 +95,7 @@ _MOVING_MEMORY = {
         VLLM_USE_*_OPS VLLM_ENABLE_HPC_OPS VLLM_USE_TRITON_AWQ VLLM_DISABLED_KERNELS VLLM_BATCH_INVARIANT
         VLLM_USE_HW_AGNOSTIC VLLM_USE_LOCALITY_DOMAINS VLLM_REPLICATE_EMBED VLLM_CONFIDENTIAL_COMPUTE
     """,
-    Effect("other kernels for experts", kernels, _has_experts): """
+    Effect("other kernels for experts", kernels, has_experts): """
         moe_backend enable_bf16x3_router_gemm VLLM_*MOE* VLLM_*SHARED_EXPERT* VLLM_DSV41_EXPERT_COUNTS
     """,
     Effect("other attention kernels", working_memory): """
@@ -118,7 +103,7 @@ _MOVING_MEMORY = {
         kv_sharing_fast_prefill VLLM_ATTENTION_BACKEND VLLM_*ATTN* VLLM_USE_*_ATTENTION VLLM_V1_USE_*_ATTENTION
         VLLM_USE_*_PREFILL VLLM_KV_CACHE_LAYOUT VLLM_USE_FUSED_MQA_TOPK
     """,
-    Effect("other kernels for recurrent state", working_memory, _has_state): """
+    Effect("other kernels for recurrent state", working_memory, has_state): """
         mamba_backend mamba_prefill_backend mamba_ssu_algorithm gdn_prefill_backend kda_decode_backend
         kda_prefill_backend VLLM_GDN_* VLLM_SSM_* VLLM_ENABLE_FLA_*
     """,
@@ -128,12 +113,12 @@ _MOVING_MEMORY = {
         VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS VLLM_USE_BREAKABLE_CUDAGRAPH VLLM_USE_V2_MODEL_RUNNER
         VLLM_*CUDAGRAPH*
     """,
-    Effect("the memory for images, audio and video", working_memory, _is_multimodal): """
+    Effect("the memory for images, audio and video", working_memory, is_multimodal): """
         limit_mm_per_prompt mm_processor_kwargs media_io_kwargs skip_mm_profiling mm_encoder_tp_mode
         enable_multimodal_encoder_data_parallel mm_encoder_attn_backend mm_encoder_attn_dtype
         mm_processor_device mm_tensor_ipc enable_mm_embeds video_pruning_rate
     """,
-    Effect("other traffic between the devices", working_memory, _on_several_devices): """
+    Effect("other traffic between the devices", working_memory, on_several_devices): """
         all2all_backend enable_dbo dbo_schedule ubatch_size dcp_comm_backend dcp_q_replicate enable_hc_sp
         enable_batch_sharded_sampling VLLM_ALL2ALL_BACKEND VLLM_DEEPEP* VLLM_MORI_* VLLM_NIXL_EP_*
         VLLM_*SYMM_MEM VLLM_*DCP_* VLLM_RESIDUAL_SP_MIN_TOKENS VLLM_DBO_COMM_SMS VLLM_DISABLE_PYNCCL

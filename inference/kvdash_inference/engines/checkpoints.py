@@ -1,4 +1,4 @@
-"""What vLLM makes of `quantization` for this checkpoint."""
+"""What vLLM and SGLang make of `quantization` for this checkpoint."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ _NEED_A_CHECKPOINT = ("awq", "gptq", "compressed-tensors", "moe_wna16", "modelop
 _MUST_MATCH = ("awq", "gptq", "compressed-tensors", "fp8", "bitsandbytes")
 
 
-def fit_quantised(fit: Callable[[FitRequest], CheckResult], request: FitRequest) -> CheckResult:
+def fit_quantised(fit: Callable[[FitRequest], CheckResult], request: FitRequest, title: str) -> CheckResult:
     """A method whose sizes are not known is left out, and named as not counted."""
     if (asked := request.settings.quantization) is None:
         return fit(request)
@@ -27,21 +27,21 @@ def fit_quantised(fit: Callable[[FitRequest], CheckResult], request: FitRequest)
         result = replace(result, uncounted=(*result.uncounted, left_out))
     else:
         result = fit(request)
-    objection = _objection(request.shape, asked)
+    objection = _objection(request.shape, asked, title)
     return result.refused_for(objection) if objection else result
 
 
-def _objection(shape: ModelShape, asked: str) -> Notice | None:
+def _objection(shape: ModelShape, asked: str, title: str) -> Notice | None:
     method = asked.removeprefix("auto_").removesuffix("_marlin")
     stored = shape.quantization.method if shape.quantization else None
     if stored is None and method in _NEED_A_CHECKPOINT:
-        cause = f"vLLM stops at --quantization {asked}, because this checkpoint is not quantised."
+        cause = f"{title} stops at --quantization {asked}, because this checkpoint is not quantised."
         way_out = (
-            f"Name a checkpoint made with {method} (its id or whole folder), or use fp8, which vLLM makes as it loads."
+            f"Name a checkpoint made with {method} (its id or whole folder), or use fp8, which it makes as it loads."
         )
     elif stored in _MUST_MATCH and method in _MUST_MATCH and stored != method:
-        cause = f"vLLM stops at --quantization {asked}, because this checkpoint was made with {stored}."
-        way_out = "Leave the flag out, and vLLM takes the checkpoint's method."
+        cause = f"{title} stops at --quantization {asked}, because this checkpoint was made with {stored}."
+        way_out = f"Leave the flag out, and {title} takes the checkpoint's method."
     else:
         return None
     return Notice(REJECTED_CODE, f"{cause} {way_out}", "error")

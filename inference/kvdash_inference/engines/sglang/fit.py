@@ -1,0 +1,114 @@
+"""Would this release of SGLang start, and what would it serve?
+
+It does not compare its pool with the context length. It starts with whatever pool is left, and
+turns longer requests away one by one, so a pool that is too small is a clamp and not a refusal.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from kvdash_inference.capacity.notices import uncertainty
+from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
+from kvdash_inference.engines.base import FitRequest
+from kvdash_inference.engines.sglang import headroom, notices
+from kvdash_inference.engines.sglang.budget import RankBudget, stage_budgets
+from kvdash_inference.engines.sglang.config import SglangConfig, resolve_config
+from kvdash_inference.engines.sglang.pools import PoolLayout, Pools, plan_pools
+from kvdash_inference.engines.sglang.uncounted import find_uncounted
+from kvdash_inference.hardware.units import GIB
+
+
+def fit(request: FitRequest) -> CheckResult:
+    config = resolve_config(request)
+    sizing = _PoolSizing.of(config, stage_budgets(config, request.measured))
+    result = _report(sizing)
+    if result.assured_model_len >= result.asked_max_model_len or not request.with_reasons:
+        return result
+    return replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
+
+
+class _PoolSizing(NamedTuple):
+    """Of the pipeline stage with the fewest tokens, which all the others then have too."""
+
+    config: SglangConfig
+    plan: PoolLayout
+    budget: RankBudget
+    low: Pools
+    likely: Pools
+    high: Pools
+    outside_bytes: int
+    """What is free beside the pools, on the stage that has the least."""
+
+    @classmethod
+    def of(cls, config: SglangConfig, budgets: list[RankBudget]) -> "_PoolSizing":
+        stages = [(plan, budget) for budget in budgets if (plan := plan_pools(config, budget.layers))]
+        ends = [[plan.pools(size_bytes) for size_bytes in budget.cache] for plan, budget in stages]
+        low, likely, high = map(min, zip(*ends, strict=True))
+        tightest = min(range(len(stages)), key=lambda n: (ends[n][1], -stages[n][1].weights_bytes))
+        outside_bytes = min(budget.outside_bytes for budget in budgets)
+        if outside_bytes < 0 or any(not budget.cache.likely_bytes for budget in budgets):
+            low = likely = Pools()
+        return cls(config, *stages[tightest], low, likely, high, outside_bytes)
+
+    @property
+    def lacks_room_for_table(self) -> bool:
+        return headroom.table_bytes(self.config, self.likely) > max(0, self.outside_bytes)
+
+    def longest(self, pools: Pools) -> int:
+        return 0 if self.lacks_room_for_table else min(self.plan.longest_request(pools), self.config.model_limit)
+
+
+def _report(sizing: _PoolSizing) -> CheckResult:
+    config, plan, budget, pools = sizing.config, sizing.plan, sizing.budget, sizing.likely
+    settings, parallelism = config.settings, config.parallelism
+    asked, longest = settings.max_model_len, sizing.longest(pools)
+    verdict: Verdict = "refused" if asked > config.model_limit else settings.verdict(longest)
+    length = longest if verdict == "clamped" else asked
+    short_bytes = headroom.needed_bytes(config, pools) - sizing.outside_bytes
+    risks = [notices.warm_up_risk(config, short_bytes)] if short_bytes > 0 and verdict != "refused" else []
+    requests = max(1, pools.requests or config.asked_requests or 1) * parallelism.attention_data
+    return CheckResult(
+        verdict=verdict,
+        engine="sglang",
+        engine_version=str(config.release),
+        dtype=settings.dtype,
+        basis=budget.basis,
+        asked_max_model_len=asked,
+        max_model_len=None if verdict == "refused" else length,
+        longest_model_len=longest,
+        assured_model_len=sizing.longest(sizing.low),
+        weights_bytes=budget.weights_bytes,
+        kv_available_bytes=budget.cache.likely_bytes,
+        kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
+        kv_needed_bytes=plan.needed_bytes(asked),
+        host_weights_bytes=budget.host_weights_bytes,
+        host_cache_bytes=int(settings.kv_offloading_size * GIB) // parallelism.ranks,
+        block_size=settings.block_size,
+        num_blocks=pools.tokens // settings.block_size,
+        kv_tokens=pools.tokens,
+        max_concurrency=plan.concurrency(pools, length),
+        assured_concurrency=plan.concurrency(sizing.low, length),
+        memory=MemoryBreakdown(
+            config.device.memory_bytes,
+            budget.weights_bytes,
+            activation_bytes=0,
+            overhead_bytes=budget.overhead_bytes,
+            cache_bytes=budget.cache.likely_bytes,
+            weights_basis=budget.weights_basis,
+        ),
+        settings=settings.to_json() | {"max_num_seqs": requests},
+        warnings=(*risks, *notices.caveats(plan, budget, pools, longest)),
+        uncounted=tuple(find_uncounted(config)),
+    )
+
+
+def _reasons(sizing: _PoolSizing, result: CheckResult) -> Iterator[Notice]:
+    config = sizing.config
+    if sizing.lacks_room_for_table and result.asked_max_model_len <= config.model_limit:
+        yield notices.table_too_large(config, sizing.likely, sizing.outside_bytes)
+        return
+    if result.verdict != "fits":
+        yield notices.reason(config, sizing.budget, result, excess_bytes=max(0, -sizing.outside_bytes))
+    if result.basis == "estimated":
+        yield from uncertainty(result, sizing.longest(sizing.high))

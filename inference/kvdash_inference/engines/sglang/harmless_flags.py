@@ -1,0 +1,173 @@
+"""SGLang's flags and variables that leave its pools as they are."""
+
+_SERVER = """
+    host port served_model_name nccl_port dist_init_addr dist_timeout nnodes node_rank base_gpu_id
+    gpu_id_step numa_node ssl_ca_certs ssl_certfile ssl_keyfile enable_ssl_refresh
+    grpc_http_sidecar_port grpc_mode grpc_port grpc_response_timeout_secs smg_grpc_mode
+    smg_http_sidecar_port enable_http2 http2_initial_connection_window_size
+    http2_max_concurrent_streams enable_http_worker_reuseport fastapi_root_path
+    detokenizer_worker_num tokenizer_worker_num use_ray soft_watchdog_timeout watchdog_timeout
+    sleep_on_idle gc_freeze_on_idle_secs gc_threshold gc_warning_threshold_secs warmups
+    skip_server_warmup gated_launch_port engine_info_bootstrap_port custom_sigquit_handler
+    file_storage_path enable_p2p_check enable_memory_saver
+"""
+_LOADING = """
+    load_format download_dir weight_cache_socket weight_cache_timeout weight_cache_transport
+    weight_loader_disable_mmap weight_loader_drop_cache_after_load
+    weight_loader_prefetch_checkpoints weight_loader_prefetch_num_threads weight_version
+    remote_instance_weight_loader_backend remote_instance_weight_loader_seed_instance_ip
+    remote_instance_weight_loader_seed_instance_service_port
+    remote_instance_weight_loader_send_weights_group_ports
+    remote_instance_weight_loader_start_seed_via_transfer_engine
+    checkpoint_engine_wait_weights_before_ready checkpoint_prepare_on_startup
+    delete_ckpt_after_loading model_checksum modelopt_checkpoint_save_path modelopt_export_path
+    quantization_param_path startup_weight_load_mode enable_draft_weights_cpu_backup
+    enable_weights_cpu_backup offload_mode offload_num_in_group offload_prefetch_step kt_amx_method
+    kt_cpuinfer kt_max_deferred_experts_per_token kt_method kt_threadpool_count
+    paged_experts_enable_disk paged_experts_host_memory_gb ple_offload_backend ple_offload_dir
+"""
+_OBSERVING = """
+    log_level log_level_http log_requests log_requests_format log_requests_level log_requests_target
+    log_schedule_decisions enable_expert_distribution_metrics enable_forward_pass_metrics
+    enable_metrics enable_metrics_for_all_schedulers enable_mfu_metrics export_metrics_to_file
+    export_metrics_to_file_dir forward_pass_metrics_ipc_name forward_pass_metrics_worker_id
+    tokenizer_metrics_allowed_custom_labels tokenizer_metrics_custom_labels_header
+    bucket_e2e_request_latency bucket_inter_token_latency bucket_time_to_first_token
+    generation_tokens_buckets prefill_delayer_forward_passes_buckets
+    prefill_delayer_wait_seconds_buckets prompt_tokens_buckets collect_tokens_histogram
+    debug_cuda_graph debug_tensor_dump_inject debug_tensor_dump_input_file debug_tensor_dump_layers
+    debug_tensor_dump_output_folder debug_tensor_dump_prefill_only crash_dump_folder crash_on_nan
+    trace_modules enable_trace otlp_service_name decode_log_interval show_time_cost
+    enable_cache_report enable_request_time_stats_logging enable_layerwise_nvtx_marker
+    enable_nan_detection enable_profile_cuda_graph msprobe_dump_config kv_canary kv_canary_real_data
+    kv_canary_sweep_interval uvicorn_access_log_exclude_prefixes spec_trace_dir
+    expert_balancedness_report_mode expert_distribution_recorder_buffer_size
+    expert_distribution_recorder_mode load_snapshot_publish_interval load_watch_interval
+"""
+_SCHEDULING = """
+    schedule_conservativeness schedule_low_priority_values_first schedule_policy
+    scheduler_recv_interval abort_on_priority_when_disabled default_priority_value
+    disable_priority_preemption enable_priority_scheduling priority_scheduling_preemption_threshold
+    prefill_delayer_fill_ratio prefill_delayer_kv_high_watermark prefill_delayer_max_delay_ms
+    prefill_delayer_max_delay_passes prefill_delayer_mode prefill_delayer_queue_min_ratio
+    prefill_delayer_stall_ticks prefill_delayer_token_usage_low_watermark prefill_delayer_ttft_ticks
+    enable_prefill_delayer prefill_decode_interval prefill_decode_interval_min_bs
+    prefill_max_requests prefill_round_robin_balance max_queued_requests max_running_requests_cap
+    max_micro_batch_size pp_max_micro_batch_size pp_async_batch_depth load_balance_method
+    enable_mixed_chunk enable_dynamic_chunking num_continuous_decode_steps retraction_policy
+    min_free_slots_delay shortest_prefill_aging_factor optimistic_prefill_attempts
+    optimistic_prefill_retries enable_uniboost_gamma_ada uniboost_gamma radix_cache_backend
+    radix_eviction_policy radix_eviction_policy_config enable_session_radix_cache
+    strip_thinking_cache num_reserved_decode_tokens batch_notify_size
+"""
+_HOST_CACHES = """
+    disable_hicache_numa_detect hicache_host_memory_fraction hicache_host_memory_mode
+    hicache_io_backend hicache_mem_layout hicache_ratio hicache_size hicache_storage_backend
+    hicache_storage_head_partition hicache_storage_key_scheme hicache_storage_layer_partition
+    hicache_storage_prefetch_policy hicache_storage_prefetch_retry_max_attempts
+    hicache_storage_prefetch_retry_poll_interval hicache_write_policy enable_hierarchical_cache
+    enable_lmcache lmcache_config_file enable_flexkv flexkv_config_file
+    enable_unified_cache_external_linker unified_cache_external_linker_backend
+    enable_linker_mla_dedup disaggregation_bootstrap_port disaggregation_decode_allocation_policy
+    disaggregation_decode_dp disaggregation_decode_enable_fake_auto
+    disaggregation_decode_enable_offload_kvcache disaggregation_decode_enable_radix_cache
+    disaggregation_decode_extra_slots disaggregation_decode_first_token_stream
+    disaggregation_decode_host_receive_threshold disaggregation_decode_polling_interval
+    disaggregation_decode_radix_cache_prompt_only disaggregation_decode_retraction_backup
+    disaggregation_decode_tp disaggregation_enable_kv_checksum disaggregation_ib_device
+    disaggregation_max_top_logprobs_num disaggregation_prefill_pp disaggregation_transfer_backend
+    mooncake_ib_device encoder_bootstrap_port encoder_transfer_backend
+"""
+_REQUESTS = """
+    disable_tokenizer_batch_decode dynamic_batch_tokenizer_batch_size
+    dynamic_batch_tokenizer_batch_timeout enable_dynamic_batch_tokenizer
+    enable_tokenizer_batch_encode skip_tokenizer_init tokenizer_backend tokenizer_mode
+    tokenizer_path chat_template completion_template default_chat_template_kwargs
+    hf_chat_template_name trust_request_chat_template reasoning_parser tool_call_parser
+    grammar_backend constrained_json_disable_any_whitespace constrained_json_max_whitespace_cnt
+    constrained_json_whitespace_pattern disable_outlines_disk_cache sampling_backend
+    sampling_defaults sampling_mask_max_tokens preferred_sampling_params random_seed
+    enable_streaming_session incremental_streaming_output stream_interval stream_output
+    stream_response_default_include_usage allow_auto_truncate allow_local_media_files
+    allow_private_media_hosts allowed_local_media_paths allowed_media_domains
+    enable_return_aux_hidden_states enable_return_hidden_states enable_return_indexer_topk
+    enable_return_routed_experts return_aux_hidden_state_layer_ids return_hidden_states_mode
+    return_input_ids return_output_ids enable_watermark watermark_algorithm
+    enable_custom_logit_processor enable_response_store enable_strict_thinking
+    multi_item_scoring_delimiter enable_mis asr_max_buffer_seconds asr_max_concurrent_sessions
+    media_url_max_file_size_mb media_url_timeout mm_attention_backend mm_global_cache_backend
+    mm_io_worker_num mm_max_concurrent_calls mm_per_request_timeout mm_preprocess_cache_size_mb
+    mm_process_config mm_processor_worker_num enable_broadcast_mm_inputs_process
+    enable_mm_global_cache enable_prefix_mm_cache limit_mm_data_per_request trust_mm_content_hashes
+    disable_fast_image_processor image_processor_backend uocr_doc_page_window uocr_doc_split
+    uocr_max_page_tokens inkling2_tool_call_author_name_mode disable_normalize_embedding
+    enable_token_space_processor
+"""
+# These pick or tune kernels, whose workspace lies outside the static share.
+_KERNELS = """
+    bf16_gemm_backend boundary_reduction cp_kv_layout cp_strategy cuda_graph_max_seq_len_prefill
+    cuda_graph_persistence cuda_graph_persistence_config cuda_graph_prefill_max_context
+    cuda_graph_tc_compiler dcp_comm_backend dcp_replicate_q_proj decoupled_spec_rank
+    deepep_dispatcher_output_dtype device_lora_eviction_policy
+    disable_aiter_allreduce_fusion_in_decode disable_aiter_allreduce_fusion_in_prefill
+    disable_attn_tp_gather disable_chunked_prefix_cache disable_cuda_graph_padding
+    disable_flashinfer_autotune disable_flashinfer_cutlass_moe_fp4_allgather ds_channel_config_path
+    ds_heavy_channel_num ds_heavy_channel_type ds_heavy_token_num ds_sparse_decode_threshold
+    dsa_paged_mqa_logits_backend dsa_prefill_cp_mode dsa_topk_backend dsa_triton_union
+    dsv4_prefill_backend elastic_ep_initial_size elastic_ep_rejoin elastic_ep_retiree_lifecycle
+    elastic_ep_reuse_cuda_graph elastic_ep_scale_timeout enable_adaptive_dispatch_to_encoder
+    enable_aiter_allreduce_fusion enable_attn_tp_input_scattered enable_beta_spec
+    enable_cudagraph_gc enable_dp_attention_local_control_broadcast enable_dsa_fused_indexer
+    enable_flashindexer enable_flashinfer_allreduce_fusion enable_flashinfer_autotune
+    enable_flashmla_prefill_token_packing enable_fp32_lm_head enable_fused_moe_sum_all_reduce
+    enable_fused_qk_norm_rope enable_layernorm_sp enable_lean_attention enable_lora_overlap_loading
+    enable_mamba_cache_stochastic_rounding enable_megamoe_for_layernorm_sp
+    enable_precise_embedding_interpolation enable_prefill_weight_versions
+    enable_quant_communications enable_scattered_sconv enable_tf32_matmul
+    enable_torch_compile_debug_mode enable_tp_lm_head_all_to_all
+    enforce_disable_flashinfer_allreduce_fusion ep_dispatch_algorithm ep_join_mode
+    ep_join_rank_offset eplb_algorithm eplb_min_rebalancing_utilization_threshold
+    eplb_rebalance_layers_per_chunk eplb_rebalance_num_iterations experts_shared_outer_loras
+    flashinfer_a2a_dispatch_type flashinfer_allreduce_fusion_backend flashinfer_autotune_skip_ops
+    flashinfer_mla_disable_ragged fuseep_mode hisparse_config init_expert_location
+    layernorm_sp_min_tokens linear_attn_backend linear_attn_decode_backend
+    linear_attn_prefill_backend linear_attn_verify_backend lora_backend lora_drain_wait_threshold
+    lora_eviction_policy lora_strict_loading lora_use_virtual_experts mamba_backend
+    mamba_cache_philox_rounds mamba_track_interval max_ep_size max_host_loras max_loaded_loras
+    max_lora_chunk_size mlx_enable_sampling moe_ascend_ops_config nsa_prefill_cp_mode
+    pdmux_config_path piecewise_cuda_graph_compiler prefill_cp_mode prefill_kv_cache_dequant_dtype
+    record_nolora_graph rl_on_policy_target sm_group_num speculative_accept_threshold_acc
+    speculative_accept_threshold_single speculative_adaptive_config speculative_attention_mode
+    speculative_dflash_block_size speculative_dflash_draft_window_size speculative_dfly_block_size
+    speculative_domino_candidate_pool_size speculative_draft_attention_backend
+    speculative_draft_load_format speculative_draft_model_revision speculative_draft_sink_size
+    speculative_draft_window_size speculative_dsa_topk_backend
+    speculative_dspark_align_verify_tokens_to_graph_tier speculative_dspark_block_size
+    speculative_dspark_confidence_sts_path speculative_dspark_lm_head_dtype
+    speculative_dspark_sps_table_path speculative_ngram_branch_length speculative_ngram_capacity
+    speculative_ngram_external_corpus_max_tokens speculative_ngram_external_corpus_path
+    speculative_ngram_external_sam_budget speculative_ngram_match_type
+    speculative_ngram_max_bfs_breadth speculative_ngram_max_match_window_size
+    speculative_ngram_max_trie_depth speculative_ngram_min_bfs_breadth
+    speculative_ngram_min_match_window_size speculative_skip_dp_mlp_sync
+    speculative_use_block_verification speculative_use_rejection_sampling
+    tbo_token_distribution_threshold torch_compile_max_bs triton_attention_num_kv_splits
+    triton_attention_reduce_in_fp32 triton_attention_split_tile_size
+"""
+# Of its thousand variables, all but those in `flags.py` tune kernels, time-outs or logs.
+_VARIABLES = "SGLANG_*"
+
+# The model, and settings that some releases keep under other names.
+_SETTINGS = "model_path tensor_parallel_size pipeline_parallel_size data_parallel_size max_loras_per_batch"
+
+HARMLESS = " ".join(
+    (_SETTINGS, _SERVER, _LOADING, _OBSERVING, _SCHEDULING, _HOST_CACHES, _REQUESTS, _KERNELS, _VARIABLES)
+)
+PRIVATE = """
+    admin_api_key api_key ssl_keyfile_password tool_server pdlb_url otlp_traces_endpoint
+    oltp_traces_endpoint encoder_urls encoder_register_urls extra_metric_labels
+    hicache_storage_backend_extra_config model_loader_extra_config modelexpress_config
+    watermark_config kv_events_config load_publish_endpoint sidecar sidecar_args
+    unified_cache_external_linker_config decoupled_spec_bind_endpoint
+    decoupled_spec_connect_endpoints decrypted_config_file decrypted_draft_config_file
+"""

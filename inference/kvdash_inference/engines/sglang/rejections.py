@@ -1,0 +1,110 @@
+"""What SGLang rejects before it looks at memory."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from kvdash_inference.capacity.dtypes import DTYPE_BYTES
+from kvdash_inference.capacity.layers import Experts
+from kvdash_inference.capacity.parallel import Parallelism, require_divisible
+from kvdash_inference.capacity.result import CANNOT_RUN_CODE, Notice
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.base import FitRequest
+from kvdash_inference.engines.sglang.options import SglangOptions
+from kvdash_inference.engines.sglang.versions import find_release
+from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+
+_OLDEST_CAPABILITY = (7, 5)
+_CACHE_DTYPES = ("auto", "bfloat16", "fp8", "fp8_e5m2", "nvfp4")
+# The only ones that can be loaded without their tower.
+_LANGUAGE_ONLY = ("gemma4_text", "kimi_linear", "minimax_m3_vl_text")
+# Their code has no pipeline stages, even in the newest release. Older ones lack them for more.
+_WITHOUT_PIPELINE = ("gemma2", "gemma3_text", "llama4_text", "cohere", "cohere2", "qwen3_next", "lfm2", "phi", "gpt2")
+# No release has code for these, and that of Transformers cannot keep their state.
+_WITHOUT_CODE = ("jamba", "bamba")
+
+
+def cannot_run(shape: ModelShape, device: Device) -> Notice | None:
+    if shape.family in _WITHOUT_CODE:
+        return Notice(CANNOT_RUN_CODE, f"SGLang has no code for the family {shape.family}.", "error")
+    if device.is_rocm and shape.quantization and shape.quantization.method in ("modelopt", "nvfp4"):
+        return Notice(CANNOT_RUN_CODE, "On ROCm, SGLang cannot load a checkpoint of NVIDIA's ModelOpt.", "error")
+    return None
+
+
+def reject_invalid(request: FitRequest, parallelism: Parallelism, options: SglangOptions) -> None:
+    shape, asked, device = request.shape, request.settings, request.device
+    if device.is_cpu:
+        raise InputError("kvdash sizes SGLang on GPUs only. Name a card.", field="hardware.gpu")
+    if device.capability and device.capability < _OLDEST_CAPABILITY:
+        message = f"SGLang needs capability 7.5 or more, and {device.name} has {device.capability_name}."
+        raise InputError(message, field="hardware.gpu")
+    _reject_settings(asked, shape)
+    _reject_sizes(shape, parallelism, options.expert_ranks or 1)
+    if not (find_release(request.version).regroups_fp8_experts or device.is_rocm):
+        _reject_cut_blocks(shape, parallelism.tensor // (options.expert_ranks or 1), parallelism)
+    _reject_speculation(asked, shape, parallelism)
+
+
+def _reject_settings(asked: Settings, shape: ModelShape) -> None:
+    if asked.num_gpu_blocks_override:
+        message = "SGLang counts its pool in tokens. Give --max-total-tokens in place of num_gpu_blocks_override."
+        raise InputError(message, field="num_gpu_blocks_override")
+    cache = asked.kv_cache_dtype or "auto"
+    if cache not in _CACHE_DTYPES:
+        way_out = "Leave it out, and the cache takes the model's dtype"
+        way_out = way_out if cache in DTYPE_BYTES else "Use fp8"
+        raise InputError(f"SGLang has no kv_cache_dtype {cache}. {way_out}.", field="kv_cache_dtype")
+    if cache == "fp8_e5m2" and (shape.has_compression or (shape.has_latent and shape.is_sparse)):
+        raise InputError("SGLang keeps this model's cache in fp8_e4m3, not fp8_e5m2.", field="kv_cache_dtype")
+    if asked.language_model_only and shape.tower and shape.family not in _LANGUAGE_ONLY:
+        raise InputError("SGLang cannot load this model without its vision tower.", field="language_model_only")
+
+
+@lru_cache(maxsize=2048)
+def _reject_sizes(shape: ModelShape, parallelism: Parallelism, expert_ranks: int) -> None:
+    tp, groups = parallelism.tensor, parallelism.attention_data
+    if groups > 1 and parallelism.data > 1:
+        message = "SGLang runs whole copies (--dp-size) or data-parallel attention, but not both."
+        raise InputError(message, field="attention_data_parallel_size")
+    if parallelism.pipeline > 1 and shape.family in _WITHOUT_PIPELINE:
+        raise InputError("SGLang cannot split this model into pipeline stages.", field="pipeline_parallel_size")
+    for size, field in ((groups, "attention_data_parallel_size"), (expert_ranks, "flags")):
+        if tp % size:
+            name = "--ep-size" if field == "flags" else field
+            raise InputError(f"{name} {size} does not divide tensor_parallel_size {tp}.", field=field)
+    mixers = tuple(replace(layer, feed_forward=None) for layer in shape.layers)
+    require_divisible(replace(shape, layers=mixers), Parallelism(tp // groups, parallelism.pipeline))
+    expert_ranks = tp if parallelism.expert else expert_ranks
+    for part in (layer.feed_forward for layer in shape.distinct_layers):
+        if isinstance(part, Experts) and (part.count % expert_ranks or part.width % (tp // expert_ranks)):
+            raise InputError(
+                f"{part.count} experts of {part.width:,} channels cannot be split evenly over {tp} "
+                f"devices with --ep-size {expert_ranks}.",
+                field="tensor_parallel_size",
+            )
+
+
+def _reject_cut_blocks(shape: ModelShape, slices: int, parallelism: Parallelism) -> None:
+    block = shape.quantization.group_rows if shape.quantization and not parallelism.expert else 1
+    for part in (layer.feed_forward for layer in shape.distinct_layers):
+        if block > 1 and isinstance(part, Experts) and part.width // slices % block:
+            raise InputError(
+                f"SGLang stops, because each device would get {part.width // slices:,} channels of an expert, "
+                f"and the checkpoint is quantised in blocks of {block}. Add --ep-size {parallelism.tensor}.",
+                field="tensor_parallel_size",
+            )
+
+
+def _reject_speculation(asked: Settings, shape: ModelShape, parallelism: Parallelism) -> None:
+    method = asked.spec_method
+    if method and parallelism.pipeline > 1:
+        raise InputError("SGLang does not speculate in a pipeline.", field="pipeline_parallel_size")
+    if method in ("ngram", "draft_model") and parallelism.attention_data > 1:
+        message = f"SGLang does not speculate by {method} under data-parallel attention."
+        raise InputError(message, field="spec_method")
+    needs_draft = method in ("eagle3", "draft_model") or (method in ("mtp", "eagle") and not shape.mtp_layers)
+    if needs_draft and not asked.spec_model:
+        message = "This model has no heads of its own for that. Name the draft in --speculative-draft-model-path."
+        raise InputError(message, field="spec_model")
