@@ -1,115 +1,25 @@
 """How near checks for vLLM come to real starts: `python -m benchmarks.accuracy`."""
 
-import csv
-import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from statistics import linear_regression, mean, median
-from typing import Any
 
 from benchmarks.report import show
+from benchmarks.vllm_data import (
+    PublicReport,
+    SizedCommand,
+    Start,
+    error_percent,
+    read_block_counts,
+    read_commands,
+    read_later_starts,
+    read_reports,
+    read_starts,
+)
 from kvdash_inference.advice.check import check
-from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.parallel import Parallelism
-from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.engines.base import FitRequest
-from kvdash_inference.engines.vllm.budget import StageBudget, stage_budgets
 from kvdash_inference.engines.vllm.calibration import CALIBRATION, Calibration
-from kvdash_inference.engines.vllm.config import resolve_config
-from kvdash_inference.engines.vllm.pool import plan_pool
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.hardware.units import GIB
-
-DATA = Path(__file__).with_name("data")
-_SETTINGS = {
-    "quantization": "quantization",
-    "tp": "tensor_parallel_size",
-    "pp": "pipeline_parallel_size",
-    "utilization": "gpu_memory_utilization",
-    "length": "max_model_len",
-    "dtype": "dtype",
-    "cache_dtype": "kv_cache_dtype",
-    "cache_bytes": "kv_cache_memory_bytes",
-    "host_cache_gib": "kv_offloading_size",
-    "sequences": "max_num_seqs",
-    "step_tokens": "max_num_batched_tokens",
-    "prefix_caching": "enable_prefix_caching",
-    "asked_block_size": "block_size",
-}
-
-
-@dataclass(frozen=True)
-class Start:
-    request: CheckRequest
-    logged: dict[str, float]
-
-    @property
-    def sizes(self) -> Parallelism:
-        return self.request.parallelism
-
-    def budgets(self, calibration: Calibration) -> list[StageBudget]:
-        request, lookup = self.request, Lookup()
-        shape, device = lookup.model(request.model, None), lookup.hardware(request.hardware)
-        config = resolve_config(FitRequest(shape, request.settings, device, version=request.engine_version))
-        return stage_budgets(config, plan_pool(config), calibration=calibration)
-
-
-@dataclass(frozen=True)
-class PublicReport:
-    name: str
-    result: CheckResult
-    cache_bytes: float
-
-    @property
-    def is_inside(self) -> bool:
-        low_bytes, high_bytes = self.result.kv_available_range_bytes
-        return low_bytes <= self.cache_bytes <= high_bytes
-
-
-def read_starts() -> Iterator[Start]:
-    """Those that the estimate is fitted to."""
-    for request, row in _read_table("vllm_starts.csv", "0.19.0"):
-        logged = {name: float(text) for name, text in row.items()}
-        yield Start(request.with_settings(enable_prefix_caching=False), logged)
-
-
-def read_later_starts() -> Iterator[Start]:
-    for request, row in _read_table("vllm_later_starts.csv", "0.26.0"):
-        yield Start(request, {"cache_gib": float(row["cache_gib"])})
-
-
-def read_block_counts() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """For each case, the figures of vLLM's own code and those of a check."""
-    for request, row in _read_table("vllm_blocks.csv", "0.33.0", memory_gib=4096):
-        result = check(request, remedies=False)
-        theirs = {name: text if name == "verdict" else float(text) for name, text in row.items()}
-        yield theirs, {name: getattr(result, name) for name in theirs}
-
-
-def _read_table(name: str, version: str, **hardware: int) -> Iterator[tuple[CheckRequest, dict[str, str]]]:
-    """Each row's check, and its other cells that are not empty."""
-    for row in csv.DictReader((DATA / name).read_text().splitlines()):
-        settings = {setting: row.pop(column, None) for column, setting in _SETTINGS.items()}
-        asked = {"model": row.pop("model"), "engine_version": version, "settings": settings}
-        request = _for_vllm(asked | {"hardware": {"gpu": row.pop("gpu", "H100-80GB"), **hardware}})
-        yield request, {column: text for column, text in row.items() if text}
-
-
-def read_reports() -> Iterator[PublicReport]:
-    for row in map(json.loads, (DATA / "vllm_reports.jsonl").read_text().splitlines()):
-        result = check(_for_vllm(row["check"]), remedies=False)
-        cache_bytes = row["cache_gib"] * GIB if "cache_gib" in row else row["concurrency"] * result.kv_needed_bytes
-        yield PublicReport(f"{row['name']}, {row['check']['hardware']['gpu']}", result, max(0, cache_bytes))
-
-
-def _for_vllm(asked: dict[str, Any]) -> CheckRequest:
-    return CheckRequest.from_json(asked | {"engine": "vllm"})
-
-
-def error_percent(predicted: float, logged: float) -> float:
-    return 100 * abs(predicted / logged - 1)
 
 
 def calibrate(starts: Sequence[Start]) -> Calibration:
@@ -160,7 +70,15 @@ def _show_later_starts(starts: Iterable[Start]) -> None:
     for start in starts:
         cache_gib = check(start.request, remedies=False).kv_available_bytes / GIB
         name = f"Cache of {start.request.model} on {start.request.engine_version}, error"
-        show(name, error_percent(cache_gib, start.logged["cache_gib"]), "%")
+        show(name, abs(cache_gib - start.logged["cache_gib"]), "GiB", at_most=0.35)
+
+
+def _show_commands(cases: Sequence[SizedCommand]) -> None:
+    equal = sum(case.theirs == case.ours for case in cases)
+    errors = [case.weights_error_percent for case in cases if case.weights_error_percent is not None]
+    show("Commands equal to vLLM 0.36's own sizing code", equal, f"of {len(cases)}", at_least=len(cases))
+    show("  weights, median error", median(errors), "%")
+    show("  weights within 3%", sum(error < 3 for error in errors), f"of {len(errors)}")
 
 
 def _show_reports(reports: Sequence[PublicReport]) -> None:
@@ -176,6 +94,7 @@ def _show_reports(reports: Sequence[PublicReport]) -> None:
 if __name__ == "__main__":
     agreements = [theirs == ours for theirs, ours in read_block_counts()]
     show("Cases equal to vLLM's own sizing code", sum(agreements), f"of {len(agreements)}", at_least=len(agreements))
+    _show_commands(list(read_commands()))
     _show_starts(list(read_starts()))
     _show_later_starts(read_later_starts())
     _show_reports(list(read_reports()))

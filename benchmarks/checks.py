@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -16,6 +17,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.catalogue import model_names
 from kvdash_inference.engines.registry import SIZED_ENGINES
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.catalogue import COMMON_GPUS
 
 KVDASH = str(Path(sys.executable).with_name("kvdash"))
@@ -46,7 +48,8 @@ def _show_checks(engine: str) -> None:
     times_ms: dict[bool, list[float]] = {True: [], False: []}
     for model, gpu in product(model_names(), _CARDS):
         request = CheckRequest.from_json({"model": model, "engine": engine, "hardware": {"gpu": gpu}})
-        times_ms[check(request).verdict == "fits"].append(1000 * median_s(partial(check, request), repeats=3))
+        with suppress(InputError):  # the engine has no kernel for that model on that card
+            times_ms[check(request).verdict == "fits"].append(1000 * median_s(partial(check, request), repeats=3))
     show(f"A check that fits, {engine}, median", median(times_ms[True]), "ms", at_most=1)
     show(f"A refusal with its remedies, {engine}, median", median(times_ms[False]), "ms", at_most=1)
     show("  the slowest", max(times_ms[False]), "ms")

@@ -8,6 +8,7 @@ import click
 
 from kvdash_inference.capacity.setting_values import SWITCH
 from kvdash_inference.capacity.settings import SETTINGS, Setting
+from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, SIZED_ENGINES
 from kvdash_inference.speed.load import LOAD_FIELDS
 
@@ -15,6 +16,12 @@ from kvdash_inference.speed.load import LOAD_FIELDS
 def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds every setting's flag. The command gets those given as one argument, `settings`."""
     return _gathered(command, "settings", {name: _option(name, setting) for name, setting in SETTINGS.items()})
+
+
+def own_settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For our own engine. Its help leaves out what it lacks, and it says so if that is given."""
+    flags = {name: _option(name, setting, hidden=name in MISSING_FEATURES) for name, setting in SETTINGS.items()}
+    return _gathered(command, "settings", flags)
 
 
 def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,11 +53,11 @@ def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return click.option("--engine", metavar="|".join(SIZED_ENGINES), help=engine_help)(command)
 
 
-def _option(name: str, setting: Setting) -> Callable[..., Any]:
+def _option(name: str, setting: Setting, *, hidden: bool = False) -> Callable[..., Any]:
     flag = name.replace("_", "-")
     short = [setting.short_flag] if setting.short_flag else []
     if setting.type is SWITCH:
-        return click.option(f"--{flag}/--no-{flag}", *short, name, default=None, help=setting.help)
+        return click.option(f"--{flag}/--no-{flag}", *short, name, default=None, help=setting.help, hidden=hidden)
     flags = f"--{flag}", *short
     choices = f"  [{', '.join(setting.type.choices)}]" if setting.type.choices else ""
-    return click.option(*flags, name, metavar=setting.type.metavar, help=setting.help + choices)
+    return click.option(*flags, name, metavar=setting.type.metavar, help=setting.help + choices, hidden=hidden)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from kvdash.cli._settings import settings_options
+from kvdash.cli._settings import own_settings_options
 from kvdash.cli._text import write_wrapped
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.errors import InputError
@@ -33,7 +33,7 @@ _LABEL_WIDTH, _BAR_WIDTH, _PROGRESS_STEPS = 22, 40, 100
 @click.option("--step-ms", metavar="MS", help="A step's fixed time.  [default: recorded, or estimated]")
 @click.option("--tokens-per-s", metavar="N", help="How fast a step computes its tokens.  [default: the same]")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@settings_options
+@own_settings_options
 def command(
     trace_file: BinaryIO, gpu: str | None, gpus: str | None, memory_gib: str | None, as_json: bool, **fields: Any
 ) -> None:

@@ -9,7 +9,7 @@ import click
 
 from kvdash.cli._check_report import write_advice
 from kvdash.cli._engine_display import EngineDisplay
-from kvdash.cli._settings import settings_options
+from kvdash.cli._settings import own_settings_options
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
@@ -30,7 +30,7 @@ from kvdash_inference.hardware.nvml import Gpu, discover
 @click.option("--api-key", envvar="KVDASH_API_KEY", show_envvar=True, help="Require this bearer token.")
 @click.option("--record-trace", type=click.Path(dir_okay=False), help="Record requests here, for `kvdash replay`.")
 @click.option("--random-weights", is_flag=True, help="Read only MODEL's config. Prompts must be token ids.")
-@settings_options
+@own_settings_options
 def command(
     model: str,
     port: int,

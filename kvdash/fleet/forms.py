@@ -10,6 +10,7 @@ from kvdash.planning.links import unpack_config
 from kvdash.profiles.forms import typed
 from kvdash_inference.capacity.settings import MAX_PARALLEL_SIZE
 from kvdash_inference.capacity.source import CONFIG
+from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
 
 
 class HostField(forms.ChoiceField):
@@ -21,6 +22,8 @@ class HostField(forms.ChoiceField):
 
 
 class DeployForm(SettingsForm):
+    unoffered = (*MISSING_FEATURES, "language_model_only")
+
     model = typed(
         "Model",
         "A profile, a Hugging Face id or a folder.",

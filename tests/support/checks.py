@@ -12,6 +12,12 @@ def ask(model, gpu="H100-80GB", *, count=None, memory_gib=None, engine="vllm", v
     return check(CheckRequest.from_json(fields))
 
 
+def pasted(line, gpu="H100-80GB", *, version=None):
+    """`line` is what follows `vllm serve`."""
+    fields = {"command": f"vllm serve {line}", "engine_version": version, "hardware": {"gpu": gpu}}
+    return check(CheckRequest.from_json(fields))
+
+
 def reference_rows(shared_data, name):
     """Each row of a file in `vllm/`, with its check's result."""
     for row in map(json.loads, (shared_data / "vllm" / name).read_text().splitlines()):

@@ -14,6 +14,8 @@ def serve_command(request: CheckRequest, *, source: str | None = None) -> str:
     """The line that starts one replica. `source` replaces the request's name for the model."""
     # An engine does not see the check's count of devices, so the sizes are spelled out.
     settings = request.settings.to_json() | request.parallelism.fewest_settings()
+    if draft := request.settings.spec_model:
+        settings["spec_model"] = model_source(draft)
     return request.syntax.command(source or model_source(request.model), settings, request.engine_flags)
 
 

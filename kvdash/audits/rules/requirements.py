@@ -27,6 +27,8 @@ def too_few_users(case: Case) -> RuleResult | None:
     if users >= least:
         return None
     caches = f"Its {counted.replicas:,} replicas hold" if counted.replicas > 1 else "Its cache holds"
+    if counted.caches > counted.replicas:
+        caches = f"Its {counted.caches:,} data-parallel ranks hold"
     cause = f"max_num_seqs admits {users:,}" if users < held else f"{caches} {held:,}"
     message = f"{cause} of the {least:,} users that the policy asks for, at {context:,} tokens each."
     evidence = {"users": users, "least_users": least, "context": context, "basis": case.running.basis}

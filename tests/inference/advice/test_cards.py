@@ -52,10 +52,10 @@ def test_offloading_frees_nothing_on_unified_memory(engine):
     assert cache_bytes(kv_offloading_size=30) < cache_bytes() - 20 * GIB
 
 
-@pytest.mark.parametrize(("version", "batch"), [("0.32", (8192, 1024)), ("0.33", (2048, 256))])
-def test_vllm_batches_the_gb10_as_a_small_card(version, batch):
+@pytest.mark.parametrize("version", ["0.25", "0.36"])
+def test_vllm_batches_the_gb10_as_a_small_card(version):
     settings = ask("Qwen3-8B", "GB10", version=version).settings
-    assert (settings["max_num_batched_tokens"], settings["max_num_seqs"]) == batch
+    assert (settings["max_num_batched_tokens"], settings["max_num_seqs"]) == (2048, 256)
 
 
 @pytest.mark.parametrize("engine", ["kvdash", "vllm"])

@@ -39,7 +39,7 @@ def test_a_deployment_is_made_read_scaled_stopped_and_started_again(operator_api
         ({"name": " "}, "name", "blank"),
         ({"settings": {"cpu_offload_gb": -1}}, "cpu_offload_gb", "-1"),
         ({"settings": {"tensor_parallel_size": 3}}, "tensor_parallel_size", "32"),
-        ({"settings": {"tensor_parallel_size": 2}, "devices": [0]}, "tensor_parallel_size", "need 2 devices"),
+        ({"settings": {"tensor_parallel_size": 2}, "devices": [0]}, "tensor_parallel_size", "needs 2 devices"),
         ({"settings": {"tensor_parallel_size": 1}, "devices": 2}, "devices", "use 1"),
         ({"devices": [0, 0]}, "devices", "differ"),
         ({"devices": "0; 1"}, "devices", "indices, UUIDs or cpu"),

@@ -12,6 +12,7 @@ from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.watching import scraping
 from kvdash.fleet.watching.addresses import base_url
 from kvdash.fleet.watching.services.scrapes import scrape_servers
+from support.checks import ask
 from support.watched import stand_in, vllm_metrics
 
 SERVERS = "/api/v1/watched-servers"
@@ -155,6 +156,15 @@ def test_its_pool_is_compared_with_the_check(watch, vllm, admin_api, viewer):
     vllm.answers["/metrics"] = vllm_metrics(blocks=predicted // 2)
     assert scraped("/comparison")["difference"] == pytest.approx(-0.5, abs=0.001)
     assert "outside the range" in viewer.get(f"/watched-servers/{scraped()['id']}/comparison").text
+
+
+def test_data_parallel_ranks_with_an_extensible_cache_are_compared_one_by_one(watch, vllm):
+    predicted = ask("Qwen/Qwen3-8B", "L40S", version="0.36.0", max_model_len=8192, block_size=16).num_blocks
+    ranks = (vllm_metrics(blocks=2 * predicted, engine=rank) for rank in range(2))
+    vllm.answers["/metrics"] = "".join(ranks).replace('utilization="0.9"', 'utilization="None"')
+    vllm.answers["/version"] = {"version": "0.36.0"}
+    compared = watch(gpu="l40s", gpu_count=2)("/comparison")
+    assert (compared["measured"], compared["predicted"]) == (predicted, predicted)
 
 
 def test_a_comparison_says_what_it_lacks(watch):

@@ -6,6 +6,7 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.rounding import ceil_div
 
 # Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users.
 # Below the fewest, a lower limit frees next to nothing; above the usual, it is worth its logits
@@ -33,7 +34,7 @@ def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked
     if request.settings.max_num_seqs:
         return _if_safe(request, checker.attempt(request))
     most = min(request.settings.max_num_batched_tokens or _MOST_SEQUENCES, _MOST_SEQUENCES)
-    wanted = min(max(_FEWEST_SEQUENCES, users), most)
+    wanted = min(max(_FEWEST_SEQUENCES, ceil_div(users, request.parallelism.data)), most)
     request = request.with_settings(max_num_seqs=min(wanted, _USUAL_SEQUENCES))
     if (result := checker.attempt(request)) is None:
         return None

@@ -89,12 +89,12 @@ class Setup:
         """Points of (users, longest context), for up to as many users as the replicas admit."""
         most = self.result.settings["max_num_seqs"]
         counts = {2**power for power in range(most.bit_length())}
-        counts |= {self.result.running_users // self.replicas, most}
-        points = ((users * self.replicas, self._longest_context(users)) for users in sorted(counts))
+        counts |= {self.result.running_users // self.result.caches, most}
+        points = ((users * self.result.caches, self._longest_context(users)) for users in sorted(counts))
         return [(users, tokens) for users, tokens in points if tokens]
 
     def _longest_context(self, users: int) -> int:
-        """For so many users a replica. Each one's share is checked as a pool with a null block."""
+        """For so many users a cache. Each one's share is checked as a pool with a null block."""
         result, block_bytes = self.result, self.result.block_bytes
         usable_bytes = max(0, result.kv_available_range_bytes[0] - block_bytes)
         share_bytes = usable_bytes // users + block_bytes
@@ -102,6 +102,7 @@ class Setup:
         share = self.request.with_settings(
             max_model_len="auto",
             kv_cache_memory_bytes=max(1, share_bytes),
+            num_gpu_blocks_override=None,
             max_num_batched_tokens=result.settings["max_num_batched_tokens"] if is_chunked else None,
         )
         tokens = self.checker.answer(share, with_reasons=False).longest_model_len

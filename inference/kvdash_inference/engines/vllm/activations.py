@@ -33,11 +33,10 @@ class Activations:
 def stage_activations(run: ProfilingRun, calibration: Calibration) -> list[Activations]:
     hidden_bytes = run.step_tokens * run.shape.hidden_size * run.element_bytes
     held_bytes = _CUBLAS_WORKSPACE_BYTES + max(_expert_workspace_bytes(run), _index_workspace_bytes(run))
-    layers_bytes = forward_bytes(run, run.step_tokens, calibration) + _latent_workspace_bytes(run)
-    layers_bytes += _INDEX_SCORE_BYTES if run.indexed_tokens else 0
-    if run.parallelism.data > 1:
-        # The experts' input is gathered from every rank, and so is their output.
-        layers_bytes += 2 * run.parallelism.data * hidden_bytes
+    attention_bytes = _latent_workspace_bytes(run) + (_INDEX_SCORE_BYTES if run.indexed_tokens else 0)
+    # The experts' input is gathered from every data-parallel rank, and so is their output.
+    gathered_bytes = 2 * run.parallelism.data * hidden_bytes if run.parallelism.data > 1 else 0
+    layers_bytes = forward_bytes(run, run.step_tokens, calibration) + max(attention_bytes, gathered_bytes)
     # The extensible cache leaves room for the warm-up's peak, which the profiling run may miss.
     sampler_bytes = warm_sampler_bytes(run) if run.is_extensible else profiled_sampler_bytes(run)
     peaks = [layers_bytes] * run.parallelism.pipeline
@@ -106,8 +105,11 @@ def _expert_workspace_bytes(run: ProfilingRun) -> int:
             width, hidden = run.experts.width(experts), experts.latent_width or shape.hidden_size
             row = max(width, hidden) + max((1 + experts.gated) * width, hidden)
             elements = max(elements, row * (run.experts.count(experts) if is_batched else experts.active))
-    # The experts of each rank see the tokens of every data-parallel rank.
-    return run.parallelism.data * run.step_tokens * elements * run.element_bytes
+    # A rank's experts see the tokens of every data-parallel rank. Triton's kernels keep rows for
+    # them all; FlashInfer's, for quantised experts, are taken to keep only those routed to the rank.
+    is_compact = run.parallelism.expert and shape.quantization and run.generation in (HOPPER, BLACKWELL)
+    ranks = 1 if is_compact and not is_batched else run.parallelism.data
+    return ranks * run.step_tokens * elements * run.element_bytes
 
 
 def _index_workspace_bytes(run: ProfilingRun) -> int:

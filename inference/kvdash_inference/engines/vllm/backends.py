@@ -15,6 +15,10 @@ NOT_NVIDIA, HOPPER, BLACKWELL, WORKSTATION_BLACKWELL = 0, 9, 10, 12
 _LONG_BLOCK_TOKENS = 64
 _SPARSE_LATENT_TOKENS, _SPARSE_ATTENTION_TOKENS = 64, 128
 _ROCM_HEAD_DIMS = (32, 64, 80, 96, 128, 160, 192, 224, 256)
+_CARDS_BY_BACKEND = {
+    **dict.fromkeys(("FLASHMLA", "FLASH_ATTN_MLA"), (HOPPER,)),
+    **dict.fromkeys(("CUTLASS_MLA", "FLASHINFER_MLA"), (BLACKWELL,)),
+}
 _PREFERRING_TRITON = ("gfx1100", "gfx1201")
 
 
@@ -82,6 +86,20 @@ def require_backend(shape: ModelShape, settings: EngineSettings, device: Device,
             f"vLLM's attention kernels need a block_size that is a multiple of {step}, not {settings.block_size}.",
             field="block_size",
         )
+
+
+def require_named_backend(shape: ModelShape, settings: EngineSettings, device: Device, name: str) -> None:
+    """vLLM does not fall back from a back end that a command names."""
+    card = generation(device)
+    if name.endswith("MLA") != shape.has_latent:
+        lack = "this model's kind of attention"
+    elif (name.startswith("ROCM") and not device.is_rocm) or card not in _CARDS_BY_BACKEND.get(name, (card,)):
+        lack = device.name
+    elif name == "FLASH_ATTN" and settings.kv_cache_dtype.startswith("fp8") and card not in (HOPPER, BLACKWELL):
+        lack = f"an fp8 cache on {device.name}"
+    else:
+        return
+    raise InputError(f"vLLM's {name} back end does not work with {lack}. Leave it out.", field="flags")
 
 
 def _needs_fp8_cache(shape: ModelShape, device: Device) -> bool:

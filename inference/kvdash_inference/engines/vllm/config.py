@@ -8,7 +8,13 @@ from kvdash_inference.capacity.parallel import require_divisible
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.base import FitRequest
-from kvdash_inference.engines.vllm.backends import default_block_size, default_cache_dtype, generation, require_backend
+from kvdash_inference.engines.vllm.backends import (
+    default_block_size,
+    default_cache_dtype,
+    generation,
+    require_backend,
+    require_named_backend,
+)
 from kvdash_inference.engines.vllm.kernels import require_kernels
 from kvdash_inference.engines.vllm.options import Options, read_options
 from kvdash_inference.engines.vllm.rejections import require_accepted
@@ -20,7 +26,6 @@ from kvdash_inference.hardware.units import GIB
 
 # Their activations overflow float16, so vLLM runs them in float32 on a card that has no bfloat16.
 _NEVER_FLOAT16 = ("gemma2", "gemma3_text", "glm4")
-_GB10 = (12, 1)
 _BATCHED_EXPERT_TOKENS = 256
 _GEMMA4_VIDEO_TOKENS = 2496
 
@@ -89,6 +94,8 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     )
     require_accepted(shape, settings, options, drafter, limit)
     require_backend(shape, settings, device, release)
+    if options.attention_backend:
+        require_named_backend(shape, settings, device, options.attention_backend)
     require_kernels(shape, settings, device, release)
     second_runner = _uses_second_runner(shape, settings, release, options)
     return VllmConfig(
@@ -154,7 +161,8 @@ def _lora_sizes(asked: Settings) -> dict[str, Any]:
 
 def _batch_sizes(request: FitRequest, length: int, release: Release, options: Options) -> dict[str, Any]:
     asked, device = request.settings, request.device
-    is_slow = "a100" in device.name.lower() or (device.capability == _GB10 and release.has_gb10_defaults)
+    # vLLM names the GB10 from 0.33. Reports of earlier versions show the same defaults on it.
+    is_slow = "a100" in device.name.lower() or device.has_unified_memory
     if release.has_blackwell_defaults and device.memory_bytes >= 160 * GIB:
         step_tokens, sequences = 16384, 1024
     elif device.memory_bytes >= 70 * GIB and not (is_slow or release.is_first_engine):

@@ -40,6 +40,7 @@ def stage_footprints(run: ProfilingRun, calibration: Calibration) -> tuple[Footp
     deducted_bytes = deducted_graph_bytes(run, captured_bytes)
     communication_bytes = overheads.communication_bytes(run, calibration)
     common_bytes = overheads.library_bytes(run, calibration) + communication_bytes + deducted_bytes
+    common_bytes += overheads.host_growth_bytes(run)
     if not run.release.tables_are_weights:
         common_bytes += table_bytes(run)
     footprints = []
@@ -82,6 +83,7 @@ def _margin_bytes(
         activation_bytes * (0.5 if is_unusual else 0.1),
         communication_bytes * 0.1,
         graphs_bytes * 0.6,
+        overheads.host_growth_bytes(run) * 0.6,
     ]
     if run.device.capability != _MEASURED_CAPABILITY:
         errors += [200 * MIB, communication_bytes * 0.7]

@@ -68,11 +68,12 @@ def _need(oldest: Capability, device: Device) -> str:
 @lru_cache(maxsize=256)
 def _oldest_card_for_cache(shape: ModelShape, cache_dtype: str, release: Release) -> Capability | None:
     """Triton's kernels need fp8 arithmetic. FlashInfer's do not, but take only plain attention."""
+    attentions = [mixer for mixer in shape.mixers if isinstance(mixer, Attention)]
     if cache_dtype in NVFP4:
-        return release.oldest_card_for_nvfp4_cache if cache_dtype == "nvfp4" else _BLACKWELL
+        is_plain = cache_dtype == "nvfp4" and not any(mixer.sinks for mixer in attentions)
+        return release.oldest_card_for_nvfp4_cache if is_plain else _BLACKWELL
     if not cache_dtype.startswith("fp8"):
         return None
-    attentions = (mixer for mixer in shape.mixers if isinstance(mixer, Attention))
     is_unusual = any(mixer.sinks or mixer.head_dim > _WIDEST_FLASHINFER_HEAD for mixer in attentions)
     # The tokens of a Gemma 3 image see each other in both directions.
     has_image_masks = shape.family == "gemma3_text" and shape.tower and not release.flashinfer_masks_images

@@ -46,7 +46,7 @@ def budget_beyond_free_memory(config: VllmConfig, budget: StageBudget) -> Notice
 
 def too_few_blocks(sequences: int, num_blocks: int, assured_blocks: int) -> Notice:
     """`assured_blocks` are those at the low end of the budget's range."""
-    cause = f"max_num_seqs ({sequences:,}) is more than the cache's {num_blocks:,} blocks"
+    cause = f"max_num_seqs ({sequences:,}) is more than the {num_blocks:,} blocks that the cache starts with"
     return Notice(
         FEW_BLOCKS_CODE,
         f"The length fits, but {cause}, and vLLM needs a block of state for each sequence to "
@@ -73,7 +73,7 @@ def clamp_to_draft(asked_len: int, draft_len: int) -> Notice:
 
 
 def uncounted(config: VllmConfig) -> Iterator[Uncounted]:
-    """What the settings ask for and the figures leave out. Each only takes memory, or blocks."""
+    """What the settings ask for and the figures leave out."""
     settings, method = config.settings, config.settings.spec_method
     if not cache_formats.is_sized(settings.kv_cache_dtype, config.shape, settings.pipeline_parallel_size):
         subject = f"kv_cache_dtype {settings.kv_cache_dtype}"
@@ -86,6 +86,8 @@ def uncounted(config: VllmConfig) -> Iterator[Uncounted]:
         yield Uncounted(str(settings.spec_model), "a draft model that it cannot find or read", code="draft_not_found")
     elif config.drafter is None:
         yield Uncounted(f"spec_method {method}", "this method of speculative decoding")
+    elif method == "draft_model" and config.options.draft_tensor_size not in (None, settings.tensor_parallel_size):
+        yield Uncounted("draft_tensor_parallel_size", "a draft model that is split otherwise than the model")
 
 
 def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterator[Notice]:

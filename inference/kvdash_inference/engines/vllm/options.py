@@ -23,6 +23,7 @@ class Options(NamedTuple):
     attention_backend: str | None = None
     conv_state_dtype: str = "auto"
     connector: str | None = None
+    draft_tensor_size: int | None = None
     uses_aiter: bool = False
     pads_rocm_experts: bool = True
 
@@ -121,6 +122,7 @@ _READERS: dict[str, _Reader] = {
     "attention_config.backend": _ATTENTION_BACKEND,
     "mamba_cache_dtype": _as("conv_state_dtype", DTYPES.__getitem__),
     "kv_transfer_config.kv_connector": _as("connector", _one_of(*_CONNECTORS)),
+    "speculative_config.draft_tensor_parallel_size": _as("draft_tensor_size", _count),
     "optimization_level": lambda level: _LEVELS[_count(level)],
     "compilation_config.mode": _as("compiles", lambda mode: mode not in (0, "NONE")),
     "compilation_config.cudagraph_mode": _as("graph_mode", _one_of(*_GRAPH_MODES)),
@@ -149,8 +151,7 @@ _WITHOUT_EFFECT = {
     "kv_transfer_config": "kv_role kv_buffer_device kv_load_failure_policy engine_id kv_connector_extra_config",
     "limit_mm_per_prompt": "audio",
     "speculative_config": "prompt_lookup_max prompt_lookup_min max_model_len enforce_eager revision"
-    " attention_backend moe_backend disable_padded_drafter_batch use_local_argmax_reduction"
-    " draft_tensor_parallel_size",
+    " attention_backend moe_backend disable_padded_drafter_batch use_local_argmax_reduction",
 }
 _READERS |= {f"{flag}.{key}": lambda _: {} for flag, keys in _WITHOUT_EFFECT.items() for key in keys.split()}
 # Adapters beyond the slots wait on the host.

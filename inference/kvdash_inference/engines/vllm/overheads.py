@@ -18,6 +18,8 @@ _NCCL_START_BYTES = 1000 * MIB
 _PCIE_SHARE, _OLD_NVLINK_SHARE = 0.12, 0.4
 _ALLOCATOR_SLACK_BYTES = 50 * MIB
 _DEEPEP_BYTES = GIB
+# Three public starts on a GB10 had 1.3 to 2.4 GiB less cache than its other parts explain.
+_HOST_GROWTH_BYTES = 2 * GIB
 
 # MXFP4 weights are repacked after loading, which leaves torch with holes that no large tensor fits
 # in. The figure is from the one log that shows it: gpt-oss-20b ran out of memory with 1.78 GiB
@@ -38,6 +40,11 @@ def library_bytes(run: ProfilingRun, calibration: Calibration) -> int:
     size_gib = calibration.kernels_in_pipeline_gib if in_pipeline else calibration.kernels_gib
     size_bytes = int(size_gib * GIB * min(1, run.device.memory_bytes / _H100_BYTES))
     return size_bytes + run.release.counts_allocator_slack * _ALLOCATOR_SLACK_BYTES
+
+
+def host_growth_bytes(run: ProfilingRun) -> int:
+    """On unified memory vLLM goes by what the host has free, so its processes' own growth counts."""
+    return run.device.has_unified_memory * _HOST_GROWTH_BYTES
 
 
 def communication_bytes(run: ProfilingRun, calibration: Calibration) -> int:

@@ -87,6 +87,13 @@ def _require_lora(settings: EngineSettings, options: Options) -> None:
         raise InputError(message, field="max_lora_rank")
     if options.balances_experts:
         raise InputError("vLLM cannot combine --enable-eplb with LoRA. Leave one out.", field="enable_lora")
+    verified_tokens = settings.max_num_seqs * (1 + (settings.spec_tokens or 0))
+    if verified_tokens > settings.max_num_batched_tokens:
+        raise InputError(
+            "With LoRA and speculation, vLLM needs max_num_batched_tokens to be at least "
+            f"{verified_tokens:,}: every sequence and its drafts. Raise it, or lower max_num_seqs.",
+            field="max_num_batched_tokens",
+        )
     if options.shards_loras and settings.enable_expert_parallel:
         message = "vLLM cannot combine --fully-sharded-loras with enable_expert_parallel."
         raise InputError(f"{message} Leave one out.", field="enable_expert_parallel")

@@ -80,8 +80,6 @@ class Release:
     """On data-centre Blackwell, GLM-5's cache is in fp8 unless another type is named."""
     shrinks_index_workspace = _since(0, 32)
     """Past 256K tokens an indexer gathers 16 times the length at once; earlier, always 40 times."""
-    has_gb10_defaults = _since(0, 33)
-    """The GB10 batches as a small card does; earlier, as its memory suggested."""
     checkpoints_delta_nets = _since(0, 33)
     profiles_sampling_options = _since(0, 33)
     """The second model runner profiles its float32 logits; earlier, only the warm-up had them."""

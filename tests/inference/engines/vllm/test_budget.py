@@ -4,8 +4,9 @@ from statistics import mean
 
 import pytest
 
-from benchmarks import accuracy
+from benchmarks import accuracy, vllm_data
 from kvdash_inference.advice.check import check
+from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.hardware.units import GIB
 from support.checks import ask, reference_rows
 from support.shapes import codes
@@ -16,7 +17,7 @@ AS_MEASURED = {"version": "0.19.0", "max_model_len": 8192, "gpu_memory_utilizati
 def assert_near(results_and_logged_gib):
     errors = []
     for result, logged_gib in results_and_logged_gib:
-        errors.append(accuracy.error_percent(result.kv_available_bytes / GIB, logged_gib))
+        errors.append(vllm_data.error_percent(result.kv_available_bytes / GIB, logged_gib))
         # The catalogue lacks one start's GPTQ checkpoint, so the plain one is sized with that flag.
         is_stand_in = result.objection and result.settings["quantization"] == "gptq"
         assert is_stand_in or (result.verdict, codes(result)) == ("fits", [])
@@ -26,7 +27,7 @@ def assert_near(results_and_logged_gib):
 
 
 def test_real_starts_are_predicted_from_the_catalogue():
-    assert_near((check(start.request), start.logged["cache_gib"]) for start in accuracy.read_starts())
+    assert_near((check(start.request), start.logged["cache_gib"]) for start in vllm_data.read_starts())
 
 
 def test_real_starts_are_predicted_from_their_configs(shared_data):
@@ -35,11 +36,11 @@ def test_real_starts_are_predicted_from_their_configs(shared_data):
 
 
 def test_the_calibration_holds_for_models_left_out_of_it():
-    assert mean(accuracy.held_out_errors_percent(list(accuracy.read_starts()))) < 1
+    assert mean(accuracy.held_out_errors_percent(list(vllm_data.read_starts()))) < 1
 
 
 def test_most_public_reports_fall_inside_their_range():
-    assert mean(report.is_inside for report in accuracy.read_reports()) > 0.8
+    assert mean(report.is_inside for report in vllm_data.read_reports()) > 0.8
 
 
 def test_weights_count_what_the_allocator_rounds_up():
@@ -52,12 +53,29 @@ def test_logits_grow_with_sequences_and_vocabulary():
     assert few.kv_available_bytes - many.kv_available_bytes == pytest.approx(logit_bytes, rel=0.01)
 
 
-def test_later_starts_that_it_was_not_fitted_to_fall_inside_their_range_and_are_not_warned_of():
-    for start in accuracy.read_later_starts():
+def test_later_starts_are_predicted_inside_their_range_and_are_not_warned_of():
+    for start in vllm_data.read_later_starts():
         result = check(start.request)
         low_bytes, high_bytes = result.kv_available_range_bytes
         assert low_bytes <= start.logged["cache_gib"] * GIB <= high_bytes
+        assert result.kv_available_bytes / GIB == pytest.approx(start.logged["cache_gib"], abs=0.35)
+        assert result.weights_bytes / GIB == pytest.approx(start.logged["weights_gib"], rel=0.01)
         assert not result.may_run_out
+
+
+def test_later_starts_get_their_logged_tokens_from_their_logged_cache():
+    for start in vllm_data.read_later_starts():
+        result = check(start.request, measured=Measurement(int(start.logged["cache_gib"] * GIB)))
+        assert result.kv_tokens == pytest.approx(start.logged["tokens"], rel=0.001)
+
+
+@pytest.mark.parametrize(("utilization", "logged_gib"), [(0.08, 2.73), (0.08, 2.85), (0.12, 8.64)])
+def test_on_unified_memory_the_servers_own_processes_count(utilization, logged_gib):
+    """From the Capstone-Project of BUAA-CI-LAB, week 6."""
+    result = ask("Qwen/Qwen3-1.7B", "GB10", version="0.31", gpu_memory_utilization=utilization)
+    low_bytes, high_bytes = result.kv_available_range_bytes
+    assert low_bytes <= logged_gib * GIB <= high_bytes
+    assert (result.verdict, result.settings["max_num_seqs"]) == ("fits" if logged_gib > 4.38 else "refused", 256)
 
 
 def test_graphs_that_are_outside_the_budget_need_room_beside_it():

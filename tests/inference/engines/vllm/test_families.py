@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from benchmarks.accuracy import DATA
+from benchmarks.vllm_data import DATA
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.pasted import read_check

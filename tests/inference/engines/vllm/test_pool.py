@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import accuracy
+from benchmarks import vllm_data
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import GIB
 from support.checks import ask
@@ -16,7 +16,7 @@ def sized(model, cache_bytes=20 * GIB, gpu="H100-80GB", version="0.33", **asked)
 
 
 def test_every_answer_of_vllms_own_code_is_met_to_the_byte():
-    cases = list(accuracy.read_block_counts())
+    cases = list(vllm_data.read_block_counts())
     assert len(cases) == 304
     for theirs, ours in cases:
         assert ours == theirs
