@@ -111,3 +111,14 @@ def test_any_config_is_sized_or_refused_as_bad_input(family, damage, count):
         assert refusal.field in ("model", "tensor_parallel_size")
     else:
         assert min(result.weights_bytes, result.kv_needed_bytes) > 0
+
+
+def test_an_empty_list_of_expert_layers_is_no_list():
+    config = {"model_type": "mimo_v2_flash", "num_hidden_layers": 6}
+    assert shape_of(config | {"moe_layer_freq": []}) == shape_of(config)
+
+
+def test_a_speculators_head_is_read_from_its_nested_layer():
+    head = {"architectures": ["Eagle3Speculator"], "draft_vocab_size": 32000, "transformer_layer_config": WIDE}
+    shape = shape_of(head)
+    assert (shape.layers, shape.draft_vocab_size) == (shape_of(WIDE).layers, 32000)

@@ -1,10 +1,15 @@
 import json
+from dataclasses import replace
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from kvdash.accounts.models import Activity
 from kvdash.profiles.models import ModelProfile
+from kvdash_inference.capacity.catalogue import find_model
+from kvdash_inference.capacity.shape_json import shape_from_json, shape_to_json
 from support.hub import COMMIT
 from support.shapes import TINY
 
@@ -78,3 +83,15 @@ def test_no_path_leaves_the_model_folders(operator_api, folders, path):
     for name in names:
         body = {"model": name} | ({} if path == PROFILES else {"hardware": {"gpu": "L4"}})
         assert "outside the model folders" in operator_api.post(path, body).json()["detail"], name
+
+
+def test_the_upgrade_gives_an_earlier_profile_its_architecture_and_mtp_heads(db):
+    _, shape = find_model("DeepSeek-V3")
+    earlier = shape_to_json(replace(shape, architecture=None, mtp_layers=()))
+    figures = {"origin": "catalogue", "family": shape.family, "parameters": 1, "max_model_len": 1, "shape": earlier}
+    known = ModelProfile.objects.create(name="known", source="deepseek-ai/DeepSeek-V3", **figures)
+    other = ModelProfile.objects.create(name="other", source="owner/gone", **figures)
+    import_module("kvdash.profiles.migrations.0002_amd_targets").add_architectures_and_mtp_heads(apps, None)
+    known.refresh_from_db()
+    other.refresh_from_db()
+    assert (shape_from_json(known.shape), other.shape) == (shape, earlier)

@@ -140,6 +140,8 @@ def dense_then_sparse(
     dense = Mlp(config.size(dense_key))
     if listed := each_layer(config, "mlp_layer_types", of=str):
         return [dense if name == "dense" else sparse for name in listed]
-    if isinstance(config.values.get("moe_layer_freq"), list):
-        return [sparse if each else dense for each in each_layer(config, "moe_layer_freq", of=int)]
+    # DeepSeek's configs have a number under this key.
+    is_listed = isinstance(config.values.get("moe_layer_freq"), list)
+    if is_listed and (is_sparse := each_layer(config, "moe_layer_freq", of=int)):
+        return [sparse if each else dense for each in is_sparse]
     return [dense if index < dense_layers else sparse for index in range(config.layer_count)]
