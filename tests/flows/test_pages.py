@@ -15,6 +15,7 @@ WITH_ANSWERS = [
     "/check?model=Qwen/Qwen3-8B&gpu=L4&cpu_offload_gb=1&kv_offloading_size=16",
     "/check?model=Qwen/Qwen3-8B&gpu=A100",
     "/check?model=Qwen/Qwen3-4B&gpu=B200&count=4",
+    "/check?model=Qwen/Qwen3-8B&gpu=H200&engine=vllm&flags=--model-impl+transformers",
     "/search?model=meta-llama/Llama-3.3-70B-Instruct&context=8192&users=200",
 ]
 LAPTOP = {"width": 1280, "height": 720}
