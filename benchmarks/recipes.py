@@ -8,12 +8,15 @@ import json
 import shlex
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from benchmarks.report import show
+from benchmarks.report import median_s, show
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.command_lines import serve_command
+from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import REJECTED_CODE, CheckResult
 from kvdash_inference.errors import InputError
@@ -55,8 +58,17 @@ def _verdict(row: dict[str, Any], data: Path) -> str:
     return result.verdict
 
 
+def _show_times(data: Path) -> None:
+    lookup, rows = BatchLookup(), read_recipes(data)
+    times_ms = [1000 * median_s(partial(check, request_of(row, data), lookup)) for row in rows]
+    show("A check of a recipe, with any remedies, median", median(times_ms), "ms", at_most=1)
+    show("  the slowest", max(times_ms), "ms")
+    show("Reading its command, median", median(1000 * median_s(partial(request_of, row, data)) for row in rows), "ms")
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else DATA
     verdicts = Counter(_verdict(row, folder) for row in read_recipes(folder))
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
     show("Commands of vLLM's recipes that fit", 100 * verdicts["fits"] / verdicts.total(), "%", at_least=80)
+    _show_times(folder)

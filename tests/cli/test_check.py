@@ -110,4 +110,4 @@ def test_check_and_plan_load_nothing_heavy():
 
 def test_a_pasted_folder_of_another_machine_is_taken_for_the_model_of_its_name():
     result = json.loads(run("--command 'vllm serve $HOME/models/Qwen3-8B' --gpu h100 --json").stdout)
-    assert (result["max_model_len"], result["warnings"][-1]["code"]) == (40960, "model_assumed")
+    assert (result["max_model_len"], result["warnings"][0]["code"]) == (40960, "model_assumed")

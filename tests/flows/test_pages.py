@@ -114,7 +114,9 @@ def test_a_check_follows_the_keyboard_a_paste_and_an_upload(site, link):
         card.fill("H100")
         expect(page.locator("#problem")).to_be_empty()
 
-        page.get_by_label("Paste a server's command").fill("vllm serve Qwen/Qwen3-32B --max-model-len 40960")
+        page.get_by_label("Paste a server's command").fill(
+            "vllm serve Qwen/Qwen3-32B --max-model-len 40960 --gpu-memory-utilization 0.9"
+        )
         page.get_by_role("button", name="Read the command").click()
         expect(verdicts).to_have_text(["refused"])
         page.get_by_role("link", name="Try it").first.click()

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from kvdash_inference.advice.device_checks import device_notices, require_joinable
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.pasted import find_draft
-from kvdash_inference.advice.release_checks import version_notices, with_release
+from kvdash_inference.advice.release_checks import objections, version_notices, with_release
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.advice.unknown import weigh_uncounted
 from kvdash_inference.capacity.budget import Measured
@@ -51,14 +51,15 @@ class Checker:
         device = self.device_of(request.hardware)
         require_joinable(device, self.shape, request.parallelism)
         result = self._fit(request, device, measured, with_reasons)
-        result = with_release(request, self.shape, result)
+        result = with_release(request, self.shape, result, may_object=self._is_as_released)
         if result.uncounted and not result.objection:
             result = self._weighed(request, result, measured)
         notices: tuple[Notice, ...] = ()
         if with_reasons:
             notices = (*device_notices(device), *_about_request(request, result), *self._draft(request)[1])
         if notices or request.replicas > 1:
-            return replace(result, replicas=request.replicas, warnings=result.warnings + notices)
+            warnings = sorted(result.warnings + notices, key=lambda each: each.level == "note")
+            return replace(result, replicas=request.replicas, warnings=tuple(warnings))
         return result
 
     def measured(self, request: CheckRequest) -> Sequence[Measured]:
@@ -102,9 +103,20 @@ class Checker:
         asked = FitRequest(self.shape, request.settings, self.device, version=request.engine_version)
         return request.sized_engine.model_limit(asked)
 
+    @property
+    def _has_started(self) -> bool:
+        """Whether the measurement is of this very server, with all its flags."""
+        return bool(self._measurement and self._measurement.settings is None)
+
+    @cached_property
+    def _is_as_released(self) -> bool:
+        """False for a server that runs where its release could not, as a build for one model does."""
+        if not self._has_started:
+            return True
+        return not any(objections(self._request, self.shape, self._request.engine_version))
+
     def _weighed(self, request: CheckRequest, result: CheckResult, measured: Sequence[Measured]) -> CheckResult:
-        # A start of this very server measured whatever its flags take or free.
-        if measured and self._measurement and self._measurement.settings is None:
+        if measured and self._has_started:  # so whatever its flags take or free is in the figures
             result = replace(result, uncounted=tuple(each for each in result.uncounted if each.changes_need))
         return weigh_uncounted(result, cache(partial(self._refit, request, result)))
 

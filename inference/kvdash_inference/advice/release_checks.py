@@ -11,26 +11,34 @@ from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands import judging
 from kvdash_inference.commands.flags import Flag, RejectedFlag
-from kvdash_inference.commands.release_flags import ReleaseFlags
+from kvdash_inference.commands.release_flags import Lack
 from kvdash_inference.commands.release_table import LATEST
 from kvdash_inference.engines.base import SizedEngine
 
 
-def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult) -> CheckResult:
+def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult, *, may_object: bool) -> CheckResult:
     """Refused where the version would stop at once; else with all that is not counted."""
-    syntax, label = request.syntax, request.sized_engine.label(result.engine_version)
-    objections = [_rejected(request, label, each) for each in rejections(request)[: judging.MAX_LISTED_FLAGS]]
-    uncounted = list(judging.uncounted(syntax, request.engine_flags, shape, result))
-    if release := syntax.release:
-        if lacking := _about_model(release, label, shape):
-            objections += [lacking] if isinstance(lacking, Notice) else []
-            uncounted += [lacking] if isinstance(lacking, Uncounted) else []
-        if release.is_after_newest:
-            purpose = f"what changed after {request.sized_engine.label(release.table.versions[-1])}"
-            uncounted.append(Uncounted(f"version {result.engine_version}", purpose, inf, inf, code="version_not_known"))
-    if objections:
-        return result.refused_for(*objections)
+    if may_object and (found := list(objections(request, shape, result.engine_version))):
+        return result.refused_for(*found)
+    uncounted = [*judging.uncounted(request.syntax, request.engine_flags, shape, result)]
+    uncounted += _uncounted_of_version(request, shape, result.engine_version)
     return replace(result, uncounted=(*result.uncounted, *uncounted)) if uncounted else result
+
+
+def objections(request: CheckRequest, shape: ModelShape, version: str | None) -> Iterator[Notice]:
+    label = request.sized_engine.label(version)
+    for rejected in rejections(request)[: judging.MAX_LISTED_FLAGS]:
+        is_assumed = request.engine_version in (None, LATEST) and "was removed" in rejected.message
+        way_out = " If you run an older version, name it." if is_assumed else ""
+        yield Notice(REJECTED_CODE, f"{label} {rejected.message}{way_out}", "error")
+    # An engine tries the code in Transformers for a model that it lacks, but not with recurrent state.
+    if (lack := lack_of_model(request, shape)) and (lack.is_dropped or shape.has_state):
+        yield Notice(CANNOT_RUN_CODE, f"{label} cannot run {shape.architecture}. {lack.history}", "error")
+
+
+def lack_of_model(request: CheckRequest, shape: ModelShape) -> Lack | None:
+    release = request.syntax.release
+    return release.lack_of_model(shape.architecture) if release and shape.architecture else None
 
 
 def rejections(request: CheckRequest) -> list[RejectedFlag]:
@@ -55,18 +63,12 @@ def version_notices(request: CheckRequest, result: CheckResult) -> Iterator[Noti
         )
 
 
-def _rejected(request: CheckRequest, label: str, rejection: RejectedFlag) -> Notice:
-    is_assumed = request.engine_version in (None, LATEST) and "was removed" in rejection.message
-    way_out = " If you run an older version, name it." if is_assumed else ""
-    return Notice(REJECTED_CODE, f"{label} {rejection.message}{way_out}", "error")
-
-
-def _about_model(release: ReleaseFlags, label: str, shape: ModelShape) -> Notice | Uncounted | None:
-    architecture = shape.architecture
-    if not architecture or (lack := release.lack_of_model(architecture)) is None:
-        return None
-    # An engine tries the code in Transformers for a model that it lacks, but not with recurrent state.
-    if lack.is_dropped or shape.has_state:
-        return Notice(CANNOT_RUN_CODE, f"{label} cannot run {architecture}. {lack.history}", "error")
-    purpose = f"how {label} would run a model that it has no code for, if it can"
-    return Uncounted(f"{architecture}, which needs {lack.nearest_version}", purpose, code="model_not_in_version")
+def _uncounted_of_version(request: CheckRequest, shape: ModelShape, version: str | None) -> Iterator[Uncounted]:
+    engine, release = request.sized_engine, request.syntax.release
+    if lack := lack_of_model(request, shape):
+        purpose = f"how {engine.label(version)} would run a model that it has no code for, if it can"
+        subject = f"{shape.architecture}, which needs {lack.nearest_version}"
+        yield Uncounted(subject, purpose, code="model_not_in_version")
+    if release and release.is_after_newest:
+        purpose = f"what changed after {engine.label(release.table.versions[-1])}"
+        yield Uncounted(f"version {version}", purpose, inf, inf, code="version_not_known")

@@ -5,6 +5,7 @@ import pytest
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.grid import ModelGrid
@@ -131,6 +132,7 @@ def test_no_remedy_drops_a_flag_that_the_server_needs(flags):
         ("--model-impl transformers", "unknown", ["unknown"]),
         ("--hf-overrides.num_hidden_layers 80", "unknown", ["unknown"]),
         ("--quantization mxfp8", "unknown", ["unknown"]),
+        ("--model-impl vllm --runner generate", "fits", []),
         ("--quantization fp8_per_block", "fits", []),
         ("--linear-backend torch", "fits", ["note"]),
         ("--mamba-block-size 64 --enable-eplb", "fits", []),
@@ -188,3 +190,10 @@ def test_a_model_passes_only_in_the_versions_that_have_code_for_it(model, versio
 
     assert result.verdict == verdict
     assert [each.request["engine_version"] for each in result.remedies] == [remedied_in] * bool(remedied_in)
+
+
+def test_a_server_that_runs_is_believed_over_the_number_of_its_build():
+    request = pasted("--max-num-seqs 16", "0.1.dev15830", "qwen3.5-27b", "H200")
+
+    assert check(request).verdict == "refused"
+    assert check(request, measured=Measurement(40 * 2**30)).verdict == "fits"

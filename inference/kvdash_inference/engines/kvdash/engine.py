@@ -12,9 +12,6 @@ _SYNTAX = Syntax(program=("kvdash", "serve"), spellings=own_spellings(SETTINGS))
 def _fit(request: FitRequest) -> CheckResult:
     asked = request.shape, request.settings, request.device, request.device_count
     result = fit(*asked, request.measured, with_reasons=request.with_reasons)
-    if request.device.is_rocm:
-        message = f"kvdash's own engine cannot run on {request.device.name}. It needs an NVIDIA card or the CPU."
-        return result.refused_for(Notice(CANNOT_RUN_CODE, message, "error"))
     if obstacle := why_not_runnable(request.shape, request.settings.quantization):
         headline = "kvdash's own engine cannot run this model."
         return result.refused_for(Notice(CANNOT_RUN_CODE, obstacle, "error", headline))

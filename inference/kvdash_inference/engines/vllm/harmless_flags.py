@@ -98,3 +98,17 @@ PRIVATE = """
     api_key hf_token model_loader_extra_config kv_events_config ec_events_config otlp_traces_endpoint
     model_share_config mm_tensor_refs_config fingerprint_value VLLM_API_KEY
 """
+
+USUAL_VALUES = {
+    "VLLM_USE_V1": ("1",),
+    "VLLM_TARGET_DEVICE": ("cuda", "rocm"),
+    "VLLM_MLA_DISABLE": ("0",),
+    "VLLM_DP_SIZE": ("1",),
+    "prefill_context_parallel_size": ("1",),
+    "model_impl": ("auto", "vllm"),
+    "runner": ("auto", "generate"),
+    "task": ("auto", "generate"),
+    "convert": ("auto", "none"),
+    **dict.fromkeys(("worker_cls", "moe_backend", "linear_backend", "attention_backend"), ("auto",)),
+}
+"""With these, a flag that could move memory asks for what a check takes for granted anyway."""

@@ -13,6 +13,7 @@ from kvdash_inference.commands.release_table import read_table
 from kvdash_inference.commands.syntax import Syntax, own_spellings
 from kvdash_inference.engines.vllm import options, overrides, speculative_config
 from kvdash_inference.engines.vllm.flags import CLASSES, JSON_KEYS
+from kvdash_inference.engines.vllm.harmless_flags import USUAL_VALUES
 from kvdash_inference.engines.vllm.versions import find_release
 
 
@@ -35,7 +36,8 @@ class VllmSyntax(Syntax):
         return [*speculative_config.by_key(flag for flag in flags if flag not in lacking), *lacking]
 
     def is_counted(self, flag: Flag) -> bool:
-        return options.is_counted(flag) or overrides.changes_only_length(flag)
+        is_usual = "".join(flag.values) in USUAL_VALUES.get(flag.name, ())
+        return is_usual or options.is_counted(flag) or overrides.changes_only_length(flag)
 
     def implied_settings(self, flags: Sequence[Flag], settings: Mapping[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {}
