@@ -52,6 +52,7 @@ class Batch:
     def fill_pending(self, tokens: Tensor) -> None:
         """Put those into the device's copy of `tokens`. A row that failed is given token 0."""
         if self.sampled is not None:
+            tokens = tokens[: len(self.tokens)]
             pending = self.sampled[(~tokens).clamp(min=0)].clamp(min=0)
             tokens.copy_(pending.where(tokens < 0, tokens))
 

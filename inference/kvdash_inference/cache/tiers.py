@@ -32,6 +32,9 @@ class Copies:
         return bool(self.evictions or self.states or self.stores or self.loads)
 
 
+_NO_COPIES = Copies()
+
+
 class Tiers:
     """An evicted entry moves to the host and a hit moves it back, so the tiers add up."""
 
@@ -81,6 +84,8 @@ class Tiers:
         self._pinned.append((entry, expected_hits))
 
     def end_step(self) -> Copies:
+        if not (self._written or self._loads or self._pinned or self._stores):
+            return _NO_COPIES
         pairs = [(source, target) for target, source in self._stores.items()]
         evictions = [pair for pair in pairs if pair[0] in self._written]
         for _, target in evictions:

@@ -108,7 +108,8 @@ class Engine:
         return drafts
 
     def _sample(self, step: Step) -> None:
-        positions = step.rows.positions[step.rows.logit_rows]
+        rows = step.rows
+        positions = rows.positions if step.only_decodes else rows.positions[rows.logit_rows]
         batch = sampling_batch(self.outputs.samplers(step), positions, step.drafts)
         self.runner.sample(len(positions), batch)
         self._in_flight = step

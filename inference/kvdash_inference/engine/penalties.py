@@ -1,7 +1,7 @@
 """One request's penalties and bias, as a table that each new token changes in one place."""
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Self
 
@@ -18,24 +18,30 @@ class PenaltyTable:
     ) -> None:
         self._repetition, self._presence, self._frequency = repetition, presence, frequency
         seen = set(prompt if repetition != 1 else ())
-        table = np.zeros((len(seen), ENTRY_NUMBERS), np.float32)
-        table[:, 0], table[:, _FACTOR] = list(seen), repetition
+        listed = [*seen, *bias.keys() - seen]
+        table = np.zeros((len(listed), ENTRY_NUMBERS), np.float32)
+        table[:, 0], table[:, _FACTOR] = listed, 1
+        table[: len(seen), _FACTOR] = repetition
         self.entries = array("f", table.tobytes())
-        self._places = dict(zip(seen, range(0, table.size, ENTRY_NUMBERS), strict=True))
+        self._places = dict(zip(listed, range(0, table.size, ENTRY_NUMBERS), strict=True))
         self._generated: set[int] = set()
         for token_id, shift in bias.items():
-            self._change(token_id, repetition if token_id in seen else 1, shift)
+            self.entries[self._places[token_id] + _SHIFT] = shift
 
     def add(self, token_id: int) -> None:
-        shift = -self._frequency
+        entries, shift = self.entries, -self._frequency
         if self._presence and token_id not in self._generated:
             self._generated.add(token_id)
             shift -= self._presence
-        self._change(token_id, self._repetition, shift)
+        if (place := self._places.setdefault(token_id, len(entries))) == len(entries):
+            entries.fromlist([token_id, self._repetition, shift])
+        else:
+            entries[place + _FACTOR] = self._repetition
+            entries[place + _SHIFT] += shift
 
-    def entries_after_each(self, drafts: Iterable[int]) -> list["array[float]"]:
+    def entries_after_each(self, drafts: Sequence[int]) -> list["array[float]"]:
         """What `entries` would be as the drafts are added. The table stays as it is."""
-        trial = self._copy()
+        trial = self._copy() if drafts else self
         tables = []
         for token_id in drafts:
             trial.add(token_id)
@@ -46,11 +52,3 @@ class PenaltyTable:
         other = copy(self)
         other.entries, other._places, other._generated = self.entries[:], self._places.copy(), self._generated.copy()
         return other
-
-    def _change(self, token_id: int, factor: float, shift: float) -> None:
-        entries, end = self.entries, len(self.entries)
-        if (place := self._places.setdefault(token_id, end)) == end:
-            entries.fromlist([token_id, factor, shift])
-        else:
-            entries[place + _FACTOR] = factor
-            entries[place + _SHIFT] += shift

@@ -69,10 +69,11 @@ class Rank:
         pool = self._pool(num_blocks)
         self._blocks = BlockStore(self._backend, pool, host_blocks)
         self._program = self._record(pool, settings)
+        self._overlaps = settings.async_scheduling
 
     def execute(self, batch: Batch | None, copies: Copies) -> None:
         """Like `sample`, on a GPU it only queues the work."""
-        if batch and batch.tokens.min() < 0:
+        if batch and self._overlaps and batch.tokens.min() < 0:
             batch = replace(batch, sampled=self._sampler.tokens)
         self._logits = self._blocks.copy_around(copies, lambda: self._program.run(batch) if batch else None)
 

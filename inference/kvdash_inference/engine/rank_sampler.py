@@ -27,12 +27,11 @@ class RankSampler:
 
     def start(self, own_logits: Tensor | None, rows: int, batch: SamplingBatch) -> None:
         """Queue the sampling of this rank's columns of the logits. With no rows, only mark the time."""
-        results = [self.tokens.new_empty(rows)]
-        if rows:
-            if (logits := self._parallel.gather_logits(own_logits, self._vocab_size)) is not None:
-                results = self._sampler.sample(logits, batch)
-            self._parallel.broadcast_tokens(results[0])
+        logits = self._parallel.gather_logits(own_logits, self._vocab_size) if rows else None
+        results = [self.tokens.new_empty(rows)] if logits is None else self._sampler.sample(logits, batch)
         self.tokens = results[0]
+        if rows:
+            self._parallel.broadcast_tokens(self.tokens)
         self._reports, self._downloaded = batch.reports, download(results)
 
     def collect(self) -> Sampled:

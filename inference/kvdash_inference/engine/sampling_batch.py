@@ -1,6 +1,7 @@
 """Gathers what a step's requests ask of the sampler into a few arrays."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,8 @@ def sampling_batch(
     """
     if all(sampler.is_plain for sampler in samplers):
         return SamplingBatch()
-    drafts = drafts or [()] * len(samplers)
     by_row = samplers
-    if len(positions) > len(samplers):
+    if drafts:
         by_row = [sampler for sampler, own in zip(samplers, drafts, strict=True) for _ in range(1 + len(own))]
     return SamplingBatch(
         _penalties(samplers, drafts), _masks(samplers, drafts), _draws(by_row, positions), _reports(by_row)
@@ -36,22 +36,19 @@ def sampling_batch(
 def _penalties(samplers: Sequence[Sampler], drafts: Sequence[Sequence[int]]) -> Penalties | None:
     if not any(sampler.has_penalties for sampler in samplers):
         return None
-    tables: list[Any] = []
-    for sampler, own in zip(samplers, drafts, strict=True):
-        if not sampler.has_penalties:
-            tables += [b""] * (1 + len(own))
-        elif own:
-            tables += [sampler.penalties.entries, *sampler.penalties.entries_after_each(own)]
-        else:
-            tables.append(sampler.penalties.entries)
-    starts = np.cumsum([0, *map(len, tables)]) // ENTRY_NUMBERS
+    tables: list[Any] = [each.penalties.entries if each.has_penalties else b"" for each in samplers]
+    for index in reversed(range(len(drafts))):
+        sampler, own = samplers[index], drafts[index]
+        later = sampler.penalties.entries_after_each(own) if sampler.has_penalties else [b""] * len(own)
+        tables[index + 1 : index + 1] = later
+    starts = np.fromiter(accumulate(map(len, tables), initial=0), np.int64) // ENTRY_NUMBERS
     return Penalties(starts, _joined(tables, np.float32).reshape(-1, ENTRY_NUMBERS))
 
 
 def _masks(samplers: Sequence[Sampler], drafts: Sequence[Sequence[int]]) -> Masks | None:
     rows: list[int] = []
     masks, first_row = [], 0
-    for sampler, own in zip(samplers, drafts, strict=True):
+    for sampler, own in zip(samplers, drafts or [()] * len(samplers), strict=True):
         if sampler.mask and (allowed := sampler.mask.allowed(own)) is not None:
             rows += range(first_row, first_row + len(allowed))
             masks.append(allowed)

@@ -147,8 +147,9 @@ class Scheduler:
             for request, table, start, _, _ in chunks:
                 if start % block_size == 0:
                     table.snapshot(request.block_keys(block_size), start, start >= request.prompt_length)
-        taken = add_drafts(chunks, drafts) if drafts and len(chunks) == decodes else ()
-        return Step(self.layout, chunks, self.tiers.end_step(), taken)
+        only_decodes = len(chunks) == decodes
+        taken = add_drafts(chunks, drafts) if drafts and only_decodes else ()
+        return Step(self.layout, chunks, self.tiers.end_step(), only_decodes, taken)
 
     def commit(self, step: Step, tokens: Sequence[int]) -> None:
         """`tokens` has one for each of `step.sampled`. Replace pending ones before the next commit."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kvdash_inference.cache.block_table import BlockTable
 from kvdash_inference.cache.tiers import Copies
-from kvdash_inference.engines.kvdash.layout import NULL_BLOCK, PoolLayout
+from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.scheduling.request import Request
 
 
@@ -41,6 +41,7 @@ class Step:
     layout: PoolLayout
     chunks: list[Chunk]
     copies: Copies
+    only_decodes: bool = False
     drafts: Sequence[Sequence[int]] = ()
     """For each chunk, or for none: guesses at its next tokens, which are its last rows."""
 
@@ -51,21 +52,26 @@ class Step:
 
     @property
     def token_count(self) -> int:
+        if self._is_a_token_each:
+            return len(self.chunks)
         return sum([stop - start for _, _, start, stop, _ in self.chunks])
 
     @cached_property
     def rows(self) -> StepRows:
-        *_, starts, stops, sampled = zip(*self.chunks, strict=True) if self.chunks else [()] * 3
-        firsts = np.array(starts, np.int64)
-        counts = np.array(stops, np.int64) - firsts
-        edges = np.zeros(len(counts) + 1, np.int32)
-        np.cumsum(counts, out=edges[1:])
-        positions = np.arange(edges[-1]) + (firsts - edges[:-1]).repeat(counts)
-        if self.drafts:
-            return StepRows(positions, edges, np.arange(len(positions)))
-        return StepRows(positions, edges, edges[1:][np.array(sampled, bool)].astype(np.int64) - 1)
+        chunks = self.chunks
+        if self._is_a_token_each:
+            positions = np.array([chunk.start for chunk in chunks], np.int64)
+            return StepRows(positions, np.arange(len(chunks) + 1, dtype=np.int32), np.arange(len(chunks)))
+        counts = [chunk.stop - chunk.start for chunk in chunks]
+        starts = np.cumsum([0, *counts], dtype=np.int32)
+        rows = np.arange(starts[-1])
+        positions = rows + (np.array([chunk.start for chunk in chunks]) - starts[:-1]).repeat(counts)
+        last_rows = rows[starts[1:] - 1][[chunk.sampled for chunk in chunks]]
+        return StepRows(positions, starts, rows if self.drafts else last_rows)
 
     def tokens(self) -> NDArray[np.int64]:
+        if self._is_a_token_each:
+            return np.array([(each.output_tokens or each.prompt)[-1] for each in self.sampled], np.int64)
         tokens: list[int] = []
         for (request, _, start, stop, _), drafts in zip_longest(self.chunks, self.drafts):
             tokens += request.tokens_between(start, stop)
@@ -78,7 +84,12 @@ class Step:
         held = [chunk.table.held_ids for chunk in self.chunks]
         widths = [ids.shape[1] for ids in held]
         groups = len(self.layout.groups) + bool(self.layout.state_blocks)
-        tables = np.full((groups, len(held), max(widths, default=0)), NULL_BLOCK, np.int32)
+        tables = np.zeros((groups, len(held), max(widths, default=0)), np.int32)  # The null block.
         for index, width in enumerate(widths):
             tables[:, index, :width] = held[index]
         return tables
+
+    @property
+    def _is_a_token_each(self) -> bool:
+        """Most steps are, so they have the quicker paths above."""
+        return self.only_decodes and not self.drafts

@@ -73,11 +73,13 @@ class GraphBuilder(KernelGraph):
 
     def load(self, batch: Batch) -> None:
         chunks = len(batch.starts) - 1
-        row_chunks = np.arange(chunks).repeat(batch.starts[1:] - batch.starts[:-1])
+        row_chunks = np.arange(chunks)
+        if len(batch.tokens) > chunks:
+            row_chunks = row_chunks.repeat(batch.starts[1:] - batch.starts[:-1])
         given: tuple[np.ndarray, ...] = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
         for buffer, values in zip(self._arrays, given, strict=True):
             buffer[: len(values)] = values
-        batch.fill_pending(self.tokens[: len(batch.tokens)])
+        batch.fill_pending(self.tokens)
         for group, buffer in self._tables.items():
             table = batch.state_tables if group is None else batch.tables[group]
             width = min(table.shape[1], buffer.shape[1])

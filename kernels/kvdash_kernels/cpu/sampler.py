@@ -1,5 +1,7 @@
 """Sampling on the CPU, where each of torch's passes over the logits would slow the step."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,7 +33,9 @@ class CpuSampler(BatchSampler):
         """NumPy's argmax is vectorised, and torch's is not. It takes a NaN for the maximum."""
         rows = logits.numpy()
         tokens = rows.argmax(1)
-        tokens[~np.isfinite(rows[np.arange(len(rows)), tokens])] = NO_TOKEN
+        for row, token in enumerate(tokens.tolist()):
+            if not math.isfinite(rows[row, token]):
+                tokens[row] = NO_TOKEN
         return torch.from_numpy(tokens)
 
     def draw(self, tokens: Tensor, logits: Tensor, draws: Draws) -> None:

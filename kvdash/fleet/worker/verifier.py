@@ -76,6 +76,8 @@ class _Verifier:
             "prompt": prompt,
             "max_tokens": new_tokens,
             "ignore_eos": True,
+            # An answer that repeats itself is drafted, and could end before the others begin.
+            "frequency_penalty": 2,
             "cache_salt": str(random.random()),
         }
 

@@ -50,7 +50,7 @@ def test_a_lookup_learns_whether_its_text_repeats():
 
 
 @pytest.mark.parametrize(
-    ("draft_cost", "neighbours", "drafted"), [(0.001, 0, 13), (0.95, 0, 0), (0.001, 1, 13), (0.05, 1, 0)]
+    ("draft_cost", "neighbours", "drafted"), [(0.001, 0, 15), (0.95, 0, 0), (0.001, 1, 15), (0.05, 1, 0)]
 )
 def test_drafts_are_made_only_where_they_were_timed_to_pay_and_slow_no_neighbour(draft_cost, neighbours, drafted):
     drafter = Drafter(draft_tokens=15, step_rows=64)

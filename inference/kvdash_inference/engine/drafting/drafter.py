@@ -28,10 +28,12 @@ class Drafter:
         self._step_ended_s = 0.0
 
     def propose(self, requests: Collection[Request]) -> dict[Request, list[int]]:
-        """From the tokens that are known, so drafts for a pending request come one too early."""
+        """While tokens are pending, the answer only tells whether drafts are likely to pay."""
         if not (self._draft_tokens and self.costs.has_baseline and len(requests) <= MOST_REQUESTS):
             return {}
         candidates = [(chance, request) for request in requests for chance in self._chances(request)]
+        if not candidates:
+            return {}
         candidates.sort(key=lambda candidate: -candidate[0])
         del candidates[self._step_rows - len(requests) :]
         chosen = Counter(request for _, request in candidates[: self._best_count(requests, candidates)])
@@ -43,7 +45,7 @@ class Drafter:
         if step.sampled != self._batch:
             self._batch = step.sampled
             self.costs.change_batch()
-        elif len(step.rows.logit_rows) == len(step.rows.positions):
+        elif step.only_decodes:
             drafts = sum(map(len, step.drafts))
             self.costs.observe(len(self._batch), drafts, self._step_ended_s - started_s)
 
@@ -51,10 +53,10 @@ class Drafter:
         self._lookups.pop(request, None)
 
     def _chances(self, request: Request) -> list[float]:
-        lookup = self._lookups[request]
-        lookup.extend(request.tokens_between(len(lookup), request.length - request.is_pending))
+        lookup, pending = self._lookups[request], int(request.is_pending)
+        lookup.extend(request.tokens_between(len(lookup), request.length - pending))
         most = min(self._draft_tokens, request.final_length - request.length - 1)
-        return list(takewhile(_LEAST_CHANCE.__le__, islice(lookup.chances(), most)))
+        return list(takewhile(_LEAST_CHANCE.__le__, islice(lookup.chances(), pending, pending + most)))
 
     def _best_count(self, requests: Collection[Request], candidates: list[tuple[float, Request]]) -> int:
         expected_tokens = dict.fromkeys(requests, 1.0)

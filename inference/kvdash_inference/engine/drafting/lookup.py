@@ -5,7 +5,7 @@ from itertools import count, cycle, islice
 
 LONGEST_MATCH = 32
 # The chance of a right guess after a match of 0 tokens, 1, 2 to 3, 4 to 7, and so on.
-_FIRST_CHANCES = (0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.9)
+_FIRST_CHANCES = (0, 0.12, 0.3, 0.5, 0.75, 0.9, 0.95)
 _LEARNING_RATE = 0.1
 
 
