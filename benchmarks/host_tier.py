@@ -73,7 +73,9 @@ def main() -> None:
     workload_bytes = CONVERSATIONS * layout.blocks_for_request(options.length) * layout.block_bytes
     pool = {"max_model_len": options.length, "kv_cache_memory_bytes": workload_bytes // WORKLOAD_OVER_POOL}
     without, with_tier = (
-        converse(folder, Settings(**pool, kv_offloading_size=size_gib), options.device, options.length)
+        converse(
+            folder, Settings(**pool, spec_method="none", kv_offloading_size=size_gib), options.device, options.length
+        )
         for size_gib in (0, workload_bytes / GIB)
     )
 

@@ -1,46 +1,35 @@
-"""Conversations that take turns, and together are four times the size of the device's cache."""
+"""Conversations of four times the pool: the host tier against llama.cpp's host cache."""
 
-import time
-
-from benchmarks.cpu.engines import TimedEngine
+from benchmarks.conversations import Conversations
+from benchmarks.cpu.engines import Prompts, TimedEngine
 from benchmarks.cpu.options import Options
-from benchmarks.cpu.workloads import generate, random_prompts
+from benchmarks.cpu.workloads import TOKEN_IDS, generate
 from benchmarks.report import show
 from kvdash_inference.hardware.units import GIB
 
-AT_ONCE = 2
-CONVERSATIONS = 4 * AT_ONCE
-LENGTH = 1024
-TURNS = 3
-QUESTION_TOKENS = ANSWER_TOKENS = 32
+CHATS = Conversations(at_once=2, length=1024)
 
 
 def compare(options: Options) -> None:
-    print(f"later turns of {CONVERSATIONS} chats of {LENGTH:,} tokens, with a pool for {AT_ONCE}")
-    pool_bytes = options.cache_bytes(AT_ONCE, LENGTH)
-    host_bytes = options.cache_bytes(CONVERSATIONS + AT_ONCE, LENGTH)
-    sizes = {"kv_cache_memory_bytes": pool_bytes, "kv_offloading_size": host_bytes / GIB}
-    with options.kvdash(max_model_len=LENGTH, **sizes) as kvdash:
+    at_once, length = CHATS.at_once, CHATS.length
+    print(f"later turns of {CHATS.count} chats of {length:,} tokens, with a pool for {at_once}")
+    host_bytes = options.cache_bytes(CHATS.count + at_once, length)
+    sizes = {"kv_cache_memory_bytes": options.cache_bytes(at_once, length), "kv_offloading_size": host_bytes / GIB}
+    with options.kvdash(max_model_len=length, **sizes) as kvdash:
         ours = _turns_a_second(kvdash)
     show("  kvdash with the host tier", ours, "turns/s")
-    peers = {"llama.cpp": (0, 3), "llama.cpp with its own host cache": (host_bytes, None)}
-    for name, (cache_bytes, target) in peers.items() if options.peer else ():
-        with options.llama_cpp(AT_ONCE, LENGTH, host_bytes=cache_bytes) as peer:
-            theirs = _turns_a_second(peer)
-        show(f"  {name}", theirs, "turns/s")
-        show(f"  kvdash over {name}", ours / theirs, "times", at_least=target)
+    rates = []
+    for setting in options.flash_attention if options.peer else ():
+        # Twice our tier, so that it never has to drop a conversation.
+        with options.llama_cpp(at_once, length, "--flash-attn", setting, host_bytes=2 * host_bytes) as peer:
+            rates.append(_turns_a_second(peer))
+        show(f"  llama.cpp with its host cache, flash attention {setting}", rates[-1], "turns/s")
+    if rates:
+        show("  kvdash over llama.cpp", ours / max(rates), "times", at_least=2)
 
 
 def _turns_a_second(engine: TimedEngine) -> float:
-    histories = random_prompts(CONVERSATIONS, LENGTH - TURNS * (QUESTION_TOKENS + ANSWER_TOKENS) - 2)
-    ends_s = []
-    for _ in range(TURNS):
-        for first in range(0, CONVERSATIONS, AT_ONCE):
-            speakers = histories[first : first + AT_ONCE]
-            for history in speakers:
-                history += random_prompts(1, QUESTION_TOKENS)[0]
-            answers = generate(engine, speakers, ANSWER_TOKENS)
-            for history, answer in zip(speakers, answers, strict=True):
-                history += answer.tokens
-        ends_s.append(time.perf_counter())
-    return (TURNS - 1) * CONVERSATIONS / (ends_s[-1] - ends_s[0])
+    def answer(prompts: Prompts, new_tokens: int) -> Prompts:
+        return [stream.tokens for stream in generate(engine, prompts, new_tokens)]
+
+    return CHATS.turns_a_second(answer, TOKEN_IDS)

@@ -34,6 +34,8 @@ class Kvdash:
     @classmethod
     @contextmanager
     def start(cls, folder: Path, threads: int, **settings: object) -> Iterator["Kvdash"]:
+        """With no drafts unless asked: answers to random prompts repeat, which would flatter it."""
+        settings = {"spec_method": "none"} | settings
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value]
         command = [Path(sys.executable).with_name("kvdash"), "serve", folder, "--device=cpu", *flags]
         with serving(command, os.environ | {"OMP_NUM_THREADS": str(threads)}) as url:

@@ -46,7 +46,7 @@ def compare(options: Options) -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = _save_wider(config, Path(name))
             theirs = [Transformers(folder, dtype) for dtype in options.transformers or [torch.float32]]
-            with Runner.start(folder, Settings(max_model_len=512)) as runner:
+            with Runner.start(folder, Settings(max_model_len=512, spec_method="none")) as runner:
                 engines = InProcess(runner), *theirs
                 for engine in engines:
                     engine.generate(random_prompts(1, 8), 2)

@@ -25,7 +25,7 @@ def step_share(options: Options) -> None:
     print("the share of a step at 32 requests that goes to the scheduler and the sampler")
     work = WORKLOADS["batch"]
     prompts = random_prompts(work.requests, work.prompt_tokens)
-    settings = Settings(max_model_len=256, quantization=options.quantization)
+    settings = Settings(max_model_len=256, quantization=options.quantization, spec_method="none")
     with Runner.start(options.folder, settings) as runner:
         engine, execute, model_s = Engine(runner), runner.execute, []
 

@@ -15,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = ("attention", "weights", "transfers", "engine")
+# Each of these also starts vLLM, and so has a time limit of its own.
+COMPARISONS = ("speed", "lookup", "chats")
 TESTS = "tests/ops/gpu"
 COMPILES = f"{TESTS}/test_compiling.py"
 MOST_TEST_PROCESSES = 12
@@ -81,15 +83,20 @@ def run_parts(names: Collection[str]) -> Iterator[PartResult]:
         yield from run_tests(started_s + TESTS_LIMIT_S)
     for name in filter(names.__contains__, BENCHMARKS):
         yield run(name, [f"benchmarks.gpu.{name}"], started_s + TIME_LIMIT_S)
+    for name in filter(names.__contains__, COMPARISONS):
+        yield run(name, [f"benchmarks.gpu.{name}"], time.monotonic() + TIME_LIMIT_S)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    add, parts = parser.add_argument, ("tests", *BENCHMARKS)
+    add, parts = parser.add_argument, ("tests", *BENCHMARKS, *COMPARISONS)
     add("--only", nargs="+", choices=parts, default=parts)
     add("--out", type=argparse.FileType("w", encoding="utf-8"), default="gpu-results.txt")
     add("--toy", action="store_true", help="without a GPU: tiny sizes in Triton's interpreter")
+    add("--model", type=Path, help="a real chat model's folder, for the lookup part")
     options = parser.parse_args()
+    if options.model:
+        os.environ["KVDASH_BENCHMARK_MODEL"] = str(options.model.resolve())
     os.environ.update(TRITON_INTERPRET=str(int(options.toy)), HF_HUB_OFFLINE="1")
     failed = []
     for result in run_parts(options.only):

@@ -1,6 +1,5 @@
-"""The whole engine on a random 8B model: its budget, its speed, offloading, and a full pool."""
+"""The whole engine on a random 8B model: its budget, a decode step, offloading, and a full pool."""
 
-import gc
 import statistics
 import time
 from dataclasses import replace
@@ -9,9 +8,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from benchmarks.gpu import peer
-from benchmarks.gpu.device import DEVICE, IS_TOY, show, synchronize
-from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, fresh_prompts
+from benchmarks.gpu.device import DEVICE, IS_TOY, show
+from benchmarks.gpu.workload import CONFIG, NEW_TOKENS, REQUESTS, TOY_SETTINGS, fresh_prompts
 from kvdash_inference.cache.tiers import Copies
 from kvdash_inference.capacity.families import shape_from_config
 from kvdash_inference.capacity.settings import parse_settings
@@ -22,9 +20,11 @@ from kvdash_inference.engine.runner import Runner
 from kvdash_inference.engine.sampling import SamplingParams
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.hardware.units import GIB, MIB
+from kvdash_inference.scheduling.step import Step
 
-_TOY_SETTINGS = {"dtype": "float16", "kv_cache_memory_bytes": 5 << 10, "kv_offloading_size": 0.001}
-SETTINGS = parse_settings(_TOY_SETTINGS if IS_TOY else {"kv_offloading_size": 4})
+_OWN_SETTINGS = {"max_model_len": 8192, "kv_offloading_size": 4}
+_TOY_SETTINGS = TOY_SETTINGS | {"kv_offloading_size": 0.001}
+SETTINGS = parse_settings(_TOY_SETTINGS if IS_TOY else _OWN_SETTINGS)
 # Four times what 256 decoding requests fill in a step.
 OFFLOADED_BLOCKS = 2 if IS_TOY else 64
 
@@ -41,32 +41,29 @@ def budget(runner: Runner) -> None:
         show(f"  {part}, profiled less estimated", more_bytes / MIB, "MiB")
 
 
-def tokens_s(engine: Engine, **sampling: float) -> float:
-    engine.generate(fresh_prompts(2), SamplingParams(2))
-    prompts, started_s = fresh_prompts(), time.perf_counter()
-    engine.generate(prompts, SamplingParams(NEW_TOKENS, **sampling))
-    return REQUESTS * NEW_TOKENS / (time.perf_counter() - started_s)
-
-
-def offloading(engine: Engine) -> None:
-    """Every other decode step also sends scattered blocks to the host tier, which is empty."""
-    runner, random, times_s = engine.runner, np.random.default_rng(0), ([], [])
+def decode_step_s(engine: Engine, offloaded_blocks: int) -> float:
+    """Each step also sends so many scattered blocks to the host tier, which is empty."""
+    runner, random = engine.runner, np.random.default_rng(0)
     generations = [Generation(prompt, SamplingParams(NEW_TOKENS)) for prompt in fresh_prompts()]
     engine.add(*generations)
     while not generations[-1].tokens:
         engine.step()
-    execute, copies = runner.execute, Copies()
-    with patch.object(runner, "execute", lambda step: execute(replace(step, copies=copies))):
-        while not generations[0].is_finished:
-            offloads = len(generations[0].tokens) % 2
-            blocks = random.choice(min(runner.num_blocks, runner.host_blocks), (2, OFFLOADED_BLOCKS), replace=False)
-            copies = Copies(stores=list(zip(*blocks.tolist(), strict=True)) * offloads)
+    execute, times_s = runner.execute, []
+
+    def execute_and_offload(step: Step) -> None:
+        blocks = random.choice(min(runner.num_blocks, runner.host_blocks), (2, offloaded_blocks), replace=False)
+        execute(replace(step, copies=Copies(stores=list(zip(*blocks.tolist(), strict=True)))))
+
+    with patch.object(runner, "execute", execute_and_offload):
+        while engine.has_work:
             started_s = time.perf_counter()
             engine.step()
-            synchronize()
-            times_s[offloads].append(time.perf_counter() - started_s)
-    engine.abort(*generations)
-    alone_s, beside_s = map(statistics.median, times_s)
+            times_s.append(time.perf_counter() - started_s)
+    return statistics.median(times_s)
+
+
+def offloading(engine: Engine) -> None:
+    alone_s, beside_s = decode_step_s(engine, 0), decode_step_s(engine, OFFLOADED_BLOCKS)
     show(f"A decode step of {REQUESTS} requests", 1000 * alone_s, "ms")
     slowdown = 100 * (beside_s / alone_s - 1)
     show(f"  slowed by offloading {OFFLOADED_BLOCKS} blocks in it", slowdown, "%", at_most=5)
@@ -90,26 +87,14 @@ def full_load(engine: Engine) -> None:
         show("  what gpu_memory_utilization allows", allowed_gib, "GiB")
 
 
-def measure_ours() -> float:
+def main() -> None:
     started_s = time.perf_counter()
     with Runner.start(CONFIG, SETTINGS, DEVICE.type, backend="gpu") as runner:
         show("Start, with random weights", time.perf_counter() - started_s, "s")
         budget(runner)
         engine = Engine(runner)
-        show(f"kvdash, {REQUESTS} requests", ours := tokens_s(engine), "tokens/s")
-        show("  sampled with top-p", tokens_s(engine, temperature=1.0, top_p=0.9), "tokens/s")
         offloading(engine)
         full_load(engine)
-    return ours
-
-
-def main() -> None:
-    ours = measure_ours()
-    gc.collect()
-    torch.cuda.empty_cache()
-    theirs, attention = peer.measure()
-    show(f"transformers' continuous batching, with {attention}", theirs, "tokens/s")
-    show("kvdash against it", ours / theirs, "×", at_least=2)
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ assert pytest.main(["--collect-only", "-qq", "tests/ops/gpu"]) == 0
 
 import sys
 sys.path += ["inference", "kernels", "tests"]
-from benchmarks.gpu import attention, engine, transfers, weights
+from benchmarks.gpu import attention, chats, engine, lookup, speed, transfers, weights
 from support.gpu import quicken_interpreter
 
 quicken_interpreter(pytest.MonkeyPatch())
-for benchmark in (attention, weights, transfers, engine):
+for benchmark in (attention, weights, transfers, engine, speed, lookup, chats):
     benchmark.main()
 """
 
@@ -33,6 +33,5 @@ def test_the_gpu_tests_collect_and_the_benchmarks_run_with_only_the_promised_pac
         text=True,
     )
     assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert "continuous batching, with sdpa" in ended.stdout
-    assert "kvdash against it" in ended.stdout
-    assert "share of cuBLAS" in ended.stdout
+    assert "Text that repeats, against no drafts" in ended.stdout
+    assert ended.stdout.count("Not compared") == 2
