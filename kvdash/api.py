@@ -12,6 +12,7 @@ from kvdash.fleet.history.api import router as history
 from kvdash.fleet.watching.api import router as watched_servers
 from kvdash.planning.api.checks import router as checks
 from kvdash.planning.api.diagnoses import router as diagnoses
+from kvdash.planning.api.diffs import router as diffs
 from kvdash.planning.api.plans import router as plans
 from kvdash.planning.api.replays import router as replays
 from kvdash.profiles.api.hardware import router as hardware
@@ -40,6 +41,7 @@ api.add_router("", hardware)
 api.add_router("", models)
 api.add_router("", diagnoses)
 api.add_router("", plans)
+api.add_router("", diffs)
 api.add_router("", watched_servers)
 api.add_router("", history)
 api.add_router("", audits)

@@ -37,6 +37,7 @@ _SECTIONS: dict[str, dict[str, list[Tab]]] = {
             Tab("Verifications", "fleet:verifications"),
         ],
         "Search": [Tab("Search", "planning:plan"), Tab("Grid", "planning:grid")],
+        "Diff": [Tab("Diff", "planning:diff"), Tab("Stored manifests", "planning:manifests")],
         "Doctor": [Tab("Doctor", "planning:diagnoses"), Tab("Measurements", "planning:measurements")],
         "Replay": [Tab("Replay", "planning:replays")],
     },

@@ -23,6 +23,7 @@ class AuditForm(forms.Form):
     enabled = forms.BooleanField(label="Run on this schedule", required=False, initial=True)
     deployments = typed("Deployments", f"{_NAMES} Their hosts are covered too.")
     servers = typed("Watched servers")
+    manifests = typed("Stored manifests", "Each of their servers is a target.")
     least_context = typed("Least context", placeholder="none")
     least_users = typed("Least users", "At once, each with that context.", inputmode="numeric", placeholder="none")
     least_headroom = typed("Least headroom", "The cache that they leave free: 20%.", placeholder="none")
@@ -38,10 +39,11 @@ class AuditForm(forms.Form):
     @staticmethod
     def initial_of(audit: Audit | None) -> dict[str, Any]:
         if audit is None:
-            return {"deployments": "*", "servers": "*"}
+            return {"deployments": "*", "servers": "*", "manifests": "*"}
         patterns = {
             "deployments": ", ".join(audit.deployments),
             "servers": ", ".join(audit.servers),
+            "manifests": ", ".join(audit.manifests),
         }
         return vars(audit) | audit.policy | patterns
 

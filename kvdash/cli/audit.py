@@ -51,19 +51,21 @@ def command(
     """Audit the fleet that FILE declares. No server is needed.
 
     Exits with 0 if nothing is found, 1 on a finding, 2 on bad input, and 3 if nothing
-    is found but a pair could not be checked.
+    is found but a target could not be checked.
     """
     modes = importing, exporting, bool(as_json or junit)
     if exporting == bool(file) or sum(modes) > 1:
         raise InputError("Use one of: kvdash audit FILE [OPTIONS], kvdash audit FILE --import, kvdash audit --export")
     if file is None:
         return _export()
-    fleet = read_fleet_file(file.read(MAX_BYTES + 1))
+    folder = Path(getattr(file, "name", "")).parent
+    fleet = read_fleet_file(file.read(MAX_BYTES + 1), folder)
     if importing:
         return _import(fleet)
-    if not any(audit.pairs for audit in fleet.audits):
-        raise InputError("The file has no pairs, so there is nothing to check without a server. List some as `pairs:`.")
-    lookup = FileLookup(fleet, Path(getattr(file, "name", "")).parent)
+    if not any(audit.pairs or (audit.manifests and fleet.manifests) for audit in fleet.audits):
+        cause = "The file has no pairs, so there is nothing to check without a server"
+        raise InputError(f"{cause}. List some as `pairs:`, or name a manifest under `manifests:`.")
+    lookup = FileLookup(fleet, folder)
     reports = list(audit_file(fleet, lookup))
     if junit:
         junit.write(junit_xml(reports, fail_on))
@@ -108,7 +110,8 @@ def _write(report: AuditResult, lookup: FileLookup) -> None:
     skipped = ""
     if report.skipped:
         skipped = f" Skipped, since only a running kvdash sees them: {'; '.join(report.skipped)}."
-    counts = f"{len(troubled):,} of {len(report.outcomes):,} pairs have findings."
+    noun = "pairs" if all(each.target.kind == "pair" for each in report.outcomes) else "targets"
+    counts = f"{len(troubled):,} of {len(report.outcomes):,} {noun} have findings."
     click.secho(f"{report.audit.name}: {report.status}. {counts}{skipped}", bold=True)
 
 

@@ -6,3 +6,4 @@ class FleetConfig(AppConfig):
 
     def ready(self) -> None:
         from kvdash.fleet import snapshot  # noqa: F401
+        from kvdash.fleet.watching import running  # noqa: F401

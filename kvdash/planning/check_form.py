@@ -28,7 +28,16 @@ _LOAD_INPUTS = {name: typed(name, each.help, placeholder=each.left_out) for name
 _EveryLoadField: Any = type("EveryLoadField", (forms.Form,), _LOAD_INPUTS)
 
 
-class CheckForm(SettingsForm, _EveryLoadField):
+class LoadForm(_EveryLoadField):
+    def load(self) -> dict[str, str]:
+        """The fields of the load that are filled in."""
+        return {name: value for name in LOAD_FIELDS if (value := self[name].value())}
+
+    def load_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in LOAD_FIELDS]
+
+
+class CheckForm(SettingsForm, LoadForm):
     model = typed("Model", list="model-names", placeholder="A Hugging Face id, or a profile")
     config = forms.CharField(required=False, widget=forms.HiddenInput)
     gpu = typed("Card", list="gpu-names", placeholder="H100-80GB")
@@ -56,13 +65,6 @@ class CheckForm(SettingsForm, _EveryLoadField):
             "load": self.load() or None,
         }
         return CheckRequest.from_json(request)
-
-    def load(self) -> dict[str, str]:
-        """The fields of the load that are filled in."""
-        return {name: value for name in LOAD_FIELDS if (value := self[name].value())}
-
-    def load_fields(self) -> list[forms.BoundField]:
-        return [self[name] for name in LOAD_FIELDS]
 
     def further_length(self) -> int | None:
         given = self.cleaned_data["users_at"]

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from kvdash.planning.views import check_page, checks, diagnoses, grid, plans, replays
+from kvdash.planning.views import check_page, checks, diagnoses, diffs, grid, plans, replays
 
 app_name = "planning"
 urlpatterns = [
@@ -18,6 +18,10 @@ urlpatterns = [
     path("diagnoses/<int:diagnosis_id>/delete", diagnoses.delete, name="delete-diagnosis"),
     path("measurements", diagnoses.measurements, name="measurements"),
     path("measurements/<int:measurement_id>/delete", diagnoses.forget, name="delete-measurement"),
+    path("diff", diffs.ask, name="diff"),
+    path("manifests", diffs.index, name="manifests"),
+    path("manifests/<int:manifest_id>", diffs.detail, name="manifest"),
+    path("manifests/<int:manifest_id>/delete", diffs.delete, name="delete-manifest"),
     path("replays", replays.index, name="replays"),
     path("replays/<int:replay_id>", replays.detail, name="replay"),
     path("replays/<int:replay_id>/delete", replays.delete, name="delete-replay"),

@@ -11,6 +11,7 @@ from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
 
@@ -19,7 +20,7 @@ class StoredLookup(Lookup):
 
     def __init__(self) -> None:
         super().__init__()
-        self._shapes: dict[tuple[str, str | None], ModelShape] = {}
+        self._shapes: dict[tuple[str, str | None], ModelShape | InputError] = {}
 
     @cached_property
     def profiles(self) -> dict[str, HardwareProfile]:
@@ -30,8 +31,14 @@ class StoredLookup(Lookup):
         if not isinstance(model, str):
             return resolve_model(model).shape
         if (model, revision) not in self._shapes:
-            self._shapes[model, revision] = resolve_model(model, revision).shape
-        return self._shapes[model, revision]
+            # A failure is kept too, or every server that names a missing model would ask the Hub.
+            try:
+                self._shapes[model, revision] = resolve_model(model, revision).shape
+            except InputError as error:
+                self._shapes[model, revision] = error
+        if isinstance(found := self._shapes[model, revision], InputError):
+            raise found.with_traceback(None)
+        return found
 
     def device(self, name: str) -> Device:
         profile = self.profiles.get(name.strip().lower())

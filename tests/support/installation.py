@@ -22,6 +22,7 @@ from kvdash_inference.advice.check import check
 from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.scheduling.occupancy import Occupancy
+from support.manifests import deployment
 from support.pastes import sample
 from support.shapes import TINY
 from support.watched import stand_in
@@ -67,6 +68,7 @@ def _plan(post):
     post("checks", {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": MARKUP}})
     post("diagnoses", {"log": sample("vllm-too-small"), "gpu": "rtx 3060"})
     post("diagnoses/1/measurement", {})
+    post("manifests", {"name": MARKUP, "manifest": deployment("-tp 2", name=MARKUP)})
     requests = [
         {"timestamp": n, "input_length": 1024, "output_length": 9, "hash_ids": [0, 1 + n % 5]} for n in range(20)
     ]
@@ -112,6 +114,7 @@ def _audit(server_url):
 
     pair = {"name": MARKUP, "model": "Qwen/Qwen3-32B", "hardware": {"gpu": "L40S"}}
     declared = {"name": MARKUP, "cron": "0 0 1 1 *", "deployments": "*", "servers": "*", "pairs": [pair]}
+    declared["manifests"] = "*"
     audit = audits.save_audit(COMMAND_LINE, Definition.from_json(declared), Audit.objects.first())
     rules.save_rule(COMMAND_LINE, AlertRule.objects.first() or AlertRule(), name=MARKUP, metric="queue", fires_at=99)
     channels.save_channel(COMMAND_LINE, Channel(), url=f"{server_url}/hook", name=MARKUP)

@@ -1,6 +1,6 @@
-"""A manifest on this machine: its files, and those beside them that it refers to."""
+"""A manifest's files, and those beside them that it refers to: on this machine, or as they were sent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +10,7 @@ from kvdash_inference.manifests.nodes import Source
 from kvdash_inference.manifests.reading import MAX_CHARACTERS, Manifest, read_manifest
 
 STANDARD_INPUT = "-"
+MAX_FILES = 1000
 
 
 def load_manifest(names: Sequence[str], folder: Path = Path(), piped: BinaryIO | None = None) -> Manifest:
@@ -26,6 +27,15 @@ def load_manifest(names: Sequence[str], folder: Path = Path(), piped: BinaryIO |
             return None
 
     return read_manifest(sources, read_file)
+
+
+def manifest_of(files: Mapping[str, bytes | str]) -> Manifest:
+    """From files that were sent. Scripts and files of variables are read only where another names them."""
+    if len(files) > MAX_FILES:
+        raise InputError(f"A manifest can have at most {MAX_FILES:,} files.")
+    sources = {source.name: source for source in (Source.of(name[:200], text) for name, text in files.items())}
+    documents = [each for name, each in sources.items() if len(sources) == 1 or not name.endswith((".env", ".sh"))]
+    return read_manifest(documents, sources.get)
 
 
 def _sources(name: str, folder: Path, piped: BinaryIO | None) -> Iterator[Source]:

@@ -42,11 +42,12 @@ class AuditIn(Body):
     )
     deployments: list[str] | None = Field(None, description=f"{_NAMES} With no targets at all, every one.")
     servers: list[str] | None = Field(None, description="Likewise.")
+    manifests: list[str] | None = Field(None, description="Likewise, of stored manifests.")
     pairs: list[dict[str, Any]] | None = Field(None, description="Checks, each with a `name`. Left out, they are kept.")
 
     def definition(self) -> Definition:
-        is_bare = self.deployments is None and self.servers is None and self.pairs is None
-        everything = {"deployments": "*", "servers": "*"} if is_bare else {}
+        is_bare = all(each is None for each in (self.deployments, self.servers, self.manifests, self.pairs))
+        everything = {"deployments": "*", "servers": "*", "manifests": "*"} if is_bare else {}
         return Definition.from_json(self.model_dump() | everything)
 
 
@@ -59,6 +60,7 @@ class AuditOut(Schema):
     policy: dict[str, Any]
     deployments: list[str]
     servers: list[str]
+    manifests: list[str]
     next_run_at: datetime | None
     last_status: str | None
     last_run_at: datetime | None
@@ -93,6 +95,7 @@ class WholeRunOut(RunOut):
 class ImportedFleetOut(Schema):
     hardware: int
     models: int
+    manifests: int
     audits: int
     changes: list[str]
 

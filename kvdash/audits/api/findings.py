@@ -22,7 +22,7 @@ class FindingOut(Schema):
     audit_id: int | None
     rule_id: int | None = Field(description="Set for a live alert.")
     source: str = Field(description="The audit's or the rule's name.")
-    target_kind: str = Field(description="deployment, server, pair, host or audit.")
+    target_kind: str = Field(description="deployment, server, pair, manifest, host or audit.")
     target_id: int | None = Field(description="It stays the same when the target is renamed.")
     target: str
     kind: str

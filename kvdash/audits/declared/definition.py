@@ -13,7 +13,7 @@ from kvdash_inference.capacity.settings import SETTING_NAMES
 from kvdash_inference.errors import InputError
 
 MAX_PAIRS = 10_000
-AUDIT_FIELDS = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers", "pairs")
+AUDIT_FIELDS = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers", "manifests", "pairs")
 _HARDWARE_FIELDS = ("gpu", "count", "memory_gib")
 
 
@@ -47,6 +47,7 @@ class Definition:
     policy: Policy
     deployments: tuple[str, ...]
     servers: tuple[str, ...]
+    manifests: tuple[str, ...]
     pairs: tuple[DeclaredPair, ...] | None
     """None where they were left out, which keeps those that are stored."""
 
@@ -62,6 +63,7 @@ class Definition:
             policy=policy,
             deployments=parse_words(fields.get("deployments", ()), field="deployments"),
             servers=parse_words(fields.get("servers", ()), field="servers"),
+            manifests=parse_words(fields.get("manifests", ()), field="manifests"),
             pairs=_read_pairs(fields["pairs"]) if "pairs" in fields else None,
         )
 

@@ -32,7 +32,8 @@ class _FleetFileReader(YamlReader):
     """A mapping under `model` is a config. It keeps its keys, and is typed as in JSON."""
 
     def key(self, text: str, line: int, section: Section, path: KeyPath) -> str:
-        key = text if "model" in path else "_".join(text.lower().replace("-", " ").split())
+        is_users_own = "model" in path or path[-2:] == ("manifests", "models")
+        key = text if is_users_own else "_".join(text.lower().replace("-", " ").split())
         if key in section.lines:
             message = f"{key:.64} was given on line {section.lines[key]} already. Keep one."
             raise LineError(line, message)

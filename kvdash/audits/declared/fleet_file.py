@@ -1,7 +1,9 @@
-"""A fleet file: hardware profiles, model profiles and audits."""
+"""A fleet file: hardware profiles, model profiles, manifests and audits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from kvdash.audits.declared.definition import (
@@ -12,6 +14,7 @@ from kvdash.audits.declared.definition import (
     read_short_name,
 )
 from kvdash.audits.declared.document import Section, read_document
+from kvdash.audits.declared.manifest import DeclaredManifest
 from kvdash.profiles.hardware import StatedHardware, read_stated
 from kvdash_inference.advice.request import ModelReference, read_model_reference, read_object
 from kvdash_inference.capacity.setting_values import parse_revision
@@ -28,7 +31,8 @@ HARDWARE_FIELDS = (
     "price_per_hour",
     "owned",
 )
-_LISTS = ("hardware", "models", "audits")
+_LISTS = ("hardware", "models", "manifests", "audits")
+_AUDITS_OWN = tuple(key for key in AUDIT_FIELDS if key not in _LISTS)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class DeclaredModel:
 class FleetFile:
     hardware: list[StatedHardware]
     models: list[DeclaredModel]
+    manifests: list[DeclaredManifest]
     audits: list[Definition]
 
 
@@ -53,25 +58,32 @@ class Named(Protocol):
 Item = TypeVar("Item", bound=Named)
 
 
-def read_fleet_file(content: bytes) -> FleetFile:
-    """One audit's fields may stand at the top. As in Compose, keys with `x-` only hold anchors."""
+def read_fleet_file(content: bytes, folder: Path | None = None) -> FleetFile:
+    """One audit's fields may stand at the top. As in Compose, keys with `x-` only hold anchors.
+
+    The paths of manifests are relative to `folder`.
+    """
     document = read_document(content)
     if not isinstance(document, Section):
         raise InputError("A fleet file has keys such as `policy:` and `pairs:`, or `audits:`. This has none.")
     with placed(document):
         known = {key: value for key, value in document.items() if not key.startswith("x_")}
         for key in known.keys() - {*_LISTS, *AUDIT_FIELDS}:
-            message = f"There is no key {key!r:.64}. Use {', '.join(_LISTS + AUDIT_FIELDS)}."
+            message = f"There is no key {key!r:.64}. Use {', '.join(_LISTS + _AUDITS_OWN)}."
             raise InputError(message, field=key)
-        if own := {key: known[key] for key in AUDIT_FIELDS if key in known}:
+        manifests = _read_each(known, "manifests", partial(DeclaredManifest.from_json, folder=folder))
+        declared_names = [each.name for each in manifests]
+        own = {key: known[key] for key in _AUDITS_OWN if key in known}
+        if own or (known.get("manifests") and "audits" not in known):
             if known.get("audits"):
                 key = next(iter(own))
                 message = f"With a list of audits, {key} belongs inside one of them."
                 raise InputError(message, field=key)
-            known["audits"] = [{"name": "fleet", **own}]
+            known["audits"] = [{"name": "fleet", "manifests": declared_names, **own}]
         return FleetFile(
             _read_each(known, "hardware", _read_card),
             _read_each(known, "models", _read_model),
+            manifests,
             _read_each(known, "audits", Definition.from_json),
         )
 

@@ -1,4 +1,4 @@
-"""Audits the pairs of a fleet file, with no server and no database."""
+"""Audits the pairs and manifests of a fleet file, with no server and no database."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from typing import Any
 from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
 from kvdash.audits.rules.evaluation import TargetResult, audit_target, status_of
-from kvdash.audits.rules.target import AuditedSetup, Target
+from kvdash.audits.rules.manifests import manifest_targets
+from kvdash.audits.rules.target import AuditedSetup, Target, matches
 from kvdash.profiles.hardware import as_device
 from kvdash_inference.advice.command_lines import model_source
 from kvdash_inference.advice.lookup import BatchLookup
@@ -49,11 +50,14 @@ class FileLookup(BatchLookup):
 class AuditResult:
     audit: Definition
     outcomes: list[TargetResult]
+    stored_manifests: tuple[str, ...] = ()
+    """The audit's patterns that name no manifest of the file."""
 
     @property
     def skipped(self) -> list[str]:
         """What only a running kvdash can see."""
         patterns = {"deployments": self.audit.deployments, "servers": self.audit.servers}
+        patterns |= {"manifests": self.stored_manifests}
         return [f"{kind} {', '.join(names)}" for kind, names in patterns.items() if names]
 
     @property
@@ -77,4 +81,9 @@ def audit_file(fleet: FleetFile, lookup: FileLookup) -> Iterator[AuditResult]:
             read_setup = partial(AuditedSetup.of_pair, pair.request, lookup)
             target = Target("pair", pair.name, read_setup=read_setup)
             results.append(audit_target(target, audit.policy))
-        yield AuditResult(audit, results)
+        for each in fleet.manifests:
+            if matches(each.name, audit.manifests):
+                targets = manifest_targets(each.name, each.servers, each.options, lookup)
+                results += (audit_target(target, audit.policy) for target in targets)
+        elsewhere = (one for one in audit.manifests if not any(matches(each.name, [one]) for each in fleet.manifests))
+        yield AuditResult(audit, results, tuple(elsewhere))

@@ -32,6 +32,7 @@ class Audit(models.Model):
     policy = models.JSONField(default=dict, blank=True)
     deployments = models.JSONField(default=list, blank=True)
     servers = models.JSONField(default=list, blank=True)
+    manifests = models.JSONField(default=list, blank=True)
     next_run_at = models.DateTimeField(null=True, blank=True)
     """Null while it is off."""
 

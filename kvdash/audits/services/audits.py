@@ -25,6 +25,7 @@ def save_audit(caller: Caller, definition: Definition, audit: Audit | None = Non
     audit.policy = definition.policy.to_json()
     audit.cron, audit.time_zone = schedule.cron, schedule.time_zone
     audit.deployments, audit.servers = list(definition.deployments), list(definition.servers)
+    audit.manifests = list(definition.manifests)
     save_valid(audit)
     record(caller, action, audit, f"{audit.cron} {audit.time_zone}" if audit.enabled else "off")
     if definition.pairs is not None:

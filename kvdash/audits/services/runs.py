@@ -11,7 +11,7 @@ from kvdash.accounts.services.activity import record
 from kvdash.audits.models import Audit, Finding, Run
 from kvdash.audits.rules.evaluation import TargetResult, audit_target, could_not_look, status_of
 from kvdash.audits.rules.policy import Policy
-from kvdash.audits.rules.target import Target
+from kvdash.audits.rules.target import Target, matches
 from kvdash.audits.services.findings import reconcile
 from kvdash.audits.targets.audited import read_targets
 from kvdash.celery import app, send_soon
@@ -43,6 +43,15 @@ def restart_run(audit: Audit) -> None:
     """A run that is under way has read what has just changed, so its worker's result is dropped."""
     running = audit.runs.filter(status="running")
     running.update(status="queued", attempts=0, claimable_at=timezone.now())
+
+
+def recheck_manifest(sender: object, name: str, **details: object) -> None:
+    """The audits that cover a manifest run when it changes, since their findings are of what it was."""
+    for audit in Audit.objects.filter(enabled=True).order_by("pk"):
+        if matches(name, audit.manifests):
+            restart_run(lock_audit(audit))
+            run, _ = audit.runs.get_or_create(finished_at=None, defaults={"trigger": Run.Trigger.RECHECK})
+            queue_run(run.pk)
 
 
 def queue_run(run_id: int) -> None:

@@ -1,4 +1,4 @@
-"""Profiles and audits, to and from a fleet file. Channels hold secrets, so they are left out."""
+"""Profiles, manifests and audits, to and from a fleet file. Channels hold secrets, so they are left out."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,11 @@ from django.db import transaction
 from kvdash.accounts.roles import Caller
 from kvdash.audits.declared.definition import Definition, placed
 from kvdash.audits.declared.fleet_file import DeclaredModel, FleetFile
+from kvdash.audits.declared.manifest import DeclaredManifest
 from kvdash.audits.models import Audit
 from kvdash.audits.services.audits import save_audit
+from kvdash.planning.models import StoredManifest
+from kvdash.planning.services.manifests import store_manifest
 from kvdash.profiles.models import HardwareProfile, ModelProfile
 from kvdash.profiles.resolve import read_afresh
 from kvdash.profiles.services import put_hardware, store_model
@@ -30,20 +33,22 @@ def import_fleet(caller: Caller, fleet: FleetFile) -> list[str]:
         for name, model in models.items():
             with placed(None, f"The model profile {name}"):
                 changes.append(_put_model(caller, name, model, profiles.get(name.lower())))
+        changes += (_put_manifest(caller, manifest) for manifest in fleet.manifests)
         changes += (_put_audit(caller, audit) for audit in fleet.audits)
     return [change for change in changes if change]
 
 
 def describe(fleet: FleetFile) -> str:
-    return (
-        f"Imported. Hardware profiles: {len(fleet.hardware)}; models: {len(fleet.models)}; audits: {len(fleet.audits)}."
-    )
+    manifests = f" manifests: {len(fleet.manifests)};" if fleet.manifests else ""
+    profiles = f"Hardware profiles: {len(fleet.hardware)}; models: {len(fleet.models)}"
+    return f"Imported. {profiles};{manifests} audits: {len(fleet.audits)}."
 
 
 def export_fleet() -> str:
     fleet = {
         "hardware": [_card(profile) for profile in HardwareProfile.objects.order_by("name")],
         "models": [_model(profile) for profile in ModelProfile.objects.defer("shape").order_by("name")],
+        "manifests": [_manifest(each).to_json() for each in StoredManifest.objects.order_by("name")],
         "audits": [_audit(audit) for audit in Audit.objects.prefetch_related("pairs").order_by("name")],
     }
     return yaml.dump(fleet, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
@@ -52,6 +57,15 @@ def export_fleet() -> str:
 def _put_model(caller: Caller, name: str, model: Model, known: ModelProfile | None) -> str:
     store_model(caller, "changed" if known else "created", known or ModelProfile(name=name), model)
     return f"Read the model {name} again." if known else f"Added the model {name}."
+
+
+def _put_manifest(caller: Caller, declared: DeclaredManifest) -> str:
+    stored = StoredManifest.objects.filter(name__iexact=declared.name).first()
+    if stored and _manifest(stored).to_json() == declared.to_json():
+        return ""
+    with placed(None, f"The manifest {declared.name}"):
+        store_manifest(caller, declared.name, declared.servers, declared.options)
+    return f"{'Replaced' if stored else 'Added'} the manifest {declared.name}."
 
 
 def _put_audit(caller: Caller, definition: Definition) -> str:
@@ -106,8 +120,12 @@ def _model(profile: ModelProfile) -> dict[str, Any]:
     )
 
 
+def _manifest(stored: StoredManifest) -> DeclaredManifest:
+    return DeclaredManifest(stored.name, stored.declared_servers(), stored.diff_options)
+
+
 def _audit(audit: Audit) -> dict[str, Any]:
-    names = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers")
+    names = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers", "manifests")
     pairs = [
         {"name": pair.name, **_given(pair.request)} for pair in sorted(audit.pairs.all(), key=lambda pair: pair.pk)
     ]

@@ -9,11 +9,13 @@ from django.db.models import Q
 from kvdash.audits.models import Audit, Finding
 from kvdash.audits.rules.evaluation import could_not_look
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, RuleResult
+from kvdash.audits.rules.manifests import manifest_targets, missing_manifest
 from kvdash.audits.rules.target import Offers, Target, matches
 from kvdash.audits.targets.setups import SETUP_READERS, RunLookup, of_pair
 from kvdash.audits.targets.traffic import read_traffic
 from kvdash.fleet.models import Host
 from kvdash.fleet.workloads import KINDS, Workload, read_workloads
+from kvdash.planning.models import StoredManifest
 from kvdash_inference.advice.search.offers import Offer
 
 # The pages call a host silent after seconds. A finding outlives the moment, so it waits longer.
@@ -28,6 +30,7 @@ def read_targets(audit: Audit, now: datetime) -> tuple[list[Target], Offers]:
     url = audit.get_absolute_url()
     for pk, name, request in audit.pairs.order_by("pk").values_list("pk", "name", "request"):
         targets.append(Target("pair", name, pk, url, partial(of_pair, request, lookup)))
+    targets += _manifests(audit.manifests, lookup)
     offers = [Offer(each.device, each.price_per_hour) for each in lookup.profiles.values()]
     return targets, offers
 
@@ -56,6 +59,17 @@ def _workloads(audit: Audit, lookup: RunLookup, now: datetime) -> Iterator[Targe
             read_setup = setups.get(each.id)
             yield Target(kind, each.name, each.id, each.url, read_setup, traffic.get(each.key), seen)
         yield from _missing(kind, patterns, workloads)
+
+
+def _manifests(patterns: Sequence[str], lookup: RunLookup) -> Iterator[Target]:
+    stored = list(StoredManifest.objects.prefetch_related("servers").order_by("name")) if patterns else []
+    for each in stored:
+        if matches(each.name, patterns):
+            ids, url = {row.name: row.pk for row in each.servers.all()}, each.get_absolute_url()
+            yield from manifest_targets(each.name, each.declared_servers(), each.diff_options, lookup, ids, url)
+    for pattern in patterns:
+        if not pattern.endswith("*") and not any(matches(each.name, [pattern]) for each in stored):
+            yield missing_manifest(pattern)
 
 
 def _not_serving(workload: Workload) -> RuleResult:

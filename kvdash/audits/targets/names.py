@@ -4,6 +4,7 @@ from kvdash.audits.models import Channel, Pair
 from kvdash.audits.rules.target import matches
 from kvdash.fleet.models import Host
 from kvdash.fleet.workloads import workload_names
+from kvdash.planning.models import ManifestServer
 
 
 def target_names() -> list[str]:
@@ -12,6 +13,7 @@ def target_names() -> list[str]:
         *workload_names(),
         *Host.objects.values_list("name", flat=True),
         *Pair.objects.values_list("name", flat=True),
+        *map("/".join, ManifestServer.objects.values_list("manifest__name", "name")),
     ]
 
 

@@ -12,7 +12,7 @@ from kvdash.fleet.watching.comparison import check_request, compare
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import ModelProfile, SavedMeasurement
 from kvdash_inference.advice.measurement import Measurement
-from kvdash_inference.advice.request import CheckRequest, ModelReference
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
@@ -24,11 +24,7 @@ SetupReaders = dict[int, Callable[[], AuditedSetup]]
 
 
 class RunLookup(StoredLookup):
-    """For many targets: it asks once for an unreadable model, and skips absent measurements."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._failures: dict[tuple[str, str | None], InputError] = {}
+    """For many targets: it skips absent measurements."""
 
     @cached_property
     def model_names(self) -> set[str]:
@@ -37,16 +33,6 @@ class RunLookup(StoredLookup):
     @cached_property
     def _has_measurements(self) -> bool:
         return SavedMeasurement.objects.exists()
-
-    def model(self, model: ModelReference, revision: str | None) -> ModelShape:
-        if isinstance(model, str) and (failure := self._failures.get((model, revision))):
-            raise failure.with_traceback(None)
-        try:
-            return super().model(model, revision)
-        except InputError as error:
-            if isinstance(model, str):
-                self._failures[model, revision] = error
-            raise
 
     def measurement(self, request: CheckRequest) -> Measurement | None:
         return super().measurement(request) if self._has_measurements else None

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.manifests.files import load_manifest
 from support.manifests import MODEL, manifest, only_server
 
@@ -30,8 +29,6 @@ def test_real_manifests_give_their_labelled_servers(shared_data):
         for server, expected in zip(servers, row["servers"], strict=True):
             read = vars(server) | dict.fromkeys(SIZES, 1) | {"max_model_len": None, **server.settings}
             expected.pop("debatable", None)
-            if expected["engine"] not in SIZED_ENGINES:
-                expected = {name: expected[name] for name in ("engine", "gpus", "pods", "replicas")}
             assert {name: read[name] for name in expected} == expected, row["file"]
 
 

@@ -24,10 +24,12 @@ PUBLIC = {"/healthz", "/sign-in", "/sign-in/1"}
 VIEWER_MAY_SEND = {
     "/account",
     "/api/v1/checks/preview",
+    "/api/v1/diffs",
     "/api/v1/plans",
     "/api/v1/tokens",
     "/api/v1/tokens/1",
     "/check/fill",
+    "/diff",
     "/sign-out",
     "/tokens/1/revoke",
     "/tokens/new",

@@ -36,6 +36,11 @@ class CheckedServer:
         return self.result.summary
 
     @property
+    def is_as_alone(self) -> bool:
+        """Whether its request alone explains the verdict."""
+        return self.verdict == self.alone.verdict and not self.result.warns_of(TOO_FEW_GPUS_CODE)
+
+    @property
     def place(self) -> Place | None:
         """The line that most explains the verdict."""
         if self.result.starts:

@@ -15,7 +15,9 @@ from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.parallel import widest_split
 from kvdash_inference.capacity.result import Remedy
 from kvdash_inference.manifests.node_labels import label_value
+from kvdash_inference.manifests.nodes import Place
 from kvdash_inference.manifests.rewriting import Revision
+from kvdash_inference.manifests.server import DeclaredServer
 
 MOST_TIMES_THE_REPLICAS = 16
 
@@ -24,8 +26,17 @@ class FileRemedy(NamedTuple):
     remedy: Remedy
     revisions: Mapping[str, Revision]
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self.remedy) | {"revisions": {name: each.to_json() for name, each in self.revisions.items()}}
+    def to_json(self, server: DeclaredServer) -> dict[str, Any]:
+        """With the line of `server` that it changes."""
+        own = self.revisions[server.name]
+        parts = {"gpu": own.gpu, "gpus": own.gpus, "image": own.engine_version}
+        place = server.place_of(*filter(parts.get, parts), *own.settings)
+        revisions = {name: each.to_json() for name, each in self.revisions.items()}
+        return vars(self.remedy) | place_fields(place) | {"revisions": revisions}
+
+
+def place_fields(place: Place | None) -> dict[str, Any]:
+    return place._asdict() if place else dict.fromkeys(Place._fields)
 
 
 def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: Peak | None) -> list[FileRemedy]:

@@ -8,7 +8,7 @@ from typing import Any
 from kvdash_inference.advice.diff.changes import cards_of, differences, predecessors, price_of
 from kvdash_inference.advice.diff.checked import CheckedServer, ServerCheck, check_server
 from kvdash_inference.advice.diff.options import DiffOptions
-from kvdash_inference.advice.diff.remedies import remedies_of
+from kvdash_inference.advice.diff.remedies import place_fields, remedies_of
 from kvdash_inference.advice.diff.running import Baseline, RunningServer, baseline_of
 from kvdash_inference.advice.diff.sharing import with_companions
 from kvdash_inference.advice.lookup import Lookup
@@ -42,6 +42,7 @@ def diff(
         "summary": _summary(reports, removed),
         "servers": reports,
         "removed": removed,
+        "unwatched": [each["name"] for each in reports if find_running and "peak" not in each],
         "ignored": [each.name for each in servers if each.name in options.ignore],
         "totals": {
             "after": _totals(run.new, run.prices),
@@ -103,7 +104,7 @@ class _Run:
         load = self._load(check, old)
         check, old = _timed(check, load), old and _timed(old, load)
         report = _identity(check, self.prices) | {"verdict": check.verdict, "summary": check.summary}
-        report |= check.place._asdict() if check.place else {"file": None, "line": None}
+        report |= place_fields(check.place)
         if name in self._watched:
             report["peak"] = self._watched[name]
         report |= self._answer(check) if isinstance(check, CheckedServer) else {"error": check.error, "remedies": []}
@@ -129,7 +130,7 @@ class _Run:
         return fields | {
             "request": check.request.to_json(),
             "result": result.to_json(),
-            "remedies": [each.to_json() for each in remedies],
+            "remedies": [each.to_json(check.server) for each in remedies],
         }
 
     def _load(self, check: ServerCheck, old: ServerCheck | None) -> Load | None:

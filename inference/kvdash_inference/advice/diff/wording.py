@@ -69,7 +69,7 @@ def steps(remedy: Json) -> Iterator[tuple[str, str]]:
     """Each edit's place, and what to do there."""
     yield from ((place(each), each["summary"]) for each in remedy.get("edits", ()))
     if not remedy.get("edits") and place(remedy):
-        yield place(remedy), "kvdash found no exact edit for this"
+        yield place(remedy), "kvdash found no exact edit for this" if "edits" in remedy else "change it here"
     if others := remedy.get("also_changes"):
         yield "", f"This also changes {_listed(others)}."
 
@@ -83,9 +83,12 @@ def closing(report: Json) -> Iterator[str]:
         yield f"Cards in all: {before} → {after}."
     elif len(report["servers"]) > 1 or report["totals"]["after"]["price_per_hour"]:
         yield f"Cards in all: {after}."
-    for key, lead in (("ignored", "Ignored"), ("others", "Not checked, as they start no known engine")):
-        if names := report.get(key):
-            yield f"{lead}: {', '.join(names)}."
+    leads = {
+        "unwatched": "No peak is known, as no watched server has the name",
+        "ignored": "Ignored",
+        "others": "Not checked, as they start no known engine",
+    }
+    yield from (f"{lead}: {_listed(report[key])}." for key, lead in leads.items() if report.get(key))
 
 
 def _total(totals: Json) -> str:

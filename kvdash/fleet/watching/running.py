@@ -1,0 +1,36 @@
+"""Watched servers as a diff sees them: what each reports of itself, and its peaks of the last week."""
+
+import time
+
+from kvdash.fleet.history.queries import summaries
+from kvdash.fleet.history.tiers import DAY_S, HOUR_S
+from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.workloads import WorkloadKey
+from kvdash.planning.diffs import running_source
+from kvdash_inference.advice.diff.running import RunningServer
+from kvdash_inference.advice.request import Hardware
+from kvdash_inference.engines.metrics import FORMATS
+
+
+@running_source
+def watched_servers(names: set[str]) -> dict[str, RunningServer]:
+    """The week's samples are rolled up by the hour, so the newest traffic is only in the hour's."""
+    servers = [each for each in WatchedServer.objects.exclude(engine="") if each.name.lower() in names]
+    spans = [summaries(span_s, time.time()) for span_s in (7 * DAY_S, HOUR_S)] if servers else []
+    running = {}
+    for server in servers:
+        key = WorkloadKey("server", server.pk)
+        if seen := [span[key] for span in spans if key in span]:
+            running[server.name.lower()] = RunningServer(
+                name=server.name,
+                url=server.get_absolute_url(),
+                engine=server.engine,
+                facts=server.facts,
+                model=server.model or None,
+                hardware=Hardware(server.gpu, server.gpu_count) if server.gpu else None,
+                counts_blocks=FORMATS[server.engine].counts_blocks,
+                peak_usage=max(each.peak_usage for each in seen),
+                peak_running=max(each.peak_running for each in seen),
+                observed_s=max(each.observed_s for each in seen),
+            )
+    return running
