@@ -7,12 +7,15 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
+from kvdash_inference.capacity.layers import Experts
+from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.quantization import effective_quantization
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.units import GIB
 
-# Kernels pad a quantised matrix to their tiles. The worst known is gpt-oss: 2,880 to 3,072 on both sides.
-_PADDING_SHARE = 0.15
+_REPACKED_SCALES_SHARE = 0.03
 
 
 class Bounds(NamedTuple):
@@ -64,14 +67,16 @@ def working_memory(shape: ModelShape, result: CheckResult) -> Bounds:
 
 
 def kernels(shape: ModelShape, result: CheckResult) -> Bounds:
-    """Working memory, and the padding of quantised weights."""
+    """Working memory, and quantised weights that are repacked and padded."""
     takes_bytes, frees_bytes, _ = working_memory(shape, result)
     return Bounds(takes_bytes + padding_bytes(shape, result), frees_bytes)
 
 
 def padding_bytes(shape: ModelShape, result: CheckResult) -> int:
-    is_quantised = shape.quantization or result.settings.get("quantization")
-    return int(_PADDING_SHARE * result.weights_bytes) if is_quantised else 0
+    if (scheme := effective_quantization(shape, result.settings.get("quantization"))) is None:
+        return 0
+    share = _REPACKED_SCALES_SHARE + _padding_share(shape, result.parallelism, scheme.bits)
+    return int(share * result.weights_bytes)
 
 
 def less_memory(shape: ModelShape, result: CheckResult) -> Bounds:
@@ -92,6 +97,16 @@ def anything(shape: ModelShape, result: CheckResult) -> Bounds:
 
 
 UNCLASSED = Effect("a flag that it does not know", anything)
+
+
+def _padding_share(shape: ModelShape, parallelism: Parallelism, bits: int) -> float:
+    """Kernels pad both sides of a rank's part of an expert to their tiles, which hold 128 bytes."""
+    tile = 128 * 8 // bits
+    ranks = 1 if parallelism.expert else parallelism.expert_ranks
+    parts = (layer.feed_forward for layer in shape.distinct_layers)
+    widths = [ceil_div(part.width, ranks) for part in parts if isinstance(part, Experts)]
+    padded = max((round_up(width, tile) / width for width in widths), default=1)
+    return padded * round_up(shape.hidden_size, tile) / shape.hidden_size - 1
 
 
 def _working_bytes(result: CheckResult) -> int:

@@ -78,6 +78,12 @@ def _is_plain(value: object, json_keys: Container[str]) -> bool:
 
 
 def _is_plain_entry(key: str, value: object, json_keys: Container[str]) -> bool:
+    # A plugin's own settings are where passwords go, and one may be a number.
+    if key.endswith("extra_config"):
+        if not isinstance(value, dict):
+            return False
+        if not all(name in json_keys or isinstance(item, bool) for name, item in value.items()):
+            return False
     if key in json_keys:
         return _is_plain(value, json_keys)
     return key.isidentifier() and _is_numeric(value)

@@ -146,6 +146,16 @@ def test_a_flag_that_is_not_counted_voids_only_what_it_could_change(flags, verdi
     assert [each.level for each in result.warnings if each.code == "flag_not_modelled"] == levels
 
 
+def test_other_kernels_may_pad_the_experts_that_a_split_leaves_off_their_tiles():
+    def padding(flags):
+        result = check(pasted(f"--moe-backend triton {flags}", model="gpt-oss-120b", gpu="H200"))
+        [uncounted] = result.uncounted
+        return (uncounted.takes_bytes - uncounted.frees_bytes) / result.weights_bytes
+
+    assert padding("-tp 8") == pytest.approx(0.03 + 512 / 360 * 3072 / 2880 - 1)
+    assert padding("-tp 8 -ep") == pytest.approx(0.03 + (3072 / 2880) ** 2 - 1)
+
+
 def test_yarn_raises_the_limit_only_in_the_versions_that_scale_by_it():
     flags = f"""--hf-overrides '{{"rope_parameters": {YARN}}}' --max-model-len 131072"""
 

@@ -117,6 +117,11 @@ def test_the_line_that_checks_again_needs_no_variable_set():
     assert words[-1] == f"--flags={request.to_json()['flags']}"
 
 
+def test_a_number_in_a_plugins_own_settings_is_kept_only_under_a_known_key():
+    line = """vllm serve qwen3-8b --kv-transfer-config '{{"kv_connector_extra_config": {{"{}": 987654}}}}'"""
+    assert ["987654" in serve_command(pasted(line.format(key))) for key in ("pin", "num_cpu_blocks")] == [False, True]
+
+
 def test_variables_expand_and_nothing_else_runs():
     flags = "--api-key $MY_KEY --port $(PORT) --download-dir ~/${SUB}x/$SUB --served-model-name '$(echo no)' 'a b$SUB'"
     line = serve_command(pasted(f"vllm serve qwen3-8b {flags}"))

@@ -53,7 +53,8 @@ def test_another_card_is_used_only_on_a_named_host_and_predicted_anew(operator_a
     [
         ({"engine": "vllm"}, "is for vllm"),
         ({"hardware": {"gpu": "T4"}}, "promises nothing"),
-        ({"model": "openai/gpt-oss-20b"}, "gpt_oss"),
+        ({"model": "openai/gpt-oss-20b"}, "is for vllm"),
+        ({"model": "openai/gpt-oss-20b", "engine": "kvdash"}, "promises nothing"),
     ],
 )
 def test_what_our_engine_cannot_prove_is_refused(operator_api, check, words):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from kvdash_inference.advice.release_checks import rejections
+from kvdash_inference.advice.release_checks import lack_of_model, rejections
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CANNOT_RUN_CODE
@@ -29,8 +29,7 @@ def without_objection(now: Situation) -> Iterator[Change]:
 
 
 def _other_version(now: Situation) -> Iterator[Change]:
-    release, architecture = now.request.syntax.release, now.checker.shape.architecture
-    if release and architecture and (lack := release.lack_of_model(architecture)):
+    if (release := now.request.syntax.release) and (lack := lack_of_model(now.request, now.checker.shape)):
         version = lack.nearest_version if lack.is_dropped else release.table.versions[-1]
         summary = f"Use {now.request.sized_engine.label(version)}"
         # Read again, since a flag may be a setting in that version.

@@ -66,7 +66,9 @@ def fp8_cache(now: Situation) -> Iterator[Change]:
 
 def shorter_length(now: Situation) -> Iterator[Change]:
     assured, asked = now.result.assured_model_len, now.result.asked_max_model_len
-    if min(_SHORTEST_USEFUL_TOKENS, asked // 8) < assured < asked:
+    # A scrap that the weights happen to leave is no use. A small cache that was asked for may be.
+    least = 0 if now.has_given_cache else min(_SHORTEST_USEFUL_TOKENS, asked // 8)
+    if least < assured < asked:
         yield now.change(edits.lower_length(assured))
 
 

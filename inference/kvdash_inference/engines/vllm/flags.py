@@ -156,5 +156,7 @@ _JSON_KEYS = """
     architectures image video audio kv_connector kv_role kv_buffer_device kv_load_failure_policy
     reasoning_effort name path base_model_name linear_backend mla_prefill_backend indexer_kv_dtype
     draft_sample_method rejection_sample_method policy communicator pooling_type reasoning_parser
+    kv_connector_extra_config mooncake_protocol backends lmcache_rpc_port cpu_bytes_to_use
+    num_cpu_blocks block_size
 """
 JSON_KEYS = frozenset(_JSON_KEYS.split())
