@@ -14,7 +14,7 @@ MAX_ARGUMENT_USES = 16
 
 _OPERATORS = ";<>|&\n"
 _QUOTED = r"""'[^']*'|"(?:\\[\s\S]|[^"\\])*\""""
-_ARITHMETIC = r"\$\(\(((?:[\w\s${}+*/%-]|\([\w\s${}+*/%-]{1,100}\)){1,200}+)\)\)"
+_ARITHMETIC = r"\$\(\(((?:[\w\s${}:+*/%-]|\([\w\s${}+*/%-]{1,100}\)){1,200}+)\)\)"
 _ALTERNATIVE = r"\$\{\w+:?\+(?:[^{}'\n]|\{\w+\}){1,200}\}"
 _ONE_WORD = rf"""<\w[\w ./-]{{0,60}}(?<! )>|\$\([^()'"\n]{{1,200}}\)|{_ARITHMETIC}|{_ALTERNATIVE}"""
 _QUOTED_OR_COMMENT = re.compile(rf"({_QUOTED})|({_ONE_WORD})|(?<!\S)#.*")

@@ -132,7 +132,7 @@ def _over_pods(server: DeclaredServer, group: PodGroup, start: Start) -> Declare
     if group.is_pool and server.gpus:
         gpus = min(server.gpus, server.ranks)
         return replace(server, gpus=gpus, pods=ceil(gpus / (server.gpus / server.pods)))
-    pods = 1 if group.has_size else _pods_spanned(server, start)
+    pods = 1 if group.has_size else _pods_spanned(server, start, group.may_have_workers)
     if pods == 1:
         return server
     if server.least_replicas < pods:
@@ -143,7 +143,7 @@ def _over_pods(server: DeclaredServer, group: PodGroup, start: Start) -> Declare
     return replace(server, pods=pods, gpus=in_all, least_replicas=whole, replicas=server.replicas and whole)
 
 
-def _pods_spanned(server: DeclaredServer, start: Start) -> int:
+def _pods_spanned(server: DeclaredServer, start: Start, may_have_workers: bool) -> int:
     data = server.settings.get("data_parallel_size", 1)
     if is_whole_number(nodes := start.value_of("--nnodes", "-n")):
         return max(1, int(float(nodes)))
@@ -151,8 +151,8 @@ def _pods_spanned(server: DeclaredServer, start: Start) -> int:
         return data
     if is_whole_number(local := start.value_of("--data-parallel-size-local", "-dpl")):
         return ceil(data / max(1, float(local)))
-    joins_ray = any(map(_JOINS_RAY.search, (*start.texts, *start.container.environment)))
-    return ceil(server.ranks / server.gpus) if joins_ray and server.gpus else 1
+    has_workers = may_have_workers or any(map(_JOINS_RAY.search, (*start.texts, *start.container.environment)))
+    return ceil(server.ranks / server.gpus) if has_workers and server.gpus else 1
 
 
 def _with_visible_gpus(server: DeclaredServer, start: Start) -> DeclaredServer:

@@ -86,8 +86,8 @@ class PodGroup:
     """Whether the format says how many pods make a replica. Otherwise the command does."""
     is_pool: bool = False
     """Whether the pods are a Ray cluster, from which each replica takes the GPUs that it needs."""
-    is_fragment: bool = False
-    """Whether it stands in a format that is not known, which may add to its command."""
+    may_have_workers: bool = False
+    """For a kind that is not known, which may start further pods for a replica."""
     runs_once: bool = False
     model: str = ""
     """Where the format fetches the model from, in place of the folder that the command names."""

@@ -50,7 +50,9 @@ class WrittenCommand:
         return [flag for flag in self.flags if flag.name in settings and settings[flag.name][0] == setting]
 
     def origin(self, value: Word) -> Word:
-        """Follows a variable to where it gets its value."""
+        """Follows a variable to where it gets its value, unless another flag has that too."""
+        if sum(each.text == value.text for flag in self.flags for each in flag.values) > 1:
+            return value
         for _ in range(_MOST_HOPS):
             if not (variable := _VARIABLE.fullmatch(value.text)):
                 break

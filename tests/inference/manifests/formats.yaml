@@ -265,3 +265,31 @@ spec:
               containers:
                 - image: vllm/vllm-openai:v0.19.0
                   resources: {limits: {nvidia.com/gpu: 1}}
+---
+apiVersion: production-stack.vllm.ai/v1alpha1
+kind: VLLMRuntime
+metadata: {name: stack-operator}
+spec:
+  model:
+    modelURL: Qwen/Qwen3-8B
+    maxModelLen: 8192
+  vllmConfig: {tensorParallelSize: 2, v1: true}
+  deploymentConfig:
+    resources: {gpu: "2"}
+---
+apiVersion: disaggregatedset.x-k8s.io/v1
+kind: DisaggregatedSet
+metadata: {name: disaggregated}
+spec:
+  roles:
+    - name: prefill
+      spec:
+        leaderWorkerTemplate:
+          workerTemplate:
+            spec:
+              containers:
+                - command: [sh, -c]
+                  args:
+                    - vllm serve Qwen/Qwen3-8B -tp 2 --max-model-len $N --max-num-batched-tokens $N
+                  env: [{name: N, value: "8192"}]
+                  resources: {limits: {nvidia.com/gpu: 2}}

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,11 @@ SIZES = ("tensor_parallel_size", "data_parallel_size", "pipeline_parallel_size")
 def test_every_format_gives_the_same_server_and_the_line_of_its_values():
     servers, lines = manifest(EVERY_FORMAT).servers, ["", *EVERY_FORMAT.splitlines()]
 
-    assert len(servers) == 15
+    assert len(servers) == 17
     for server in servers:
         read = server.error, server.model, server.settings["max_model_len"], server.ranks, server.gpus
         assert read == (None, MODEL, 8192, 2, 2), server.name
-        assert "8192" in lines[server.places["max_model_len"].line], server.name
+        assert re.search(r"8192|len \$N", lines[server.places["max_model_len"].line]), server.name
     assert [each.name for each in servers if each.pods == 2] == ["two-nodes", "leader-and-worker", "ray-fleet"]
 
 

@@ -22,7 +22,7 @@ FROM_SECRET = "env: [{name: N, valueFrom: {secretKeyRef: {name: s, key: k}}}]"
     [
         ('if [ "$A" = yes ]; then N=1; elif [ -z "$B" ]; then N=2; else N=3; fi', 2),
         ('N=4\n[ -n "$UNSET" ] && N=5\n[[ "$N" -gt 9 ]] || N=$((N * (1 + 1)))', 8),
-        ("N=${A:-${B:-6}}", 6),
+        ("N=$(( ${A:-${B:-3}} * 2 ))", 6),
         ('N=7; F="${N:+--enforce-eager}"; echo vllm serve other', 7),
         ("python3 - <<EOF\nprint('it is\nEOF\nN=9", 9),
     ],
@@ -47,6 +47,8 @@ def test_a_script_is_followed_as_a_shell_would_run_it(script, length):
         (with_container(f"image: {IMAGE}\nargs: [m]\nresources: {{limits: {{google.com/tpu: 4}}}}"), "google.com/tpu"),
         (deployment(gpus="{{ .Values.gpus }}"), "Line 17: The number of GPUs"),
         ("kind: LeaderWorkerSet\nspec: {leaderWorkerTemplate: {size: two}}", "size must be"),
+        ("kind: InferenceService\nspec: {model: {name: m}, engine: {minReplicas: 1}}", "does not read the kind"),
+        (deployment("-tp 2").replace("Deployment", "Novel"), "joins 2 pods"),
         ("kind: LLMInferenceService\nspec: {baseRefs: [{name: far}]}", "baseRefs"),
         ("services: {a: {extends: {file: b.yaml, service: b}}}", "another file"),
         (f"kind: Novel\nspec: {{workers: [{{image: '{IMAGE}'}}]}}", "No command"),

@@ -1,14 +1,16 @@
 """Anything else that holds a container: an unknown kind, another chart's values, or a pasted part."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from kvdash_inference.capacity.result import Notice
 from kvdash_inference.manifests.bundle import Bundle, name_of
 from kvdash_inference.manifests.formats import compose
 from kvdash_inference.manifests.kubernetes import PodReader, node_labels
-from kvdash_inference.manifests.nodes import Block, CommandLine, Scalar, extent_of
+from kvdash_inference.manifests.nodes import Block, CommandLine, Scalar, extent_of, printable
 from kvdash_inference.manifests.pods import Declaration, Pod, PodGroup, Replicas
 
 _CONTAINER_KEYS = ("image", "command", "args", "entrypoint")
@@ -17,12 +19,26 @@ _NOT_STARTED = ("initContainers", "livenessProbe", "readinessProbe", "startupPro
 
 
 def declarations(document: Block, bundle: Bundle) -> Iterator[Declaration]:
-    for key, container, around in _containers(document, "", Block(), set()):
+    containers = list(_containers(document, "", Block(), set()))
+    if "kind" in document and not containers and _describes_a_server(document.block("spec")):
+        error = f"kvdash does not read the kind {_kind(document)}. Give the Deployment that it makes instead."
+        yield Declaration(name_of(document), document, partial(PodGroup, [], error=error))
+    for key, container, around in containers:
         if any(each in container for each in _COMPOSE_KEYS) or container.text("command"):
             yield from compose.declarations(Block(services=Block({key or "server": container})), bundle)
         else:
             name = "-".join(filter(None, (name_of(document), container.text("name") or key)))
             yield Declaration(name, container, partial(_read, container, around, document, bundle))
+
+
+def _kind(document: Block) -> str:
+    return printable(document.text("kind")[:64])
+
+
+def _describes_a_server(spec: Block) -> bool:
+    """It has a model, and says how or on what that is to run."""
+    keys = " ".join(key.lower() for block in (spec, *map(spec.block, spec)) for key in block)
+    return "model" in keys and bool(re.search(r"engine|runtime|backend\b|gpu|accelerator", keys))
 
 
 def _containers(node: Any, key: str, around: Block, seen: set[int]) -> Iterator[tuple[str, Block, Block]]:
@@ -53,4 +69,9 @@ def _read(block: Block, around: Block, document: Block, bundle: Bundle) -> PodGr
         container = replace(container, image=named, words=[*image.texts("command"), *container.words])
     labels = {**node_labels(around), **node_labels(block)}
     replicas = Replicas.of(block, "replicaCount" if "replicaCount" in block else "replicas")
-    return PodGroup([Pod([container], labels)], replicas, is_fragment=True)
+    if "kind" not in document:
+        return PodGroup([Pod([container], labels)], replicas)
+    message = f"kvdash does not know the kind {_kind(document)}, and takes this container to start as it is written."
+    return PodGroup(
+        [Pod([container], labels)], replicas, may_have_workers=True, notes=[Notice("kind_unknown", message)]
+    )

@@ -1,5 +1,6 @@
 """The values of vLLM's production stack, read as its chart's templates read them."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -62,9 +63,12 @@ def _flags(spec: Block, keys: dict[str, Key], is_ray: bool) -> Iterator[str]:
     yield from (word for word in key_words(keys) if word != "--no-enable-lora")
     if config and not is_ray and not config.is_on("enablePrefixCaching"):
         yield "--no-enable-prefix-caching"
-    if (cache := spec.block("lmcacheConfig")).is_on("enabled"):
-        role = cache.text("kvRole") or "kv_both"
-        yield from ("--kv-transfer-config", f'{{"kv_connector":"LMCacheConnectorV1","kv_role":"{role}"}}')
+    yield from connector_words(spec.block("lmcacheConfig"))
+
+
+def connector_words(lmcache: Block) -> list[str]:
+    connector = {"kv_connector": "LMCacheConnectorV1", "kv_role": lmcache.text("kvRole") or "kv_both"}
+    return ["--kv-transfer-config", json.dumps(connector)] if lmcache.is_on("enabled") else []
 
 
 def _environment(spec: Block, reader: PodReader) -> dict[str, str]:

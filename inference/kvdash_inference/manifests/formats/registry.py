@@ -13,6 +13,7 @@ from kvdash_inference.manifests.formats import (
     leader_worker_set,
     llm_d,
     production_stack,
+    production_stack_operator,
     workloads,
 )
 from kvdash_inference.manifests.nodes import Block
@@ -22,7 +23,8 @@ Format = Callable[[Block, Bundle], Iterable[Declaration]]
 
 _BY_KIND: dict[str, Format] = {
     **dict.fromkeys(workloads.KINDS, workloads.declarations),
-    "LeaderWorkerSet": leader_worker_set.declarations,
+    **dict.fromkeys(("LeaderWorkerSet", "DisaggregatedSet"), leader_worker_set.declarations),
+    "VLLMRuntime": production_stack_operator.declarations,
     "InferenceService": kserve.declarations,
     "LLMInferenceService": kserve_llm.declarations,
     "Model": kubeai.declarations,
@@ -42,6 +44,8 @@ PASSIVE_KINDS = frozenset(
 
 
 def format_of(document: Block) -> Format | None:
+    if document.text("kind") == "InferenceService" and not document.block("spec", "predictor"):
+        return None  # another project's kind of the same name
     if "kind" in document:
         return _BY_KIND.get(document.text("kind"))
     return next((read for key, read in _BY_TOP_KEY.items() if document.block(key)), None)
