@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from kvdash_inference.capacity.setting_values import SWITCH
-from kvdash_inference.capacity.settings import SETTINGS, Setting
+from kvdash_inference.capacity.settings import OTHER_NAMES, SETTINGS, Setting
 from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, SIZED_ENGINES
 from kvdash_inference.speed.load import LOAD_FIELDS
@@ -58,6 +58,7 @@ def _option(name: str, setting: Setting, *, hidden: bool = False) -> Callable[..
     short = [setting.short_flag] if setting.short_flag else []
     if setting.type is SWITCH:
         return click.option(f"--{flag}/--no-{flag}", *short, name, default=None, help=setting.help, hidden=hidden)
-    flags = f"--{flag}", *short
+    others = (f"--{other.replace('_', '-')}" for other, usual in OTHER_NAMES.items() if usual == name)
+    flags = f"--{flag}", *others, *short
     choices = f"  [{', '.join(setting.type.choices)}]" if setting.type.choices else ""
     return click.option(*flags, name, metavar=setting.type.metavar, help=setting.help + choices, hidden=hidden)

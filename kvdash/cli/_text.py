@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import textwrap
 from collections.abc import Iterable
 
 import click
@@ -18,7 +19,10 @@ _BEFORE_UNIT = re.compile(r"(?<=\d) (?=([KMGT]iB|ms)\b)")
 def write_wrapped(lead: str, text: str) -> None:
     width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
     joined = _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text)
-    wrapped = click.wrap_text(joined, width, initial_indent=lead, subsequent_indent=" " * len(lead))
+    # A flag is not broken at its hyphens.
+    wrapped = textwrap.fill(
+        joined, width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )
     click.echo(wrapped.replace("\N{NO-BREAK SPACE}", " "))
 
 
