@@ -44,6 +44,20 @@ class RejectedFlag(NamedTuple):
     """The one that the flag is written for, if it was not given as a flag."""
 
 
+class FlagChange(NamedTuple):
+    """A remedy that sets one of an engine's own flags."""
+
+    summary: str
+    cost: str
+    name: str
+    value: str | None = None
+    """None leaves the flag out."""
+
+    def applied(self, flags: tuple[Flag, ...]) -> tuple[Flag, ...]:
+        others = tuple(flag for flag in flags if flag.name != self.name)
+        return (*others, Flag(self.name, (self.value,))) if self.value else others
+
+
 class Spelling(NamedTuple):
     """How an engine is given one setting."""
 

@@ -104,6 +104,10 @@ class Syntax:
         placement = self.release.classes.placement.split() if self.release else ()
         return tuple(flag for flag in flags if flag.root not in placement)
 
+    def in_own_terms(self, text: str) -> str:
+        """An engine whose flags do not have the settings' names puts its own into a sentence."""
+        return text
+
     def flags_of(self, settings: Mapping[str, object]) -> list[Flag]:
         return [flag for name, value in settings.items() for flag in self.setting_flags(name, value)]
 

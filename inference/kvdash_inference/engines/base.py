@@ -1,6 +1,6 @@
 """What kvdash knows of an engine. Other code asks these values, and never compares a name."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.commands.flags import Flag
+from kvdash_inference.commands.flags import Flag, FlagChange
 from kvdash_inference.commands.invocations import Launcher
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.hardware.device import Device
@@ -69,6 +69,10 @@ class SizedEngine(EngineSpec):
     """
     server: Callable[[FitRequest, CheckResult], Server] | None = None
     """Its pool, its way of scheduling and its kernels' constants, from which speed is predicted."""
+    cache_holding: Callable[[FitRequest, int], int | None] | None = None
+    """The cache's bytes from its pool's tokens, where it reports only these. None if a flag limits them."""
+    flag_changes: Callable[[ModelShape, tuple[Flag, ...]], Iterable[FlagChange]] = lambda shape, flags: ()
+    """Changes of its own flags that a remedy may try for a larger cache, mildest first."""
     eight_bit_weights: str
     """The `quantization` that it can make at load."""
     runs_on_cpu: bool = False

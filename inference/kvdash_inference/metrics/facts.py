@@ -23,6 +23,8 @@ class Facts:
     kv_tokens: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     """Under a check's names."""
+    flags: str | None = None
+    """Its other flags that a check counts, as a line."""
 
     def __or__(self, other: "Facts") -> "Facts":
         known = {name: value for name, value in vars(other).items() if value is not None}

@@ -103,7 +103,7 @@ def test_a_check_that_fits_has_none(engine):
     ("asked", "words"),
     [
         ({"kv_cache_memory_bytes": GIB}, "kv_cache_memory_bytes fixes the cache"),
-        ({"max_model_len": 8192}, "stays at max_model_len"),
+        ({"max_model_len": 8192}, "until you raise it; up to 40,960 tokens fit"),
         ({}, "the model's own limit of 40,960"),
     ],
 )

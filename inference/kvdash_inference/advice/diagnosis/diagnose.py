@@ -9,7 +9,7 @@ from kvdash_inference.advice.diagnosis.logged_check import find_logged_check
 from kvdash_inference.advice.diagnosis.proposals import propose
 from kvdash_inference.advice.diagnosis.result import Diagnosis, Proposal
 from kvdash_inference.advice.lookup import Lookup
-from kvdash_inference.advice.request import read_name
+from kvdash_inference.advice.request import CheckRequest, read_name
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.engines.logs import syntax_of
 from kvdash_inference.errors import InputError
@@ -38,13 +38,14 @@ def diagnose(log: StartupLog, lookup: Lookup, *, model: str | None = None, gpu: 
     proposals = propose(log, logged.shape if logged else None)
     if logged:
         proposals = checking.verify(proposals, log, logged)
-    remedies = tuple(_with_command(proposal, log) for proposal in proposals)
+    checked = logged.request if logged else None
+    remedies = tuple(_with_command(proposal, log, checked) for proposal in proposals)
     warnings = (*check_notices, *notices.about(log, has_remedies=bool(remedies)))
     checked_model = logged.model if logged else model
     return Diagnosis(log, explain(log), remedies, warnings, checked_model)
 
 
-def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
+def _with_command(proposal: Proposal, log: StartupLog, checked: CheckRequest | None) -> Proposal:
     given = {name: value for name, value in log.settings.items() if name not in log.defaulted}
     changed = {**given, **proposal.changes}
     if "long_length_allowed" in log.tags and log.cause != "length_over_model_limit":
@@ -53,5 +54,10 @@ def _with_command(proposal: Proposal, log: StartupLog) -> Proposal:
     syntax = syntax_of(log)
     is_split_alike = Parallelism.from_settings(changed) == Parallelism.from_settings(given)
     flags = log.flags if is_split_alike else syntax.without_placement(log.flags)
+    if checked and proposal.request:
+        # A checked remedy may have changed the engine's own flags too.
+        before, after = checked.flags, CheckRequest.from_json(proposal.request).flags
+        kept = (flag for flag in flags if flag in after or flag not in before)
+        flags = (*kept, *(flag for flag in after if flag not in before))
     line = syntax.command(log.model or UNKNOWN_MODEL, settings, flags)
-    return replace(proposal, command=proposal.shell_prefix + line)
+    return replace(proposal, summary=syntax.in_own_terms(proposal.summary), command=proposal.shell_prefix + line)

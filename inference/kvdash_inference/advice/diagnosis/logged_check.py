@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.pool_tokens import by_tokens
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import Notice
@@ -70,6 +71,8 @@ def find_logged_check(
         request = _on_likely_card(request, log, lookup)
         notices.append(_card_notice(request))
     measurement = measurement_of(log)
+    if request and measurement:
+        measurement = by_tokens(measurement, log.figures.get("kv_tokens"), request, lookup)
     return LoggedCheck(name, shape, lookup, request, measurement, device is not None), notices
 
 

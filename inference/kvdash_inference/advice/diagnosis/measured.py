@@ -6,6 +6,7 @@ from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.diagnosis.logged_check import measurement_of, request_of
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.pool_tokens import by_tokens
 from kvdash_inference.advice.request import CheckRequest, read_name
 from kvdash_inference.capacity.settings import given_cache
 from kvdash_inference.commands.judging import listed, moving_memory
@@ -48,6 +49,7 @@ def measured_check(
     gpu = read_name(gpu, "gpu", "name the card or hardware profile that this log is from")
     device = lookup.device(gpu)
     request = replace(request_of(log, model, device.name), flags=())
+    measurement = by_tokens(measurement, log.figures.get("kv_tokens"), request, lookup) or measurement
     _refuse_a_mismatch(request, measurement, lookup)
     return request, replace(measurement, settings=request.settings)
 

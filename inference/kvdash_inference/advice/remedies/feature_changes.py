@@ -9,6 +9,12 @@ from kvdash_inference.advice.remedies.situation import Change, Situation
 _SPECULATION = ("spec_method", "spec_model", "spec_tokens")
 
 
+def engine_flags(now: Situation) -> Iterator[Change]:
+    request = now.request
+    for change in request.sized_engine.flag_changes(now.checker.shape, request.engine_flags):
+        yield Change(change.summary, change.cost, replace(request, flags=change.applied(request.engine_flags)))
+
+
 def windows_kept(now: Situation) -> Iterator[Change]:
     name = "disable_hybrid_kv_cache_manager"
     if now.result.settings.get(name):

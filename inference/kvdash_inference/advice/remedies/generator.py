@@ -26,7 +26,12 @@ def find_remedies(
     checker: Checker, request: CheckRequest, result: CheckResult, goal: Goal = _TO_START, *, ran_out: bool = False
 ) -> tuple[Remedy, ...]:
     """The mildest change of each kind that reaches the goal. For `ran_out`, see `check`."""
-    now = Situation(checker, request, result, goal)
+    found = _find(Situation(checker, request, result, goal), ran_out=ran_out)
+    return tuple(replace(each, summary=request.syntax.in_own_terms(each.summary)) for each in found)
+
+
+def _find(now: Situation, *, ran_out: bool) -> tuple[Remedy, ...]:
+    result, goal = now.result, now.goal
     if result.objection:
         return next((found for change in without_objection(now) if (found := _starting_with(change, now))), ())
     if result.obstacle:
@@ -56,7 +61,7 @@ def _for_shortfall(now: Situation) -> tuple[Remedy, ...]:
 
 def _for_more_cache(now: Situation) -> list[Remedy]:
     """Those that keep the length and the hardware come first, and slow weight offload last."""
-    savings: list[Kind] = [features.windows_kept, changes.fp8_cache]
+    savings: list[Kind] = [features.engine_flags, features.windows_kept, changes.fp8_cache]
     # Smaller batches and weight offload slow a server down, which no busy one wants.
     may_slow_down = not now.goal.is_for_many
     if may_slow_down:

@@ -43,6 +43,9 @@ def other_split(now: Situation) -> Iterator[Change]:
         summary = f"Set decode_context_parallel_size to {copies}"
         cost = "The ranks exchange their parts of the attention at every step."
         yield Change(summary, cost, now.request.with_settings(decode_context_parallel_size=copies))
+        summary = f"Set attention_data_parallel_size to {copies}"
+        cost = "Each group of devices holds the attention's weights, and caches its own requests."
+        yield Change(summary, cost, now.request.with_settings(attention_data_parallel_size=copies))
     for merged in (size for size in (2, 4, 8) if present.data % size == 0):
         split = present._replace(tensor=present.tensor * merged, data=present.data // merged)
         cost = "Fewer copies of the model take requests, each with more room."

@@ -34,9 +34,9 @@ class Situation:
         result = result or self.checker.attempt(change.request)
         if result is None or not self.goal.is_met(self.checker, change.request, result):
             return None
-        # A clamped start that is at risk in its warm-up may stay so. No remedy may add that risk.
+        # A clamped start that is at risk in its warm-up may stay so. No remedy may add to that risk.
         was_at_risk = self.result.verdict == "clamped" and self.result.may_run_out
-        if result.may_run_out and not was_at_risk:
+        if result.may_run_out and not (was_at_risk and result.budget_bytes <= self.result.budget_bytes):
             return None
         gain = self._gain(change.request, result)
         return Remedy(f"{change.summary}.", change.request.to_json(), gain, change.cost)

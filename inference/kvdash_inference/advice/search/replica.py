@@ -12,6 +12,8 @@ from kvdash_inference.capacity.rounding import ceil_div
 # Below the fewest, a lower limit frees next to nothing; above the usual, it is worth its logits
 # only if the cache holds that many.
 _FEWEST_SEQUENCES, _USUAL_SEQUENCES, _MOST_SEQUENCES = 16, 256, 1024
+# SGLang's default leaves a third of a small card free. Other engines' are as high as these.
+_LARGER_SHARES = (0.9, 0.85, 0.8)
 
 Checked = tuple[CheckRequest, CheckResult]
 
@@ -30,7 +32,24 @@ def with_measurements(
 
 
 def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked | None:
-    """None unless the asked length is sure to run. Chooses `max_num_seqs` if it was left out."""
+    """None unless the asked length is sure to run. Chooses `max_num_seqs` if it was left out.
+
+    Where the engine's default share of the card is too small for that, it tries larger ones.
+    """
+    if (checked := _with_sequences(checker, request, users)) or request.settings.gpu_memory_utilization:
+        return checked
+    default = checker.attempt(request)
+    shares = (share for share in _LARGER_SHARES if default and _is_worth_trying(share, default))
+    raised = (request.with_settings(gpu_memory_utilization=share) for share in shares)
+    return next(filter(None, (_with_sequences(checker, each, users) for each in raised)), None)
+
+
+def _is_worth_trying(share: float, default: CheckResult) -> bool:
+    needed_bytes = default.weights_bytes + default.kv_needed_bytes
+    return share > default.settings["gpu_memory_utilization"] and share * default.memory.device_bytes > needed_bytes
+
+
+def _with_sequences(checker: Checker, request: CheckRequest, users: int) -> Checked | None:
     if request.settings.max_num_seqs:
         return _if_safe(request, checker.attempt(request))
     most = min(request.settings.max_num_batched_tokens or _MOST_SEQUENCES, _MOST_SEQUENCES)

@@ -28,7 +28,7 @@ _PCIE_BUFFER_BYTES = (200 * MIB, 30 * MIB)
 _IMAGE_CACHE_BYTES, _IMAGE_TRANSPORT_BYTES = 100 * MIB, GIB
 
 
-class RankBudget(NamedTuple):
+class SglangBudget(NamedTuple):
     """One rank's memory."""
 
     layers: range
@@ -43,7 +43,7 @@ class RankBudget(NamedTuple):
     """What is free once the pools are allocated."""
 
 
-def stage_budgets(config: SglangConfig, measured: Sequence[Measured] = ()) -> list[RankBudget]:
+def stage_budgets(config: SglangConfig, measured: Sequence[Measured] = ()) -> list[SglangBudget]:
     """`measured` has one entry for each stage, or one for all."""
     stages = zip(loaded_weights(config), cycle(measured or (Measured(),)))
     return [_budget(config, weights, known) for weights, known in stages]
@@ -54,7 +54,7 @@ def cache_bytes(config: SglangConfig, free_bytes: int, weights_bytes: int) -> in
     return int(free_bytes * config.static_share) - weights_bytes - _image_bytes(config)
 
 
-def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> RankBudget:
+def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> SglangBudget:
     settings, device = config.settings, config.device
     host_bytes = min(weights.movable_bytes, int(settings.cpu_offload_gb * GIB))
     if (weights_bytes := measured.weights_bytes) is None:
@@ -72,8 +72,8 @@ def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> R
         ends = left_bytes - margin_bytes, left_bytes, left_bytes + margin_bytes
         basis, cache = "estimated", Estimate(*(max(0, size_bytes) for size_bytes in ends))
     weights_basis: Basis = "exact" if measured.weights_bytes is None else "measured"
-    outside_bytes = free_bytes - weights_bytes - cache.likely_bytes
-    return RankBudget(
+    outside_bytes = free_bytes - weights_bytes - (cache.likely_bytes if basis == "exact" else left_bytes)
+    return SglangBudget(
         weights.layers, basis, cache, weights_bytes, weights_basis, host_bytes, overhead_bytes, outside_bytes
     )
 

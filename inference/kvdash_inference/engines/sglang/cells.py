@@ -39,8 +39,7 @@ def token_bytes(config: SglangConfig, mixer: TokenMixer) -> int:
     element_bytes = DTYPE_BYTES.get(config.settings.kv_cache_dtype, 1)
     size_bytes = mixer.token_elements(config.attention_ranks) * element_bytes
     if not isinstance(mixer, LatentAttention):
-        index_elements = mixer.indexer.head_dim if mixer.indexer else 0
-        return size_bytes + index_elements * DTYPE_BYTES[config.settings.dtype]
+        return size_bytes + (mixer.indexer.head_dim * element_bytes if mixer.indexer else 0)
     if mixer.top_tokens and element_bytes == 1 and _scales_sparse_latents(config):
         size_bytes = scaled_fp8_bytes(mixer.kv_rank) + mixer.rope_dim * DTYPE_BYTES["bfloat16"]
     return size_bytes + (scaled_fp8_bytes(mixer.indexer.head_dim) if mixer.indexer else 0)

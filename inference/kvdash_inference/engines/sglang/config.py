@@ -62,6 +62,11 @@ class SglangConfig(NamedTuple):
         is_unnamed = self.shape.has_state and not self.settings.spec_model
         return not (self.release.reserves_for_drafts or is_unnamed)
 
+    def limits_tokens_to(self, tokens: int) -> bool:
+        """Whether it is `--max-total-tokens`, and not memory, that holds a pool to so many."""
+        most = self.options.max_total_tokens
+        return most is not None and most - self.settings.block_size < tokens
+
     @property
     def overlaps_steps(self) -> bool:
         return self.settings.async_scheduling is not False and self.parallelism.pipeline == 1
@@ -133,7 +138,7 @@ def _dtype(asked: str | None, shape: ModelShape, device: Device) -> str:
     if asked not in (None, "auto"):
         return str(asked)
     if shape.dtype in (None, "float32"):
-        return "bfloat16" if shape.family.startswith("gemma") else "float16"
+        return "bfloat16" if shape.family.startswith(("gemma", "gpt_oss")) else "float16"
     return str(shape.dtype)
 
 

@@ -12,10 +12,11 @@ from kvdash_inference.capacity.notices import uncertainty
 from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.sglang import headroom, notices
-from kvdash_inference.engines.sglang.budget import RankBudget, stage_budgets
+from kvdash_inference.engines.sglang.budget import SglangBudget, stage_budgets
 from kvdash_inference.engines.sglang.config import SglangConfig, resolve_config
-from kvdash_inference.engines.sglang.pools import PoolLayout, Pools, plan_pools
+from kvdash_inference.engines.sglang.pools import Pools, SglangLayout, plan_pools
 from kvdash_inference.engines.sglang.uncounted import find_uncounted
+from kvdash_inference.engines.sglang.weights import stage_layers
 from kvdash_inference.hardware.units import GIB
 
 
@@ -28,12 +29,20 @@ def fit(request: FitRequest) -> CheckResult:
     return replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
 
 
+def cache_holding(request: FitRequest, tokens: int) -> int | None:
+    config = resolve_config(request)
+    if config.limits_tokens_to(tokens):
+        return None
+    stages = stage_layers(len(config.shape.layers), config.parallelism.pipeline)
+    return max(plan.cache_holding(tokens) for layers in stages if (plan := plan_pools(config, layers)))
+
+
 class _PoolSizing(NamedTuple):
     """Of the pipeline stage with the fewest tokens, which all the others then have too."""
 
     config: SglangConfig
-    plan: PoolLayout
-    budget: RankBudget
+    plan: SglangLayout
+    budget: SglangBudget
     low: Pools
     likely: Pools
     high: Pools
@@ -41,7 +50,7 @@ class _PoolSizing(NamedTuple):
     """What is free beside the pools, on the stage that has the least."""
 
     @classmethod
-    def of(cls, config: SglangConfig, budgets: list[RankBudget]) -> "_PoolSizing":
+    def of(cls, config: SglangConfig, budgets: list[SglangBudget]) -> "_PoolSizing":
         stages = [(plan, budget) for budget in budgets if (plan := plan_pools(config, budget.layers))]
         ends = [[plan.pools(size_bytes) for size_bytes in budget.cache] for plan, budget in stages]
         low, likely, high = map(min, zip(*ends, strict=True))
@@ -49,7 +58,10 @@ class _PoolSizing(NamedTuple):
         outside_bytes = min(budget.outside_bytes for budget in budgets)
         if outside_bytes < 0 or any(not budget.cache.likely_bytes for budget in budgets):
             low = likely = Pools()
-        return cls(config, *stages[tightest], low, likely, high, outside_bytes)
+        plan, budget = stages[tightest]
+        if config.limits_tokens_to(likely.tokens):
+            outside_bytes += max(0, budget.cache.likely_bytes - plan.needed_bytes(likely.tokens))
+        return cls(config, plan, budget, low, likely, high, outside_bytes)
 
     @property
     def lacks_room_for_table(self) -> bool:

@@ -1,10 +1,12 @@
 """SGLang's metrics. It counts tokens rather than blocks, and calls a preemption a retraction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 from kvdash_inference.engines.sglang import listing
 from kvdash_inference.engines.sglang.syntax import find_syntax
+from kvdash_inference.logs.startup_log import as_flag
 from kvdash_inference.metrics import facts
 from kvdash_inference.metrics.exposition import Exposition
 from kvdash_inference.metrics.facts import Facts
@@ -69,12 +71,27 @@ def read_facts(engines: Sequence[Exposition]) -> Facts:
 async def describe(ask: Ask) -> Facts:
     """The answer holds the server's API key too, so only named fields are kept."""
     info = await ask("/server_info") or await ask("/get_server_info")
+    version = facts.text(info.get("version"))
+    typed = listing.as_typed(info)
+    if typed.get("context_length") is None:
+        match (await ask("/v1/models")).get("data"):
+            case [Mapping() as card, *_]:
+                typed["context_length"] = card.get("max_model_len")
+    settings = facts.settings(typed, SETTINGS)
     return Facts(
-        version=facts.text(info.get("version")),
+        version=version,
         model=facts.text(info.get("model_path")),
         kv_tokens=facts.count(info.get(POOL)),
-        settings=facts.settings(listing.as_typed(info), SETTINGS),
+        settings={name: value for name, value in settings.items() if value != listing.DEFAULTS.get(name)},
+        flags=_counted_flags(typed, version) or None,
     )
+
+
+def _counted_flags(typed: Mapping[str, Any], version: str | None) -> str:
+    syntax = find_syntax(version)
+    given = {name: typed[name] for name, default in listing.DEFAULTS.items() if typed.get(name) not in (None, default)}
+    flags = (as_flag(name, value) for name, value in given.items())
+    return syntax.line([flag for flag in flags if syntax.is_counted(flag) and syntax.without_secret(flag) == flag])
 
 
 USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))

@@ -6,15 +6,15 @@ from math import ceil
 
 from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices, shortfall
 from kvdash_inference.capacity.result import CLAMP_CODE, WARM_UP_CODE, CheckResult, Notice
-from kvdash_inference.engines.sglang.budget import RankBudget
+from kvdash_inference.engines.sglang.budget import SglangBudget
 from kvdash_inference.engines.sglang.config import SglangConfig
 from kvdash_inference.engines.sglang.headroom import table_bytes
-from kvdash_inference.engines.sglang.pools import PoolLayout, Pools
+from kvdash_inference.engines.sglang.pools import Pools, SglangLayout
 from kvdash_inference.engines.sglang.versions import NEWEST, OLDEST, SglangRelease
 from kvdash_inference.hardware.units import format_bytes
 
 
-def reason(config: SglangConfig, budget: RankBudget, result: CheckResult, *, excess_bytes: int) -> Notice:
+def reason(config: SglangConfig, budget: SglangBudget, result: CheckResult, *, excess_bytes: int) -> Notice:
     """Why a result is refused or clamped."""
     is_given = result.basis == "exact"
     notice = shortfall(
@@ -29,7 +29,8 @@ def reason(config: SglangConfig, budget: RankBudget, result: CheckResult, *, exc
     if notice.code == "no_memory_for_cache" and (least := _least_fraction(config, budget)) < 1:
         share = config.settings.gpu_memory_utilization
         headline = f"--mem-fraction-static is {share:.3g}, and the weights alone need {least:.3g}."
-        return replace(notice, message=f"SGLang stops, because {headline} {notice.message}", headline=headline)
+        message = f"SGLang stops, because {headline} Raise it, to leave room for a pool too. {notice.message}"
+        return replace(notice, message=message, headline=headline)
     return notice
 
 
@@ -56,7 +57,7 @@ def warm_up_risk(config: SglangConfig, short_bytes: int) -> Notice:
     )
 
 
-def caveats(plan: PoolLayout, budget: RankBudget, pools: Pools, longest_len: int) -> Iterator[Notice]:
+def caveats(plan: SglangLayout, budget: SglangBudget, pools: Pools, longest_len: int) -> Iterator[Notice]:
     config, settings = plan.config, plan.config.settings
     if budget.host_weights_bytes:
         yield Notice(
@@ -92,19 +93,19 @@ def _clamp(config: SglangConfig, result: CheckResult) -> str:
 
 
 def _why_clamped(config: SglangConfig, result: CheckResult, general: Notice) -> str:
-    if (most := config.options.max_total_tokens) and most - result.block_size < result.kv_tokens:
-        return f"--max-total-tokens holds the pool to {most:,} tokens."
+    if config.limits_tokens_to(result.kv_tokens):
+        return f"--max-total-tokens holds the pool to {result.kv_tokens:,} tokens."
     return general.message.partition(". ")[2]
 
 
-def _least_fraction(config: SglangConfig, budget: RankBudget) -> float:
+def _least_fraction(config: SglangConfig, budget: SglangBudget) -> float:
     """As it is typed, rounded up to thousandths."""
     typed = config.settings.gpu_memory_utilization
     for_weights_bytes = config.device.memory_bytes * typed - budget.overhead_bytes
     return ceil(1000 * typed * budget.weights_bytes / for_weights_bytes) / 1000 if for_weights_bytes > 0 else 1
 
 
-def _other_pool(plan: PoolLayout, pools: Pools) -> str:
+def _other_pool(plan: SglangLayout, pools: Pools) -> str:
     if plan.state:
         return (
             f"Recurrent state has a pool of its own, of {pools.state_slots:,} slots. A request "

@@ -4,6 +4,7 @@ Each kind of layer has a pool of its own, sized once by fixed ratios. What one p
 never serves another.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from math import ceil
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class Pools(NamedTuple):
     """What it logs as `max_running_requests`."""
 
 
-class PoolLayout(NamedTuple):
+class SglangLayout(NamedTuple):
     """For one pipeline stage."""
 
     config: SglangConfig
@@ -77,6 +78,11 @@ class PoolLayout(NamedTuple):
         size_bytes = ceil(costs.fixed_bytes + tokens * costs.cell_bytes)
         return self.state.cache_leaving(size_bytes) if self.state else size_bytes
 
+    def cache_holding(self, tokens: int) -> int:
+        """The smallest cache whose main pool has so many tokens."""
+        sizes = range(2 * self.needed_bytes(tokens))
+        return bisect_left(sizes, tokens, key=lambda size_bytes: self.pools(size_bytes).tokens)
+
     def _least_window_tokens(self, length: int) -> int:
         """A long prompt passes through the window pool a chunk at a time."""
         config = self.config
@@ -85,11 +91,11 @@ class PoolLayout(NamedTuple):
         return min(length, running_tokens(config, requests=1))
 
 
-def plan_pools(config: SglangConfig, layers: range) -> PoolLayout | None:
+def plan_pools(config: SglangConfig, layers: range) -> SglangLayout | None:
     """None for a stage none of whose layers caches tokens."""
     own = config.shape.layers[layers.start : layers.stop]
     costs = compressed.token_costs(config, own) if config.shape.has_compression else _token_costs(config, own)
-    return PoolLayout(config, costs, plan_state(config)) if costs.cell_bytes else None
+    return SglangLayout(config, costs, plan_state(config)) if costs.cell_bytes else None
 
 
 def _token_costs(config: SglangConfig, layers: Iterable[Layer]) -> TokenCosts:

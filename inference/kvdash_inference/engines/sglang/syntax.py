@@ -1,5 +1,6 @@
 """SGLang's command line. It has its own names for the settings, and some take several flags."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import ceil
@@ -11,7 +12,7 @@ from kvdash_inference.commands.flags import Flag, Spelling
 from kvdash_inference.commands.overrides import ConfigOverrides
 from kvdash_inference.commands.release_flags import ReleaseFlags
 from kvdash_inference.commands.release_table import read_table
-from kvdash_inference.commands.syntax import Syntax
+from kvdash_inference.commands.syntax import Syntax, is_switch
 from kvdash_inference.engines.sglang import options
 from kvdash_inference.engines.sglang.flags import CLASSES, JSON_KEYS
 from kvdash_inference.engines.sglang.versions import numbered
@@ -114,8 +115,16 @@ class SglangSyntax(Syntax):
         else:
             yield from super().setting_flags(name, value)
 
+    def in_own_terms(self, text: str) -> str:
+        def own(match: re.Match[str]) -> str:
+            name, flag = match[0], self.spellings[match[0]].flag
+            switches = list(self.setting_flags(name, True)) if is_switch(name) else []
+            return self.line(switches) or (self.spelled(flag) if flag else name)
+
+        return re.sub(rf"(?<![\w-])(?:{'|'.join(name for name in self.spellings if '_' in name)})\b", own, text)
+
     def command(self, model: str, settings: Mapping[str, object], other_flags: Iterable[Flag] = ()) -> str:
-        given = list(other_flags)
+        given = [flag for flag in other_flags if settings.get("spec_method") or "speculative" not in flag.name]
         names = {flag.name for flag in given}
         further = [flag for flag in _companions(settings, names) if flag.name not in names]
         if settings.get("enable_chunked_prefill") is False:

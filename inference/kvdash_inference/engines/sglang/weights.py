@@ -15,8 +15,9 @@ from kvdash_inference.capacity.rounding import round_up
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.tensors import layer_tensors
 from kvdash_inference.capacity.weights import Loading, for_each_layer, rotary_bytes, stage_weights, tensor_bytes
-from kvdash_inference.engines.sglang.backends import BLACKWELL, generation
+from kvdash_inference.engines.sglang.backends import BLACKWELL, HOPPER, generation
 from kvdash_inference.engines.sglang.config import SglangConfig
+from kvdash_inference.engines.sglang.versions import SglangRelease
 from kvdash_inference.hardware.device import Device
 
 _MARLIN_TILE, _TILE, _WIDE_TILE = 64, 128, 256
@@ -45,7 +46,7 @@ class _Split(NamedTuple):
     splits_head_as_attention: bool
     slices: int
     """Into how many parts each expert is cut."""
-    has_wide_scales: bool
+    release: SglangRelease
     device: Device
 
 
@@ -72,7 +73,7 @@ def loaded_weights(config: SglangConfig) -> list[RankWeights]:
         options.copies_dense_mlp,
         options.splits_head_as_attention,
         config.expert_slices,
-        config.shape.has_compression and config.release.widens_fp4_scales,
+        config.release,
         config.device,
     )
     stages = list(_model_weights(split))
@@ -151,11 +152,11 @@ def _expert_growth(split: _Split, experts: Experts) -> float:
     if scheme is None or scheme.bits == 8:
         is_padded = generation(split.device) == BLACKWELL and shape.family in _TILED_ON_BLACKWELL
         return round_up(width, _TILE) / width if is_padded else 1
-    if scheme.method == "mxfp4":
+    if scheme.method == "mxfp4" and (split.release.is_first_major or generation(split.device) != HOPPER):
         padded = round_up(width, _WIDE_TILE if split.device.is_rocm else _TILE) * round_up(hidden, _WIDE_TILE)
         return padded / (width * hidden)
     growth = round_up(width, _MARLIN_TILE) / width
-    return growth * (_WIDE_SCALES_GROWTH if split.has_wide_scales else 1)
+    return growth * (_WIDE_SCALES_GROWTH if shape.has_compression and split.release.widens_fp4_scales else 1)
 
 
 def _vocabulary_copies_bytes(split: _Split, layers: range) -> int:
