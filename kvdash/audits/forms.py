@@ -7,12 +7,11 @@ from django import forms
 from kvdash.audits.models import AlertRule, Audit, Channel, Pair
 from kvdash.audits.rules.alerting import METRICS
 from kvdash.audits.rules.finding import SEVERITIES, TITLES
-from kvdash.audits.rules.policy import IGNORABLE, Policy
+from kvdash.audits.rules.policy import IGNORABLE, UPGRADE_EXAMPLE, Policy
 from kvdash.planning.forms import DEFAULT_ENGINE, SettingsForm, chosen, engine_field, flags_field, version_field
 from kvdash.profiles.forms import typed
 
 _NAMES = "Names, with commas between them. A * at the end stands for any ending."
-_NEXT_VERSION = f"Next {Policy.upgraded_engine.title} version"
 _POLICY = tuple(vars(Policy()))
 
 
@@ -27,7 +26,7 @@ class AuditForm(forms.Form):
     least_context = typed("Least context", placeholder="none")
     least_users = typed("Least users", "At once, each with that context.", inputmode="numeric", placeholder="none")
     least_headroom = typed("Least headroom", "The cache that they leave free: 20%.", placeholder="none")
-    upgrade_to = typed(_NEXT_VERSION, "Warn of what it would refuse.", placeholder="none")
+    upgrade_to = typed("Next version", f"Warn of what it would break: {UPGRADE_EXAMPLE}.", placeholder="none")
     fills_within_days = typed("Days of notice", "Before the trend fills a cache.", placeholder="14")
     most_drift = typed("Most drift", "Of measured from predicted capacity.", placeholder="10%")
     ignore = forms.MultipleChoiceField(

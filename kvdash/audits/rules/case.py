@@ -49,8 +49,6 @@ class Case:
 
     def remedies_for(self, goal: Goal) -> tuple[Remedy, ...]:
         """For a set-up that starts, but holds too little."""
-        if not self.setup.is_modelled:
-            return ()
         now = self.situation(goal)
         return find_remedies(self.checker, now.request, now.result, now.goal)
 

@@ -88,7 +88,7 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
             case = Case(target.read_setup(), policy, offers)
             if case.result.verdict == "unknown":
                 raise InputError(f"Its verdict is unknown. {case.result.warnings[0].message}")
-            apply(SETUP_RULES if case.setup.is_modelled else POLICY_RULES, case)
+            apply(SETUP_RULES, case)
     except Exception as error:
         if isinstance(error, NoHardware) and not policy.needs_hardware:
             note = str(error)
@@ -100,7 +100,7 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
             apply(TRAFFIC_RULES if case else TRAFFIC_ONLY_RULES, target.traffic, policy, case)
     except Exception as error:
         fail(error)
-    verdict = case.result.verdict if case and case.setup.is_modelled else None
+    verdict = case.result.verdict if case else None
     return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged), note)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
 from kvdash_inference.advice.request import read_engine, read_name, read_object
@@ -14,20 +14,19 @@ from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_number
 
+UPGRADE_EXAMPLE = '"0.36.0" for vLLM, or "vllm 0.36.0, sglang 1.0.1"'
 IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)
 
 
 @dataclass(frozen=True)
 class Policy:
-    upgraded_engine: ClassVar[SizedEngine] = USUAL_ENGINE
-    """The one that `upgrade_to` is a version of."""
-
     least_context: int | None = None
     least_users: int | None = None
     """Requests at once, each of the least context, or else of the whole length."""
     least_headroom: float | None = None
     """The share of the cache that those users leave free."""
     upgrade_to: str | None = None
+    """Such as `0.36, sglang 1.0`. A version that names no engine is of the usual one."""
     fills_within_days: int = 14
     most_drift: float = 0.1
     ignore: tuple[str, ...] = ()
@@ -36,6 +35,9 @@ class Policy:
     def from_json(cls, given: object) -> "Policy":
         fields = read_object(given or {}, "policy", list(_PARSERS), '{"least_context": 8192}')
         return cls(**{name: _PARSERS[name](value, field=name) for name, value in fields.items()})
+
+    def upgrade_of(self, engine: SizedEngine) -> str | None:
+        return _read_upgrades(self.upgrade_to).get(engine.name) if self.upgrade_to else None
 
     @property
     def needs_hardware(self) -> bool:
@@ -65,13 +67,22 @@ def parse_words(given: object, *, field: str) -> tuple[str, ...]:
 
 
 def _parse_version(value: object, *, field: str) -> str:
-    engine = Policy.upgraded_engine
-    version = read_name(value, field, f'be a version of {engine.title} as text, such as "0.30.0"')
+    text = read_name(value, field, f"be versions as text, such as {UPGRADE_EXAMPLE}")
     try:
-        read_engine({"engine": engine.name, "engine_version": version})
+        _read_upgrades(text)
     except InputError as error:
         raise InputError(str(error), field=field) from error
-    return version
+    return text
+
+
+def _read_upgrades(text: str) -> dict[str, str]:
+    upgrades: dict[str, str] = {}
+    for part in filter(str.strip, re.split("[,;]", text)):
+        *name, version = re.split(r"[\s=:]+", part.strip(), maxsplit=1)
+        engine, number = read_engine({"engine": name[0] if name else USUAL_ENGINE.name, "engine_version": version})
+        if not (engine and number) or upgrades.setdefault(engine, number) != number:
+            raise InputError(f"Give one version for each engine that has versions, such as {UPGRADE_EXAMPLE}.")
+    return upgrades
 
 
 def _parse_kinds(value: object, *, field: str) -> tuple[str, ...]:

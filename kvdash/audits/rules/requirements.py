@@ -23,7 +23,7 @@ def too_few_users(case: Case) -> RuleResult | None:
         return None
     context, counted = _at_policy_context(case)
     held = counted.users
-    users = counted.running_users if case.setup.is_modelled else held
+    users = counted.running_users
     if users >= least:
         return None
     caches = f"Its {counted.replicas:,} replicas hold" if counted.replicas > 1 else "Its cache holds"

@@ -5,6 +5,7 @@ from kvdash.audits.rules.finding import COULD_NOT_LOOK, RuleResult
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.capacity.result import Remedy
+from kvdash_inference.commands import judging
 from kvdash_inference.hardware.units import format_bytes
 
 # A clamped length follows the free memory, which never stands quite still.
@@ -42,20 +43,34 @@ def clamped(case: Case) -> RuleResult | None:
 
 
 def upgrade_would_not_fit(case: Case) -> RuleResult | None:
-    version, engine = case.policy.upgrade_to, case.request.sized_engine
-    if not version or engine is not case.policy.upgraded_engine or case.result.verdict == "refused":
+    engine = case.request.sized_engine
+    if not (version := case.policy.upgrade_of(engine)) or case.result.verdict == "refused":
         return None
     after = case.under(version)
-    if after.result.starts:
-        return None
+    # SGLang starts with a pool that is too small, and then serves less than it did.
+    is_newly_clamped = (case.result.verdict, after.result.verdict) == ("fits", "clamped")
+    if after.result.starts and not (is_newly_clamped and case.request.settings.max_model_len != "auto"):
+        return _command_would_stop(case, after)
     versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
     now, then = (engine.label(each.result.engine_version) for each in (case, after))
     if after.result.verdict == "unknown":
         message = f"It fits {now}, but its verdict on {then} is unknown. {after.result.warnings[0].message}"
         return RuleResult(COULD_NOT_LOOK, "warning", message, versions)
-    message = f"It fits {now}, but {then} would refuse it. {after.result.warnings[0].message}"
+    outcome = "serve a shorter context" if after.result.starts else "refuse it"
+    message = f"It fits {now}, but {then} would {outcome}. {after.result.warnings[0].message}"
     evidence = {**versions, "kv_available_now_bytes": case.result.kv_available_bytes, **figures(after.result)}
     return RuleResult("upgrade_would_not_fit", "warning", message, evidence, after.remedies)
+
+
+def _command_would_stop(case: Case, after: Case) -> RuleResult | None:
+    """The same settings may need other flags in the next version."""
+    written = case.request.syntax.flags_of(case.request.settings.to_json())
+    if (rejected := next(judging.rejections(after.request.syntax, {}, written), None)) is None:
+        return None
+    label = after.request.sized_engine.label(after.result.engine_version)
+    versions = {"version": case.result.engine_version, "upgrade_to": after.result.engine_version}
+    message = f"Its cache would fit, but its command must change: {label} {rejected.message}"
+    return RuleResult("upgrade_would_not_fit", "warning", message, versions)
 
 
 def capacity_drift(case: Case) -> RuleResult | None:

@@ -26,8 +26,6 @@ class AuditedSetup:
     started: CheckResult | None = None
     change: str = ""
     """What is not as it was at that start."""
-    is_modelled: bool = True
-    """False for an engine whose rules we do not know. Only its measured pool is judged."""
 
     @classmethod
     def of_pair(cls, request: CheckRequest, lookup: Lookup) -> "AuditedSetup":

@@ -57,7 +57,7 @@ def host_tier_idle(traffic: Traffic, policy: Policy, case: Case | None) -> RuleR
         return None
     message = f"In the last week, none of {traffic.week_prompt_tokens:,} prompt tokens came from the host tier."
     remedies: tuple[Remedy, ...] = ()
-    if case and case.setup.is_modelled and (size_gib := case.request.settings.kv_offloading_size):
+    if case and (size_gib := case.request.settings.kv_offloading_size):
         now = case.situation(Goal())
         summary = f"Leave kv_offloading_size out, which frees {size_gib:g} GiB of host memory"
         change = Change(
@@ -71,7 +71,7 @@ def host_tier_idle(traffic: Traffic, policy: Policy, case: Case | None) -> RuleR
 
 def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
     is_calm = traffic.week_observed_s >= LEAST_OBSERVED_S and not traffic.week_preemptions
-    if not (case and case.setup.is_modelled and is_calm and (length := case.running.max_model_len)):
+    if not (case and is_calm and (length := case.running.max_model_len)):
         return None
     peak_requests = traffic.week_peak_usage * case.running.held_requests
     policy_share = min(policy.least_context or length, length) / length / (1 - (policy.least_headroom or 0))

@@ -12,6 +12,7 @@ from kvdash.fleet.watching.comparison import check_request, compare
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import ModelProfile, SavedMeasurement
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.pool_tokens import by_tokens
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.shape import ModelShape
@@ -72,7 +73,7 @@ SETUP_READERS = {"deployment": of_deployments, "server": of_servers}
 
 
 def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
-    """Its cache is the predicted one, scaled to the pool that it reports."""
+    """Its cache is the one that holds the pool that it reports."""
     if not server.gpu:
         raise NoHardware("Only its traffic is audited. Name its cards to audit its set-up too.")
     try:
@@ -86,8 +87,8 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
             f"quantised checkpoint. {compared.result.summary}"
         )
     size_bytes = compared.result.kv_available_bytes * compared.measured // compared.predicted
-    measurement = Measurement(size_bytes)
-    return AuditedSetup(compared.request, lookup, measurement, is_modelled=server.is_sized)
+    measurement = by_tokens(Measurement(size_bytes), server.facts.kv_tokens, compared.request, lookup)
+    return AuditedSetup(compared.request, lookup, measurement)
 
 
 def _of_deployment(deployment: Deployment, hosts: Mapping[int, Host], lookup: RunLookup) -> AuditedSetup:

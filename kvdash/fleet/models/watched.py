@@ -7,7 +7,6 @@ from django.utils.functional import cached_property
 
 from kvdash.fleet.history.readings import combine
 from kvdash.profiles.models import one_line
-from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.metrics.facts import Facts
 from kvdash_inference.metrics.reading import Reading
 
@@ -48,11 +47,6 @@ class WatchedServer(models.Model):
     @cached_property
     def facts(self) -> Facts:
         return Facts(**self.described_facts) | Facts(**self.metrics_facts)
-
-    @property
-    def is_sized(self) -> bool:
-        """Whether checks answer for its engine."""
-        return self.engine in SIZED_ENGINES
 
     @cached_property
     def readings(self) -> list[Reading]:

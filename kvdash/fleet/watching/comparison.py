@@ -8,14 +8,11 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.metrics import FORMATS
-from kvdash_inference.engines.registry import OWN_ENGINE
 from kvdash_inference.errors import InputError
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """An engine whose sizing is not known is compared with what our own would hold."""
-
     request: CheckRequest
     result: CheckResult
     unit: str
@@ -42,12 +39,10 @@ def check_request(server: WatchedServer) -> CheckRequest:
         raise InputError("A server does not say which GPUs it has. Name them to compare its pool with a check.")
     if not (model := server.model or facts.model or facts.served_name):
         raise InputError("It does not say which model it serves. Name the model to compare its pool with a check.")
-    if server.is_sized and facts.max_model_len is None:
+    if facts.max_model_len is None:
         # With the model's own limit in its place, a server that runs well would seem not to fit.
         raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
-    engine: dict[str, str | None] = {"engine": OWN_ENGINE.name}
-    if server.is_sized:
-        engine = {"engine": server.engine, "engine_version": facts.version}
+    engine = {"engine": server.engine, "engine_version": facts.version, "flags": facts.flags}
     hardware = {"gpu": server.gpu, "count": server.gpu_count}
     return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": facts.settings, **engine})
 

@@ -133,7 +133,7 @@ def test_sglangs_own_key_is_not_kept_from_its_description(watch, vllm):
     vllm.answers["/metrics"] = 'sglang:token_usage{model_name="m"} 0.5\n'
     vllm.answers["/get_server_info"] = {"api_key": "sk-its-own", "max_total_num_tokens": 9000, "tp_size": 2}
     facts = watch()()["facts"]
-    assert (facts["kv_tokens"], facts["settings"]) == (9000, {"tensor_parallel_size": 2})
+    assert (facts["kv_tokens"], facts["settings"]["tensor_parallel_size"]) == (9000, 2)
     assert "sk-its-own" not in str(list(WatchedServer.objects.values()))
 
 
