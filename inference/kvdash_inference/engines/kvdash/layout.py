@@ -15,7 +15,7 @@ from typing import Literal
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES, STATE_DTYPE
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.layers import CompressedAttention, StateMixer, TokenMixer
+from kvdash_inference.capacity.layers import CompressedAttention, Mixer, StateMixer, TokenMixer
 from kvdash_inference.capacity.parallel import Parallelism, split_layers
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.capacity.shape import ModelShape
@@ -111,6 +111,13 @@ class PoolLayout:
             count * group.peak_blocks(tokens, self.block_size) for group, count in self._kinds
         )
 
+    def table_entries(self, tokens: int) -> int:
+        """A request's block tables have a place for every block, those that a window has left too."""
+        entries = self.state_blocks
+        for group, count in self._kinds:
+            entries += count * ceil_div(tokens, self.block_size * group.stretch)
+        return entries
+
     def longest_request(self, usable_blocks: int, limit_tokens: int) -> int:
         """The longest request, up to the limit, that these blocks hold; 0 if none."""
         if self.blocks_for_request(limit_tokens) <= usable_blocks:
@@ -176,14 +183,12 @@ def _plan(shape: ModelShape, parallelism: Parallelism, block_size: int, cache_dt
 
 def _group_layers(shape: ModelShape, spans: tuple[range, ...], tp: int, token_elements: int) -> tuple[Group, ...]:
     """The fewest groups of one width that leave no page empty on each kind's fullest stage."""
-    kinds: dict[Group, list[list[int]]] = {}
+    caches = [tuple(_caches(layer.caching_mixer, tp, token_elements)) for layer in shape.distinct_layers]
+    kinds: dict[Group, list[list[int]]] = {kind: [[] for _ in spans] for each in caches for kind in each}
     for stage, span in enumerate(spans):
         for index in span:
-            if isinstance(mixer := shape.layers[index].caching_mixer, TokenMixer):
-                for kind in _caches(mixer, tp, token_elements):
-                    if kind not in kinds:
-                        kinds[kind] = [[] for _ in spans]
-                    kinds[kind][stage].append(index)
+            for kind in caches[shape.layer_order[index]]:
+                kinds[kind][stage].append(index)
     fullest = {kind: max(map(len, by_stage)) for kind, by_stage in kinds.items()}
     width = gcd(*fullest.values())
     groups: list[Group] = []
@@ -194,8 +199,10 @@ def _group_layers(shape: ModelShape, spans: tuple[range, ...], tp: int, token_el
     return tuple(groups)
 
 
-def _caches(mixer: TokenMixer, tp: int, token_elements: int) -> Iterator[Group]:
+def _caches(mixer: Mixer | None, tp: int, token_elements: int) -> Iterator[Group]:
     """The kind of group for each cache of the layer, where a token's room is `token_elements`."""
+    if not isinstance(mixer, TokenMixer):
+        return
     stretch = token_elements // mixer.token_elements(tp)
     if isinstance(mixer, CompressedAttention):
         yield Group("sliding", mixer.window_tokens, stretch=stretch)

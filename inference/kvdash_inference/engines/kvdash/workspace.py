@@ -7,7 +7,6 @@ from kvdash_inference.capacity.budget import Estimate
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.layers import Experts, Layer
-from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.tensors import layer_tensors
 from kvdash_inference.engines.kvdash.defaults import step_rows
@@ -43,9 +42,7 @@ def table_bytes(layout: PoolLayout, settings: EngineSettings, device: Device, to
     """A GPU keeps tables for the most requests of this length. A CPU pays only as it writes."""
     if device.is_cpu:
         return 0
-    tables = (ceil_div(tokens, layout.block_size * group.stretch) for group in layout.groups)
-    request_blocks = sum(tables) + layout.state_blocks
-    return step_rows(settings) * request_blocks * _BLOCK_ID_BYTES
+    return step_rows(settings) * layout.table_entries(tokens) * _BLOCK_ID_BYTES
 
 
 def _logit_copies(settings: EngineSettings, device: Device) -> float:

@@ -119,7 +119,7 @@ def _of_one_size(pages: Sequence[Page]) -> list[Page]:
         ratio = largest // page.size_bytes if page.size_bytes and largest % page.size_bytes == 0 else 1
         return page._replace(size_bytes=largest, block_tokens=page.block_tokens * ratio)
 
-    return list(map(enlarged, pages))
+    return [page for first, run in groupby(pages) for page in [enlarged(first)] * len(list(run))]
 
 
 def _group_width(kinds: Sequence[Sequence[Page]]) -> int:
