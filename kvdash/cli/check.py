@@ -31,6 +31,7 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
 @engine_options
 @click.option("--command", metavar="LINE", help="A server's command line. MODEL and other flags win over it.")
 @click.option("--flags", metavar="WORDS", help="The server's flags that are no settings, such as '--port 9000'.")
+@click.option("--speculative-config", metavar="JSON", help="vLLM's form of the three --spec flags.")
 @click.option(
     "--batch",
     type=click.File("rb"),
@@ -72,6 +73,8 @@ def _as_json(named: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
         raise InputError("Name the card with --gpu, such as --gpu H100-80GB, --gpu 'rtx 4090' or --gpu cpu.")
     fields = {name: value for name, value in named.items() if name in CHECK_FIELDS}
     hardware = {"gpu": named["gpu"], "count": named.get("gpus"), "memory_gib": named.get("memory_gib")}
+    if "speculative_config" in named:
+        settings = {"speculative_config": named["speculative_config"], **settings}
     return {**fields, "hardware": hardware, "settings": settings}
 
 

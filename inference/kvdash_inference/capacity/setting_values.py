@@ -1,7 +1,9 @@
 """The types of settings: how a value of each is read, from JSON or from typed text."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from kvdash_inference.errors import InputError
@@ -104,6 +106,14 @@ def parse_model(value: object, *, field: str) -> str:
     if isinstance(value, str) and _MODEL.fullmatch(name := value.strip()) and " -" not in name:
         return name
     raise InputError(f"{field} must be a name such as Qwen/Qwen3-0.6B, or a folder.", field=field)
+
+
+def parse_object(value: object, *, field: str) -> Mapping[str, Any]:
+    with suppress(ValueError, RecursionError):
+        value = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(value, Mapping):
+        raise InputError(f"{field} must be a JSON object.", field=field)
+    return value
 
 
 def _word(value: object) -> str:

@@ -4,7 +4,7 @@ A setting is declared once, here. The command line, the forms and the API's desc
 from `SETTINGS`, and an engine that spells one differently says so in its own table of flags.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from kvdash_inference.errors import InputError
 MAX_PARALLEL_SIZE = 1024
 CACHE_SIZES = ("num_gpu_blocks_override", "kv_cache_memory_bytes")
 """The settings that fix the size of the cache. The first wins."""
+SPECULATIVE_KEYS = {"method": "spec_method", "model": "spec_model", "num_speculative_tokens": "spec_tokens"}
 _DEVICE_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 SECTIONS = DEVICE, HOST, BATCHING, FEATURES, MORE = (
     "Device memory",
@@ -154,11 +155,24 @@ def parse_settings(given: Mapping[str, Any] | None) -> Settings:
         message = 'settings must be an object, such as {"max_model_len": 8192}.'
         raise InputError(message, field="settings")
     parsed = {}
-    for key, value in given.items():
+    for key, value in _unpacked(given):
         name = key if key in SETTINGS else _known_name(str(key))
         if value is not None and not (isinstance(value, str) and not value.strip()):
             parsed[name] = SETTINGS[name].type.parse(value, field=name)
     return Settings(**parsed)
+
+
+def _unpacked(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """vLLM's `speculative_config`, as an object or as JSON, stands for the settings of its keys."""
+    for name, value in given.items():
+        if name != "speculative_config":
+            yield name, value
+        elif value is not None:
+            config = types.parse_object(value, field=name)
+            if not config.keys() <= SPECULATIVE_KEYS.keys():
+                message = f"As a setting, {name} takes {', '.join(SPECULATIVE_KEYS)}."
+                raise InputError(f"{message} Give one with other keys under flags.", field=name)
+            yield from ((SPECULATIVE_KEYS[key], item) for key, item in config.items())
 
 
 def _known_name(key: str) -> str:

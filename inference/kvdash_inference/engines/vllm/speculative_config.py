@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 
+from kvdash_inference.capacity.settings import SPECULATIVE_KEYS
 from kvdash_inference.commands.flags import Flag, Spelling
 from kvdash_inference.commands.secrets import is_plain_location
 
-SPELLINGS = {
-    "spec_method": Spelling("speculative_config.method", words={"none": None}),
-    "spec_model": Spelling("speculative_config.model"),
-    "spec_tokens": Spelling("speculative_config.num_speculative_tokens"),
-}
+SPELLINGS = {name: Spelling(f"speculative_config.{key}") for key, name in SPECULATIVE_KEYS.items()}
+SPELLINGS["spec_method"] = SPELLINGS["spec_method"]._replace(words={"none": None})
 
 
 def by_key(flags: Iterable[Flag]) -> Iterator[Flag]:

@@ -135,6 +135,17 @@ def test_what_is_not_counted_is_unknown(flags):
     assert pasted(f"qwen3-8b {flags}", version="0.33").verdict == "unknown"
 
 
+def test_vllms_own_name_for_speculation_is_a_setting_too():
+    config = {"model": "Qwen/Qwen3-0.6B", "num_speculative_tokens": 4}
+    expected = pasted(f"qwen3-8b {drafting('Qwen/Qwen3-0.6B')}").kv_tokens
+    assert [ask("qwen3-8b", speculative_config=form).kv_tokens for form in (config, json.dumps(config))] == [
+        expected
+    ] * 2
+    for bad, cause in (("{", "a JSON object"), (config | {"quantization": "fp8"}, "under flags")):
+        with pytest.raises(InputError, match=cause):
+            ask("qwen3-8b", speculative_config=bad)
+
+
 def test_e5m2_is_kept_as_typed():
     request = CheckRequest.from_json(
         {"command": "vllm serve qwen3-8b --kv-cache-dtype fp8_e5m2", "hardware": {"gpu": "L4"}}
