@@ -96,7 +96,7 @@ FORM_RENDERER = "kvdash.web.forms.Renderer"
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True
-NINJA_PAGINATION_CLASS = "kvdash.web.pagination.Page"
+NINJA_PAGINATION_CLASS = "kvdash.web.pagination.Pagination"
 
 # Storage and messaging
 

@@ -8,7 +8,7 @@ import torch
 from kvdash_inference.capacity.families import shape_from_config
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.engine.drafting.costs import DraftCosts
-from kvdash_inference.engine.drafting.drafter import Drafter
+from kvdash_inference.engine.drafting.drafter import NgramDrafter
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.runner import Runner
@@ -70,7 +70,7 @@ def draft_from(monkeypatch, generations, wrong_every):
         guesses = [token // 2 if place % wrong_every == 0 else token for place, token in answer]
         return guesses[len(request.output_tokens) :][:5]
 
-    monkeypatch.setattr(Drafter, "propose", lambda _, requests: {each: drafts(each) for each in requests})
+    monkeypatch.setattr(NgramDrafter, "propose", lambda _, requests: {each: drafts(each) for each in requests})
 
 
 def greedy(prompt, max_tokens, salt=b""):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kvdash_inference.engine.drafting.drafter import Drafter
+from kvdash_inference.engine.drafting.drafter import NgramDrafter
 from kvdash_inference.engine.failures import EngineFailed, explain_non_finite
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.output_processor import OutputProcessor
@@ -37,7 +37,7 @@ class Engine:
         )
         self.outputs = OutputProcessor()
         self.corrupted_requests = 0
-        self._drafter = Drafter(draft_tokens(runner.settings), step_rows(runner.settings))
+        self._drafter = NgramDrafter(draft_tokens(runner.settings), step_rows(runner.settings))
         self._recorder = recorder
         self._requests: dict[Generation, tuple[Request, float]] = {}
         self._in_flight: Step | None = None

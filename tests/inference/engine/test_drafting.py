@@ -7,7 +7,7 @@ from itertools import islice, product
 import pytest
 import torch
 
-from kvdash_inference.engine.drafting.drafter import Drafter
+from kvdash_inference.engine.drafting.drafter import NgramDrafter
 from kvdash_inference.engine.drafting.lookup import LONGEST_MATCH, PromptLookup
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.sampling import SamplingParams
@@ -53,7 +53,7 @@ def test_a_lookup_learns_whether_its_text_repeats():
     ("draft_cost", "neighbours", "drafted"), [(0.001, 0, 15), (0.95, 0, 0), (0.001, 1, 15), (0.05, 1, 0)]
 )
 def test_drafts_are_made_only_where_they_were_timed_to_pay_and_slow_no_neighbour(draft_cost, neighbours, drafted):
-    drafter = Drafter(draft_tokens=15, step_rows=64)
+    drafter = NgramDrafter(draft_tokens=15, step_rows=64)
     requests = [Request([1, 2, 3] * 20, 99), *[Request(range(60), 99)] * neighbours]
     for drafts in [0, *range(1, 16)] * 5:
         drafter.costs.observe(len(requests), drafts, 1 + drafts * draft_cost)

@@ -118,13 +118,13 @@ def test_quantising_a_few_rows_at_a_time_gives_what_all_at_once_does(monkeypatch
 
 def test_the_check_counts_the_block_tables_that_a_program_keeps():
     shape, card = shape_from_config(FAMILIES["gemma3_text"]), Device("card", 1 << 30)
-    settings = resolve(Settings(max_model_len=4096, max_num_seqs=8), shape, card)
+    settings = resolve(Settings(max_model_len=4096, max_num_seqs=16), shape, card)
     layout = plan_layout(shape, settings)
     model = [
         ops.PagedAttention(None, None, None, Region(group, 0, HALF), 1, 1, 16, 1) for group in range(len(layout.groups))
     ]
     pool = BACKEND.allocate_pool(1, 64, 16)
-    long, none = (Uploader(model, BACKEND.card, pool, Limits(8, 8, blocks, 8)).size_bytes for blocks in (256, 0))
+    long, none = (Uploader(model, BACKEND.card, pool, Limits(16, 16, blocks, 16)).size_bytes for blocks in (256, 0))
     assert long - none == table_bytes(layout, settings, card, 4096) > 0
 
 

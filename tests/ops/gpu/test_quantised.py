@@ -5,7 +5,7 @@ import torch
 
 from kvdash_kernels import load_backend, ops
 from kvdash_kernels.gpu.kernels.matmul import project
-from kvdash_kernels.gpu.kernels.quantised import Launch
+from kvdash_kernels.gpu.kernels.quantised import QuantisedTile
 from kvdash_kernels.weights import Concatenated, QuantisedLinear
 from support.formats import FORMATS, Format, random_matrix, weights_of
 from support.gpu import DEVICE, IS_INTERPRETED
@@ -22,7 +22,7 @@ def test_a_product_equals_that_of_the_dequantised_weights(form, rows, outputs, i
     generator = torch.Generator().manual_seed(0)
     bias = torch.randn(outputs, generator=generator)
     linear = random_matrix(FORMATS[form], (outputs, inputs), generator, dtype, bias)
-    assert (Launch.plan(linear, 16, 1).splits > 1) == (inputs > 512)
+    assert (QuantisedTile.plan(linear, 16, 1).splits > 1) == (inputs > 512)
     x = torch.randn(rows, inputs + 8, generator=generator).to(DEVICE, dtype)[:, :inputs]
     expected = x.cpu().float() @ weights_of(linear).T + bias
     tolerance = max(1e-5, 4 * torch.finfo(dtype).eps)

@@ -19,7 +19,7 @@ _MOST_SLOWDOWN = 1.02
 """Of a request that gains nothing from its neighbours' drafts."""
 
 
-class Drafter:
+class NgramDrafter:
     def __init__(self, draft_tokens: int, step_rows: int) -> None:
         self.costs = DraftCosts()
         self._draft_tokens, self._step_rows = draft_tokens, min(step_rows, _MOST_ROWS)

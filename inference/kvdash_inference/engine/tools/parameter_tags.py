@@ -29,7 +29,7 @@ SHARED_RULES = (
 
 
 @dataclass(frozen=True)
-class Text:
+class BareText:
     """A parameter that is written with no quotes."""
 
     choices: tuple[str, ...] | None
@@ -92,7 +92,7 @@ class TaggedParameters:
             schema = {**{key: root[key] for key in DEFINITIONS if key in root}, **schema}
         return f"{json_value(schema, is_strict=self._function.is_strict)} {_END}"
 
-    def _as_text(self, name: str) -> Text | None:
+    def _as_text(self, name: str) -> BareText | None:
         """None if the parameter may be anything but a string or null."""
         pending, choices = [_mapping(self._properties.get(name))], list[object]()
         is_free = False
@@ -115,7 +115,7 @@ class TaggedParameters:
         texts = tuple(choice for choice in choices if isinstance(choice, str))
         if len(texts) + choices.count(None) < len(choices) or not (is_free or texts):
             return None
-        return Text(None if is_free else texts, may_be_null=None in choices)
+        return BareText(None if is_free else texts, may_be_null=None in choices)
 
     def _referred_to(self, schema: Schema) -> Schema:
         match str(schema.get("$ref")).split("/"):

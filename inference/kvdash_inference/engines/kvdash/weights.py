@@ -22,7 +22,7 @@ _JOINED = ("k_proj", "v_proj", "kv_a_proj_with_mqa", "in_proj_ba")
 _NEVER_QUANTISED = ("router", "expansion")
 
 
-class Matrix(NamedTuple):
+class HeldMatrix(NamedTuple):
     """One rank's share of a module. The loader reads it with `inputs` whole."""
 
     kind: str
@@ -60,7 +60,7 @@ def _quantised_stages(shape: ModelShape, parallelism: Parallelism, dtype: str, i
     scheme, tp, hidden = shape.quantization, parallelism.tensor, shape.hidden_size
     assert scheme is not None
 
-    def matrix_bytes(matrix: Matrix, quantised: Collection[str]) -> int:
+    def matrix_bytes(matrix: HeldMatrix, quantised: Collection[str]) -> int:
         if matrix.kind in quantised:
             return matrix.copies * _quantised_bytes(matrix, scheme, tp, dtype)
         inputs = matrix.inputs // matrix.input_ranks
@@ -91,7 +91,7 @@ def _quantised_stages(shape: ModelShape, parallelism: Parallelism, dtype: str, i
     return tuple(stages)
 
 
-def _quantised_bytes(matrix: Matrix, scheme: Quantization, tp: int, dtype: str) -> int:
+def _quantised_bytes(matrix: HeldMatrix, scheme: Quantization, tp: int, dtype: str) -> int:
     columns = held_columns(scheme, matrix.kind, matrix.inputs, tp)
     code_bytes = ceil_div(matrix.outputs * scheme.bits, 8) * columns.width
     group_bytes = (DTYPE_BYTES[dtype] if columns.groups > 1 else _FLOAT_BYTES) + has_zero_points(scheme)
@@ -99,39 +99,39 @@ def _quantised_bytes(matrix: Matrix, scheme: Quantization, tp: int, dtype: str) 
     return code_bytes + matrix.outputs * columns.groups * group_bytes + order_bytes
 
 
-def _table(shape: ModelShape, tp: int) -> Matrix:
-    return Matrix("lm_head", "head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
+def _table(shape: ModelShape, tp: int) -> HeldMatrix:
+    return HeldMatrix("lm_head", "head", ceil_div(shape.vocab_size, tp), shape.hidden_size)
 
 
-def _matrices(layer: layers.Layer, hidden: int, tp: int) -> Iterator[Matrix]:
+def _matrices(layer: layers.Layer, hidden: int, tp: int) -> Iterator[HeldMatrix]:
     """Those that may stay quantised."""
     match mixer := layer.mixer:
         case layers.Attention():
             width = mixer.heads * mixer.head_dim
-            yield Matrix("q_proj", "attention", width // tp * (1 + mixer.gated), hidden)
+            yield HeldMatrix("q_proj", "attention", width // tp * (1 + mixer.gated), hidden)
             for kind in ("k_proj", "v_proj"):
-                yield Matrix(kind, "attention", mixer.rank_kv_heads(tp) * mixer.head_dim, hidden)
-            yield Matrix("o_proj", "attention", hidden, width, tp)
+                yield HeldMatrix(kind, "attention", mixer.rank_kv_heads(tp) * mixer.head_dim, hidden)
+            yield HeldMatrix("o_proj", "attention", hidden, width, tp)
         case layers.LatentAttention():
             queries = mixer.heads // tp * (mixer.nope_dim + mixer.rope_dim)
             if mixer.q_rank:
-                yield Matrix("q_a_proj", "attention", mixer.q_rank, hidden)
-            yield Matrix("q_b_proj" if mixer.q_rank else "q_proj", "attention", queries, mixer.q_rank or hidden)
-            yield Matrix("kv_a_proj_with_mqa", "attention", mixer.kv_rank + mixer.rope_dim, hidden)
-            yield Matrix("o_proj", "attention", hidden, mixer.heads * mixer.value_dim, tp)
+                yield HeldMatrix("q_a_proj", "attention", mixer.q_rank, hidden)
+            yield HeldMatrix("q_b_proj" if mixer.q_rank else "q_proj", "attention", queries, mixer.q_rank or hidden)
+            yield HeldMatrix("kv_a_proj_with_mqa", "attention", mixer.kv_rank + mixer.rope_dim, hidden)
+            yield HeldMatrix("o_proj", "attention", hidden, mixer.heads * mixer.value_dim, tp)
         case layers.Mamba2():
             width = mixer.heads * mixer.head_dim
-            yield Matrix("in_proj", "state", (width + mixer.heads) // tp + mixer.conv_channels(tp), hidden)
-            yield Matrix("out_proj", "state", hidden, width, tp)
+            yield HeldMatrix("in_proj", "state", (width + mixer.heads) // tp + mixer.conv_channels(tp), hidden)
+            yield HeldMatrix("out_proj", "state", hidden, width, tp)
         case layers.DeltaNet():
             width = mixer.value_heads * mixer.value_dim
-            yield Matrix("in_proj_qkvz", "state", width // tp + mixer.conv_channels(tp), hidden)
-            yield Matrix("in_proj_ba", "state", 2 * mixer.value_heads // tp, hidden)
-            yield Matrix("out_proj", "state", hidden, width, tp)
+            yield HeldMatrix("in_proj_qkvz", "state", width // tp + mixer.conv_channels(tp), hidden)
+            yield HeldMatrix("in_proj_ba", "state", 2 * mixer.value_heads // tp, hidden)
+            yield HeldMatrix("out_proj", "state", hidden, width, tp)
 
-    def mlp(role: Role, width: int, gated: bool, prefix: str = "", copies: int = 1) -> Iterator[Matrix]:
-        yield Matrix(f"{prefix}up_proj", role, width // tp, hidden, copies=copies * (1 + gated))
-        yield Matrix(f"{prefix}down_proj", role, hidden, width, tp, copies)
+    def mlp(role: Role, width: int, gated: bool, prefix: str = "", copies: int = 1) -> Iterator[HeldMatrix]:
+        yield HeldMatrix(f"{prefix}up_proj", role, width // tp, hidden, copies=copies * (1 + gated))
+        yield HeldMatrix(f"{prefix}down_proj", role, hidden, width, tp, copies)
 
     match part := layer.feed_forward:
         case layers.Mlp():

@@ -38,7 +38,7 @@ class Paging(NamedTuple):
     packs_tightly: bool
 
 
-class Group(NamedTuple):
+class KvCacheGroup(NamedTuple):
     """Stands for `number` groups of one kind of layer."""
 
     mixer: Mixer
@@ -48,7 +48,7 @@ class Group(NamedTuple):
 
 
 class Grouping(NamedTuple):
-    groups: tuple[Group, ...]
+    groups: tuple[KvCacheGroup, ...]
     stage_block_bytes: tuple[int, ...]
     """For each stage, what the group with the most there takes of a block."""
 
@@ -67,7 +67,7 @@ def group_layers(paging: Paging) -> Grouping:
     kinds = list(by_kind.values())
     dealt = packing.packed_groups(kinds) if is_packed else _equal_groups(kinds)
     groups = tuple(
-        Group(first.mixer, len(members), first.block_tokens, first.window_tokens)
+        KvCacheGroup(first.mixer, len(members), first.block_tokens, first.window_tokens)
         for (first, *_), members in zip(kinds, dealt, strict=True)
     )
     return Grouping(groups, _stage_block_bytes(paging, [pages for members in dealt for pages in members]))

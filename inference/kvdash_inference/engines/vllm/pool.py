@@ -9,7 +9,7 @@ from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.engines.vllm import state
 from kvdash_inference.engines.vllm.backends import page_format
 from kvdash_inference.engines.vllm.config import VllmConfig
-from kvdash_inference.engines.vllm.groups import Group, Paging, group_layers
+from kvdash_inference.engines.vllm.groups import KvCacheGroup, Paging, group_layers
 
 
 class Window(NamedTuple):
@@ -96,7 +96,7 @@ def _keeps_windows(config: VllmConfig) -> bool:
     return config.release.keeps_windows_with_host_cache or not has_connector or config.shape.has_state
 
 
-def _window(config: VllmConfig, group: Group) -> Window:
+def _window(config: VllmConfig, group: KvCacheGroup) -> Window:
     held_tokens = group.window_tokens + _batches_in_flight(config) * config.settings.max_num_batched_tokens
     if group.mixer.kind == "chunked":
         return Window(group.number, group.block_tokens, held_tokens, spare_blocks=0)

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from kvdash_kernels.gpu.kernels.matmul import Tile, multiply_tile
-from kvdash_kernels.gpu.kernels.quantised import ExpertTiles, Launch, multiply
+from kvdash_kernels.gpu.kernels.quantised import ExpertTiles, QuantisedTile, multiply
 from kvdash_kernels.gpu.kernels.rowwise import row_tile
 from kvdash_kernels.gpu.kernels.tiles import expert_rows, load_rows, store_rows, tile_rows
 from kvdash_kernels.weights import Linear, QuantisedLinear
@@ -46,7 +46,7 @@ class Assignment:
 
     def _project_quantised(self, x: Tensor, stack: QuantisedLinear) -> Tensor:
         likely_tiles = max(min(self._pairs, len(self._members)), self._pairs // self._tile.rows)
-        launch = Launch.plan(stack, self._tile.rows, likely_tiles)
+        launch = QuantisedTile.plan(stack, self._tile.rows, likely_tiles)
         tiles = ExpertTiles(self._chosen, self._counts, self._members, self._tiles)
         return multiply(x, stack, launch, len(self._tiles), tiles)
 

@@ -45,7 +45,7 @@ class ExpertTiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Launch:
+class QuantisedTile:
     """A program multiplies `rows` tokens by `code_rows` rows of codes, in `steps` steps of `depth` columns."""
 
     rows: int
@@ -56,7 +56,7 @@ class Launch:
     splits: int
 
     @classmethod
-    def plan(cls, linear: QuantisedLinear, rows: int, row_tiles: int) -> "Launch":
+    def plan(cls, linear: QuantisedLinear, rows: int, row_tiles: int) -> "QuantisedTile":
         code_rows, warps, depth = _TILES[linear.bits, max(32, rows)]
         depth = math.gcd(linear.group_size, depth)
         all_steps = linear.columns // depth
@@ -70,11 +70,11 @@ class Launch:
 def project_quantised(x: Tensor, linear: QuantisedLinear) -> Tensor:
     rows = 16 if x.dtype == torch.float32 else min(128, max(16, triton.next_power_of_2(len(x))))
     row_tiles = triton.cdiv(len(x), rows)
-    return multiply(x, linear, Launch.plan(linear, rows, row_tiles), row_tiles)
+    return multiply(x, linear, QuantisedTile.plan(linear, rows, row_tiles), row_tiles)
 
 
 def multiply(
-    x: Tensor, linear: QuantisedLinear, launch: Launch, row_tiles: int, experts: ExpertTiles | None = None
+    x: Tensor, linear: QuantisedLinear, launch: QuantisedTile, row_tiles: int, experts: ExpertTiles | None = None
 ) -> Tensor:
     """[rows, outputs]. With `experts`, `x` has a row for each token or for each row of the result."""
     chosen, counts, members, tiles = experts or (None,) * 4
