@@ -4,6 +4,7 @@ import torch
 from torch.nn.functional import kl_div
 
 from benchmarks.cpu.engines import Transformers
+from benchmarks.cpu.models import model_folder
 from benchmarks.cpu.options import Options
 from benchmarks.prose import forced_logits, passages
 from benchmarks.report import show
@@ -16,7 +17,7 @@ PASSAGES, LENGTH = 4, 256
 @torch.inference_mode()
 def measure(options: Options) -> None:
     texts = passages(options.folder, PASSAGES, LENGTH)
-    reference = Transformers(options.folder, torch.float32).model
+    reference = Transformers(model_folder(options.model, options.store), torch.float32).model
     exact = reference(torch.tensor(texts)).logits.log_softmax(-1)
     settings = Settings(max_model_len=LENGTH, quantization=options.quantization)
     with Runner.start(options.folder, settings) as runner:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.cpu.quantising import SCHEMES, save_quantised
 from kvdash_inference.engine.download import fetch_model
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -18,7 +19,8 @@ ONE_BILLION = {
     "head_dim": 64,
 }
 MODELS = ["135m", "1b"]
-GGUF_TYPES = {"bf16": "bf16", "int8": "q8_0"}
+GGUF_TYPES = {"bf16": "bf16", "int8": "q8_0", "fp8": "q8_0", "int4": "q4_0"}
+"""What llama.cpp runs for each of our precisions."""
 
 
 def smollm_folder() -> Path:
@@ -34,16 +36,30 @@ def model_folder(name: str, store: Path) -> Path:
     return folder
 
 
-def gguf_file(name: str, precision: str, store: Path, converter: Path | None) -> Path:
+def checkpoint_folder(name: str, precision: str, store: Path) -> Path:
+    if precision not in SCHEMES:
+        return model_folder(name, store)
+    folder = store / f"{name}-{precision}"
+    if not (folder / "tokenizer.json").exists():
+        save_quantised(model_folder(name, store), precision, folder)
+    return folder
+
+
+def gguf_file(name: str, precision: str, store: Path, peer: Path, converter: Path | None) -> Path:
     path = store / f"{name}-{GGUF_TYPES[precision]}.gguf"
-    if not path.exists():
-        if converter is None:
-            raise SystemExit(f"To make {path}, give --converter llama.cpp's convert_hf_to_gguf.py.")
-        partial = path.with_suffix(".partial")
+    if path.exists():
+        return path
+    partial = path.with_suffix(".partial")
+    if precision == "int4":
+        source = gguf_file(name, "bf16", store, peer, converter)
+        command = [peer.with_name("llama-quantize"), source, partial, GGUF_TYPES[precision]]
+    elif converter:
         options = ["--outtype", GGUF_TYPES[precision], "--outfile", partial]
-        subprocess.run([sys.executable, converter, model_folder(name, store), *options], check=True)
-        partial.rename(path)
-    return path
+        command = [sys.executable, converter, model_folder(name, store), *options]
+    else:
+        raise SystemExit(f"To make {path}, give --converter llama.cpp's convert_hf_to_gguf.py.")
+    subprocess.run(command, check=True)
+    return partial.rename(path)
 
 
 def _save_random(folder: Path) -> None:

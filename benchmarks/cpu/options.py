@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 
 from benchmarks.cpu.engines import Kvdash, LlamaCpp
-from benchmarks.cpu.models import gguf_file, model_folder
+from benchmarks.cpu.models import checkpoint_folder, gguf_file
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.source import read_path
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import plan_layout
+from kvdash_inference.engines.kvdash.weights import held_weights
 from kvdash_inference.hardware.cpu import cpu_device
 
 
@@ -30,11 +31,18 @@ class Options:
 
     @property
     def folder(self) -> Path:
-        return model_folder(self.model, self.store)
+        return checkpoint_folder(self.model, self.precision, self.store)
 
     @property
     def quantization(self) -> str | None:
-        return "int8" if self.precision == "int8" else None
+        """Of a quantised checkpoint it takes the embedding, which llama.cpp's files quantise too."""
+        return None if self.precision == "bf16" else "int8"
+
+    @property
+    def weight_bytes(self) -> int:
+        shape = read_path(self.folder).shape
+        [stage] = held_weights(shape, resolve(Settings(quantization=self.quantization), shape, cpu_device()))
+        return stage.total_bytes
 
     def cache_bytes(self, requests: int, length: int) -> int:
         shape = read_path(self.folder).shape
@@ -47,6 +55,6 @@ class Options:
     def llama_cpp(
         self, slots: int, slot_tokens: int, *options: str, host_bytes: int = 0
     ) -> AbstractContextManager[LlamaCpp]:
-        model = gguf_file(self.model, self.precision, self.store, self.converter)
+        model = gguf_file(self.model, self.precision, self.store, self.peer, self.converter)
         command = [self.peer, "--model", model, *options]
         return LlamaCpp.start(command, self.threads, slots, slot_tokens, host_bytes)

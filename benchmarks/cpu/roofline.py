@@ -71,14 +71,14 @@ class Roofline:
     bytes_a_second: float
     product_operations_a_second: float
     attention_operations_a_second: float
-    weight_bytes_a_number: int
+    weight_bytes: int
     config: dict[str, Any]
 
     @classmethod
-    def measure(cls, folder: Path, stored: torch.dtype, threads: int) -> "Roofline":
+    def measure(cls, folder: Path, stored: torch.dtype, weight_bytes: int, threads: int) -> "Roofline":
         peaks = (operations_a_second(threads, dtype) for dtype in (stored, torch.bfloat16))
         config = json.loads((folder / "config.json").read_text())
-        return cls(bytes_a_second(threads), *peaks, stored.itemsize, config)
+        return cls(bytes_a_second(threads), *peaks, weight_bytes, config)
 
     def rate(self, work: SpeedTest) -> float:
         prompt_s = self._step_s(work.requests, work.prompt_tokens, work.prompt_tokens)
@@ -96,7 +96,7 @@ class Roofline:
         body = layers * hidden * (2 * hidden + 2 * kv_width + 3 * config["intermediate_size"])
         head = hidden * config["vocab_size"]
         products_s = max(
-            (body + head) * self.weight_bytes_a_number / self.bytes_a_second,
+            self.weight_bytes / self.bytes_a_second,
             2 * requests * (new_tokens * body + head) / self.product_operations_a_second,
         )
         attention_s = max(

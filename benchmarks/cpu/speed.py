@@ -16,8 +16,8 @@ LENGTH = 2304
 
 
 def compare(options: Options, rows: Sequence[str]) -> None:
-    stored = torch.int8 if options.quantization else torch.bfloat16
-    roofline = Roofline.measure(options.folder, stored, options.threads)
+    stored = torch.int8 if options.precision.startswith("int") else torch.bfloat16
+    roofline = Roofline.measure(options.folder, stored, options.weight_bytes, options.threads)
     show("memory bandwidth", roofline.bytes_a_second / 1e9, "GB/s")
     show("arithmetic", roofline.product_operations_a_second / 1e9, "GOP/s")
     with options.kvdash(max_model_len=LENGTH, kv_cache_memory_bytes=options.cache_bytes(8, LENGTH)) as kvdash:
@@ -26,7 +26,7 @@ def compare(options: Options, rows: Sequence[str]) -> None:
             ours, limit = _rate(work, kvdash, options.repeats), roofline.rate(work)
             show("  kvdash", ours, "tokens/s")
             show("  roofline", limit, "tokens/s")
-            is_bound = work is WORKLOADS["single"] and not options.quantization
+            is_bound = work is WORKLOADS["single"] and options.precision in ("bf16", "int4")
             show("  kvdash over the roofline", ours / limit, at_least=BANDWIDTH_SHARE if is_bound else None)
             if options.peer:
                 _against_peer(options, work, ours, limit)

@@ -83,7 +83,7 @@ def read_quantization(scheme: Config, expert_dtype: str = "") -> Quantization | 
     if method == "fp8" and expert_dtype == "fp4":
         others = tuple(sorted(_ROLE_WORDS.keys() - {"experts"}))
         quantization = replace(_MXFP4, method="deepseek_v4_fp8", in_eight_bits=others)
-    variants = read_variants(_modelopt_part(scheme), quantization.method)
+    variants = read_variants(_modelopt_part(scheme) if "modelopt" in method else scheme, quantization.method)
     return _with_skipped(replace(quantization, variants=variants), names)
 
 

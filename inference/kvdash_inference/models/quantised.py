@@ -55,7 +55,7 @@ class StoredMatrix:
         count, size, has_order = self.held
         if has_order:
             order, groups, is_padding = _padded_order(self.groups, count, size)
-            codes = self.codes[:, order]
+            codes = self.codes.gather(1, order.expand(len(self.codes), -1))
             codes[:, is_padding] = 0 if self.zeros is None else self.zeros[:, groups[is_padding]]
         else:
             order, groups, codes = None, self.groups, self.codes.clone(memory_format=torch.contiguous_format)

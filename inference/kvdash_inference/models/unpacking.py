@@ -39,8 +39,8 @@ class QuantisedModule:
     def _awq(self) -> StoredMatrix:
         def by_output(name: str, rows: int) -> Tensor:
             words = self._read(name, _WORDS, (rows, self._words(self.outputs))).mT.contiguous()
-            places = _unpack(words, 4).unflatten(-1, (-1, 8)).mT[..., _AWQ_PLACES, :]
-            return places.flatten(-3, -2)[..., : self.outputs, :]
+            eights = torch.stack([(words >> 4 * place).to(torch.int8) for place in _AWQ_PLACES], -2)
+            return eights.bitwise_and_(15).sub_(8).flatten(-3, -2)[..., : self.outputs, :]
 
         scales = self._read("scales", FLOATS, (self._groups, self.outputs)).mT
         return self._matrix(by_output("qweight", self.inputs), scales, by_output("qzeros", self._groups), None)

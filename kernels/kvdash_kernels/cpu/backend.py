@@ -39,7 +39,7 @@ class CpuBackend(Backend):
     def repack(self, linear: QuantisedLinear) -> QuantisedLinear:
         """Codes, scales and zero points are all in panels. Eight 4-bit codes share four bytes."""
         if linear.bits == 4:
-            codes = self._in_panels(_as_nibbles(linear.unsigned_codes()), 4)
+            codes = self._in_panels(_as_words(linear.unsigned_codes()), 1).view(torch.uint8)
         else:
             codes = self._in_panels(linear.weight, pairing(self.dtype, linear.weight.dtype))
         zeros = None if linear.zeros is None else self._in_panels(linear.zeros, 1)
@@ -82,9 +82,12 @@ class CpuBackend(Backend):
         return self._arena.zeros(panels.shape, matrices.dtype).copy_(panels)
 
 
-def _as_nibbles(codes: Tensor) -> Tensor:
-    ordered = codes.unflatten(-1, (-1, len(NIBBLE_ORDER)))[..., NIBBLE_ORDER].flatten(-2)
-    return ordered[..., ::2] | ordered[..., 1::2] << 4
+def _as_words(codes: Tensor) -> Tensor:
+    eights = codes.unflatten(-1, (-1, len(NIBBLE_ORDER)))
+    words = torch.zeros(eights.shape[:-1], dtype=torch.int32)
+    for place, column in enumerate(NIBBLE_ORDER):
+        words |= eights[..., column].int().bitwise_left_shift_(4 * place)
+    return words
 
 
 def _record(graph: GraphBuilder, model: list[ops.Op]) -> Tensor | None:
