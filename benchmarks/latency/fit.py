@@ -24,7 +24,7 @@ CONSTANTS = [(table, name) for table, priors in PRIORS.items() for name in prior
 _EXPECTED = np.log([PRIORS[table][name][0] for table, name in CONSTANTS])
 _PRECISION = np.array([PRIORS[table][name][1] ** -2 for table, name in CONSTANTS])
 
-_TRUST = {"own": 25, "high": 12, "medium": 1.5}
+_TRUST = {"own": 40, "high": 12, "medium": 1.5}
 _TTFT_WEIGHT = 0.5
 _STEP = 0.12
 _STEEPEST = 4

@@ -64,18 +64,19 @@ class ExpertTimes:
     """Routed experts on the rank that has the most to do."""
 
     def __init__(self, work: StepWork, parallelism: Parallelism, device: Device, efficiency: Efficiency) -> None:
+        ranks = parallelism.expert_ranks if parallelism.expert else 1
+        # The largest of so many draws lies about this many deviations above their mean.
+        deviations = sqrt(log(ranks))
         read_s, token_s, kernels = product(work.experts, device, efficiency, of_experts=True)
         width, inputs = work.expert_shape
         padding = round_up(width, _TILE_WIDTH) / width * round_up(inputs, _TILE_INPUTS) / inputs
-        narrowness = 1 + efficiency.half_rate_width / width
-        self.product = Product(read_s * padding, token_s * padding * narrowness, kernels)
+        token_s *= (1 + efficiency.half_rate_width / width) * (1 + deviations * efficiency.expert_imbalance)
+        self.product = Product(read_s * padding, token_s * padding, kernels)
         self._routed_s = work.routed_bytes / (bytes_per_s(device) * efficiency.weight_bandwidth)
         self._spread = efficiency.routing_spread
         self._chance = work.routing.active / work.routing.count if work.routing else 0
+        self._unevenness = deviations * sqrt(ranks / work.routing.count) if work.routing else 0
         self.token_s = self._chance * self.product.token_s
-        ranks = parallelism.expert_ranks if parallelism.expert else 1
-        # The largest of so many draws lies about the root of their logarithm above the mean.
-        self._unevenness = sqrt(log(ranks) * ranks / work.routing.count) if work.routing else 0
 
     def touched(self, tokens: float) -> float:
         """The share of the rank's experts that some token goes to."""

@@ -9,7 +9,7 @@ from kvdash_inference.speed.efficiency import Efficiency
 # One 400 Gb/s adapter for each card, as clusters for serving are built.
 _NETWORK_GB_S = 50
 # How much longer than over NVLink a small message takes.
-_DELAYS = {"pcie": 2, "network": 4}
+_PCIE_DELAY, _NETWORK_DELAY = 2, 4
 # Cards on PCIe mostly reach each other through the host's memory, and so cross the bus twice.
 _PCIE_SHARE = 0.5
 _XGMI_PEERS = 7
@@ -47,14 +47,15 @@ def host_bytes_per_s(device: Device) -> float:
 
 def _link(device: Device, efficiency: Efficiency, ranks: int) -> tuple[float, float]:
     """The delay and the rate of the slowest link among so many neighbouring cards."""
-    kind: str
-    if device.link in ("nvlink", "xgmi") and device.link_gb_s and ranks <= device.linked_devices:
-        kind, rate_gb_s = device.link, device.link_gb_s
-        if kind == "xgmi":
-            rate_gb_s *= max(1, ranks - 1) / _XGMI_PEERS
+    own_gb_s = device.link_gb_s if device.link in ("nvlink", "xgmi") else None
+    bus_gb_s = _PCIE_SHARE * (device.host_link_gb_s or HOST_LINK_GB_S)
+    if own_gb_s and ranks <= device.linked_devices:
+        delay = 1
+        rate_gb_s = own_gb_s * max(1, ranks - 1) / _XGMI_PEERS if device.link == "xgmi" else own_gb_s
+    elif ranks <= device.node_devices:
+        delay, rate_gb_s = _PCIE_DELAY, bus_gb_s
     else:
-        kind = "pcie" if ranks <= device.node_devices else "network"
-        rate_gb_s = _PCIE_SHARE * (device.host_link_gb_s or HOST_LINK_GB_S)
-        if kind == "network" and device.link != "pcie":
-            rate_gb_s = _NETWORK_GB_S
-    return efficiency.collective_s * _DELAYS.get(kind, 1), 1e9 * rate_gb_s * efficiency.link_bandwidth
+        # A machine whose cards are all linked sends through all of their adapters at once.
+        inside_gb_s = own_gb_s if own_gb_s and device.linked_devices >= device.node_devices else bus_gb_s
+        delay, rate_gb_s = _NETWORK_DELAY, min(inside_gb_s, _NETWORK_GB_S * device.node_devices)
+    return efficiency.collective_s * delay, 1e9 * rate_gb_s * efficiency.link_bandwidth

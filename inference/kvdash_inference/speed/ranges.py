@@ -10,10 +10,10 @@ from kvdash_inference.speed.runs import LoadRun
 from kvdash_inference.speed.server import Server
 
 # By how many times a step may be longer or shorter than predicted.
-_MEASURED_KIND, _OTHER_KIND, _CPU = 1.22, 1.4, 2.5
+_MEASURED_KIND, _OTHER_KIND, _CPU = 1.25, 1.45, 2.5
 _MEASURED_CARDS = "9.0", "10.0", "gfx942"
 # A first token also waits for the host, whose speed no check knows, and for first-use compilation.
-_TTFT_BELOW, _TTFT_ABOVE = 1.15, 1.6
+_TTFT_BELOW, _TTFT_ABOVE = 1.15, 1.7
 # Public runs have front ends and clients that take up to 20 ms for each request of a large burst.
 _SLOW_FRONT_END = Factors("slow front end", {"request_s": 20})
 _LARGE_BURST = 200

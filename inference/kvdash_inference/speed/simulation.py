@@ -1,7 +1,7 @@
 """Requests through an engine's scheduler and pool, from event to event.
 
 Between an arrival, a finish and a full pool, all steps decode the same requests, and each takes a
-little longer than the last. Such a run of steps is summed in one go.
+little longer than the last. Such a run of steps is summed in one go, as are a long prompt's chunks.
 """
 
 from collections import deque
@@ -13,6 +13,9 @@ from kvdash_inference.capacity.latency import Limit
 from kvdash_inference.speed.batch import DecodingBatch, SimulatedRequest
 from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.step import StepCost
+
+# After so many, requests are admitted only with room for all their tokens, which bounds the work.
+_MOST_PREEMPTIONS = 10_000
 
 
 class ServerActivity(NamedTuple):
@@ -34,6 +37,8 @@ class LoadSimulation:
         self._prompt_tokens = server.lanes * (server.scheduling.prompt_tokens or inf)
         if not server.scheduling.chunks_prompts:
             self._prompt_tokens = server.step_tokens
+        # A pipeline starts a batch at every stage's turn, so no arrival waits for a whole further round.
+        self._plans_ahead = server.scheduling.overlaps and server.lanes == server.parallelism.data
         self._shared_tokens, self._shared_blocks = shared_tokens, server.shared_blocks(shared_tokens)
         self._blocks_for = server.pool.blocks_for_request
         self._pool_blocks = server.parallelism.data * max(1, server.pool.blocks - self._shared_blocks)
@@ -84,6 +89,8 @@ class LoadSimulation:
         batch, attention = self._batch, self._cost.attention.prefill_s
         decodes = 0 if self._scheduling.prefills_first else len(batch.requests)
         budget = self._step_tokens - decodes
+        if self._prefilling and self._take_whole_chunks(self._prefilling, decodes, budget):
+            return True
         tokens = longest = 0
         attention_s = 0.0
         done: list[SimulatedRequest] = []
@@ -98,14 +105,28 @@ class LoadSimulation:
                 done.append(request)
         if not tokens:
             return False
-        longest = min(longest, self._scheduling.step_tokens)
-        time_s = self._cost.prefill_s(tokens, attention_s, longest, decodes, batch.contexts_s if decodes else 0)
+        prompts = len(done) + bool(self._prefilling) + len(self._waiting)
+        time_s = self._cost.prefill_s(tokens, attention_s, longest, decodes, decodes and batch.contexts_s, prompts)
         self._unpolled_steps = 0
         batch.advance(1 if decodes else 0)
         for request in done:
             request.first_token_s = request.first_token_s or self._now_s + time_s
             batch.start(request)
         self._end_steps(time_s, time_s)
+        return True
+
+    def _take_whole_chunks(self, request: SimulatedRequest, decodes: int, budget: int) -> bool:
+        """The steps that a long prompt fills alone, up to its last chunk or the next finish."""
+        batch, attention, start = self._batch, self._cost.attention.prefill_s, request.computed
+        steps = (request.prompt_tokens + request.generated - start - 1) // budget
+        if (steps := min(steps, batch.steps_to_finish) if decodes else steps) < 2:
+            return False
+        request.computed += steps * budget
+        attention_s = (attention(request.computed) - attention(start)) / steps
+        contexts_s = decodes and batch.contexts_s + steps / 2 * batch.contexts_s_per_step
+        step_s = self._cost.prefill_s(budget, attention_s, budget, decodes, contexts_s, 1 + len(self._waiting))
+        batch.advance(steps if decodes else 0)
+        self._end_steps(steps * step_s, step_s)
         return True
 
     def _admit(self, tokens: int, admitted: int) -> SimulatedRequest | None:
@@ -125,7 +146,8 @@ class LoadSimulation:
         blocks = self._blocks_for(length) - self._shared_blocks
         final_blocks = self._blocks_for(request.prompt_tokens + request.output_tokens) - self._shared_blocks
         held = batch.blocks + blocks
-        reserved = self._scheduling.reserved_share * (batch.final_blocks + final_blocks - held)
+        reserved_share = self._scheduling.reserved_share if self._preemptions < _MOST_PREEMPTIONS else 1
+        reserved = reserved_share * (batch.final_blocks + final_blocks - held)
         if running and held + reserved + batch.blocks_per_step > self._pool_blocks:
             self._obstacle = "cache"
             return None
@@ -146,7 +168,7 @@ class LoadSimulation:
             # The steps until it arrives solve: steps × first_s + steps² × growth_s / 2 = wait_s.
             wait_s = max(0, self._arriving[0].ready_s - self._now_s)
             unseen = ceil(2 * wait_s / (first_s + sqrt(first_s * first_s + 2 * growth_s * wait_s)))
-            unseen = max(1, unseen + scheduling.overlaps)
+            unseen = max(1, unseen + self._plans_ahead)
             steps = min(steps, unseen + -(self._unpolled_steps + unseen) % scheduling.poll_steps)
         self._unpolled_steps = (self._unpolled_steps + steps) % scheduling.poll_steps
         batch.advance(steps)
@@ -155,7 +177,7 @@ class LoadSimulation:
     def _end_steps(self, time_s: float, last_step_s: float) -> None:
         batch = self._batch
         self._now_s += time_s
-        self._planned_s = self._now_s - last_step_s if self._scheduling.overlaps else self._now_s
+        self._planned_s = self._now_s - last_step_s if self._plans_ahead else self._now_s
         if self._obstacle:
             self._held_back_s[self._obstacle] += time_s
         if batch.blocks > self._peak_blocks:

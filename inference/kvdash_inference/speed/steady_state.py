@@ -44,7 +44,7 @@ class SteadyState:
         together = self._prompt_tokens * prompts / -expm1(-prompts)
         tokens = max(1, min(round(together), server.step_tokens - beside))
         attention_s = self._attention_s * tokens / self._prompt_tokens
-        longest = min(tokens, self._prompt_tokens, server.scheduling.step_tokens)
+        longest = min(tokens, self._prompt_tokens)
         prefill_s = cost.prefill_s(tokens, attention_s, longest, beside, contexts_s if beside else 0)
         prefill_steps = prompts * self._prompt_tokens / tokens
         return prefill_steps * prefill_s + decode_s * (1 - min(1, prefill_steps) if beside else 1)
@@ -85,8 +85,9 @@ class SteadyState:
         """On an idle server."""
         steps = -(-self._prompt_tokens // self._server.step_tokens)
         tokens = self._prompt_tokens // steps
-        longest = min(tokens, self._server.scheduling.step_tokens)
-        return self._front_end_s + steps * self._cost.prefill_s(tokens, self._attention_s / steps, longest, 0, 0)
+        return self._front_end_s + steps * self._cost.prefill_s(
+            tokens, self._attention_s / steps, tokens, 0, 0, prompts=1
+        )
 
     def is_compute_bound(self, decoding: float) -> bool:
         """Whether a request spends longer on arithmetic than on its share of what steps read."""

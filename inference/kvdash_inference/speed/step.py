@@ -1,6 +1,6 @@
 """How long a step takes. With several lanes it is a round of all, which the busiest one sets."""
 
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
@@ -29,14 +29,16 @@ class ForwardPass:
         self.head = product(work.head, device, efficiency, of_experts=False)
         self.experts = ExpertTimes(work, parallelism, device, efficiency)
 
+        attention_layers = work.parts["attention"] + work.parts["latent"]
         expert_kernels = work.kernels["experts"] + self.experts.product.kernels
         kernels = work.kernels.total() - work.kernels["experts"] + self.dense.kernels
         self.kernels_s = kernels * efficiency.kernel_s + expert_kernels * efficiency.expert_kernel_s
         self.launches_s = kernels * efficiency.launch_s + expert_kernels * efficiency.expert_launch_s
-        self.launches_s += work.kernels["state"] * efficiency.state_launch_s
+        state_launches_s = work.kernels["state"] * efficiency.state_launch_s
+        self.launches_s += state_launches_s + work.side_kernels * efficiency.expert_launch_s
+        self.pieces_s = state_launches_s + (attention_layers + work.parts["state"]) * efficiency.piece_s
 
         hidden_bytes = ACTIVATION_BYTES * shape.hidden_size
-        attention_layers = work.parts["attention"] + work.parts["latent"]
         exchanges = (
             links.all_reduce(device, efficiency, parallelism.tensor, work.parts.total(), hidden_bytes),
             links.all_reduce(device, efficiency, parallelism.tensor, work.small_exchanges, 0),
@@ -103,12 +105,18 @@ class StepCost:
         time_s = base_s + contexts_s * context_share
         return time_s if time_s > least_s else least_s
 
-    def prefill_s(self, tokens: int, attention_s: float, longest: int, decodes: int, contexts_s: float) -> float:
-        """A step with so many tokens of prompts, whose longest chunk no two lanes can share."""
-        lanes, efficiency = self._lanes, self.efficiency
-        share, own_decodes = 1.0, decodes
-        if lanes > 1:
-            share, own_decodes = max(longest / tokens, 1 / lanes), ceil(decodes / lanes)
+    def prefill_s(
+        self, tokens: int, attention_s: float, longest: int, decodes: int, contexts_s: float, prompts: float = inf
+    ) -> float:
+        """A step with so many tokens of prompts. The `longest` and the number of `prompts` that are
+        there to be computed say how evenly lanes can share them.
+        """
+        efficiency, share, own_decodes = self.efficiency, 1.0, decodes
+        if self._lanes > 1:
+            # A chunk stays in one lane, and a prompt on one rank, whose stages take its chunks in turn.
+            chunks = tokens / min(longest, self._scheduling.step_tokens)
+            share = 1 / min(self._lanes, chunks, prompts * self._stages)
+            own_decodes = ceil(decodes / self._lanes)
             contexts_s *= decodes and own_decodes / decodes
         own_tokens = tokens * share + own_decodes * (1 + self.drafts)
         expert_tokens = max(own_tokens, (tokens + decodes * (1 + self.drafts)) / self._stages)
@@ -116,9 +124,8 @@ class StepCost:
         if self._draft:
             device_s += self._draft.time_s(own_tokens, expert_tokens, 0) + self._drafting_s(own_decodes)
         host_s = efficiency.step_s + own_decodes * efficiency.sequence_s
-        launches_s = self.forward.launches_s
-        if own_tokens <= self._scheduling.graph_tokens:
-            launches_s *= efficiency.piecewise_share
+        has_graph = own_tokens <= self._scheduling.graph_tokens
+        launches_s = self.forward.pieces_s if has_graph else self.forward.launches_s
         time_s: float = (device_s**_CORNER + launches_s**_CORNER) ** (1 / _CORNER) + efficiency.prompt_step_s
         return efficiency.prefill_time * (time_s if self._scheduling.overlaps else time_s + host_s)
 

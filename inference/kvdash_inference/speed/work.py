@@ -76,12 +76,15 @@ class StepWork:
     """Further all-reduces of a few numbers, for norms over a width that the ranks divide."""
     kernels: Counter[str] = field(default_factory=Counter)
     """By the part of a layer that launches them."""
+    side_kernels: int = 0
+    """Of shared experts. The host launches them, and they run beside the routed ones."""
     parts: Counter[str] = field(default_factory=Counter)
     """How many of each part there are. Tensor-parallel ranks add up their results after each."""
 
 
 # The kernels of each part beside its matrix products: norms, rotation, cache writes, routing.
 _SMALL_KERNELS = {"attention": 5, "latent": 11, "state": 8, "mlp": 2, "experts": 6}
+_SHARED_EXPERT_KERNELS = 5
 
 
 @lru_cache(maxsize=2048)
@@ -115,7 +118,6 @@ def _cache_element_bytes(cache_dtype: str) -> float:
 
 def _add_matrix(work: StepWork, tensor: Tensor, count: int, dtype: str, scheme: Quantization | None) -> None:
     size_bytes = count * tensor_bytes([tensor], dtype, scheme)
-    # A shared expert runs on a second stream, beside the routed ones.
     kernels = 0 if tensor.role == "shared" else count
     matrices = Matrices(_format(tensor, dtype, scheme), size_bytes, 2 * count * tensor.elements, kernels)
     {"experts": work.experts, "head": work.head}.get(tensor.role, work.dense).append(matrices)
@@ -153,6 +155,7 @@ def _add_parts(work: StepWork, layer: Layer, count: int, hidden: int, parallelis
         names.append("experts")
         elements += 2 * (2 + part.gated) * part.shared_width // tp
         work.routing = part
+        work.side_kernels += count * _SHARED_EXPERT_KERNELS * bool(part.shared_width)
         width = ExpertSplit(parallelism.expert_ranks, parallelism.expert).width(part)
         work.expert_shape = max(1, width), part.latent_width or hidden
         copies = part.active / (parallelism.expert_ranks if parallelism.expert else 1)

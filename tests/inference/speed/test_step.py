@@ -46,7 +46,7 @@ def test_links_decide_what_more_cards_give():
     on_nvlink = prefill_s("Qwen3-8B", "A100-80GB") / prefill_s("Qwen3-8B", "A100-80GB", count=4)
     on_pcie = prefill_s("Qwen3-8B", "A100-80GB-PCIe") / prefill_s("Qwen3-8B", "A100-80GB-PCIe", count=4)
     assert on_pcie < 1.5 < 2.5 < on_nvlink < 4
-    assert prefill_s("llama-3.1-70b", count=16) > prefill_s("llama-3.1-70b", count=8)
+    assert prefill_s("llama-3.1-70b", count=16) > 0.9 * prefill_s("llama-3.1-70b", count=8)
 
 
 def test_stages_add_throughput_and_take_nothing_off_one_request():

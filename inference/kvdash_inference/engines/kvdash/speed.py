@@ -11,17 +11,17 @@ from kvdash_inference.speed.server import BlockBudget, Drafting, Scheduling, Ser
 FACTORS = Factors(
     "own engine",
     {
+        "expert_bandwidth": 0.93,
+        "cache_bandwidth": 0.93,
+        "expert_compute": 0.7,
+        "attention_compute": 0.68,
         "kernel_s": 1.14,
-        "launch_s": 0.79,
-        "expert_compute": 0.74,
-        "attention_compute": 0.77,
-        "expert_bandwidth": 0.92,
         "expert_kernel_s": 0.87,
-        "cache_bandwidth": 0.91,
-        "expert_launch_s": 0.33,
-        "prompt_step_s": 0.4,
-        "latent_compute": 0.03,
-        "scan_compute": 0.11,
+        "launch_s": 0.85,
+        "expert_launch_s": 0.34,
+        "prompt_step_s": 0.39,
+        "latent_compute": 0.034,
+        "scan_compute": 0.16,
     },
 )
 

@@ -9,7 +9,7 @@ from kvdash_inference.engines.vllm.profiling import profiling_run
 from kvdash_inference.speed.efficiency import Factors, card_factors
 from kvdash_inference.speed.server import BlockBudget, Drafting, Scheduling, Server
 
-OLDER_KERNELS = Factors("older vLLM", {"kernel_s": 1.15, "expert_kernel_s": 1.3, "collective_s": 1.08})
+OLDER_KERNELS = Factors("older vLLM", {"kernel_s": 1.12, "expert_kernel_s": 1.32, "collective_s": 1.07})
 
 
 _SCHEDULES_AHEAD, _FUSES_KERNELS = (0, 14), (0, 16)
