@@ -9,7 +9,7 @@ from kvdash_inference.speed.prediction import predict
 
 @pytest.mark.parametrize(("trust", "tpot_error", "ttft_error"), [("high", 8, 19), ("own", 8, 11)])
 def test_predictions_are_near_the_measured_runs_which_lie_in_their_ranges(trust, tpot_error, ttft_error):
-    runs = [run for run in measured_runs() if run.trust == trust and run.row["engine"] != "sglang"][::3]
+    runs = [run for run in measured_runs() if run.trust == trust][::3]
 
     found = score({run: predict(run.server, run.load) for run in runs})
 

@@ -7,7 +7,10 @@ import pytest
 
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.registry import SIZED_ENGINES
-from support.speed import loaded, speed_of
+from kvdash_inference.speed.batch import SimulatedRequest
+from kvdash_inference.speed.simulation import LoadSimulation
+from kvdash_inference.speed.step import StepCost
+from support.speed import loaded, server_for, speed_of
 
 WITH_SPEED = [name for name, engine in SIZED_ENGINES.items() if engine.server]
 BUSY = {"max_concurrency": 64, "range_ratio": 0.2}
@@ -101,10 +104,11 @@ def test_any_load_ends_with_ordered_figures_inside_their_ranges():
     random = Random(0)
     for _ in range(60):
         arrivals = random.choice(["max_concurrency", "request_rate", "burst"])
+        model = random.choice(["Qwen3-0.6B", "gemma-3-4b", "DeepSeek-V2-Lite-Chat", "granite-4.0-h-tiny"])
         options = {
-            "model": random.choice(["Qwen3-0.6B", "gemma-3-4b", "DeepSeek-V2-Lite-Chat", "granite-4.0-h-tiny"]),
+            "model": model,
             "engine": random.choice(WITH_SPEED),
-            "pipeline_parallel_size": random.choice([1, 2]),
+            "pipeline_parallel_size": 1 if model.startswith("gemma") else random.choice([1, 2]),
             "input_len": random.choice([1, 30, 4000]),
             "output_len": random.choice([1, 2, 700]),
             "range_ratio": random.choice([0, 0.3, 1]),
@@ -117,3 +121,24 @@ def test_any_load_ends_with_ordered_figures_inside_their_ranges():
             assert 0 <= times.p50 <= times.p90 <= times.p99, options
             assert low <= times.mean <= high, options
         assert speed.output_tokens_range_s[0] <= speed.output_tokens_s <= speed.output_tokens_range_s[1], options
+
+
+def test_sglang_stalls_decoding_for_prompts_unless_it_mixes_them():
+    def first_finish_s(flags):
+        server = server_for(engine="sglang", flags=flags)
+        decoding, long_prompt = SimulatedRequest(10, 12), SimulatedRequest(16_000, 1, sent_s=0.02)
+        LoadSimulation(server, StepCost(server)).run([decoding, long_prompt])
+        return decoding.finished_s
+
+    # Each of the prompt's 32 chunks would carry a token of the other request.
+    assert first_finish_s("--chunked-prefill-size 512") > 1.5 * first_finish_s(
+        "--chunked-prefill-size 512 --enable-mixed-chunk"
+    )
+
+
+def test_sglang_keeps_room_for_answers_and_looks_for_requests_as_often_as_it_is_told():
+    tight = {"input_len": 100, "output_len": 4000, "max_concurrency": 200, "gpu": "L4", "model": "Qwen3-4B"}
+    assert speed_of(engine="sglang", **tight).limited_by == "cache"
+    prompt, late = (speed_of(engine="sglang", flags=flags, **BUSY) for flags in ("", "--scheduler-recv-interval 30"))
+    assert late.ttft_ms.mean > 2 * prompt.ttft_ms.mean
+    assert late.tpot_ms.mean < prompt.tpot_ms.mean

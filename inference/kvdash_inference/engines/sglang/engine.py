@@ -10,6 +10,7 @@ from kvdash_inference.engines.sglang.logs import LOG_FORMAT
 from kvdash_inference.engines.sglang.metrics import METRICS_FORMAT
 from kvdash_inference.engines.sglang.rejections import cannot_run
 from kvdash_inference.engines.sglang.remedies import flag_changes
+from kvdash_inference.engines.sglang.speed import server
 from kvdash_inference.engines.sglang.syntax import find_syntax
 from kvdash_inference.engines.sglang.versions import find_release
 
@@ -36,5 +37,6 @@ SGLANG = SizedEngine(
     series=lambda version: ("sglang", find_release(version).number[:2]),
     cache_holding=cache_holding,
     flag_changes=flag_changes,
+    server=server,
     eight_bit_weights="fp8",
 )
