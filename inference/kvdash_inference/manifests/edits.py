@@ -51,6 +51,18 @@ def applied(source: Source, edits: Iterable[TextEdit]) -> Source:
     return Source(source.name, "".join([*pieces, source.text[done:]]))
 
 
+def in_order(edits: Iterable[TextEdit]) -> tuple[TextEdit, ...]:
+    """Each once. What is added where an item is taken out of a `[list]` takes its place, and needs no comma."""
+    ordered: list[TextEdit] = []
+    for edit in sorted(dict.fromkeys(edits), key=lambda each: (*each[:3], bool(each.old))):
+        last = ordered[-1] if ordered else None
+        if last and not last.new and edit[:4] == (last.file, last.line, last.column + len(last.old), ""):
+            ordered[-1] = last._replace(new=edit.new.removeprefix(", "))
+        else:
+            ordered.append(edit)
+    return tuple(ordered)
+
+
 def replacement(extent: Extent | None, new: str, subject: str = "") -> TextEdit:
     if extent is None:
         raise NoEdit

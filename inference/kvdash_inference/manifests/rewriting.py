@@ -81,7 +81,7 @@ def edits_for(found: FoundServer, revision: Revision) -> tuple[TextEdit, ...]:
             if (old := found.server.engine_version) and old in image:
                 new = f"v{revision.engine_version}" if not old[0].isdigit() else revision.engine_version
                 made.append(edits.replacement(extent_of(part_of(image, old)), new, "the image's version"))
-    return tuple(sorted(dict.fromkeys(made), key=lambda edit: edit[:3]))
+    return edits.in_order(made)
 
 
 def _gpu_edits(found: FoundServer, gpus: int) -> Iterator[TextEdit]:
@@ -95,8 +95,14 @@ def _gpu_edits(found: FoundServer, gpus: int) -> Iterator[TextEdit]:
     if rest or each_pod > (card.device.node_devices if card else _USUAL_NODE_DEVICES):
         raise NoEdit
     for amount in (amount for each in asking for amount in accelerators.gpu_amounts(each)):
-        if extent := extent_of(amount):
+        if amount != str(each_pod) and (extent := extent_of(amount)):
             yield edits.replacement(edits.unquoted(extent), str(each_pod), "the GPUs")
+    # In a container that asks for a number of GPUs, they are numbered from 0.
+    for container in filter(accelerators.gpu_amounts, asking):
+        visible = container.environment.get("CUDA_VISIBLE_DEVICES", "")
+        if visible.count(",") + 1 < each_pod and (extent := extent_of(visible)):
+            numbers = ",".join(map(str, range(each_pod)))
+            yield edits.replacement(extent, f'"{numbers}"', "CUDA_VISIBLE_DEVICES")
 
 
 def _command_edits(start: Start, server: DeclaredServer, revision: Revision) -> Iterator[TextEdit]:
@@ -130,7 +136,7 @@ def _command_edits(start: Start, server: DeclaredServer, revision: Revision) -> 
             if syntax.without_secret(given) != given:
                 raise NoEdit
             yield from _removed(flag)
-    words = ["=".join((syntax.spelled(flag.name), *flag.values)) for flag in added]
+    words = [word for flag in added for word in _words_of(flag, syntax)]
     slot = start.container.arguments
     if words and slot and isinstance(items := slot.block.get(slot.name), Items):
         yield edits.appended_to(items, words)
@@ -139,6 +145,11 @@ def _command_edits(start: Start, server: DeclaredServer, revision: Revision) -> 
     elif words:
         yield _added(words, written, start)
     yield from edits.set_keys(keys)
+
+
+def _words_of(flag: Flag, syntax: Syntax) -> list[str]:
+    words = [syntax.spelled(flag.name), *flag.values]
+    return ["=".join(words)] if len(words) == 2 else words
 
 
 def _key_of(start: Start, flag: str | None) -> Key | None:

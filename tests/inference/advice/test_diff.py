@@ -11,7 +11,7 @@ from kvdash_inference.advice.request import Hardware
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.edits import TextEdit, applied
 from kvdash_inference.metrics.facts import Facts
-from support.manifests import MODEL, deployment, manifest, service
+from support.manifests import IMAGE, MODEL, deployment, manifest, service, with_container
 
 LOOKUP = BatchLookup()
 # 147,456 bytes a token, so that these 10,000 blocks are 21.97 GiB.
@@ -27,6 +27,11 @@ RUNNING = RunningServer(
     peak_running=30,
     observed_s=7 * 86_400,
 )
+SGLANG = deployment(
+    "--tp=1 --mem-fraction-static=0.85", model=f"--model-path={MODEL}", image="lmsysorg/sglang:v0.5.9"
+).replace("[vllm, serve]", "[python3, -m, sglang.launch_server]")
+SELECTOR = "nodeSelector: {nvidia.com/gpu.product: NVIDIA-L40S}"
+VISIBLE = "        env: [{name: CUDA_VISIBLE_DEVICES, value: 0}]\n        resources:"
 
 
 def report(text, old=None, running=None, **options):
@@ -54,6 +59,9 @@ def changes(text, old, **options):
         (deployment("--tensor-parallel-size=4", gpus=2), 18, "needs 4 GPUs (TP 4), and a replica asks for 2"),
         (deployment("--max-model-len=40960", card="NVIDIA-L4"), 15, "40,960 tokens were asked for"),
         (deployment("--port=80 --swap-space=4", image="vllm/vllm-openai:v0.36.0"), 16, "has no --swap-space"),
+        (deployment("--disable-log-requests", image="vllm/vllm-openai:v0.26.0"), 15, "has no --disable-log"),
+        (deployment("--cuda-graph-sizes 1 2 4"), 16, "has no --cuda-graph-sizes"),
+        (deployment("--task generate"), 16, "has no --task"),
         (deployment("--dtype bf16"), 16, "--dtype"),
         (deployment("-tp 2", model="Qwen/Qwen3-32B", card="NVIDIA-L4"), 19, "needs 2 GPUs"),
     ],
@@ -66,6 +74,27 @@ def test_a_refusal_has_its_line_and_each_edit_makes_the_file_start(text, line, c
     assert refused["remedies"]
     for remedy in refused["remedies"]:
         assert server(remedied(text, remedy))["verdict"] == "fits", remedy["summary"]
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        (deployment("-tp 3", gpus=3), "Split its GPUs as PP 3."),
+        (deployment("-tp 3", gpus=2), "Split its GPUs as TP 2."),
+        (deployment("--dtype bfloat16", model="Qwen/Qwen3-0.6B", card="Tesla-T4"), "Leave out dtype."),
+        (deployment("--disable-log-requests"), "Write --disable-log-requests as --no-enable-log-requests."),
+        (with_container(f"image: {IMAGE}\nargs: [{MODEL}, --disable-log-requests]", SELECTOR), "Write"),
+        (deployment("--task generate"), "Use vLLM 0.12.0, the newest that takes its flags."),
+        (deployment("-tp 2", gpus=2).replace("        resources:", VISIBLE), "Give each replica 2 GPUs."),
+        (SGLANG.replace("--tp=1", "--tp=2"), "Give each replica 2 GPUs."),
+        (SGLANG.replace("0.85", "0.3"), "Raise"),
+    ],
+)
+def test_what_stops_an_engine_at_once_is_mended_in_the_file(text, first):
+    remedy = server(text)["remedies"][0]
+
+    assert remedy["summary"].startswith(first)
+    assert server(remedied(text, remedy))["verdict"] == "fits"
 
 
 def test_a_larger_card_is_one_that_the_label_can_select():
@@ -132,6 +161,16 @@ def test_servers_on_one_card_are_checked_together_and_the_remedy_divides_it():
     assert report(remedied(text, a["remedies"][0]), gpu="L40S")["verdict"] == "fits"
     assert server(text, gpu="L4")["remedies"] == []
     assert server(text.replace(MODEL, "/m"), gpu="L40S")["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize("flags", ["--gpu-memory-utilization 0.3", "--swap-space 4"])
+def test_a_remedy_on_a_shared_card_leaves_room_for_the_others(flags):
+    text = "services:" + service("a", flags, model=MODEL) + service("b", "--gpu-memory-utilization 0.68")
+    remedies = server(text, gpu="L40S")["remedies"]
+
+    assert remedies
+    for remedy in remedies:
+        assert report(remedied(text, remedy), gpu="L40S")["verdict"] == "fits", remedy["summary"]
 
 
 def test_replicas_on_a_time_sliced_card_may_meet():

@@ -121,9 +121,16 @@ def test_a_remedy_mends_the_command(flags, model, summary, rest):
     assert serve_command(CheckRequest.from_json(remedy.request)).endswith(f"--max-model-len 8192{rest}")
 
 
-@pytest.mark.parametrize("flags", [f"--rope-scaling '{YARN}'", "--max-model-lenn 1", "--disable-prefix-caching"])
+@pytest.mark.parametrize("flags", [f"--rope-scaling '{YARN}'", "--max-model-lenn 1"])
 def test_no_remedy_drops_a_flag_that_the_server_needs(flags):
     assert check(pasted(flags, "0.26.0")).remedies == ()
+
+
+def test_a_remedy_gives_a_flag_its_new_name():
+    [remedy] = check(pasted("--disable-prefix-caching", "0.26.0")).remedies
+
+    assert remedy.summary == "Write --disable-prefix-caching as --no-enable-prefix-caching."
+    assert remedy.request["settings"]["enable_prefix_caching"] is False
 
 
 @pytest.mark.parametrize(

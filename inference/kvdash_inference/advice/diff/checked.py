@@ -63,6 +63,8 @@ class UncheckedServer:
     """`refused` where it cannot start, whatever is not known."""
     cause: str = ""
     """What the error is about, as a key of the server's places."""
+    request: CheckRequest | None = None
+    """The one that could not be answered, if the file says enough for one."""
 
     @property
     def summary(self) -> str:
@@ -77,11 +79,12 @@ ServerCheck = CheckedServer | UncheckedServer
 
 
 def check_server(server: DeclaredServer, options: DiffOptions, lookup: Lookup) -> ServerCheck:
+    request = None
     try:
         request = check_request(server, options, lookup)
         return checked(server, request, lookup, lookup.measurement(request))
     except InputError as error:
-        return _unchecked(server, options, error)
+        return replace(_unchecked(server, options, error), request=request)
 
 
 def checked(

@@ -1,42 +1,28 @@
-"""A server's remedies, each as revisions of the servers that the file declares."""
+"""A declared server's remedies: those of a check, and those for its GPUs, its peak and a shared card."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from math import ceil, inf
-from typing import Any, NamedTuple
 
-from kvdash_inference.advice.diff.checked import TOO_FEW_GPUS_CODE, CheckedServer, ServerCheck
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.diff.checked import TOO_FEW_GPUS_CODE, CheckedServer, ServerCheck, UncheckedServer
+from kvdash_inference.advice.diff.requests import newest_with_its_flags
+from kvdash_inference.advice.diff.revisions import FileRemedy, in_file, revision_of
 from kvdash_inference.advice.diff.running import Peak
-from kvdash_inference.advice.diff.sharing import SHARED_CODE, divided_card
+from kvdash_inference.advice.diff.sharing import SHARED_CODE, divided_card, leaves_room
+from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.remedies import Goal, find_remedies
 from kvdash_inference.advice.remedies.edits import SMALLER_CACHE
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.parallel import widest_split
-from kvdash_inference.capacity.result import Remedy
+from kvdash_inference.capacity.result import REJECTED_CODE, Remedy
+from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.node_labels import label_value
-from kvdash_inference.manifests.nodes import Place
-from kvdash_inference.manifests.rewriting import Revision
-from kvdash_inference.manifests.server import DeclaredServer
 
 MOST_TIMES_THE_REPLICAS = 16
-
-
-class FileRemedy(NamedTuple):
-    remedy: Remedy
-    revisions: Mapping[str, Revision]
-
-    def to_json(self, server: DeclaredServer) -> dict[str, Any]:
-        """With the line of `server` that it changes."""
-        own = self.revisions[server.name]
-        parts = {"gpu": own.gpu, "gpus": own.gpus, "image": own.engine_version}
-        place = server.place_of(*filter(parts.get, parts), *own.settings)
-        revisions = {name: each.to_json() for name, each in self.revisions.items()}
-        return vars(self.remedy) | place_fields(place) | {"revisions": revisions}
-
-
-def place_fields(place: Place | None) -> dict[str, Any]:
-    return place._asdict() if place else dict.fromkeys(Place._fields)
 
 
 def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: Peak | None) -> list[FileRemedy]:
@@ -45,14 +31,51 @@ def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: P
     if check.result.warns_of(TOO_FEW_GPUS_CODE):
         remedies = list(_for_gpus(check))
     elif check.result.warns_of(SHARED_CODE) and not check.result.starts:
-        return list(_for_shared_card(check, checks))
+        return list(_with_divided_card(check, checks))
     elif peak:
         remedies = list(_for_peak(check, peak))
     else:
-        remedies = list(find_remedies(check.checker, check.request, check.result, goal))
+        remedies = [*find_remedies(check.checker, check.request, check.result, goal), *_on_other_version(check)]
     remedies = [each for remedy in remedies for each in _on_selectable_card(remedy, check, goal)]
-    name = check.server.name
-    return [FileRemedy(each, {name: _revision(check, CheckRequest.from_json(each.request))}) for each in remedies]
+    if check.server.sharing:
+        return [each for remedy in remedies for each in _beside_companions(remedy, check, checks, peak)]
+    return [in_file(each, check.server, check.request) for each in remedies]
+
+
+def remedies_of_rejected(check: UncheckedServer, lookup: Lookup) -> list[FileRemedy]:
+    """For a setting that its model or its card cannot have: another split of its GPUs, or the default."""
+    server, request = check.server, check.request
+    if not (request and check.verdict == "refused") or server.sharing:
+        return []
+    try:
+        checker = Checker(request, lookup)
+    except InputError:  # the model is not known either
+        return []
+    if check.cause == "gpus" or check.cause in request.parallelism.to_settings():
+        split = widest_split(checker.shape, server.usable_gpus or server.ranks)
+        change = Change(f"Split its GPUs as {split}", "", request.with_parallelism(split))
+    elif check.cause in server.settings:
+        unset = request.with_settings(**{check.cause: None})
+        change = Change(f"Leave out {check.cause}", "Its default applies.", unset)
+    else:
+        return []
+    if (result := checker.attempt(change.request)) is None:
+        return []
+    remedies = _after(change, Situation(checker, change.request, result, Goal()))
+    return [in_file(each, server, request) for each in remedies]
+
+
+def _on_other_version(check: CheckedServer) -> Iterator[Remedy]:
+    """For flags that its image rejects."""
+    version = check.result.warns_of(REJECTED_CODE) and newest_with_its_flags(check.server)
+    if not version:
+        return
+    # Read again, since a flag may be a setting in that version.
+    fields = check.request.to_json() | {"engine_version": version}
+    summary = f"Use {check.request.sized_engine.label(version)}, the newest that takes its flags"
+    with suppress(InputError):
+        change = Change(summary, "", CheckRequest.from_json(fields))
+        yield from islice(_after(change, Situation(check.checker, check.request, check.result, Goal())), 1)
 
 
 def _on_selectable_card(remedy: Remedy, check: CheckedServer, goal: Goal) -> Iterator[Remedy]:
@@ -114,36 +137,29 @@ def _after(first: Change, now: Situation) -> Iterator[Remedy]:
             yield further if is_overtaken else replace(further, summary=summary, cost=cost)
 
 
-def _for_shared_card(check: CheckedServer, checks: Mapping[str, ServerCheck]) -> Iterator[FileRemedy]:
+def _beside_companions(
+    remedy: Remedy, check: CheckedServer, checks: Mapping[str, ServerCheck], peak: Peak | None
+) -> Iterator[FileRemedy]:
+    """It was checked on cards of its own. On other cards, the file does not tell who else is there."""
+    request = CheckRequest.from_json(remedy.request)
+    if request.hardware.count > check.request.hardware.count or request.hardware.gpu != check.request.hardware.gpu:
+        return
+    result = check.checker.answer(request)
+    revised = replace(check, request=request, alone=result, result=result)
+    if leaves_room(revised, checks):
+        yield in_file(remedy, check.server, check.request)
+    elif not peak:  # a smaller share would undo what was to hold it
+        for each, revisions in _with_divided_card(revised, checks):
+            summary, cost = Change(remedy.summary[:-1], remedy.cost, request).words_before(each.summary, each.cost)
+            yield FileRemedy(replace(each, summary=summary, cost=cost), revisions)
+
+
+def _with_divided_card(check: CheckedServer, checks: Mapping[str, ServerCheck]) -> Iterator[FileRemedy]:
+    """`check` may be revised already. `checks` are as the file has them."""
     if not (divided := divided_card(check, checks)):
         return
     shares = ", ".join(f"{each.settings.gpu_memory_utilization:g} to {name}" for name, (each, _) in divided.items())
     request, result = divided[check.server.name]
     remedy = Remedy(f"Divide the card: give {shares}.", request.to_json(), result.summary, SMALLER_CACHE)
     members = ((name, each) for name in divided if isinstance(each := checks[name], CheckedServer))
-    yield FileRemedy(remedy, {name: _revision(each, divided[name][0]) for name, each in members})
-
-
-def _revision(check: CheckedServer, new: CheckRequest) -> Revision:
-    old, server = check.request, check.server
-    before, after = (
-        each.settings.to_json() | {name: size or 1 for name, size in _sizes(each).items()} for each in (old, new)
-    )
-    settings = {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
-    # A flag that spells a setting in a way that the version rejects is written anew.
-    respelled = (old.syntax.setting_of(flag) for flag in old.flags if flag not in new.flags)
-    settings |= {name: after.get(name) for name in respelled if name}
-    has_other_count = new.hardware.count != (old.hardware.count if server.usable_gpus is None else server.usable_gpus)
-    return Revision(
-        settings,
-        flags=new.syntax.line(new.flags) if new.flags != old.flags else None,
-        replicas=new.replicas if new.replicas != old.replicas else None,
-        gpus=new.hardware.count if has_other_count else None,
-        gpu=new.hardware.gpu if new.hardware.gpu != old.hardware.gpu else None,
-        engine_version=new.engine_version if new.engine_version != old.engine_version else None,
-    )
-
-
-def _sizes(request: CheckRequest) -> dict[str, Any]:
-    """A size of 1 is the same whether it is written or not."""
-    return {name: size for name, size in request.parallelism.to_settings().items() if name.endswith("_size")}
+    yield FileRemedy(remedy, {name: revision_of(each.server, each.request, divided[name][0]) for name, each in members})

@@ -8,7 +8,8 @@ from typing import Any
 from kvdash_inference.advice.diff.changes import cards_of, differences, predecessors, price_of
 from kvdash_inference.advice.diff.checked import CheckedServer, ServerCheck, check_server
 from kvdash_inference.advice.diff.options import DiffOptions
-from kvdash_inference.advice.diff.remedies import place_fields, remedies_of
+from kvdash_inference.advice.diff.remedies import remedies_of, remedies_of_rejected
+from kvdash_inference.advice.diff.revisions import place_fields
 from kvdash_inference.advice.diff.running import Baseline, RunningServer, baseline_of
 from kvdash_inference.advice.diff.sharing import with_companions
 from kvdash_inference.advice.lookup import Lookup
@@ -73,7 +74,7 @@ class _Run:
         lookup: Lookup,
         find_running: FindRunning | None,
     ) -> None:
-        self._options, self._has_before = options, before is not None
+        self._options, self._lookup, self._has_before = options, lookup, before is not None
         self.prices = priced_cards(options, lookup)
         self.new, self.old = _each_alone(servers, options, lookup), _each_alone(before or (), options, lookup)
         self.replaced = predecessors(*([each.server for each in checks.values()] for checks in (self.new, self.old)))
@@ -107,7 +108,11 @@ class _Run:
         report |= place_fields(check.place)
         if name in self._watched:
             report["peak"] = self._watched[name]
-        report |= self._answer(check) if isinstance(check, CheckedServer) else {"error": check.error, "remedies": []}
+        if isinstance(check, CheckedServer):
+            report |= self._answer(check)
+        else:
+            remedies = remedies_of_rejected(check, self._lookup)
+            report |= {"error": check.error, "remedies": [each.to_json(check.server) for each in remedies]}
         if self._has_before:
             speeds = [each for each in map(_speed_of, (old, check)) if each]
             changes = (

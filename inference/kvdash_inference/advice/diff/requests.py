@@ -52,17 +52,21 @@ def rejected_flags(server: DeclaredServer, version: str | None) -> Iterator[tupl
         yield syntax.setting_of(each.flag) or each.flag.name, each.message
 
 
+def newest_with_its_flags(server: DeclaredServer) -> str | None:
+    release = ENGINES[server.engine or ""].syntax(None).release
+    versions = reversed(release.table.versions) if release else ()
+    return next((each for each in versions if not any(rejected_flags(server, each))), None)
+
+
 def _version(server: DeclaredServer, options: DiffOptions, assumed: list[Notice]) -> str | None:
     """An image that does not tell is taken for the newest release that has all its flags."""
     engine = ENGINES[server.engine or ""]
     if version := stated_version(server, options):
         return version
-    release = engine.syntax(None).release
-    versions = reversed(release.table.versions) if release else ()
-    version = next((each for each in versions if not any(rejected_flags(server, each))), None)
+    version = newest_with_its_flags(server)
     cause = f"The file does not tell which version of {engine.title} runs"
     way_out = " Give it as --engine-version." if engine is USUAL_ENGINE else ""
-    if release and version is None:
+    if engine.syntax(None).release and version is None:
         _, rejection = next(rejected_flags(server, None))
         raise InputError(f"{cause}, and none that kvdash knows takes its flags: the newest {rejection}{way_out}")
     answered = f"{engine.label(version)}, the newest that takes its flags" if version else "the newest"

@@ -13,6 +13,7 @@ from kvdash_inference.hardware.units import MIB, format_bytes
 SHARED_CODE = "card_shared"
 CONTEXT_BYTES = 512 * MIB
 """What each process holds for CUDA, outside its engine's budget."""
+_STARTS = ("fits", "clamped")
 
 
 def with_companions(check: ServerCheck, checks: Mapping[str, ServerCheck]) -> ServerCheck:
@@ -44,10 +45,19 @@ def companions(check: ServerCheck, checks: Mapping[str, ServerCheck]) -> list[st
     return list(dict.fromkeys(name for card in check.server.sharing for name in card if name in checks))
 
 
+def leaves_room(check: CheckedServer, checks: Mapping[str, ServerCheck]) -> bool:
+    """Whether it starts beside the others on its cards, and they beside it."""
+    revised = {**checks, check.server.name: check}
+    members = (revised[name] for name in (check.server.name, *companions(check, checks)))
+    starting = (each for each in members if isinstance(each, CheckedServer) and each.alone.starts)
+    return all(with_companions(replace(each, result=each.alone), revised).verdict in _STARTS for each in starting)
+
+
 def divided_card(
     check: CheckedServer, checks: Mapping[str, ServerCheck]
 ) -> dict[str, tuple[CheckRequest, CheckResult]]:
     """A share for each that lets all start: the least that it needs, and an equal part of the rest."""
+    checks = {**checks, check.server.name: check}
     named = (checks[name] for name in dict.fromkeys([check.server.name, *companions(check, checks)]))
     members = {each.server.name: each for each in named if isinstance(each, CheckedServer)}
     least = {name: _least_percent(each) for name, each in members.items()}

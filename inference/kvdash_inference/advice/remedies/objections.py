@@ -1,5 +1,6 @@
 """Changes for an engine that stops before it looks at memory."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from kvdash_inference.advice.release_checks import lack_of_model, rejections
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CANNOT_RUN_CODE
-from kvdash_inference.commands.flags import RejectedFlag
+from kvdash_inference.commands.flags import Flag, RejectedFlag
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.errors import InputError
@@ -45,9 +46,23 @@ def _without_flags(request: CheckRequest, rejected: list[RejectedFlag]) -> Itera
         return
     flags = tuple(flag for flag in request.flags if all(flag != each.flag for each in rejected))
     unset = dict.fromkeys(each.setting for each in rejected if each.setting)
-    changed = replace(request, flags=flags).with_settings(**unset)
+    renamed = tuple(filter(None, (_renamed(syntax, each) for each in rejected)))
+    changed = replace(request, flags=flags + renamed).with_settings(**unset)
     summary = "; ".join(filter(None, steps))
-    yield Change(summary[0].upper() + summary[1:], "The version's default applies to what is left out.", changed)
+    cost = "" if len(renamed) == len(rejected) else "The version's default applies to what is left out."
+    # Read again, since a flag's new name may be that of a setting.
+    with suppress(InputError):
+        changed = CheckRequest.from_json(changed.to_json()) if renamed else changed
+        yield Change(summary[0].upper() + summary[1:], cost, changed)
+
+
+def _renamed(syntax: Syntax, rejection: RejectedFlag) -> Flag | None:
+    """Where one flag took its place, with the same values."""
+    flag = rejection.flag
+    successor = syntax.release.successor(flag.name) if syntax.release and not syntax.setting_of(flag) else None
+    if not (successor and re.fullmatch(r"--[\w.-]+", successor)):
+        return None
+    return Flag(successor.removeprefix("--").replace("-", "_"), flag.values)
 
 
 def _step(syntax: Syntax, request: CheckRequest, rejection: RejectedFlag) -> str | None:
@@ -57,5 +72,7 @@ def _step(syntax: Syntax, request: CheckRequest, rejection: RejectedFlag) -> str
         written = syntax.line(syntax.flags_of({setting: getattr(request.settings, setting)}))
         if written and written != syntax.line([flag]):
             return f"write {syntax.line([flag])} as {written}"
+    if renamed := _renamed(syntax, rejection):
+        return f"write {syntax.spelled(flag.name)} as {syntax.spelled(renamed.name)}"
     is_dispensable = option and not option.effect and not (syntax.release and syntax.release.successor(flag.root))
     return f"leave out {syntax.spelled(flag.name)}" if is_dispensable else None
