@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from kvdash_inference.commands.arguments import flag_name
@@ -85,8 +86,12 @@ class WrittenCommand:
                 if "=" in word.text.rstrip("="):
                     yield WrittenFlag(name, word, [word.tail(word.text.index("=") + 1)])
                 else:
-                    takes_value = not option or option.nargs
-                    yield WrittenFlag(name, word, self.words[index + 1 : index + 2] if takes_value else [])
+                    yield WrittenFlag(name, word, self._values_after(index, option.nargs if option else 1))
+
+    def _values_after(self, index: int, nargs: int | str) -> list[Word]:
+        if isinstance(nargs, int):
+            return self.words[index + 1 : index + 1 + nargs]
+        return list(takewhile(lambda word: not word.text.startswith("-"), self.words[index + 1 :]))
 
 
 def _words(text: str) -> Iterator[Word]:
