@@ -33,7 +33,7 @@ def _write_server(server: Json, common: Container[str]) -> None:
     for sentence in filter(None, (*wording.changes(server), wording.speed(server))):
         write_wrapped("  ~ ", sentence)
     if server["remedies"]:
-        click.echo("  Each of these was checked:")
+        click.echo(f"  {wording.remedies_heading(server)}:")
     for number, remedy in enumerate(server["remedies"], start=1):
         write_wrapped(f"  {number}. ", f"{remedy['summary']} {remedy['cost']}")
         for step in wording.steps(remedy):

@@ -112,6 +112,7 @@ def _server(server: Mapping[str, Any], common: Mapping[str, str]) -> dict[str, A
         "warnings": wording.warnings(server, common),
         "changes": changes,
         "speed": wording.speed(server),
+        "remedies_heading": wording.remedies_heading(server),
         "remedies": [each | {"steps": list(wording.steps(each))} for each in server["remedies"]],
         "check_url": check_url(CheckRequest.from_json(server["request"])) if "request" in server else None,
     }

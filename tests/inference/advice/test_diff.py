@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kvdash_inference.advice.diff.editing import with_edits
+from kvdash_inference.advice.diff.markdown import as_markdown
 from kvdash_inference.advice.diff.options import DiffOptions
 from kvdash_inference.advice.diff.report import diff
 from kvdash_inference.advice.diff.running import RunningServer
@@ -120,6 +121,17 @@ def test_without_a_check_a_server_is_unknown_unless_it_cannot_start_anyway(text,
     answer = server(text)
     assert (answer["verdict"], "result" in answer) == (verdict, False)
     assert cause in answer["error"]
+
+
+def test_too_few_gpus_have_their_edit_even_where_nothing_can_be_sized():
+    answer = server(deployment("-tp 4", gpus=2, card=None))
+
+    assert [edit["summary"] for edit in answer["remedies"][0]["edits"]] == ["change the GPUs from 2 to 4"]
+    assert "was checked" not in as_markdown(report(deployment("-tp 4", gpus=2, card=None)))
+
+
+def test_the_tag_of_a_models_image_may_name_the_model():
+    assert server(deployment(model="oci://registry.example/catalog:qwen3-8b"))["request"]["model"] == MODEL
 
 
 def test_options_fill_in_only_what_the_file_leaves_open():

@@ -50,7 +50,7 @@ def _details(server: Json, common: Container[str]) -> Iterator[str]:
     yield ""
     yield from (f"- {_text(fact)}" for fact in facts if fact)
     if server["remedies"]:
-        yield "\nEach of these was checked:\n"
+        yield f"\n{wording.remedies_heading(server)}:\n"
     for remedy in server["remedies"]:
         yield f"1. {_text(remedy['summary'])} {_text(remedy['cost'])}"
         yield from (f"   - {_text(': '.join(filter(None, step)))}" for step in wording.steps(remedy))

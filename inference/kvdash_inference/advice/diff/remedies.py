@@ -21,6 +21,8 @@ from kvdash_inference.capacity.parallel import widest_split
 from kvdash_inference.capacity.result import REJECTED_CODE, Remedy
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.node_labels import label_value
+from kvdash_inference.manifests.rewriting import Revision
+from kvdash_inference.manifests.server import DeclaredServer
 
 MOST_TIMES_THE_REPLICAS = 16
 
@@ -43,7 +45,16 @@ def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: P
 
 
 def remedies_of_rejected(check: UncheckedServer, lookup: Lookup) -> list[FileRemedy]:
-    """For a setting that its model or its card cannot have: another split of its GPUs, or the default."""
+    """For a server that is refused without a check."""
+    server, remedies = check.server, _without_rejected_setting(check, lookup)
+    if check.cause != "gpus" or remedies:
+        return remedies
+    cost = "It may need more than that: kvdash could not size it."
+    return [FileRemedy(Remedy(f"{_more_gpus(server)}.", {}, "", cost), {server.name: Revision(gpus=server.ranks)})]
+
+
+def _without_rejected_setting(check: UncheckedServer, lookup: Lookup) -> list[FileRemedy]:
+    """For one that its model or its card cannot have: another split of its GPUs, or the default."""
     server, request = check.server, check.request
     if not (request and check.verdict == "refused") or server.sharing:
         return []
@@ -101,12 +112,16 @@ def _for_gpus(check: CheckedServer) -> Iterator[Remedy]:
     now = Situation(check.checker, check.request, check.result, Goal())
     ranks, usable = check.server.ranks, check.server.usable_gpus or 0
     cost = f"{ranks - usable:,} more for each replica."
-    yield from _after(Change(f"Give each replica {ranks:,} GPU{'s' * (ranks > 1)}", cost, check.request), now)
+    yield from _after(Change(_more_gpus(check.server), cost, check.request), now)
     if usable:
         split = widest_split(check.checker.shape, usable)
         fewer = Change(f"Use the GPUs that it has ({split})", "", check.request.with_parallelism(split))
         hardware = fewer.request.hardware.to_json()
         yield from [each for each in _after(fewer, now) if each.request["hardware"] == hardware][:1]
+
+
+def _more_gpus(server: DeclaredServer) -> str:
+    return f"Give each replica {server.ranks:,} GPU{'s' * (server.ranks > 1)}"
 
 
 def _for_peak(check: CheckedServer, peak: Peak) -> Iterator[Remedy]:

@@ -12,6 +12,7 @@ from kvdash_inference.advice.diff.remedies import remedies_of, remedies_of_rejec
 from kvdash_inference.advice.diff.revisions import place_fields
 from kvdash_inference.advice.diff.running import Baseline, RunningServer, baseline_of
 from kvdash_inference.advice.diff.sharing import with_companions
+from kvdash_inference.advice.diff.wording import outcome
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.speed import with_speed
 from kvdash_inference.capacity.latency import Speed
@@ -24,6 +25,13 @@ FindRunning = Callable[[str], RunningServer | None]
 
 CLIENTS_A_REPLICA = 8
 USUAL_LENGTHS = (1024, 256)
+_OUTCOMES = {
+    "fits": "would start",
+    "clamped": "would be clamped",
+    "too small": "would be too small",
+    "refused": "would be refused",
+    "unknown": "unknown",
+}
 
 
 def diff(
@@ -195,13 +203,8 @@ def _totals(checks: Mapping[str, ServerCheck], prices: Mapping[str, float]) -> d
 
 
 def _summary(reports: Sequence[Mapping[str, Any]], removed: Sequence[object]) -> str:
-    counts = Counter(each["verdict"] for each in reports)
-    words = {"fits": "would start", "clamped": "would be clamped", "refused": "would be refused", "unknown": "unknown"}
-    parts = [f"{counts[verdict]:,} {word}" for verdict, word in words.items() if counts[verdict]]
-    if short := sum(
-        each.get("peak", {}).get("fits") is False and each["verdict"] in ("fits", "clamped") for each in reports
-    ):
-        parts.append(f"{short:,} would not hold its peak")
+    counts = Counter(map(outcome, reports))
+    parts = [f"{counts[each]:,} {words}" for each, words in _OUTCOMES.items() if counts[each]]
     gone = f" {len(removed):,} would be removed." if removed else ""
     if not reports:
         return f"The file starts no server.{gone}"

@@ -114,7 +114,8 @@ def _likely_models(server: DeclaredServer, written: str, lookup: Lookup) -> Iter
     """Another name counts only if the folder's says nothing: `Qwen3-32B-int4` may be served as `qwen3-32b`."""
     last = written.rstrip("/").rpartition("/")[2]
     hints = () if re.search(r"\d[bm]\b", last.lower().replace("_", "-")) else server.model_hints
-    for name in (written, last.rpartition("--")[2], *hints):
+    # A Hub cache has `owner--name`, and a catalogue of images has the model as its tag.
+    for name in (written, re.split("--|:", last)[-1], *hints):
         if found := model_in_folder(name):
             yield found[0]
     yield from (

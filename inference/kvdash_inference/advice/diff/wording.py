@@ -65,6 +65,11 @@ def speed(server: Json) -> str:
     return f"With {server['load']['summary']}: {server['result']['speed']['summary']}" if "load" in server else ""
 
 
+def remedies_heading(server: Json) -> str:
+    is_checked = all(remedy["request"] for remedy in server["remedies"])
+    return "Each of these was checked" if is_checked else "It needs at least this"
+
+
 def steps(remedy: Json) -> Iterator[tuple[str, str]]:
     """Each edit's place, and what to do there."""
     yield from ((place(each), each["summary"]) for each in remedy.get("edits", ()))
