@@ -20,7 +20,7 @@ NOT_RUN = {
 # A refusal or a finding is an answer, and several pages show one.
 SHELL = """
 set -euo pipefail
-kvdash() { command kvdash "$@" || case "$1:$?" in check:1 | check:3 | audit:1) ;; *) return 1 ;; esac; }
+kvdash() { command kvdash "$@" || case "$1:$?" in check:1 | check:3 | audit:1 | diff:1) ;; *) return 1 ;; esac; }
 curl() { command curl --silent --show-error --fail-with-body "$@"; }
 """
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
