@@ -9,4 +9,5 @@ from kvdash.fleet.history.readings import read_occupancy
 
 
 def with_shares(occupancy: dict[str, Any]) -> dict[str, Any]:
-    return occupancy | read_occupancy(occupancy).figures()
+    shown = {name: figure for name, figure in occupancy.items() if name != "request_counters"}
+    return shown | read_occupancy(occupancy).figures()

@@ -1,6 +1,7 @@
 """A stand-in vLLM or SGLang server on loopback, whose answers a test sets."""
 
 import json
+from math import inf
 
 from support.loopback import QuietHandler, http_server
 
@@ -19,6 +20,41 @@ vllm:prefix_cache_queries_total{labels} {queries}
 vllm:prefix_cache_hits_total{labels} {hits}
 vllm:cache_config_info{{{config},kv_cache_memory_bytes="None",num_gpu_blocks="{blocks}"}} 1.0
 """
+
+
+# As vLLM 0.36 has them, up to 20 s.
+TTFT_BOUNDS_S = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0)
+TPOT_BOUNDS_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0)
+
+
+def histogram(name, labels, bounds, counts):
+    """`counts` has pairs of a value and how often it was observed."""
+    below = {bound: sum(count for value, count in counts if value <= bound) for bound in (*bounds, inf)}
+    lines = [
+        f'{name}_bucket{{le="{bound}",{labels}}} {count}'.replace('"inf"', '"+Inf"') for bound, count in below.items()
+    ]
+    total = sum(value * count for value, count in counts)
+    return "\n".join([*lines, f"{name}_count{{{labels}}} {below[inf]}", f"{name}_sum{{{labels}}} {total}\n"])
+
+
+def answered(count, ttft_s=0.2, tpot_s=0.02, input_len=1000, output_len=200):
+    """So many requests that are all alike."""
+    return {"count": count, "ttft_s": ttft_s, "tpot_s": tpot_s, "input_len": input_len, "output_len": output_len}
+
+
+def vllm_requests(*served, engine=0):
+    """The histograms of a vLLM that has `answered` these since it started."""
+    labels = f'engine="{engine}",model_name="Qwen/Qwen3-8B"'
+    families = [
+        ("time_to_first_token_seconds", TTFT_BOUNDS_S, "ttft_s"),
+        ("request_time_per_output_token_seconds", TPOT_BOUNDS_S, "tpot_s"),
+        ("request_prompt_tokens", (1.0, 10.0, 100.0, 1000.0), "input_len"),
+        ("request_generation_tokens", (1.0, 10.0, 100.0, 1000.0), "output_len"),
+    ]
+    return "".join(
+        histogram(f"vllm:{name}", labels, bounds, [(each[figure], each["count"]) for each in served])
+        for name, bounds, figure in families
+    )
 
 
 class _Handler(QuietHandler):

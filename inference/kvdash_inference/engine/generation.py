@@ -1,5 +1,6 @@
 """One prompt on its way to becoming a completion."""
 
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -43,6 +44,7 @@ class Generation:
         self.sampler = Sampler(params, prompt, constraint)
         self.tokens: list[OutputToken] = []
         self.token_count = self.cached_tokens = 0
+        self.created_s = self.first_token_s = time.monotonic()
         self.is_finished = False
         self.error: str | None = None
         self.is_input_at_fault = False

@@ -2,6 +2,7 @@
 
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.rank_sampler import Sampled
+from kvdash_inference.engine.request_counters import RequestCounters
 from kvdash_inference.engine.sampling import Logprobs, Sampler, SamplingParams
 from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.step import Step
@@ -19,6 +20,7 @@ class OutputProcessor:
         self.finished: list[Generation] = []
         self.corrupted: list[Request] = []
         self.generated_tokens = self.draft_tokens = self.accepted_draft_tokens = 0
+        self.requests = RequestCounters()
 
     def samplers(self, step: Step) -> list[Sampler]:
         """A request that the step before has ended still has its row."""
@@ -63,5 +65,8 @@ class OutputProcessor:
         generation.cached_tokens = request.cached_tokens
         generation.add(token_id, logprobs)
         self.generated_tokens += 1
+        if generation.token_count == 1 and not generation.error:
+            self.requests.count_first_token(generation)
         if generation.is_finished:
+            self.requests.count_finished(generation)
             self.finished.append(generation)

@@ -30,6 +30,7 @@ class StepLoop:
             "draft_tokens": outputs.draft_tokens,
             "accepted_draft_tokens": outputs.accepted_draft_tokens,
             "corrupted_requests": self.engine.corrupted_requests,
+            "request_counters": outputs.requests.counters.copy(),
         }
 
     def add(self, generations: Sequence[Generation]) -> Future[None]:

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.histogram import histogram_counters
 
 MAX_ENGINES = 256
+MAX_BUCKETS = 200
 
 ENGINE_LABELS = ("model_name", "engine_type", "engine", "dp_rank")
 # Every rank of one engine may report that engine's figures again.
@@ -40,7 +43,7 @@ class Exposition:
 
         for name, samples in self._samples.items():
             # A counter of the whole server goes to one engine, so that their sum counts it once.
-            most_owners = 1 if name.endswith("_total") else None
+            most_owners = 1 if name.endswith(("_total", "_bucket", "_sum", "_count")) else None
             for sample in samples:
                 for engine in owners(_engine_labels(sample))[:most_owners]:
                     shares[engine][name].append(sample)
@@ -52,18 +55,46 @@ class Exposition:
 
     def counter(self, *names: str, **labels: str) -> int | None:
         """Added up over its labels, but counted once for an engine's ranks."""
-        series: dict[frozenset[tuple[str, str]], float] = {}
-        for sample in self._first(names):
-            if labels.items() <= sample.labels.items():
-                key = frozenset(item for item in sample.labels.items() if item[0] not in RANK_LABELS)
-                series[key] = max(series.get(key, 0), sample.value)
-        return int(sum(series.values())) if series else None
+        samples = [sample for sample in self._first(names) if labels.items() <= sample.labels.items()]
+        return int(_total(samples)) if samples else None
+
+    def buckets(self, name: str) -> dict[float, int]:
+        """By each bound of a histogram, the observations that are at most that."""
+        by_bound = defaultdict(list)
+        for sample in self._first([f"{name}_bucket"]):
+            with suppress(ValueError):
+                if (bound := float(sample.labels.get("le", ""))) >= 0:
+                    by_bound[bound].append(sample)
+        if len(by_bound) > MAX_BUCKETS:
+            raise InputError(f"Its {name} has more than {MAX_BUCKETS} buckets.")
+        return {bound: int(_total(samples)) for bound, samples in by_bound.items()}
+
+    def histogram(self, latency: str, *names: str) -> dict[str, int]:
+        """As a reading's counters."""
+        for name in names:
+            if (sums := self._first([f"{name}_sum"])) and (buckets := self.buckets(name)):
+                return histogram_counters(latency, buckets, _total(sums))
+        return {}
 
     def labels(self, *names: str) -> Mapping[str, str]:
         return next((sample.labels for sample in self._first(names)), {})
 
     def _first(self, names: Iterable[str]) -> list[MetricSample]:
         return next((self._samples[name] for name in names if self._samples.get(name)), [])
+
+
+def histogram_families(*names: str) -> list[str]:
+    return [f"{name}_{part}" for name in names for part in ("bucket", "sum")]
+
+
+def _total(samples: list[MetricSample]) -> float:
+    if len(samples) == 1:
+        return samples[0].value
+    series: dict[frozenset[tuple[str, str]], float] = {}
+    for sample in samples:
+        key = frozenset(item for item in sample.labels.items() if item[0] not in RANK_LABELS)
+        series[key] = max(series.get(key, 0), sample.value)
+    return sum(series.values())
 
 
 def _agree(engine: Mapping[str, str], labels: Labels) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 COUNTERS = ("preemptions", "prompt_tokens", "cached_tokens", "host_cached_tokens")
+REQUEST_COUNTERS = ("requests", "input_tokens", "output_tokens")
+"""Of the requests that have finished."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,10 @@ class Reading:
     other_pools: dict[str, float] = field(default_factory=dict)
     """The usage of each pool beside the main one, by name. Any of them can stop admissions."""
     counters: dict[str, int] = field(default_factory=dict)
-    """Since the engine started. `cached_tokens` includes `host_cached_tokens`."""
+    """Since the engine started. `cached_tokens` includes `host_cached_tokens`.
+
+    The buckets of its latency histograms are among them.
+    """
     engine: str = ""
     started_s: float | None = None
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from kvdash_inference.metrics.histogram import is_latency_counter
 from kvdash_inference.metrics.reading import Reading
 
 # A load balancer shows its servers by turns, so those out of sight are remembered for a while.
@@ -21,7 +22,8 @@ class Increase:
 
 
 def _has_fallen(before: Counters, now: Counters) -> bool:
-    return any(count < before.get(name, 0) for name, count in now.items())
+    """Buckets are differences of figures that may have been read a moment apart, so they prove nothing."""
+    return any(count < before.get(name, 0) and not is_latency_counter(name) for name, count in now.items())
 
 
 def increase(previous: Mapping[str, Counters], previous_s: float, readings: Sequence[Reading]) -> Increase:
@@ -33,11 +35,10 @@ def increase(previous: Mapping[str, Counters], previous_s: float, readings: Sequ
         started_since = reading.started_s is not None and 0 < previous_s <= reading.started_s
         is_new = before is None and started_since
         if is_new or (before and _has_fallen(before, reading.counters)):
-            before = {}
+            before = dict.fromkeys(reading.counters, 0)
             restarts += any(known.rpartition("@")[0] == reading.engine for known in previous)
-        elif before is None:
-            # It counted for an unknown time before this first sight of it.
-            before = reading.counters
-        by.update({name: count - before.get(name, 0) for name, count in reading.counters.items()})
+        # A counter that is seen for the first time has counted for an unknown time.
+        before = reading.counters | (before or {})
+        by.update({name: max(0, count - before[name]) for name, count in reading.counters.items()})
     unseen = [(key, counters) for key, counters in previous.items() if key not in latest]
     return Increase(dict(by), restarts, latest | dict(unseen[:MAX_UNSEEN_ENGINES]))

@@ -1,21 +1,25 @@
 """Reading the past back, for charts, audits, alerts and /metrics."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import F, FloatField, Max, QuerySet, Sum
 
 from kvdash.fleet.history.tiers import COARSEST, FINEST, Tier, tier_for
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import KINDS, WorkloadKey
-from kvdash_inference.metrics.reading import COUNTERS
+from kvdash_inference.metrics.reading import COUNTERS, REQUEST_COUNTERS
+from kvdash_inference.metrics.request_stats import RequestStats
 
 MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
-PEAKS = ("peak_usage", "peak_running", "peak_waiting")
-SUMS = (*COUNTERS, "restarts", "readings")
+PEAKS = ("peak_usage", "peak_running", "peak_waiting", "peak_request_rate")
+SUMS = (*COUNTERS, *REQUEST_COUNTERS, "counted_s", "restarts", "readings")
 FIGURES = (*MEANS, *PEAKS, *SUMS)
+REQUEST_FIGURES = ("counted_s", *REQUEST_COUNTERS, "latencies")
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,15 @@ class Summary:
     peak_usage: float
     peak_running: float
     peak_waiting: float
+    peak_request_rate: float | None
     preemptions: int | None
     prompt_tokens: int | None
     cached_tokens: int | None
     host_cached_tokens: int | None
+    requests: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    counted_s: int
     restarts: int
 
     @property
@@ -59,6 +68,22 @@ def aggregated_figures(row: Mapping[str, Any]) -> dict[str, Any]:
     return {name: row[f"merged_{name}"] for name in FIGURES}
 
 
+def merged_latencies(rows: Iterable[tuple[Key, Mapping[str, int] | None]]) -> dict[Key, dict[str, int]]:
+    """The histograms of the rows that share a key, added up. No aggregate of SQL's does that."""
+    merged: dict[Key, dict[str, int]] = {}
+    for key, latencies in rows:
+        if latencies:
+            counters = merged.setdefault(key, {})
+            for name, count in latencies.items():
+                counters[name] = counters.get(name, 0) + count
+    return merged
+
+
+def request_stats_of(row: Any) -> RequestStats:
+    """Of a sample, or of a row that has its `REQUEST_FIGURES`."""
+    return RequestStats(row.counted_s, row.requests, row.input_tokens, row.output_tokens, row.latencies or {})
+
+
 def series_ids() -> dict[WorkloadKey, int]:
     return _by_workload("pk")
 
@@ -76,6 +101,20 @@ def summaries(span_s: float, now_s: float) -> dict[WorkloadKey, Summary]:
     """The last `span_s` of every workload that reported in it."""
     rows = _recent(tier_for(span_s), span_s, now_s).values("series").annotate(**aggregates())
     by_series = {row["series"]: Summary(**aggregated_figures(row)) for row in rows}
+    return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
+
+
+def request_stats(span_s: float, now_s: float, only: WorkloadKey | None = None) -> dict[WorkloadKey, RequestStats]:
+    """The last `span_s` of every workload that counted requests in it."""
+    tier = tier_for(span_s)
+    samples = samples_of(only, tier, span_s, now_s) if only else _recent(tier, span_s, now_s)
+    counted = samples.filter(counted_s__gt=0).order_by()
+    latencies = merged_latencies(counted.filter(latencies__isnull=False).values_list("series", "latencies"))
+    sums = counted.values_list("series").annotate(*[Sum(name) for name in ("counted_s", *REQUEST_COUNTERS)])
+    by_series = {
+        pk: RequestStats(counted_s, requests, input_tokens, output_tokens, latencies.get(pk, {}))
+        for pk, counted_s, requests, input_tokens, output_tokens in sums
+    }
     return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
 
 

@@ -19,7 +19,7 @@ def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: fl
         host_usage=occupancy["host_used_blocks"] / host_blocks if host_blocks else None,
         pool_size=blocks,
         host_pool_size=host_blocks,
-        counters={name: occupancy[name] for name in COUNTERS},
+        counters={name: occupancy[name] for name in COUNTERS} | occupancy.get("request_counters", {}),
         engine=engine,
         started_s=started_s,
     )

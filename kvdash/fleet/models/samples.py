@@ -42,6 +42,8 @@ class Sample(models.Model):
     peak_usage = models.FloatField()
     peak_running = models.FloatField()
     peak_waiting = models.FloatField()
+    peak_request_rate = models.FloatField(null=True, blank=True)
+    """That of its busiest minute, and so null in a shorter step."""
 
     # What happened during the step
     preemptions = models.BigIntegerField(null=True, blank=True)
@@ -49,6 +51,13 @@ class Sample(models.Model):
     cached_tokens = models.BigIntegerField(null=True, blank=True)
     host_cached_tokens = models.BigIntegerField(null=True, blank=True)
     restarts = models.PositiveIntegerField(default=0)
+    requests = models.BigIntegerField(null=True, blank=True)
+    input_tokens = models.BigIntegerField(null=True, blank=True)
+    output_tokens = models.BigIntegerField(null=True, blank=True)
+    latencies = models.JSONField(null=True, blank=True)
+    """The counters of the TTFT and TPOT histograms that rose."""
+    counted_s = models.PositiveIntegerField(default=0)
+    """The time in which the requests were counted. It reaches back to the sample before."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["series", "step_s", "start_s"], name="one_sample_a_step")]

@@ -59,6 +59,18 @@ def figure(http, name):
     return next(family.samples[0].value for family in families if family.name == f"kvdash_engine_{name}")
 
 
+def test_metrics_have_a_ttft_for_each_request_and_a_tpot_for_each_longer_answer(client, http):
+    def counts():
+        families = text_string_to_metric_families(http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return [sample.value for sample in samples if sample.name.endswith("_seconds_count")]
+
+    ttfts, tpots = counts()
+    for max_tokens in (1, 3):
+        complete(client, max_tokens=max_tokens)
+    assert counts() == [ttfts + 2, tpots + 1]
+
+
 def test_a_chat_answers_and_ends_by_itself(client):
     messages = [{"role": "user", "content": [{"type": "text", "text": "What is the capital of France?"}]}]
 

@@ -156,6 +156,6 @@ def test_the_api_gives_each_range_at_its_step(server, viewer_api):
 
 def test_sampling_takes_a_fixed_number_of_queries(db, django_assert_max_num_queries):
     WatchedServer.objects.bulk_create(WatchedServer(name=str(number), url="http://gpu-1") for number in range(50))
-    with django_assert_max_num_queries(12):
+    with django_assert_max_num_queries(13):  # SQLite takes 999 values at a time
         report(START_S, reading())
     assert Sample.objects.count() == 50

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kvdash.fleet.history.readings import combine
 from kvdash.fleet.watching.scraping import read_metrics
 from kvdash_inference.errors import InputError
-from kvdash_inference.metrics.reading import Reading
+from kvdash_inference.metrics.reading import COUNTERS, Reading
 from support.watched import vllm_metrics
 
 SGLANG_RANK = """\
@@ -73,7 +73,7 @@ def test_the_ranks_of_one_sglang_engine_count_once():
     scrape = read_metrics(ranks + SGLANG_FRONT)
     whole = combine(scrape.readings)
     assert (whole.usage, whole.cached_usage, whole.running) == pytest.approx((0.3, 0.1, 20))
-    assert whole.counters == {"preemptions": 14, "prompt_tokens": 1000, "cached_tokens": 250, "host_cached_tokens": 50}
+    assert [whole.counters[name] for name in COUNTERS] == [14, 1000, 250, 50]
     assert scrape.facts.kv_tokens == 50_000
 
 

@@ -1,11 +1,15 @@
-"""The engine's occupancy in Prometheus's format."""
+"""The engine's occupancy and latencies in Prometheus's format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
+from kvdash_inference.engine.request_counters import BOUNDS_S, BUCKETS
 from kvdash_inference.engine.step_loop import StepLoop
+from kvdash_inference.metrics.histogram import SUM
 
 GAUGES = {
     "total_blocks": "Blocks in the pool, less the null block.",
@@ -30,6 +34,10 @@ COUNTERS = {
     "finished_requests": "Requests that have ended.",
     "corrupted_requests": "Requests that failed because their logits were not finite.",
 }
+HISTOGRAMS = {
+    "ttft": ("time_to_first_token_seconds", "From a request's arrival to its first token."),
+    "tpot": ("request_time_per_output_token_seconds", "A request's mean time for each further token."),
+}
 
 
 class EngineMetrics(Collector):
@@ -44,3 +52,13 @@ class EngineMetrics(Collector):
                 metric = family(f"kvdash_engine_{key}", description, labels=["model_name"])
                 metric.add_metric([self._name], figures[key])
                 yield metric
+        for latency in HISTOGRAMS:
+            yield self._histogram(latency, figures["request_counters"])
+
+    def _histogram(self, latency: str, counters: Mapping[str, int]) -> Metric:
+        name, description = HISTOGRAMS[latency]
+        cumulative = accumulate(counters[bucket] for bucket in BUCKETS[latency])
+        buckets = list(zip(map(floatToGoString, BOUNDS_S), cumulative, strict=True))
+        metric = HistogramMetricFamily(f"kvdash_engine_{name}", description, labels=["model_name"])
+        metric.add_metric([self._name], buckets, counters[f"{latency} {SUM}"] / 1e6)
+        return metric

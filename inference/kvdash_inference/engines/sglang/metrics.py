@@ -8,7 +8,7 @@ from kvdash_inference.engines.sglang import listing
 from kvdash_inference.engines.sglang.syntax import find_syntax
 from kvdash_inference.logs.startup_log import as_flag
 from kvdash_inference.metrics import facts
-from kvdash_inference.metrics.exposition import Exposition
+from kvdash_inference.metrics.exposition import Exposition, histogram_families
 from kvdash_inference.metrics.facts import Facts
 from kvdash_inference.metrics.metrics_format import Ask, MetricsFormat, reported
 from kvdash_inference.metrics.reading import Reading
@@ -21,6 +21,10 @@ HOST_POOL, HOST_USED = "hicache_host_total_tokens", "hicache_host_used_tokens"
 RUNNING, WAITING = "num_running_reqs", "num_queue_reqs"
 PROMPT, CACHED, HIT_RATE = "prompt_tokens_total", "cached_tokens_total", "cache_hit_rate"
 RETRACTIONS, RETRACTED_NOW = "num_retracted_requests_total", "num_retracted_reqs"
+REQUESTS, OUTPUT_TOKENS = ("num_requests_total", "e2e_request_latency_seconds_count"), "generation_tokens_total"
+TTFT = "time_to_first_token_seconds"
+# The first has an observation for each request. The older two have one for each token.
+TPOT = ("request_time_per_output_token_seconds", "inter_token_latency_seconds", "time_per_output_token_seconds")
 
 _SPELLED = {each.flag: name for name, each in find_syntax(None).spellings.items() if each.flag}
 _UNSPELLED = ("enable_prefix_caching", "enable_chunked_prefill", "enable_expert_parallel", "async_scheduling")
@@ -31,6 +35,7 @@ def read(engine: Exposition) -> Reading:
     pool, host_pool = engine.gauge(POOL), engine.gauge(HOST_POOL)
     # These counters appear at their first increase. A family beside each shows that it will.
     retractions = engine.counter(RETRACTIONS) or _zero_if(engine.gauge(RETRACTED_NOW))
+    prompt = engine.counter(PROMPT) or _zero_if(pool)
     cached = engine.counter(CACHED) or _zero_if(pool)
     host_cached = engine.counter(CACHED, cache_source="host") or _zero_if(host_pool)
     usages = {name: engine.gauge(*families) for name, families in OTHER_POOLS.items()}
@@ -48,9 +53,14 @@ def read(engine: Exposition) -> Reading:
         host_pool_size=facts.count(host_pool),
         counters=reported(
             preemptions=retractions,
-            prompt_tokens=engine.counter(PROMPT),
+            prompt_tokens=prompt,
             cached_tokens=cached,
             host_cached_tokens=host_cached,
+            requests=engine.counter(*REQUESTS) or _zero_if(pool),
+            input_tokens=prompt,
+            output_tokens=engine.counter(OUTPUT_TOKENS) or _zero_if(pool),
+            **engine.histogram("ttft", TTFT),
+            **engine.histogram("tpot", *TPOT),
         ),
     )
 
@@ -96,7 +106,7 @@ def _counted_flags(typed: Mapping[str, Any], version: str | None) -> str:
 
 USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))
 GAUGES = (POOL, EVICTABLE, HOST_POOL, HOST_USED, RUNNING, WAITING, HIT_RATE, RETRACTED_NOW)
-FAMILIES = (*USAGES, *GAUGES, PROMPT, CACHED, RETRACTIONS)
+FAMILIES = (*USAGES, *GAUGES, PROMPT, CACHED, RETRACTIONS, *REQUESTS, OUTPUT_TOKENS, *histogram_families(TTFT, *TPOT))
 METRICS_FORMAT = MetricsFormat(
     "sglang",
     FAMILIES,

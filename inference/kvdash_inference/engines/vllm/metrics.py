@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from kvdash_inference.engines.vllm.pages import STATE_BLOCK_TOKENS
 from kvdash_inference.engines.vllm.versions import find_release
 from kvdash_inference.metrics import facts
-from kvdash_inference.metrics.exposition import Exposition
+from kvdash_inference.metrics.exposition import Exposition, histogram_families
 from kvdash_inference.metrics.facts import Facts
+from kvdash_inference.metrics.histogram import ZEROS
 from kvdash_inference.metrics.metrics_format import Ask, MetricsFormat, reported
 from kvdash_inference.metrics.reading import Reading
 
@@ -22,6 +23,10 @@ HIT_RATE = "gpu_prefix_cache_hit_rate"
 RUNNING, WAITING, SWAPPED = "num_requests_running", "num_requests_waiting", "num_requests_swapped"
 PREEMPTIONS = "num_preemptions_total"
 CONFIG = "cache_config_info"
+REQUESTS, INPUT_TOKENS = "request_prompt_tokens_count", "request_prompt_tokens_sum"
+OUTPUT_LENGTHS, TTFT = "request_generation_tokens", "time_to_first_token_seconds"
+# Before 0.11 there is only the second, which has an observation for each token.
+REQUEST_TPOT, TOKEN_TPOT = "request_time_per_output_token_seconds", "time_per_output_token_seconds"
 
 SETTINGS = {"cache_dtype": "kv_cache_dtype"} | {
     name: name
@@ -51,8 +56,20 @@ def read(engine: Exposition) -> Reading:
             prompt_tokens=engine.counter(*QUERIES),
             cached_tokens=None if hits is None else hits + (engine.counter(CONNECTOR_HITS) or 0),
             host_cached_tokens=_host_hits(engine),
+            requests=engine.counter(REQUESTS),
+            input_tokens=engine.counter(INPUT_TOKENS),
+            output_tokens=engine.counter(f"{OUTPUT_LENGTHS}_sum"),
+            **engine.histogram("ttft", TTFT),
+            **_tpot(engine),
         ),
     )
+
+
+def _tpot(engine: Exposition) -> dict[str, int]:
+    if by_request := engine.histogram("tpot", REQUEST_TPOT):
+        # An answer of one token has no TPOT, and vLLM observes 0 for it.
+        return by_request | {f"tpot {ZEROS}": engine.buckets(OUTPUT_LENGTHS).get(1, 0)}
+    return engine.histogram("tpot", TOKEN_TPOT)
 
 
 def _host_hits(engine: Exposition) -> int | None:
@@ -105,7 +122,8 @@ async def describe(ask: Ask) -> Facts:
 
 
 GAUGES = (*USAGE, HOST_USAGE, HOST_PINNED, HIT_RATE, RUNNING, WAITING, SWAPPED, CONFIG)
-FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS)
+HISTOGRAMS = (REQUESTS, INPUT_TOKENS, *histogram_families(OUTPUT_LENGTHS, TTFT, REQUEST_TPOT, TOKEN_TPOT))
+FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS, *HISTOGRAMS)
 METRICS_FORMAT = MetricsFormat(
     "vllm",
     FAMILIES,

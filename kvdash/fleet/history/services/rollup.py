@@ -6,9 +6,9 @@ from itertools import pairwise
 from django.db import transaction
 from django.db.models import F, Max
 
-from kvdash.fleet.history.queries import aggregated_figures, aggregates
+from kvdash.fleet.history.queries import aggregated_figures, aggregates, merged_latencies
 from kvdash.fleet.history.services.sampling import store_samples
-from kvdash.fleet.history.tiers import COARSEST, DAY_S, TIERS, Tier
+from kvdash.fleet.history.tiers import COARSEST, DAY_S, MINUTE_S, TIERS, Tier
 from kvdash.fleet.models import Event, Sample
 from kvdash.web.retention import trusted_time
 
@@ -29,20 +29,25 @@ def roll_up(now_s: float) -> None:
 def _merge(finer: Tier, coarser: Tier, now_s: float) -> None:
     """The newest coarser step may have been merged while it was filling, so it is merged again."""
     newest_s = _newest_start_s(coarser, now_s) or 0
-    rows = (
-        Sample.objects.filter(step_s=finer.step_s, start_s__gte=newest_s)
-        .values("series", step=F("start_s") / coarser.step_s)
-        .annotate(**aggregates())
-    )
+    unmerged = Sample.objects.filter(step_s=finer.step_s, start_s__gte=newest_s)
+    rows = unmerged.values("series", step=F("start_s") / coarser.step_s).annotate(**aggregates())
+    timed = unmerged.filter(latencies__isnull=False).values_list("series", "start_s", "latencies").iterator()
+    latencies = merged_latencies(((pk, start_s // coarser.step_s), each) for pk, start_s, each in timed)
     samples = [
         Sample(
             series_id=row["series"],
             step_s=coarser.step_s,
             start_s=row["step"] * coarser.step_s,
+            latencies=latencies.get((row["series"], row["step"])),
             **aggregated_figures(row),
         )
         for row in rows
     ]
+    if coarser.step_s == MINUTE_S:
+        for minute in samples:
+            if minute.counted_s:
+                # A few seconds of a minute that has only begun are no measure of a peak.
+                minute.peak_request_rate = (minute.requests or 0) / max(minute.counted_s, MINUTE_S)
     store_samples(samples)
 
 

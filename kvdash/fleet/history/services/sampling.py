@@ -1,7 +1,8 @@
 """One sample of every workload that reports, in a fixed number of queries."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
@@ -12,6 +13,7 @@ from kvdash.fleet.history.readings import combine
 from kvdash.fleet.history.tiers import FINEST, MINUTE_S
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import Workload, read_workloads
+from kvdash_inference.metrics.histogram import is_latency_counter
 
 # An increase over a longer gap cannot be placed in time, so it enters the totals and no sample.
 LONGEST_GAP_S = MINUTE_S
@@ -33,7 +35,15 @@ def take_samples(now_s: float) -> None:
 def store_samples(samples: Sequence[Sample]) -> None:
     """Each replaces the one that its step may have already."""
     step = ["series", "step_s", "start_s"]
-    Sample.objects.bulk_create(samples, update_conflicts=True, unique_fields=step, update_fields=FIGURES)
+    figures = [*FIGURES, "latencies"]
+    Sample.objects.bulk_create(samples, update_conflicts=True, unique_fields=step, update_fields=figures)
+
+
+def sample_figures(risen_by: Mapping[str, int], counted_s: int) -> dict[str, Any]:
+    """The fields of a sample whose counters rose by so much in `counted_s`."""
+    counts = {name: count for name, count in risen_by.items() if not is_latency_counter(name)}
+    latencies = {name: count for name, count in risen_by.items() if count and name not in counts}
+    return {**counts, "latencies": latencies or None, "counted_s": counted_s if "requests" in counts else 0}
 
 
 def _by_series(workloads: Sequence[Workload]) -> dict[int, Workload]:
@@ -48,7 +58,9 @@ def _by_series(workloads: Sequence[Workload]) -> dict[int, Workload]:
 
 def _advance(series: Series, workload: Workload, start_s: int) -> Sample:
     risen = increase(series.counters, series.sampled_s, workload.readings)
-    follows_a_gap = abs(start_s - series.sampled_s) > LONGEST_GAP_S
+    passed_s = start_s - series.sampled_s
+    follows_a_gap = abs(passed_s) > LONGEST_GAP_S
+    counted = sample_figures(dict.fromkeys(risen.by, 0), 0) if follows_a_gap else sample_figures(risen.by, passed_s)
     totals = Counter(series.totals)
     totals.update(risen.by)
     series.sampled_s, series.counters, series.totals = start_s, risen.latest, dict(totals)
@@ -67,5 +79,5 @@ def _advance(series: Series, workload: Workload, start_s: int) -> Sample:
         peak_running=whole.running,
         peak_waiting=whole.waiting,
         restarts=risen.restarts,
-        **(dict.fromkeys(risen.by, 0) if follows_a_gap else risen.by),
+        **counted,
     )
