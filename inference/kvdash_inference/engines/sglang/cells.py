@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kvdash_inference.capacity.dtypes import DTYPE_BYTES
 from kvdash_inference.capacity.layers import LatentAttention, TokenMixer
-from kvdash_inference.engines.sglang.backends import BLACKWELL, generation
+from kvdash_inference.engines.sglang.backends import BLACKWELL, HOPPER, generation
 from kvdash_inference.engines.sglang.config import SglangConfig
 
 # In 8 bits, so many values share a float32 scale.
@@ -39,10 +39,16 @@ def token_bytes(config: SglangConfig, mixer: TokenMixer) -> int:
     element_bytes = DTYPE_BYTES.get(config.settings.kv_cache_dtype, 1)
     size_bytes = mixer.token_elements(config.attention_ranks) * element_bytes
     if not isinstance(mixer, LatentAttention):
-        return size_bytes + (mixer.indexer.head_dim * element_bytes if mixer.indexer else 0)
+        return size_bytes + (mixer.indexer.head_dim * _index_element_bytes(config) if mixer.indexer else 0)
     if mixer.top_tokens and element_bytes == 1 and _scales_sparse_latents(config):
         size_bytes = scaled_fp8_bytes(mixer.kv_rank) + mixer.rope_dim * DTYPE_BYTES["bfloat16"]
     return size_bytes + (scaled_fp8_bytes(mixer.indexer.head_dim) if mixer.indexer else 0)
+
+
+def _index_element_bytes(config: SglangConfig) -> int:
+    """MiniMax's index keeps the model's dtype, except beside an e4m3 cache on Hopper."""
+    is_narrow = config.settings.kv_cache_dtype == "fp8" and generation(config.device) == HOPPER
+    return 1 if is_narrow and config.release.narrows_index_on_hopper else DTYPE_BYTES[config.settings.dtype]
 
 
 def _scales_sparse_latents(config: SglangConfig) -> bool:

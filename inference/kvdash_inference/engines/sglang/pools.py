@@ -18,6 +18,8 @@ from kvdash_inference.engines.sglang.state import StatePool, plan_state
 from kvdash_inference.engines.sglang.windows import WINDOW_RATIO, has_window_pool, request_tokens, running_tokens
 
 _FEWEST_REQUESTS, _MOST_REQUESTS, _REQUESTS_PER_CONTEXT = 2048, 4096, 512
+# Their code does not tell SGLang which layers a pipeline stage has, so each stage's pool covers all.
+_UNSTAGED_POOLS = ("Gemma4ForConditionalGeneration", "MiniMaxM2ForCausalLM", "Mistral3ForConditionalGeneration")
 
 
 class Pools(NamedTuple):
@@ -93,8 +95,10 @@ class SglangLayout(NamedTuple):
 
 def plan_pools(config: SglangConfig, layers: range) -> SglangLayout | None:
     """None for a stage none of whose layers caches tokens."""
-    own = config.shape.layers[layers.start : layers.stop]
-    costs = compressed.token_costs(config, own) if config.shape.has_compression else _token_costs(config, own)
+    shape = config.shape
+    stop = layers.stop + (config.release.sizes_one_layer_more and has_window_pool(config))
+    own = shape.layers if shape.architecture in _UNSTAGED_POOLS else shape.layers[layers.start : stop]
+    costs = compressed.token_costs(config, own) if shape.has_compression else _token_costs(config, own)
     return SglangLayout(config, costs, plan_state(config)) if costs.cell_bytes else None
 
 

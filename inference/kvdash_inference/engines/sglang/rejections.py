@@ -20,7 +20,9 @@ _CACHE_DTYPES = ("auto", "bfloat16", "fp8", "fp8_e5m2", "nvfp4")
 # The only ones that can be loaded without their tower.
 _LANGUAGE_ONLY = ("gemma4_text", "kimi_linear", "minimax_m3_vl_text")
 # Their code has no pipeline stages, even in the newest release. Older ones lack them for more.
-_WITHOUT_PIPELINE = ("gemma2", "gemma3_text", "llama4_text", "cohere", "cohere2", "qwen3_next", "lfm2", "phi", "gpt2")
+_WITHOUT_PIPELINE = (
+    "cohere", "cohere2", "gemma2", "gemma3_text", "gpt2", "granite", "lfm2", "llama4_text", "phi", "qwen3_next"
+)  # fmt: skip
 # No release has code for these, and that of Transformers cannot keep their state.
 _WITHOUT_CODE = ("jamba", "bamba")
 

@@ -52,11 +52,14 @@ class SglangRelease:
     """Earlier, a whole request had to fit the window layers' pool."""
     caps_window_pool = since(0, 5, 14)
     """Without a radix cache, that pool holds just what `max_running_requests` can use."""
+    sizes_one_layer_more = before(0, 5, 21)
+    """With that pool, a pipeline stage counted the next stage's first layer too."""
     splits_every_window_pool = since(1, 0)
     keeps_coarse_state_by_request = since(0, 5, 15)
     """The state of DeepSeek V4's coarse compressor; earlier, it grew with the window pool."""
     keeps_fine_state_by_page = since(0, 5, 21)
     """That of its fine compressor is kept once a page; earlier, once a window."""
+    narrows_index_on_hopper = since(0, 5, 23)
     reserves_for_images = since(0, 5, 18)
     regroups_fp8_experts = since(1, 0)
     """Where a rank's part of an expert cuts a block of scales; earlier, it stopped."""

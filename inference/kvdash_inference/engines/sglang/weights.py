@@ -23,6 +23,7 @@ from kvdash_inference.hardware.device import Device
 _MARLIN_TILE, _TILE, _WIDE_TILE = 64, 128, 256
 # It gives their experts of 8 or 16 bits to TensorRT-LLM's kernels.
 _TILED_ON_BLACKWELL = ("qwen3_moe", "qwen3_vl_moe_text", "qwen3_next", "qwen3_5_moe_text", "glm4_moe")
+_ALWAYS_COPIED_TOWERS = ("KimiK3ForConditionalGeneration",)
 # 32 weights of 4 bits share a scale of 32 bits, instead of 8.
 _WIDE_SCALES_GROWTH = (4 + 32 / 32) / (4 + 8 / 32)
 
@@ -60,7 +61,8 @@ def stage_layers(layer_count: int, pp: int) -> list[range]:
 def loaded_weights(config: SglangConfig) -> list[RankWeights]:
     """For a rank of each stage."""
     settings, options = config.settings, config.options
-    tower = "none" if settings.language_model_only else "copied" if options.copies_tower else "split"
+    copies_tower = options.copies_tower or config.shape.architecture in _ALWAYS_COPIED_TOWERS
+    tower = "none" if settings.language_model_only else "copied" if copies_tower else "split"
     loading = Loading(tower, True, options.redundant_experts, options.all_to_all == "deepep")  # type: ignore[arg-type]
     # Data parallelism makes whole copies, which share no experts.
     parallelism = config.parallelism._replace(data=1, context=1)
@@ -152,7 +154,9 @@ def _expert_growth(split: _Split, experts: Experts) -> float:
     if scheme is None or scheme.bits == 8:
         is_padded = generation(split.device) == BLACKWELL and shape.family in _TILED_ON_BLACKWELL
         return round_up(width, _TILE) / width if is_padded else 1
-    if scheme.method == "mxfp4" and (split.release.is_first_major or generation(split.device) != HOPPER):
+    is_hopper = generation(split.device) == HOPPER
+    is_native = scheme.method == "mxfp4" and (split.release.is_first_major or not is_hopper)
+    if is_native or (("format", "mxfp4-pack-quantized") in scheme.variants and not is_hopper):
         padded = round_up(width, _WIDE_TILE if split.device.is_rocm else _TILE) * round_up(hidden, _WIDE_TILE)
         return padded / (width * hidden)
     growth = round_up(width, _MARLIN_TILE) / width
@@ -166,6 +170,8 @@ def _vocabulary_copies_bytes(split: _Split, layers: range) -> int:
     shares = (is_first + (is_last and split.splits_head_as_attention)) * (parallelism.attention_data - 1)
     # Qwen's code alone leaves the output layer out of the other stages.
     shares += not (is_last or shape.family.startswith("qwen"))
+    if shape.family == "gemma3_text":
+        shares = parallelism.tensor - 1  # every rank holds the whole embedding
     return shares * _table_bytes(shape, split.dtype) // parallelism.tensor
 
 
