@@ -10,7 +10,7 @@ from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.capacity.result import CLAMP_CODE, CheckResult, Notice
 from kvdash_inference.capacity.settings import given_cache
 from kvdash_inference.capacity.shape import ModelShape
-from kvdash_inference.hardware.device import HOST_LINK_GB_S
+from kvdash_inference.hardware.device import HOST_LINK_GB_S, Device
 from kvdash_inference.hardware.units import format_bytes
 
 
@@ -65,6 +65,11 @@ def offload_speed(host_bytes: int) -> str:
     tokens_per_s = HOST_LINK_GB_S * 1e9 / host_bytes
     link = f"PCIe 4.0 ({HOST_LINK_GB_S} GB/s)"
     return f"one stream gets at most {tokens_per_s:,.1f} tokens a second over {link}"
+
+
+def offload_unused(device: Device) -> Notice:
+    message = f"cpu_offload_gb frees nothing on {device.name}, whose memory is the host's. Leave it out."
+    return Notice("weight_offload_unused", message)
 
 
 def offload_limit(settings: EngineSettings, longest_len: int, limit_tokens: int) -> str:

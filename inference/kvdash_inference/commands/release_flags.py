@@ -84,9 +84,11 @@ class ReleaseFlags:
         """Why this version has no such flag, as a sentence that may be empty. None if it may have it."""
         if name in self.taken:
             return None
+        successor = self.successor(name)
         if spelled := self.spellings.get(name):
-            successor = self.successor(name)
             return self.table.history(spelled.spans, self.places) + (f" Use {successor}." if successor else "")
+        if successor:
+            return f"Use {successor}."
         if not self.is_exact:
             return None
         from difflib import get_close_matches
@@ -96,9 +98,9 @@ class ReleaseFlags:
 
     def successor(self, name: str) -> str | None:
         """What to write in place of a spelling that this version lacks."""
-        if name in self.taken or name not in self.spellings:
+        if name in self.taken:
             return None
-        meaning = self.spellings[name].meaning
+        meaning = self.spellings[name].meaning if name in self.spellings else name
         return spelling_of(meaning) if meaning in self.taken else self.classes.successors.get(name)
 
     def fault(self, flag: Flag) -> str | None:

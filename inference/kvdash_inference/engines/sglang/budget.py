@@ -56,9 +56,9 @@ def cache_bytes(config: SglangConfig, free_bytes: int, weights_bytes: int) -> in
 
 def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> SglangBudget:
     settings, device = config.settings, config.device
-    host_bytes = min(weights.movable_bytes, int(settings.cpu_offload_gb * GIB))
+    host_bytes = 0 if device.has_unified_memory else min(weights.movable_bytes, int(settings.cpu_offload_gb * GIB))
     if (weights_bytes := measured.weights_bytes) is None:
-        weights_bytes = weights.total_bytes - (0 if device.has_unified_memory else host_bytes)
+        weights_bytes = weights.total_bytes - host_bytes
     free_bytes = device.usable_bytes - _context_bytes(device) - _buffer_bytes(config)
     left_bytes = cache_bytes(config, free_bytes, weights_bytes)
     overhead_bytes = int(device.memory_bytes * settings.gpu_memory_utilization) - weights_bytes - left_bytes
@@ -72,7 +72,10 @@ def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> S
         ends = left_bytes - margin_bytes, left_bytes, left_bytes + margin_bytes
         basis, cache = "estimated", Estimate(*(max(0, size_bytes) for size_bytes in ends))
     weights_basis: Basis = "exact" if measured.weights_bytes is None else "measured"
-    outside_bytes = free_bytes - weights_bytes - (cache.likely_bytes if basis == "exact" else left_bytes)
+    pools_bytes = cache.likely_bytes if basis == "exact" else left_bytes
+    # The host tier is allocated after the pools, so on unified memory it comes out of what they leave.
+    host_tier_bytes = device.usable_bytes - device.bytes_beside_host_cache(settings.kv_offloading_size)
+    outside_bytes = free_bytes - weights_bytes - pools_bytes - host_tier_bytes
     return SglangBudget(
         weights.layers, basis, cache, weights_bytes, weights_basis, host_bytes, overhead_bytes, outside_bytes
     )

@@ -120,6 +120,9 @@ def _reasons(sizing: _PoolSizing, result: CheckResult) -> Iterator[Notice]:
     if sizing.lacks_room_for_table and result.asked_max_model_len <= config.model_limit:
         yield notices.table_too_large(config, sizing.likely, sizing.outside_bytes)
         return
+    if sizing.outside_bytes < 0 and result.host_cache_bytes and config.device.has_unified_memory:
+        yield notices.host_tier_too_large(config, -sizing.outside_bytes)
+        return
     if result.verdict != "fits":
         yield notices.reason(config, sizing.budget, result, excess_bytes=max(0, -sizing.outside_bytes))
     if result.basis == "estimated":

@@ -166,12 +166,22 @@ _MOVING_MEMORY = {
     """,
 }
 
+VLLM_FLAGS = {
+    "max_model_len": "--context-length",
+    "gpu_memory_utilization": "--mem-fraction-static",
+    "max_num_seqs": "--max-running-requests",
+    "max_num_batched_tokens": "--chunked-prefill-size",
+    "block_size": "--page-size",
+}
+"""Those that people carry over from vLLM, with SGLang's own. They are read, and then rejected."""
+
 CLASSES = FlagClasses(
     moving_memory=_MOVING_MEMORY,
     harmless=HARMLESS,
     private=PRIVATE,
     placement="nnodes node_rank dist_init_addr ep_size SGLANG_PP_LAYER_PARTITION",
     successors={
+        **VLLM_FLAGS,
         "disable_cuda_graph": "--disable-decode-cuda-graph and --disable-prefill-cuda-graph",
         "enable_dp_attention": "--attn-dp-size in place of it and of --dp-size",
         "enable_ep_moe": "--ep-size",

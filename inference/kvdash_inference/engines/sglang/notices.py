@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
-from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices, shortfall
+from kvdash_inference.capacity.notices import offload_limit, offload_speed, offload_unused, shape_notices, shortfall
 from kvdash_inference.capacity.result import CLAMP_CODE, WARM_UP_CODE, CheckResult, Notice
 from kvdash_inference.engines.sglang.budget import SglangBudget
 from kvdash_inference.engines.sglang.config import SglangConfig
@@ -31,7 +31,8 @@ def reason(config: SglangConfig, budget: SglangBudget, result: CheckResult, *, e
         headline = f"--mem-fraction-static is {share:.3g}, and the weights alone need {least:.3g}."
         message = f"SGLang stops, because {headline} Raise it, to leave room for a pool too. {notice.message}"
         return replace(notice, message=message, headline=headline)
-    return notice
+    # Its length cannot be "auto". Left out, it is the model's own limit.
+    return replace(notice, message=notice.message.replace("set it to auto", "leave it out"))
 
 
 def table_too_large(config: SglangConfig, pools: Pools, outside_bytes: int) -> Notice:
@@ -42,6 +43,17 @@ def table_too_large(config: SglangConfig, pools: Pools, outside_bytes: int) -> N
         f"{headline} It has a row of {config.settings.max_model_len:,} tokens for each of "
         f"{pools.requests:,} requests, and lies outside --mem-fraction-static, so the start runs "
         "out of memory. Lower --context-length or --max-running-requests.",
+        "error",
+        headline,
+    )
+
+
+def host_tier_too_large(config: SglangConfig, short_bytes: int) -> Notice:
+    headline = f"the host tier lacks {format_bytes(short_bytes)} beside the weights and the pools."
+    return Notice(
+        "host_tier_too_large",
+        f"{config.device.name}'s memory is the host's, and {headline} A host tier gains nothing "
+        "there, so leave it out.",
         "error",
         headline,
     )
@@ -66,6 +78,8 @@ def caveats(plan: SglangLayout, budget: SglangBudget, pools: Pools, longest_len:
             f"step reads them, so {offload_speed(budget.host_weights_bytes)}."
             f"{offload_limit(settings, longest_len, config.model_limit)}",
         )
+    if settings.cpu_offload_gb and config.device.has_unified_memory:
+        yield offload_unused(config.device)
     if settings.kv_cache_memory_bytes and pools.tokens:
         message = f"SGLang has no flag for the cache's bytes. --max-total-tokens {pools.tokens} asks for this pool."
         yield Notice("cache_given_in_bytes", message)

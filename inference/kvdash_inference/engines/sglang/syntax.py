@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import ceil
 from typing import Any
 
@@ -14,7 +14,7 @@ from kvdash_inference.commands.release_flags import ReleaseFlags
 from kvdash_inference.commands.release_table import read_table
 from kvdash_inference.commands.syntax import Syntax, is_switch
 from kvdash_inference.engines.sglang import options
-from kvdash_inference.engines.sglang.flags import CLASSES, JSON_KEYS
+from kvdash_inference.engines.sglang.flags import CLASSES, JSON_KEYS, VLLM_FLAGS
 from kvdash_inference.engines.sglang.versions import numbered
 from kvdash_inference.hardware.units import GIB
 
@@ -71,6 +71,10 @@ _OLD_GROUPS = Flag("enable_dp_attention")
 
 
 class SglangSyntax(Syntax):
+    @cached_property
+    def settings_by_flag(self) -> dict[str, tuple[str, bool]]:
+        return super().settings_by_flag | {name: (name, True) for name in VLLM_FLAGS}
+
     def unpacked(self, flags: Sequence[Flag]) -> Sequence[Flag]:
         """Before 1.0, `--enable-dp-attention` gave `--dp-size` another meaning."""
         if _OLD_GROUPS in flags:

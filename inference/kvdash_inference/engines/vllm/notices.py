@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.notices import offload_limit, offload_speed, shape_notices
+from kvdash_inference.capacity.notices import offload_limit, offload_speed, offload_unused, shape_notices
 from kvdash_inference.capacity.result import (
     CLAMP_CODE,
     CUT_GROUP_CODE,
@@ -118,8 +118,7 @@ def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterat
             f"cpu_offload_gb.{offload_limit(config.settings, longest_len, config.model_limit)}",
         )
     if settings.cpu_offload_gb and config.device.has_unified_memory:
-        message = f"cpu_offload_gb frees nothing on {config.device.name}, whose memory is the host's."
-        yield Notice("weight_offload_unused", f"{message} Leave it out.")
+        yield offload_unused(config.device)
     if config.device.is_rocm and budget.basis == "estimated":
         yield _ROCM_NOT_MEASURED
     yield from shape_notices(config.shape)
