@@ -177,3 +177,15 @@ def test_a_fault_in_one_target_is_its_finding_and_leaves_its_traffic_judged():
     outcome = audit_target(Target("server", "chat", read_setup=lambda: 1 / 0, traffic=Traffic(hour_usage=1)), Policy())
     assert [each.kind for each in outcome.findings] == ["could_not_look", "saturated"]
     assert "would_not_start" in outcome.unjudged
+
+
+def test_an_upgrade_of_sglang_that_needs_other_flags_is_found():
+    pair = {"engine": "sglang", "engine_version": "0.5.9", "gpu": "H200", "enforce_eager": True}
+    assert found({"upgrade_to": "0.36"}, **pair) == {}
+    finding = found({"upgrade_to": "0.36, sglang 1.0.1"}, **pair)["upgrade_would_not_fit"]
+    assert "SGLang 1.0.1 has no --disable-cuda-graph" in finding.message
+
+
+def test_too_few_users_on_sglang_has_remedies_that_fit():
+    finding = found({"least_users": 4}, engine="sglang", gpu_memory_utilization=0.85)["too_few_users"]
+    assert min(result.users for result in rechecked(finding)) >= 4

@@ -137,6 +137,16 @@ def test_sglangs_own_key_is_not_kept_from_its_description(watch, vllm):
     assert "sk-its-own" not in str(list(WatchedServer.objects.values()))
 
 
+def test_an_sglang_pool_is_compared_by_sglangs_rules_with_its_own_flags(watch, vllm):
+    # A real start of Qwen3-8B on an L4.
+    info = {"version": "0.5.22", "model_path": "Qwen/Qwen3-8B", "mem_fraction_static": 0.85, "context_length": None}
+    vllm.answers["/metrics"] = "sglang:token_usage 0.5\n"
+    vllm.answers["/server_info"] = info | {"max_total_num_tokens": 22939}
+    assert {"measured": 22939, "agrees": True}.items() <= watch(gpu="L4")("/comparison").items()
+    vllm.answers["/server_info"] = info | {"max_total_num_tokens": 9000, "max_total_tokens": 9000}
+    assert watch(name="limited", url=f"{vllm.url}/", gpu="L4")("/comparison")["predicted"] == 9000
+
+
 def test_a_hybrid_models_fullest_pool_is_named_and_alerted_on(watch, vllm, viewer):
     usages = {"token_usage": 0.95, "full_token_usage": 0.2, "mamba_usage": 0.95}
     vllm.answers["/metrics"] = "".join(f"sglang:{name} {usage}\n" for name, usage in usages.items())
