@@ -15,6 +15,7 @@ from kvdash.planning.api.diagnoses import router as diagnoses
 from kvdash.planning.api.diffs import router as diffs
 from kvdash.planning.api.plans import router as plans
 from kvdash.planning.api.replays import router as replays
+from kvdash.planning.api.speeds import router as speeds
 from kvdash.profiles.api.hardware import router as hardware
 from kvdash.profiles.api.models import router as models
 from kvdash.web.api_docs import DescribedApi, ReferencePage
@@ -34,6 +35,7 @@ answer_errors_as_problems(api)
 
 api.add_router("", accounts)
 api.add_router("", checks)
+api.add_router("", speeds)
 api.add_router("", verifications)
 api.add_router("", deployments)
 api.add_router("", hosts)

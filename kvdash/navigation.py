@@ -35,6 +35,7 @@ _SECTIONS: dict[str, dict[str, list[Tab]]] = {
             Tab("Check", "planning:check"),
             Tab("Saved checks", "planning:checks"),
             Tab("Verifications", "fleet:verifications"),
+            Tab("Measured speeds", "planning:speeds"),
         ],
         "Search": [Tab("Search", "planning:plan"), Tab("Grid", "planning:grid")],
         "Diff": [Tab("Diff", "planning:diff"), Tab("Stored manifests", "planning:manifests")],

@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+from dataclasses import replace
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ import click
 from kvdash.cli._check_report import write_report
 from kvdash.cli._settings import engine_options, load_options, settings_options
 from kvdash_inference.advice.batch import check_batch
+from kvdash_inference.advice.calibrating import CalibratedLookup, calibrate_bench
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.pasted import read_check
 from kvdash_inference.advice.request import CHECK_FIELDS
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import read_chunks
+from kvdash_inference.speed.bench_results import read_bench_file
 
 EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
 
@@ -37,11 +40,22 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
     type=click.File("rb"),
     help='A file with one {"id", "request"} on each line; - for standard input.',
 )
+@click.option(
+    "--bench-result",
+    type=click.File("rb"),
+    multiple=True,
+    help="A result of vllm bench serve on one such server. It corrects the speed, and gives the load if none is.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @load_options
 @settings_options
 def command(
-    batch: BufferedReader | None, as_json: bool, settings: dict[str, Any], load: dict[str, Any], **named: Any
+    batch: BufferedReader | None,
+    bench_result: tuple[BufferedReader, ...],
+    as_json: bool,
+    settings: dict[str, Any],
+    load: dict[str, Any],
+    **named: Any,
 ) -> None:
     """Check whether MODEL fits, and if not, what would. With a load, also how fast it is.
 
@@ -51,12 +65,15 @@ def command(
     """
     named = {name: value for name, value in (named | {"load": load or None}).items() if value is not None}
     if batch:
-        if settings or named:
+        if settings or named or bench_result:
             raise InputError("With --batch each line holds its own model, hardware and settings. Give no others.")
         _run_batch(batch)
         return
-    lookup = BatchLookup()
+    lookup = CalibratedLookup()
     request = read_check(_as_json(named, settings), lookup)
+    if runs := [run for file in bench_result for run in read_bench_file(file)]:
+        measured, _, lookup.given = calibrate_bench(request, lookup, runs)
+        request = replace(request, engine=measured.engine, load=request.load or lookup.given[-1].observed.load)
     results = [check(request, lookup)] if as_json else check_engines(request, lookup)
     if as_json:
         click.echo(json.dumps(results[0].to_json(), indent=2))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.speed.calibration import Observation
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Outcome:
     together_s: float
     preemptions: int
     errors: list[str]
+    observations: tuple[Observation, ...] = ()
+    """The latencies of the longest request, and of those that were sent together."""
 
 
 def shortfalls(promised: Promise, granted: Promise, outcome: Outcome) -> list[str]:

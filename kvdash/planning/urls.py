@@ -1,6 +1,6 @@
 from django.urls import path
 
-from kvdash.planning.views import check_page, checks, diagnoses, diffs, grid, plans, replays
+from kvdash.planning.views import check_page, checks, diagnoses, diffs, grid, plans, replays, speeds
 
 app_name = "planning"
 urlpatterns = [
@@ -11,6 +11,8 @@ urlpatterns = [
     path("warnings", checks.warnings, name="warnings"),
     path("checks/<int:check_id>", checks.stored, name="stored-check"),
     path("checks/<int:check_id>/delete", checks.delete, name="delete-check"),
+    path("speeds", speeds.index, name="speeds"),
+    path("speeds/<int:measurement_id>/delete", speeds.delete, name="delete-speed"),
     path("search", plans.plan, name="plan"),
     path("grid", grid.grid, name="grid"),
     path("diagnoses", diagnoses.index, name="diagnoses"),

@@ -1,18 +1,23 @@
 """Names as the web resolves them: stored profiles first."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from kvdash.profiles.models import HardwareProfile, SavedMeasurement
+from kvdash.profiles.models import HardwareProfile, SavedMeasurement, SpeedMeasurement
 from kvdash.profiles.resolve import resolve_model
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, ModelReference
 from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
+from kvdash_inference.speed.calibration import SpeedCalibration
+
+# Those that change what a step runs. Limits on the batch and the pool do not: they are simulated.
+_STEP_SETTINGS = ("dtype", "kv_cache_dtype", "enforce_eager", "enable_lora", "spec_method", "spec_tokens")
 
 
 class StoredLookup(Lookup):
@@ -60,6 +65,20 @@ class StoredLookup(Lookup):
         saved = SavedMeasurement.objects.filter(setup_key__in=by_key).select_related("profile")
         return {(each.profile.name, by_key[each.setup_key]): each.measurement for each in saved}
 
+    def calibrations(self, request: CheckRequest, result: CheckResult) -> Sequence[SpeedCalibration]:
+        if not (self._timed_hardware and isinstance(request.model, str)):
+            return ()
+        card = self.hardware(request.hardware).name
+        if (card, request.hardware.count) not in self._timed_hardware:
+            return ()
+        stored = SpeedMeasurement.objects.filter(gpu=card, setup_key=speed_key(request, result))
+        return [SpeedCalibration.from_json(each) for each in stored.values_list("calibration", flat=True)]
+
+    @cached_property
+    def _timed_hardware(self) -> set[tuple[str, int]]:
+        """With it, a search asks the database only about the few set-ups that may have been measured."""
+        return set(SpeedMeasurement.objects.values_list("gpu", "gpu_count").distinct())
+
     def larger_cards(self, present: Device) -> Iterable[Device]:
         cards = map(self._as_stored, super().larger_cards(present))
         return sorted(cards, key=lambda device: device.memory_bytes)
@@ -73,6 +92,12 @@ def setup_key(request: CheckRequest) -> str:
     """Equal for the checks that one measurement holds for: the same weights, split and engine."""
     [key] = _setup_keys(request, [request.parallelism])
     return key
+
+
+def speed_key(request: CheckRequest, result: CheckResult) -> str:
+    """Equal for the checks whose steps take equally long on one card."""
+    steps = [result.settings.get(name) or None for name in _STEP_SETTINGS]
+    return hashlib.sha256(repr((setup_key(request), steps)).encode()).hexdigest()
 
 
 def _setup_keys(request: CheckRequest, splits: Iterable[Parallelism]) -> dict[str, Parallelism]:

@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models.functions import Lower
@@ -6,8 +8,10 @@ from django.utils import timezone
 
 from kvdash.profiles.hardware import HardwareFields, as_device
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.settings import parse_settings
 from kvdash_inference.hardware.device import Device
+from kvdash_inference.speed.calibration import Observation, SpeedCalibration
 
 one_line = RegexValidator(r"[\x00-\x1f\x7f]", "Use one line of ordinary text.", inverse_match=True)
 
@@ -70,6 +74,36 @@ class SavedMeasurement(models.Model):
     def measurement(self) -> Measurement:
         settings = parse_settings(self.request["settings"])
         return Measurement(self.kv_available_bytes, self.weights_bytes, self.device_total_bytes, settings)
+
+
+class SpeedMeasurement(models.Model):
+    """What one load saw on a real server, and what that says of its steps."""
+
+    class Source(models.TextChoices):
+        BENCHMARK = "benchmark"
+        VERIFICATION = "verification"
+        WATCHED_SERVER = "watched server"
+
+    model = models.TextField()
+    gpu = models.TextField(help_text="The card or hardware profile.")
+    gpu_count = models.PositiveIntegerField()
+    setup_key = models.CharField(max_length=64, db_index=True, help_text="Checks with this key on that card use it.")
+    request = models.JSONField(help_text="The check of what was measured, with its load.")
+    calibration = models.JSONField()
+    source = models.CharField(max_length=20, choices=Source)
+    origin = models.TextField(help_text="Who added it, or the host or server that it came from.")
+    saved_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.gpu_count} × {self.gpu}"
+
+    @cached_property
+    def asked(self) -> CheckRequest:
+        return CheckRequest.from_json(self.request)
+
+    @cached_property
+    def observed(self) -> Observation:
+        return SpeedCalibration.from_json(self.calibration).observed
 
 
 class ModelProfile(models.Model):

@@ -4,7 +4,7 @@ import shlex
 from click.testing import CliRunner
 
 from kvdash.cli import main
-from support.speed import request_of
+from support.speed import bench_run, request_of
 
 LINE = "llama-3.1-8b --gpu H100-80GB --max-model-len 16K --input-len 1K --output-len 256"
 
@@ -29,3 +29,13 @@ def test_half_a_load_is_bad_input():
     done = run(LINE)
     assert done.exit_code == 2
     assert "one of max_concurrency, request_rate or burst" in done.stderr
+
+
+def test_a_benchmarks_result_corrects_the_speed_and_gives_the_load_if_none_is():
+    line, result = "Qwen/Qwen3-8B --gpu H100 --bench-result -", json.dumps(bench_run())
+
+    answer = json.loads(run(f"{line} --json", input=result).stdout)
+    text = run(f"{line} --input-len 300 --output-len 99 --request-rate 8", input=result).stdout
+
+    assert (answer["engine"], round(answer["speed"]["tpot_ms"]["mean"], 1)) == ("vllm", 11.5)
+    assert "With 8 requests a second, 300 tokens in and 99 out (measured)" in text

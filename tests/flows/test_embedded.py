@@ -80,6 +80,7 @@ def test_verify_holds_an_engine_to_a_checks_promise_and_says_that_the_weights_we
     assert done["predicted"]["num_blocks"] == done["measured"]["num_blocks"] == 161
     assert (trial["longest_completed_tokens"], trial["requests_completed"], trial["preemptions"]) == (512, 5, 0)
     assert "Random weights stood in" in page
+    assert [seen["load"]["burst"] for seen in trial["observations"]] == [1, 5]
 
 
 def test_after_a_kill_and_through_a_full_disk_one_engine_serves_and_nothing_stored_is_lost(tmp_path):

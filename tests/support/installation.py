@@ -25,6 +25,7 @@ from kvdash_inference.scheduling.occupancy import Occupancy
 from support.manifests import deployment
 from support.pastes import sample
 from support.shapes import TINY
+from support.speed import bench_run
 from support.watched import stand_in
 
 MARKUP = '=1+1 "><img src=x>'
@@ -68,6 +69,9 @@ def _plan(post):
     post("checks", {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": MARKUP}})
     post("diagnoses", {"log": sample("vllm-too-small"), "gpu": "rtx 3060"})
     post("diagnoses/1/measurement", {})
+    post(
+        "speed-measurements", {"check": {"model": "Qwen/Qwen3-8B", "hardware": {"gpu": "H100"}}, "result": bench_run()}
+    )
     post("manifests", {"name": MARKUP, "manifest": deployment("-tp 2", name=MARKUP)})
     requests = [
         {"timestamp": n, "input_length": 1024, "output_length": 9, "hash_ids": [0, 1 + n % 5]} for n in range(20)

@@ -35,3 +35,27 @@ def speed_of(*arguments, **options):
 def server_for(*arguments, **options):
     request = request_of(*arguments, **options)
     return server_of(Checker(request, Lookup()), request, check(request))
+
+
+def bench_run(**changes):
+    """As `vllm bench serve --save-result` writes it: 16 clients, 1,024 tokens in and 256 out."""
+    return {
+        "date": "20270102-120000",
+        "backend": "openai",
+        "label": None,
+        "model_id": "Qwen/Qwen3-8B",
+        "num_prompts": 160,
+        "request_rate": "inf",
+        "burstiness": 1.0,
+        "max_concurrency": 16,
+        "duration": 33.4,
+        "completed": 160,
+        "failed": 0,
+        "total_input_tokens": 163_840,
+        "total_output_tokens": 40_960,
+        "request_throughput": 4.79,
+        "mean_ttft_ms": 410.5,
+        "median_ttft_ms": 402.1,
+        "mean_tpot_ms": 11.5,
+        "p99_tpot_ms": 12.9,
+    } | changes

@@ -1,7 +1,7 @@
 """Where the names in a request are resolved."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,12 +9,14 @@ from pathlib import Path
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest, Hardware, ModelReference
 from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.capacity.source import read_config, read_model
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.cards import CARDS
 from kvdash_inference.hardware.catalogue import COUNTED_NAME, find_card, find_gpu
 from kvdash_inference.hardware.device import Device
+from kvdash_inference.speed.calibration import SpeedCalibration
 
 _CARDS_BY_SIZE = sorted(CARDS, key=lambda card: card.device.memory_bytes)
 
@@ -40,6 +42,10 @@ class Lookup:
     ) -> Mapping[tuple[str, Parallelism], Measurement]:
         """Those of the request's model and engine, by the card's name and the split."""
         return {}
+
+    def calibrations(self, request: CheckRequest, result: CheckResult) -> Sequence[SpeedCalibration]:
+        """The measurements of this set-up's speed."""
+        return ()
 
     def larger_cards(self, present: Device) -> Iterable[Device]:
         """The cards that a remedy may propose in place of `present`, smallest first."""

@@ -11,6 +11,7 @@ from kvdash_inference.capacity.latency import Speed, format_figure
 from kvdash_inference.capacity.result import CheckResult, Notice
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.errors import InputError
+from kvdash_inference.speed.calibration import corrected
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.prediction import predict
 from kvdash_inference.speed.ranges import step_error
@@ -22,6 +23,12 @@ NO_SPEED_CODE = "speed_not_predicted"
 
 
 def server_of(checker: Checker, request: CheckRequest, result: CheckResult) -> Server | None:
+    """Corrected by the user's measurements of this set-up, most by those nearest to the request's load."""
+    server = estimated_server(checker, request, result)
+    return server and corrected(server, checker.lookup.calibrations(request, result), request.load)
+
+
+def estimated_server(checker: Checker, request: CheckRequest, result: CheckResult) -> Server | None:
     """None for a card whose rates are not known, or an engine whose scheduling is not."""
     if (describe := request.sized_engine.server) is None:
         return None
@@ -45,13 +52,13 @@ def with_speed(checker: Checker, request: CheckRequest, result: CheckResult, loa
         return result
     server = server_of(checker, request, result)
     if server is None or tokens > result.longest_model_len:
-        reason = Notice(NO_SPEED_CODE, f"No speed is predicted. {_why_none(checker, request, result, tokens)}")
+        reason = Notice(NO_SPEED_CODE, f"No speed is predicted. {why_no_speed(checker, request, result, tokens)}")
         return replace(result, warnings=(*result.warnings, reason))
     speed = predict(server, load)
     return replace(result, speed=speed, warnings=(*result.warnings, *_notices(server, load, speed)))
 
 
-def _why_none(checker: Checker, request: CheckRequest, result: CheckResult, tokens: int) -> str:
+def why_no_speed(checker: Checker, request: CheckRequest, result: CheckResult, tokens: int) -> str:
     if tokens > result.longest_model_len:
         return f"The load's requests have {tokens:,} tokens, and at most {result.longest_model_len:,} fit."
     if request.sized_engine.server is None:
@@ -82,7 +89,15 @@ def _notices(server: Server, load: Load, speed: Speed) -> Iterator[Notice]:
         yield Notice("acceptance_rate_not_stated", message, "note")
     elif load.acceptance_rate is not None and not server.drafting:
         yield Notice("acceptance_rate_unused", "This server drafts no tokens, so acceptance_rate is not used.", "note")
-    if server.device.is_cpu:
+    if correction := server.correction:
+        yield Notice(
+            "speed_measured",
+            f"The speed follows {correction.measurements} measurement{'s' * (correction.measurements > 1)} of this "
+            f"set-up. The nearest had {correction.nearest}. Steps take {correction.slowdown:.2f} times as long "
+            "as estimated.",
+            "note",
+        )
+    elif server.device.is_cpu:
         yield Notice(
             "cpu_speed_assumed",
             f"The CPU's speed was not measured. Its cores are taken to be like those of a current server, with "

@@ -69,6 +69,8 @@ class Efficiency(NamedTuple):
     decode_time: float = 1
     prefill_time: float = 1
     """Multiply whole steps, for a range or to follow a measurement."""
+    first_token_time: float = 1
+    """Multiplies TTFT, for what a measurement saw beside the steps: the network, say."""
 
 
 class Factors(NamedTuple):

@@ -30,6 +30,7 @@ def predict(server: Server, load: Load) -> Speed:
         max_request_rate=rounded(max(run.steady.max_rate * server.copies, likely.requests_s)),
         is_sustained=run.utilization < 1,
         limited_by=_limit(run, sample[0].activity, likely),
+        basis="measured" if server.correction else "estimated",
     )
 
 

@@ -10,8 +10,9 @@ from kvdash_inference.speed.runs import LoadRun
 from kvdash_inference.speed.server import Server
 
 # By how many times a step may be longer or shorter than predicted.
-_MEASURED_KIND, _OTHER_KIND, _CPU = 1.25, 1.45, 2.5
-_MEASURED_CARDS = "9.0", "10.0", "gfx942"
+_FITTED_KIND, _OTHER_KIND, _CPU = 1.25, 1.45, 2.5
+_AT_MEASURED_LOAD = 1.08
+_FITTED_CARDS = "9.0", "10.0", "gfx942"
 # A first token also waits for the host, whose speed no check knows, and for first-use compilation.
 _TTFT_BELOW, _TTFT_ABOVE = 1.15, 1.7
 # Public runs have front ends and clients that take up to 20 ms for each request of a large burst.
@@ -35,7 +36,7 @@ def find_ranges(run: LoadRun, likely: Latencies, peak_pool_share: float) -> Rang
     rates = [likely.requests_s / error, likely.requests_s * error]
     if run.rate and run.utilization < 1 and not run.total:
         rates = [likely.requests_s]  # as they arrive
-    is_large_burst = run.total and run.clients >= _LARGE_BURST
+    is_large_burst = run.total and run.clients >= _LARGE_BURST and _doubt(run.server) > 0
     if run.utilization > _BUSY or peak_pool_share > _FULL or is_large_burst:
         low_bytes, high_bytes = run.server.sized.kv_available_range_bytes
         slow, fast = _variant(run.server, error, low_bytes), _variant(run.server, 1 / error, high_bytes)
@@ -48,23 +49,34 @@ def find_ranges(run: LoadRun, likely: Latencies, peak_pool_share: float) -> Rang
     if run.clients and not (run.total or run.load.range_ratio):
         # Clients with equal requests stay in step only if they started together.
         ttfts.append(1000 * run.steady.least_ttft_s)
-    return Ranges(_ends([min(ttfts) / _TTFT_BELOW, max(ttfts) * _TTFT_ABOVE]), _ends(tpots), _ends(rates))
+    ttft_ends = [min(ttfts) / _TTFT_BELOW, max(ttfts) * _TTFT_ABOVE ** _doubt(run.server)]
+    return Ranges(_ends(ttft_ends), _ends(tpots), _ends(rates))
 
 
 def step_error(server: Server) -> float:
+    """It shrinks near a load that the user has measured."""
+    error: float = _AT_MEASURED_LOAD * (_estimate_error(server) / _AT_MEASURED_LOAD) ** _doubt(server)
+    return error
+
+
+def _doubt(server: Server) -> float:
+    return server.correction.doubt if server.correction else 1
+
+
+def _estimate_error(server: Server) -> float:
     """It is smaller for the kinds of set-up that the constants were fitted to."""
     device, parallelism = server.device, server.parallelism
     if device.is_cpu:
         return _CPU
     has_fast_link = device.link in ("nvlink", "xgmi") and parallelism.ranks <= device.linked_devices
-    is_measured = (
-        device.capability_name in _MEASURED_CARDS
+    is_fitted = (
+        device.capability_name in _FITTED_CARDS
         and (parallelism.ranks == 1 or has_fast_link)
         and parallelism.pipeline == parallelism.data == parallelism.context == 1
         and not server.sized.host_weights_bytes
         and not any(isinstance(mixer, TokenMixer) and mixer.indexer for mixer in server.shape.mixers)
     )
-    return _MEASURED_KIND if is_measured else _OTHER_KIND
+    return _FITTED_KIND if is_fitted else _OTHER_KIND
 
 
 def _variant(server: Server, slowdown: float, cache_bytes: int) -> Server:

@@ -95,7 +95,11 @@ class LoadRun:
         return SampledRun(requests[:counted], [1] * counted, self.copies * self.rate, activity)
 
     def _simulate(self, requests: Sequence[SimulatedRequest]) -> ServerActivity:
-        return LoadSimulation(self.server, self.cost, self._reused_tokens).run(requests, self.clients or None)
+        activity = LoadSimulation(self.server, self.cost, self._reused_tokens).run(requests, self.clients or None)
+        if (factor := self.cost.efficiency.first_token_time) != 1:
+            for request in requests:
+                request.sent_s = request.first_token_s - factor * (request.first_token_s - request.sent_s)
+        return activity
 
     def _draw(self, count: int, seed: str) -> list[SimulatedRequest]:
         load = self.load

@@ -10,6 +10,7 @@ from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.speed.efficiency import Factors
+from kvdash_inference.speed.load import Load
 
 
 class BlockBudget(NamedTuple):
@@ -63,6 +64,17 @@ class Drafting(NamedTuple):
         return cls(tokens, replace(drafter.shape, layers=layers, vocab_size=vocabulary))
 
 
+class Correction(NamedTuple):
+    """How a user's measurements have moved the estimate."""
+
+    slowdown: float
+    """Steps take so many times as long as estimated."""
+    measurements: int
+    nearest: Load
+    doubt: float
+    """From 0 at a measured load to 1 far from all of them."""
+
+
 @dataclass(frozen=True)
 class Server:
     shape: ModelShape
@@ -76,6 +88,7 @@ class Server:
     factors: tuple[Factors, ...]
     """Those of the card's generation, of the engine, and of any correction."""
     drafting: Drafting | None = None
+    correction: Correction | None = None
 
     def scaled(self, *, decode: float = 1, prefill: float = 1) -> "Server":
         """With steps that take so many times as long."""

@@ -85,9 +85,8 @@ class SteadyState:
         """On an idle server."""
         steps = -(-self._prompt_tokens // self._server.step_tokens)
         tokens = self._prompt_tokens // steps
-        return self._front_end_s + steps * self._cost.prefill_s(
-            tokens, self._attention_s / steps, tokens, 0, 0, prompts=1
-        )
+        step_s = self._cost.prefill_s(tokens, self._attention_s / steps, tokens, 0, 0, prompts=1)
+        return self._cost.efficiency.first_token_time * (self._front_end_s + steps * step_s)
 
     def is_compute_bound(self, decoding: float) -> bool:
         """Whether a request spends longer on arithmetic than on its share of what steps read."""

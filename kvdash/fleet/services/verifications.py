@@ -1,7 +1,8 @@
 """Verify: a check's promise is put to a real engine, and predicted is recorded beside measured."""
 
+import logging
 import secrets
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from django.utils import timezone
 
@@ -15,12 +16,19 @@ from kvdash.fleet.promises import Outcome, Promise, shortfalls
 from kvdash.fleet.services.changes import end, fleet_change
 from kvdash.fleet.services.deployments import launch, stop
 from kvdash.planning.models import Check
+from kvdash.planning.services.speeds import save_speeds
 from kvdash.profiles.lookup import StoredLookup
+from kvdash.profiles.models import SpeedMeasurement
 from kvdash.profiles.resolve import resolve_model
+from kvdash_inference.advice.calibrating import calibrate_check
+from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.request import Hardware
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
+
+logger = logging.getLogger(__name__)
 
 
 def verify(
@@ -70,19 +78,42 @@ def cancel(caller: Caller, verification: Verification) -> None:
     stop(caller, verification.deployment)
 
 
-@fleet_change()
 def conclude(replica: Replica, result: CheckResult, outcome: Outcome) -> None:
+    verification = _record(replica, result, outcome)
+    if verification and outcome.observations and not outcome.errors:
+        try:
+            _save_speed(verification, result, outcome)
+        except InputError as error:
+            logger.warning("The speed of %s corrects no prediction. %s", verification, error)
+
+
+@fleet_change()
+def _record(replica: Replica, result: CheckResult, outcome: Outcome) -> Verification | None:
     under_way = Verification.objects.filter(deployment__wanted=True).select_related("deployment")
     verification = under_way.filter(deployment=replica.deployment_id).first()
     if verification is None:
-        return
-    verification.measured = result.to_json() | {"trial": asdict(outcome)}
+        return None
+    trial = vars(outcome) | {"observations": [each.to_json() for each in outcome.observations]}
+    verification.measured = result.to_json() | {"trial": trial}
     promised, granted = Promise.of(verification.prediction), Promise.of(result)
     verification.shortfalls = shortfalls(promised, granted, outcome)
     verification.host_name, verification.finished_at = replica.host.name, timezone.now()
     verification.save()
     message = " ".join(verification.shortfalls) or "The promise held."
     end(verification.deployment, Deployment.State.STOPPED, message)
+    return verification
+
+
+def _save_speed(verification: Verification, result: CheckResult, outcome: Outcome) -> None:
+    deployment = verification.deployment
+    # Random weights send most tokens to the same few experts, which is faster than real routing.
+    if verification.subject is None or (deployment.has_random_weights and deployment.model_shape.has_experts):
+        return
+    asked = verification.subject.asked
+    ran = replace(asked, hardware=Hardware(verification.device_name, asked.hardware.count), replicas=1)
+    pool = Measurement(result.kv_available_bytes, result.weights_bytes)
+    calibrated = calibrate_check(ran, StoredLookup(), outcome.observations, pool)
+    save_speeds(calibrated, SpeedMeasurement.Source.VERIFICATION, verification.host_name)
 
 
 def _device_for(card: Device, host: Host | None) -> Device:

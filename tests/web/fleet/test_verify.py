@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from kvdash.fleet.models import Verification
+from kvdash.fleet.models import Deployment, Verification
 from kvdash.fleet.placement import Placer
 from kvdash.fleet.promises import Outcome, Promise, shortfalls
 from kvdash.fleet.services.verifications import conclude
+from kvdash_inference.speed.calibration import Observation
+from kvdash_inference.speed.load import Load
 from support.fleet import add_host, measure, places, start
 
 HELD = Outcome(8192, 1.0, True, 4, 4, 4, 2.0, 0, [])
@@ -75,6 +77,21 @@ def test_a_broken_promise_is_recorded_beside_the_prediction_and_the_engine_is_st
     assert operator_api.get(f"/api/v1{path}").json()["state"] == "failed"
     assert "the engine has room for 3." in operator.get(path).text
     assert places(started) == []
+
+
+@pytest.mark.parametrize(("model", "basis"), [("Qwen/Qwen3-8B", "measured"), ("Qwen/Qwen3-30B-A3B", "estimated")])
+def test_its_latencies_correct_checks_unless_random_weights_routed(operator_api, monkeypatch, model, basis):
+    add_host("a", "H100-80GB")
+    verify(operator_api, model=model)
+    monkeypatch.setattr(Deployment, "has_random_weights", True)
+    replica = start(Verification.objects.get().deployment).replicas.get()
+    observed = Observation(Load(8000, 192, burst=4), 900, 15)
+
+    conclude(replica, measure(replica), replace(HELD, observations=(observed,)))
+
+    answer = operator_api.post("/api/v1/checks", CHECK | {"model": model, "load": observed.load.to_json()}).json()
+    assert answer["speed"]["basis"] == basis
+    assert (round(answer["speed"]["tpot_ms"]["mean"], 1) == 15) == (basis == "measured")
 
 
 @pytest.mark.parametrize(
