@@ -7,10 +7,10 @@ from typing import BinaryIO
 import click
 
 from kvdash.cli._text import write_remedy, write_warnings, write_wrapped
-from kvdash_inference.advice.diagnosis import Diagnosis, diagnose
+from kvdash_inference.advice.diagnosis import Diagnosis, diagnose, read_log
 from kvdash_inference.advice.diagnosis.result import BASES, labelled_figures
 from kvdash_inference.advice.lookup import BatchLookup
-from kvdash_inference.engines.logs import engine_of, read_log
+from kvdash_inference.engines.logs import engine_of
 from kvdash_inference.engines.registry import titles_with
 from kvdash_inference.hardware.units import MIB
 
@@ -18,8 +18,8 @@ _COLOURS = {"started": "green", "failed": "red", "unknown": "yellow"}
 
 _HELP = f"""Explain a start-up log of {titles_with("logs")}, and say what to run instead.
 
-LOG is a file, or - for standard input. A few lines are enough. Exits with 0 however the start
-ended, and with 2 on bad input.
+LOG is a file, or - for standard input, and may be gzipped. A few lines are enough, and a command
+before or after them is used. Exits with 0 however the start ended, and with 2 on bad input.
 """
 
 

@@ -6,7 +6,10 @@ import re
 import textwrap
 from pathlib import Path
 
-from kvdash_inference.engines.logs import read_log
+from kvdash_inference.advice.diagnosis import diagnose, read_log
+from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.capacity.catalogue import find_model
+from kvdash_inference.errors import InputError
 
 LOGS = Path(__file__).parents[1] / "fixtures" / "logs"
 
@@ -17,6 +20,17 @@ def sample(name):
 
 def report_of(text):
     return read_log([text.encode()])
+
+
+class Offline(Lookup):
+    def model(self, model, revision):
+        if found := find_model(model):
+            return found[1]
+        raise InputError(f"{model} is not in the catalogue.")
+
+
+def diagnosed(text, **names):
+    return diagnose(report_of(text), Offline(), **names)
 
 
 def _each_line(before, after=""):

@@ -22,13 +22,12 @@ def check(
     *,
     measured: Measurement | None = None,
     remedies: bool = True,
-    ran_out: bool = False,
 ) -> CheckResult:
-    """For the named or the default engine. `ran_out`: its cache fit, but a real start ran out."""
+    """For the named or the default engine."""
     request = with_default_engine(request, lookup)
     checker = Checker(request, lookup, measured or lookup.measurement(request))
     result = checker.answer(request)
-    if remedies and (found := find_remedies(checker, request, result, ran_out=ran_out)):
+    if remedies and (found := find_remedies(checker, request, result)):
         result = replace(result, remedies=found)
     return with_speed(checker, request, result, request.load) if request.load else result
 

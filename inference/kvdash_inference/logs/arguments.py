@@ -59,11 +59,12 @@ def without_secrets(other_flags: Mapping[str, Any], syntax: Syntax) -> dict[str,
 
 
 def _likely_version(matches: Sequence[LineMatch], log_format: LogFormat, text: Text) -> str | None:
-    match = next((match for match in reversed(matches) if match.line.lists == "all"), None)
     release = log_format.syntax(None).release
-    if not (match and release and log_format.likely_version):
+    if not (release and log_format.likely_version):
         return None
-    return log_format.likely_version(match.line, read_listing(text, match.stop, release.spellings))
+    match = next((match for match in reversed(matches) if match.line.lists == "all"), None)
+    names = read_listing(text, match.stop, release.spellings) if match else {}
+    return log_format.likely_version({each.line for each in matches}, names)
 
 
 def _listing(

@@ -15,6 +15,8 @@ RANK = "\x02"
 """Stands on both sides of a process's label, where another process takes over."""
 RAISED = "\x03"
 """An exception's name opens a line here."""
+KILLED = "\x04"
+"""A shell, a container or a parent process reports a SIGKILL here."""
 
 _CONTROLS = re.compile(r"[\x00-\x08\x1b\ufeff\u200b\xad]")
 _JSON_LINE_END = re.compile(r'\\+n"(?:,"stream":"\w+","time":"[^"\n]{0,40}"\}|,(?=\s*"))')
@@ -45,6 +47,10 @@ _LOGGER = re.compile(
 _RAISED = re.compile(
     r"(?m)^[ \t\x01]*+(?:\x02[^\x02]*\x02[ \t\x01]*+)?(?=(?:[\w.]{1,120}Error|[\w.]{0,120}Exception):)"
 )
+_KILLED = re.compile(
+    r"(?m)Killed(?<![A-Za-z]Killed)(?=[ \t]*$|  |: 9| \S{0,99}(?:python|vllm|sglang))|killed(?=  )|status=9/KILL"
+    r"|(?:[Ee]xit(?:ed with)? ?(?:[Cc]ode|status)[ :=]{1,9}|Exited \(|proc\(s\): \{[^}]{1,99}: )(?:-9|137)(?!\d)"
+)
 # A figure may be wrapped in two, but a time, date, address or percentage does not continue one.
 _AFTER_FIGURE = re.compile(r"(?<=\d)\s++(?=\d{1,9}[%:]|\d{4}-\d\d-|\d\d[-/]\d\d[ /]|(?:\d{1,3}\.){3}\d)")
 
@@ -66,14 +72,23 @@ def clean(raw: str, engines: Iterable[str]) -> Text:
     """Compose prefixes a line with its service, which is often named for one of `engines`."""
     carrier = re.compile(_CARRIER.replace("ENGINES", "|".join(engines)))
     text = _ESCAPE.sub(_unescaped, _JSON_LINE_END.sub("\n", raw))
-    text = _CONTROLS.sub("", _COLOUR.sub("", text))
+    text = without_colour(text)
     text = _TAG.sub(lambda tag: "\n" if tag[1] else "", text)
     text = re.sub(r"&#?\w{2,8};", lambda entity: html.unescape(entity[0]), text)
     text = text.replace("\r", "\n").replace("‘", "'").replace("’", "'").replace("−", "-")
     text = _DECORATION.sub("", _without_prefixes(text, carrier))
+    text = _KILLED.sub(rf"\g<0>{KILLED}", text)
     text = _AFTER_FIGURE.sub(RECORD, _RAISED.sub(rf"\g<0>{RAISED}", text))
     packed = "".join(text.split())
     return Text(text, packed, packed.encode().lower().decode())
+
+
+def without_colour(raw: str) -> str:
+    return _CONTROLS.sub("", _COLOUR.sub("", raw))
+
+
+def has_logger_prefix(raw: str) -> bool:
+    return bool(_LOGGER.search(raw) or _PROCESS.search(raw))
 
 
 def _unescaped(escape: re.Match[str]) -> str:

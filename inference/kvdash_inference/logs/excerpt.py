@@ -9,10 +9,9 @@ import string
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 
-from kvdash_inference.errors import InputError
+from kvdash_inference.logs.unpacking import unpacked
 from kvdash_inference.parsing.text import decode_stream
 
-MAX_LOG_BYTES = 256 * 2**20
 BLOCK_BYTES = 8 * 2**10
 END_BLOCKS = 64
 LATEST_APPEARANCES = 4
@@ -79,22 +78,10 @@ def _joined(kept: dict[int, bytes]) -> str:
     return data.replace(b"\0", b"").decode(errors="replace")
 
 
-def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    size_bytes = 0
-    for chunk in chunks:
-        size_bytes += len(chunk)
-        if size_bytes > MAX_LOG_BYTES:
-            raise InputError(
-                f"The log is larger than {MAX_LOG_BYTES // 2**20} MiB. Give the part from the last start on.",
-                field="log",
-            )
-        yield chunk
-
-
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """In UTF-8, however the log was saved."""
     rest = b""
-    for text in decode_stream(_within_limit(chunks)):
+    for text in decode_stream(unpacked(chunks)):
         data = rest + text.encode()
         whole_bytes = len(data) - len(data) % BLOCK_BYTES
         yield from (data[start : start + BLOCK_BYTES] for start in range(0, whole_bytes, BLOCK_BYTES))

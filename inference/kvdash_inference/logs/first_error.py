@@ -15,7 +15,9 @@ MAX_WORDS = 40
 # The second is pydantic's own, on the line after its summary.
 _EXCEPTION = re.compile(r"(?:Error|Exception):|(?<=Value)error,")
 _NAME_BEFORE = re.compile(r"[A-Za-z]{0,60}$")
-_WRAPPER = re.compile(r"see(root|stack)|initializationfailed|failedtostart|traceback|validationerrorfor")
+_WRAPPER = re.compile(
+    r"see(root|stack)|initializationfailed|failedtostart|died(during|unexpectedly)|traceback|validationerrorfor"
+)
 _PLAIN_WORD = re.compile(
     r"[(\['-]{0,2}(?:[A-Za-z][a-z]{0,15}(?:[_.'-][a-z]{1,15}){0,4}|[A-Z]{2,6}|\d{1,6}(?:\.\d{1,4})?)[)\]'.,:;]{0,3}"
 )
@@ -31,7 +33,7 @@ def first_error(text: Text, start: int, stop: int) -> str | None:
         if found is None:
             return None
         name = _NAME_BEFORE.findall(text.spaced[max(found.start() - 60, 0) : found.start()])[0]
-        line = re.split(r"[\n\x01-\x03]", text.spaced[found.start() : found.start() + 1000])[0]
+        line = re.split(r"[\n\x01-\x04]", text.spaced[found.start() : found.start() + 1000])[0]
         label = "ValueError:" if raised[0].endswith(",") else name + raised[0]
         return f"{label} {harmless_words(line.partition(raised[0][-1])[2])}".strip()
     return None

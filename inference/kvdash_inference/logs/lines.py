@@ -8,7 +8,10 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
+
+Stage = Literal["loading", "profiling", "cache", "graphs", "prefill_graphs", "warm_up", "serving"]
+"""What an engine is busy with. Between its weights and its cache, it is `profiling`."""
 
 
 class Phase(IntEnum):
@@ -48,8 +51,12 @@ class Line:
     """False for a failure that engines also print as a warning, and then carry on."""
     tag: str | None = None
     """A fact that the line's mere presence gives."""
+    stage: Stage | None = None
+    """The one that begins here, where the phase does not tell; of a failure, the one that it ends."""
     lists: str | None = None
     """Set where a listing follows: `asked` (only those given), `all`, or `resolved` (defaulted)."""
+    is_near_end: bool = False
+    """It matters only near a log's end or near a failure, so a long log is not searched for it."""
 
     @cached_property
     def anchor(self) -> str:

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands.flags import FlagChange
 from kvdash_inference.commands.syntax import Syntax
-from kvdash_inference.logs.lines import Line
+from kvdash_inference.logs.lines import Line, Stage
 from kvdash_inference.logs.startup_log import StartupLog
 
 # The tightest rank sets the limit. It has the most of these, and the least of other figures.
-_COSTS = {"weights_gib", "kv_needed_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib", "process_gib"}
+_COSTS = {
+    *("weights_gib", "kv_needed_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib", "graph_tokens"),
+    *("process_gib", "torch_gib", "allocation_gib", "lora_rank"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class MemoryFraction(NamedTuple):
     """The share of memory that an engine takes. Each has its own name for it, and its own whole."""
 
     name: str
-    default: float
+    default: Callable[[StartupLog], float]
     whole: str
     """The figure that it is a share of."""
     covers_weights: bool = True
@@ -62,13 +66,21 @@ class LogFormat:
     """Of a listing of all arguments, a remedy keeps only these, and only if their value differs."""
     as_typed: Callable[[Mapping[str, Any]], dict[str, Any]] = dict
     """Undoes what the engine did to its arguments before it listed them."""
-    likely_version: Callable[[Line, Collection[str]], str] | None = None
-    """For an engine that logs no version: from the line that lists all arguments, and their names."""
+    likely_version: Callable[[Collection[Line], Collection[str]], str | None] | None = None
+    """For an engine that logs no version: from the lines that were found, and the names of all arguments."""
     fraction: MemoryFraction
+    pool_limit_flag: str | None = None
+    """Limits the cache in tokens, whatever the fraction is."""
     default_block_size: int = 0
     """Where a log may give its pool in blocks alone."""
     debug_variable: str | None = None
     """Set to DEBUG, it makes the log fuller."""
+    functions: Mapping[Stage, str] = field(default_factory=dict)
+    """Those whose frame in a traceback gives a stage away. The first stage that has one is meant."""
+    tower_functions: str = ""
+    """Those that run a vision or audio tower."""
+    tower_changes: Callable[[StartupLog], Iterable[FlagChange]] = lambda log: ()
+    """Changes of its own flags that give a tower less to do, mildest first."""
     figures: Callable[[Sequence[LineMatch]], dict[str, Any]] = tightest
     notices: Callable[[StartupLog], Iterable[Notice]] = lambda log: ()
     """What is often misread in this engine's logs."""

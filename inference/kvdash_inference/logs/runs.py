@@ -7,6 +7,8 @@ from itertools import takewhile
 from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LineMatch
 
+_DEADLY_CAUSES = ("out_of_memory", "host_out_of_memory", "killed")
+
 
 @dataclass
 class LoggedRun:
@@ -72,6 +74,14 @@ def split_runs(matches: Sequence[LineMatch]) -> list[list[LineMatch]]:
     return [run.matches for run in runs if run.matches]
 
 
+def may_be_one_run(above: Sequence[LineMatch], below: Sequence[LineMatch]) -> bool:
+    """People paste the figures or the error first, and the arguments after them."""
+    has_arguments = any(match.line.lists in ("asked", "all") for match in above)
+    starts_again = any(match.line.phase > Phase.LAUNCH or is_ready(match) for match in below)
+    ends_twice = all(any(map(_ends_a_run, part)) for part in (above, below))
+    return not (has_arguments or starts_again or ends_twice)
+
+
 def is_ready(match: LineMatch) -> bool:
     return match.line.phase is Phase.READY or match.line.tag == "http_ready"
 
@@ -88,7 +98,7 @@ def failures_of(matches: Sequence[LineMatch]) -> list[LineMatch]:
     ]
     # A server prints a traceback for many a bad request, and keeps serving.
     lines = (match.line for match in failures)
-    has_died = any(line.cause == "out_of_memory" or line.tag == "engine_died" for line in lines)
+    has_died = any(line.cause in _DEADLY_CAUSES or line.tag in ("engine_died", "crashed") for line in lines)
     return failures if ready < 0 or has_died else []
 
 

@@ -1,6 +1,6 @@
 """Lines from what lies under every engine: Python, PyTorch, the driver and the Hugging Face Hub."""
 
-from kvdash_inference.logs.lines import Line, Phase
+from kvdash_inference.logs.lines import Line
 
 
 def _failures(cause: str, *templates: str, fatal: bool = True, tag: str | None = None) -> tuple[Line, ...]:
@@ -11,14 +11,44 @@ LINES = (
     *_failures(
         "out_of_memory",
         "CUDA out of memory[. Tried to allocate {allocation_gib}|]",
-        "HIP out of memory. Tried to allocate",
-        "CUDA error: out of memory",
+        "[CUDA|HIP] error: out of memory",
+        "CUDA_ERROR_OUT_OF_MEMORY",
         "Cuda failure ['out of memory'|2 'out of memory']",
         "torch.OutOfMemoryError",
         "CUBLAS_STATUS_ALLOC_FAILED",
     ),
+    *_failures("out_of_memory", "HIP out of memory. Tried to allocate [{allocation_gib}|]", tag="rocm"),
     Line("has a total capac[i|]ty of {gpu_total_gib} of which {free_at_failure_gib} is free"),
+    Line("{gpu_total_gib} total capacity; {torch_gib} already allocated; {free_at_failure_gib} free"),
     Line("non-PyTorch memory, this process has {process_gib} memory in use"),
+    Line("Of the allocated memory {torch_gib} is allocated by PyTorch"),
+    Line("and {unallocated_gib} is reserved by PyTorch but unallocated"),
+    *_failures(
+        "host_out_of_memory",
+        "DefaultCPUAllocator: [can't allocate|not enough] memory",
+        "Cannot allocate memory",
+        "killed due to the node running low on memory",
+        "Out of memory: Killed process",
+        "has been killed by the OOM killer",
+        fatal=False,
+    ),
+    *(
+        Line(template, cause="host_out_of_memory", fatal=False, is_near_end=True)
+        for template in ("[Reason|Status]: OOMKilled", "OOMKilled: true", "Detected {_count} oom[_|-]kill event")
+    ),
+    *_failures(
+        "quantization_mismatch",
+        "Cannot find the config file for",
+        fatal=False,
+        tag="not_quantised",
+    ),
+    *_failures(
+        "quantization_mismatch",
+        "does not match the quantization method specified",
+        fatal=False,
+        tag="quantised_otherwise",
+    ),
+    *_failures("quantization_mismatch", "Unknown quantization method", fatal=False),
     *_failures(
         "no_visible_device",
         "No CUDA GPUs are available",
@@ -87,10 +117,17 @@ LINES = (
         tag="needs_remote_code",
     ),
     *_failures("other", "error: unrecognized arguments", "error: argument ...invalid [choice|int]", tag="bad_flag"),
+    *_failures("other", "Error while creating shared memory segment", fatal=False, tag="no_shared_memory"),
     *_failures("other", "Address already in use", fatal=False, tag="port_taken"),
+    *_failures("other", "bfloat16 is not supported for quantization method", tag="needs_float16"),
+    *(
+        Line(template, cause="other", fatal=False, tag="crashed", is_near_end=True)
+        for template in ("(core dumped)", "Segmentation fault", "Fatal Python error")
+    ),
     *_failures("other", "Traceback (most recent call last)", fatal=False),
     Line("device_name={gpu}"),
     Line("Application startup complete", tag="http_ready"),
     Line("Uvicorn running on http", tag="http_ready"),
-    Line("Capturing CUDA graph[s| shapes]", Phase.ANY, tag="capturing_graphs"),
+    Line("Loading [safetensors|pt|] checkpoint shards", stage="loading"),
+    Line("Capturing CUDA graph[s| shapes]", stage="graphs"),
 )

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kvdash_inference.commands.flags import Flag
+from kvdash_inference.logs.lines import Stage
 
 Outcome = Literal["started", "failed", "unknown"]
+
+_KEPT_AS_GIVEN = ("max_model_len", "tensor_parallel_size", "gpu_memory_utilization", "mem_fraction_static")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +31,8 @@ class StartupLog:
     tags: frozenset[str] = frozenset()
     outcome: Outcome = "unknown"
     cause: str | None = None
+    stage: Stage | None = None
+    """What it was doing when it failed, for a cause that can strike at any time."""
     error: str | None = None
     """The first exception of a failed run, with only its plain words kept."""
     earlier_runs: int = 0
@@ -42,6 +47,26 @@ class StartupLog:
     @property
     def flags(self) -> tuple[Flag, ...]:
         return tuple(as_flag(name, value) for name, value in self.other_flags.items())
+
+    @property
+    def shows_arguments(self) -> bool:
+        """Only then is a setting that the log does not name known to have its default."""
+        return "arguments_shown" in self.tags
+
+    @property
+    def lacks_cache(self) -> bool:
+        """Whether it failed for that, or started and then refused a request that its length allows."""
+        if self.cause:
+            return self.cause in ("kv_cache_too_small", "no_memory_for_cache")
+        length = self.settings.get("max_model_len")
+        is_over_length = isinstance(length, int) and self.figures.get("input_tokens", 0) >= length
+        return "requests_refused" in self.tags and not is_over_length
+
+    def agrees_with(self, settings: Mapping[str, Any]) -> bool:
+        """Whether these could be the settings of this start. An engine may change any others."""
+        pairs = [(self.settings.get(name), settings.get(name)) for name in _KEPT_AS_GIVEN]
+        numbers = [pair for pair in pairs if all(isinstance(value, int | float) for value in pair)]
+        return all(own == other for own, other in numbers)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"defaulted": sorted(self.defaulted), "tags": sorted(self.tags)}

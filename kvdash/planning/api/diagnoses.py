@@ -14,8 +14,8 @@ from kvdash.planning.services import diagnoses
 from kvdash.profiles.models import SavedMeasurement
 from kvdash.profiles.services import delete_measurement
 from kvdash.web.json_body import Body, example, read_json
+from kvdash_inference.advice.diagnosis import read_log
 from kvdash_inference.advice.request import read_object
-from kvdash_inference.engines.logs import read_log
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import MIB
 
@@ -32,7 +32,7 @@ class Names(Body):
 class LogIn(Names):
     model_config = example({"log": "ValueError: No available memory for the cache blocks.", "gpu": "RTX 3060"})
 
-    log: str = Field(description="The log, or a few lines of it.")
+    log: str = Field(description="The log, or a few lines of it. A command before or after it is used.")
 
 
 class DiagnosisRow(Schema):
@@ -66,7 +66,10 @@ _BODY = {"requestBody": {"required": True, "content": {kind: {"schema": schema} 
 
 @router.post("/diagnoses", response={201: dict[str, Any]}, openapi_extra=_BODY)
 def add_diagnosis(request: UserRequest, model: str | None = None, gpu: str | None = None) -> Status[dict[str, Any]]:
-    """Explains a start-up log, sent as JSON, as a file or as the body itself. The log is not stored."""
+    """Explains a start-up log, sent as JSON, as a file or as the body itself. The last two may be gzipped.
+
+    The log is not stored.
+    """
     chunks, fields = _read_body(request)
     stored = diagnoses.store_diagnosis(
         request.caller, read_log(chunks), fields.get("model") or model, fields.get("gpu") or gpu

@@ -18,13 +18,16 @@ from kvdash.profiles.services import delete_measurement
 from kvdash.web.figures import badge, size
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
+from kvdash_inference.advice.diagnosis import read_log
 from kvdash_inference.advice.diagnosis.measured import obstacle_to_saving
 from kvdash_inference.advice.diagnosis.result import BASES, CAUSES, labelled_figures
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.engines.logs import read_log
+from kvdash_inference.engines.logs import engine_of
 from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.logs.startup_log import StartupLog
+
+_WITHOUT_FAILURE = {"started": "The server started", "unknown": "The log ends before the start does"}
 
 
 class NamesForm(forms.Form):
@@ -38,11 +41,11 @@ class NamesForm(forms.Form):
 class LogForm(NamesForm):
     log = forms.CharField(
         label="Paste the log",
-        help_text="All of it, or just the error. Prefixes, colours and wrapped lines do no harm.",
+        help_text="All of it or just the error, with the command if you have it. Prefixes do no harm.",
         required=False,
         widget=forms.Textarea({"rows": 10, "wrap": "off", "spellcheck": "false", "class": "mono"}),
     )
-    file = forms.FileField(label="Or upload it", required=False)
+    file = forms.FileField(label="Or upload it", help_text="As text, or gzipped.", required=False)
 
     def chunks(self) -> Iterable[bytes]:
         file, text = self.cleaned_data["file"], self.cleaned_data["log"]
@@ -113,8 +116,8 @@ def detail(request: UserRequest, diagnosis_id: int) -> HttpResponse:
         "result": result,
         "form": form,
         "engine": engine_title(stored.engine),
-        "has_checks": stored.engine in SIZED_ENGINES,
-        "cause": CAUSES.get(stored.cause),
+        "has_checks": engine_of(report).name in SIZED_ENGINES,
+        "heading": CAUSES.get(stored.cause) or _WITHOUT_FAILURE[stored.outcome],
         "figures": labelled_figures(result["reported"]),
         "remedies": [(remedy, BASES[remedy["basis"]]) for remedy in result["remedies"]],
         "obstacle": obstacle_to_saving(report),

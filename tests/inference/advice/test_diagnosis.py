@@ -6,14 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvdash_inference.advice.check import check
-from kvdash_inference.advice.diagnosis import diagnose
-from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.capacity.catalogue import find_model
-from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.pasted import read_command
-from support.pastes import LOGS, report_of, sample
+from support.pastes import LOGS, diagnosed, sample
 
 REFUSED = sample("vllm-too-small")
 OTHER_FLAGS = '--port 8001 --api-key "${API_KEY:?}" --served-model-name chat --hf-token "${HF_TOKEN:?}"'
@@ -31,6 +27,11 @@ FAILURES = {
     "can use total_gpu_memory (8.00GiB) x gpu_memory_utilization (0.70)\nreserved for KV Cache is -1.05GiB.": (
         "--gpu-memory-utilization 0.96"
     ),
+    ARGUMENTS % "'quantization': 'awq', 'port': 1" + "Cannot find the config file for awq": "Qwen3-14B --port 1",
+    ARGUMENTS % "'quantization': 'gptq', 'port': 2"
+    + "(awq) does not match the quantization method specified in the `quantization` argument": "Qwen3-14B --port 2",
+    "ValueError: LoRA rank 48 is greater than max_lora_rank 16.": "--enable-lora --max-lora-rank 64",
+    "LoRA adapter sql with rank 32 is incompatible with the current LoRA memory pool": "--max-lora-rank 32",
     "max_num_seqs (1024) exceeds available Mamba cache blocks (300).": "--max-num-seqs 300",
     "Available KV cache memory: 58.47 GiB\nCUDA out of memory occurred when warming up sampler with 1024 dummy": (
         "--gpu-memory-utilization 0.85"
@@ -40,17 +41,6 @@ FAILURES = {
         "sglang.launch_server --model-path MODEL --mem-fraction-static 0.93"
     ),
 }
-
-
-class Offline(Lookup):
-    def model(self, model, revision):
-        if found := find_model(model):
-            return found[1]
-        raise InputError(f"{model} is not in the catalogue.")
-
-
-def diagnosed(text, **names):
-    return diagnose(report_of(text), Offline(), **names)
 
 
 @pytest.mark.parametrize("gpu", [None, "rtx 3060"])
@@ -114,6 +104,7 @@ def test_reported_refusals_get_a_length_that_their_cache_holds(shared_data):
 
 
 LINES = "\n".join([*(path.read_text().strip() for path in sorted(LOGS.glob("*.log"))), *FAILURES]).splitlines()
+PREFIX = "INFO vllm"
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -122,7 +113,7 @@ def test_any_mix_of_lines_and_figures_is_diagnosed_without_its_secrets(lines, ra
     def figure(found):
         return random.choice([*[found[0]] * 12, "0", "1", "-1", "999999999", "", ">"])
 
-    answer = diagnosed(re.sub(r"(?<=[ (=])\d[\d.]*", figure, "\n".join(lines))).to_json()
+    answer = diagnosed(re.sub(r"(?<=[ (=])\d[\d.]*", figure, "\n".join([PREFIX, *lines]))).to_json()
     assert "correct-horse" not in json.dumps(answer, allow_nan=False)
     assert (answer["cause"] is not None) == (answer["outcome"] == "failed")
     assert answer["remedies"] or not answer["cause"]

@@ -1,11 +1,14 @@
+import gzip
 import json
+import lzma
+import random
 from dataclasses import replace
 
 import pytest
 
-from kvdash_inference.engines.logs import read_log
+from kvdash_inference.advice.diagnosis import read_log
 from kvdash_inference.errors import InputError
-from kvdash_inference.logs import excerpt
+from kvdash_inference.logs import unpacking
 from support.pastes import DAMAGE, report_of, sample
 
 FIGURES = {
@@ -129,7 +132,7 @@ def test_an_excerpt_is_enough(lines, cause, figures):
 
 
 def test_a_figure_that_a_pager_cut_is_not_reported():
-    assert "longest_model_len" not in report_of("the estimated maximum model length is 266>\n").figures
+    assert "longest_model_len" not in report_of("ValueError: the estimated maximum model length is 266>\n").figures
 
 
 def test_of_several_runs_the_last_is_reported():
@@ -148,10 +151,99 @@ def test_a_start_in_the_middle_of_a_long_log_is_found():
     assert essence(read_log([NOISE, text.encode(), NOISE])) == essence(report_of(text))
 
 
-def test_a_log_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(excerpt, "MAX_LOG_BYTES", 2**20)
-    with pytest.raises(InputError, match="larger than 1 MiB"):
-        read_log([NOISE])
+@pytest.mark.parametrize(("pack", "reason"), [(bytes, "is more than 1 MiB"), (gzip.compress, "unpacks to more than 1")])
+def test_a_log_over_the_limit_is_refused(monkeypatch, pack, reason):
+    monkeypatch.setattr(unpacking, "MAX_LOG_BYTES", 2**20)
+    with pytest.raises(InputError, match=reason):
+        read_log([pack(NOISE)])
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 100, 10**6])
+def test_a_gzipped_log_is_read_whole_with_all_its_members(chunk_bytes):
+    text = sample("vllm-too-small").encode()
+    packed = gzip.compress(NOISE[:600_000] + b"\n" + text[:700]) + gzip.compress(text[700:])
+    chunks = (packed[start : start + chunk_bytes] for start in range(0, len(packed), chunk_bytes))
+    assert essence(read_log(chunks)) == essence(read_log([text]))
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (gzip.compress(NOISE)[:-20], "cut short"),
+        (gzip.compress(b"vllm")[:10] + b"\xff" * 20, "damaged"),
+        (gzip.compress(b"") * 2000, "more than 1,000 gzip files"),
+        (lzma.compress(b"Killed"), "xz"),
+        (b"Dear all,\nvLLM killed it at the demo, and lunch is at noon.", "no log of vLLM"),
+        (b'{"architectures": ["LlamaForCausalLM"], "hidden_size": 4096}', "no log of vLLM"),
+        (random.Random(0).randbytes(50_000), "no log of vLLM"),
+        (b"vllm serve Qwen/Qwen3-8B --max-model-len 4096", "a command with no log"),
+    ],
+    ids=["cut", "damaged", "members", "xz", "prose", "config", "binary", "command"],
+)
+def test_what_is_no_log_is_refused_with_the_reason(content, reason):
+    with pytest.raises(InputError, match=reason):
+        read_log([content])
+
+
+def test_a_log_that_has_said_nothing_yet_is_not_refused():
+    assert report_of("INFO 03-01 09:00:00 [__init__.py:216] Automatically detected platform cuda.").outcome == "unknown"
+
+
+LOADING = "Loading safetensors checkpoint shards:  40% Completed | 2/5 [00:02<00:03,  1.22s/it]"
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("\nKilled\n", "killed"),
+        ("Killed", "killed"),
+        ("\nrun.sh: line 3:  4242 Killed                  vllm serve $MODEL\n$ ", "killed"),
+        ("\n[1]    4242 killed     python serve.py", "killed"),
+        ("\nllm-1 exited with code 137", "killed"),
+        ("\nsystemd[1]: llm.service: Main process exited, code=killed, status=9/KILL", "killed"),
+        ("\nRuntimeError: Engine core initialization failed. Failed core proc(s): {'EngineCore': -9}", "killed"),
+        ("\nRuntimeError: Rank 0 scheduler died during initialization (exit code: -9).", "killed"),
+        ("\nKilled\nslurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "host_out_of_memory"),
+        ("\n    Reason:       OOMKilled\n    Exit Code:    137", "host_out_of_memory"),
+        ("\nSegmentation fault (core dumped)", "other"),
+        ("\nScheduler hit an exception: Traceback (most recent call last):\nKeyError: 'x'\nKilled", "other"),
+        ("\nRuntimeError: CUDA error: out of memory\nKilled", "out_of_memory"),
+        ("\nprompt: 'Who Killed Roger Rabbit?', exit code 1370", None),
+        ("\nKilled\nModel loading took 5.71 GiB", None),
+    ],
+)
+def test_how_a_process_that_died_is_told(ending, cause):
+    assert report_of(LOADING + ending).cause == cause
+
+
+def test_a_server_that_is_killed_after_its_start_has_failed():
+    report = report_of(sample("vllm-started") + "Killed\n")
+    assert (report.outcome, report.cause, report.stage) == ("failed", "killed", "serving")
+
+
+ARGUMENTS = "non-default args: {'model': 'Qwen/Qwen3-8B', 'max_model_len': 4096}\n"
+POOL = "Available KV cache memory: 5.98 GiB\nMaximum concurrency for 4,096 tokens per request: 10.6x\n"
+
+
+@pytest.mark.parametrize("error", ["", "RuntimeError: CUDA error: out of memory"])
+def test_figures_pasted_above_the_arguments_are_one_start(error):
+    assert report_of(POOL + ARGUMENTS + error) == report_of(ARGUMENTS + POOL + error)
+
+
+def test_arguments_that_contradict_the_figures_above_them_are_another_start():
+    report = report_of(POOL + ARGUMENTS.replace("4096", "8192"))
+    assert (report.model, report.is_followed_by_start) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("lines", "version"),
+    [
+        ("server_args=ServerArgs(model_path='a/b', tp_size=1)", "0.5.18"),
+        ("Capture cuda graph begin. This can take up to several minutes.", "0.5.13"),
+    ],
+)
+def test_sglangs_version_is_no_newer_than_its_lines(lines, version):
+    assert report_of(lines).likely_version == version
 
 
 @pytest.mark.parametrize(

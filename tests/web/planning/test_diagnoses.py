@@ -1,3 +1,4 @@
+import gzip
 from html import escape
 
 import pytest
@@ -40,6 +41,7 @@ def test_a_log_is_read_alike_as_json_as_a_file_and_as_the_body(operator_api):
         operator_api.post(URL, {"log": upload(), "gpu": "rtx 3060"}, MULTIPART_CONTENT),
         operator_api.post(f"{URL}?gpu=rtx+3060", REFUSED, "text/plain"),
         operator_api.post(f"{URL}?gpu=rtx+3060", REFUSED, "application/x-www-form-urlencoded"),
+        operator_api.post(f"{URL}?gpu=rtx+3060", gzip.compress(REFUSED.encode()), "application/gzip"),
     ]
     for answer in answers:
         assert answer.status_code == 201
@@ -47,11 +49,21 @@ def test_a_log_is_read_alike_as_json_as_a_file_and_as_the_body(operator_api):
         assert "3060" in answer.json()["gpu"]
         assert answer.json()["remedies"][0]["command"] == WORKING
     assert operator_api.get(f"{URL}/{answer.json()['id']}").json() == answer.json()
-    assert operator_api.get(URL).json()["count"] == 4
+    assert operator_api.get(URL).json()["count"] == 5
 
 
 @pytest.mark.parametrize(
-    "body", [{}, [], {"log": 5}, {"log": " "}, {"text": "x"}, {"log": "x", "gpu": "abacus"}, {"log": "x", "model": [1]}]
+    "body",
+    [
+        {},
+        [],
+        {"log": 5},
+        {"log": " "},
+        {"text": "x"},
+        {"log": "Dear all"},
+        {"log": REFUSED, "gpu": "abacus"},
+        {"log": REFUSED, "model": [1]},
+    ],
 )
 def test_a_bad_body_is_refused_and_stores_nothing(operator_api, body):
     assert operator_api.post(URL, body).status_code == 422
@@ -78,6 +90,21 @@ def test_the_page_gives_a_command_at_a_link_that_a_viewer_can_open(operator, vie
 
 def test_the_page_asks_for_a_log_when_it_gets_none(operator):
     assert "Either paste a log or upload one." in operator.post("/diagnoses", {"log": ""}).text
+
+
+def test_the_page_refuses_what_is_no_log_and_keeps_the_paste(operator):
+    page = operator.post("/diagnoses", {"log": "Lunch is at noon."}).text
+    assert "This is no log of" in page
+    assert "Lunch is at noon." in page
+
+
+def test_a_report_that_the_first_release_stored_is_diagnosed_again(operator):
+    link = operator.post("/diagnoses", {"log": "Available KV cache memory: 58.47 GiB\nCUDA out of memory."}).url
+    stored = StoredDiagnosis.objects.get()
+    del stored.report["stage"], stored.result["stage"]
+    stored.save()
+    assert "The GPU ran out of memory" in operator.get(link).text
+    assert "Lower gpu_memory_utilization" in operator.post(link, {"gpu": "H100-80GB"}, follow=True).text
 
 
 def test_text_of_a_log_stays_text(operator):

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from kvdash_inference.engines.logs import engine_of
-from kvdash_inference.engines.registry import titles_with
+from kvdash_inference.advice.diagnosis import out_of_memory
+from kvdash_inference.engines.logs import engine_of, format_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 
@@ -13,10 +13,8 @@ def explain(log: StartupLog) -> str:
         return after_start + _BY_CAUSE[log.cause](log)
     if log.outcome == "started":
         server = engine_of(log).title if log.engine else "The server"
-        return f"{server} started. {_pool(log)}".strip()
-    if log.engine is None:
-        lack = f"No start-up line of {titles_with('logs')} was found."
-        return f"{lack} Give the log from the engine's first line."
+        adapter = f"It refused an adapter. {_lora_rank(log)}" if "lora_rank" in log.figures else ""
+        return " ".join(filter(None, (f"{server} started.", _pool(log), adapter)))
     return f"The log ends before the server is ready, and shows no failure. {_pool(log)}".strip()
 
 
@@ -42,11 +40,13 @@ def _too_small(log: StartupLog) -> str:
     size = f"{length:,} tokens" if isinstance(length, int) else "the full length"
     request = f"one request of {size}"
     parts = [f"The KV cache cannot hold {request}."]
+    is_bound = format_of(log).has_upper_bound(log)
     if "kv_needed_gib" in figures and "kv_available_gib" in figures:
         needed_gib, available_gib = figures["kv_needed_gib"], figures["kv_available_gib"]
-        parts.append(f"That needs {needed_gib:.2f} GiB a GPU, and {available_gib:.2f} GiB are left for it.")
+        left = f"{'less than ' * is_bound}{available_gib:.2f} GiB"
+        parts.append(f"That needs {needed_gib:.2f} GiB a GPU, and {left} are left for it.")
     if tokens := figures.get("longest_model_len") or figures.get("kv_tokens"):
-        parts.append(f"At most {tokens:,} tokens fit.")
+        parts.append(f"{'Fewer than' if is_bound else 'At most'} {tokens:,} tokens fit.")
     return " ".join(parts)
 
 
@@ -68,24 +68,6 @@ def _in_use(log: StartupLog) -> str:
     if fraction:
         free += f", and gpu_memory_utilization {fraction} asks for {fraction * total_gib:.2f}"
     return f"Something else holds memory on the GPU: {free}."
-
-
-def _out_of_memory(log: StartupLog) -> str:
-    figures = log.figures
-    asked = f", asking for {figures['allocation_gib']:.2f} GiB" if "allocation_gib" in figures else ""
-    beside = " The cache had fitted, but it left too little beside it."
-    if "warming_sampler" in log.tags:
-        return f"The GPU ran out of memory while the sampler warmed up{asked}.{beside}"
-    if "allocating_cache" in log.tags:
-        return "The GPU ran out of memory while the cache was allocated: its share is more than the device has left."
-    if "capturing_graphs" in log.tags and "graphs_captured" not in log.tags:
-        return f"The GPU ran out of memory while CUDA graphs were captured{asked}.{beside}"
-    if {"kv_available_gib", "kv_tokens", "num_blocks"} & figures.keys():
-        return f"The GPU ran out of memory{asked}.{beside}"
-    when = "before the log shows the weights as loaded"
-    if "weights_gib" in figures:
-        when = "after the weights were loaded, and before the cache was sized"
-    return f"The GPU ran out of memory {when}{asked}."
 
 
 def _over_limit(log: StartupLog) -> str:
@@ -121,17 +103,47 @@ def _not_loaded(log: StartupLog) -> str:
     )
 
 
+def _quantization(log: StartupLog) -> str:
+    asked = f"quantization {log.settings['quantization']}" if "quantization" in log.settings else "a quantization"
+    if "not_quantised" in log.tags:
+        way_out = "That setting does not make such weights: name a checkpoint that has them, or leave it out."
+        return f"The command asks for {asked}, and this checkpoint is not quantised so. {way_out}"
+    if "quantised_otherwise" in log.tags:
+        return f"The command asks for {asked}, and this checkpoint was quantised by another method."
+    return "This version of the engine does not know the quantisation that the command or the checkpoint names."
+
+
+def _lora_rank(log: StartupLog) -> str:
+    over = f"An adapter has rank {log.figures.get('lora_rank', 0)}, which is over max_lora_rank"
+    if "lora_modules_may_differ" in log.tags:
+        return f"{over}, unless it changes modules that the server was not set up for."
+    return f"{over}."
+
+
+def _killed(log: StartupLog) -> str:
+    when = " while it loaded the weights" if log.stage == "loading" else ""
+    return (
+        f"The process was killed from outside{when}. That is most often the kernel's OOM killer, when "
+        "the host or the container is out of RAM. A failed liveness probe or a stop that "
+        "timed out ends the same way."
+    )
+
+
 def _other(log: StartupLog) -> str:
     reasons = {
         "no_bfloat16": "The model runs in bfloat16, which this GPU does not have.",
+        "needs_float16": "The kernels of this checkpoint's quantisation do not run in bfloat16.",
         "no_fp8": "A kernel computes in fp8, for the cache or the weights, which needs compute capability 8.9.",
         "card_too_old": "The GPU is too old for the kernels of this checkpoint's quantisation.",
         "step_too_small": "One step must hold a whole block or image, and max_num_batched_tokens is too small for it.",
         "bad_flag": "This version of the engine does not take one of the command's flags, or its value.",
+        "no_shared_memory": "The ranks could not get shared memory: /dev/shm is too small.",
         "port_taken": "Another process, often an earlier server, holds the port.",
     }
     if reason := next((reason for tag, reason in reasons.items() if tag in log.tags), None):
         return reason
+    if "crashed" in log.tags and not log.error:
+        return "The process crashed in native code, such as a kernel, a driver or NCCL."
     if log.error:
         return f"The start failed for a reason that kvdash does not know. The first error was: {log.error}"
     return "The start failed, but the log shows only the last report of it. The cause stands further up."
@@ -141,10 +153,14 @@ _BY_CAUSE: dict[str, Callable[[StartupLog], str]] = {
     "kv_cache_too_small": _too_small,
     "no_memory_for_cache": _no_memory,
     "device_memory_in_use": _in_use,
-    "out_of_memory": _out_of_memory,
+    "out_of_memory": out_of_memory.explain,
     "length_over_model_limit": _over_limit,
     "parallel_size_invalid": _parallel,
     "no_visible_device": lambda _: "The process that builds the engine sees no usable GPU. Memory is not the cause.",
     "model_not_loaded": _not_loaded,
+    "quantization_mismatch": _quantization,
+    "lora_rank_too_large": _lora_rank,
+    "host_out_of_memory": lambda _: "The host, or the container, ran out of RAM. GPU memory is not the cause.",
+    "killed": _killed,
     "other": _other,
 }

@@ -1,14 +1,15 @@
-"""Remedies for a lack of memory, worked out from a log's figures with no knowledge of the model."""
+"""Remedies for a cache that is too small, worked out from a log's figures."""
 
 from collections.abc import Iterator
-from math import ceil, floor
-from typing import NamedTuple
+from math import floor
 
+from kvdash_inference.advice.diagnosis.fraction import larger_share
 from kvdash_inference.advice.diagnosis.logged_check import ROUNDING_GIB
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.remedies import edits
-from kvdash_inference.advice.remedies.edits import HIGHEST_UTILIZATION
+from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
 from kvdash_inference.capacity.setting_values import DTYPES
+from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.logs import format_of, syntax_of
 from kvdash_inference.logs.startup_log import StartupLog
 
@@ -18,39 +19,31 @@ _WARM_UP_GIB = 3.0
 _LONGEST_UNCHUNKED_TOKENS = 32_768
 
 
-class LoggedFraction(NamedTuple):
-    """A `MemoryFraction` as this start had it."""
-
-    name: str
-    value: float
-    whole_gib: float | None
-
-
-def for_more_cache(log: StartupLog) -> Iterator[Proposal]:
+def for_more_cache(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
     if "too_few_state_blocks" in log.tags and (blocks := log.figures.get("state_blocks")):
         yield Proposal.of(edits.lower_sequences(int(blocks)), "log")
         return
-    found = [*_shorter_length(log), *_fp8_cache(log), *_larger_fraction(log)]
+    larger = larger_share(log, _missing_gib(log), is_need_known=_held_share(log) is not None)
+    found = [*_shorter_length(log), *_fp8_cache(log), *larger]
     yield from found
     if not any(proposal.basis == "log" for proposal in found):
-        yield from _fewer_weights(log)
+        yield from fewer_weights(log, shape)
 
 
-def for_more_room(log: StartupLog) -> Iterator[Proposal]:
-    """The cache's share can be the trouble only once the cache has been sized."""
-    is_sized = {"kv_available_gib", "kv_tokens", "num_blocks"} & log.figures.keys()
-    if not is_sized and not {"warming_sampler", "capturing_graphs", "allocating_cache"} & log.tags:
-        if "weights_gib" in log.figures:
-            yield _smaller_steps(log)
-        yield from _fewer_weights(log)
-        return
-    yield from _smaller_fraction(log)
-    if "warming_sampler" in log.tags and (sequences := log.settings.get("max_num_seqs", 256) // 4):
-        yield Proposal.of(edits.lower_sequences(sequences))
-    if log.settings.get("enforce_eager") or not _has_setting(log, "enforce_eager"):
-        yield _smaller_steps(log)
+def fewer_weights(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
+    is_quantised = log.settings.get("quantization") or (shape and shape.quantization)
+    if not is_quantised and has_setting(log, "quantization"):
+        edit = edits.quantise("fp8")
+        cost = f"{edit.cost} Some versions load the 16-bit weights first: then name a checkpoint that is quantised."
+        if shape is None:
+            edit = edit._replace(summary=f"{edit.summary}, unless the checkpoint is quantised already")
+        yield Proposal.of(edit._replace(cost=cost))
+    tp = 2 * log.settings.get("tensor_parallel_size", 1)
+    if shape and tensor_parallel_obstacle(shape, tp):
+        changes = {"pipeline_parallel_size": 2 * log.settings.get("pipeline_parallel_size", 1)}
+        yield Proposal("Spread the layers over twice as many devices.", changes, "Twice the GPUs.")
     else:
-        yield Proposal.of(edits.NO_GRAPHS)
+        yield Proposal(f"Spread the model over {tp} devices.", {"tensor_parallel_size": tp}, "Twice the GPUs.")
 
 
 def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
@@ -69,7 +62,7 @@ def _shorter_length(log: StartupLog) -> Iterator[Proposal]:
     if "chunks_only_past_32k" in log.tags and was_chunked and tokens <= _LONGEST_UNCHUNKED_TOKENS:
         # Unchunked, as they would be at this length, prefills would take the cache's memory.
         edit = edit._replace(settings={**edit.settings, "enable_chunked_prefill": True})
-    yield Proposal.of(edit, "log", f"The cache as it was holds {tokens:,} tokens.")
+    yield Proposal.of(edit, "log", f"A request of {tokens:,} tokens fits in the cache that this start had.")
 
 
 def _shorter_than_bound(tokens: float, bound_gib: float) -> Iterator[Proposal]:
@@ -81,70 +74,10 @@ def _shorter_than_bound(tokens: float, bound_gib: float) -> Iterator[Proposal]:
 def _fp8_cache(log: StartupLog) -> Iterator[Proposal]:
     share = _held_share(log)
     is_rounded = log.settings.get("kv_cache_dtype", "auto") not in DTYPES
-    if share and share > 0.52 and not is_rounded and _has_setting(log, "kv_cache_dtype"):
+    if share and share > 0.52 and not is_rounded and has_setting(log, "kv_cache_dtype"):
         cost = f"{edits.FP8_CACHE.cost} It needs an Ampere card or a newer one."
         gain = f"A token takes half the bytes, so the cache holds {2 * share:.2f} requests."
         yield Proposal.of(edits.FP8_CACHE._replace(cost=cost), "log", gain)
-
-
-def _larger_fraction(log: StartupLog) -> Iterator[Proposal]:
-    (name, present, whole_gib), missing_gib = _fraction(log), _missing_gib(log)
-    # With no check to confirm it, one more point is not worth a restart.
-    if round(present + 0.01, 6) >= HIGHEST_UTILIZATION or "cache_size_given" in log.tags:
-        return
-    if least := _least_static_fraction(log):
-        value = min(ceil(100 * least + 5) / 100, HIGHEST_UTILIZATION)
-        if value - least >= 0.01 and value > present:
-            gain = f"The weights take {least:.3f}; the rest of the share is cache."
-            yield Proposal.of(edits.raise_utilization(value, name), "log", gain)
-    elif missing_gib is None:
-        yield Proposal.of(edits.raise_utilization(HIGHEST_UTILIZATION, name))
-    elif whole_gib:
-        wanted = ceil(100 * (present + missing_gib / whole_gib)) / 100
-        value = min(wanted, HIGHEST_UTILIZATION)
-        grown_gib = (value - present) * whole_gib
-        edit = edits.raise_utilization(value, name)
-        gain = f"The cache grows by {grown_gib:.2f} GiB."
-        # Where the log does not say what a request needs, any cache is worth a try.
-        is_need_known = _held_share(log) is not None
-        has_cache = log.figures["kv_available_gib"] + grown_gib > 0
-        if value == wanted or (has_cache and not is_need_known):
-            yield Proposal.of(edit, "log" if is_need_known else "unchecked", gain)
-
-
-def _smaller_fraction(log: StartupLog) -> Iterator[Proposal]:
-    name, present, whole_gib = _fraction(log)
-    wanted_gib = 2 * log.figures.get("allocation_gib", 0) + 1
-    step = max(0.05, wanted_gib / whole_gib if whole_gib else 0)
-    if (value := floor(round(100 * (present - step), 6)) / 100) <= 0:
-        return
-    edit, cache_gib = edits.lower_utilization(value, name), log.figures.get("kv_available_gib")
-    if not (whole_gib and cache_gib):
-        yield Proposal.of(edit)
-        return
-    freed_gib = (present - value) * whole_gib
-    request_gib = cache_gib / max(log.figures.get("max_concurrency", 2), 1)
-    if cache_gib - freed_gib > request_gib:
-        yield Proposal.of(edit, "log", f"{freed_gib:.2f} GiB more stay free.")
-
-
-def _smaller_steps(log: StartupLog) -> Proposal:
-    tokens = max(min(log.settings.get("max_num_batched_tokens", 2048) // 2, 2048), 64)
-    sequences = min(log.settings.get("max_num_seqs", 32), 32)
-    summary = f"Work on at most {tokens:,} tokens and {sequences} requests a step."
-    changes = {"max_num_batched_tokens": tokens, "max_num_seqs": sequences}
-    changes["enable_chunked_prefill"] = True
-    return Proposal(summary, changes, "Long prompts take more steps.")
-
-
-def _fewer_weights(log: StartupLog) -> Iterator[Proposal]:
-    if not log.settings.get("quantization") and _has_setting(log, "quantization"):
-        edit = edits.quantise("fp8")
-        cost = f"{edit.cost} A checkpoint that is quantised already gains nothing."
-        yield Proposal.of(edit._replace(cost=cost))
-    tp = 2 * log.settings.get("tensor_parallel_size", 1)
-    summary = f"Spread the model over {tp} devices."
-    yield Proposal(summary, {"tensor_parallel_size": tp}, "Twice the GPUs.")
 
 
 def _held_share(log: StartupLog) -> float | None:
@@ -168,25 +101,5 @@ def _missing_gib(log: StartupLog) -> float | None:
     return _USABLE_CACHE_GIB - min(available_gib, 0)
 
 
-def _least_static_fraction(log: StartupLog) -> float | None:
-    """The share that the weights alone take, as logged or from the free memory around them."""
-    if log.cause != "no_memory_for_cache":
-        return None
-    before_gib = log.figures.get("free_before_weights_gib")
-    after_gib = log.figures.get("free_after_weights_gib")
-    worked_out = 1 - after_gib / before_gib if before_gib and after_gib is not None else None
-    return log.figures.get("least_fraction", worked_out)
-
-
-def _fraction(log: StartupLog) -> LoggedFraction:
-    kind, figures = format_of(log).fraction, log.figures
-    value = log.settings.get(kind.name, 1.0 if format_of(log).sizes_after_warm_up(log) else kind.default)
-    # Where the whole is not printed, what the share holds gives the least that it can be.
-    weights_gib = figures.get("weights_gib", 0) if kind.covers_weights else 0
-    held_gib = figures.get("kv_available_gib", 0) + weights_gib
-    least_whole_gib = held_gib / value if held_gib > 0 else None
-    return LoggedFraction(kind.name, value, figures.get(kind.whole) or least_whole_gib)
-
-
-def _has_setting(log: StartupLog, name: str) -> bool:
+def has_setting(log: StartupLog, name: str) -> bool:
     return name in syntax_of(log).spellings

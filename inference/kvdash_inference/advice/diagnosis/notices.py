@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 
+from kvdash_inference.advice.diagnosis.out_of_memory import held_by_others_gib
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.commands.judging import withheld
-from kvdash_inference.engines.logs import format_of, syntax_of
+from kvdash_inference.engines.logs import engine_of, format_of, syntax_of
 from kvdash_inference.logs.startup_log import StartupLog
-
-_HELD_BY_OTHERS_GIB = 1.0
 
 
 def about(log: StartupLog, *, has_remedies: bool) -> Iterator[Notice]:
     if log.earlier_runs or log.is_followed_by_start:
         which = "the last that got far enough to tell" if log.is_followed_by_start else "the last"
         yield Notice("several_runs", f"The log holds several starts. This is about {which}.")
-    if has_remedies and log.model is None:
-        message = "The log does not show the command. Put in your model and your other flags."
+    if "command_differs" in log.tags:
+        message = "The pasted command has another engine, model or settings than this start, and was not used."
+        yield Notice("command_differs", message)
+    if has_remedies and not (log.model and log.shows_arguments):
+        lacking = "your other flags" if log.model else "your model and your other flags"
+        message = f"The log does not show the command. Paste that before the log, or put in {lacking}."
         yield Notice("partial_command", message)
+    if has_remedies and log.engine is None:
+        message = f"The log does not tell the engine, so the commands are for {engine_of(log).title}."
+        yield Notice("engine_assumed", message, "note")
+    if has_remedies and format_of(log).likely_version and not log.engine_version:
+        release = engine_of(log).label(log.version) if log.version else "the newest"
+        yield Notice("version_assumed", f"The log names no version, so the commands are for {release}.", "note")
     yield from withheld(syntax_of(log), log.flags)
     if "cache_size_given" in log.tags:
         message = "The cache's size was given, so it does not show what the card has left."
@@ -50,15 +59,9 @@ def _about_pool(log: StartupLog) -> Iterator[Notice]:
 
 
 def _about_device(log: StartupLog) -> Iterator[Notice]:
-    figures = log.figures
-    if {"process_gib", "gpu_total_gib", "free_at_failure_gib"} <= figures.keys():
-        used_gib = figures["gpu_total_gib"] - figures["free_at_failure_gib"]
-        others_gib = used_gib - figures["process_gib"]
-        if others_gib > _HELD_BY_OTHERS_GIB:
-            message = f"Other processes held {others_gib:.2f} GiB of the GPU. See nvidia-smi."
-            yield Notice("held_by_others", message)
-    lacks_cache = log.cause in ("kv_cache_too_small", "no_memory_for_cache")
-    if lacks_cache and log.settings.get("cpu_offload_gb"):
+    if others_gib := held_by_others_gib(log):
+        yield Notice("held_by_others", f"Other processes held {others_gib:.2f} GiB of the GPU. See nvidia-smi.")
+    if log.lacks_cache and log.settings.get("cpu_offload_gb"):
         yield Notice(
             "offload_is_not_cache",
             "cpu_offload_gb moves weights to the host, not the cache: one whole request must still fit on the GPU.",

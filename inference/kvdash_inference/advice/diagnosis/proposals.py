@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterator
 from math import floor
 
-from kvdash_inference.advice.diagnosis import memory
+from kvdash_inference.advice.diagnosis import memory, out_of_memory
+from kvdash_inference.advice.diagnosis.fraction import smaller_share
 from kvdash_inference.advice.diagnosis.result import Basis, Proposal
 from kvdash_inference.advice.remedies import edits
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.commands.flags import FlagChange
 from kvdash_inference.engines.logs import engine_of, format_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 # Beside its budget an engine needs room for CUDA graphs, and the other process may grow.
 _LEFT_FREE_GIB = 1.0
+# vLLM takes no rank between these.
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
@@ -20,8 +24,12 @@ def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
         return list(_parallel_sizes(log, shape))
     if log.cause == "length_over_model_limit":
         return [_model_limit(log, shape)]
-    if "requests_refused" in log.tags and not log.cause:
-        return list(memory.for_more_cache(log))
+    if log.cause == "out_of_memory":
+        return list(out_of_memory.propose(log, shape))
+    if log.lacks_cache:
+        return list(memory.for_more_cache(log, shape))
+    if "lora_rank" in log.figures and not log.cause:  # a running server refused an adapter
+        return list(_lora_rank(log))
     return list(_BY_CAUSE[log.cause](log)) if log.cause else []
 
 
@@ -36,10 +44,9 @@ def _device_in_use(log: StartupLog) -> Iterator[Proposal]:
             "log",
             f"It asks for {fraction * total_gib:.2f} GiB of the {free_gib:.2f} GiB that are free.",
         )
-    yield Proposal(
-        "Stop the other process, which nvidia-smi lists (often an earlier server), and start as before.",
-        cost="Whatever else ran on the card.",
-    )
+    # Under WSL it is Windows that holds the memory, and no process can be stopped for it.
+    if "wsl" not in log.tags or fraction <= 0.05:
+        yield out_of_memory.STOP_OTHER_PROCESS
 
 
 def _model_limit(log: StartupLog, shape: ModelShape | None) -> Proposal:
@@ -118,10 +125,51 @@ def _not_loaded(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal("Check the model's id, or that its folder is mounted and holds config.json and whole weights.")
 
 
+def _quantization(log: StartupLog) -> Iterator[Proposal]:
+    cost = "The weights are loaded as they are stored."
+    yield Proposal("Leave out quantization, so that the checkpoint decides.", {"quantization": None}, cost)
+    if "not_quantised" in log.tags:
+        yield Proposal.of(edits.quantise("fp8"))
+
+
+def _lora_rank(log: StartupLog) -> Iterator[Proposal]:
+    rank = int(log.figures.get("lora_rank", 0))
+    if rank <= log.settings.get("max_lora_rank", 0) and "lora_target_modules" in log.other_flags:
+        cost = "Each adapter's slot takes more memory."
+        yield Proposal.of_flag(FlagChange("Let adapters change every module", cost, "lora_target_modules", "all"))
+        return
+    if (allowed := next((each for each in _LORA_RANKS if each >= rank), None)) is None:
+        yield Proposal("Merge the adapter into the model's weights, and serve those: its rank is too high for a slot.")
+        return
+    changes = {"enable_lora": True, "max_lora_rank": allowed}
+    cost = "Each adapter's slot takes more memory, which the cache loses."
+    yield Proposal(f"Raise max_lora_rank to {allowed}.", changes, cost, "log", f"The adapter's rank is {rank}.")
+
+
+def _host_memory(log: StartupLog) -> Iterator[Proposal]:
+    if "unified_memory" in log.tags:
+        yield from smaller_share(log)
+    if log.settings.get("kv_offloading_size"):
+        cost = "Evicted blocks are computed again."
+        yield Proposal("Leave out kv_offloading_size, the cache on the host.", {"kv_offloading_size": None}, cost)
+    offloaded = " It must also hold cpu_offload_gb for each GPU." if log.settings.get("cpu_offload_gb") else ""
+    yield Proposal(
+        "Give the process more host memory: raise the limit of its container, pod, job or WSL, or "
+        f"stop other programs.{offloaded}",
+        gain="The kernel's log (dmesg) or the container's status shows whether memory was the reason.",
+    )
+    if log.stage in ("profiling", "graphs", "prefill_graphs", "warm_up"):
+        summary = "Compile fewer kernels at once: each compiler takes gigabytes of host memory."
+        yield Proposal(summary, cost="The first start takes longer.", shell_prefix="MAX_JOBS=2 ")
+
+
 def _other(log: StartupLog) -> Iterator[Proposal]:
     if "no_bfloat16" in log.tags:
         cost = "A few models overflow in it."
         yield Proposal("Run in float16, which this card has.", {"dtype": "float16"}, cost)
+    elif "needs_float16" in log.tags:
+        cost = "A few models overflow in it."
+        yield Proposal("Run in float16, which this quantisation needs.", {"dtype": "float16"}, cost)
     elif "no_fp8" in log.tags and log.settings.get("kv_cache_dtype") == "fp8":
         cost = "It holds half the tokens."
         yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, cost)
@@ -133,9 +181,11 @@ def _other(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal(summary, {"max_num_batched_tokens": tokens}, cost, "log")
     elif "bad_flag" in log.tags:
         yield Proposal("Compare the flag that the error names with this version's --help: flags come and go.")
+    elif "no_shared_memory" in log.tags:
+        yield Proposal("Give the container --ipc=host or --shm-size 16g, or the pod a memory volume at /dev/shm.")
     elif "port_taken" in log.tags:
         yield Proposal("Stop the process that holds the port, or give another --port.")
-    elif "capturing_graphs" in log.tags and "graphs_captured" not in log.tags:
+    elif log.stage in ("graphs", "prefill_graphs") and not log.settings.get("enforce_eager"):
         yield Proposal.of(edits.NO_GRAPHS)
     else:
         variable = format_of(log).debug_variable
@@ -145,11 +195,12 @@ def _other(log: StartupLog) -> Iterator[Proposal]:
 
 
 _BY_CAUSE: dict[str, Callable[[StartupLog], Iterator[Proposal]]] = {
-    "kv_cache_too_small": memory.for_more_cache,
-    "no_memory_for_cache": memory.for_more_cache,
-    "out_of_memory": memory.for_more_room,
     "device_memory_in_use": _device_in_use,
     "no_visible_device": _no_device,
     "model_not_loaded": _not_loaded,
+    "quantization_mismatch": _quantization,
+    "lora_rank_too_large": _lora_rank,
+    "host_out_of_memory": _host_memory,
+    "killed": _host_memory,
     "other": _other,
 }

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from kvdash_inference.advice.remedies.edits import Edit
 from kvdash_inference.capacity.result import Notice
+from kvdash_inference.commands.flags import Flag, FlagChange
 from kvdash_inference.logs.startup_log import StartupLog
 
 Basis = Literal["measured", "estimated", "log", "unchecked"]
@@ -14,7 +15,7 @@ BASES: Mapping[Basis, str] = {
     "measured": "Checked against the budget that this log measured.",
     "estimated": "Checked at the low end of an estimated budget.",
     "log": "Worked out from this log's own figures.",
-    "unchecked": "Not checked: the log has no figures to check it with.",
+    "unchecked": "Not checked: it suits the cause, but nothing shows that it is enough.",
 }
 REPORTED = {
     "weights_gib": "Weights",
@@ -33,6 +34,10 @@ CAUSES = {
     "parallel_size_invalid": "The parallel size does not work",
     "no_visible_device": "No GPU is visible",
     "model_not_loaded": "The model was not loaded",
+    "quantization_mismatch": "The checkpoint lacks that quantisation",
+    "lora_rank_too_large": "An adapter's rank is over the maximum",
+    "host_out_of_memory": "The host ran out of memory",
+    "killed": "The process was killed",
     "other": "Another failure",
 }
 
@@ -49,6 +54,7 @@ class Proposal:
     gain: str = ""
     shell_prefix: str = ""
     """Shell text of our own that goes before the command, never anything from the log."""
+    flag_change: FlagChange | None = None
     request: dict[str, Any] | None = None
     """The check that was run, where one was."""
     command: str = ""
@@ -57,6 +63,13 @@ class Proposal:
     @classmethod
     def of(cls, edit: Edit, basis: Basis = "unchecked", gain: str = "") -> "Proposal":
         return cls(f"{edit.summary}.", edit.settings, edit.cost, basis, gain)
+
+    @classmethod
+    def of_flag(cls, change: FlagChange, basis: Basis = "unchecked", gain: str = "") -> "Proposal":
+        return cls(f"{change.summary}.", {}, change.cost, basis, gain, flag_change=change)
+
+    def with_flags(self, flags: tuple[Flag, ...]) -> tuple[Flag, ...]:
+        return self.flag_change.applied(flags) if self.flag_change else flags
 
     def to_json(self) -> dict[str, Any]:
         names = ("summary", "command", "basis", "gain", "cost", "request")
@@ -84,6 +97,7 @@ class Diagnosis:
             "defaulted_settings": sorted(log.defaulted),
             "outcome": log.outcome,
             "cause": log.cause,
+            "stage": log.stage,
             "summary": self.summary,
             "reported": {name: log.figures[name] for name in REPORTED if name in log.figures},
             "other_figures": {name: value for name, value in log.figures.items() if name not in REPORTED},

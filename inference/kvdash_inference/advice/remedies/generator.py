@@ -23,14 +23,14 @@ _TO_START = Goal()
 
 
 def find_remedies(
-    checker: Checker, request: CheckRequest, result: CheckResult, goal: Goal = _TO_START, *, ran_out: bool = False
+    checker: Checker, request: CheckRequest, result: CheckResult, goal: Goal = _TO_START
 ) -> tuple[Remedy, ...]:
-    """The mildest change of each kind that reaches the goal. For `ran_out`, see `check`."""
-    found = _find(Situation(checker, request, result, goal), ran_out=ran_out)
+    """The mildest change of each kind that reaches the goal."""
+    found = _find(Situation(checker, request, result, goal))
     return tuple(replace(each, summary=request.syntax.in_own_terms(each.summary)) for each in found)
 
 
-def _find(now: Situation, *, ran_out: bool) -> tuple[Remedy, ...]:
+def _find(now: Situation) -> tuple[Remedy, ...]:
     result, goal = now.result, now.goal
     if result.objection:
         return next((found for change in without_objection(now) if (found := _starting_with(change, now))), ())
@@ -39,7 +39,7 @@ def _find(now: Situation, *, ran_out: bool) -> tuple[Remedy, ...]:
     if raised := changes.raised_limits(now):
         return _starting_with(raised, now)
     if result.verdict == "fits" and not goal.is_for_many:
-        return tuple(_each(now, _MORE_ROOM)) if ran_out or result.may_run_out else ()
+        return tuple(_each(now, _MORE_ROOM)) if result.may_run_out else ()
     return _for_shortfall(now)
 
 

@@ -58,12 +58,12 @@ def as_typed(listed: Mapping[str, Any]) -> dict[str, Any]:
     return typed | {setting: False for flag, setting in _SWITCHED_OFF.items() if typed.get(flag) is True}
 
 
-def likely_version(names: Collection[str], *, is_dict: bool) -> str:
+def likely_version(names: Collection[str], *, is_dict: bool, newest: str | None = None) -> str:
     """Its log names no version, but every release has other arguments."""
     table, listed = read_table(__file__), set(names)
     candidates = [each for each in table.versions if find_release(each).lists_a_dict == is_dict]
     if len(listed) < _FEWEST_OF_A_WHOLE_LISTING:
-        return candidates[-1]
+        return newest or candidates[-1]
     flags = table.of_kind("flag")
 
     def differences(version: str) -> int:

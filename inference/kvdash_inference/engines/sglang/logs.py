@@ -1,19 +1,26 @@
 """SGLang's start-up lines. Its "GB" is GiB, and its static share holds weights and cache."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from kvdash_inference.engines.sglang import listing
 from kvdash_inference.engines.sglang.syntax import find_syntax
-from kvdash_inference.logs.lines import Line, Phase
+from kvdash_inference.logs.lines import Line, Phase, Stage
 from kvdash_inference.logs.log_format import LineMatch, LogFormat, MemoryFraction, tightest
 
+_CLASS_OF_ARGUMENTS = Line("server_args=ServerArgs", Phase.LAUNCH, lists="all")
 _DICT_OF_ARGUMENTS = Line("server_args=('model_path': '{model}", Phase.LAUNCH, lists="all")
+_ONE_KIND_OF_GRAPH = Line("Capture cuda graph begin", stage="graphs")
+_LAST_WITH_ONE_KIND_OF_GRAPH = "0.5.13"
 _LINES = (
-    Line("server_args=ServerArgs", Phase.LAUNCH, lists="all"),
+    _CLASS_OF_ARGUMENTS,
     _DICT_OF_ARGUMENTS,
-    Line("Load weight begin. avail mem={free_before_weights_gib}"),
-    Line("Load weight end. ...avail mem={free_after_weights_gib}[, mem usage={weights_gib}|]", Phase.WEIGHTS),
+    Line("Load weight begin. avail mem={free_before_weights_gib}", stage="loading"),
+    Line(
+        "Load weight end. ...avail mem={free_after_weights_gib}[, mem usage={weights_gib}|]",
+        Phase.WEIGHTS,
+        stage="cache",
+    ),
     Line(
         "KV Cache is allocated. [...|]#tokens: {pool_tokens}"
         "[, K size: {keys_gib}, V size: {values_gib}|, KV size: {pool_gib}|]",
@@ -24,13 +31,18 @@ _LINES = (
     Line("SWAKVPool mem usage: {both_pools_gib}[, swa size: {sliding_tokens}, full size: {full_tokens}|]"),
     Line("Mamba Cache is allocated. max_mamba_cache_size: {state_slots}"),
     Line("conv_state size: {conv_state_gib}, ssm_state size: {recurrent_state_gib}"),
-    Line("Memory pool end. avail mem={free_after_pool_gib}"),
+    Line("Memory pool end. avail mem={free_after_pool_gib}", stage="warm_up"),
     Line("max_total_num_tokens={kv_tokens}", Phase.POOL),
     Line("max_running_requests={_requests}, context_len={max_model_len}"),
-    Line("Capture cuda graph begin", tag="capturing_graphs"),
-    Line("Capture cuda graph end", tag="graphs_captured"),
-    Line("CUDA graph begin. backend=", tag="capturing_graphs"),
-    Line("CUDA graph end. elapsed=", tag="graphs_captured"),
+    _ONE_KIND_OF_GRAPH,
+    Line("CUDA graph begin. backend=", stage="graphs"),
+    Line("Capturing batches (", stage="graphs"),
+    Line("[prefill|piecewise] CUDA graph begin[. backend=|]", stage="prefill_graphs", is_near_end=True),
+    Line("Capturing prefill shape (num_tokens={graph_tokens}", stage="prefill_graphs"),
+    Line("Capturing num tokens (num_tokens={graph_tokens}", stage="prefill_graphs"),
+    Line("Capture cuda graph end", stage="warm_up"),
+    Line("CUDA graph end. elapsed=", stage="warm_up"),
+    Line("[Prefill|Decode] batch...#running-req:", stage="serving", is_near_end=True),
     Line("The server is fired up and ready to roll", Phase.READY),
     Line("User-specified context_length ({max_model_len})"),
     Line(
@@ -42,7 +54,14 @@ _LINES = (
     Line("Not enough GPU memory for hybrid (mamba/linear-attention) state cache", cause="no_memory_for_cache"),
     Line("The memory capacity is unbalanced", cause="device_memory_in_use", fatal=False),
     Line("No accelerator (CUDA...is available", cause="no_visible_device"),
-    Line("Capture [prefill|] cuda graph failed", cause="other", tag="capturing_graphs"),
+    Line(
+        "with rank {lora_rank} is incompatible with the current LoRA memory pool",
+        cause="lora_rank_too_large",
+        tag="lora_modules_may_differ",
+    ),
+    Line("Capture cuda graph failed", cause="other", stage="graphs"),
+    Line("Capture prefill cuda graph failed", cause="other", stage="prefill_graphs"),
+    Line("Received sigquit from a child process", cause="other", tag="engine_died"),
     Line("Scheduler hit an exception", cause="other", tag="engine_died"),
     Line(
         "Input length ({input_tokens} tokens) exceeds the maximum allowed length ({longest_model_len} tokens)",
@@ -50,6 +69,22 @@ _LINES = (
         tag="requests_refused",
     ),
 )
+
+_FUNCTIONS: dict[Stage, str] = {
+    "loading": "load_model initialize_model create_weights process_weights_after_loading",
+    "prefill_graphs": "capture_prefill_graph init_prefill_cuda_graph init_piecewise_cuda_graphs",
+    "graphs": "capture_decode_graph init_decode_cuda_graph init_cuda_graphs init_device_graphs capture_one_batch",
+    "cache": "alloc_memory_pool init_memory_pool create_buffers",
+    "serving": "event_loop run_batch",
+}
+
+
+def _likely_version(lines: Collection[Line], names: Collection[str]) -> str | None:
+    # The dict's line is found inside the class's too.
+    if _CLASS_OF_ARGUMENTS in lines or _ONE_KIND_OF_GRAPH in lines:
+        newest = _LAST_WITH_ONE_KIND_OF_GRAPH if _ONE_KIND_OF_GRAPH in lines else None
+        return listing.likely_version(names, is_dict=False, newest=newest)
+    return listing.likely_version(names, is_dict=True) if _DICT_OF_ARGUMENTS in lines else None
 
 
 def _figures(matches: Sequence[LineMatch]) -> dict[str, Any]:
@@ -91,7 +126,10 @@ LOG_FORMAT = LogFormat(
         **listing.DEFAULTS,
     },
     as_typed=listing.as_typed,
-    likely_version=lambda line, names: listing.likely_version(names, is_dict=line is _DICT_OF_ARGUMENTS),
-    fraction=MemoryFraction("mem_fraction_static", 0.88, whole="free_before_weights_gib"),
+    likely_version=_likely_version,
+    fraction=MemoryFraction("mem_fraction_static", lambda log: 0.88, whole="free_before_weights_gib"),
+    pool_limit_flag="max_total_tokens",
+    functions=_FUNCTIONS,
+    tower_functions="get_image_feature get_video_feature get_audio_feature",
     figures=_figures,
 )

@@ -37,7 +37,7 @@ _LINES = (
     Line("CUDA runtime error in ...out of memory", cause="out_of_memory"),
     Line("Requested amount of GPU memory ...could not be allocated", cause="out_of_memory"),
     Line("Executor creation failed due to insufficient GPU memory", cause="out_of_memory"),
-    Line("The following component could not be created: KV cache", tag="allocating_cache"),
+    Line("The following component could not be created: KV cache", cause="out_of_memory", stage="cache"),
     Line("Total GPU memory (GiB): {gpu_total_gib:bare}"),
     Line("Executor worker returned error", cause="other"),
 )
@@ -69,7 +69,9 @@ LOG_FORMAT = LogFormat(
     marks=("tensorrt", "trt-llm", "trtllm-serve"),
     lines=_LINES,
     syntax=find_syntax,
-    fraction=MemoryFraction("kv_cache_free_gpu_mem_fraction", 0.9, "free_after_weights_gib", covers_weights=False),
+    fraction=MemoryFraction(
+        "kv_cache_free_gpu_mem_fraction", lambda log: 0.9, "free_after_weights_gib", covers_weights=False
+    ),
     debug_variable="TLLM_LOG_LEVEL",
     figures=_figures,
     notices=_notices,

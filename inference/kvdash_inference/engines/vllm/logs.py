@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import given_cache
+from kvdash_inference.engines.vllm import out_of_memory
 from kvdash_inference.engines.vllm.options import read_options
 from kvdash_inference.engines.vllm.syntax import find_syntax
 from kvdash_inference.engines.vllm.versions import find_release
@@ -23,7 +24,11 @@ _LAUNCH = (
     Line("User-specified max_model_len ({max_model_len})"),
     Line("VLLM_ALLOW_LONG_MAX_MODEL_LEN must be used with extreme caution", tag="long_length_allowed"),
     Line("Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}"),
-    Line("Starting to load model {model}"),
+    Line("Starting to load model {model}", stage="loading"),
+    Line("Loading model from scratch", stage="loading"),
+    Line("Encoder cache will be initialized with a budget", tag="has_tower"),
+    Line("Starting profile run for multi-modal models", tag="has_tower"),
+    Line("Using 'pin_memory=False' as WSL is detected", tag="wsl"),
 )
 _MEMORY = (
     Line("Loading model weights took {weights_gib}", Phase.WEIGHTS),
@@ -50,7 +55,8 @@ _MEMORY = (
     Line("memory snapshot: ...total_memory={gpu_total_gib}"),
     Line("The current --gpu-memory-utilization={gpu_memory_utilization} is equivalent to", tag="graphs_deducted"),
     Line("increase --gpu-memory-utilization from {gpu_memory_utilization} to"),
-    Line("Graph capturing finished in {_seconds} secs[, took {cuda_graph_gib}|]", tag="graphs_captured"),
+    Line("Graph capturing finished in {_seconds} secs[, took {cuda_graph_gib}|]", stage="warm_up"),
+    Line("Capturing [cudagraphs for decoding|the model for CUDA graphs]", stage="graphs", is_near_end=True),
     Line("CUDA graph pool memory: {cuda_graph_gib} (actual)"),
     Line("Estimated CUDA graph memory: {cuda_graph_estimate_gib}"),
     Line("Setting attention block size to {attention_block_tokens} tokens"),
@@ -97,6 +103,8 @@ _FAILURES = (
         cause="out_of_memory",
         tag="warming_sampler",
     ),
+    Line("Failed to load model - not enough GPU memory", cause="out_of_memory", stage="loading"),
+    Line("LoRA rank {lora_rank} is greater than max_lora_rank {max_lora_rank}", cause="lora_rank_too_large"),
     Line(
         "max_num_seqs ({max_num_seqs}) exceeds available Mamba cache blocks ({state_blocks})",
         cause=_TOO_SMALL,
@@ -134,7 +142,7 @@ _FAILURES = (
     Line("WorkerProc failed to start", cause="other"),
     Line("Engine core initialization failed", cause="other"),
     Line("Engine process failed to start", cause="other"),
-    Line("EngineCore encountered a fatal error", cause="other", tag="engine_died"),
+    Line("EngineCore encountered a fatal error", cause="other", tag="engine_died", stage="serving"),
 )
 
 # A full listing shows the defaults too, which change by version, so only these are taken.
@@ -161,9 +169,17 @@ _DEFAULT_FLAGS = {
 def _has_extensible_cache(log: StartupLog) -> bool:
     if log.tags & {"extensible_cache", "sized_after_warm_up"}:
         return True
-    if log.engine_version is None or given_cache(log.settings) or "cache_size_given" in log.tags:
+    if given_cache(log.settings) or "cache_size_given" in log.tags:
         return False
-    return find_release(log.engine_version).has_extensible_cache and read_options(log.flags).extensible_cache
+    if log.version is None:  # any other that deducts its graphs refuses to ask for the whole card
+        return "graphs_deducted" in log.tags and log.settings.get("gpu_memory_utilization") == 1
+    return find_release(log.version).has_extensible_cache and read_options(log.flags).extensible_cache
+
+
+def _default_utilization(log: StartupLog) -> float:
+    if _has_extensible_cache(log):
+        return 1.0
+    return find_release(log.version).default_utilization if log.version else 0.9
 
 
 def _notices(log: StartupLog) -> Iterator[Notice]:
@@ -182,9 +198,12 @@ LOG_FORMAT = LogFormat(
     syntax=find_syntax,
     other_names={"max_seq_len": "max_model_len", "chunked_prefill_enabled": "enable_chunked_prefill"},
     default_flags=_DEFAULT_FLAGS,
-    fraction=MemoryFraction("gpu_memory_utilization", 0.9, whole="gpu_total_gib"),
+    fraction=MemoryFraction("gpu_memory_utilization", _default_utilization, whole="gpu_total_gib"),
     default_block_size=16,
     debug_variable="VLLM_LOGGING_LEVEL",
+    functions=out_of_memory.FUNCTIONS,
+    tower_functions=out_of_memory.TOWER_FUNCTIONS,
+    tower_changes=out_of_memory.tower_changes,
     notices=_notices,
     sizes_after_warm_up=_has_extensible_cache,
 )

@@ -81,6 +81,12 @@ def test_remedies_do_not_trust_an_upper_bound(names_model):
     assert "upper bound" in obstacle_to_saving(log)
 
 
+def test_an_excerpt_at_full_utilization_is_an_upper_bound_too():
+    log = "Available KV cache memory: 6.79 GiB\nThe current --gpu-memory-utilization=%s is equivalent to"
+    assert codes(diagnose(report_of(log % "1.0000"), Lookup())) == ["cache_is_upper_bound"]
+    assert codes(diagnose(report_of(log % "0.9200"), Lookup())) == []
+
+
 def test_the_figure_is_final_where_the_cache_is_not_extensible():
     log = report_of(PROFILED % (", 'enable_extensible_kv_cache': False", 5.4) + TOO_SMALL)
     assert diagnose(log, Lookup()).remedies[0].changes == {"max_model_len": 39296}
