@@ -8,6 +8,7 @@ from kvdash.audits.api import router as audits
 from kvdash.fleet.api.deployments import router as deployments
 from kvdash.fleet.api.hosts import router as hosts
 from kvdash.fleet.api.verifications import router as verifications
+from kvdash.fleet.discovery.api import router as sources
 from kvdash.fleet.history.api import router as history
 from kvdash.fleet.watching.api import router as watched_servers
 from kvdash.planning.api.checks import router as checks
@@ -45,6 +46,7 @@ api.add_router("", diagnoses)
 api.add_router("", plans)
 api.add_router("", diffs)
 api.add_router("", watched_servers)
+api.add_router("", sources)
 api.add_router("", history)
 api.add_router("", audits)
 api.add_router("", replays)

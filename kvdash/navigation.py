@@ -47,7 +47,7 @@ _SECTIONS: dict[str, dict[str, list[Tab]]] = {
         "Hosts": [Tab("Hosts", "fleet:hosts")],
     },
     "Watch": {
-        "Watched servers": [Tab("Watched servers", "watching:servers")],
+        "Watched servers": [Tab("Watched servers", "watching:servers"), Tab("Sources", "discovery:sources")],
         "Findings": [Tab("Findings", "audits:findings")],
         "Audits": [Tab("Audits", "audits:audits")],
         "Alerts": [Tab("Notifications", "audits:channels", Role.ADMIN), Tab("Alert rules", "audits:rules")],

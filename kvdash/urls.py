@@ -13,6 +13,7 @@ urlpatterns = [
     path("", include("kvdash.planning.urls")),
     path("", include("kvdash.fleet.urls")),
     path("", include("kvdash.fleet.watching.urls")),
+    path("", include("kvdash.fleet.discovery.urls")),
     path("", include("kvdash.audits.urls")),
 ]
 

@@ -18,6 +18,7 @@ HARMLESS = {
     "planning.StoredManifest": {"name", "options"},
     "fleet.Deployment": {"name", "model", "settings", "host", "devices", "card", "revision"},
     "fleet.WatchedServer": {"name", "url", "gpu", "model"},
+    "fleet.DiscoverySource": {"name", "kind", "url", "namespaces", "selector", "group_by"},
     "audits.Audit": {"name", "cron", "time_zone", "policy", "deployments", "servers", "manifests"},
     "audits.Pair": {"name", "request"},
     "audits.AlertRule": {"name", "metric", "severity", "only"},
@@ -36,7 +37,9 @@ DERIVED = {
     },
     "fleet.WatchedServer": {
         *("engine", "metrics_facts", "described_facts", "engines", "scraped_at", "described_at", "problem"),
+        "pods",
     },
+    "fleet.DiscoverySource": {"listing", "listed_at", "problem"},
     "audits.Audit": {"next_run_at"},
     "audits.AlertRule": {"pending", "pending_seen_s"},
     "audits.Channel": {"site_url"},

@@ -58,6 +58,7 @@ def populate(server_url):
     _deploy(post, server_url)
     _watch(post, server_url)
     _audit(server_url)
+    _discover(post, server_url)
 
 
 def _plan(post):
@@ -108,6 +109,17 @@ def _watch(post, server_url):
     post("watched-servers", {"name": MARKUP, "url": server_url, "gpu": "L40S"})
     scrape_servers()
     take_samples(time.time())
+
+
+def _discover(post, server_url):
+    """A service in the middle of a rollout."""
+    from kvdash.fleet.models import ServerRollout, WatchedServer
+
+    post("sources", {"name": MARKUP, "kind": "prometheus", "url": server_url, "token": "key-of-a-source"})
+    pods = [{"id": "1", "name": MARKUP, "revision": "new", "state": "starting"}]
+    capacity = {"revisions": ["old"], "pods": 2, "kv_tokens": 64_000, "setup": {"model": MARKUP}}
+    found = WatchedServer.objects.create(name="found", source_id=1, source_key=MARKUP, pods=pods, capacity=capacity)
+    ServerRollout.objects.create(server=found, started_at=timezone.now(), before=capacity)
 
 
 def _audit(server_url):

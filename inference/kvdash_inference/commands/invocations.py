@@ -33,6 +33,8 @@ class Launcher(NamedTuple):
     """Followed by `serve`. Its images have this word in their names too."""
     entry_point: str
     """How the name of its Python module, or of its own script, begins."""
+    port: int = 8000
+    """Where it listens without `--port`."""
 
 
 @dataclass(frozen=True)

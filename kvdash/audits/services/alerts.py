@@ -13,7 +13,7 @@ from kvdash.audits.services.findings import close, open_findings, revise
 from kvdash.audits.services.notifications import notify
 from kvdash.fleet.history.queries import Summary, summaries
 from kvdash.fleet.history.tiers import MINUTE_S
-from kvdash.fleet.workloads import Workload, read_workloads
+from kvdash.fleet.workloads import SOURCES, Workload, read_workloads
 
 # Nothing is known of a longer gap between two rounds, so it counts towards no duration.
 LONGEST_GAP_S = 60
@@ -28,7 +28,7 @@ def evaluate(now: datetime) -> None:
         enabled = AlertRule.objects.filter(enabled=True).order_by("pk")
         rules = list(enabled.select_for_update(no_key=True))
         # Read under the rules' lock, which a rename takes too, so that names and patterns agree.
-        workloads = read_workloads(with_ended=True)
+        workloads = [*read_workloads(with_ended=True), *SOURCES.read()]
         observed = [(each, _figures(each, minutes.get(each.key))) for each in workloads]
         firing = defaultdict(list)
         for alert in Finding.objects.unresolved().filter(rule__isnull=False).locked():

@@ -12,7 +12,7 @@ from kvdash.audits.rules.target import renamed_in
 from kvdash.audits.services.notifications import notify
 from kvdash.audits.services.runs import restart_run
 from kvdash.audits.targets.names import target_names
-from kvdash.fleet.workloads import KINDS
+from kvdash.fleet.workloads import KINDS, SOURCES
 
 
 def before_workload_is_saved(
@@ -22,7 +22,7 @@ def before_workload_is_saved(
         return
     stored = sender._default_manager.filter(pk=instance.pk).values_list("name", flat=True)
     if (old := stored.first()) not in (None, instance.name):
-        [kind] = (kind.name for kind in KINDS.values() if kind.model is sender)
+        [kind] = (kind.name for kind in (*KINDS.values(), SOURCES) if kind.model is sender)
         follow_rename(kind, instance.pk, old, instance.name)
 
 
@@ -31,8 +31,9 @@ def follow_rename(kind: str, target_id: int, old: str, new: str) -> None:
     """Call it just before the new name is saved. Locks are taken in the order that rounds use."""
     namesakes = [name for name in target_names() if name.casefold() == old.casefold()]
     is_shared = len(namesakes) > 1
-    if kind in KINDS:
+    if kind in (*KINDS, SOURCES.name):
         _rename_in(AlertRule.objects.all(), "only", old, new, keep_old=is_shared)
+    if kind in KINDS:
         for audit in _rename_in(Audit.objects.all(), PATTERN_FIELDS[kind], old, new):
             restart_run(audit)
     own = Finding.objects.about(kind, target_id)

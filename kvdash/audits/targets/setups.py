@@ -74,10 +74,12 @@ SETUP_READERS = {"deployment": of_deployments, "server": of_servers}
 
 def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     """Its cache is the one that holds the pool that it reports."""
-    if not server.gpu:
+    if server.is_from_prometheus:
+        raise NoHardware("Only its traffic is audited, since Prometheus does not tell its set-up.")
+    if not server.card:
         raise NoHardware("Only its traffic is audited. Name its cards to audit its set-up too.")
     try:
-        check_request(server)
+        check_request(server, lookup)
     except InputError as error:
         raise NotDescribed(f"Only its traffic is audited. {error}") from error
     compared = compare(server, lookup)

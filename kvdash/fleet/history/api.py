@@ -14,7 +14,7 @@ router = Router(tags=["History"])
 
 class MarkOut(Schema):
     time_s: float
-    kind: str = Field(description="clamped, restarted, failed or preempting.")
+    kind: str = Field(description="clamped, restarted, failed, preempting or rollout.")
     message: str
 
 

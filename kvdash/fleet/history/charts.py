@@ -49,11 +49,10 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
         "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
         "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
     }
-    if read_events := KINDS[key.kind].read_events:
-        events = list(islice(read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS))
-    else:
-        events = _restarts(rows)
-    marks = sorted([*events, *_bursts(rows)], key=lambda mark: mark.time_s)
+    kind = KINDS[key.kind]
+    events = islice(kind.read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS)
+    restarts = _restarts(rows) if kind.counts_restarts else []
+    marks = sorted([*events, *restarts, *_bursts(rows)], key=lambda mark: mark.time_s)
     return Chart(start_s, now_s, tier.step_s, columns, marks[-MAX_MARKS:])
 
 

@@ -5,7 +5,9 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.functional import cached_property
 
+from kvdash.fleet.discovery.pods import PodStatus
 from kvdash.fleet.history.readings import combine
+from kvdash.fleet.models.sources import DiscoverySource
 from kvdash.profiles.models import one_line
 from kvdash_inference.metrics.facts import Facts
 from kvdash_inference.metrics.reading import Reading
@@ -14,10 +16,13 @@ STALE_AFTER = timedelta(seconds=20)
 
 
 class WatchedServer(models.Model):
-    """A server that someone else runs. No page or endpoint shows `api_key`."""
+    """A server that someone else runs: one at a `url`, or the pods of a service that a `source` has found.
+
+    No page or endpoint shows `api_key`.
+    """
 
     name = models.CharField(max_length=100, unique=True, validators=[one_line])
-    url = models.CharField(max_length=500)
+    url = models.CharField(max_length=500, blank=True)
     api_key = models.CharField(max_length=500, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -38,6 +43,21 @@ class WatchedServer(models.Model):
     problem = models.TextField(blank=True)
     """Why the last scrape failed."""
 
+    # Of a discovered service
+    source = models.ForeignKey(DiscoverySource, null=True, blank=True, on_delete=models.CASCADE, related_name="servers")
+    source_key = models.CharField(max_length=500, blank=True)
+    """Its namespace and name there."""
+    pods = models.JSONField(default=list, blank=True)
+    declared = models.JSONField(null=True, blank=True)
+    """What the spec starts, of the pod that its facts are from."""
+    capacity = models.JSONField(null=True, blank=True)
+    """As it last was outside a rollout."""
+    backfill = models.JSONField(null=True, blank=True)
+    """How far back its history has been brought in. Null once all of it has."""
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "source_key"], name="one_server_a_service")]
+
     def __str__(self) -> str:
         return self.name
 
@@ -56,8 +76,26 @@ class WatchedServer(models.Model):
     def last_reading(self) -> Reading | None:
         return combine(self.readings) if self.engines else None
 
+    @cached_property
+    def pod_statuses(self) -> list[PodStatus]:
+        return [PodStatus(**pod) for pod in self.pods]
+
+    @property
+    def is_from_prometheus(self) -> bool:
+        return bool(self.source_id and self.engine and not self.declared)
+
+    @property
+    def card(self) -> str:
+        return self.gpu or (self.declared or {}).get("gpu", "")
+
+    @property
+    def replicas(self) -> int:
+        return self.capacity["pods"] if self.capacity else 1
+
     @property
     def state(self) -> str:
+        if self.source_id and not self.problem and not any(pod.answers for pod in self.pod_statuses):
+            return "starting" if any(pod.state == "starting" for pod in self.pod_statuses) else "stopped"
         if self.scraped_at is None:
             return "unreachable" if self.problem else "waiting"
         # A time far ahead was written by a clock that has since been set back.

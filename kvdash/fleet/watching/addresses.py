@@ -1,4 +1,4 @@
-"""A server's address, from however it was copied."""
+"""A server's address and key, from however they were copied."""
 
 import re
 
@@ -10,20 +10,32 @@ MAX_CHARACTERS = 500
 
 _HOST = re.compile(r"[\w:-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _ENDPOINT = re.compile(r"(/(metrics|v1(/(models|completions|chat/completions))?))?/*$")
-_EXPECTED = "url must be the server's address, such as http://gpu-1:8000."
 
 
 def base_url(given: str) -> str:
     """`gpu-1:8000`, `http://gpu-1:8000/v1` and `http://gpu-1:8000/metrics` are the same server."""
-    text = given.strip()
+    url = read_url(given, "http://gpu-1:8000", credential="an API key")
+    return str(url.origin()) + _ENDPOINT.sub("", url.raw_path, count=1)
+
+
+def read_url(given: str, example: str, *, credential: str) -> URL:
+    """One without a scheme gets that of the example."""
+    text, expected = given.strip(), f"url must be the server's address, such as {example}."
     try:
-        url = URL(text if "://" in text else f"http://{text}")
+        url = URL(text if "://" in text else f"{URL(example).scheme}://{text}")
     except (ValueError, IndexError) as error:
-        raise InputError(_EXPECTED, field="url") from error
+        raise InputError(expected, field="url") from error
     is_http = url.scheme in ("http", "https") and _HOST.fullmatch(url.raw_host or "")
     if len(text) > MAX_CHARACTERS or not is_http:
-        raise InputError(_EXPECTED, field="url")
+        raise InputError(expected, field="url")
     if url.user or url.password or url.query_string:
-        message = "Every user sees the URL, so it takes no password or query. Give an API key."
+        message = f"Every user sees the URL, so it takes no password or query. Give {credential}."
         raise InputError(message, field="url")
-    return str(url.origin()) + _ENDPOINT.sub("", url.raw_path, count=1)
+    return url
+
+
+def read_key(given: str, field: str) -> str:
+    key = given.strip().removeprefix("Bearer ")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{field} must be one line of ASCII characters.", field=field)
+    return key

@@ -8,7 +8,8 @@ from ninja.pagination import paginate
 
 from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
-from kvdash.fleet.models import WatchedServer
+from kvdash.fleet.discovery.pods import PodStatus
+from kvdash.fleet.models import ServerRollout, WatchedServer
 from kvdash.fleet.watching.comparison import Comparison, compare
 from kvdash.fleet.watching.services import servers
 from kvdash.profiles.lookup import StoredLookup
@@ -21,7 +22,9 @@ class ServerIn(Body):
     model_config = example({"name": "production", "url": "http://gpu-1:8000", "gpu": "H100-80GB", "gpu_count": 2})
 
     name: str
-    url: str = Field(description="The server's address. `/metrics` or `/v1` at its end is dropped.")
+    url: str = Field(
+        "", description="Its address, unless it was discovered. `/metrics` or `/v1` at its end is dropped."
+    )
     api_key: str | None = Field(None, description="Never shown again. Left out, it is kept while the URL is.")
     gpu: str = Field("", description="Its card, for the comparison with a check.")
     gpu_count: int = Field(1, description="The cards of one engine.")
@@ -37,6 +40,32 @@ class FactsOut(Schema):
     settings: dict[str, Any]
 
 
+class PodOut(Schema):
+    name: str
+    revision: str
+    state: str = Field(description="online, starting, stopping or failed.")
+    problem: str
+    usage: float | None
+    running: float | None
+    waiting: float | None
+    kv_tokens: int | None
+
+
+class CapacityOut(Schema):
+    revisions: list[str]
+    pods: int
+    kv_tokens: int | None = Field(description="Of all its pods.")
+    setup: dict[str, Any] = Field(description="Its version, model, card and settings, as far as they are known.")
+
+
+class RolloutOut(Schema):
+    started_at: datetime
+    finished_at: datetime | None
+    before: CapacityOut
+    after: CapacityOut | None
+    message: str
+
+
 class ServerOut(Schema):
     id: int
     name: str
@@ -45,7 +74,10 @@ class ServerOut(Schema):
     gpu: str
     gpu_count: int
     model: str
-    state: str = Field(description="waiting, online, stale (it answered once) or unreachable (it never has).")
+    state: str = Field(
+        description="waiting, online, stale (it answered once) or unreachable (it never has). "
+        "A discovered one may also be starting, or stopped (it has no pods)."
+    )
     problem: str = Field(description="Why the last scrape failed.")
     scraped_at: datetime | None = Field(description="When it last answered: the time of the fields below.")
     engine: str
@@ -53,9 +85,19 @@ class ServerOut(Schema):
     facts: FactsOut
     occupancy: dict[str, float | None] | None = Field(description="What it does not report is null.")
 
+    source_id: int | None = Field(description="The source that discovered it. The fields below are for those.")
+    source_key: str = Field(description="Its namespace and name there.")
+    pods: list[PodOut]
+    declared: dict[str, Any] | None = Field(description="What its pods' spec starts.")
+    capacity: CapacityOut | None = Field(description="As it last was outside a rollout.")
+
     @staticmethod
     def resolve_has_api_key(server: WatchedServer) -> bool:
         return bool(server.api_key)
+
+    @staticmethod
+    def resolve_pods(server: WatchedServer) -> list[PodStatus]:
+        return server.pod_statuses
 
     @staticmethod
     def resolve_engine_count(server: WatchedServer) -> int:
@@ -110,6 +152,13 @@ def get_server(request: UserRequest, server_id: int) -> WatchedServer:
 def compare_server(request: UserRequest, server_id: int) -> Comparison:
     """Its pool beside a check's prediction; or 422, with what is missing for that."""
     return compare(get_object_or_404(WatchedServer, pk=server_id), StoredLookup())
+
+
+@router.get("/watched-servers/{int:server_id}/rollouts", response=list[RolloutOut])
+@paginate
+def list_rollouts(request: UserRequest, server_id: int) -> QuerySet[ServerRollout]:
+    """Those of a discovered server, newest first, with its capacity before and after."""
+    return get_object_or_404(WatchedServer, pk=server_id).rollouts.all()
 
 
 @router.put("/watched-servers/{int:server_id}", response=ServerOut)

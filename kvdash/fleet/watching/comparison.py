@@ -1,9 +1,12 @@
 """A watched server's pool beside what a check of its set-up predicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kvdash.fleet.models import WatchedServer
 from kvdash_inference.advice.check import check
+from kvdash_inference.advice.diff import requests as declared_requests
+from kvdash_inference.advice.diff.options import DiffOptions
+from kvdash_inference.advice.diff.server_json import servers_from_json
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.result import CheckResult
@@ -30,11 +33,39 @@ class Comparison:
         return self.predicted_range[0] <= self.measured <= self.predicted_range[1]
 
 
-def check_request(server: WatchedServer) -> CheckRequest:
+def check_request(server: WatchedServer, lookup: Lookup) -> CheckRequest:
     """The check of what the server runs. Raises `InputError`, naming what is not known."""
-    facts = server.facts
     if not server.engine:
         raise InputError("It has not answered yet.")
+    if server.is_from_prometheus:
+        raise InputError("Prometheus does not tell its command or its context length. A Kubernetes source would.")
+    has_spec = server.declared and "error" not in server.declared
+    return replace(_as_declared(server, lookup) if has_spec else _as_reported(server), replicas=server.replicas)
+
+
+def _as_declared(server: WatchedServer, lookup: Lookup) -> CheckRequest:
+    """By its pod's spec, with the card and the model that an admin may have named."""
+    if not server.card:
+        raise InputError(
+            "Neither its pods nor their nodes' labels tell its card. Name it to compare its pool with a check."
+        )
+    [declared] = servers_from_json([server.declared])
+    declared = replace(declared, gpu=server.card, engine_version=server.facts.version or declared.engine_version)
+    try:
+        return declared_requests.check_request(declared, DiffOptions(models={declared.name: server.model}), lookup)
+    except InputError as error:
+        if error.field not in ("gpu", "model"):
+            raise
+        unknown = server.card if error.field == "gpu" else declared.model
+        raise InputError(f"kvdash does not know {unknown}. Name it to compare its pool with a check.") from error
+
+
+def _as_reported(server: WatchedServer) -> CheckRequest:
+    facts = server.facts
+    if server.declared and not server.gpu:
+        raise InputError(
+            f"Its pods' spec cannot be checked. {server.declared['error']} Name its GPUs to check what it reports."
+        )
     if not server.gpu:
         raise InputError("A server does not say which GPUs it has. Name them to compare its pool with a check.")
     if not (model := server.model or facts.model or facts.served_name):
@@ -48,7 +79,7 @@ def check_request(server: WatchedServer) -> CheckRequest:
 
 
 def compare(server: WatchedServer, lookup: Lookup) -> Comparison:
-    request = check_request(server)
+    request = check_request(server, lookup)
     result = check(request, lookup, remedies=False)
     if FORMATS[server.engine].counts_blocks:
         unit, measured, predicted = "blocks", server.facts.num_blocks, result.num_blocks

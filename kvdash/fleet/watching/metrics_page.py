@@ -40,7 +40,3 @@ def _series(text: str) -> tuple[str, Mapping[str, str]]:
 
 # Labels are slow to parse, and every scrape of a server repeats them.
 _remembered_series = lru_cache(maxsize=1 << 14)(_series)
-
-
-def process_start_s(text: str) -> float | None:
-    return parse_page(text, "process", ["start_time_seconds"]).gauge("start_time_seconds")

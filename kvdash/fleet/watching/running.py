@@ -8,6 +8,7 @@ from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.workloads import WorkloadKey
 from kvdash.planning.diffs import running_source
 from kvdash_inference.advice.diff.running import RunningServer
+from kvdash_inference.advice.diff.server_json import servers_from_json
 from kvdash_inference.advice.request import Hardware
 from kvdash_inference.engines.metrics import FORMATS
 
@@ -26,11 +27,22 @@ def watched_servers(names: set[str]) -> dict[str, RunningServer]:
                 url=server.get_absolute_url(),
                 engine=server.engine,
                 facts=server.facts,
-                model=server.model or None,
-                hardware=Hardware(server.gpu, server.gpu_count) if server.gpu else None,
+                model=server.model or (server.declared or {}).get("model"),
+                hardware=_hardware(server),
                 counts_blocks=FORMATS[server.engine].counts_blocks,
                 peak_usage=max(each.peak_usage for each in seen),
-                peak_running=max(each.peak_running for each in seen),
+                peak_running=max(each.peak_running for each in seen) / server.replicas,
                 observed_s=max(each.observed_s for each in seen),
+                replicas=server.replicas if server.source_id else None,
             )
     return running
+
+
+def _hardware(server: WatchedServer) -> Hardware | None:
+    """The cards of one engine."""
+    if not server.declared or "error" in server.declared:
+        return Hardware(server.gpu, server.gpu_count) if server.gpu else None
+    [declared] = servers_from_json([server.declared])
+    # A diff takes the part of a card from its own file.
+    is_known = server.card and not declared.gpu_part
+    return Hardware(server.card, declared.ranks // declared.parallelism.data) if is_known else None

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,16 +13,18 @@ from typing import Any
 
 import aiohttp
 
-from kvdash.fleet.watching.metrics_page import parse_page, process_start_s
+from kvdash.fleet.watching.metrics_page import parse_page
 from kvdash_inference.engines.metrics import FORMATS, WHEN_ABSENT, WHEN_NOT_SERVED
 from kvdash_inference.engines.registry import titles_with
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.exposition import Exposition
 from kvdash_inference.metrics.facts import Facts
 from kvdash_inference.metrics.reading import Reading
 
 TIMEOUT_S = 3
 MAX_BYTES = 8 << 20
 
+_STARTED = "start_time_seconds"
 _HINTS = {
     401: "Give the server's API key.",
     403: "Give the server's API key.",
@@ -60,11 +62,15 @@ def scrape_all(targets: Sequence[ScrapeTarget]) -> list[Scrape | InputError]:
 
 
 def read_metrics(text: str) -> Scrape:
-    text = text.replace("\0", "")
+    return read_families(partial(parse_page, text.replace("\0", "")))
+
+
+def read_families(find: Callable[[str, Sequence[str]], Exposition]) -> Scrape:
+    """`find` gives a server's samples of the named families under a prefix."""
     for engine, metrics in FORMATS.items():
-        exposition = parse_page(text, metrics.prefix, metrics.families)
+        exposition = find(metrics.prefix, metrics.families)
         if engines := exposition.engines(*metrics.usage_families):
-            started_s = process_start_s(text)
+            started_s = find("process", [_STARTED]).gauge(_STARTED)
             readings = [replace(metrics.read(one), engine=name, started_s=started_s) for name, one in engines.items()]
             return Scrape(engine, readings, metrics.facts(list(engines.values())))
     engine = titles_with("metrics")

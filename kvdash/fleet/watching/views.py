@@ -4,6 +4,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import UserRequest, requires
@@ -20,9 +21,16 @@ from kvdash.web.listing import Column, Listing
 from kvdash_inference.engines.metrics import WHEN_NOT_SERVED
 from kvdash_inference.errors import InputError
 
+SHOWN_PODS = 20
+
 
 def _live(figure: str) -> Callable[[WatchedServer], float | None]:
     return lambda server: getattr(server.last_reading, figure) if server.state == "online" else None
+
+
+def _place(server: WatchedServer) -> str:
+    pods = f"{len(server.pods):,} pod{pluralize(len(server.pods))}"
+    return f"{server.source_key}, {pods}" if server.source_id else server.url
 
 
 SERVERS = Listing(
@@ -35,7 +43,7 @@ SERVERS = Listing(
         Column("Cache in use", _live("usage"), show=percent, numeric=True),
         Column("Running", _live("running"), show=number, numeric=True),
         Column("Waiting", _live("waiting"), show=number, numeric=True),
-        Column("URL", "url"),
+        Column("Where", _place),
         Column("Last answer", "scraped_at"),
     ],
     order="name",
@@ -62,7 +70,9 @@ def index(request: UserRequest) -> HttpResponse:
 
 def show(request: UserRequest, server_id: int) -> HttpResponse:
     server = get_object_or_404(WatchedServer, pk=server_id)
-    return render(request, "watching/server.html", {"server": server})
+    pods = sorted(server.pod_statuses, key=lambda pod: (pod.state == "online", -(pod.usage or 0), pod.name))
+    context = {"server": server, "pods": pods[:SHOWN_PODS], "rollout": server.rollouts.filter(finished_at=None).first()}
+    return render(request, "watching/server.html", context)
 
 
 def comparison(request: UserRequest, server_id: int) -> HttpResponse:
@@ -83,6 +93,8 @@ def edit(request: UserRequest, server_id: int | None = None) -> HttpResponse:
     initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")}
     initial["count"] = server.gpu_count
     form = ServerForm(request.POST or None, initial=initial)
+    if server.source_id:
+        del form.fields["url"]
     if form.is_valid():
         with errors_into(form):
             given = dict(form.cleaned_data)

@@ -6,9 +6,9 @@ of `KINDS`, and a field of `Series` that is named for the kind.
 
 from kvdash.fleet.workloads.base import Kind, Workload, WorkloadKey
 from kvdash.fleet.workloads.deployments import DEPLOYMENTS
-from kvdash.fleet.workloads.servers import SERVERS
+from kvdash.fleet.workloads.servers import SERVERS, SOURCES
 
-__all__ = ["KINDS", "Kind", "Workload", "WorkloadKey", "read_workloads", "workload_names"]
+__all__ = ["KINDS", "SOURCES", "Kind", "Workload", "WorkloadKey", "read_workloads", "workload_names"]
 
 KINDS = {kind.name: kind for kind in (DEPLOYMENTS, SERVERS)}
 
@@ -20,4 +20,5 @@ def read_workloads(*, with_ended: bool = False) -> list[Workload]:
 
 
 def workload_names() -> list[str]:
-    return sorted(workload.name for workload in read_workloads())
+    """With those of sources: all that an alert can be about."""
+    return sorted(workload.name for workload in (*read_workloads(), *SOURCES.read()))

@@ -34,8 +34,10 @@ class Kind:
     page: str
     """The name of the address of one workload's page."""
     read: Callable[[], Iterable["Workload"]]
-    read_events: Callable[[int, datetime], Iterable[Mark]] | None = None
-    """One workload's since a time, newest first. Without events, counters show its restarts."""
+    read_events: Callable[[int, datetime], Iterable[Mark]] = lambda *_: ()
+    """One workload's since a time, newest first."""
+    counts_restarts: bool = False
+    """Whether only its counters show a restart, and no event does."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ SGLANG = SizedEngine(
     title="SGLang",
     package="sglang",
     syntax=find_syntax,
-    launcher=Launcher("sglang", program="sglang", entry_point="sglang.launch_server"),
+    launcher=Launcher("sglang", program="sglang", entry_point="sglang.launch_server", port=30000),
     logs=LOG_FORMAT,
     metrics=METRICS_FORMAT,
     fit=_fit,

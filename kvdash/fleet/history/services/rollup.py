@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from django.db import transaction
-from django.db.models import F, Max
+from django.db.models import F, Max, QuerySet
 
 from kvdash.fleet.history.queries import aggregated_figures, aggregates, merged_latencies
 from kvdash.fleet.history.services.sampling import store_samples
@@ -17,7 +17,9 @@ from kvdash.web.retention import trusted_time
 def roll_up(now_s: float) -> None:
     """Safe to repeat, and after any pause: a sample expires only once a coarser one holds it."""
     for finer, coarser in pairwise(TIERS):
-        _merge(finer, coarser, now_s)
+        # The newest coarser step may have been merged while it was filling, so it is merged again.
+        newest_s = _newest_start_s(coarser, now_s) or 0
+        merge(Sample.objects.filter(step_s=finer.step_s, start_s__gte=newest_s), coarser)
         # A coarser step's samples expire together, so it is never merged again from a part of them.
         _expire(finer, coarser.start_of(now_s - finer.kept_s))
     trusted_s = trusted_time(Sample.objects.filter(step_s=COARSEST.step_s), "start_s", now_s, DAY_S)
@@ -26,10 +28,8 @@ def roll_up(now_s: float) -> None:
     Event.objects.filter(created_at__lt=datetime.fromtimestamp(oldest_s, UTC)).delete()
 
 
-def _merge(finer: Tier, coarser: Tier, now_s: float) -> None:
-    """The newest coarser step may have been merged while it was filling, so it is merged again."""
-    newest_s = _newest_start_s(coarser, now_s) or 0
-    unmerged = Sample.objects.filter(step_s=finer.step_s, start_s__gte=newest_s)
+def merge(unmerged: QuerySet[Sample], coarser: Tier) -> None:
+    """`unmerged` must have all the finer samples of each step that it touches."""
     rows = unmerged.values("series", step=F("start_s") / coarser.step_s).annotate(**aggregates())
     timed = unmerged.filter(latencies__isnull=False).values_list("series", "start_s", "latencies").iterator()
     latencies = merged_latencies(((pk, start_s // coarser.step_s), each) for pk, start_s, each in timed)
@@ -43,12 +43,15 @@ def _merge(finer: Tier, coarser: Tier, now_s: float) -> None:
         )
         for row in rows
     ]
-    if coarser.step_s == MINUTE_S:
-        for minute in samples:
-            if minute.counted_s:
-                # A few seconds of a minute that has only begun are no measure of a peak.
-                minute.peak_request_rate = (minute.requests or 0) / max(minute.counted_s, MINUTE_S)
+    for sample in samples:
+        set_peak_rate(sample)
     store_samples(samples)
+
+
+def set_peak_rate(sample: Sample) -> None:
+    if sample.step_s == MINUTE_S and sample.counted_s:
+        # A few seconds of a minute that has only begun are no measure of a peak.
+        sample.peak_request_rate = (sample.requests or 0) / max(sample.counted_s, MINUTE_S)
 
 
 def _expire(tier: Tier, before_s: int) -> None:

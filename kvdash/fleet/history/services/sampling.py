@@ -14,6 +14,7 @@ from kvdash.fleet.history.tiers import FINEST, MINUTE_S
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import Workload, read_workloads
 from kvdash_inference.metrics.histogram import is_latency_counter
+from kvdash_inference.metrics.reading import Reading
 
 # An increase over a longer gap cannot be placed in time, so it enters the totals and no sample.
 LONGEST_GAP_S = MINUTE_S
@@ -27,7 +28,7 @@ def take_samples(now_s: float) -> None:
     # A last sample that lies far ahead was taken by a clock that has since been set back.
     is_due = Q(sampled_s__lt=start_s) | Q(sampled_s__gt=start_s + LONGEST_GAP_S)
     due = list(Series.objects.filter(is_due, pk__in=workloads).select_for_update().order_by("pk"))
-    store_samples([_advance(series, workloads[series.pk], start_s) for series in due])
+    store_samples([advance(series, workloads[series.pk].readings, start_s) for series in due])
     changed = ["sampled_s", "counters", "totals"]
     Series.objects.bulk_create(due, update_conflicts=True, unique_fields=["id"], update_fields=changed)
 
@@ -56,15 +57,16 @@ def _by_series(workloads: Sequence[Workload]) -> dict[int, Workload]:
     return {ids[workload.key]: workload for workload in workloads if workload.key in ids}
 
 
-def _advance(series: Series, workload: Workload, start_s: int) -> Sample:
-    risen = increase(series.counters, series.sampled_s, workload.readings)
+def advance(series: Series, readings: Sequence[Reading], start_s: int) -> Sample:
+    """The next sample. The series moves on to it, and neither is saved."""
+    risen = increase(series.counters, series.sampled_s, readings)
     passed_s = start_s - series.sampled_s
     follows_a_gap = abs(passed_s) > LONGEST_GAP_S
     counted = sample_figures(dict.fromkeys(risen.by, 0), 0) if follows_a_gap else sample_figures(risen.by, passed_s)
     totals = Counter(series.totals)
     totals.update(risen.by)
     series.sampled_s, series.counters, series.totals = start_s, risen.latest, dict(totals)
-    whole = combine(workload.readings)
+    whole = combine(readings)
     return Sample(
         series=series,
         step_s=FINEST.step_s,
@@ -75,7 +77,7 @@ def _advance(series: Series, workload: Workload, start_s: int) -> Sample:
         running=whole.running,
         waiting=whole.waiting,
         reported_hit_rate=whole.reported_hit_rate,
-        peak_usage=workload.fullest_usage or 0,
+        peak_usage=max(reading.fullest_usage for reading in readings),
         peak_running=whole.running,
         peak_waiting=whole.waiting,
         restarts=risen.restarts,

@@ -1,6 +1,7 @@
 """A round of scrapes: what it finds is stored, then streamed."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,12 +15,14 @@ from kvdash.fleet.models.watched import STALE_AFTER
 from kvdash.fleet.watching.scraping import Scrape, ScrapeTarget, scrape_all
 from kvdash.live import publish_latest
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.reading import Reading
 
 DESCRIBE_EVERY = timedelta(minutes=1)
 
 
 def scrape_servers() -> None:
-    if not (servers := list(WatchedServer.objects.all())):
+    """Discovered ones are scraped in the rounds of their sources."""
+    if not (servers := list(WatchedServer.objects.filter(source=None))):
         return
     began = timezone.now()
     targets = [ScrapeTarget(server.url, server.api_key, _needs_describing(server, began)) for server in servers]
@@ -32,12 +35,12 @@ def scrape_servers() -> None:
             unmoved.exclude(**later_round).update(**_columns(scrape, began))
     for server, scrape in scraped:
         if isinstance(scrape, Scrape):
-            _stream(server, scrape)
+            stream_readings(server, scrape.readings)
 
 
-def _stream(server: WatchedServer, scrape: Scrape) -> None:
+def stream_readings(server: WatchedServer, readings: Sequence[Reading]) -> None:
     frame = {"type": "occupancy", "name": server.name, "server": server.pk, "time_s": time.time()}
-    publish_latest(frame | combine(scrape.readings).figures(), key=f"server {server.pk}")
+    publish_latest(frame | combine(readings).figures(), key=f"server {server.pk}")
 
 
 def _needs_describing(server: WatchedServer, now: datetime) -> bool:

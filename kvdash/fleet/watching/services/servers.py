@@ -5,7 +5,7 @@ from django.db import transaction
 from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.fleet.models import WatchedServer
-from kvdash.fleet.watching.addresses import base_url
+from kvdash.fleet.watching.addresses import base_url, read_key
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.validation import save_valid
 from kvdash_inference.advice.request import Hardware, read_name
@@ -28,7 +28,7 @@ def save_server(
     server: WatchedServer,
     *,
     name: str,
-    url: str,
+    url: str = "",
     api_key: str | None = None,
     gpu: str = "",
     gpu_count: int | str | None = None,
@@ -38,24 +38,23 @@ def save_server(
     action = "changed" if server.pk else "added"
     if server.pk:
         server.refresh_from_db()
-    if (url := base_url(url)) != server.url:
+    if server.source_id:
+        if url.strip():
+            raise InputError("A discovered server has no url. Its source gives those of its pods.", field="url")
+        # With a new key, they may say more.
+        server.pods = [pod | {"described": None} for pod in server.pods]
+    elif (url := base_url(url)) != server.url:
+        server.url = url
         for field in ("api_key", *_SCRAPED):
             setattr(server, field, getattr(WatchedServer(), field))
     if api_key is not None:
-        server.api_key = _read_key(api_key)
+        server.api_key = read_key(api_key, "api_key")
     server.name = read_name(name, "name", "be one line of text")
-    server.url, server.model, server.described_at = url, model.strip(), None
+    server.model, server.described_at = model.strip(), None
     server.gpu, server.gpu_count = _read_hardware(gpu, gpu_count)
     save_valid(server)
     record(caller, action, server, url)
     return server
-
-
-def _read_key(given: str) -> str:
-    key = given.strip().removeprefix("Bearer ")
-    if not (key.isascii() and key.isprintable()):
-        raise InputError("api_key must be one line of ASCII characters.", field="api_key")
-    return key
 
 
 def _read_hardware(gpu: str, count: int | str | None) -> tuple[str, int]:
@@ -67,5 +66,7 @@ def _read_hardware(gpu: str, count: int | str | None) -> tuple[str, int]:
 
 @transaction.atomic
 def delete_server(caller: Caller, server: WatchedServer) -> None:
+    if server.pods:
+        raise InputError(f"{server.source} would find it again. Narrow that source's selector first.")
     record(caller, "deleted", server)
     server.delete()

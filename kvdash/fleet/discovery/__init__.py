@@ -1,0 +1,1 @@
+"""Sources, such as a Kubernetes cluster, with which watched servers come and go."""

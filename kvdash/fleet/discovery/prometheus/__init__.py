@@ -1,0 +1,1 @@
+"""Servers as a Prometheus has scraped them."""

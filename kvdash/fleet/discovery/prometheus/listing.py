@@ -1,0 +1,42 @@
+"""The servers that a Prometheus scrapes now, with what it last read from each."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kvdash.fleet.discovery.pods import FoundPod, demand_few
+from kvdash.fleet.discovery.prometheus.queries import engine_series, query
+from kvdash.fleet.discovery.prometheus.targets import by_target, pod_of, scrapes_of
+from kvdash.fleet.models import DiscoverySource
+from kvdash.fleet.watching.scraping import Scrape
+from kvdash_inference.errors import InputError
+
+ScrapedPod = tuple[FoundPod, Scrape | InputError]
+
+_NO_METRICS = "Prometheus has no figures of its cache."
+
+
+def list_targets(source: DiscoverySource) -> list[ScrapedPod]:
+    """Prometheus does not know a target's age, so that counts from when it was first listed."""
+    known = {pod.id: pod for pod in source.pods}
+    scraped: dict[str, ScrapedPod] = {}
+    for target, series in demand_few(list(by_target(query(source, engine_series(source))).items())):
+        _, scrape = next(scrapes_of(series), (0, InputError(_NO_METRICS)))
+        scraped[target] = pod_of(series, source.group_by), scrape
+    listed = [*scraped.values(), *_silent(source, {pod.id: pod for pod, _ in scraped.values()}, known)]
+    now_s = time.time()
+    return [
+        (replace(pod, created_s=known[pod.id].created_s if pod.id in known else now_s), scrape)
+        for pod, scrape in listed
+    ]
+
+
+def _silent(source: DiscoverySource, scraped: dict[str, FoundPod], known: dict[str, FoundPod]) -> Iterator[ScrapedPod]:
+    """A target that fails loses all its series but `up`. That tells it from one that is gone."""
+    services = {str(pod.key) for pod in scraped.values()} | set(source.servers.values_list("source_key", flat=True))
+    pod_names = {(pod.namespace, pod.name) for pod in scraped.values()}
+    for target, series in by_target(query(source, "up == 0")).items():
+        pod = known.get(target) or pod_of(series, source.group_by)
+        # Another port of a pod that reports is a sidecar's.
+        if str(pod.key) in services and (pod.namespace, pod.name) not in pod_names:
+            yield pod, InputError("Prometheus cannot scrape it.")

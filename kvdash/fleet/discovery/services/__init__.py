@@ -1,0 +1,1 @@
+"""The one place that changes sources and the servers that they find."""
