@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for part in ("live", "overview", "gateway", "occupancy", "recovery"):
+for part in ("live", "overview", "gateway", "occupancy", "recovery", "discovery"):
     subprocess.run([sys.executable, "-m", f"benchmarks.fleet.{part}"], check=True)

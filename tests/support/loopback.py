@@ -11,10 +11,10 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def http_server(handler, **attributes):
+def http_server(handler, address=("127.0.0.1", 0), **attributes):
     """The server has its `url` and the given attributes, which a handler finds on `self.server`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        vars(server).update(attributes, url=f"http://127.0.0.1:{server.server_port}")
+    with ThreadingHTTPServer(address, handler) as server:
+        vars(server).update(attributes, url=f"http://{address[0]}:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -75,7 +75,7 @@ class _Handler(QuietHandler):
         self.do_GET()
 
 
-def stand_in(metrics=None):
+def stand_in(metrics=None, address=("127.0.0.1", 0)):
     """`answers` maps a path to text, to JSON, to a status, or to a function of the request's handler."""
     answers = {
         "/metrics": metrics or vllm_metrics(),
@@ -83,4 +83,4 @@ def stand_in(metrics=None):
         "/version": {"version": "0.19.0"},
         "/v1/models": {"data": [{"id": "chat", "root": "Qwen/Qwen3-8B", "max_model_len": 8192}]},
     }
-    return http_server(_Handler, answers=answers, asked=[], handle_error=lambda *arguments: None)
+    return http_server(_Handler, address, answers=answers, asked=[], handle_error=lambda *arguments: None)
