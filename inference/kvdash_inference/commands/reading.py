@@ -59,7 +59,7 @@ def plain_text(text: str) -> str:
     text = "\n".join(re.sub("[–—]-|-[–—]", "--", text).translate(_TYPOGRAPHY).splitlines()) + "\n"
     text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     text = re.sub(r"\A\s*+# (?=\w+ (?:serve|run) (?:.*\\\n)*+.*\s*+\Z)", "", text)  # root's prompt
-    return re.sub(r"\A\s*+`+([^`]*)`+\s*\Z", r"\1", text)
+    return re.sub(r"\A\s*+`++([^`]*+)`++\s*+\Z", r"\1", text)
 
 
 def _sorted_out(

@@ -2,8 +2,10 @@
 
 import re
 import textwrap
+from dataclasses import replace
 
 from kvdash_inference.commands.invocations import InvocationFinder
+from kvdash_inference.commands.judging import moving_memory
 from kvdash_inference.commands.reading import Command, plain_text, read_invocation
 from kvdash_inference.engines.registry import ENGINES, LAUNCHERS, SIZED_ENGINES
 from kvdash_inference.errors import InputError
@@ -30,10 +32,17 @@ def _only_one(every: list[Command]) -> Command:
             f"No {_TITLES} command was found. Paste the line that starts the server or its "
             "container, a compose or Kubernetes container, or its YAML config."
         )
-    if any(each != found[0] for each in found):
+    if any(_as_sized(each) != _as_sized(found[0]) for each in found):
         cause = f"This starts {ENGINES[found[0].engine].title} {len(found)} times, with different arguments."
         raise InputError(f"{cause} Paste one of them, or give the whole file to kvdash diff.")
     return found[0]
+
+
+def _as_sized(command: Command) -> Command:
+    """Branches of a script that differ only in harmless flags start one server. Another port is another."""
+    syntax = ENGINES[command.engine].syntax(command.engine_version)
+    flags = (flag for flag in command.flags if flag.name == "port" or moving_memory(syntax, [flag]))
+    return replace(command, flags=tuple(sorted(flags)))
 
 
 def _commands(text: str, version: str | None) -> list[Command]:

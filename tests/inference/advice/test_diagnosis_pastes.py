@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from kvdash_inference.errors import InputError
+from kvdash_inference.manifests.pasted import read_command
 from support.pastes import diagnosed, report_of, sample
 
 ERROR = "(EngineCore pid=7) ValueError: No available memory for the cache blocks.\n"
@@ -86,3 +88,23 @@ def test_real_logs_do_not_contradict_their_own_card(shared_data):
     paths = [*(shared_data / "h100" / "logs").glob("*.log"), *(shared_data / "logs").glob("[cdglpq]*.log")]
     for path in paths:
         assert not {"gpu_contradicts_log", "command_differs"} & {*codes(diagnosed(path.read_text(), gpu="H100-80GB"))}
+
+
+BRANCHES = "if nvidia-smi topo -m | grep -q NV; then\n  vllm serve a/b -tp 2\nelse\n  vllm serve a/b -tp 2 %s\nfi\n"
+
+
+def test_branches_that_differ_in_a_harmless_flag_are_one_server():
+    assert read_command(BRANCHES % "--disable-custom-all-reduce").settings == {"tensor_parallel_size": 2}
+    assert report_of(BRANCHES % "--disable-log-stats" + ERROR).settings == {"tensor_parallel_size": 2}
+
+
+@pytest.mark.parametrize("flag", ["--max-model-len 64", "--enable-dbo", "--port 8001"])
+def test_branches_that_differ_in_more_are_not(flag):
+    with pytest.raises(InputError, match="2 times"):
+        read_command(BRANCHES % flag)
+
+
+def test_a_relative_folder_is_taken_for_the_model_it_is_named_for():
+    diagnosis = diagnosed(f"vllm serve models/Llama-3.1-8B-Instruct\n{ERROR}", gpu="L4")
+    assert diagnosis.checked_model == "meta-llama/Llama-3.1-8B-Instruct"
+    assert all("serve models/Llama-3.1-8B-Instruct" in remedy.command for remedy in diagnosis.remedies)

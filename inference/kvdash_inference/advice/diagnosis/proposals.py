@@ -170,7 +170,7 @@ def _other(log: StartupLog) -> Iterator[Proposal]:
     elif "needs_float16" in log.tags:
         cost = "A few models overflow in it."
         yield Proposal("Run in float16, which this quantisation needs.", {"dtype": "float16"}, cost)
-    elif "no_fp8" in log.tags and log.settings.get("kv_cache_dtype") == "fp8":
+    elif "no_fp8" in log.tags and log.settings.get("kv_cache_dtype", "").startswith("fp8"):
         cost = "It holds half the tokens."
         yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, cost)
     elif {"no_fp8", "card_too_old"} & log.tags:
