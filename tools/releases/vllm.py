@@ -8,8 +8,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from kvdash_inference.commands.release_table import Fact
+from tools.releases.vllm_models import lacking_features
 
 _VARIABLE_TYPES = {"bool": "bool", "int": "int", "float": "float", "Literal": "word"}
 
@@ -39,6 +41,7 @@ def other_facts(parser: argparse.ArgumentParser) -> Iterator[Fact]:
     from vllm.model_executor.models import registry
 
     yield from (Fact("model", name, "runs") for name in registry._VLLM_MODELS)
+    yield from lacking_features(Path(registry.__file__).parents[3], registry._VLLM_MODELS)
     dropped = getattr(registry, "_PREVIOUSLY_SUPPORTED_MODELS", ())
     yield from (Fact("model", name, "dropped") for name in dropped)
     yield from _later_choices(parser)

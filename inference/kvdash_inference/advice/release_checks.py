@@ -12,8 +12,13 @@ from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands import judging
 from kvdash_inference.commands.flags import Flag, RejectedFlag
 from kvdash_inference.commands.release_flags import Lack
-from kvdash_inference.commands.release_table import LATEST
+from kvdash_inference.commands.release_table import LATEST, is_unnumbered
 from kvdash_inference.engines.base import SizedEngine
+
+_FEATURES = {
+    "enable_lora": "LoRA. Leave enable_lora out, and merge the adapter into the weights.",
+    "pipeline_parallel_size": "pipeline parallelism. Use tensor parallelism instead.",
+}
 
 
 def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult, *, may_object: bool) -> CheckResult:
@@ -28,12 +33,24 @@ def with_release(request: CheckRequest, shape: ModelShape, result: CheckResult, 
 def objections(request: CheckRequest, shape: ModelShape, version: str | None) -> Iterator[Notice]:
     label = request.sized_engine.label(version)
     for rejected in rejections(request)[: judging.MAX_LISTED_FLAGS]:
-        is_assumed = request.engine_version in (None, LATEST) and "was removed" in rejected.message
+        is_assumed = is_unnumbered(request.engine_version or LATEST) and "was removed" in rejected.message
         way_out = " If you run an older version, name it." if is_assumed else ""
         yield Notice(REJECTED_CODE, f"{label} {rejected.message}{way_out}", "error")
     # An engine tries the code in Transformers for a model that it lacks, but not with recurrent state.
     if (lack := lack_of_model(request, shape)) and (lack.is_dropped or shape.has_state):
         yield Notice(CANNOT_RUN_CODE, f"{label} cannot run {shape.architecture}. {lack.history}", "error")
+    for feature in _features_lacked(request, shape):
+        yield Notice(REJECTED_CODE, f"{label} cannot run {shape.architecture} with {feature}", "error")
+
+
+def _features_lacked(request: CheckRequest, shape: ModelShape) -> Iterator[str]:
+    """Those that the request asks for, each with its way out."""
+    release = request.syntax.release
+    asked = {"enable_lora": request.settings.enable_lora, "pipeline_parallel_size": request.parallelism.pipeline > 1}
+    if release and shape.architecture and any(asked.values()):
+        for setting, span in release.table.of_kind("lacks").get(shape.architecture, ()):
+            if asked[setting] and release.holds([span]):
+                yield _FEATURES[setting]
 
 
 def lack_of_model(request: CheckRequest, shape: ModelShape) -> Lack | None:
@@ -54,10 +71,10 @@ def _rejections(
 
 
 def version_notices(request: CheckRequest, result: CheckResult) -> Iterator[Notice]:
-    if result.engine_version and (request.engine_version or "").lower() == LATEST:
+    if result.engine_version and is_unnumbered(request.engine_version or ""):
         yield Notice(
             "version_assumed",
-            f"The version is given only as {LATEST}, or by an image's tag. This answer is for "
+            f"A version such as {LATEST}, an image's tag or 0.1.dev names no release. This answer is for "
             f"{request.sized_engine.label(result.engine_version)}, the newest that kvdash knows, "
             "and another version may differ. Give its number to be sure.",
         )

@@ -120,22 +120,30 @@ def _cause(result: CheckResult, limit_tokens: int, allowed_bytes: int, excess_by
 
 def _headline(result: CheckResult, code: str, limit_tokens: int) -> str:
     asked, longest = result.asked_max_model_len, result.longest_model_len
-    cache, weights = format_bytes(result.kv_available_bytes), format_bytes(result.weights_bytes)
+    cache, weights = (
+        format_bytes(result.kv_available_bytes),
+        f"{format_bytes(result.weights_bytes)} of {_loaded(result)}",
+    )
     if code == "cache_exceeds_device":
-        return f"a cache of {cache} does not fit beside {weights} of weights."
+        return f"a cache of {cache} does not fit beside {weights}."
     if code == "no_memory_for_cache":
         device = format_bytes(result.memory.device_bytes)
-        return f"{weights} of weights leave no room for a cache on a device of {device}."
+        return f"{weights} leave no room for a cache on a device of {device}."
     if code == "length_over_model_limit":
         return f"{asked:,} tokens were asked for, and the model takes at most {limit_tokens:,}."
     fitting = f"at most {longest:,} fit" if longest else "no length fits"
     return f"{asked:,} tokens were asked for, and {fitting}."
 
 
+def _loaded(result: CheckResult) -> str:
+    """What `weights_bytes` holds."""
+    return "weights and LoRA slots" if result.settings.get("enable_lora") else "weights"
+
+
 def _taken(result: CheckResult, allowed_bytes: int) -> str:
     others_bytes = result.memory.activation_bytes + result.memory.overhead_bytes
     return (
-        f"of the {format_bytes(allowed_bytes)} that the engine may use, weights take "
+        f"of the {format_bytes(allowed_bytes)} that the engine may use, {_loaded(result)} take "
         f"{format_bytes(result.weights_bytes)}, and activations and overhead "
         f"{format_bytes(others_bytes)}"
     )

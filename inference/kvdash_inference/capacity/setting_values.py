@@ -16,12 +16,12 @@ FLOAT_DTYPES = {
 }
 DTYPES = {"auto": "auto", **FLOAT_DTYPES}
 _PACKED_CACHES = """
-    fp8_e5m2 fp8_inc fp8_ds_mla fp8_per_token_head int8_per_token_head int4_per_token_head nvfp4
-    nvfp4_4over6 nvfp4_ds_mla nvfp4_swa_fp8 nvfp4_4over6_swa_fp8 mxfp4_mla turboquant_k8v4
+    fp8 fp8_e4m3 fp8_e5m2 fp8_inc fp8_ds_mla fp8_per_token_head int8_per_token_head int4_per_token_head
+    nvfp4 nvfp4_4over6 nvfp4_ds_mla nvfp4_swa_fp8 nvfp4_4over6_swa_fp8 mxfp4_mla turboquant_k8v4
     turboquant_4bit_nc turboquant_k3v4_nc turboquant_3bit_nc ultraquant_4bit octave_k3v4 octave_k3v3
     octave_k3v3_compact
 """
-CACHE_DTYPES = DTYPES | {"fp8": "fp8", "fp8_e4m3": "fp8"} | {name: name for name in _PACKED_CACHES.split()}
+CACHE_DTYPES = DTYPES | {name: name for name in _PACKED_CACHES.split()}
 _USUAL_CACHES = ("auto", "bfloat16", "float16", "float32", "fp8", "fp8_e5m2", "nvfp4", "turboquant_4bit_nc")
 
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)

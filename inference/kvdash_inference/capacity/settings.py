@@ -115,6 +115,11 @@ class Settings:
     revision: str | None = _setting(types.REVISION, MORE, "A branch, tag or commit on the Hub.", "as pinned")
     trust_remote_code: bool | None = _setting(types.SWITCH, MORE, "Accepted, but kvdash runs no remote code.")
 
+    @property
+    def cache_format(self) -> str | None:
+        """None for the engine's choice. `fp8` is E4M3, though the spelling can pick vLLM's kernel."""
+        return {"auto": None, "fp8_e4m3": "fp8"}.get(self.kv_cache_dtype or "auto", self.kv_cache_dtype)
+
     def to_json(self) -> dict[str, Any]:
         """Only what was set."""
         return {name: value for name, value in vars(self).items() if value != _DEFAULTS[name]}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from kvdash_inference.capacity.layers import (
+    Attention,
     CompressedAttention,
     Experts,
     LatentAttention,
@@ -153,6 +154,11 @@ class ModelShape:
     @cached_property
     def has_state(self) -> bool:
         return any(isinstance(mixer, StateMixer) for mixer in self.mixers)
+
+    @cached_property
+    def has_narrow_values(self) -> bool:
+        """Whether some layer's values are narrower than its keys."""
+        return any(isinstance(mixer, Attention) and mixer.value_dim for mixer in self.mixers)
 
     @cached_property
     def has_latent(self) -> bool:

@@ -8,6 +8,7 @@ fact, then the first release of which it holds, then the first of which it no lo
     key       FLAG          a key of its JSON, where the engine refuses any other
     variable  NAME          its type
     model     ARCHITECTURE  `runs`, or `dropped` where the engine refuses it by name
+    lacks     ARCHITECTURE  a setting that the engine's code for it does not support
 
 A type is switch, choice, int, count (an int such as 32k), float, json or text. argparse's mark for
 the number of values follows it, if that is not one. Text that has choices takes them in any case,
@@ -96,10 +97,16 @@ def read_table(beside: str) -> ReleaseTable:
     return ReleaseTable(Path(beside).with_name(TABLE_NAME).read_text(encoding="utf-8"))
 
 
+def is_unnumbered(version: str) -> bool:
+    """A build from a checkout without tags calls itself 0.1.dev and its count of commits."""
+    text = version.strip().lower()
+    return text == LATEST or text.startswith(("0.1.dev", "v0.1.dev"))
+
+
 def _number(version: str) -> tuple[int, ...]:
-    """Empty for a word such as `latest`."""
+    """Empty for a version that names no release."""
     found = re.match(r"\s*[vV]?(\d+)\.(\d+)(?:\.(\d+))?", version)
-    return tuple(map(int, found.groups("0"))) if found else ()
+    return tuple(map(int, found.groups("0"))) if found and not is_unnumbered(version) else ()
 
 
 def _runs(holds: list[bool]) -> Iterator[tuple[int, int]]:

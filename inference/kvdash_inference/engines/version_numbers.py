@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from kvdash_inference.commands.release_table import LATEST, is_unnumbered
 from kvdash_inference.errors import InputError
 
 Number = tuple[int, int, int]
@@ -24,8 +25,8 @@ def dotted(number: Number) -> str:
 
 def read_number(version: str | None, title: str, newest: Number) -> Number:
     """Of `0.19`, `v0.21.0` or `0.26.1rc1.dev608`; by default the newest."""
-    text = (version or "latest").strip().lower()
-    if text == "latest":
+    text = (version or LATEST).strip().lower()
+    if is_unnumbered(text):
         return newest
     match = _VERSION.fullmatch(text)
     if match is None:

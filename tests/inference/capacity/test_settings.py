@@ -11,7 +11,7 @@ def test_typed_text_gives_what_json_gives():
         "gpu_memory_utilization": "90%",
         "kv_cache_memory_bytes": "2 GiB",
         "dtype": "Half",
-        "kv_cache_dtype": "fp8_e4m3",
+        "kv_cache_dtype": "FP8_E4M3",
         "enforce_eager": "yes",
         "cpu_offload_gb": "512 MiB",
         "block_size": " ",
@@ -21,7 +21,7 @@ def test_typed_text_gives_what_json_gives():
         "gpu_memory_utilization": 0.9,
         "kv_cache_memory_bytes": 2**31,
         "dtype": "float16",
-        "kv_cache_dtype": "fp8",
+        "kv_cache_dtype": "fp8_e4m3",
         "enforce_eager": True,
         "cpu_offload_gb": 0.5,
     }

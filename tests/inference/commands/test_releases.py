@@ -142,7 +142,7 @@ def test_a_remedy_gives_a_flag_its_new_name():
         ("--model-impl vllm --runner generate", "fits", []),
         ("--quantization fp8_per_block", "fits", []),
         ("--linear-backend torch", "fits", ["note"]),
-        ("--mamba-block-size 64 --enable-eplb", "fits", []),
+        ("--mamba-block-size 64 --moe-backend triton", "fits", []),
         ("--hf-overrides.rope_parameters.rope_theta 10000", "fits", []),
     ],
 )
@@ -210,7 +210,33 @@ def test_a_model_passes_only_in_the_versions_that_have_code_for_it(model, versio
 
 
 def test_a_server_that_runs_is_believed_over_the_number_of_its_build():
-    request = pasted("--max-num-seqs 16", "0.1.dev15830", "qwen3.5-27b", "H200")
+    request = pasted("--max-num-seqs 16", "0.15.1.dev830", "qwen3.5-27b", "H200")
 
     assert check(request).verdict == "refused"
     assert check(request, measured=Measurement(40 * 2**30)).verdict == "fits"
+
+
+def test_a_build_without_tags_is_not_taken_for_the_first_release():
+    result = check(pasted("--max-num-seqs 16 --async-scheduling", "0.1.dev16220", "qwen3.5-27b", "H200"))
+
+    assert (result.verdict, result.engine_version) == ("fits", "0.36.0")
+    assert result.warns_of("version_assumed")
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "version", "lacked"),
+    [
+        ("gpt2", "--enable-lora", None, "LoRA"),
+        ("gpt2", "--enable-lora", "0.19.0", "LoRA"),
+        ("kimi-k3", "-tp 8 --enable-lora", None, "LoRA"),
+        ("gemma-4-26b-a4b", "--enable-lora", "0.19.0", "LoRA"),
+        ("gemma-4-26b-a4b", "--enable-lora", None, None),
+        ("deepseek-v4-flash", "-tp 4 -pp 2", "0.20.0", "pipeline parallelism"),
+        ("deepseek-v4-flash", "-tp 4 -pp 2", None, None),
+    ],
+)
+def test_a_feature_is_refused_in_the_versions_whose_code_for_the_model_lacks_it(model, flags, version, lacked):
+    result = check(pasted(flags, version, model, "H200"))
+
+    assert result.verdict == ("refused" if lacked else "fits")
+    assert not lacked or result.summary.endswith(f"with {lacked}.")

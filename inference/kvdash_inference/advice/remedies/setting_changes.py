@@ -74,7 +74,7 @@ def shorter_length(now: Situation) -> Iterator[Change]:
 
 def attention_window(now: Situation) -> Iterator[Change]:
     tokens = now.checker.shape.window_tokens
-    if 0 < tokens < now.result.asked_max_model_len and tokens != now.result.assured_model_len:
+    if _SHORTEST_USEFUL_TOKENS <= tokens < now.result.asked_max_model_len and tokens != now.result.assured_model_len:
         yield now.change(edits.lower_length(tokens, "the model's attention window"))
 
 

@@ -18,7 +18,7 @@ MISSING_FEATURES = {
 CACHE_DTYPES = {
     "auto": None,
     **{name: name for name in ("bfloat16", "float16", "float32", "fp8")},
-    "fp8_e5m2": "fp8",
+    **dict.fromkeys(("fp8_e4m3", "fp8_e5m2"), "fp8"),
 }
 """What it stores for each format that it takes. Its one 8-bit format is E4M3."""
 

@@ -51,7 +51,7 @@ def page_tokens(asked: int | None, backend: str, shape: ModelShape, device: Devi
 
 
 def cache_dtype(asked: str | None, shape: ModelShape, device: Device, dtype: str) -> str:
-    if asked and asked != "auto":
+    if asked:
         return asked
     if shape.has_compression:
         return "fp8"

@@ -90,7 +90,7 @@ def resolve_config(request: FitRequest) -> SglangConfig:
         max_model_len=length,
         may_clamp=True,
         dtype=dtype,
-        kv_cache_dtype=backends.cache_dtype(asked.kv_cache_dtype, shape, device, dtype),
+        kv_cache_dtype=backends.cache_dtype(asked.cache_format, shape, device, dtype),
         block_size=backends.page_tokens(asked.block_size, backend, shape, device),
         max_num_batched_tokens=_step_tokens(asked, options, device, release),
         max_loras=(asked.max_loras or _LORA_SLOTS) if asked.enable_lora else None,

@@ -53,7 +53,7 @@ def _reject_settings(asked: Settings, shape: ModelShape) -> None:
     if asked.num_gpu_blocks_override:
         message = "SGLang counts its pool in tokens. Give --max-total-tokens in place of num_gpu_blocks_override."
         raise InputError(message, field="num_gpu_blocks_override")
-    cache = asked.kv_cache_dtype or "auto"
+    cache = asked.cache_format or "auto"
     if cache not in _CACHE_DTYPES:
         way_out = "Leave it out, and the cache takes the model's dtype"
         way_out = way_out if cache in DTYPE_BYTES else "Use fp8"

@@ -15,10 +15,6 @@ NOT_NVIDIA, HOPPER, BLACKWELL, WORKSTATION_BLACKWELL = 0, 9, 10, 12
 _LONG_BLOCK_TOKENS = 64
 _SPARSE_LATENT_TOKENS, _SPARSE_ATTENTION_TOKENS = 64, 128
 _ROCM_HEAD_DIMS = (32, 64, 80, 96, 128, 160, 192, 224, 256)
-_CARDS_BY_BACKEND = {
-    **dict.fromkeys(("FLASHMLA", "FLASH_ATTN_MLA"), (HOPPER,)),
-    **dict.fromkeys(("CUTLASS_MLA", "FLASHINFER_MLA"), (BLACKWELL,)),
-}
 _PREFERRING_TRITON = ("gfx1100", "gfx1201")
 
 
@@ -37,11 +33,22 @@ def default_cache_dtype(shape: ModelShape, dtype: str, device: Device, release: 
     return shape.kv_cache_dtype or dtype
 
 
-def page_format(shape: ModelShape, cache_dtype: str, device: Device) -> str:
+def page_format(shape: ModelShape, cache_dtype: str, device: Device, release: Release, *, names_e4m3: bool) -> str:
     """DeepSeek's own kernels keep scales and 16-bit positions beside an fp8 latent."""
-    is_deepseeks = generation(device) in (HOPPER, WORKSTATION_BLACKWELL)
-    is_sparse_latent = shape.is_sparse and shape.has_latent
-    return "fp8_ds_mla" if cache_dtype == "fp8" and is_sparse_latent and is_deepseeks else cache_dtype
+    card = generation(device)
+    if (
+        cache_dtype != "fp8"
+        or not (shape.is_sparse and shape.has_latent)
+        or card not in (HOPPER, WORKSTATION_BLACKWELL)
+    ):
+        return cache_dtype
+    if not names_e4m3 or card != HOPPER:
+        return "fp8_ds_mla"
+    # On Hopper they do not take that spelling, so FlashInfer's serve it, with a plain latent.
+    if not release.has_flashinfer_sparse_hopper:
+        message = f"On {device.name}, vLLM {release} takes this model's 8-bit cache only as fp8, not as fp8_e4m3."
+        raise InputError(f"{message} Set kv_cache_dtype to fp8.", field="kv_cache_dtype")
+    return cache_dtype
 
 
 def default_block_size(
@@ -66,19 +73,14 @@ def default_block_size(
 
 def require_backend(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
     card, is_quantised = generation(device), settings.kv_cache_dtype not in ("bfloat16", "float16", "float32")
-    uses_deepseeks_kernels = shape.has_compression or (shape.is_sparse and shape.has_latent)
-    newest = WORKSTATION_BLACKWELL if release.has_workstation_sparse_attention else BLACKWELL
-    if uses_deepseeks_kernels and not (device.is_rocm or HOPPER <= card <= newest):
-        raise InputError(
-            f"vLLM {release} has no kernel for this model's sparse attention on {device.name}. "
-            "Use a Hopper or data-centre Blackwell card, or AMD's Instinct.",
-            field="hardware.gpu",
-        )
+    if (shape.has_compression or (shape.is_sparse and shape.has_latent)) and not device.is_rocm:
+        _require_sparse_kernels(shape, settings, device, release)
+    if shape.has_latent and settings.dtype == "float32":
+        raise InputError("vLLM has no latent attention in float32. Leave dtype out.", field="dtype")
     if _needs_fp8_cache(shape, device) and not is_quantised:
         message = f"On {device.name}, vLLM keeps this model's cache only in fp8."
         raise InputError(f"{message} Leave kv_cache_dtype out.", field="kv_cache_dtype")
-    has_narrow_values = any(isinstance(mixer, Attention) and mixer.value_dim for mixer in shape.mixers)
-    if has_narrow_values and is_quantised and card in (HOPPER, BLACKWELL):
+    if shape.has_narrow_values and is_quantised and card in (HOPPER, BLACKWELL):
         message = "FlashAttention cannot quantise a cache whose values are narrower than its keys."
         raise InputError(f"{message} Leave kv_cache_dtype out.", field="kv_cache_dtype")
     if settings.block_size % (step := _block_step(shape, device)):
@@ -88,18 +90,30 @@ def require_backend(shape: ModelShape, settings: EngineSettings, device: Device,
         )
 
 
-def require_named_backend(shape: ModelShape, settings: EngineSettings, device: Device, name: str) -> None:
-    """vLLM does not fall back from a back end that a command names."""
+def masks_images(shape: ModelShape, is_text_only: bool | None, options: Options) -> bool:
+    """The tokens of a Gemma image see each other in both directions."""
+    sees_images = shape.tower is not None and options.takes_images and not is_text_only
+    return shape.family.startswith("gemma") and sees_images
+
+
+def _require_sparse_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
+    """DeepSeek's own."""
     card = generation(device)
-    if name.endswith("MLA") != shape.has_latent:
-        lack = "this model's kind of attention"
-    elif (name.startswith("ROCM") and not device.is_rocm) or card not in _CARDS_BY_BACKEND.get(name, (card,)):
-        lack = device.name
-    elif name == "FLASH_ATTN" and settings.kv_cache_dtype.startswith("fp8") and card not in (HOPPER, BLACKWELL):
-        lack = f"an fp8 cache on {device.name}"
-    else:
+    newest = WORKSTATION_BLACKWELL if release.has_workstation_sparse_attention else BLACKWELL
+    if not HOPPER <= card <= newest:
+        raise InputError(
+            f"vLLM {release} has no kernel for this model's sparse attention on {device.name}. "
+            "Use a Hopper or data-centre Blackwell card, or AMD's Instinct.",
+            field="hardware.gpu",
+        )
+    if card != WORKSTATION_BLACKWELL or shape.has_compression:
         return
-    raise InputError(f"vLLM's {name} back end does not work with {lack}. Leave it out.", field="flags")
+    lacking = f"On {device.name}, vLLM's sparse attention has no"
+    if settings.decode_context_parallel_size:
+        name = "decode_context_parallel_size"
+        raise InputError(f"{lacking} context parallelism. Leave {name} out.", field=name)
+    if settings.dtype != "bfloat16":
+        raise InputError(f"{lacking} {settings.dtype}. Set dtype to bfloat16.", field="dtype")
 
 
 def _needs_fp8_cache(shape: ModelShape, device: Device) -> bool:
@@ -111,9 +125,7 @@ def _picks_rocm_attention(shape: ModelShape, asked: Settings, device: Device, op
     """AMD's first choice, which takes only plain attention. Triton's kernels serve the rest."""
     if not device.is_rocm or options.attention_backend or shape.has_latent:
         return False
-    # The tokens of a Gemma image see each other in both directions.
-    sees_images = shape.tower and options.takes_images and not asked.language_model_only
-    has_image_masks = shape.family.startswith("gemma") and sees_images
+    has_image_masks = masks_images(shape, asked.language_model_only, options)
     has_connector = options.connector or asked.kv_offloading_size
     if has_image_masks or has_connector or device.gfx_target in _PREFERRING_TRITON:
         return False

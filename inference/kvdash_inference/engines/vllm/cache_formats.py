@@ -10,6 +10,7 @@ _NVFP4_GROUP = 16
 _DEEPSEEKS, _FP8_GROUP = "fp8_ds_mla", 128
 # A key and a value each have a float32 scale.
 _BITS_PER_TOKEN_HEAD = {"int4_per_token_head": 4, "int8_per_token_head": 8, "fp8_per_token_head": 8}
+PER_TOKEN_HEAD = tuple(_BITS_PER_TOKEN_HEAD)
 # Of a key and of a value.
 _TURBOQUANT_BITS = {
     "turboquant_k8v4": (8, 4),
@@ -17,7 +18,7 @@ _TURBOQUANT_BITS = {
     "turboquant_k3v4_nc": (3, 4),
     "turboquant_3bit_nc": (3, 3),
 }
-_PACKED = (*NVFP4, *_BITS_PER_TOKEN_HEAD, *_TURBOQUANT_BITS)
+_PACKED = (*NVFP4, *PER_TOKEN_HEAD, *_TURBOQUANT_BITS)
 
 
 def is_sized(cache_dtype: str, shape: ModelShape, stages: int) -> bool:

@@ -12,10 +12,11 @@ from kvdash_inference.engines.vllm.backends import (
     default_block_size,
     default_cache_dtype,
     generation,
+    page_format,
     require_backend,
-    require_named_backend,
 )
-from kvdash_inference.engines.vllm.kernels import require_kernels
+from kvdash_inference.engines.vllm.kernels import require_dtypes, require_kernels
+from kvdash_inference.engines.vllm.named_backends import require_named_backend
 from kvdash_inference.engines.vllm.options import Options, read_options
 from kvdash_inference.engines.vllm.rejections import require_accepted
 from kvdash_inference.engines.vllm.speculation import speculation_settings
@@ -44,6 +45,7 @@ class VllmConfig(NamedTuple):
     second_runner: bool
     is_extensible: bool
     """Whether the cache is sized after the warm-up."""
+    page_format: str
 
     @property
     def generation(self) -> int:
@@ -70,8 +72,7 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     draft_limit = _draft_limit(drafter, release, limit)
     length = min(length, draft_limit) if draft_limit and length <= limit else length
     dtype = _dtype(shape, asked.dtype, device)
-    cache_dtype = asked.kv_cache_dtype if asked.kv_cache_dtype != "auto" else None
-    cache_dtype = cache_dtype or default_cache_dtype(shape, dtype, device, release)
+    cache_dtype = asked.cache_format or default_cache_dtype(shape, dtype, device, release)
     prefix_caching = asked.enable_prefix_caching
     if prefix_caching is None:
         prefix_caching = release.caches_hybrid_prefixes or not shape.has_state
@@ -94,12 +95,13 @@ def resolve_config(request: FitRequest) -> VllmConfig:
     )
     require_accepted(shape, settings, options, drafter, limit)
     require_backend(shape, settings, device, release)
-    if options.attention_backend:
-        require_named_backend(shape, settings, device, options.attention_backend)
+    require_named_backend(shape, settings, device, options)
     require_kernels(shape, settings, device, release)
+    require_dtypes(shape, settings, asked.kv_cache_dtype, release)
     second_runner = _uses_second_runner(shape, settings, release, options)
+    pages = page_format(shape, cache_dtype, device, release, names_e4m3=asked.kv_cache_dtype == "fp8_e4m3")
     return VllmConfig(
-        shape, device, release, settings, options, drafter, limit, draft_limit, second_runner, is_extensible
+        shape, device, release, settings, options, drafter, limit, draft_limit, second_runner, is_extensible, pages
     )
 
 

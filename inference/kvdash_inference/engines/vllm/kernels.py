@@ -21,12 +21,16 @@ _OLDEST_CARD_BY_METHOD = {
     **dict.fromkeys(("awq", "fp8", "nvfp4", "compressed-tensors"), _TURING),
     **dict.fromkeys(("mxfp4", "fbgemm_fp8"), _AMPERE),
 }
+_HALF_DTYPES = ("bfloat16", "float16")
+_DTYPES_BY_METHOD: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("awq", "gptq", "fp8", "fbgemm_fp8", "modelopt", "nvfp4"), _HALF_DTYPES),
+    "mxfp4": ("bfloat16",),
+}
 _WIDEST_FLASHINFER_HEAD = 256
 
 
 def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:
-    asked_method = (settings.quantization or "").removesuffix("_marlin")
-    method = shape.quantization.method if shape.quantization else asked_method
+    method = _method(shape, settings)
     oldest_cards = _OLDEST_CARD_BY_METHOD | {"modelopt": release.oldest_card_for_modelopt}
     oldest = oldest_cards.get(method)
     if oldest and device.capability and device.capability < oldest:
@@ -44,6 +48,20 @@ def require_kernels(shape: ModelShape, settings: EngineSettings, device: Device,
             "pipeline_parallel_size.",
             field="tensor_parallel_size",
         )
+
+
+def require_dtypes(shape: ModelShape, settings: EngineSettings, asked_cache: str | None, release: Release) -> None:
+    dtype, method = settings.dtype, _method(shape, settings)
+    if dtype not in (taken := _DTYPES_BY_METHOD.get(method, (dtype,))):
+        message = f"vLLM's {method} kernels do not compute in {dtype}. Set dtype to {' or '.join(taken)}."
+        raise InputError(message, field="dtype")
+    if asked_cache in _HALF_DTYPES and asked_cache != dtype and release.needs_matching_cache:
+        message = f"vLLM cannot keep the cache in {asked_cache} for a model that runs in {dtype}."
+        raise InputError(f"{message} Leave kv_cache_dtype out.", field="kv_cache_dtype")
+
+
+def _method(shape: ModelShape, settings: EngineSettings) -> str:
+    return shape.quantization.method if shape.quantization else (settings.quantization or "").removesuffix("_marlin")
 
 
 def _require_cache_kernels(shape: ModelShape, settings: EngineSettings, device: Device, release: Release) -> None:

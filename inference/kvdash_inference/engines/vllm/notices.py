@@ -20,7 +20,7 @@ from kvdash_inference.engines.vllm.budget import StageBudget
 from kvdash_inference.engines.vllm.config import VllmConfig, default_length
 from kvdash_inference.engines.vllm.kernels import cut_group
 from kvdash_inference.engines.vllm.speculation import WITH_A_CHECKPOINT, WITHOUT_WEIGHTS
-from kvdash_inference.engines.vllm.versions import OLDEST, Release
+from kvdash_inference.engines.vllm.versions import MEASURED, OLDEST, Release
 from kvdash_inference.hardware.units import format_bytes
 
 _ROCM_NOT_MEASURED = Notice(
@@ -88,6 +88,8 @@ def uncounted(config: VllmConfig) -> Iterator[Uncounted]:
         yield Uncounted(f"spec_method {method}", "this method of speculative decoding")
     elif method == "draft_model" and config.options.draft_tensor_size not in (None, settings.tensor_parallel_size):
         yield Uncounted("draft_tensor_parallel_size", "a draft model that is split otherwise than the model")
+    elif method == "draft_model" and settings.pipeline_parallel_size > 1:
+        yield Uncounted("pipeline_parallel_size", "a draft model on a pipeline", changes_need=True)
 
 
 def caveats(config: VllmConfig, budget: StageBudget, longest_len: int) -> Iterator[Notice]:
@@ -136,6 +138,6 @@ def _version_notice(release: Release, basis: Basis) -> Notice | None:
             "applies the nearest rules, so the real cache may differ by more than the range.",
         )
     if basis == "estimated" and release.is_known and not release.is_measured:
-        message = f"The overheads of vLLM {release} are worked out from its source, not measured."
-        return Notice("version_not_measured", f"{message} The cache's range allows for that.", "note")
+        message = f"Most of vLLM's overheads were measured on {Release(MEASURED)}, and are carried over to {release}."
+        return Notice("version_not_measured", f"{message} The cache's range already allows for that.", "note")
     return None

@@ -42,6 +42,7 @@ class Options(NamedTuple):
     lora_embeddings: bool = False
     lora_dtype: str = "auto"
     shards_loras: bool = False
+    host_loras: int | None = None
 
     all_to_all: str = "allgather_reducescatter"
     balances_experts: bool = False
@@ -139,6 +140,7 @@ _READERS: dict[str, _Reader] = {
     "enable_lora_embedding_modules": _as("lora_embeddings", _switch),
     "lora_dtype": _as("lora_dtype", DTYPES.__getitem__),
     "fully_sharded_loras": _as("shards_loras", _switch),
+    "max_cpu_loras": _as("host_loras", _count),
     "all2all_backend": _as("all_to_all", _one_of(*_ALL_TO_ALL)),
     "enable_eplb": _as("balances_experts", _switch),
     "eplb_config.num_redundant_experts": _as("redundant_experts", _count),
@@ -155,7 +157,7 @@ _WITHOUT_EFFECT = {
 }
 _READERS |= {f"{flag}.{key}": lambda _: {} for flag, keys in _WITHOUT_EFFECT.items() for key in keys.split()}
 # Adapters beyond the slots wait on the host.
-_READERS |= dict.fromkeys(("lora_modules", "max_cpu_loras"), lambda _: {})
+_READERS["lora_modules"] = lambda _: {}
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from kvdash_inference.capacity.layers import StateMixer
 from kvdash_inference.capacity.rounding import ceil_div, round_up
 from kvdash_inference.engines.vllm import state
-from kvdash_inference.engines.vllm.backends import page_format
 from kvdash_inference.engines.vllm.config import VllmConfig
 from kvdash_inference.engines.vllm.groups import KvCacheGroup, Paging, group_layers
 
@@ -58,7 +57,7 @@ class PoolPlan(NamedTuple):
 def plan_pool(config: VllmConfig) -> PoolPlan:
     shape, settings, parallelism = config.shape, config.settings, config.settings.parallelism
     block_size = state.hybrid_block_size(config) if shape.has_state else settings.block_size
-    formats = settings.dtype, page_format(shape, settings.kv_cache_dtype, config.device)
+    formats = settings.dtype, config.page_format
     rules = _keeps_windows(config), config.release.packs_pages_tightly
     paging = Paging(shape, config.drafter, parallelism, *formats, block_size, *rules)
     groups, stage_block_bytes = group_layers(paging)

@@ -20,6 +20,8 @@ _MOST_EXPANDED_TOKENS = 64 * 1024
 # run their shared expert on that part too, and so cannot divide it.
 _COPYING_SHARED_EXPERTS = ("deepseek_", "kimi_", "glm4_moe_lite", "glm_moe_dsa", "llama4", "nemotron_h", "qwen3_")
 _FUSING_EXPERTS = ("gpt_oss", "qwen3_5_moe", "qwen3_vl_moe", "gemma4")
+# These families take the flags that balance experts, and ignore them.
+_NEVER_BALANCED = ("gemma4", "granitemoe", "minimax_m2", "phimoe")
 _WITHOUT_VIDEO = ("gemma3", "llama4", "mistral", "ministral")
 
 
@@ -102,7 +104,7 @@ def _loading(config: VllmConfig, parallelism: Parallelism) -> Loading:
     return Loading(
         tower="none" if _is_text_only(config) else "copied" if options.copies_tower else "split",
         tower_on_every_stage=config.release.tower_on_every_stage,
-        redundant_experts=options.redundant_experts * options.balances_experts,
+        redundant_experts=0 if config.shape.family.startswith(_NEVER_BALANCED) else options.redundant_experts,
         copies_shared_experts=splits_steps and config.shape.family.startswith(_COPYING_SHARED_EXPERTS),
     )
 

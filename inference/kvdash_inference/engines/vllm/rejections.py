@@ -2,7 +2,7 @@
 
 from kvdash_inference.capacity.drafting import Drafter
 from kvdash_inference.capacity.engine_settings import EngineSettings
-from kvdash_inference.capacity.layers import Attention
+from kvdash_inference.capacity.layers import Attention, Experts
 from kvdash_inference.capacity.parallel import tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.vllm.options import Options
@@ -20,6 +20,8 @@ def require_accepted(
         _require_context_split(shape, settings.tensor_parallel_size, settings.decode_context_parallel_size)
     if settings.enable_lora:
         _require_lora(settings, options)
+    if options.balances_experts or options.redundant_experts:
+        _require_balancing(shape, settings, options)
     if drafter and drafter.shape is not shape:
         _require_draft(shape, drafter, settings)
     if settings.disable_hybrid_kv_cache_manager and shape.has_state:
@@ -85,6 +87,9 @@ def _require_lora(settings: EngineSettings, options: Options) -> None:
         ranks = ", ".join(map(str, _LORA_RANKS))
         message = f"vLLM takes a max_lora_rank of {ranks}, not {settings.max_lora_rank}."
         raise InputError(message, field="max_lora_rank")
+    if options.host_loras is not None and options.host_loras < (settings.max_loras or 0):
+        message = f"vLLM needs --max-cpu-loras to be at least max_loras ({settings.max_loras:,})."
+        raise InputError(f"{message} Raise it, or leave it out.", field="max_loras")
     if options.balances_experts:
         raise InputError("vLLM cannot combine --enable-eplb with LoRA. Leave one out.", field="enable_lora")
     verified_tokens = settings.max_num_seqs * (1 + (settings.spec_tokens or 0))
@@ -97,6 +102,24 @@ def _require_lora(settings: EngineSettings, options: Options) -> None:
     if options.shards_loras and settings.enable_expert_parallel:
         message = "vLLM cannot combine --fully-sharded-loras with enable_expert_parallel."
         raise InputError(f"{message} Leave one out.", field="enable_expert_parallel")
+
+
+def _require_balancing(shape: ModelShape, settings: EngineSettings, options: Options) -> None:
+    ranks = settings.parallelism.expert_ranks
+    if not options.balances_experts:
+        raise InputError("vLLM takes redundant experts only with --enable-eplb.", field="flags")
+    if not settings.enable_expert_parallel or ranks == 1:
+        message = "vLLM's --enable-eplb needs enable_expert_parallel, and several devices that share the experts."
+        raise InputError(message, field="enable_expert_parallel")
+    if shape.family == "gpt_oss" and shape.quantization:
+        raise InputError("vLLM cannot balance the MXFP4 experts of gpt-oss. Leave --enable-eplb out.", field="flags")
+    for layer in shape.distinct_layers:
+        if isinstance(part := layer.feed_forward, Experts) and (part.count + options.redundant_experts) % ranks:
+            raise InputError(
+                f"With --enable-eplb, the {ranks} ranks must divide the model's {part.count} experts and the "
+                f"{options.redundant_experts} redundant ones. Set num_redundant_experts to {-part.count % ranks}.",
+                field="flags",
+            )
 
 
 def _require_draft(shape: ModelShape, drafter: Drafter, settings: EngineSettings) -> None:

@@ -61,6 +61,8 @@ class Release:
     """Where a rank's share of an expert cuts a block of scales, it regroups; earlier, it stopped."""
     scales_yarn_length = before(0, 30)
     """The model's limit under YaRN is the original length x the factor."""
+    has_flashinfer_sparse_hopper = since(0, 30)
+    """FlashInfer has DeepSeek's sparse attention for Hopper, as the last choice."""
     checkpoints_mamba = since(0, 32)
     """With prefix caching, Mamba-2 state takes one more block, for a checkpoint in mid-prefill."""
     caches_glm_in_fp8 = since(0, 32)
@@ -70,6 +72,8 @@ class Release:
     checkpoints_delta_nets = since(0, 33)
     profiles_sampling_options = since(0, 33)
     """The second model runner profiles its float32 logits; earlier, only the warm-up had them."""
+    needs_matching_cache = since(0, 33)
+    """A cache of 16 bits must have the model's own type."""
     has_extensible_cache = since(0, 34)
     """By default the cache is sized after the warm-up, from what is then free."""
     has_long_blocks = since(0, 34)

@@ -79,6 +79,7 @@ def test_lora_slots_can_take_the_whole_cache():
     line = "llama-3.1-8b --max-model-len 8192"
     plain, adapted = pasted(line, "L4"), pasted(f"{line} --enable-lora --max-loras 16 --max-lora-rank 64", "L4")
     assert (plain.verdict, adapted.verdict) == ("fits", "refused")
+    assert "of weights and LoRA slots leave no room" in adapted.summary
     assert adapted.weights_bytes - plain.weights_bytes == 5 * GIB
     assert any(remedy.summary.startswith("Lower max_loras") for remedy in adapted.remedies)
 
@@ -154,6 +155,29 @@ def test_e5m2_is_kept_as_typed():
     assert check(request).kv_needed_bytes == ask("qwen3-8b", kv_cache_dtype="fp8").kv_needed_bytes
 
 
+def test_e4m3_is_fp8_but_for_sparse_latent_attention_on_hopper():
+    def token_bytes(model, gpu, cache_dtype, version=None):
+        result = ask(model, gpu, count=8, version=version, max_model_len=64, kv_cache_dtype=cache_dtype)
+        assert result.settings["kv_cache_dtype"] == "fp8"
+        return result.kv_needed_bytes // 64
+
+    assert token_bytes("qwen3-8b", "H200", "fp8_e4m3") == token_bytes("qwen3-8b", "H200", "fp8")
+    assert token_bytes("deepseek-v3.2", "H200", "fp8") == 61 * (656 + 132)
+    assert token_bytes("deepseek-v3.2", "H200", "fp8_e4m3") == 61 * (576 + 132)
+    assert token_bytes("deepseek-v3.2", "RTX-PRO-6000", "fp8_e4m3") == 61 * (656 + 132)
+    with pytest.raises(InputError, match="only as fp8"):
+        token_bytes("deepseek-v3.2", "H200", "fp8_e4m3", "0.29")
+
+
+@pytest.mark.parametrize("engine", ["kvdash", "sglang"])
+def test_other_engines_take_e4m3_for_fp8(engine):
+    assert ask("qwen3-8b", engine=engine, kv_cache_dtype="fp8_e4m3").settings["kv_cache_dtype"] == "fp8"
+
+
+def test_a_draft_model_on_a_pipeline_is_unknown():
+    assert pasted(f"qwen3-8b -pp 2 {drafting('Qwen/Qwen3-0.6B')}").verdict == "unknown"
+
+
 def test_more_blocks_than_the_device_holds_are_refused_with_a_count_that_it_does():
     result = ask("qwen3-8b", "L4", max_model_len=8192, num_gpu_blocks_override=5000)
     assert codes(result)[0] == "cache_exceeds_device"
@@ -182,11 +206,58 @@ def test_fewer_graphs_leave_more_for_the_cache():
         ("deepseek-v2-lite --attention-backend CUTLASS_MLA", "does not work with H100"),
         ("qwen3-8b --attention-backend FLASHMLA", "kind of attention"),
         ("deepseek-v2-lite --kv-cache-dtype fp8_e5m2", "latent attention"),
+        ("deepseek-v2-lite --dtype float32", "latent attention in float32"),
+        ("qwen3-8b --dtype float32 --quantization fp8", "bfloat16 or float16"),
+        ("gpt-oss-20b --dtype float16", "Set dtype to bfloat16"),
+        ("qwen3-8b --kv-cache-dtype float16", "runs in bfloat16"),
+        ("qwen3-8b --enable-lora --max-loras 4 --max-cpu-loras 2", "at least max_loras"),
+        ("qwen3-30b-a3b -tp 4 --enable-eplb", "needs enable_expert_parallel"),
+        ("qwen3-30b-a3b -ep --enable-eplb", "several devices"),
+        ("qwen3-30b-a3b -tp 4 -ep --eplb-config.num_redundant_experts 4", "only with --enable-eplb"),
+        ("qwen3-30b-a3b -tp 4 -ep --enable-eplb --eplb-config.num_redundant_experts 3", "experts to 0"),
+        ("gpt-oss-20b -tp 4 -ep --enable-eplb", "cannot balance"),
+        ("glm-5 -tp 8 --attention-backend FLASHMLA", "sparse attention"),
+        ("qwen3-8b --attention-backend ROCM_ATTN", "with H100"),
+        ("qwen3-8b --attention-backend FLASH_ATTN --kv-cache-dtype fp8_e5m2", "a cache in fp8_e5m2"),
+        ("qwen3-8b --attention-backend TRITON_ATTN --kv-cache-dtype nvfp4", "a cache in nvfp4"),
+        ("qwen3-8b --attention-backend FLASHINFER --dtype float32", "with float32"),
+        ("qwen3-30b-a3b -tp 8 -dcp 2 --attention-backend TRITON_ATTN", "context parallelism"),
+        ("deepseek-v2-lite --attention-backend FLASHMLA --block-size 16", "multiple of 64"),
+        ("gemma-3-4b --attention-backend FLASH_ATTN", "images"),
+        ("phi-2 --attention-backend FLASHINFER", "heads of 80"),
     ],
 )
 def test_what_vllm_rejects_is_bad_input(line, cause):
     with pytest.raises(InputError, match=cause):
         pasted(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "gpu", "cause"),
+    [
+        ("deepseek-v3.2 -tp 8 -dcp 2", "RTX-PRO-6000", "no context parallelism"),
+        ("glm-5 -tp 8 --dtype float16", "RTX-PRO-6000", "no float16"),
+        ("gpt-oss-20b --attention-backend FLASHINFER", "A100-80GB", "attention sinks"),
+        ("gpt-oss-20b --attention-backend FLASH_ATTN", "RTX-PRO-6000", "this model's attention"),
+        ("qwen3-0.6b --attention-backend FLASH_ATTN", "T4", "with T4"),
+    ],
+)
+def test_what_vllm_rejects_on_one_card_is_bad_input_only_there(line, gpu, cause):
+    with pytest.raises(InputError, match=cause):
+        pasted(line, gpu)
+    assert pasted(line, "H200").weights_bytes
+
+
+@pytest.mark.parametrize(("model", "grows"), [("qwen3-30b-a3b", True), ("gemma-4-26b-a4b", False)])
+def test_redundant_experts_take_memory_only_in_a_family_that_balances_them(model, grows):
+    balancing = "--enable-eplb --eplb-config.num_redundant_experts 32"
+    plain, balanced = (pasted(f"{model} -tp 4 -ep {flags}").weights_bytes for flags in ("", balancing))
+    assert (balanced > plain) == grows
+
+
+def test_no_remedy_is_a_length_of_a_few_words():
+    remedies = ask("gpt-oss-120b", version="0.33").remedies
+    assert min(remedy.request["settings"].get("max_model_len", 2**31) for remedy in remedies) > 128
 
 
 @pytest.mark.parametrize(
