@@ -6,9 +6,10 @@ from typing import Any, BinaryIO
 
 import click
 
-from kvdash.cli._settings import own_settings_options
+from kvdash.cli._settings import settings_options
 from kvdash.cli._text import write_wrapped
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.engines.registry import OWN_ENGINE, SIZED_ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import read_chunks
 from kvdash_inference.replay.curve import Curve
@@ -27,13 +28,19 @@ _LABEL_WIDTH, _BAR_WIDTH, _PROGRESS_STEPS = 22, 40, 100
 @click.option("--gpu", metavar="NAME", help="A card of the catalogue, such as H100-80GB, or cpu.")
 @click.option("--gpus", metavar="N", help="How many.  [default: what the parallel sizes need]")
 @click.option("--memory-gib", metavar="GIB", help="The card's size, where it is not the catalogue's.")
+@click.option(
+    "--engine",
+    metavar="|".join(SIZED_ENGINES),
+    help=f"Whose cache and speed to take.  [default: {OWN_ENGINE.name} if it can run the model]",
+)
+@click.option("--engine-version", metavar="V", help="[default: the newest known]")
 @click.option("--device-blocks", metavar="N", help="The pool, in blocks of the trace's own size. Needs no model.")
 @click.option("--host-blocks", metavar="N", help="The host tier, in the same blocks.  [default: 0]")
 @click.option("--serial", is_flag=True, help="Take one request at a time, with no clock. Much faster.")
 @click.option("--step-ms", metavar="MS", help="A step's fixed time.  [default: recorded, or estimated]")
 @click.option("--tokens-per-s", metavar="N", help="How fast a step computes its tokens.  [default: the same]")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@own_settings_options
+@settings_options
 def command(
     trace_file: BinaryIO, gpu: str | None, gpus: str | None, memory_gib: str | None, as_json: bool, **fields: Any
 ) -> None:

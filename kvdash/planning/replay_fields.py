@@ -11,7 +11,7 @@ HARDWARE = ("gpu", "count", "memory_gib")
 def from_fields(fields: Mapping[str, Any]) -> ReplayRequest:
     """Any name that is not the replay's own is taken for a setting, and refused if it is none."""
     rest = {name: value for name, value in fields.items() if value}
-    own = {name: rest.pop(name) for name in ("model", *OPTIONS) if name in rest}
+    own = {name: rest.pop(name) for name in ("model", "engine", "engine_version", *OPTIONS) if name in rest}
     hardware = {name: rest.pop(name) for name in HARDWARE if name in rest}
     return ReplayRequest.from_json(own | {"hardware": hardware or ({} if "model" in own else None), "settings": rest})
 

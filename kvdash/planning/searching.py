@@ -1,7 +1,7 @@
 """Searches as the web asks them: with the stored prices and cards, and an address to share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,9 +9,11 @@ from django.db.models import Count, Max
 from django.urls import reverse
 
 from kvdash.planning.links import model_field, query_string
+from kvdash.planning.models import Replay
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import SavedMeasurement
 from kvdash_inference.advice.request import read_engine, read_name
+from kvdash_inference.advice.search.answer import Plan
 from kvdash_inference.advice.search.demand import Demand, read_context
 from kvdash_inference.advice.search.grid import (
     MAX_CARDS,
@@ -22,11 +24,14 @@ from kvdash_inference.advice.search.grid import (
     ModelGrid,
 )
 from kvdash_inference.advice.search.offers import Offer
-from kvdash_inference.advice.search.plan import Plan, search_engines
+from kvdash_inference.advice.search.plan import search_engines
+from kvdash_inference.advice.search.traffic import SearchTraffic
 from kvdash_inference.capacity.setting_values import count_up_to
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
+
+_MAX_ID = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,25 @@ class _Search:
     """Their count and the time of the last, which change when one is saved or deleted."""
     demand: Demand = field(compare=False)
     lookup: StoredLookup = field(compare=False)
+
+
+def read_demand(asked: Mapping[str, Any]) -> Demand:
+    """`replay` is the id of a replay whose trace stands for the load."""
+    fields = {name: value for name, value in asked.items() if name != "replay"}
+    if asked.get("replay") in (None, ""):
+        return Demand.from_json(fields)
+    replay_id = count_up_to(_MAX_ID)(asked["replay"], field="replay")
+    return replace(Demand.from_json(fields, _traffic_of(replay_id)), trace_name=str(replay_id))
+
+
+def _traffic_of(replay_id: int) -> SearchTraffic:
+    # Only a trace needs numpy, and a server starts without it.
+    from kvdash_inference.replay.packing import unpack
+    from kvdash_inference.replay.traffic import TracedTraffic
+
+    if not (replay := Replay.objects.filter(pk=replay_id).first()):
+        raise InputError(f"There is no replay {replay_id}. Upload the trace on the Replay page.", field="replay")
+    return TracedTraffic.of(unpack(replay.trace.packed))
 
 
 def find_plans(demand: Demand) -> list[Plan]:
@@ -57,8 +81,12 @@ def _plans(search: _Search) -> list[Plan]:
 
 
 def plan_url(demand: Demand) -> str:
+    load = demand.traffic and demand.traffic.checked_load
     fields = {
         **model_field(demand.model),
+        **(load.to_json() if load else {}),
+        "replay": demand.trace_name,
+        **demand.limits_json,
         "context": demand.context,
         "users": demand.users,
         "engine": demand.engine,

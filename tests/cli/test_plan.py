@@ -4,6 +4,7 @@ import shlex
 from click.testing import CliRunner
 
 from kvdash.cli import main
+from support.traces import as_jsonl, chat_rows
 
 
 def run(flags):
@@ -31,6 +32,18 @@ def test_a_spreadsheet_gives_prices_and_counts(tmp_path):
 def test_where_nothing_serves_both_engines_say_so_and_the_exit_code_is_1():
     done = run("--own T4=2 --only-owned")
     assert (done.exit_code, done.stdout.count("Nothing serves this")) == (1, 2)
+
+
+def test_a_load_and_a_trace_are_held_within_both_limits(tmp_path):
+    (tmp_path / "chat.jsonl").write_bytes(as_jsonl(chat_rows()))
+    for load in ("--input-len 1K --output-len 200 --request-rate 20", f"--trace {tmp_path / 'chat.jsonl'}"):
+        line = f"plan qwen3-8b {load} --ttft-ms 300 --tpot-ms 20ms --own h100=8 --price h100=2 --only-owned"
+        best = json.loads(CliRunner().invoke(main, [*line.split(), "--json"]).stdout)["setups"][0]
+        assert best["speed"]["ttft_ms"]["p90"] <= 300
+        assert best["speed"]["tpot_ms"]["p90"] <= 20
+        text = CliRunner().invoke(main, line.split()).stdout
+        assert "p90 TTFT within 300 ms and TPOT within 20 ms" in text
+        assert f" {best['cost_per_million_tokens']:.3g}\n" in text
 
 
 def test_bad_input_exits_with_2():

@@ -60,7 +60,7 @@ class Curve:
             text += f", and {self.enough.size} to {self.enough.hit_rate:.1%}"
         text += f". Beyond that, more buys almost nothing: the most is {most:.1%}."
         if self.knee.host_bytes:
-            text += f" For the knee, set kv_offloading_size to {self.knee.setting}."
+            text += f" To get {self.knee.size}, set kv_offloading_size to {self.knee.setting}."
         return text
 
 

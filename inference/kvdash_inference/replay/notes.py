@@ -11,12 +11,8 @@ _LONG_WAIT_S = 30
 
 
 def warnings(report: Report, trace: Trace, request: ReplayRequest, setup: SimulatedEngine) -> Iterator[str]:
-    if setup.sized_for:
-        yield (
-            f"kvdash's own engine cannot run this model, so the replay is for {setup.sized_for}. "
-            "It takes the memory that this engine has for its cache, and kvdash's own scheduler "
-            "and block layout stand in for that engine's."
-        )
+    if setup.stands_in_for and request.check and not request.check.engine:
+        yield f"kvdash's own engine cannot run this model, so the replay is for {setup.stands_in_for}."
     if not trace.block_size:
         yield (
             "This trace does not say which prompts share a prefix, so it shows load and queueing "
@@ -42,6 +38,11 @@ def warnings(report: Report, trace: Trace, request: ReplayRequest, setup: Simula
 
 
 def assumptions(report: Report, trace: Trace, setup: SimulatedEngine) -> Iterator[str]:
+    if setup.stands_in_for:
+        yield (
+            f"The cache's size, the batch limits and the speed are those of {setup.stands_in_for}. "
+            "kvdash's own scheduler and block layout stand in for that engine's."
+        )
     if report.serial:
         yield "Time plays no part: requests are taken one at a time, in order of arrival."
     else:

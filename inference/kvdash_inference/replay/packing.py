@@ -8,8 +8,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
-from kvdash_inference.replay.pace import Pace
 from kvdash_inference.replay.trace import Trace, TraceLengths
+from kvdash_inference.speed.pace import Pace
 
 Packed = bytes | memoryview
 

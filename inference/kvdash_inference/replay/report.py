@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.hardware.units import format_bytes
 from kvdash_inference.replay.curve import Curve, Point
 
@@ -29,6 +30,9 @@ class Spread:
 class Report:
     """A serial replay has no clock and no queue, and leaves their fields None."""
 
+    engine: str | None = None
+    """Whose pool it is. None for a pool that is only given in blocks."""
+    engine_version: str | None = None
     format: str
     serial: bool
     requests: int
@@ -75,6 +79,7 @@ class Report:
         """As a person reads them, by label."""
         figures = {
             "Trace": f"{self.requests:,} requests in {_time(self.trace_duration_s)} ({self.format} format)",
+            "Engine": self.engine and ENGINES[self.engine].label(self.engine_version),
             "Device pool": f"{self._blocks(self.device_blocks)} of {self.block_size:,} tokens",
             "Host tier": self._blocks(self.host_blocks) if self.host_blocks else "none",
             "Hit rate": f"{self.hit_rate:.1%}: {self.device_hit_rate:.1%} device, {self.host_hit_rate:.1%} host",

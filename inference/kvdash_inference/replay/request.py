@@ -30,7 +30,10 @@ _PARSERS: dict[str, Any] = {
 
 OPTIONS = tuple(_PARSERS)
 # These size a pool only through a model's shape and a card's memory.
-_NEED_A_MODEL = ("kv_offloading_size", "kv_cache_memory_bytes", "gpu_memory_utilization", "cpu_offload_gb")
+_NEED_A_MODEL = (
+    *("engine", "engine_version"),
+    *("kv_offloading_size", "kv_cache_memory_bytes", "gpu_memory_utilization", "cpu_offload_gb"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class ReplayRequest:
 
     @classmethod
     def from_json(cls, given: object) -> "ReplayRequest":
-        names = ("model", "hardware", "settings", *_PARSERS)
+        names = ("model", "engine", "engine_version", "hardware", "settings", *_PARSERS)
         fields = read_object(given, "replay", names, '{"device_blocks": 4000}')
         present = [name for name in _PARSERS if name in fields]
         values = {name: _PARSERS[name](fields.pop(name), field=name) for name in present}
@@ -60,7 +63,8 @@ class ReplayRequest:
         if "device_blocks" not in values:
             message = "Give a model and a GPU, or the size of the pool as device_blocks."
             raise InputError(message, field="model")
-        if name := next((name for name in _NEED_A_MODEL if getattr(settings, name)), None):
+        named = fields | vars(settings)
+        if name := next((name for name in _NEED_A_MODEL if named.get(name)), None):
             message = f"{name} needs a model and a GPU. Give them, or give sizes in blocks only."
             raise InputError(message, field=name)
         return cls(None, settings, **values)

@@ -14,6 +14,7 @@ import numpy as np
 from kvdash_inference.cache.specs import attention_specs
 from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.replay.columns import Column, ranges, starts
+from kvdash_inference.replay.trace import Trace
 
 # Windows and state are kept at the end of a request's prompt and at the end of its answer.
 _CHECKPOINTS_A_REQUEST = 2
@@ -26,6 +27,13 @@ class Visits(NamedTuple):
     key_counts: Column
     kept_blocks: Column
     wanted_blocks: Column
+
+    @classmethod
+    def of(cls, trace: Trace, requests: Column, block_size: int) -> "Visits":
+        """The last token of a prompt is always computed, and that of an answer never."""
+        kept, wanted = ((tokens[requests] - 1) // block_size for tokens in (trace.tokens, trace.prompt_tokens))
+        key_counts = np.minimum(trace.whole_blocks[requests], kept)
+        return cls(trace.first_keys(requests, key_counts), key_counts, kept, wanted)
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,16 @@ class Reuse:
 
 
 def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
-    """Exact for full attention. Windows and state count as extra room that each request takes."""
+    _, needed_blocks = reuses_of_visits(visits, layout)
+    needed_blocks.sort()
+    return Reuse(needed_blocks)
+
+
+def reuses_of_visits(visits: Visits, layout: PoolLayout) -> tuple[Column, Column]:
+    """For each reuse of a block, its visit and the smallest cache in which it is a hit.
+
+    Exact for full attention. Windows and state count as extra room that each request takes.
+    """
     width = sum(spec.width for spec in attention_specs(layout) if spec.kind == "full")
     sizes, size_of_visit = np.unique(visits.kept_blocks, return_inverse=True)
     blocks = [size * width + _checkpoint_blocks(layout, size) for size in sizes.tolist()]
@@ -55,9 +72,7 @@ def measure_reuse(visits: Visits, layout: PoolLayout) -> Reuse:
     changes = np.concatenate([-length * width, held[size_of_visit]])[order]
     touched_since = _sums_of_later_owners(owners, changes)[order < len(visit)]
     wanted = np.clip(visits.wanted_blocks[visit] - depth, 0, length)
-    needed_blocks = ranges(depth + 1, wanted) * width + np.repeat(touched_since, wanted)
-    needed_blocks.sort()
-    return Reuse(needed_blocks)
+    return np.repeat(visit, wanted), ranges(depth + 1, wanted) * width + np.repeat(touched_since, wanted)
 
 
 def _reused_runs(visits: Visits) -> tuple[Column, Column, Column, Column]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.replay import notes
-from kvdash_inference.replay.columns import ranges, starts
 from kvdash_inference.replay.curve import hit_rate_curve
 from kvdash_inference.replay.report import Report, Spread
 from kvdash_inference.replay.request import ReplayRequest
@@ -33,26 +32,25 @@ def replay(
 def _one_at_a_time(trace: Trace, setup: SimulatedEngine, *, serial: bool) -> Report:
     """The tiers add up to one least-recently-used cache, whose most recent part is the device."""
     size, longest = setup.layout.block_size, setup.longest_tokens
+    is_caching = setup.settings.enable_prefix_caching
     if serial and trace.format == "mooncake":
         lengths, asked_blocks = trace.prompt_tokens, float(trace.id_counts.sum())
-        kept_blocks = wanted_blocks = key_counts = np.minimum(trace.id_counts, ceil_div(longest, size))
-        served = np.ones(len(lengths), bool)
+        cached = np.full(len(lengths), is_caching)
+        blocks = np.minimum(trace.id_counts, ceil_div(longest, size))[cached]
+        visits = Visits(trace.first_keys(cached, blocks), blocks, blocks, blocks)
     else:
         lengths = trace.tokens
         served = lengths <= longest
         asked_blocks = int(trace.prompt_tokens[served].sum()) / size
-        # The last token of a prompt is always computed, and that of an answer never.
-        kept_blocks, wanted_blocks = (lengths - 1) // size, (trace.prompt_tokens - 1) // size
-        key_counts = np.minimum(trace.whole_blocks, kept_blocks)
-    cached = served & setup.settings.enable_prefix_caching
-    keys = trace.keys[ranges(starts(trace.id_counts)[cached], key_counts[cached])]
-    visits = Visits(keys, key_counts[cached], kept_blocks[cached], wanted_blocks[cached])
+        visits = Visits.of(trace, served & is_caching, size)
     reuse = measure_reuse(visits, setup.layout)
 
     def hit_rate(host_blocks: int) -> float:
         return reuse.hits(setup.device_blocks + host_blocks) / (asked_blocks or 1)
 
     return Report(
+        engine=setup.engine,
+        engine_version=setup.engine_version,
         format=trace.format,
         serial=serial,
         requests=len(lengths),

@@ -8,18 +8,25 @@ from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.engine_settings import EngineSettings
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.setting_values import FLOAT_DTYPES
 from kvdash_inference.engines.kvdash.defaults import resolve
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout, plan_layout
+from kvdash_inference.engines.registry import ENGINES, OWN_ENGINE
 from kvdash_inference.errors import InputError
-from kvdash_inference.replay.pace import DEFAULT_PACE, Pace, PredictedPace
 from kvdash_inference.replay.request import MAX_DEVICE_BLOCKS, ReplayRequest
 from kvdash_inference.replay.trace import TraceLengths
+from kvdash_inference.speed.pace import DEFAULT_PACE, Pace, PredictedPace
 
 MAX_SCHEDULED_BLOCKS = 100_000_000
 MAX_HELD_BLOCKS = 5_000_000
 """The scheduler keeps about 400 bytes for each."""
 
 _ANY_LENGTH = 2**31 - 1
+_OF_ANY_ENGINE = (
+    *("tensor_parallel_size", "pipeline_parallel_size", "dtype", "kv_offloading_size"),
+    *("max_num_seqs", "max_num_batched_tokens", "enable_prefix_caching", "enable_chunked_prefill"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,16 @@ class SimulatedEngine:
     """Without the null block."""
     host_blocks: int
     pace: Pace
-    sized_for: str | None = None
-    """The engine whose cache this is, where our own cannot run the model."""
+    engine: str | None = None
+    """The one whose check gave the pool, if any did."""
+    engine_version: str | None = None
+
+    @property
+    def stands_in_for(self) -> str | None:
+        """That engine's label, unless it is our own."""
+        if self.engine is None or self.engine == OWN_ENGINE.name:
+            return None
+        return ENGINES[self.engine].label(self.engine_version)
 
     @property
     def block_bytes(self) -> int | None:
@@ -94,25 +109,41 @@ def _of_blocks(request: ReplayRequest, block_size: int) -> SimulatedEngine:
 
 
 def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, lookup: Lookup) -> SimulatedEngine:
-    length = asked.settings.max_model_len or "auto"
-    check = asked.with_settings(block_size=block_size, max_model_len=length)
+    check = with_default_engine(asked.with_settings(max_model_len=asked.settings.max_model_len or "auto"), lookup)
+    is_ours = check.sized_engine is OWN_ENGINE
+    # Another engine keeps its own block size, which the trace's need not suit.
+    check = check.with_settings(block_size=block_size) if is_ours else check
     checker = Checker(check, lookup, lookup.measurement(check))
-    settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
-    layout = plan_layout(checker.shape, settings)
-    # The other engine keeps its own block size, which the trace's need not suit.
-    sized = with_default_engine(asked.with_settings(max_model_len=length), lookup, checker)
-    if sized.engine:
-        check, checker = sized, Checker(sized, lookup, lookup.measurement(sized))
     result = checker.answer(check)
     if result.objection or not (result.starts or request.device_blocks):
         lead = "would not start" if result.verdict == "refused" else "may not start"
         raise InputError(f"This set-up {lead}. {result.warnings[0].message}", field="hardware.gpu")
+    if is_ours:
+        settings = resolve(check.settings, checker.shape, checker.device, check.hardware.count)
+    else:
+        settings = _standing_in(result, block_size)
+    layout = plan_layout(checker.shape, settings)
     if not (device_blocks := request.device_blocks):
-        blocks = result.kv_available_bytes // layout.block_bytes if sized.engine else result.num_blocks
+        cache_bytes = result.kv_available_bytes * result.parallelism.context
+        blocks = result.num_blocks if is_ours else cache_bytes // layout.block_bytes
         device_blocks = min(blocks - 1, MAX_DEVICE_BLOCKS)
         settings = replace(settings, max_model_len=result.max_model_len or 0)
     server = server_of(checker, check, result)
-    pace = PredictedPace.of(server, layout) if server else DEFAULT_PACE
+    rank_block_bytes = layout.block_bytes_on_all_ranks / layout.tensor_parallel_size / result.parallelism.context
+    pace = PredictedPace.of(server, rank_block_bytes) if server else DEFAULT_PACE
     host_blocks = layout.host_blocks(settings.kv_offloading_size)
-    sized_for = check.sized_engine.label(result.engine_version) if sized.engine else None
-    return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace, sized_for)
+    return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace, result.engine, result.engine_version)
+
+
+def _standing_in(result: CheckResult, block_size: int) -> EngineSettings:
+    """Our scheduler and layout, under the limits and formats that another engine runs with."""
+    if result.caches > 1:
+        raise InputError(
+            f"This set-up has {result.caches} caches, and a replay fills one. Leave data parallelism "
+            "out, and replay the traffic of one rank.",
+            field="data_parallel_size" if result.parallelism.data > 1 else "attention_data_parallel_size",
+        )
+    kept = {name: result.settings[name] for name in _OF_ANY_ENGINE}
+    is_eight_bit = result.settings["kv_cache_dtype"] not in FLOAT_DTYPES
+    cache_dtype = "fp8" if is_eight_bit else result.settings["kv_cache_dtype"]
+    return EngineSettings(result.asked_max_model_len, block_size=block_size, kv_cache_dtype=cache_dtype, **kept)

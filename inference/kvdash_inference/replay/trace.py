@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kvdash_inference.replay.columns import Column, places, starts
-from kvdash_inference.replay.pace import Pace
+from kvdash_inference.replay.columns import Column, places, ranges, starts
+from kvdash_inference.speed.pace import Pace
 
 Format = Literal["mooncake", "azure", "kvdash"]
 
@@ -71,6 +71,10 @@ class Trace(TraceLengths):
         np.cumsum(_mix(mixed), out=sums[1:])
         sums[1:] -= np.repeat(sums[starts(self.id_counts)], self.id_counts)
         return sums[1:].view(np.int64)
+
+    def first_keys(self, requests: Column, counts: Column) -> Column:
+        """So many of each of these requests, one after another."""
+        return self.keys[ranges(starts(self.id_counts)[requests], counts)]
 
     def arrivals(self) -> Iterator[Arrival]:
         keys = self.keys.data

@@ -6,10 +6,9 @@ from kvdash.accounts.access import UserRequest, requires
 from kvdash.accounts.roles import Role
 from kvdash.planning.api.checks import ENGINE_HELP
 from kvdash.planning.links import check_url
-from kvdash.planning.searching import find_plans, plan_url, read_grid
+from kvdash.planning.searching import find_plans, plan_url, read_demand, read_grid
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
-from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.plan import for_default_engine
 from kvdash_inference.capacity.result import Verdict
 from kvdash_inference.engines.registry import OWN_ENGINE
@@ -18,14 +17,27 @@ router = Router(tags=["Plans"])
 
 
 class PlanIn(Body):
-    model_config = example({"model": "Qwen/Qwen3-32B", "context": 8192, "users": 50, "prices": {"L40S": 1.1}})
+    model_config = example(
+        {
+            "model": "Qwen/Qwen3-32B",
+            "load": {"input_len": 1024, "output_len": 256, "request_rate": 30},
+            "ttft_ms": 500,
+            "tpot_ms": 50,
+            "prices": {"L40S": 1.1, "H100-80GB": 2.5},
+        }
+    )
 
     model: str | dict[str, Any] = Field(description="A name, as in a check, or the content of a config.json.")
-    context: int | str = Field(description="Each user's longest request, in tokens.")
-    users: int | str = Field(description="How many hold that context at the same time.")
+    load: dict[str, Any] | None = Field(None, description="As in a check, with `request_rate` or `max_concurrency`.")
+    replay: int | None = Field(None, description="In place of a load: the id of a replay, whose trace is taken.")
+    ttft_ms: float | str | None = Field(None, description="The longest wait for a first token.")
+    tpot_ms: float | str | None = Field(None, description="The longest time for each further token.")
+    percentile: int | str | None = Field(None, description="For both limits: 50, 90, 99 or `mean`. By default 90.")
+    users: int | str | None = Field(None, description="In place of a load: how many hold a whole context at once.")
+    context: int | str | None = Field(None, description="The longest request, in tokens. `users` needs it.")
     engine: str | None = Field(None, min_length=1, description=ENGINE_HELP)
     engine_version: str | None = None
-    settings: dict[str, Any] | None = Field(None, description="A parallel size or cache dtype set here is kept.")
+    settings: dict[str, Any] | None = Field(None, description="A setting that is given here is not searched.")
     prices: dict[str, float] | None = Field(None, description="Of one card for an hour, over the stored prices.")
     owned: dict[str, int] | None = Field(None, description="How many of each card, over the stored counts.")
     only_owned: bool = False
@@ -35,13 +47,23 @@ class SetupOut(Schema):
     gpu: str
     gpu_count: int = Field(description="Of all replicas together.")
     replicas: int
+    nodes_per_replica: int
+    layout: str = Field(description="The replicas and the parallel sizes in words.")
     tensor_parallel_size: int
     pipeline_parallel_size: int
+    data_parallel_size: int | None
+    attention_data_parallel_size: int | None
+    decode_context_parallel_size: int | None
+    enable_expert_parallel: bool | None
     kv_cache_dtype: str
+    max_num_seqs: int
+    max_num_batched_tokens: int
     users: int = Field(description="Whole contexts that the caches hold, at the low end of their estimate.")
     cost_per_hour: float | None
+    cost_per_million_tokens: float | None = Field(description="Of output, under the load.")
     owned: bool
-    ceiling_tokens_per_s: float | None = Field(description="What memory bandwidth allows; real engines stay below.")
+    speed: dict[str, Any] | None = Field(description="`ttft_ms`, `tpot_ms` and the rates, as in a check.")
+    ceiling_tokens_per_s: float | None = Field(description="While all `users` decode, and no prompt arrives.")
     user_ceiling_tokens_per_s: float | None
     basis: str
     request: dict[str, Any] = Field(description="Its check, whose `hardware` is one replica's.")
@@ -53,11 +75,15 @@ class PlanOut(Schema):
     engine: str
     engine_version: str | None
     context: int
-    users: int
+    users: int | None
+    load: dict[str, Any] | None = Field(description="For a trace, the means of its busiest stretch.")
+    limits: dict[str, Any] | None
     count: int
     setups: list[SetupOut]
+    recommended: SetupOut | None = Field(description="The first set-up with a usual layout.")
+    load_curve: dict[str, Any] | None = Field(description="Its latencies by load, as `points`, and their `knee`.")
     reach: list[dict[str, int]] = Field(description="For the first set-up, the longest `context` by `users`.")
-    warnings: list[dict[str, str]] = Field(description="Of the first set-up; with none, why none can be found.")
+    warnings: list[dict[str, str]] = Field(description="Of the recommended set-up; with none, why none can be found.")
     url: str = Field(description="The page of this search.")
 
 
@@ -92,12 +118,14 @@ class GridOut(Schema):
 @router.post("/plans", response=PlanOut)
 @requires(Role.VIEWER)
 def find_setups(request: UserRequest, body: PlanIn, limit: int = Query(100, ge=1)) -> dict[str, Any]:
-    """The set-ups that serve a context to a number of users, cheapest first. Nothing is stored."""
-    demand = Demand.from_json(body.model_dump())
+    """The set-ups that serve a load, or a number of users, cheapest first. Nothing is stored."""
+    demand = read_demand(body.model_dump())
     (plan,) = find_plans(for_default_engine(demand, StoredLookup()))
     answer = plan.to_json(limit)
     for fields, setup in zip(answer["setups"], plan.setups, strict=False):
         fields["url"] = check_url(setup.request)
+    if plan.recommended:
+        answer["recommended"]["url"] = check_url(plan.recommended.request)
     return answer | {"url": plan_url(demand)}
 
 

@@ -8,6 +8,7 @@ from ninja.pagination import paginate
 
 from kvdash.accounts.access import UserRequest
 from kvdash.celery import send_soon
+from kvdash.planning.api.checks import ENGINE_HELP
 from kvdash.planning.models import Replay
 from kvdash.planning.replay_fields import from_fields
 from kvdash.planning.services import replays
@@ -25,6 +26,8 @@ class ReplayIn(Body):
     )
 
     model: Any = Field(None, description="As in a check. With `hardware`, it sizes the pool.")
+    engine: str | None = Field(None, min_length=1, description=ENGINE_HELP)
+    engine_version: str | None = None
     hardware: dict[str, Any] | None = None
     settings: dict[str, Any] | None = None
     device_blocks: Any = Field(None, description="The pool, in blocks of the trace's own size. Needs no model.")
@@ -45,7 +48,7 @@ class ReplayRow(Schema):
     created_at: datetime
 
 
-_FIELDS = ("model", "gpu", "count", "kv_offloading_size", "device_blocks", "host_blocks", "serial")
+_FIELDS = ("model", "engine", "gpu", "count", "kv_offloading_size", "device_blocks", "host_blocks", "serial")
 _FORM = {"trace": {"type": "string", "format": "binary"}} | {name: {"type": "string"} for name in _FIELDS}
 _SCHEMA = {"type": "object", "properties": _FORM, "required": ["trace"]}
 _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _SCHEMA}}}}
@@ -55,7 +58,7 @@ _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": 
 def add_replay(request: UserRequest) -> Status[dict[str, Any]]:
     """Uploads a trace and queues its replay: `curl -F trace=@FILE -F model=Qwen/Qwen3-8B -F gpu=H100-80GB`.
 
-    Any engine setting, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it
+    Any engine setting, `engine_version`, `memory_gib`, `step_ms` and `tokens_per_s` may be fields too. Poll until it
     is `done`.
     """
     if not (file := request.FILES.get("trace")):

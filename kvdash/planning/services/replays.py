@@ -93,6 +93,7 @@ def _label(request: ReplayRequest) -> str:
     check, host_gib = request.check, request.settings.kv_offloading_size
     parts = (
         check and f"{model_label(check)} on {check.hardware.count} × {check.hardware.gpu}",
+        check and check.engine and check.sized_engine.label(check.engine_version),
         request.device_blocks and f"{request.device_blocks:,} device blocks",
         request.host_blocks and f"{request.host_blocks:,} host blocks",
         host_gib and f"{host_gib:,g} GiB of host tier",

@@ -4,29 +4,26 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from django import forms
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from kvdash.accounts.access import UserRequest
-from kvdash.planning.forms import SettingsForm, chosen, engine_field, version_field
-from kvdash.planning.links import check_url, unpack_config
-from kvdash.planning.reach_chart import reach_chart
+from kvdash.planning.links import check_url
+from kvdash.planning.plan_charts import cost_chart, load_chart, reach_chart
+from kvdash.planning.plan_form import PlanForm
 from kvdash.planning.searching import find_plans
 from kvdash.planning.templatetags.results import engine_label
-from kvdash.profiles.forms import typed
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import ROWS_A_PAGE
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.search.demand import Demand
-from kvdash_inference.advice.search.plan import Plan, best_of_each_card
+from kvdash_inference.advice.search.answer import Plan, best_of_each_card
 from kvdash_inference.advice.search.setup import Setup
-from kvdash_inference.capacity.settings import SETTING_NAMES
 from kvdash_inference.engines.registry import ENGINES
 
 CHARTED_SETUPS = 5
+PLOTTED_SETUPS = 60
 BEST_SETUPS_A_PAGE = 16
 
 _ORDERS: dict[str, Callable[[Setup], Any]] = {
@@ -34,7 +31,10 @@ _ORDERS: dict[str, Callable[[Setup], Any]] = {
     "cards": attrgetter("gpu_count", "order"),
     "users": lambda setup: -setup.users,
     "ceiling": lambda setup: -(setup.ceiling_tokens_per_s or 0),
+    "ttft": lambda setup: setup.ttft_ms or 0,
+    "tpot": lambda setup: setup.tpot_ms or 0,
 }
+_QUESTION_FIELDS = {"context", "users", "request_rate", "max_concurrency", "ttft_ms", "tpot_ms"}
 _EXPORTED = (
     "gpu",
     "gpu_count",
@@ -49,42 +49,13 @@ _EXPORTED = (
     "user_ceiling_tokens_per_s",
     "command",
 )
-
-
-class PlanForm(SettingsForm):
-    # A search sets the first two itself, and the third changes no figure.
-    max_model_len = kv_cache_memory_bytes = trust_remote_code = None  # type: ignore[assignment]
-
-    model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
-    config = forms.CharField(required=False, widget=forms.HiddenInput)
-    context = typed("Context length", "Tokens for each user.", placeholder="8192")
-    users = typed("Users", "At the same time.", inputmode="numeric", placeholder="50")
-    engine = engine_field("side by side")
-    engine_version = version_field()
-    prices = typed("Other prices", "For one card and hour, over the stored ones.", placeholder="L40S=1.10, H100=2.50")
-    owned = typed("Other cards owned", "Over the stored counts.", placeholder="L40S=8")
-    only_owned = forms.BooleanField(label="Only the hardware that I own", required=False)
-    tensor_parallel_size = typed("tensor_parallel_size", inputmode="numeric", placeholder="searched")
-    pipeline_parallel_size = typed("pipeline_parallel_size", inputmode="numeric", placeholder="searched")
-    kv_cache_dtype = chosen("kv_cache_dtype", {"": "searched", "auto": "16 bits, or the checkpoint's", "fp8": "fp8"})
-
-    def demand(self) -> Demand:
-        fields = self.cleaned_data
-        named = ("context", "users", "engine", "engine_version", "prices", "owned", "only_owned")
-        model = fields["model"] or (unpack_config(fields["config"]) if fields["config"] else None)
-        return Demand.from_json({"model": model, "settings": self.settings(), **{name: fields[name] for name in named}})
-
-    def fixed_settings(self) -> list[forms.BoundField]:
-        return [field for field in self if field.name in SETTING_NAMES and self.shows(field.name)]
-
-    def has_more(self) -> bool:
-        return any(field.value() for field in (*self.fixed_settings(), self["prices"], self["owned"]))
+_ALSO_EXPORTED = ("layout", "cost_per_million_tokens", "ttft_ms", "tpot_ms")
 
 
 @require_safe
 def plan(request: UserRequest) -> HttpResponse:
-    # A link that names only a model fills the form in, and complains of nothing.
-    is_asked = "context" in request.GET or "users" in request.GET
+    # A link that names only a model or a trace fills the form in, and complains of nothing.
+    is_asked = _QUESTION_FIELDS & request.GET.keys()
     form = PlanForm(request.GET) if is_asked else PlanForm(initial=request.GET.dict())
     plans: list[Plan] = []
     if form.is_valid():
@@ -92,13 +63,14 @@ def plan(request: UserRequest) -> HttpResponse:
             plans = find_plans(form.demand())
     setups = sorted((setup for each in plans for setup in each.setups), key=attrgetter("order"))
     if plans and request.GET.get("format") == "csv":
-        return csv_response("set-ups", [*_EXPORTED, "engine"], map(_exported, _listed(request, setups)))
-    results = _results(request, plans[0].demand, setups) if setups else {}
+        titles = [*_EXPORTED, "engine", *_ALSO_EXPORTED]
+        return csv_response("set-ups", titles, map(_exported, _listed(request, setups)))
+    results = _results(request, setups) | _charts(plans) if setups else {}
     return render(request, "planning/plan.html", {"form": form, "plans": list(map(_headline, plans)), **results})
 
 
 def _headline(plan: Plan) -> dict[str, Any]:
-    best = _row(plan.setups[0]) if plan.setups else None
+    best = plan.recommended and _row(plan.recommended)
     return {"plan": plan, "engine": ENGINES[plan.engine].label(plan.engine_version), "best": best}
 
 
@@ -115,16 +87,15 @@ def _order(request: UserRequest) -> str:
 
 def _exported(setup: Setup) -> list[Any]:
     fields = setup.to_json()
-    return [*(fields[name] for name in _EXPORTED), engine_label(setup.result)]
+    return [*(fields[name] for name in _EXPORTED), engine_label(setup.result), *attrgetter(*_ALSO_EXPORTED)(setup)]
 
 
-def _results(request: UserRequest, demand: Demand, setups: Sequence[Setup]) -> dict[str, Any]:
+def _results(request: UserRequest, setups: Sequence[Setup]) -> dict[str, Any]:
     best, card = best_of_each_card(setups), request.GET.get("card")
     shows_all = bool(card) or request.GET.get("show") == "all"
     shown, rows_a_page = (setups, ROWS_A_PAGE) if shows_all else (best, BEST_SETUPS_A_PAGE)
     pages = Paginator(_listed(request, shown), rows_a_page)
     page = pages.get_page(request.GET.get("page"))
-    charted = [setup for setup in best if setup.result.engine == best[0].result.engine]
     return {
         "setup_count": len(setups),
         "is_priced": setups[0].cost_per_hour is not None,
@@ -133,10 +104,21 @@ def _results(request: UserRequest, demand: Demand, setups: Sequence[Setup]) -> d
         "order": _order(request),
         "page": page,
         "rows": [_row(setup) for setup in page],
-        "chart": reach_chart(charted[:CHARTED_SETUPS], demand.users, demand.context),
-        "charted_engine": _row(best[0])["engine"],
+        "demand": setups[0].demand,
         "link": request.build_absolute_uri(),
     }
+
+
+def _charts(plans: Sequence[Plan]) -> dict[str, Any]:
+    """For the engine whose recommended set-up comes first."""
+    answered = [(each.recommended, each) for each in plans if each.recommended]
+    recommended, plan = min(answered, key=lambda pair: pair[0].order)
+    demand, curve = plan.demand, plan.load_curve
+    charts = {"charted": _row(recommended), "cost_chart": cost_chart(plan.setups[:PLOTTED_SETUPS], recommended)}
+    if curve:
+        return charts | {"load_chart": load_chart(recommended, curve), "knee": curve.knee}
+    best = best_of_each_card(plan.setups)[:CHARTED_SETUPS]
+    return charts | {"chart": reach_chart(best, demand.users or 1, recommended.result.asked_max_model_len)}
 
 
 def _row(setup: Setup) -> dict[str, Any]:

@@ -2,11 +2,13 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import UserRequest
 from kvdash.celery import send_soon
-from kvdash.planning.forms import SettingsForm
+from kvdash.planning.forms import DEFAULT_ENGINE, SettingsForm, engine_field, version_field
+from kvdash.planning.links import model_field, query_string
 from kvdash.planning.models import Replay
 from kvdash.planning.replay_chart import chart
 from kvdash.planning.replay_fields import from_fields, to_fields
@@ -17,7 +19,6 @@ from kvdash.web.figures import badge, percent
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import Column, Listing
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.request import OPTIONS
 
@@ -26,6 +27,8 @@ class SetupForm(SettingsForm):
     model = typed("Model", list="model-names", placeholder="Qwen/Qwen3-8B")
     gpu = typed("Card", list="gpu-names", placeholder="H100-80GB")
     count = typed("How many", inputmode="numeric", placeholder="1")
+    engine = engine_field(DEFAULT_ENGINE)
+    engine_version = version_field()
     device_blocks = typed("Device blocks", "Needs no model.", inputmode="numeric")
     host_blocks = typed("Host blocks", "Of the trace's own size.", inputmode="numeric")
     step_ms = typed("A step's fixed time, in ms", inputmode="decimal", placeholder="estimated")
@@ -33,8 +36,6 @@ class SetupForm(SettingsForm):
     serial = forms.BooleanField(
         label="One request at a time", help_text="Quick, and shows no queueing.", required=False
     )
-
-    unoffered = MISSING_FEATURES
 
     def sections(self) -> list[dict[str, object]]:
         fields = [self[name] for name in OPTIONS if name != "serial"]
@@ -81,7 +82,13 @@ def detail(request: UserRequest, replay_id: int) -> HttpResponse:
         with errors_into(form):
             return _started(replays.replay_again(request.caller, from_fields(form.cleaned_data), replay))
     context = {"replay": replay, "report": report, "chart": report and chart(report.curve), "form": form}
-    return render(request, "planning/replay.html", context)
+    return render(request, "planning/replay.html", context | {"search_url": _search_url(replay)})
+
+
+def _search_url(replay: Replay) -> str:
+    model = replay.request.get("model")
+    fields = {"replay": replay.pk, **(model_field(model) if model else {}), "engine": replay.request.get("engine")}
+    return f"{reverse('planning:plan')}?{query_string(fields)}"
 
 
 def _started(replay: Replay) -> HttpResponse:

@@ -1,4 +1,6 @@
+from contextlib import suppress
 from itertools import product
+from math import ceil, inf
 
 import pytest
 
@@ -40,22 +42,40 @@ def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
         assert (result.users, result.replicas) == (setup["users"], setup["replicas"])
 
 
-def test_the_first_is_as_cheap_as_any_that_plain_checks_find():
-    costs = []
-    for (gpu, price), tp, pp, cache in product(PRICES.items(), (1, 2, 4, 8), (1, 2, 3, 4, 8), ("auto", "fp8")):
-        sizes = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp, "max_num_seqs": 200}
-        result = ask("llama-3.3-70b", gpu, max_model_len=8192, kv_cache_dtype=cache, **sizes)
-        if users := result.kv_available_range_bytes[0] // result.kv_needed_bytes:
-            costs.append(price * tp * pp * -(-200 // users))
-    found = [setup.cost_per_hour for setup in setups(engine="vllm", prices=PRICES)]
-    priced = found[: found.index(None)]
-    assert priced == sorted(priced)
-    assert set(found[len(priced) :]) == {None}
-    assert priced[0] == pytest.approx(min(costs))
+@pytest.mark.parametrize("engine", SIZED_ENGINES)
+@pytest.mark.parametrize(("model", "users"), [("llama-3.3-70b", 200), ("qwen3-30b-a3b", 700), ("gemma-3-27b", 90)])
+def test_each_cards_first_is_as_cheap_as_any_that_plain_checks_find(engine, model, users):
+    found = setups(model, users=users, engine=engine, prices=PRICES)
+    priced = [setup.cost_per_hour for setup in found if setup.cost_per_hour]
+    assert [setup.cost_per_hour for setup in found[: len(priced)]] == sorted(priced)
+    for gpu in PRICES:
+        counts = []
+        for tp, pp, cache in product((1, 2, 4, 8), range(1, 9), ("auto", "fp8")):
+            sizes = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp, "max_num_seqs": min(users, 256)}
+            with suppress(InputError):
+                result = ask(model, gpu, engine=engine, max_model_len=8192, kv_cache_dtype=cache, **sizes)
+                if result.running_users and not result.may_run_out:
+                    counts.append(tp * pp * ceil(users / result.running_users))
+        on_card = [setup.gpu_count for setup in found if setup.offer.device == find_gpu(gpu)]
+        assert min(on_card, default=inf) <= min(counts, default=inf)
 
 
-def test_without_prices_fewer_cards_come_first_and_then_smaller_ones():
-    sizes = [(setup.gpu_count, setup.offer.device.memory_bytes) for setup in setups()]
+def test_ten_l40s_in_five_stages_hold_200_users_of_llama_70b():
+    (best, *_) = setups(engine="vllm", owned={"L40S": 10}, only_owned=True)
+    assert (best.gpu_count, best.layout) == (10, "TP 2, PP 5")
+
+
+def test_deepseek_gets_no_pipeline_on_linked_cards_unless_that_is_only_named_as_cheaper():
+    asked = {"model": "deepseek-ai/DeepSeek-R1", "context": 32768, "users": 100, "engine": "vllm"}
+    assert setups(**asked)[0].split.pipeline == 1
+    plan = search(Demand.from_json(asked | {"prices": {"H200": 3.6}}), Lookup())
+    assert (plan.recommended.gpu_count, plan.recommended.layout) == (8, "TP 8, DCP 8")
+    assert plan.cheaper is plan.setups[0]
+    assert "pipeline on linked cards" in plan.cheaper.why_unusual
+
+
+def test_without_prices_usual_layouts_come_first_then_fewer_cards_and_then_smaller_ones():
+    sizes = [(bool(setup.why_unusual), setup.gpu_count, setup.offer.device.memory_bytes) for setup in setups()]
     assert sizes == sorted(sizes)
 
 

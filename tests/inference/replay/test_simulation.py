@@ -1,17 +1,21 @@
 import pytest
 
+from kvdash_inference.advice.check import check
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.engine_settings import EngineSettings
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.errors import InputError
-from kvdash_inference.replay.pace import Pace
 from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.simulation import Simulation
 from kvdash_inference.scheduling.scheduler import Scheduler
+from kvdash_inference.speed.pace import Pace
 from support.checks import ask
 from support.shapes import WIDE
 from support.traces import chat_rows, replayed, row, trace_of
 
+COPIES = {"data_parallel_size": 2}
 PACE = {"step_ms": 10, "tokens_per_s": 1000}
 AZURE = b"TIMESTAMP,ContextTokens,GeneratedTokens\n" + b"2023-11-16 18:15:46,16,100\n" * 2
 
@@ -96,6 +100,18 @@ def test_a_model_and_a_card_give_the_pool_the_host_tier_and_the_pace():
     assert Report.from_json(report.to_json()) == report
 
 
+@pytest.mark.parametrize("engine", SIZED_ENGINES)
+def test_the_pool_is_that_of_the_engine_that_the_report_names(engine):
+    asked = {"model": "qwen3-8b", "engine": engine, "hardware": {"gpu": "L40S"}}
+    checked = check(CheckRequest.from_json(asked | {"settings": {"max_model_len": "auto"}}))
+
+    report = replayed(chat_rows(requests=20), **asked)
+
+    assert 0 <= checked.kv_available_bytes / report.block_bytes - report.device_blocks < 2
+    assert (report.engine, report.engine_version) == (engine, checked.engine_version)
+    assert report.figures()["Engine"].lower().startswith(engine)
+
+
 def test_with_prefix_caching_off_nothing_hits():
     report = replayed(chat_rows(requests=20), device_blocks=100, settings={"enable_prefix_caching": False})
 
@@ -107,6 +123,8 @@ def test_with_prefix_caching_off_nothing_hits():
     [
         ({}, "Give a model and a GPU"),
         ({"device_blocks": 0}, "from 1 to"),
+        ({"device_blocks": 9, "engine": "vllm"}, "engine needs a model"),
+        ({"model": "qwen3-8b", "engine": "vllm", "hardware": {"gpu": "H200"}, "settings": COPIES}, "has 2 caches"),
         ({"device_blocks": 9, "step_ms": 0}, "step_ms must be"),
         ({"device_blocks": 9, "settings": {"kv_offloading_size": 8}}, "needs a model"),
         ({"device_blocks": 9, "host_blocks": 9, "settings": {"kv_offloading_size": 8}}, "Give one"),

@@ -2,10 +2,23 @@ import csv
 from html import unescape
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test.client import MULTIPART_CONTENT
 
 from support.shapes import TINY
+from support.traces import as_jsonl, chat_rows
 
 DEMAND = {"model": "llama-3.3-70b", "context": 8192, "users": 200, "engine": "vllm"}
+PROMISE = {
+    "model": "qwen3-8b",
+    "engine": "vllm",
+    "load": {"input_len": 1000, "output_len": 200, "request_rate": 20},
+    "ttft_ms": 400,
+    "percentile": 99,
+    "prices": {"L40S": 1.1, "H100": 2.5},
+    "owned": {"L40S": 16, "H100": 8},
+    "only_owned": True,
+}
 
 
 @pytest.fixture
@@ -75,8 +88,48 @@ def test_a_row_and_the_check_that_it_opens_count_the_same_users(viewer):
         assert f"<dd>{answer.result.users:,}<small>of 8,192 tokens" in page.text
 
 
+def test_a_load_gives_the_same_figures_in_the_api_the_row_and_its_check(viewer, viewer_api):
+    plan = viewer_api.post("/api/v1/plans", PROMISE).json()
+    page = viewer.get(plan["url"])
+    assert plan["recommended"]["command"] in unescape(page.text)
+    assert page.context["rows"][0]["check_url"] == plan["setups"][0]["url"]
+    for setup in plan["setups"]:
+        [answer] = viewer.get(setup["url"]).context["answers"]
+        assert setup["speed"].items() <= answer.result.speed.to_json().items()
+    exported = next(csv.DictReader(viewer.get(plan["url"] + "&format=csv").text[1:].splitlines()))
+    assert float(exported["ttft_ms"]) == plan["setups"][0]["speed"]["ttft_ms"]["p99"] <= 400
+
+
+def test_the_frontier_holds_what_nothing_beats_and_the_knee_lies_on_the_curve(viewer, viewer_api):
+    plan = viewer_api.post("/api/v1/plans", PROMISE).json()
+    context = viewer.get(plan["url"]).context
+    frontier, others = (trace.points for trace in context["cost_chart"].traces)
+    assert len(frontier) > 1
+    assert len(frontier) + len(others) == plan["count"]
+    for speed, cost, name in (*frontier, *others):
+        is_beaten = any(other[0] > speed and other[1] <= cost for other in (*frontier, *others))
+        assert not (is_beaten and (speed, cost, name) in frontier)
+        assert any(other[0] >= speed and other[1] <= cost for other in frontier)
+    knee = context["load_chart"].annotations[-1]
+    assert (knee.x, knee.y) in context["load_chart"].traces[0].points[1:-1]
+    assert knee.x == plan["load_curve"]["knee"]["requests_s"]
+
+
+def test_a_replay_links_to_the_search_for_its_trace(operator_api, viewer, viewer_api):
+    trace = SimpleUploadedFile("chat.jsonl", as_jsonl(chat_rows()))
+    fields = {"trace": trace, "model": "qwen3-8b", "gpu": "L40S", "engine": "vllm", "serial": "true"}
+    replay = operator_api.post("/api/v1/replays", fields, content_type=MULTIPART_CONTENT).json()
+    assert "The load is the trace" in viewer.get(viewer.get(replay["url"]).context["search_url"]).text
+
+    plan = viewer_api.post("/api/v1/plans", PROMISE | {"load": None, "replay": replay["id"]}).json()
+    assert plan["load"]["request_rate"] == 5
+    assert plan["recommended"]["command"] in unescape(viewer.get(plan["url"]).text)
+    missing = viewer_api.post("/api/v1/plans", PROMISE | {"load": None, "replay": replay["id"] + 1})
+    assert (missing.status_code, "There is no replay" in missing.text) == (422, True)
+
+
 def test_empty_states_say_what_to_do(viewer):
-    assert "Name a model, a context" in viewer.get("/search", {"model": "phi-2"}).text
+    assert "Name a model, and a load" in viewer.get("/search", {"model": "phi-2"}).text
     assert "Nothing serves this" in viewer.get("/search", DEMAND | {"owned": "T4=1", "only_owned": "on"}).text
 
 

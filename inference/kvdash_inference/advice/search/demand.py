@@ -1,21 +1,29 @@
-"""What a search is asked: a context, a number of users, and the operator's own prices and cards."""
+"""What a search is asked: users or a load with its limits, and the operator's prices and cards."""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from math import inf
+from typing import Any, TypeVar, get_args
 
 from kvdash_inference.advice.request import ModelReference, read_engine, read_model_reference, read_name, read_object
+from kvdash_inference.advice.search.traffic import SearchTraffic, SteadyTraffic
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, parse_switch
 from kvdash_inference.capacity.settings import Settings, parse_settings
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_count, parse_number
+from kvdash_inference.speed.limits import LatencyLimits, Statistic
 
 MAX_USERS = 1_000_000
 MAX_NAMED_CARDS = 500
 MAX_PRICE = 10**9
 
-_FIELDS = ("model", "context", "users", "engine", "engine_version", "settings", "prices", "owned", "only_owned")
+LIMIT_FIELDS = ("ttft_ms", "tpot_ms", "percentile")
+
+_FIELDS = (
+    *("model", "context", "users", "load", *LIMIT_FIELDS),
+    *("engine", "engine_version", "settings", "prices", "owned", "only_owned"),
+)
 _SET_BY_SEARCH = {
     "max_model_len": "Give it as the context.",
     "kv_cache_memory_bytes": "The cache takes what each card has left.",
@@ -29,9 +37,15 @@ Figure = TypeVar("Figure")
 @dataclass(frozen=True)
 class Demand:
     model: ModelReference
-    context: int
-    users: int
+    context: int | None
+    """With traffic, it may be left out for the length of the longest request."""
+    users: int | None
     """Requests that hold a whole context at the same time."""
+    traffic: SearchTraffic | None = None
+    """A demand has this or `users`."""
+    limits: LatencyLimits = LatencyLimits()  # noqa: RUF009 (a tuple)
+    trace_name: str | None = None
+    """Under which the caller finds a trace again."""
     engine: str | None = None
     engine_version: str | None = None
     settings: Settings = Settings()  # noqa: RUF009 (frozen)
@@ -42,14 +56,19 @@ class Demand:
     only_owned: bool = False
 
     @classmethod
-    def from_json(cls, given: object) -> "Demand":
+    def from_json(cls, given: object, trace: SearchTraffic | None = None) -> "Demand":
         example = '{"model": "Qwen/Qwen3-8B", "context": 8192, "users": 50}'
         fields = read_object(given, "search", _FIELDS, example)
+        model = read_model_reference(fields.get("model"))
         engine, engine_version = read_engine(fields)
+        _require_one_question(fields, has_trace=trace is not None)
+        traffic = SteadyTraffic.from_json(fields["load"]) if "load" in fields else trace
         return cls(
-            model=read_model_reference(fields.get("model")),
-            context=read_context(fields.get("context")),
-            users=count_up_to(MAX_USERS)(fields.get("users"), field="users"),
+            model=model,
+            context=read_context(fields.get("context")) if "context" in fields or not traffic else None,
+            users=None if traffic else count_up_to(MAX_USERS)(fields["users"], field="users"),
+            traffic=traffic,
+            limits=_read_limits(fields),
             engine=engine,
             engine_version=engine_version,
             settings=_read_settings(fields.get("settings")),
@@ -57,6 +76,55 @@ class Demand:
             owned=_read_by_card(fields.get("owned", {}), "owned", parse_count),
             only_owned=parse_switch(fields.get("only_owned", False), field="only_owned"),
         )
+
+    @property
+    def fixes_steps(self) -> bool:
+        """Whether the tokens of a step are given, or follow from the context."""
+        return bool(self.settings.max_num_batched_tokens) or self.settings.enable_chunked_prefill is False
+
+    @property
+    def limits_json(self) -> dict[str, Any]:
+        """Those that were given, as `from_json` takes them."""
+        named = zip(LIMIT_FIELDS, self.limits, LatencyLimits(), strict=True)
+        return {name: value for name, value, default in named if value != default}
+
+    def __str__(self) -> str:
+        """As it follows the model's name."""
+        if not self.traffic:
+            return f"at {self.context:,} tokens, {self.users:,} at once"
+        named = (("TTFT", self.limits.ttft_ms), ("TPOT", self.limits.tpot_ms))
+        limits = " and ".join(f"{name} within {limit:,g} ms" for name, limit in named if limit < inf)
+        return f"under {self.traffic}" + (limits and f"; {self.limits.statistic} {limits}")
+
+
+def _require_one_question(fields: Mapping[str, Any], *, has_trace: bool) -> None:
+    asked = {"users": "users" in fields, "a load": "load" in fields, "a trace": has_trace}
+    given = [name for name, is_given in asked.items() if is_given]
+    if not given:
+        message = "Give a load (input_len, output_len and request_rate), or users and their context."
+        raise InputError(message, field="users")
+    if len(given) > 1:
+        raise InputError(f"Give {given[0]} or {given[1]}, not both.", field="users" if asked["users"] else "load")
+    if asked["users"] and (limit := next((name for name in LIMIT_FIELDS if name in fields), None)):
+        message = f"{limit} needs a load. In place of users, give input_len, output_len and request_rate."
+        raise InputError(message, field=limit)
+
+
+def _read_limits(fields: Mapping[str, Any]) -> LatencyLimits:
+    ttft_ms, tpot_ms = (_parse_limit(fields[name], name) if name in fields else inf for name in ("ttft_ms", "tpot_ms"))
+    given = fields.get("percentile", 90)
+    wanted = str(given).strip().lower().removeprefix("p")
+    for statistic in get_args(Statistic):
+        if statistic.removeprefix("p") == wanted:
+            return LatencyLimits(ttft_ms, tpot_ms, statistic)
+    raise InputError(f"percentile must be 50, 90, 99 or mean, not {given!r:.64}.", field="percentile")
+
+
+def _parse_limit(value: object, field: str) -> float:
+    limit_ms = parse_number(value.strip().removesuffix("ms") if isinstance(value, str) else value, field=field)
+    if not limit_ms:
+        raise InputError(f"{field} must be above 0. For no limit, leave it out.", field=field)
+    return limit_ms
 
 
 def read_context(given: object) -> int:

@@ -16,6 +16,13 @@ class Offer:
     price_per_hour: float | None = None
     owned: int = 0
 
+    @property
+    def has_known_speed(self) -> bool:
+        return bool(self.device.bandwidth_gb_s and self.device.tflops)
+
+    def cost_per_hour(self, cards: int) -> float | None:
+        return None if self.price_per_hour is None else round(self.price_per_hour * cards, 6)
+
 
 def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> list[Offer]:
     """The common cards and `known`, and then those for which the demand has a price or a count."""

@@ -11,9 +11,9 @@ from kvdash_inference.capacity.rounding import ceil_div
 # Engines set memory aside by `max_num_seqs` and admit no more than it, so it follows the users.
 # Below the fewest, a lower limit frees next to nothing; above the usual, it is worth its logits
 # only if the cache holds that many.
-_FEWEST_SEQUENCES, _USUAL_SEQUENCES, _MOST_SEQUENCES = 16, 256, 1024
+_FEWEST_SEQUENCES, USUAL_SEQUENCES, MOST_SEQUENCES = 16, 256, 1024
 # SGLang's default leaves a third of a small card free. Other engines' are as high as these.
-_LARGER_SHARES = (0.9, 0.85, 0.8)
+LARGER_SHARES = (0.9, 0.85, 0.8)
 
 Checked = tuple[CheckRequest, CheckResult]
 
@@ -39,7 +39,7 @@ def size_replica(checker: Checker, request: CheckRequest, users: int) -> Checked
     if (checked := _with_sequences(checker, request, users)) or request.settings.gpu_memory_utilization:
         return checked
     default = checker.attempt(request)
-    shares = (share for share in _LARGER_SHARES if default and _is_worth_trying(share, default))
+    shares = (share for share in LARGER_SHARES if default and _is_worth_trying(share, default))
     raised = (request.with_settings(gpu_memory_utilization=share) for share in shares)
     return next(filter(None, (_with_sequences(checker, each, users) for each in raised)), None)
 
@@ -52,14 +52,14 @@ def _is_worth_trying(share: float, default: CheckResult) -> bool:
 def _with_sequences(checker: Checker, request: CheckRequest, users: int) -> Checked | None:
     if request.settings.max_num_seqs:
         return _if_safe(request, checker.attempt(request))
-    most = min(request.settings.max_num_batched_tokens or _MOST_SEQUENCES, _MOST_SEQUENCES)
+    most = min(request.settings.max_num_batched_tokens or MOST_SEQUENCES, MOST_SEQUENCES)
     wanted = min(max(_FEWEST_SEQUENCES, ceil_div(users, request.parallelism.data)), most)
-    request = request.with_settings(max_num_seqs=min(wanted, _USUAL_SEQUENCES))
+    request = request.with_settings(max_num_seqs=min(wanted, USUAL_SEQUENCES))
     if (result := checker.attempt(request)) is None:
         return None
     checked, sequences = _if_safe(request, result), min(int(result.assured_concurrency), wanted)
     # If the cache holds requests and the start is still refused, each sequence costs memory.
-    if not sequences or (checked and sequences <= _USUAL_SEQUENCES):
+    if not sequences or (checked and sequences <= USUAL_SEQUENCES):
         return checked
     request = request.with_settings(max_num_seqs=sequences)
     return _if_safe(request, checker.attempt(request)) or checked

@@ -2,17 +2,44 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.advice.search.layouts import complexity, why_unusual
 from kvdash_inference.advice.search.offers import Offer
-from kvdash_inference.advice.search.replica import Checked
+from kvdash_inference.advice.search.traffic import Served
 from kvdash_inference.advice.speed import server_of
+from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.rounding import ceil_div
+from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.step import StepCost
+
+
+class SetupOrder(NamedTuple):
+    """Less is better, field by field."""
+
+    is_unpriced: bool
+    cost_per_hour: float
+    is_unusual: bool
+    cards: int
+    card_bytes: int
+    rounds_cache: bool
+    stages: int
+    complexity: int
+    replicas: int
+
+
+def order_of(offer: Offer, split: Parallelism, cache_dtype: str | None, replicas: int) -> SetupOrder:
+    cards = replicas * split.ranks
+    cost = offer.cost_per_hour(cards)
+    is_unusual = bool(why_unusual(split, split.pipeline, offer.device))
+    card_bytes, rounds_cache = offer.device.memory_bytes, cache_dtype == "fp8"
+    layout = split.pipeline, complexity(split), replicas
+    return SetupOrder(cost is None, cost or 0, is_unusual, cards, card_bytes, rounds_cache, *layout)
 
 
 @dataclass(frozen=True)
@@ -20,24 +47,36 @@ class Setup:
     offer: Offer
     request: CheckRequest
     result: CheckResult
-    asked_users: int
     checker: Checker
+    demand: Demand
+    served: Served | None = None
+    """What the demand's traffic sees, if it has any."""
 
-    @classmethod
-    def for_users(cls, users: int, offer: Offer, replica: Checked, checker: Checker) -> "Setup":
-        request, result = replica
-        if (replicas := ceil_div(users, result.running_users)) > 1:
-            request = replace(request, replicas=replicas)
-            result = replace(result, replicas=replicas)
-        return cls(offer, request, result, users, checker)
+    def with_replicas(self, replicas: int) -> "Setup":
+        if replicas == self.replicas:
+            return self
+        request, result = replace(self.request, replicas=replicas), replace(self.result, replicas=replicas)
+        return Setup(self.offer, request, result, self.checker, self.demand)
 
     @property
     def replicas(self) -> int:
         return self.request.replicas
 
+    @cached_property
+    def split(self) -> Parallelism:
+        return self.request.parallelism
+
+    @property
+    def cache_dtype(self) -> str:
+        return str(self.result.settings["kv_cache_dtype"])
+
     @property
     def gpu_count(self) -> int:
         return self.replicas * self.request.hardware.count
+
+    @property
+    def nodes_per_replica(self) -> int:
+        return ceil_div(self.request.hardware.count, self.offer.device.node_devices)
 
     @property
     def users(self) -> int:
@@ -50,26 +89,59 @@ class Setup:
 
     @property
     def cost_per_hour(self) -> float | None:
-        price = self.offer.price_per_hour
-        return None if price is None else round(price * self.gpu_count, 6)
+        return self.offer.cost_per_hour(self.gpu_count)
+
+    @property
+    def cost_per_million_tokens(self) -> float | None:
+        """Of output, under the demand's traffic."""
+        if self.served is None or self.cost_per_hour is None:
+            return None
+        return float(f"{self.cost_per_hour / 3600 / self.served.output_tokens_s * 1e6:.5g}")
+
+    @cached_property
+    def server(self) -> Server | None:
+        return server_of(self.checker, self.request, self.result)
 
     @cached_property
     def user_ceiling_tokens_per_s(self) -> float | None:
         """While all users decode with full contexts, and no prompt comes between their steps."""
-        if (server := server_of(self.checker, self.request, self.result)) is None:
+        if not (self.demand.users and self.server):
             return None
-        cost, users = StepCost(server), ceil_div(self.asked_users, server.copies)
+        cost, users = StepCost(self.server), ceil_div(self.demand.users, self.server.copies)
         return 1 / cost.decode_s(users, users * cost.attention.decode_s(self.result.asked_max_model_len))
 
     @property
     def ceiling_tokens_per_s(self) -> float | None:
         each = self.user_ceiling_tokens_per_s
-        return each and each * self.asked_users
+        return each and self.demand.users and each * self.demand.users
+
+    @property
+    def ttft_ms(self) -> float | None:
+        """At the demand's percentile, as `tpot_ms` is."""
+        return getattr(self.served.ttft_ms, self.demand.limits.statistic) if self.served else None
+
+    @property
+    def tpot_ms(self) -> float | None:
+        return getattr(self.served.tpot_ms, self.demand.limits.statistic) if self.served else None
+
+    @property
+    def user_tokens_per_s(self) -> float | None:
+        """How fast an answer comes: on average under traffic, else at the ceiling."""
+        if self.served is None:
+            return self.user_ceiling_tokens_per_s
+        return 1000 / self.served.tpot_ms.mean if self.served.tpot_ms.mean else None
+
+    @property
+    def cards(self) -> str:
+        return f"{self.gpu_count:,} × {self.offer.device.name}"
 
     @property
     def layout(self) -> str:
-        split = str(self.request.parallelism)
-        return split if self.replicas == 1 else f"{self.replicas:,} × ({split})"
+        return str(self.split) if self.replicas == 1 else f"{self.replicas:,} × ({self.split})"
+
+    @property
+    def why_unusual(self) -> str | None:
+        return why_unusual(self.split, self.split.pipeline, self.offer.device)
 
     @property
     def command(self) -> str:
@@ -77,13 +149,8 @@ class Setup:
         return serve_command(self.request)
 
     @cached_property
-    def order(self) -> tuple[Any, ...]:
-        """By cost, the unpriced last; then by size, an unrounded cache, stages and replicas."""
-        settings, cost = self.result.settings, self.cost_per_hour
-        size = self.gpu_count, self.offer.device.memory_bytes
-        rounded = settings["kv_cache_dtype"] == "fp8"
-        stages = self.result.parallelism.pipeline
-        return cost is None, cost or 0, *size, rounded, stages, self.replicas
+    def order(self) -> SetupOrder:
+        return order_of(self.offer, self.split, self.cache_dtype, self.replicas)
 
     def reach(self) -> list[tuple[int, int]]:
         """Points of (users, longest context), for up to as many users as the replicas admit."""
@@ -110,17 +177,21 @@ class Setup:
         return tokens if is_chunked else min(tokens, result.asked_max_model_len)
 
     def to_json(self) -> dict[str, Any]:
-        result, each = self.result, self.user_ceiling_tokens_per_s
+        result, each, together = self.result, self.user_ceiling_tokens_per_s, self.ceiling_tokens_per_s
         return {
             "gpu": self.offer.device.name,
             "gpu_count": self.gpu_count,
             "replicas": self.replicas,
+            "nodes_per_replica": self.nodes_per_replica,
+            "layout": self.layout,
             **result.parallelism.to_settings(),
-            "kv_cache_dtype": result.settings["kv_cache_dtype"],
+            **{name: result.settings[name] for name in ("kv_cache_dtype", "max_num_seqs", "max_num_batched_tokens")},
             "users": self.users,
             "cost_per_hour": self.cost_per_hour,
+            "cost_per_million_tokens": self.cost_per_million_tokens,
             "owned": self.is_owned,
-            "ceiling_tokens_per_s": each and round(each * self.asked_users, 1),
+            "speed": self.served and self.served.to_json(),
+            "ceiling_tokens_per_s": together and round(together, 1),
             "user_ceiling_tokens_per_s": each and round(each, 1),
             "basis": result.basis,
             "request": self.request.to_json(),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kvdash_inference.replay.columns import Column
-from kvdash_inference.replay.pace import Pace
+from kvdash_inference.speed.pace import Pace
 
 _SHORTEST_STEP_S = 1e-6
 

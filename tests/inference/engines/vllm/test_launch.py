@@ -53,7 +53,7 @@ def test_a_split_through_quantised_groups_is_warned_of_and_never_proposed():
     assert [is_cut("qwen3-235b-a22b-fp8", 8, version) for version in ("0.28", "0.29")] == [True, False]
     asked = {"model": "qwen3-235b-a22b-fp8", "context": 8192, "users": 1, "engine": "vllm", "engine_version": "0.19"}
     setups = search(Demand.from_json(asked), Lookup()).setups
-    assert {setup.to_json()["tensor_parallel_size"] for setup in setups} == {1, 2, 4}
+    assert {setup.split.tensor for setup in setups if not setup.split.expert} == {1, 2, 4}
 
 
 def test_longrope_defaults_to_the_original_length():

@@ -1,9 +1,8 @@
-"""How long a replayed step takes: by the speed model, or at a pace that was given or recorded."""
+"""The time of a real scheduler's step: by `StepCost`, or at a pace that was given or recorded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kvdash_inference.engines.kvdash.layout import PoolLayout
 from kvdash_inference.speed.links import host_bytes_per_s
 from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.step import StepCost
@@ -45,9 +44,8 @@ class PredictedPace(Pace):
     cost: StepCost
 
     @classmethod
-    def of(cls, server: Server, layout: PoolLayout) -> "PredictedPace":
+    def of(cls, server: Server, rank_block_bytes: float) -> "PredictedPace":
         cost, parallelism = StepCost(server), server.sized.parallelism
-        rank_block_bytes = layout.block_bytes_on_all_ranks / layout.tensor_parallel_size
         return cls(
             step_s=cost.decode_s(1, 0),
             token_s=cost.prefill_s(_LONG_STEP_TOKENS, 0, _LONG_STEP_TOKENS, 0, 0) / _LONG_STEP_TOKENS,

@@ -1,0 +1,156 @@
+"""The set-ups that hold a load or a trace within its limits.
+
+A simulation takes as long as ten checks with their bounds. So at first only each card's most
+promising layouts are simulated. Then every other layout is, unless a bound shows that it cannot
+come before the best so far. That makes the first set-up the cheapest of all.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import product
+from math import ceil, inf
+from operator import attrgetter
+
+from kvdash_inference.advice.request import MAX_REPLICAS
+from kvdash_inference.advice.search.candidate import STEP_TOKENS, Candidate
+from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.replica import USUAL_SEQUENCES
+from kvdash_inference.advice.search.setup import Setup, SetupOrder, order_of
+from kvdash_inference.advice.search.space import SearchSpace, StageLayout
+from kvdash_inference.advice.search.traffic import SearchTraffic
+from kvdash_inference.capacity.parallel import Parallelism
+
+_LEADING_CARDS, _LAYOUTS_OF_LEADERS = 3, 3
+_FIRST_PASS_WITHIN = 0.1
+# Where the cache takes less than this from a replica's rate, further stages gain little.
+_CRAMPED = 1.5
+# No layout is so many times as fast as the card's best promising one with a cache of no limit.
+_MOST_GAIN = 1.5
+_SLOWEST_TPOT_MS = 200
+
+
+class TrafficSearch:
+    def __init__(self, space: SearchSpace, traffic: SearchTraffic) -> None:
+        self._space, self._traffic = space, traffic
+        self._candidates: dict[tuple[str, StageLayout, int, int | None], Candidate | None] = {}
+        self._found: dict[tuple[str, Parallelism, str], Setup] = {}
+        self._best: dict[tuple[str | None, bool], SetupOrder] = {}
+        """On a card or on any, by whether unusual layouts count."""
+        load, tpot_ms = traffic.load, min(space.demand.limits.tpot_ms, _SLOWEST_TPOT_MS)
+        under_way = load.clients or (load.request_rate or 0) * load.output_len * tpot_ms / 1000
+        self._sequences = max(USUAL_SEQUENCES, ceil(2 * under_way))
+
+    def setups(self) -> list[Setup]:
+        promising = {offer: self._promising(offer) for offer in self._space.offers if offer.has_known_speed}
+        hopeful = sorted(filter(promising.get, promising), key=lambda offer: promising[offer][0].likely_order)
+        for place, offer in enumerate(hopeful):
+            self._try_promising(promising[offer], _LAYOUTS_OF_LEADERS if place < _LEADING_CARDS else 1)
+        leaders = self._leading_cards()
+        for offer in dict.fromkeys([*leaders, *hopeful, *promising]):
+            among = offer.device.name if offer in leaders and offer.price_per_hour is not None else None
+            least_cards = min((each.least_cards_with_room for each in promising[offer]), default=0)
+            self._try_all(offer, least_cards / _MOST_GAIN, among)
+        for offer in self._leading_cards():
+            self._try_wider(offer)
+        return self._ordered()
+
+    def _promising(self, offer: Offer) -> list[Candidate]:
+        """With the engine's own length of step, the likely best first."""
+        found: list[Candidate] = []
+        for stage in self._space.roomiest_stages_on(offer):
+            for depth, _ in self._space.depths_on(offer, stage):
+                alone = order_of(offer, stage.split._replace(pipeline=depth), stage.cache_dtype, 1)
+                if any(each.likely_order < alone for each in found):
+                    break
+                if candidate := self._candidate(offer, stage, depth):
+                    if candidate.least_cards == inf:
+                        break
+                    found.append(candidate)
+                    if candidate.least_cards < _CRAMPED * candidate.least_cards_with_room:
+                        break
+        return sorted(found, key=attrgetter("likely_order"))
+
+    def _try_promising(self, candidates: list[Candidate], layouts: int) -> None:
+        """So many, or until one holds."""
+        best: Setup | None = None
+        for place, candidate in enumerate(candidates):
+            replica = candidate.replica
+            if best is None or place < layouts:
+                most = self._most_replicas(
+                    replica.offer, replica.split, replica.cache_dtype, best.order if best else None
+                )
+                best = self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)) or best
+
+    def _try_all(self, offer: Offer, least_cards: float, among: str | None) -> None:
+        """All that could come before the best on the card `among`, or before the best of all."""
+        for stage in self._space.stages_on(offer):
+            for candidate, most in self._rivals(offer, stage, least_cards, among):
+                if most == MAX_REPLICAS or candidate.holds_with(most):
+                    self._keep(candidate.fewest(most))
+
+    def _rivals(
+        self, offer: Offer, stage: StageLayout, least_cards: float, among: str | None
+    ) -> Iterator[tuple[Candidate, int]]:
+        """Those that could come before the best, each with the most replicas with which it would."""
+        lengths = (None,) if self._space.demand.fixes_steps else (None, *STEP_TOKENS)
+        shallowest: Candidate | None = None
+        for depth, _ in self._space.depths_on(offer, stage):
+            split = stage.split._replace(pipeline=depth)
+            for step_tokens in lengths:
+                fewest = order_of(offer, split, stage.cache_dtype, max(1, ceil(least_cards / split.ranks)))
+                to_beat = self._best.get((among, fewest.is_unusual))
+                if to_beat and fewest >= to_beat:
+                    if fewest.replicas == 1:
+                        return  # and so would any deeper pipeline
+                    break
+                if candidate := self._candidate(offer, stage, depth, step_tokens):
+                    shallowest = shallowest or candidate
+                    if (least_cards := max(least_cards, shallowest.least_cards_with_room)) == inf:
+                        return
+                    yield candidate, self._most_replicas(offer, split, stage.cache_dtype, to_beat)
+
+    def _try_wider(self, offer: Offer) -> None:
+        """More cards in a replica answer faster, and the chart shows at what cost."""
+        tensor = next(setup for setup in self._ordered() if setup.offer == offer).split.tensor
+        for stage in self._space.stages_on(offer):
+            if stage.split.tensor > tensor and (candidate := self._candidate(offer, stage, stage.depths[0])):
+                most = self._most_replicas(offer, candidate.replica.split, stage.cache_dtype, None)
+                if self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)):
+                    tensor = stage.split.tensor
+
+    def _candidate(self, offer: Offer, stage: StageLayout, depth: int, tokens: int | None = None) -> Candidate | None:
+        """With steps of so many tokens, or the engine's own."""
+        key = offer.device.name, stage, depth, tokens
+        if key not in self._candidates:
+            usual = self._candidate(offer, stage, depth) if tokens else None
+            if usual and usual.replica.result.settings["max_num_batched_tokens"] == tokens:
+                return usual
+            settings = {"max_num_batched_tokens": tokens} if tokens else {}
+            replica = self._space.replica(offer, stage, depth, self._sequences, **settings)
+            server = replica and replica.server
+            self._candidates[key] = Candidate(replica, server, self._traffic) if replica and server else None
+        return self._candidates[key]
+
+    def _most_replicas(
+        self, offer: Offer, split: Parallelism, cache_dtype: str | None, to_beat: SetupOrder | None
+    ) -> int:
+        most = offer.owned // split.ranks if self._space.demand.only_owned else MAX_REPLICAS
+        if to_beat is None:
+            return most
+        return bisect_left(
+            range(1, most + 1), to_beat, key=lambda replicas: order_of(offer, split, cache_dtype, replicas)
+        )
+
+    def _keep(self, setup: Setup | None) -> Setup | None:
+        if setup:
+            key = setup.offer.device.name, setup.split, setup.cache_dtype
+            self._found[key] = min(self._found.get(key, setup), setup, key=attrgetter("order"))
+            for contest in product((None, setup.offer.device.name), (True, setup.order.is_unusual)):
+                self._best[contest] = min(self._best.get(contest, setup.order), setup.order)
+        return setup
+
+    def _leading_cards(self) -> list[Offer]:
+        return list(dict.fromkeys(setup.offer for setup in self._ordered()))[:_LEADING_CARDS]
+
+    def _ordered(self) -> list[Setup]:
+        return sorted(self._found.values(), key=attrgetter("order"))

@@ -1,0 +1,104 @@
+"""One replica that might serve the traffic, and how many of it that takes."""
+
+from dataclasses import replace
+from functools import cached_property
+from math import ceil, inf
+
+from kvdash_inference.advice.search.setup import Setup, SetupOrder, order_of
+from kvdash_inference.advice.search.traffic import SearchTraffic
+from kvdash_inference.errors import InputError
+from kvdash_inference.speed.server import Server
+from kvdash_inference.speed.steady_state import SteadyState
+from kvdash_inference.speed.step import StepCost
+
+STEP_TOKENS = (2048, 8192)
+"""Tried beside the engine's own `max_num_batched_tokens`."""
+
+# The simulation mostly asks for this much more than the bound.
+_USUAL_EXCESS = 1.25
+# A guess that holds is seldom far too high, so the next try is no lower than this share of it.
+_STEP_DOWN = 0.9
+_ANY_NUMBER = 2**30
+
+
+class Candidate:
+    """More replicas are taken to serve no worse than fewer."""
+
+    def __init__(self, replica: Setup, server: Server, traffic: SearchTraffic) -> None:
+        self.replica, self._server, self._traffic = replica, server, traffic
+        self._limits = replica.demand.limits
+        self._bound = traffic.least_servers(server, self._limits)
+        self._too_few = max(0, ceil(self._bound) - 1) if self._bound < inf else inf
+        self._held: Setup | None = None
+
+    @property
+    def least_cards(self) -> float:
+        return self._bound * self.replica.gpu_count
+
+    @cached_property
+    def least_cards_with_room(self) -> float:
+        """If cache and batch had no limit, and TTFT none. No depth or length of step takes fewer."""
+        server, scheduling = self._server, self._server.scheduling
+        longest_steps = max(scheduling.step_tokens, *STEP_TOKENS)
+        scheduling = scheduling._replace(max_requests=_ANY_NUMBER, step_tokens=longest_steps)
+        roomy = replace(server, pool=server.pool._replace(blocks=_ANY_NUMBER), scheduling=scheduling)
+        return self.replica.gpu_count * self._traffic.least_servers(roomy, self._limits._replace(ttft_ms=inf))
+
+    @cached_property
+    def likely_replicas(self) -> int:
+        """Where to start. Prompts queue for each other, so a tight TTFT needs idle time."""
+        if self._bound == inf:
+            return _ANY_NUMBER
+        load, server = self._traffic.load, self._server
+        prompt_s = SteadyState(server, StepCost(server, load.acceptance_rate), load).least_ttft_s
+        busy_share = max(0.05, 1 - 1000 * prompt_s / self._limits.ttft_ms)
+        for_prompts = (load.request_rate or 0) * prompt_s / busy_share / server.lanes / server.copies
+        return max(1, ceil(self._bound * _USUAL_EXCESS), ceil(for_prompts))
+
+    @cached_property
+    def likely_order(self) -> SetupOrder:
+        replica = self.replica
+        return order_of(replica.offer, replica.split, replica.cache_dtype, self.likely_replicas)
+
+    def fewest(self, most: int, within: float = 0) -> Setup | None:
+        """Of at most so many replicas. It may have more than it needs by the share `within`."""
+        growth = _USUAL_EXCESS
+        while not self._held:
+            if self._too_few >= most:
+                return None
+            replicas = max(self.likely_replicas, ceil(self._too_few * growth), int(self._too_few) + 1)
+            if not self._holds(min(most, replicas)):
+                growth *= growth
+                if growth > 2 and not self._holds_when_idle:
+                    self._too_few = inf
+        while (held := self._held.replicas) > (self._too_few + 1) * (1 + within):
+            self._holds(max(int(self._too_few + held + 1) // 2, int(held * _STEP_DOWN)))
+        return self._held if self._held.replicas <= most else None
+
+    def holds_with(self, replicas: int) -> bool:
+        if self._held and self._held.replicas <= replicas:
+            return True
+        return replicas > self._too_few and self._holds(replicas)
+
+    def _holds(self, replicas: int) -> bool:
+        setup = self._simulated(replicas)
+        if setup:
+            self._held = setup
+        else:
+            self._too_few = replicas
+        return setup is not None
+
+    @cached_property
+    def _holds_when_idle(self) -> bool:
+        return self._simulated(1000 * self.likely_replicas) is not None
+
+    def _simulated(self, replicas: int) -> Setup | None:
+        """None if it misses a limit."""
+        setup = self.replica.with_replicas(replicas)
+        try:
+            served = self._traffic.served_by(replace(self._server, sized=setup.result))
+        except InputError:  # more requests under way on one server than are simulated
+            return None
+        if served is None or not served.holds(self._limits):
+            return None
+        return replace(setup, request=replace(setup.request, load=self._traffic.checked_load), served=served)

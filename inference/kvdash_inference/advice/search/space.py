@@ -1,0 +1,127 @@
+"""What one search may try: its cards, its layouts and cache formats, and the check of each."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from kvdash_inference.advice.checker import Checker
+from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.advice.search.demand import Demand
+from kvdash_inference.advice.search.layouts import complexity, depths, stage_splits, widest_tensor
+from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.replica import LARGER_SHARES, size_replica, with_measurements
+from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.capacity.parallel import Parallelism
+from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.hardware.units import GIB
+
+ANY_CARD = "H100-80GB"
+
+# A window also holds a step's tokens, so a request needs least where steps are short.
+_SHORT_STEP_TOKENS = 2048
+
+
+class StageLayout(NamedTuple):
+    """A split of one pipeline stage and a cache format, with the sizes of a replica of one stage."""
+
+    split: Parallelism
+    cache_dtype: str | None
+    depths: range
+    weights_bytes: int = 0
+    request_bytes: int = 0
+    """Both on each rank. Stages share them out."""
+    caches: int = 1
+    card_share: float = 1
+    """The most of a card's memory that the engine takes."""
+
+
+class SearchSpace:
+    def __init__(self, demand: Demand, offers: Sequence[Offer], checker: Checker, probe: CheckRequest) -> None:
+        """`probe` is a check on the largest card, which has the context and the settings of all."""
+        self.demand, self.offers = demand, offers
+        self._checker, self._probe = checker, probe
+        shape, given = checker.shape, demand.settings
+        formats = [given.kv_cache_dtype] if given.kv_cache_dtype or shape.kv_cache_dtype else [None, "fp8"]
+        layouts = product(stage_splits(shape, given), formats)
+        stages = (StageLayout(split, cache_dtype, depths(shape, split, given)) for split, cache_dtype in layouts)
+        self._stages = list(filter(None, map(self._sized, stages)))
+        self._rejected: dict[tuple[object, ...], bool] = {}
+        splits = {stage.split._replace(pipeline=depth) for stage in self._stages for depth in stage.depths}
+        self._checker_for = with_measurements(checker, probe, splits)
+
+    def stages_on(self, offer: Offer) -> list[StageLayout]:
+        widest = self.demand.settings.tensor_parallel_size or widest_tensor(offer.device)
+        return [stage for stage in self._stages if stage.split.tensor <= widest]
+
+    def distinct_stages_on(self, offer: Offer) -> list[StageLayout]:
+        """Without those that hold just what a simpler one does, as with experts dealt out whole."""
+        distinct: dict[tuple[object, ...], StageLayout] = {}
+        for stage in sorted(self.stages_on(offer), key=lambda stage: complexity(stage.split)):
+            sizes = stage.split.tensor, stage.split.data, stage.request_bytes, stage.caches
+            distinct.setdefault((stage.cache_dtype, *sizes), stage)
+        return list(distinct.values())
+
+    def roomiest_stages_on(self, offer: Offer) -> list[StageLayout]:
+        """For each tensor size and number of ranks, the one that holds most, if the card runs it."""
+        roomiest: dict[tuple[int, int], StageLayout] = {}
+        for stage in sorted(self.distinct_stages_on(offer), key=lambda stage: stage.request_bytes):
+            sizes = stage.split.ranks, stage.split.tensor
+            if sizes not in roomiest and not self._rejects(offer, stage, 1):
+                roomiest[sizes] = stage
+        return [roomiest[sizes] for sizes in sorted(roomiest)]
+
+    def depths_on(self, offer: Offer, stage: StageLayout) -> Iterator[tuple[int, int]]:
+        """Each depth that may start, and the most users that it could hold if nothing else took room."""
+        room_bytes = stage.card_share * offer.device.memory_bytes + self.demand.settings.cpu_offload_gb * GIB
+        for depth in stage.depths:
+            if self.demand.only_owned and depth * stage.split.ranks > offer.owned:
+                return
+            if (users := int((depth * room_bytes - stage.weights_bytes) / stage.request_bytes)) > 0:
+                yield depth, users * stage.caches
+
+    def replica(self, offer: Offer, stage: StageLayout, depth: int, users: int, **settings: int) -> Setup | None:
+        """One that admits so many users if it can. None unless it is sure to start."""
+        if self._rejected.get(_kind(offer, stage, depth)):
+            return None
+        request = self._request(offer.device.name, stage, depth, **settings)
+        checker = self._checker_for(request)
+        if checked := size_replica(checker, request, users):
+            return Setup(offer, *checked, checker, self.demand)
+        self._rejects(offer, stage, depth)  # so that its other depths are not tried in vain
+        return None
+
+    def _rejects(self, offer: Offer, stage: StageLayout, depth: int) -> bool:
+        if (kind := _kind(offer, stage, depth)) not in self._rejected:
+            self._rejected[kind] = self._accepted(self._request(offer.device.name, stage, min(depth, 2))) is None
+        return self._rejected[kind]
+
+    def _accepted(self, request: CheckRequest) -> CheckResult | None:
+        """None where more memory would not help, as for a format that the card has no kernel for."""
+        result = self._checker.attempt(request)
+        return None if result is None or result.obstacle else result
+
+    def _sized(self, stage: StageLayout) -> StageLayout | None:
+        """None if the engine lacks that split. The largest card may lack a format that another has."""
+        settings = {} if self.demand.fixes_steps else {"max_num_batched_tokens": _SHORT_STEP_TOKENS}
+        requests = (self._request(gpu, stage, 1, **settings) for gpu in (self._probe.hardware.gpu, ANY_CARD))
+        result = next(filter(None, map(self._accepted, requests)), None)
+        if result is None or result.parallelism != stage.split:
+            return None
+        return stage._replace(
+            weights_bytes=result.weights_bytes + result.host_weights_bytes,
+            request_bytes=max(1, result.kv_needed_bytes),
+            caches=result.caches,
+            card_share=max(result.settings["gpu_memory_utilization"], *LARGER_SHARES),
+        )
+
+    def _request(self, gpu: str, stage: StageLayout, depth: int, **settings: int) -> CheckRequest:
+        split, demand = stage.split._replace(pipeline=depth), self.demand
+        searched = {**split.to_settings(), "kv_cache_dtype": stage.cache_dtype, **settings}
+        chosen = Settings(**vars(self._probe.settings) | searched)
+        return CheckRequest(demand.model, Hardware(gpu, split.ranks), chosen, demand.engine, demand.engine_version)
+
+
+def _kind(offer: Offer, stage: StageLayout, depth: int) -> tuple[object, ...]:
+    """What an engine accepts or rejects on a card: a format and a split, with a pipeline or without."""
+    return offer.device.name, stage.cache_dtype, depth > 1, stage.split
