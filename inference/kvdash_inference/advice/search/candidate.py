@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from math import ceil, inf
+from math import ceil, inf, sqrt
 
 from kvdash_inference.advice.search.setup import Setup, SetupOrder, order_of
 from kvdash_inference.advice.search.traffic import SearchTraffic
@@ -16,8 +16,8 @@ STEP_TOKENS = (2048, 8192)
 
 # The simulation mostly asks for this much more than the bound.
 _USUAL_EXCESS = 1.25
-# A guess that holds is seldom far too high, so the next try is no lower than this share of it.
-_STEP_DOWN = 0.9
+# A guess is seldom far off, so the next try lies within this factor of it.
+_FIRST_STEP = 1.1
 _ANY_NUMBER = 2**30
 
 
@@ -62,17 +62,17 @@ class Candidate:
 
     def fewest(self, most: int, within: float = 0) -> Setup | None:
         """Of at most so many replicas. It may have more than it needs by the share `within`."""
-        growth = _USUAL_EXCESS
+        growth = _FIRST_STEP
         while not self._held:
             if self._too_few >= most:
                 return None
-            replicas = max(self.likely_replicas, ceil(self._too_few * growth), int(self._too_few) + 1)
-            if not self._holds(min(most, replicas)):
-                growth *= growth
+            if not self._holds(min(most, max(self.likely_replicas, ceil(self._too_few * growth)))):
+                growth *= growth if self._too_few > self.likely_replicas else 1
                 if growth > 2 and not self._holds_when_idle:
                     self._too_few = inf
         while (held := self._held.replicas) > (self._too_few + 1) * (1 + within):
-            self._holds(max(int(self._too_few + held + 1) // 2, int(held * _STEP_DOWN)))
+            middle = int(sqrt((self._too_few + 1) * held))
+            self._holds(max(middle, int(held / _FIRST_STEP)) if held == self.likely_replicas else middle)
         return self._held if self._held.replicas <= most else None
 
     def holds_with(self, replicas: int) -> bool:

@@ -12,6 +12,9 @@ from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.runs import LoadRun
 from kvdash_inference.speed.server import Server
 
+# `rate_bound` allows for a statistic below the mean TPOT. A high percentile needs less of that slack.
+_TAIL_OVER_MEAN = 1.1
+
 
 class Served(NamedTuple):
     """What requests see. For a load, these are the figures of its check."""
@@ -95,7 +98,8 @@ class SteadyTraffic:
         # A client that is answered within the limits sends again at least this often.
         longest_ms = limits.ttft_ms + load.output_len * limits.tpot_ms
         rate = load.request_rate or 1000 * (load.clients or 0) / longest_ms
-        most = rate_bound(server, load, limits)
+        tail = _TAIL_OVER_MEAN if limits.statistic in ("p90", "p99") else 1
+        most = rate_bound(server, load, limits._replace(tpot_ms=limits.tpot_ms / tail))
         return rate / most if most else inf
 
     def served_by(self, server: Server) -> Served | None:
