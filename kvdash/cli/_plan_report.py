@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import click
 
 from kvdash.cli._text import write_warnings, write_wrapped
-from kvdash_inference.advice.search.answer import Plan, best_of_each_card
-from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.advice.search.answer import Plan
+from kvdash_inference.advice.search.setup import Setup, best_of_each_card
 from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.engines.registry import ENGINES
 

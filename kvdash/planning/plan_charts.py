@@ -8,11 +8,15 @@ from kvdash_inference.advice.search.load_curve import LoadCurve
 from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.capacity.latency import format_figure
 
+_DEAREST_SHOWN, _MOST_POINTS = 8, 60
+
 
 def cost_chart(setups: Sequence[Setup], recommended: Setup) -> Plot | None:
     """On the frontier, no other set-up is both faster and as cheap. Without prices, cards count."""
-    alike = (setup for setup in setups if setup.order.is_unpriced == recommended.order.is_unpriced)
-    points = [point for point in map(_cost_point, alike) if point[0]]
+    alike = [setup for setup in setups if setup.order.is_unpriced == recommended.order.is_unpriced]
+    dearest = _DEAREST_SHOWN * _cost(alike[0])
+    shown = [setup for setup in alike if _cost(setup) <= dearest][:_MOST_POINTS]
+    points = [point for point in map(_cost_point, shown) if point[0]]
     frontier: list[tuple[float, float, str]] = []
     for point in sorted(points, key=lambda point: (point[1], -point[0])):
         if not frontier or point[0] > frontier[-1][0]:
@@ -34,10 +38,14 @@ def cost_chart(setups: Sequence[Setup], recommended: Setup) -> Plot | None:
     )
 
 
-def _cost_point(setup: Setup) -> tuple[float, float, str]:
+def _cost(setup: Setup) -> float:
     cost = setup.cost_per_million_tokens if setup.served else setup.cost_per_hour
+    return setup.gpu_count if cost is None else cost
+
+
+def _cost_point(setup: Setup) -> tuple[float, float, str]:
     name = f"{setup.cards}, {setup.layout}, {setup.cache_dtype}"
-    return round(setup.user_tokens_per_s or 0, 1), setup.gpu_count if cost is None else cost, name
+    return round(setup.user_tokens_per_s or 0, 1), _cost(setup), name
 
 
 def load_chart(setup: Setup, curve: LoadCurve) -> Plot:
@@ -49,13 +57,16 @@ def load_chart(setup: Setup, curve: LoadCurve) -> Plot:
         traces.append(PlotSeries(f"{limits.statistic} {name}", points, color))
         if (limit_ms := getattr(limits, field)) < inf:
             traces.append(PlotSeries(f"{name} limit", [(rates[0], limit_ms), (rates[-1], limit_ms)], color, "dashed"))
-    asked = [Annotation(setup.served.requests_s, label="Asked")] if setup.served else []
+    marks = [Annotation(setup.served.requests_s, label="Asked")] if setup.served else []
+    marks += [Annotation(knee.requests_s, knee.ttft_ms, "Knee")] if knee else []
+    first, last = curve.points[0], curve.points[-1]
+    ends = (f"{format_figure(each.ttft_ms)} ms at {format_figure(each.requests_s)}" for each in (first, last))
     return Plot(
-        description=f"TTFT rises steeply beyond {format_figure(knee.requests_s)} requests a second.",
+        description=f"TTFT goes from {' to '.join(ends)} requests a second.",
         x=Axis("Requests a second"),
         y=Axis("Latency, ms", scale="log"),
         traces=traces,
-        annotations=[*asked, Annotation(knee.requests_s, knee.ttft_ms, "Knee")],
+        annotations=marks,
     )
 
 

@@ -31,12 +31,12 @@ class PlanForm(SettingsForm, LoadForm):
     input_len = typed("Prompt tokens", placeholder="1024")
     output_len = typed("Answer tokens", placeholder="256")
     replay = forms.CharField(required=False, widget=forms.HiddenInput)
-    ttft_ms = typed("First token within, ms", inputmode="decimal", placeholder="no limit")
-    tpot_ms = typed("Each token within, ms", inputmode="decimal", placeholder="no limit")
+    ttft_ms = typed("TTFT limit, ms", "The first token.", inputmode="decimal", placeholder="no limit")
+    tpot_ms = typed("TPOT limit, ms", "Each further token.", inputmode="decimal", placeholder="no limit")
     percentile = chosen("Limits hold for", {"": "90% of requests", "p50": "50%", "p99": "99%", "mean": "the mean"})
 
     users = typed("Users", "At the same time.", inputmode="numeric", placeholder="50")
-    context = typed("Context length", "The longest request, in tokens.", placeholder="8192")
+    context = typed("Context length", "The longest request.", placeholder="8192")
 
     prices = typed("Prices", "For one card and hour, over the stored ones.", placeholder="L40S=1.10, H100=2.50")
     owned = typed("Cards owned", "Over the stored counts.", placeholder="L40S=8")

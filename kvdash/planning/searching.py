@@ -11,7 +11,7 @@ from django.urls import reverse
 from kvdash.planning.links import model_field, query_string
 from kvdash.planning.models import Replay
 from kvdash.profiles.lookup import StoredLookup
-from kvdash.profiles.models import SavedMeasurement
+from kvdash.profiles.models import SavedMeasurement, SpeedMeasurement
 from kvdash_inference.advice.request import read_engine, read_name
 from kvdash_inference.advice.search.answer import Plan
 from kvdash_inference.advice.search.demand import Demand, read_context
@@ -70,8 +70,9 @@ def find_plans(demand: Demand) -> list[Plan]:
     lookup = StoredLookup()
     offers = (Offer(profile.device, profile.price_per_hour, profile.owned) for profile in lookup.profiles.values())
     shape = lookup.model(demand.model, demand.settings.revision)
-    saved = SavedMeasurement.objects.aggregate(Count("id"), Max("saved_at"))
-    return _plans(_Search(plan_url(demand), shape, tuple(offers), tuple(saved.values()), demand, lookup))
+    kinds = SavedMeasurement.objects, SpeedMeasurement.objects
+    saved = tuple(tuple(kind.aggregate(Count("id"), Max("saved_at")).values()) for kind in kinds)
+    return _plans(_Search(plan_url(demand), shape, tuple(offers), saved, demand, lookup))
 
 
 @lru_cache(maxsize=3)

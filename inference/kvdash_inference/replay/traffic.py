@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from kvdash_inference.advice.search.traffic import Served
+from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.engines.kvdash.layout import Group, PoolLayout
 from kvdash_inference.errors import InputError
@@ -17,9 +18,8 @@ from kvdash_inference.speed.batch import SimulatedRequest
 from kvdash_inference.speed.latencies import Latencies, rounded
 from kvdash_inference.speed.limits import LatencyLimits, rate_bound
 from kvdash_inference.speed.load import Load
-from kvdash_inference.speed.runs import SampledRun
+from kvdash_inference.speed.runs import SampledRun, simulate
 from kvdash_inference.speed.server import Server
-from kvdash_inference.speed.simulation import LoadSimulation
 from kvdash_inference.speed.steady_state import SteadyState
 from kvdash_inference.speed.step import StepCost
 
@@ -71,8 +71,8 @@ class TracedTraffic:
         )
 
     def __str__(self) -> str:
-        text = f"the trace's busiest {self.times_s[-1]:,.0f} s: {self.load}"
-        return f"{text}, without {self.too_long:,} requests that exceed the context" if self.too_long else text
+        text = f"the trace's busiest {format_figure(self.times_s[-1])} s: {self.load}"
+        return f"{text}, leaving out {self.too_long:,} for exceeding the context" if self.too_long else text
 
     @cached_property
     def load(self) -> Load:
@@ -109,7 +109,7 @@ class TracedTraffic:
         runs: list[SampledRun] = []
         for copy in range(min(copies, len(rows), ceil_div(_SAMPLE_REQUESTS * copies, len(rows)))):
             requests = [SimulatedRequest(*row) for row in rows[copy::copies]]
-            runs.append(SampledRun(requests, [1] * len(requests), rate, LoadSimulation(server, cost).run(requests)))
+            runs.append(SampledRun(requests, [1] * len(requests), rate, simulate(server, cost, requests)))
         ttft_ms, tpot_ms, _ = Latencies.of(runs)
         return Served(ttft_ms, tpot_ms, rate, rounded(self.mean_output_tokens_s))
 

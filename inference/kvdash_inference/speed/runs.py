@@ -95,11 +95,7 @@ class LoadRun:
         return SampledRun(requests[:counted], [1] * counted, self.copies * self.rate, activity)
 
     def _simulate(self, requests: Sequence[SimulatedRequest]) -> ServerActivity:
-        activity = LoadSimulation(self.server, self.cost, self._reused_tokens).run(requests, self.clients or None)
-        if (factor := self.cost.efficiency.first_token_time) != 1:
-            for request in requests:
-                request.sent_s = request.first_token_s - factor * (request.first_token_s - request.sent_s)
-        return activity
+        return simulate(self.server, self.cost, requests, self._reused_tokens, self.clients or None)
 
     def _draw(self, count: int, seed: str) -> list[SimulatedRequest]:
         load = self.load
@@ -120,6 +116,21 @@ class LoadRun:
             request.generated = int(share * request.output_tokens)
             request.computed = request.prompt_tokens + request.generated - 1
         return requests
+
+
+def simulate(
+    server: Server,
+    cost: StepCost,
+    requests: Sequence[SimulatedRequest],
+    shared_tokens: int = 0,
+    clients: int | None = None,
+) -> ServerActivity:
+    """With the waits for a first token corrected by any measurement."""
+    activity = LoadSimulation(server, cost, shared_tokens).run(requests, clients)
+    if (factor := cost.efficiency.first_token_time) != 1:
+        for request in requests:
+            request.sent_s = request.first_token_s - factor * (request.first_token_s - request.sent_s)
+    return activity
 
 
 def _require_bounded(requests: int) -> None:

@@ -18,12 +18,11 @@ from kvdash.planning.templatetags.results import engine_label
 from kvdash.web.forms import errors_into
 from kvdash.web.listing import ROWS_A_PAGE
 from kvdash.web.spreadsheets import csv_response
-from kvdash_inference.advice.search.answer import Plan, best_of_each_card
-from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.advice.search.answer import Plan
+from kvdash_inference.advice.search.setup import Setup, best_of_each_card
 from kvdash_inference.engines.registry import ENGINES
 
 CHARTED_SETUPS = 5
-PLOTTED_SETUPS = 60
 BEST_SETUPS_A_PAGE = 16
 
 _ORDERS: dict[str, Callable[[Setup], Any]] = {
@@ -114,7 +113,7 @@ def _charts(plans: Sequence[Plan]) -> dict[str, Any]:
     answered = [(each.recommended, each) for each in plans if each.recommended]
     recommended, plan = min(answered, key=lambda pair: pair[0].order)
     demand, curve = plan.demand, plan.load_curve
-    charts = {"charted": _row(recommended), "cost_chart": cost_chart(plan.setups[:PLOTTED_SETUPS], recommended)}
+    charts = {"charted": _row(recommended), "cost_chart": cost_chart(plan.setups, recommended)}
     if curve:
         return charts | {"load_chart": load_chart(recommended, curve), "knee": curve.knee}
     best = best_of_each_card(plan.setups)[:CHARTED_SETUPS]

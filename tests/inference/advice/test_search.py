@@ -74,6 +74,12 @@ def test_deepseek_gets_no_pipeline_on_linked_cards_unless_that_is_only_named_as_
     assert "pipeline on linked cards" in plan.cheaper.why_unusual
 
 
+def test_attention_groups_get_a_whole_number_of_sequences_each():
+    grouped = {"attention_data_parallel_size": 8}
+    (best, *_) = setups("deepseek-v3", users=50, engine="sglang", settings=grouped, owned={"H200": 8}, only_owned=True)
+    assert (best.split.tensor, best.replicas, best.result.settings["max_num_seqs"]) == (8, 1, 56)
+
+
 def test_without_prices_usual_layouts_come_first_then_fewer_cards_and_then_smaller_ones():
     sizes = [(bool(setup.why_unusual), setup.gpu_count, setup.offer.device.memory_bytes) for setup in setups()]
     assert sizes == sorted(sizes)

@@ -92,7 +92,7 @@ def test_every_set_up_holds_the_limits_in_its_check_with_the_same_figures(engine
 def test_a_set_up_with_little_margin_says_how_many_replicas_a_slower_server_takes():
     plan = planned(load=LOAD | {"request_rate": 200}, tpot_ms=50, owned=1000)
     [warning] = [each for each in plan.warnings if each.code == "little_margin"]
-    assert int(warning.message.split("would take ")[1].split()[0]) > plan.recommended.replicas
+    assert int(warning.message.split("would need ")[1].split()[0]) > plan.recommended.replicas
     assert "little_margin" not in [each.code for each in planned(load=LOAD | {"request_rate": 0.01}).warnings]
 
 
@@ -120,7 +120,7 @@ def test_a_traces_prefix_hits_count():
 
 def test_requests_of_a_trace_that_exceed_the_context_are_left_out_and_counted():
     plan = planned(trace=[*chat_rows(), row(30_000, range(100))])
-    assert "without 1 requests" in str(plan.demand)
+    assert "leaving out 1 for" in str(plan.demand)
     assert plan.demand.context < 10_000
 
 

@@ -1,7 +1,7 @@
 """What a search found."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -67,7 +67,9 @@ class Plan:
     def _of_recommended(self) -> Iterator[Notice]:
         if setup := self.recommended:
             request, load = setup.request, setup.request.load
-            yield from (with_speed(setup.checker, request, setup.result, load) if load else setup.result).warnings
+            checked = with_speed(setup.checker, request, setup.result, load) if load else setup.result
+            # The margin says more than the check's warning of a rate near the limit.
+            yield from (warning for warning in checked.warnings if warning.code != "rate_near_limit")
             yield from _margin(setup)
 
     @property
@@ -111,23 +113,12 @@ def _margin(setup: Setup) -> Iterator[Notice]:
         return
     error = step_error(setup.server)
     replica = setup.with_replicas(1)
-    slow = replace(setup.server.scaled(decode=error, prefill=error), sized=replica.result)
-    candidate = Candidate(replica, slow, setup.demand.traffic)
+    candidate = Candidate(replica, replica.server or setup.server, setup.demand.traffic, error)
     if not candidate.holds_with(setup.replicas):
         safe = candidate.fewest(MAX_REPLICAS)
-        way_out = f"that would take {safe.replicas:,} replicas" if safe else "no number of these replicas would do"
+        way_out = f"you would need {safe.replicas:,} replicas" if safe else "no number of these replicas would do"
         yield Notice(
             "little_margin",
             f"This holds at the predicted speed. A real server may take {error - 1:.0%} longer for a step, "
             f"and then {way_out}. Measure one before you buy.",
         )
-
-
-def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
-    """Where a card's first set-up has an unusual layout, its first usual one follows."""
-    best: dict[tuple[str, str, bool], Setup] = {}
-    for setup in setups:
-        card = setup.offer.device.name, setup.result.engine
-        if (*card, False) not in best:
-            best.setdefault((*card, setup.order.is_unusual), setup)
-    return list(best.values())

@@ -15,12 +15,13 @@ from kvdash_inference.advice.request import MAX_REPLICAS
 from kvdash_inference.advice.search.candidate import STEP_TOKENS, Candidate
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.replica import USUAL_SEQUENCES
-from kvdash_inference.advice.search.setup import Setup, SetupOrder, order_of
+from kvdash_inference.advice.search.setup import Setup, SetupOrder, best_of_each_card, order_of
 from kvdash_inference.advice.search.space import SearchSpace, StageLayout
 from kvdash_inference.advice.search.traffic import SearchTraffic
 from kvdash_inference.capacity.parallel import Parallelism
 
 _LEADING_CARDS, _LAYOUTS_OF_LEADERS = 3, 3
+_UNROUNDED_ROWS = 8
 _FIRST_PASS_WITHIN = 0.1
 # Where the cache takes less than this from a replica's rate, further stages gain little.
 _CRAMPED = 1.5
@@ -52,6 +53,8 @@ class TrafficSearch:
             self._try_all(offer, least_cards / _MOST_GAIN, among)
         for offer in self._leading_cards():
             self._try_wider(offer)
+        for setup in best_of_each_card(self._ordered())[:_UNROUNDED_ROWS]:
+            self._try_unrounded(setup)
         return self._ordered()
 
     def _promising(self, offer: Offer) -> list[Candidate]:
@@ -117,6 +120,14 @@ class TrafficSearch:
                 most = self._most_replicas(offer, candidate.replica.split, stage.cache_dtype, None)
                 if self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)):
                     tensor = stage.split.tensor
+
+    def _try_unrounded(self, setup: Setup) -> None:
+        """An fp8 cache costs accuracy, and is not always needed."""
+        wanted = setup.split._replace(pipeline=1), None
+        stages = (stage for stage in self._space.stages_on(setup.offer) if (stage.split, stage.cache_dtype) == wanted)
+        candidate = (stage := next(stages, None)) and self._candidate(setup.offer, stage, setup.split.pipeline)
+        if candidate and candidate.holds_with(setup.replicas):
+            self._keep(candidate.fewest(setup.replicas, inf))
 
     def _candidate(self, offer: Offer, stage: StageLayout, depth: int, tokens: int | None = None) -> Candidate | None:
         """With steps of so many tokens, or the engine's own."""

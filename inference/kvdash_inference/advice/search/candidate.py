@@ -24,9 +24,10 @@ _ANY_NUMBER = 2**30
 class Candidate:
     """More replicas are taken to serve no worse than fewer."""
 
-    def __init__(self, replica: Setup, server: Server, traffic: SearchTraffic) -> None:
+    def __init__(self, replica: Setup, server: Server, traffic: SearchTraffic, slowdown: float = 1) -> None:
+        """With a `slowdown`, simulated steps take so many times as long as predicted."""
         self.replica, self._server, self._traffic = replica, server, traffic
-        self._limits = replica.demand.limits
+        self._limits, self._slowdown = replica.demand.limits, slowdown
         self._bound = traffic.least_servers(server, self._limits)
         self._too_few = max(0, ceil(self._bound) - 1) if self._bound < inf else inf
         self._held: Setup | None = None
@@ -95,10 +96,11 @@ class Candidate:
     def _simulated(self, replicas: int) -> Setup | None:
         """None if it misses a limit."""
         setup = self.replica.with_replicas(replicas)
+        server = setup.server or self._server  # a user's measurements count by the load on each replica
         try:
-            served = self._traffic.served_by(replace(self._server, sized=setup.result))
+            served = self._traffic.served_by(server.scaled(decode=self._slowdown, prefill=self._slowdown))
         except InputError:  # more requests under way on one server than are simulated
             return None
         if served is None or not served.holds(self._limits):
             return None
-        return replace(setup, request=replace(setup.request, load=self._traffic.checked_load), served=served)
+        return replace(setup, served=served)

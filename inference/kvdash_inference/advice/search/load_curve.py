@@ -8,8 +8,9 @@ from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.limits import LatencyLimits
 
-_SHARES_OF_MOST = (0.05, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.87, 0.94)
+_SHARES_OF_MOST = (0.05, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.98)
 _TIMES_THE_CLIENTS = (0.125, 0.25, 0.5, 1.5, 2, 3, 4)
+_LEAST_RISE = 1.5
 
 
 class LoadPoint(NamedTuple):
@@ -24,14 +25,16 @@ class LoadCurve(NamedTuple):
     """By rising load. The demand's own is among them."""
 
     @property
-    def knee(self) -> LoadPoint:
+    def knee(self) -> LoadPoint | None:
         """Where TTFT turns upwards: the point farthest below the line from the first to the last."""
         first, last = self.points[0], self.points[-1]
+        if last.ttft_ms < _LEAST_RISE * first.ttft_ms:
+            return None
         slope = (last.ttft_ms - first.ttft_ms) / ((last.requests_s - first.requests_s) or 1)
         return min(self.points, key=lambda point: point.ttft_ms - slope * point.requests_s)
 
     def to_json(self) -> dict[str, Any]:
-        return {"points": [point._asdict() for point in self.points], "knee": self.knee._asdict()}
+        return {"points": [point._asdict() for point in self.points], "knee": self.knee and self.knee._asdict()}
 
 
 def load_curve(setup: Setup) -> LoadCurve | None:

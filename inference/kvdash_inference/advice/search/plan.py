@@ -29,6 +29,8 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
         offers = nvidias or offers
     largest = max(offers, key=lambda offer: (offer.device.kind == "cuda", offer.device.memory_bytes))
     split = demand.settings.parallelism()
+    # Groups and shared contexts are made of tensor-parallel ranks, so the probe needs as many.
+    split = split._replace(tensor=demand.settings.tensor_parallel_size or max(split.attention_data, split.context))
     settings = replace(demand.settings, **split.to_settings())
     hardware = Hardware(largest.device.name, split.ranks)
     probe = CheckRequest(demand.model, hardware, settings, demand.engine, demand.engine_version)

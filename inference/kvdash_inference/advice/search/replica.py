@@ -53,11 +53,13 @@ def _with_sequences(checker: Checker, request: CheckRequest, users: int) -> Chec
     if request.settings.max_num_seqs:
         return _if_safe(request, checker.attempt(request))
     most = min(request.settings.max_num_batched_tokens or MOST_SEQUENCES, MOST_SEQUENCES)
-    wanted = min(max(_FEWEST_SEQUENCES, ceil_div(users, request.parallelism.data)), most)
+    # Attention groups have a cache each, and share the sequences out evenly.
+    copies, groups = request.parallelism.data, request.parallelism.attention_data
+    wanted = min(max(_FEWEST_SEQUENCES, groups * ceil_div(users, copies * groups)), most)
     request = request.with_settings(max_num_seqs=min(wanted, USUAL_SEQUENCES))
     if (result := checker.attempt(request)) is None:
         return None
-    checked, sequences = _if_safe(request, result), min(int(result.assured_concurrency), wanted)
+    checked, sequences = _if_safe(request, result), min(groups * int(result.assured_concurrency), wanted)
     # If the cache holds requests and the start is still refused, each sequence costs memory.
     if not sequences or (checked and sequences <= USUAL_SEQUENCES):
         return checked

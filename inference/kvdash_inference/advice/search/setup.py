@@ -1,5 +1,6 @@
 """One way to serve a demand: so many replicas, each on so many cards of one kind."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -197,3 +198,13 @@ class Setup:
             "request": self.request.to_json(),
             "command": self.command,
         }
+
+
+def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
+    """Where a card's first set-up has an unusual layout, its first usual one follows."""
+    best: dict[tuple[str, str, bool], Setup] = {}
+    for setup in setups:
+        card = setup.offer.device.name, setup.result.engine
+        if (*card, False) not in best:
+            best.setdefault((*card, setup.order.is_unusual), setup)
+    return list(best.values())

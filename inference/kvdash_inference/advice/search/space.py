@@ -119,7 +119,8 @@ class SearchSpace:
         split, demand = stage.split._replace(pipeline=depth), self.demand
         searched = {**split.to_settings(), "kv_cache_dtype": stage.cache_dtype, **settings}
         chosen = Settings(**vars(self._probe.settings) | searched)
-        return CheckRequest(demand.model, Hardware(gpu, split.ranks), chosen, demand.engine, demand.engine_version)
+        hardware, load = Hardware(gpu, split.ranks), demand.traffic.checked_load if demand.traffic else None
+        return CheckRequest(demand.model, hardware, chosen, demand.engine, demand.engine_version, load=load)
 
 
 def _kind(offer: Offer, stage: StageLayout, depth: int) -> tuple[object, ...]:
