@@ -122,7 +122,7 @@ class Placer:
             raise InputError("It does not offer its CPU. `kvdash worker --cpu` does.")
         most = max(map(len, by_card.values()), default=0)
         wanted = self.deployment.card or ("GPU" if self._count == 1 else "whole GPUs of one model")
-        raise InputError(f"It takes {self._count} {wanted}, and the host has {most or 'none'}.")
+        raise InputError(f"A replica needs {self._count} {wanted}, and the host has {most or 'none'}.")
 
     def _in_group(
         self,

@@ -10,7 +10,7 @@ def context_too_short(case: Case) -> RuleResult | None:
     granted, least = case.running.max_model_len, case.policy.least_context
     if not (granted and least) or granted >= least:
         return None
-    message = f"It takes {granted:,} tokens, and the policy asks for {least:,}."
+    message = f"Its max_model_len is {granted:,} tokens, and the policy asks for {least:,}."
     if least > (limit := case.checker.model_limit(case.request)):
         message += f" The model's own limit is {limit:,}, so only another model will do."
     evidence = {"max_model_len": granted, "least_context": least, "longest_model_len": case.running.longest_model_len}

@@ -62,7 +62,7 @@ def serving(deployment):
         ({"settings": {"tensor_parallel_size": 2}}, "the host has 1"),
         ({"settings": {"kv_cache_memory_bytes": "1MiB"}}, "device-only limit"),
         ({"gpu": "H100-80GB"}, "No host offers H100-80GB"),
-        ({"host": "laptop"}, "It takes 1 GPU"),
+        ({"host": "laptop"}, "A replica needs 1 GPU"),
         ({"name": "other"}, "name"),
         ({"settings": None}, "settings"),
     ],
