@@ -7,6 +7,7 @@ come before the best so far. That makes the first set-up the cheapest of all.
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from math import ceil, inf
 from operator import attrgetter
@@ -77,11 +78,8 @@ class TrafficSearch:
         """So many, or until one holds."""
         best: Setup | None = None
         for place, candidate in enumerate(candidates):
-            replica = candidate.replica
             if best is None or place < layouts:
-                most = self._most_replicas(
-                    replica.offer, replica.split, replica.cache_dtype, best.order if best else None
-                )
+                most = self._most_replicas(candidate.replica, best.order if best else None)
                 best = self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)) or best
 
     def _try_all(self, offer: Offer, least_cards: float, among: str | None) -> None:
@@ -110,24 +108,24 @@ class TrafficSearch:
                     shallowest = shallowest or candidate
                     if (least_cards := max(least_cards, shallowest.least_cards_with_room)) == inf:
                         return
-                    yield candidate, self._most_replicas(offer, split, stage.cache_dtype, to_beat)
+                    yield candidate, self._most_replicas(candidate.replica, to_beat)
 
     def _try_wider(self, offer: Offer) -> None:
         """More cards in a replica answer faster, and the chart shows at what cost."""
         tensor = next(setup for setup in self._ordered() if setup.offer == offer).split.tensor
         for stage in self._space.stages_on(offer):
             if stage.split.tensor > tensor and (candidate := self._candidate(offer, stage, stage.depths[0])):
-                most = self._most_replicas(offer, candidate.replica.split, stage.cache_dtype, None)
+                most = self._most_replicas(candidate.replica, None)
                 if self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)):
                     tensor = stage.split.tensor
 
     def _try_unrounded(self, setup: Setup) -> None:
         """An fp8 cache costs accuracy, and is not always needed."""
-        wanted = setup.split._replace(pipeline=1), None
-        stages = (stage for stage in self._space.stages_on(setup.offer) if (stage.split, stage.cache_dtype) == wanted)
-        candidate = (stage := next(stages, None)) and self._candidate(setup.offer, stage, setup.split.pipeline)
-        if candidate and candidate.holds_with(setup.replicas):
-            self._keep(candidate.fewest(setup.replicas, inf))
+        for stage in self._space.stages_on(setup.offer):
+            if stage.cache_dtype is None and stage.split == setup.split._replace(pipeline=1):
+                candidate = self._candidate(setup.offer, stage, setup.split.pipeline)
+                if candidate and candidate.holds_with(setup.replicas):
+                    self._keep(candidate.fewest(setup.replicas, within=inf))
 
     def _candidate(self, offer: Offer, stage: StageLayout, depth: int, tokens: int | None = None) -> Candidate | None:
         """With steps of so many tokens, or the engine's own."""
@@ -142,15 +140,11 @@ class TrafficSearch:
             self._candidates[key] = Candidate(replica, server, self._traffic) if replica and server else None
         return self._candidates[key]
 
-    def _most_replicas(
-        self, offer: Offer, split: Parallelism, cache_dtype: str | None, to_beat: SetupOrder | None
-    ) -> int:
+    def _most_replicas(self, replica: Setup, to_beat: SetupOrder | None) -> int:
+        offer, split = replica.offer, replica.split
         most = offer.owned // split.ranks if self._space.demand.only_owned else MAX_REPLICAS
-        if to_beat is None:
-            return most
-        return bisect_left(
-            range(1, most + 1), to_beat, key=lambda replicas: order_of(offer, split, cache_dtype, replicas)
-        )
+        order = partial(order_of, offer, split, replica.cache_dtype)
+        return most if to_beat is None else bisect_left(range(1, most + 1), to_beat, key=order)
 
     def _keep(self, setup: Setup | None) -> Setup | None:
         if setup:
