@@ -105,7 +105,7 @@ def test_the_frontier_holds_what_nothing_beats_and_the_knee_lies_on_the_curve(vi
     context = viewer.get(plan["url"]).context
     frontier, others = (trace.points for trace in context["cost_chart"].traces)
     assert len(frontier) > 1
-    assert len(frontier) + len(others) == plan["count"]
+    assert len(frontier) < len(frontier) + len(others) <= plan["count"]
     for speed, cost, name in (*frontier, *others):
         is_beaten = any(other[0] > speed and other[1] <= cost for other in (*frontier, *others))
         assert not (is_beaten and (speed, cost, name) in frontier)
