@@ -39,9 +39,9 @@ def send_soon(task: Task, *arguments: Any, **options: Any) -> None:
     transaction.on_commit(send, robust=True)
 
 
-def every(seconds: int, task: str) -> dict[str, Any]:
+def every(seconds: int, task: str, delay_s: float = 0) -> dict[str, Any]:
     """A beat entry. A run that is still queued when the next is due is dropped."""
-    return {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+    return {"task": task, "schedule": seconds, "options": {"countdown": delay_s, "expires": seconds + delay_s}}
 
 
 def configuration() -> dict[str, Any]:
@@ -67,11 +67,13 @@ def configuration() -> dict[str, Any]:
             "scrape-servers": every(5, "kvdash.fleet.watching.tasks.scrape_servers"),
             "follow-sources": every(5, "kvdash.fleet.discovery.tasks.follow_sources"),
             "import-history": every(5, "kvdash.fleet.discovery.tasks.import_history"),
-            "take-samples": every(5, "kvdash.fleet.history.tasks.take_samples"),
+            # Beside a scrape, one sample would get the requests of two rounds, and the next none.
+            "take-samples": every(5, "kvdash.fleet.history.tasks.take_samples", delay_s=2.5),
             "roll-up": every(60, "kvdash.fleet.history.tasks.roll_up"),
             "schedule-audits": every(5, "kvdash.audits.tasks.schedule_runs"),
             "evaluate-alerts": every(5, "kvdash.audits.tasks.evaluate_alerts"),
             "deliver-messages": every(5, "kvdash.audits.tasks.deliver"),
+            "measure-speeds": every(120, "kvdash.fleet.watching.tasks.measure_speeds"),
             "forget-old-findings": every(3600, "kvdash.audits.tasks.forget_old_findings"),
             "forget-old-services": every(3600, "kvdash.fleet.discovery.tasks.forget_old_services"),
             "delete-old-checks": every(3600, "kvdash.fleet.tasks.delete_old_checks"),

@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The queue of {{ $labels.name }} has not been empty for five minutes."
+      - alert: KvdashSlowFirstTokens
+        expr: kvdash_ttft_seconds{statistic="p90"} > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p90 TTFT of {{ $labels.name }} is {{ $value | humanizeDuration }}."
       - alert: KvdashClamped
         expr: kvdash_deployment_clamped == 1
         labels: {severity: warning}

@@ -6,7 +6,7 @@ class AuditsConfig(AppConfig):
     name = "kvdash.audits"
 
     def ready(self) -> None:
-        from kvdash.audits import reporting  # noqa: F401
+        from kvdash.audits import promises, reporting  # noqa: F401
         from kvdash.audits.services.renames import before_workload_is_saved
         from kvdash.audits.services.runs import recheck_manifest
         from kvdash.fleet.workloads import KINDS, SOURCES

@@ -26,8 +26,14 @@ class AuditForm(forms.Form):
     least_context = typed("Least context", placeholder="none")
     least_users = typed("Least users", "At once, each with that context.", inputmode="numeric", placeholder="none")
     least_headroom = typed("Least headroom", "The cache that they leave free: 20%.", placeholder="none")
+    ttft_ms = typed("Longest TTFT", "In ms, or such as 2 s.", placeholder=f"{Policy.ttft_ms:g}")
+    tpot_ms = typed("Longest TPOT", "In ms.", placeholder="none")
+    percentile = typed("Percentile", "Of both: 50, 90, 99 or mean.", placeholder="90")
+    request_rate = typed("Requests a second", "To serve within them.", inputmode="decimal", placeholder="none")
+    input_len = typed("Prompt tokens", "Of those requests.", placeholder="as it has seen")
+    output_len = typed("Answer tokens", placeholder="as it has seen")
     upgrade_to = typed("Next version", f"Warn of what it would break: {UPGRADE_EXAMPLE}.", placeholder="none")
-    fills_within_days = typed("Days of notice", "Before the trend fills a cache.", placeholder="14")
+    fills_within_days = typed("Days of notice", "Before a trend fills a cache or passes a limit.", placeholder="14")
     most_drift = typed("Most drift", "Of measured from predicted capacity.", placeholder="10%")
     ignore = forms.MultipleChoiceField(
         choices=[(kind, TITLES[kind]) for kind in IGNORABLE],
@@ -44,7 +50,8 @@ class AuditForm(forms.Form):
             "servers": ", ".join(audit.servers),
             "manifests": ", ".join(audit.manifests),
         }
-        return vars(audit) | audit.policy | patterns
+        numbers = {name: f"{value:.15g}" for name, value in audit.policy.items() if isinstance(value, float)}
+        return vars(audit) | audit.policy | numbers | patterns
 
     def definition(self) -> dict[str, Any]:
         given = dict(self.cleaned_data)
@@ -80,7 +87,7 @@ class PairForm(SettingsForm):
 class RuleForm(forms.Form):
     name = typed("Name", "The alert's title.", placeholder="Cache nearly full")
     metric = chosen("When", METRICS)
-    fires_at = typed("Fires at", "90% for a share, or a count. A clamp or a failure needs none.")
+    fires_at = typed("Fires at", "90% for a share, 500 ms for a time, or a count. A clamp or a failure needs none.")
     clears_at = typed("Clears at", placeholder="four fifths of that")
     duration_s = typed("For (seconds)", "Before it fires, and before it clears.", inputmode="numeric")
     severity = chosen("Severity", {severity: severity for severity in SEVERITIES})

@@ -9,7 +9,7 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash_inference.advice.diff.editing import with_edits
 from kvdash_inference.advice.diff.options import DiffOptions
 from kvdash_inference.advice.diff.report import diff
-from kvdash_inference.advice.diff.running import RunningServer
+from kvdash_inference.advice.diff.running import PromisedTraffic, RunningServer
 from kvdash_inference.advice.diff.server_json import servers_from_json
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.files import manifest_of
@@ -19,12 +19,21 @@ from kvdash_inference.manifests.server import DeclaredServer
 RunningSource = Callable[[set[str]], Mapping[str, RunningServer]]
 """Given names in lower case, it gives those of them that run."""
 
+PromiseSource = Callable[[set[str]], Mapping[str, PromisedTraffic]]
+
 _running_sources: list[RunningSource] = []
+_promise_sources: list[PromiseSource] = []
 
 
 def running_source(source: RunningSource) -> RunningSource:
     """Registers one. Apps above this one know what runs. Of two with one name, the later wins."""
     _running_sources.append(source)
+    return source
+
+
+def promise_source(source: PromiseSource) -> PromiseSource:
+    """Registers one, which gives what was promised of those that run."""
+    _promise_sources.append(source)
     return source
 
 
@@ -69,5 +78,7 @@ def report_on(
     prices = {each.name: each.price_per_hour for each in lookup.profiles.values() if each.price_per_hour is not None}
     names = {each.name.lower() for each in (*servers, *(before or ()))}
     running = {name: each for source in _running_sources for name, each in source(names).items()}
+    promised = {name: each for source in _promise_sources for name, each in source(set(running)).items()}
+    running = {name: replace(each, promised=promised.get(name)) for name, each in running.items()}
     options = replace(options, prices={**prices, **options.prices})
     return diff(servers, before, options, lookup, lambda name: running.get(name.lower()))

@@ -8,13 +8,18 @@ kvdash.each("#history", (section) => {
   const HEIGHT = 170;
 
   const line = (column, label, color, options) => ({ column, label, color, ...options });
+  const latencies = (name) => [
+    line(`${name}_p90_ms`, "p90", 1),
+    line(`${name}_p50_ms`, "p50", 2),
+    line(`${name}_p99_ms`, "p99", 3, { style: "dashed" }),
+  ];
   const CHARTS = {
     cache: {
       unit: "share",
       isLive: true,
       lines: [
         line("usage", "In use", 1, { style: "area" }),
-        line("peak_usage", "Peak", 1, { style: "dashed", isCoarse: true }),
+        line("peak_usage", "Peak", 1, { style: "dashed", leastStepS: 60 }),
         line("cached_usage", "Reusable prefixes", 2),
         line("host_usage", "Host tier", 4),
       ],
@@ -23,6 +28,16 @@ kvdash.each("#history", (section) => {
       isLive: true,
       lines: [line("running", "Running", 1, { style: "area" }), line("waiting", "Waiting", 3)],
     },
+    ttft: { lines: latencies("ttft") },
+    tpot: { lines: latencies("tpot") },
+    rate: {
+      leastTop: 1,
+      lines: [
+        line("request_rate", "Finished", 1, { style: "area" }),
+        line("peak_request_rate", "Busiest minute", 1, { style: "dashed", leastStepS: 3600 }),
+      ],
+    },
+    lengths: { lines: [line("input_len", "Prompt", 1), line("output_len", "Answer", 2)] },
     hits: {
       unit: "share",
       lines: [line("hit_rate", "From either tier", 2), line("host_hit_rate", "From the host tier", 4)],
@@ -108,14 +123,15 @@ kvdash.each("#history", (section) => {
       history.columns.time_s.length > 0 || (range === LIVE_RANGE && live.length > 0);
     for (const [name, chart] of Object.entries(CHARTS).filter(([, chart]) => isWanted(chart))) {
       const rows = points(chart);
-      const isReported = ({ column, isCoarse }) =>
-        !(isCoarse && history.step_s < 60) && rows.some((row) => row[column] != null);
+      const { leastTop = 4 } = chart;
+      const isReported = ({ column, leastStepS = 0 }) =>
+        history.step_s >= leastStepS && rows.some((row) => row[column] != null);
       const lines = chart.lines.filter((one, index) => index === 0 || isReported(one));
       const traces = lines.map((one) => ({ ...one, points: rows.map((row) => [row.time_s, row[one.column] ?? null]) }));
       const highest = Math.max(0, ...traces.flatMap((trace) => trace.points.map(([, value]) => value)));
       kvdash.plot(section.querySelector(`[data-chart=${name}]`), {
         x: { scale: "time", range: [nowS() - spanS(), nowS()] },
-        y: { unit: chart.unit, range: [0, chart.unit === "share" ? 1 : Math.max(4, Math.ceil(highest * 1.1))] },
+        y: { unit: chart.unit, range: [0, chart.unit === "share" ? 1 : Math.max(leastTop, Math.ceil(highest * 1.1))] },
         traces,
         annotations: history.marks.map(({ time_s, kind }) => ({ x: time_s, tone: kind === "failed" ? "bad" : "warn" })),
         height: HEIGHT,

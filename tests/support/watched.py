@@ -1,6 +1,7 @@
 """A stand-in vLLM or SGLang server on loopback, whose answers a test sets."""
 
 import json
+import time
 from math import inf
 
 from support.loopback import QuietHandler, http_server
@@ -25,6 +26,10 @@ vllm:cache_config_info{{{config},kv_cache_memory_bytes="None",num_gpu_blocks="{b
 # As vLLM 0.36 has them, up to 20 s.
 TTFT_BOUNDS_S = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0)
 TPOT_BOUNDS_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0)
+
+
+H100_BLOCKS = 24_000
+"""About what the stand-in's model and settings get on that card."""
 
 
 def histogram(name, labels, bounds, counts):
@@ -84,3 +89,20 @@ def stand_in(metrics=None, address=("127.0.0.1", 0)):
         "/v1/models": {"data": [{"id": "chat", "root": "Qwen/Qwen3-8B", "max_model_len": 8192}]},
     }
     return http_server(_Handler, address, answers=answers, asked=[], handle_error=lambda *arguments: None)
+
+
+def store_hours(server, rates, **latencies):
+    """One busy hour on each of the last days, the newest last, and a quiet sample of this minute."""
+    from kvdash.fleet.history.services.sampling import sample_figures
+    from kvdash.fleet.models import Sample, Series
+    from kvdash.fleet.watching.scraping import read_metrics
+
+    series, now_s = Series.objects.get_or_create(server=server)[0], int(time.time())
+    gauges = dict.fromkeys(("usage", "running", "waiting", "peak_usage", "peak_running", "peak_waiting"), 0.1)
+    Sample.objects.get_or_create(gauges, series=series, step_s=5, start_s=now_s // 5 * 5)
+    for day, rate in enumerate(rates):
+        times = {name: values[day] for name, values in latencies.items()}
+        [reading] = read_metrics(vllm_metrics(hits=0) + vllm_requests(answered(int(3600 * rate), **times))).readings
+        start_s = (now_s // 3600 - 24 * (len(rates) - 1 - day)) * 3600
+        figures = sample_figures(reading.counters, 3600) | gauges | {"readings": 720, "peak_request_rate": rate}
+        Sample.objects.create(series=series, step_s=3600, start_s=start_s, **figures)

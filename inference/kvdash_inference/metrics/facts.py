@@ -25,6 +25,8 @@ class Facts:
     """Under a check's names."""
     flags: str | None = None
     """Its other flags that a check counts, as a line."""
+    drafts_tokens: bool | None = None
+    """True where its metrics show speculative decoding, of which its settings may not tell."""
 
     def __or__(self, other: "Facts") -> "Facts":
         known = {name: value for name, value in vars(other).items() if value is not None}

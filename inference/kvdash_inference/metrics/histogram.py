@@ -64,12 +64,12 @@ class Histogram:
     def percentiles(self) -> Percentiles:
         total = self.observations
         ranks = [share * total for share in (0.99, 0.9, 0.5)]
-        found_ms, below = [self.sum_ms / total], 0
+        found_ms, below = [], 0
         for low_ms, high_ms, count in self._narrowed():
             while ranks and ranks[-1] <= below + count:
                 found_ms.append(low_ms + (high_ms - low_ms) * (ranks.pop() - below) / count)
             below += count
-        return Percentiles(*(round(time_ms, 2) for time_ms in found_ms))
+        return Percentiles(round(self.sum_ms / total, 2), *(float(f"{time_ms:.3g}") for time_ms in found_ms))
 
     def _narrowed(self) -> Iterator[tuple[float, float, int]]:
         """Buckets are wide, but the sum is exact. It tells towards which end of them the times lie."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from kvdash_inference.capacity.latency import Percentiles
 from kvdash_inference.metrics.histogram import Histogram
+from kvdash_inference.metrics.reading import hit_rate
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class RequestStats:
     requests: int | None
     input_tokens: int | None
     output_tokens: int | None
+    prompt_tokens: int | None
+    cached_tokens: int | None
     latencies: Mapping[str, int]
     """What the histograms' counters rose by."""
 
@@ -30,6 +33,20 @@ class RequestStats:
     @property
     def output_len(self) -> float | None:
         return self.output_tokens / self.requests if self.requests and self.output_tokens else None
+
+    @property
+    def has_lengths(self) -> bool:
+        return bool(self.input_len and self.output_len)
+
+    @property
+    def hit_rate(self) -> float | None:
+        return hit_rate(self.cached_tokens, self.prompt_tokens)
+
+    @property
+    def timed_requests(self) -> int:
+        """Those that got their first token, or else those that finished."""
+        histogram = Histogram.of("ttft", self.latencies)
+        return histogram.observations if histogram else self.requests or 0
 
     @cached_property
     def ttft_ms(self) -> Percentiles | None:

@@ -12,6 +12,7 @@ from kvdash.audits.declared.definition import Definition
 from kvdash.audits.declared.fleet_file import read_fleet_file
 from kvdash.audits.exports import export
 from kvdash.audits.models import Audit, Run
+from kvdash.audits.rules.policy import Policy
 from kvdash.audits.services import audits, runs, transfer
 from kvdash.audits.views.transfer import export as download_fleet
 from kvdash.web.json_body import Body, example
@@ -38,7 +39,7 @@ class AuditIn(Body):
     enabled: bool = True
     policy: dict[str, Any] = Field(
         {},
-        description="least_context, least_users, least_headroom, upgrade_to, fills_within_days, most_drift, ignore.",
+        description=f"{', '.join(vars(Policy()))}.",
     )
     deployments: list[str] | None = Field(None, description=f"{_NAMES} With no targets at all, every one.")
     servers: list[str] | None = Field(None, description="Likewise.")

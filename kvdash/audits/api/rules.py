@@ -15,7 +15,10 @@ class RuleIn(Body):
     model_config = example({"name": "Nearly full", "metric": "occupancy", "fires_at": 0.8, "only": ["production"]})
 
     name: str
-    metric: str = Field(description="occupancy (a share), queue, preemptions (in a minute), clamp or failure.")
+    metric: str = Field(
+        description="occupancy (a share), queue, preemptions (in a minute), request_rate (a second), "
+        "ttft or tpot (p90, in ms), ttft_p99, tpot_p99, clamp or failure."
+    )
     fires_at: float | None = Field(None, description="A clamp or a failure needs none.")
     clears_at: float | None = Field(None, description="Left out, four fifths of `fires_at`.")
     duration_s: int = Field(60, description="Before it fires, and before it clears.")

@@ -1,7 +1,7 @@
 from django.db import models
 from django.urls import reverse
 
-from kvdash.audits.rules.alerting import METRICS, SWITCHES, Thresholds
+from kvdash.audits.rules.alerting import LATENCY_METRICS, METRICS, SWITCHES, Thresholds
 from kvdash.audits.rules.target import matches
 
 
@@ -33,7 +33,9 @@ class AlertRule(models.Model):
         return not self.only or matches(name, self.only)
 
     def format(self, value: float) -> str:
-        return f"{100 * value:.3g}%" if self.metric == "occupancy" else f"{round(value, 2):,.15g}"
+        if self.metric == "occupancy":
+            return f"{100 * value:.3g}%"
+        return f"{round(value, 2):,.15g}{' ms' * (self.metric in LATENCY_METRICS)}"
 
     @property
     def condition(self) -> str:

@@ -2,10 +2,23 @@
 
 from dataclasses import dataclass
 
+from kvdash_inference.speed.limits import LIMIT_TITLES
+
+LATENCY_METRICS = {
+    "ttft": ("ttft_ms", "p90"),
+    "ttft_p99": ("ttft_ms", "p99"),
+    "tpot": ("tpot_ms", "p90"),
+    "tpot_p99": ("tpot_ms", "p99"),
+}
 METRICS = {
     "occupancy": "Share of the cache in use",
     "queue": "Requests waiting",
     "preemptions": "Preemptions in the last minute",
+    **{
+        metric: f"{statistic} {LIMIT_TITLES[name]} in the last minute"
+        for metric, (name, statistic) in LATENCY_METRICS.items()
+    },
+    "request_rate": "Requests a second in the last minute",
     "clamp": "Runs clamped",
     "failure": "Has failed, or does not answer",
 }

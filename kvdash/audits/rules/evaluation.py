@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvdash.audits.rules import requirements, startup, traffic
+from kvdash.audits.rules import latency, requirements, startup, traffic
 from kvdash.audits.rules.case import Case
-from kvdash.audits.rules.finding import COULD_NOT_LOOK, RuleResult
+from kvdash.audits.rules.finding import COULD_NOT_LOOK, NoHardware, NotDescribed, RuleResult
+from kvdash.audits.rules.headroom import TrafficHeadroom, request_rate_too_low, traffic_rising
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Offers, Target
 from kvdash_inference.errors import InputError
@@ -29,16 +30,10 @@ SETUP_RULES: tuple[Rule, ...] = (
     startup.capacity_drift,
     *POLICY_RULES,
 )
-TRAFFIC_ONLY_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle)
+HEADROOM_RULES: tuple[Rule, ...] = (request_rate_too_low, traffic_rising)
+LATENCY_RULES: tuple[Rule, ...] = (latency.too_slow, latency.latency_rising)
+TRAFFIC_ONLY_RULES: tuple[Rule, ...] = (traffic.saturated, traffic.filling, traffic.host_tier_idle, *LATENCY_RULES)
 TRAFFIC_RULES: tuple[Rule, ...] = (*TRAFFIC_ONLY_RULES, traffic.cheaper_setup)
-
-
-class NotDescribed(InputError):
-    """Nothing is broken, but too little is known of a target to check it."""
-
-
-class NoHardware(NotDescribed):
-    """Nobody has named its cards, so nobody expects a check of it, unless a policy does."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,8 @@ class TargetResult:
     unjudged: frozenset[str]
     """The kinds that could not be looked for. An open finding of one of them stays open."""
     note: str = ""
-    """What was left out on purpose."""
+    """How much more traffic it can take, or what was left out on purpose."""
+    headroom: dict[str, Any] | None = None
 
     @property
     def was_seen(self) -> bool:
@@ -62,6 +58,7 @@ class TargetResult:
             "name": self.target.name,
             "verdict": self.verdict,
             "note": self.note,
+            "headroom": self.headroom,
             "findings": [found.to_json() for found in self.findings],
         }
 
@@ -69,8 +66,8 @@ class TargetResult:
 def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetResult:
     """Never raises: whatever goes wrong with a target is a finding of that target."""
     findings = {found.kind: found for found in target.seen if found.kind not in policy.ignore}
-    unjudged = {rule.__name__ for rule in (*SETUP_RULES, *TRAFFIC_RULES)} - set(policy.ignore)
-    case, note = None, ""
+    unjudged = {rule.__name__ for rule in (*SETUP_RULES, *HEADROOM_RULES, *TRAFFIC_RULES)} - set(policy.ignore)
+    case, note, figures = None, "", None
 
     def apply(rules: Iterable[Rule], *arguments: object) -> None:
         for rule in rules:
@@ -89,6 +86,11 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
             if case.result.verdict == "unknown":
                 raise InputError(f"Its verdict is unknown. {case.result.warnings[0].message}")
             apply(SETUP_RULES, case)
+            if headroom := TrafficHeadroom.of(case, target.traffic.busy_hours if target.traffic else {}):
+                apply(HEADROOM_RULES, headroom)
+                is_told = any(rule.__name__ in findings for rule in HEADROOM_RULES)
+                note, figures = "" if is_told else headroom.summary, headroom.to_json()
+            unjudged -= {rule.__name__ for rule in HEADROOM_RULES}
     except Exception as error:
         if isinstance(error, NoHardware) and not policy.needs_hardware:
             note = str(error)
@@ -101,7 +103,7 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
     except Exception as error:
         fail(error)
     verdict = case.result.verdict if case else None
-    return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged), note)
+    return TargetResult(target, verdict, tuple(findings.values()), frozenset(unjudged), note, figures)
 
 
 def could_not_look(reason: str, severity: str = "warning", **evidence: object) -> RuleResult:

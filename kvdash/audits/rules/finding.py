@@ -6,6 +6,7 @@ from typing import Any
 
 from kvdash_inference.capacity.result import Remedy
 from kvdash_inference.capacity.setting_values import one_of
+from kvdash_inference.errors import InputError
 
 SEVERITIES = ("info", "warning", "critical")
 COULD_NOT_LOOK = "could_not_look"
@@ -21,6 +22,10 @@ TITLES = {
     "offload_adds_no_context": "Offload adds no context",
     "saturated": "Cache is saturated or preempting",
     "filling": "Cache will be full soon",
+    "too_slow": "Slower than the policy",
+    "latency_rising": "Latency will pass the policy's limit",
+    "traffic_rising": "Traffic will be too much for the policy's limits",
+    "request_rate_too_low": "Fewer requests a second than the policy",
     "host_tier_idle": "Host tier never hits",
     "cheaper_setup": "A cheaper set-up would do",
     "host_silent": "Host is silent",
@@ -29,6 +34,14 @@ TITLES = {
 }
 
 parse_severity = one_of({severity: severity for severity in SEVERITIES})
+
+
+class NotDescribed(InputError):
+    """Nothing is broken, but too little is known of a target to check it."""
+
+
+class NoHardware(NotDescribed):
+    """Nobody has named its cards, so nobody expects a check of it, unless a policy does."""
 
 
 def is_at_least(severity: str, least: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, TITLES
@@ -13,6 +14,8 @@ from kvdash_inference.engines.base import SizedEngine
 from kvdash_inference.engines.registry import USUAL_ENGINE
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_number
+from kvdash_inference.speed.limits import LatencyLimits, Statistic, parse_limit_ms, parse_percentile
+from kvdash_inference.speed.load import LOAD_FIELDS, Load
 
 UPGRADE_EXAMPLE = '"0.36.0" for vLLM, or "vllm 0.36.0, sglang 1.0.1"'
 IGNORABLE = tuple(kind for kind in TITLES if kind != COULD_NOT_LOOK)
@@ -25,6 +28,14 @@ class Policy:
     """Requests at once, each of the least context, or else of the whole length."""
     least_headroom: float | None = None
     """The share of the cache that those users leave free."""
+    ttft_ms: float = 5000
+    tpot_ms: float | None = None
+    percentile: Statistic = "p90"
+    request_rate: float | None = None
+    """What it must be able to serve within those limits."""
+    input_len: int | None = None
+    output_len: int | None = None
+    """Left out, those of the target's own requests."""
     upgrade_to: str | None = None
     """Such as `0.36, sglang 1.0`. A version that names no engine is of the usual one."""
     fills_within_days: int = 14
@@ -34,15 +45,30 @@ class Policy:
     @classmethod
     def from_json(cls, given: object) -> "Policy":
         fields = read_object(given or {}, "policy", list(_PARSERS), '{"least_context": 8192}')
+        for name, other in (("input_len", "output_len"), ("output_len", "input_len")):
+            if name in fields and other not in fields:
+                raise InputError(f"With {name}, give {other} too.", field=other)
         return cls(**{name: _PARSERS[name](value, field=name) for name, value in fields.items()})
 
     def upgrade_of(self, engine: SizedEngine) -> str | None:
         return _read_upgrades(self.upgrade_to).get(engine.name) if self.upgrade_to else None
 
     @property
+    def limits(self) -> LatencyLimits:
+        return LatencyLimits(self.ttft_ms, self.tpot_ms or inf, self.percentile)
+
+    @property
+    def load(self) -> Load | None:
+        """Where it names the lengths. Without a rate, one request at a time."""
+        if not (self.input_len and self.output_len):
+            return None
+        clients = None if self.request_rate else 1
+        return Load(self.input_len, self.output_len, max_concurrency=clients, request_rate=self.request_rate)
+
+    @property
     def needs_hardware(self) -> bool:
         """Whether it asks for something that traffic alone cannot show."""
-        return any((self.least_context, self.least_users, self.least_headroom, self.upgrade_to))
+        return any((self.least_context, self.least_users, self.least_headroom, self.request_rate, self.upgrade_to))
 
     def to_json(self) -> dict[str, Any]:
         """Only what was set."""
@@ -94,6 +120,10 @@ _PARSERS: dict[str, Callable[..., Any]] = {
     "least_context": count_up_to(MAX_MODEL_LEN),
     "least_users": count_up_to(MAX_USERS),
     "least_headroom": parse_share,
+    "ttft_ms": parse_limit_ms,
+    "tpot_ms": parse_limit_ms,
+    "percentile": parse_percentile,
+    **{name: LOAD_FIELDS[name].type.parse for name in ("request_rate", "input_len", "output_len")},
     "upgrade_to": _parse_version,
     "fills_within_days": count_up_to(365),
     "most_drift": parse_share,

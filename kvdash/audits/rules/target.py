@@ -7,10 +7,12 @@ from kvdash.audits.rules.finding import RuleResult
 from kvdash_inference.advice.default_engine import with_default_engine
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.promise import BusyHour
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.result import CheckResult
+from kvdash_inference.metrics.request_stats import RequestStats
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Traffic:
     """None where no host tier has held anything."""
     daily_peaks: Mapping[int, float] = field(default_factory=dict)
     """By day: 0 is the last 24 hours, and -1 those before."""
+    hour_requests: RequestStats | None = None
+    busy_hours: Mapping[int, BusyHour] = field(default_factory=dict)
+    """The busiest of each day."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,26 @@
 """What the traffic says of a cache. Without a case, as on unnamed cards, there are no remedies."""
 
 import math
-from statistics import correlation, linear_regression
+from dataclasses import replace
 
 from kvdash.audits.rules.case import Case
 from kvdash.audits.rules.finding import RuleResult
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Traffic
+from kvdash.audits.rules.trend import Trend
+from kvdash_inference.advice.promise import week_peak
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.remedies.hardware_changes import on_devices
 from kvdash_inference.advice.remedies.situation import Change
+from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.result import Remedy
+from kvdash_inference.speed.limits import holds
+from kvdash_inference.speed.load import Load
 
 SATURATED_USAGE = 0.9
 MARGIN = 1.5
 """A remedy holds this much more than was seen."""
-FEWEST_TREND_DAYS = 4
-LEAST_TREND_CORRELATION = 0.7
 LEAST_OBSERVED_S = 24 * 3600
 FEWEST_PROMPT_TOKENS = 100_000
 
@@ -38,17 +42,14 @@ def saturated(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult
 
 
 def filling(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
-    """A straight line through the daily peaks, if they follow one."""
-    days, peaks = list(traffic.daily_peaks), list(traffic.daily_peaks.values())
-    if len(days) < FEWEST_TREND_DAYS or len(set(peaks)) == 1 or correlation(days, peaks) < LEAST_TREND_CORRELATION:
+    trend = Trend.of(traffic.daily_peaks)
+    if trend is None or trend.days_until(1) > policy.fills_within_days:
         return None
-    rise, today = linear_regression(days, peaks)
-    if (days_left := max(0.0, (1 - today) / rise)) > policy.fills_within_days:
-        return None
-    when = f"in about {days_left:.0f} days" if days_left >= 1.5 else "within a day or so"
-    message = f"Its daily peak is {min(today, 1):.0%} and rises by {rise:.1%} a day, so the cache fills {when}."
-    evidence = {"days_left": round(days_left, 1), "rise_a_day": round(rise, 4), "days_seen": len(days)}
-    return RuleResult("filling", "warning", message, evidence, _larger(case))
+    message = (
+        f"Its daily peak is {min(trend.today, 1):.0%} and rises by {trend.rise_a_day:.1%} a day, "
+        f"so the cache fills {trend.when(1)}."
+    )
+    return RuleResult("filling", "warning", message, trend.evidence(1), _larger(case))
 
 
 def host_tier_idle(traffic: Traffic, policy: Policy, case: Case | None) -> RuleResult | None:
@@ -77,9 +78,13 @@ def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleRe
     policy_share = min(policy.least_context or length, length) / length / (1 - (policy.least_headroom or 0))
     requests = max(peak_requests * MARGIN, (policy.least_users or 1) * policy_share)
     now = case.situation(Goal(length, requests=requests))
+    peak = week_peak(traffic.busy_hours, length)
+    load = peak.load if peak else None
+    cost = "Requests may take longer, within the policy's limits." if load else "Only memory was compared, not speed."
     for gpu, count, saving in _cheaper_devices(case):
         request = on_devices(now, gpu, count)
-        if remedy := now.remedy(Change(f"Move to {count} × {gpu}", "Only memory was compared, not speed.", request)):
+        remedy = now.remedy(Change(f"Move to {count} × {gpu}", cost, request))
+        if remedy and (load is None or _keeps_limits(case, request, load)):
             message = (
                 f"Its cache peaked at {traffic.week_peak_usage:.0%} in the last week. "
                 f"{count} × {gpu} would hold {MARGIN:g} times that, and save {saving}."
@@ -87,6 +92,12 @@ def cheaper_setup(traffic: Traffic, policy: Policy, case: Case | None) -> RuleRe
             evidence = {"peak_usage": round(traffic.week_peak_usage, 3), "peak_running": traffic.week_peak_running}
             return RuleResult("cheaper_setup", "info", message, evidence, (remedy,))
     return None
+
+
+def _keeps_limits(case: Case, request: CheckRequest, peak: Load) -> bool:
+    load = replace(peak, request_rate=MARGIN * (peak.request_rate or 0))
+    server = server_of(case.checker, replace(request, load=load), case.checker.answer(request, with_reasons=False))
+    return server is not None and holds(server, load, case.policy.limits)
 
 
 def _cheaper_devices(case: Case) -> list[tuple[str, int, str]]:

@@ -8,12 +8,14 @@ from typing import Any
 from django.db import transaction
 
 from kvdash.audits.models import AlertRule, Finding
-from kvdash.audits.rules.alerting import METRICS, SWITCHES
+from kvdash.audits.rules.alerting import LATENCY_METRICS, METRICS, SWITCHES
 from kvdash.audits.services.findings import close, open_findings, revise
 from kvdash.audits.services.notifications import notify
 from kvdash.fleet.history.queries import Summary, summaries
+from kvdash.fleet.history.requests import request_stats
 from kvdash.fleet.history.tiers import MINUTE_S
 from kvdash.fleet.workloads import SOURCES, Workload, read_workloads
+from kvdash_inference.metrics.request_stats import RequestStats
 
 # Nothing is known of a longer gap between two rounds, so it counts towards no duration.
 LONGEST_GAP_S = 60
@@ -23,13 +25,13 @@ Figures = dict[str, float]
 
 
 def evaluate(now: datetime) -> None:
-    minutes = summaries(MINUTE_S, now.timestamp())
+    minutes, requests = summaries(MINUTE_S, now.timestamp()), request_stats(MINUTE_S, now.timestamp())
     with transaction.atomic():
         enabled = AlertRule.objects.filter(enabled=True).order_by("pk")
         rules = list(enabled.select_for_update(no_key=True))
         # Read under the rules' lock, which a rename takes too, so that names and patterns agree.
         workloads = [*read_workloads(with_ended=True), *SOURCES.read()]
-        observed = [(each, _figures(each, minutes.get(each.key))) for each in workloads]
+        observed = [(each, _figures(each, minutes.get(each.key), requests.get(each.key))) for each in workloads]
         firing = defaultdict(list)
         for alert in Finding.objects.unresolved().filter(rule__isnull=False).locked():
             firing[alert.rule_id].append(alert)
@@ -84,12 +86,29 @@ def _step(
     return fired + revise(lasting) + cleared + gone
 
 
-def _figures(workload: Workload, minute: Summary | None) -> Figures:
+def _figures(workload: Workload, minute: Summary | None, requests: RequestStats | None) -> Figures:
     figures = {metric: float(bool(cause)) for metric, cause in _causes(workload).items()}
     if (usage := workload.fullest_usage) is not None:
         figures |= {"occupancy": usage, "queue": sum(each.waiting for each in workload.readings)}
         if minute and minute.preemptions is not None:
             figures["preemptions"] = minute.preemptions
+        if requests:
+            figures |= _request_figures(workload, requests)
+    return figures
+
+
+def _request_figures(workload: Workload, stats: RequestStats) -> Figures:
+    """With no token to time, a latency is 0 if nobody waits for one, so that an idle server's alert clears."""
+    figures = {} if stats.request_rate is None else {"request_rate": stats.request_rate}
+    is_awaited = {
+        "ttft_ms": any(each.waiting for each in workload.readings),
+        "tpot_ms": any(each.running for each in workload.readings),
+    }
+    for metric, (name, statistic) in LATENCY_METRICS.items():
+        if percentiles := getattr(stats, name):
+            figures[metric] = getattr(percentiles, statistic)
+        elif not is_awaited[name]:
+            figures[metric] = 0
     return figures
 
 
@@ -98,7 +117,8 @@ def _causes(workload: Workload) -> dict[str, str]:
 
 
 def _alert(rule: AlertRule, workload: Workload, figures: Figures) -> Finding:
-    evidence = {name: round(value, 3) for name, value in figures.items() if name not in SWITCHES}
+    hidden = {*SWITCHES, *(metric for metric in LATENCY_METRICS if metric != rule.metric)}
+    evidence = {name: round(value, 3) for name, value in figures.items() if name not in hidden}
     return Finding(
         rule=rule,
         kind=rule.metric,

@@ -8,6 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from kvdash.audits.models import AlertRule, Finding
+from kvdash.audits.rules.alerting import LATENCY_METRICS
 from kvdash.audits.rules.evaluation import POLICY_RULES
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, is_at_least
 from kvdash.fleet.workloads import KINDS
@@ -16,6 +17,7 @@ from kvdash.fleet.workloads import KINDS
 SAME_METRICS = {
     "clamped": ("clamp",),
     "saturated": ("occupancy", "preemptions"),
+    "too_slow": tuple(LATENCY_METRICS),
     COULD_NOT_LOOK: ("failure",),
 }
 # An audit judges the last hour, so it goes on finding what an alert has told from start to end.
@@ -24,7 +26,7 @@ ALERT_COUNTS_FOR = timedelta(hours=1)
 ALERT_LAG = timedelta(seconds=20)
 LONGEST_WAIT = timedelta(minutes=10)
 
-_OF_ONE_POLICY = {"upgrade_would_not_fit", *(rule.__name__ for rule in POLICY_RULES)}
+_OF_ONE_POLICY = {"upgrade_would_not_fit", "request_rate_too_low", *(rule.__name__ for rule in POLICY_RULES)}
 
 
 def without_duplicates(untold: Sequence[Finding]) -> list[Finding]:

@@ -6,7 +6,7 @@ from kvdash.accounts.roles import Caller
 from kvdash.accounts.services.activity import record
 from kvdash.audits.declared.definition import read_short_name
 from kvdash.audits.models import AlertRule
-from kvdash.audits.rules.alerting import METRICS, SWITCHES
+from kvdash.audits.rules.alerting import LATENCY_METRICS, METRICS, SWITCHES
 from kvdash.audits.rules.finding import parse_severity
 from kvdash.audits.rules.policy import parse_words
 from kvdash.audits.services.alerts import wording
@@ -16,6 +16,7 @@ from kvdash.web.validation import save_valid
 from kvdash_inference.capacity.setting_values import one_of, parse_fraction
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_count, parse_number
+from kvdash_inference.speed.limits import parse_time_ms
 
 LONGEST_DURATION_S = 24 * 3600
 CLEARING_SHARE = 0.8
@@ -79,10 +80,11 @@ def _read_levels(metric: str, fires_at: object, clears_at: object) -> tuple[floa
         return 1, 0
     if fires_at in (None, ""):
         raise InputError("Give the level at which the alert fires.", field="fires_at")
-    high = (parse_fraction if metric == "occupancy" else parse_number)(fires_at, field="fires_at")
+    parse = parse_time_ms if metric in LATENCY_METRICS else parse_number
+    high = (parse_fraction if metric == "occupancy" else parse)(fires_at, field="fires_at")
     low = round(high * CLEARING_SHARE, 4)
     if clears_at not in (None, ""):
-        low = parse_number(clears_at, field="clears_at")
+        low = parse(clears_at, field="clears_at")
     if low >= high:
         message = f"clears_at must be below fires_at, {high:g}, but it is {low:g}."
         raise InputError(message, field="clears_at")

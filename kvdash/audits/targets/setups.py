@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from kvdash.audits.rules.evaluation import NoHardware, NotDescribed
+from kvdash.audits.rules.finding import NoHardware, NotDescribed
 from kvdash.audits.rules.target import AuditedSetup
 from kvdash.fleet.models import Deployment, Host, Replica, WatchedServer
 from kvdash.fleet.services.checks import DeployedLookup
@@ -77,7 +77,7 @@ def _of_server(server: WatchedServer, lookup: RunLookup) -> AuditedSetup:
     if server.is_from_prometheus:
         raise NoHardware("Only its traffic is audited, since Prometheus does not tell its set-up.")
     if not server.card:
-        raise NoHardware("Only its traffic is audited. Name its cards to audit its set-up too.")
+        raise NoHardware("Only its traffic is audited. Name its cards to audit its set-up and its headroom too.")
     try:
         check_request(server, lookup)
     except InputError as error:

@@ -1,9 +1,12 @@
 """The traffic that each workload has seen."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from kvdash.audits.rules.target import Traffic
+from kvdash.audits.rules.trend import whole_days
 from kvdash.fleet.history.queries import Summary, hourly_peaks, summaries
+from kvdash.fleet.history.requests import busy_hours, request_stats
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.workloads import WorkloadKey
 
@@ -14,10 +17,12 @@ def read_traffic(now: datetime) -> dict[WorkloadKey, Traffic]:
     """Of those that reported in the last hour."""
     now_s = now.timestamp()
     weeks, peaks = summaries(7 * DAY_S, now_s), hourly_peaks(TREND_DAYS * DAY_S, now_s)
-    return {
-        key: _traffic(hour, weeks.get(key, hour), _daily(peaks.get(key, []), now_s))
-        for key, hour in summaries(HOUR_S, now_s).items()
-    }
+    requests, busiest = request_stats(HOUR_S, now_s), busy_hours(TREND_DAYS, now_s)
+    traffic = {}
+    for key, hour in summaries(HOUR_S, now_s).items():
+        of_cache = _traffic(hour, weeks.get(key, hour), _daily(peaks.get(key, []), now_s))
+        traffic[key] = replace(of_cache, hour_requests=requests.get(key), busy_hours=busiest.get(key, {}))
+    return traffic
 
 
 def _traffic(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Traffic:
@@ -39,9 +44,8 @@ def _traffic(hour: Summary, week: Summary, daily_peaks: dict[int, float]) -> Tra
 
 
 def _daily(peaks: list[tuple[int, float]], now_s: float) -> dict[int, float]:
-    """The oldest day is left out: if it lacks its busy hours, the next would pass for a rise."""
     daily: dict[int, float] = {}
     for start_s, peak in peaks:
         day = -int((now_s - start_s) // DAY_S)
         daily[day] = max(peak, daily.get(day, 0))
-    return dict(list(daily.items())[1:])
+    return {day: daily[day] for day in whole_days(daily)}

@@ -1,12 +1,16 @@
 """Every family of /metrics. What cannot be read has no sample, so it shows as a gap, not zero."""
 
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kvdash.fleet.exporting.text import family
 from kvdash.fleet.history.queries import counter_totals
 from kvdash.fleet.history.readings import combine
+from kvdash.fleet.history.requests import request_stats
+from kvdash.fleet.history.tiers import MINUTE_S
 from kvdash.fleet.models import Deployment, Host
 from kvdash.fleet.workloads import read_workloads
+from kvdash_inference.metrics.request_stats import RequestStats
 
 WORKLOAD = ("kind", "name")
 DEVICE = ("host", "device", "gpu")
@@ -26,6 +30,13 @@ COUNTERS = {
     "prompt_tokens": "Prompt tokens that were looked up in the prefix cache.",
     "cached_tokens": "Prompt tokens reused from either tier.",
     "host_cached_tokens": "Prompt tokens reused from the host tier.",
+    "requests": "Requests that have finished.",
+    "input_tokens": "Prompt tokens of finished requests.",
+    "output_tokens": "Answer tokens of finished requests.",
+}
+LATENCIES = {
+    "ttft_ms": ("ttft_seconds", "The time to the first token, over the last minute."),
+    "tpot_ms": ("tpot_seconds", "The time for each further token, over the last minute."),
 }
 
 Source = Callable[[], Iterable[str]]
@@ -56,6 +67,23 @@ def workloads() -> Iterator[str]:
     for name, description in COUNTERS.items():
         rows = ((labels, totals.get(each.key, {}).get(name)) for labels, each in labelled.items())
         yield family(name, description, WORKLOAD, rows, counts=True)
+
+    minutes = request_stats(MINUTE_S, time.time())
+    counted = {labels: minutes[each.key] for labels, each in labelled.items() if each.readings and each.key in minutes}
+    yield from _requests(counted)
+
+
+def _requests(minutes: Mapping[tuple[str, str], RequestStats]) -> Iterator[str]:
+    rates = ((labels, minute.request_rate) for labels, minute in minutes.items())
+    yield family("request_rate", "Requests that finish in a second, over the last minute.", WORKLOAD, rates)
+    for figure, (name, description) in LATENCIES.items():
+        rows = (
+            ((*labels, statistic), round(time_ms / 1000, 6))
+            for labels, minute in minutes.items()
+            if (percentiles := getattr(minute, figure))
+            for statistic, time_ms in percentiles._asdict().items()
+        )
+        yield family(name, description, (*WORKLOAD, "statistic"), rows)
 
 
 @exported

@@ -30,7 +30,7 @@ class HistoryOut(Schema):
 
 @router.get("/deployments/{int:deployment_id}/history", response=HistoryOut)
 def deployment_history(request: UserRequest, deployment_id: int, range: Range = "1h") -> HttpResponse:
-    """Occupancy, queue, preemptions and prefix hits over time, with notable moments marked."""
+    """TTFT, TPOT, request rate, occupancy, queue, preemptions and prefix hits over time, with marked moments."""
     return _answer(WorkloadKey("deployment", deployment_id), range)
 
 

@@ -7,10 +7,14 @@ from itertools import groupby, islice
 from typing import Any, Literal
 
 from kvdash.fleet.history.queries import samples_of
+from kvdash.fleet.history.requests import REQUEST_FIGURES, request_stats_of
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S, MINUTE_S, tier_for
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash.fleet.workloads.base import Mark
+from kvdash_inference.capacity.latency import Percentiles
+from kvdash_inference.metrics.histogram import LATENCIES
 from kvdash_inference.metrics.reading import hit_rate
+from kvdash_inference.metrics.request_stats import RequestStats
 
 Range = Literal["5m", "1h", "6h", "24h", "7d", "30d", "90d"]
 RANGES_S: dict[Range, int] = {
@@ -22,8 +26,8 @@ RANGES_S: dict[Range, int] = {
     "30d": 30 * DAY_S,
     "90d": 90 * DAY_S,
 }
-DRAWN = ("usage", "peak_usage", "cached_usage", "host_usage", "running", "waiting", "preemptions")
-HIT_FIGURES = ("prompt_tokens", "cached_tokens", "host_cached_tokens", "reported_hit_rate")
+DRAWN = ("usage", "peak_usage", "cached_usage", "host_usage", "running", "waiting", "preemptions", "peak_request_rate")
+HIT_FIGURES = ("host_cached_tokens", "reported_hit_rate")
 BURST_PREEMPTIONS = 5
 MAX_MARKS = 100
 
@@ -42,18 +46,28 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
     span_s = RANGES_S[range_name]
     tier, start_s = tier_for(span_s), now_s - span_s
     samples = samples_of(key, tier, span_s, now_s)
-    rows = list(samples.values_list("start_s", "restarts", *DRAWN, *HIT_FIGURES, named=True))
+    rows = list(samples.values_list("start_s", "restarts", *DRAWN, *HIT_FIGURES, *REQUEST_FIGURES, named=True))
     columns = {
         "time_s": [row.start_s for row in rows],
         **{name: [getattr(row, name) for row in rows] for name in DRAWN},
         "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
         "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
+        **_request_columns([request_stats_of(row) for row in rows]),
     }
     kind = KINDS[key.kind]
     events = islice(kind.read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS)
     restarts = _restarts(rows) if kind.counts_restarts else []
     marks = sorted([*events, *restarts, *_bursts(rows)], key=lambda mark: mark.time_s)
     return Chart(start_s, now_s, tier.step_s, columns, marks[-MAX_MARKS:])
+
+
+def _request_columns(steps: Sequence[RequestStats]) -> dict[str, list[float | None]]:
+    columns = {name: [getattr(step, name) for step in steps] for name in ("request_rate", "input_len", "output_len")}
+    for latency in LATENCIES:
+        timed = [getattr(step, f"{latency}_ms") for step in steps]
+        for statistic in Percentiles._fields:
+            columns[f"{latency}_{statistic}_ms"] = [each and getattr(each, statistic) for each in timed]
+    return columns
 
 
 def _restarts(rows: Sequence[Any]) -> list[Mark]:

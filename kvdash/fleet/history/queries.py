@@ -11,13 +11,11 @@ from kvdash.fleet.history.tiers import COARSEST, FINEST, Tier, tier_for
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash_inference.metrics.reading import COUNTERS, REQUEST_COUNTERS
-from kvdash_inference.metrics.request_stats import RequestStats
 
 MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
 PEAKS = ("peak_usage", "peak_running", "peak_waiting", "peak_request_rate")
 SUMS = (*COUNTERS, *REQUEST_COUNTERS, "counted_s", "restarts", "readings")
 FIGURES = (*MEANS, *PEAKS, *SUMS)
-REQUEST_FIGURES = ("counted_s", *REQUEST_COUNTERS, "latencies")
 
 Key = TypeVar("Key")
 
@@ -79,11 +77,6 @@ def merged_latencies(rows: Iterable[tuple[Key, Mapping[str, int] | None]]) -> di
     return merged
 
 
-def request_stats_of(row: Any) -> RequestStats:
-    """Of a sample, or of a row that has its `REQUEST_FIGURES`."""
-    return RequestStats(row.counted_s, row.requests, row.input_tokens, row.output_tokens, row.latencies or {})
-
-
 def series_ids() -> dict[WorkloadKey, int]:
     return _by_workload("pk")
 
@@ -94,34 +87,20 @@ def counter_totals() -> dict[WorkloadKey, dict[str, int]]:
 
 def samples_of(key: WorkloadKey, tier: Tier, span_s: float, now_s: float) -> QuerySet[Sample]:
     own = {f"series__{key.kind}": key.id}
-    return _recent(tier, span_s, now_s).filter(**own).order_by("start_s")
+    return recent_samples(tier, span_s, now_s).filter(**own).order_by("start_s")
 
 
 def summaries(span_s: float, now_s: float) -> dict[WorkloadKey, Summary]:
     """The last `span_s` of every workload that reported in it."""
-    rows = _recent(tier_for(span_s), span_s, now_s).values("series").annotate(**aggregates())
+    rows = recent_samples(tier_for(span_s), span_s, now_s).values("series").annotate(**aggregates())
     by_series = {row["series"]: Summary(**aggregated_figures(row)) for row in rows}
-    return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
-
-
-def request_stats(span_s: float, now_s: float, only: WorkloadKey | None = None) -> dict[WorkloadKey, RequestStats]:
-    """The last `span_s` of every workload that counted requests in it."""
-    tier = tier_for(span_s)
-    samples = samples_of(only, tier, span_s, now_s) if only else _recent(tier, span_s, now_s)
-    counted = samples.filter(counted_s__gt=0).order_by()
-    latencies = merged_latencies(counted.filter(latencies__isnull=False).values_list("series", "latencies"))
-    sums = counted.values_list("series").annotate(*[Sum(name) for name in ("counted_s", *REQUEST_COUNTERS)])
-    by_series = {
-        pk: RequestStats(counted_s, requests, input_tokens, output_tokens, latencies.get(pk, {}))
-        for pk, counted_s, requests, input_tokens, output_tokens in sums
-    }
     return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
 
 
 def hourly_peaks(span_s: float, now_s: float) -> dict[WorkloadKey, list[tuple[int, float]]]:
     """For every workload, each hour's start and the fullest that its cache was in that hour."""
     by_series = defaultdict(list)
-    hours = _recent(COARSEST, span_s, now_s).order_by("start_s")
+    hours = recent_samples(COARSEST, span_s, now_s).order_by("start_s")
     for series_id, start_s, peak in hours.values_list("series", "start_s", "peak_usage"):
         by_series[series_id].append((start_s, peak))
     return {key: by_series[pk] for key, pk in series_ids().items()}
@@ -136,7 +115,7 @@ def _by_workload(field: str) -> dict[WorkloadKey, Any]:
     }
 
 
-def _recent(tier: Tier, span_s: float, now_s: float) -> QuerySet[Sample]:
+def recent_samples(tier: Tier, span_s: float, now_s: float) -> QuerySet[Sample]:
     """Without those that a clock which ran ahead has left in the future."""
     span = tier.start_of(now_s - span_s), int(now_s) + FINEST.step_s
     return Sample.objects.filter(step_s=tier.step_s, start_s__range=span)

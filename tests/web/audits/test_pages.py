@@ -1,27 +1,20 @@
 import re
 from datetime import timedelta
-from importlib import import_module
 
 import pytest
-from django.apps import apps
-from django.db import connection
 from django.utils import timezone
 
 from kvdash.audits.models import AlertRule, Audit, Finding, Pair
 from kvdash.audits.models.findings import STATES
-from kvdash.audits.rules.alerting import METRICS
 from kvdash.fleet.models import WatchedServer
 from support.audited import TOO_LONG, make_audit, report, run, serving, unresolved
 
 pytestmark = pytest.mark.django_db
 
 
-def test_a_new_installation_audits_every_deployment_and_has_a_rule_for_each_metric():
-    # A test with real transactions may have emptied the tables since they were migrated.
-    Audit.objects.all().delete()
-    AlertRule.objects.all().delete()
-    import_module("kvdash.audits.migrations.0002_defaults").create_defaults(apps, connection.schema_editor())
-    assert set(AlertRule.objects.values_list("metric", flat=True)) == set(METRICS)
+def test_a_new_installation_audits_every_deployment_and_has_a_rule_for_each_trouble(defaults):
+    metrics = {"occupancy", "queue", "preemptions", "ttft", "clamp", "failure"}
+    assert set(AlertRule.objects.values_list("metric", flat=True)) == metrics
     serving()
     report(others_gib=6)
     run(Audit.objects.get(next_run_at__isnull=False))

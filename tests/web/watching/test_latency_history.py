@@ -1,11 +1,12 @@
 import random
 import statistics
+import time
 from dataclasses import asdict
 
 import pytest
 from django.utils import timezone
 
-from kvdash.fleet.history.queries import request_stats, request_stats_of
+from kvdash.fleet.history.requests import request_stats, request_stats_of
 from kvdash.fleet.history.services.rollup import roll_up
 from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.history.tiers import HOUR_S
@@ -120,3 +121,15 @@ def test_a_percentile_is_near_that_of_the_times_themselves(median_s, spread):
     [reading] = read_metrics(page(*(answered(1, ttft_s=time_s) for time_s in times_s))).readings
     found = Histogram.of("ttft", reading.counters).percentiles()
     assert found.p90 == pytest.approx(1000 * statistics.quantiles(times_s, n=10)[-1], rel=0.12)
+
+
+def test_the_api_and_the_exported_metrics_have_the_figures(server, viewer_api):
+    now_s = time.time()
+    for after_s, count in ((-10, 0), (-5, 20)):
+        report(now_s + after_s - START_S, page(answered(count, ttft_s=8)))
+    columns = viewer_api.get(f"/api/v1/watched-servers/{server.pk}/history?range=5m").json()["columns"]
+    figures = [columns[name] for name in ("request_rate", "input_len", "ttft_mean_ms")]
+    assert figures == [[None, 4], [None, 1000], [None, 8000]]
+    exported = viewer_api.get("/metrics").text
+    assert 'kvdash_ttft_seconds{kind="server",name="production",statistic="mean"} 8.0' in exported
+    assert 'kvdash_requests_total{kind="server",name="production"} 20.0' in exported

@@ -9,7 +9,7 @@ from kvdash_inference.advice.diff.wording import Json
 MAX_CHARACTERS = 60_000
 """GitHub takes a comment of 65,536."""
 
-_MARKS = {"fits": "✅", "clamped": "⚠️", "too small": "⚠️", "refused": "❌", "unknown": "❓"}
+_MARKS = {"fits": "✅", "clamped": "⚠️", "too small": "⚠️", "too slow": "⚠️", "refused": "❌", "unknown": "❓"}
 # Markup, and what would become a link, an emoji, a formula or a mention.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$!#]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\.")
 

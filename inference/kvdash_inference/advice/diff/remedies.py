@@ -8,13 +8,16 @@ from math import ceil, inf
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.diff.checked import TOO_FEW_GPUS_CODE, CheckedServer, ServerCheck, UncheckedServer
+from kvdash_inference.advice.diff.promise import PromiseVerdict
 from kvdash_inference.advice.diff.requests import newest_with_its_flags
 from kvdash_inference.advice.diff.revisions import FileRemedy, in_file, revision_of
 from kvdash_inference.advice.diff.running import Peak
 from kvdash_inference.advice.diff.sharing import SHARED_CODE, divided_card, leaves_room
 from kvdash_inference.advice.lookup import Lookup
+from kvdash_inference.advice.promise import MOST_TIMES_THE_REPLICAS, more_replicas
 from kvdash_inference.advice.remedies import Goal, find_remedies
 from kvdash_inference.advice.remedies.edits import SMALLER_CACHE
+from kvdash_inference.advice.remedies.hardware_changes import with_replicas
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.parallel import widest_split
@@ -23,8 +26,6 @@ from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.node_labels import label_value
 from kvdash_inference.manifests.rewriting import Revision
 from kvdash_inference.manifests.server import DeclaredServer
-
-MOST_TIMES_THE_REPLICAS = 16
 
 
 def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: Peak | None) -> list[FileRemedy]:
@@ -41,6 +42,14 @@ def remedies_of(check: CheckedServer, checks: Mapping[str, ServerCheck], peak: P
     remedies = [each for remedy in remedies for each in _on_selectable_card(remedy, check, goal)]
     if check.server.sharing:
         return [each for remedy in remedies for each in _beside_companions(remedy, check, checks, peak)]
+    return [in_file(each, check.server, check.request) for each in remedies]
+
+
+def remedies_for_speed(check: CheckedServer, promise: PromiseVerdict) -> list[FileRemedy]:
+    if not (promise.replicas and promise.load.request_rate) or check.server.sharing:
+        return []
+    now = Situation(check.checker, check.request, check.result, Goal())
+    remedies = more_replicas(now, promise.replicas, promise.load.request_rate)
     return [in_file(each, check.server, check.request) for each in remedies]
 
 
@@ -135,9 +144,8 @@ def _for_peak(check: CheckedServer, peak: Peak) -> Iterator[Remedy]:
         yield from find_remedies(check.checker, request, result, peak.goal)
     factor = max(inf if peak.usage is None else peak.usage, sequences / result.settings["max_num_seqs"])
     if factor < MOST_TIMES_THE_REPLICAS and not check.server.sharing:
-        replicas = ceil(request.replicas * factor)
-        cost = f"{(replicas - request.replicas) * request.hardware.count:,} more of the same card."
-        if remedy := now.remedy(Change(f"Run {replicas:,} replicas", cost, replace(request, replicas=replicas))):
+        more = with_replicas(request, ceil(request.replicas * factor))
+        if remedy := now.remedy(more):
             yield remedy
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from kvdash_inference.advice.diff.changes import cards_of, differences, predecessors, price_of
 from kvdash_inference.advice.diff.checked import CheckedServer, ServerCheck, check_server
 from kvdash_inference.advice.diff.options import DiffOptions
-from kvdash_inference.advice.diff.remedies import remedies_of, remedies_of_rejected
+from kvdash_inference.advice.diff.promise import judge_promise
+from kvdash_inference.advice.diff.remedies import remedies_for_speed, remedies_of, remedies_of_rejected
 from kvdash_inference.advice.diff.revisions import place_fields
 from kvdash_inference.advice.diff.running import Baseline, RunningServer, baseline_of
 from kvdash_inference.advice.diff.sharing import with_companions
@@ -29,6 +30,7 @@ _OUTCOMES = {
     "fits": "would start",
     "clamped": "would be clamped",
     "too small": "would be too small",
+    "too slow": "would be too slow",
     "refused": "would be refused",
     "unknown": "unknown",
 }
@@ -134,11 +136,16 @@ class _Run:
         return report | ({"load": load.to_json() | {"summary": str(load)}} if load and _speed_of(check) else {})
 
     def _answer(self, check: CheckedServer) -> dict[str, Any]:
-        peak, fields = None, {}
+        peak, promise, fields = None, None, {}
         if baseline := self._baselines.get(check.server.name):
             peak = baseline.peak_on(check)
             fields["peak"] = self._watched[check.server.name] | peak.to_json(baseline.running)
+            if promise := judge_promise(baseline, check):
+                fields["peak"]["summary"] += f" {promise.summary}"
+            fields["peak"]["promise"] = promise and promise.to_json()
         remedies = remedies_of(check, self.new, peak if peak and check.result.starts and not peak.fits else None)
+        if promise and peak and peak.fits:
+            remedies += remedies_for_speed(check, promise)
         result = replace(check.result, remedies=tuple(each.remedy for each in remedies))
         return fields | {
             "request": check.request.to_json(),

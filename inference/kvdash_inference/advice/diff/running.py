@@ -1,19 +1,29 @@
 """What a running server measured, carried over to what the file would start in its place."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.diff.checked import CheckedServer, checked
 from kvdash_inference.advice.measurement import Measurement
+from kvdash_inference.advice.promise import BusyHour
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.request import CheckRequest, Hardware
 from kvdash_inference.capacity.catalogue import model_in_folder
 from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.errors import InputError
 from kvdash_inference.metrics.facts import Facts
+from kvdash_inference.speed.limits import LatencyLimits
 
 _FULL_USAGE = 0.98
+
+
+class PromisedTraffic(NamedTuple):
+    """Of a running server: the limits of each policy that covers it, and each day's busiest hour."""
+
+    limits: Sequence[LatencyLimits]
+    busy_hours: Mapping[int, BusyHour]
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class RunningServer:
     observed_s: int
     replicas: int | None = None
     """How many had such a peak. None for as many as the old file has."""
+    promised: PromisedTraffic | None = None
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,17 @@ def setup(server: Json) -> str:
 
 def is_short(server: Json) -> bool:
     """Whether it starts, and would not carry what it carries now."""
-    return server["verdict"] in ("fits", "clamped") and server.get("peak", {}).get("fits") is False
+    return outcome(server) != server["verdict"]
 
 
 def outcome(server: Json) -> str:
-    return "too small" if is_short(server) else server["verdict"]
+    """A promise that the running server has broken already is no fault of the change."""
+    verdict: str = server["verdict"]
+    peak = server.get("peak", {}) if verdict in ("fits", "clamped") else {}
+    if peak.get("fits") is False:
+        return "too small"
+    promise = peak.get("promise")
+    return "too slow" if promise and promise["was_kept"] and promise["kept"] is False else verdict
 
 
 def warnings(server: Json, said_elsewhere: Container[str] = ()) -> list[Json]:

@@ -34,6 +34,11 @@ def more_devices(now: Situation) -> Iterator[Change]:
             yield Change(f"Use {count} devices{each} ({split})", cost, now.request.with_parallelism(split))
 
 
+def with_replicas(request: CheckRequest, replicas: int) -> Change:
+    cost = f"{(replicas - request.replicas) * request.hardware.count:,} more of the same card."
+    return Change(f"Run {replicas:,} replicas", cost, replace(request, replicas=replicas))
+
+
 def other_split(now: Situation) -> Iterator[Change]:
     """On the same devices. The engine says which of them it takes."""
     present, shape = now.request.parallelism, now.checker.shape

@@ -23,10 +23,15 @@ HIT_RATE = "gpu_prefix_cache_hit_rate"
 RUNNING, WAITING, SWAPPED = "num_requests_running", "num_requests_waiting", "num_requests_swapped"
 PREEMPTIONS = "num_preemptions_total"
 CONFIG = "cache_config_info"
-REQUESTS, INPUT_TOKENS = "request_prompt_tokens_count", "request_prompt_tokens_sum"
+DRAFTED = "spec_decode_num_draft_tokens_total"
+# The second of each is for a page from which the histograms of lengths were dropped.
+REQUESTS = ("request_prompt_tokens_count", "request_success_total")
+INPUT_TOKENS = ("request_prompt_tokens_sum", "prompt_tokens_total")
+OUTPUT_TOKENS = ("request_generation_tokens_sum", "generation_tokens_total")
 OUTPUT_LENGTHS, TTFT = "request_generation_tokens", "time_to_first_token_seconds"
-# Before 0.11 there is only the second, which has an observation for each token.
-REQUEST_TPOT, TOKEN_TPOT = "request_time_per_output_token_seconds", "time_per_output_token_seconds"
+REQUEST_TPOT = "request_time_per_output_token_seconds"
+# Before 0.11 there are only these, which have an observation for each token.
+TOKEN_TPOT = ("inter_token_latency_seconds", "time_per_output_token_seconds")
 
 SETTINGS = {"cache_dtype": "kv_cache_dtype"} | {
     name: name
@@ -56,9 +61,9 @@ def read(engine: Exposition) -> Reading:
             prompt_tokens=engine.counter(*QUERIES),
             cached_tokens=None if hits is None else hits + (engine.counter(CONNECTOR_HITS) or 0),
             host_cached_tokens=_host_hits(engine),
-            requests=engine.counter(REQUESTS),
-            input_tokens=engine.counter(INPUT_TOKENS),
-            output_tokens=engine.counter(f"{OUTPUT_LENGTHS}_sum"),
+            requests=engine.counter(*REQUESTS),
+            input_tokens=engine.counter(*INPUT_TOKENS),
+            output_tokens=engine.counter(*OUTPUT_TOKENS),
             **engine.histogram("ttft", TTFT),
             **_tpot(engine),
         ),
@@ -69,7 +74,7 @@ def _tpot(engine: Exposition) -> dict[str, int]:
     if by_request := engine.histogram("tpot", REQUEST_TPOT):
         # An answer of one token has no TPOT, and vLLM observes 0 for it.
         return by_request | {f"tpot {ZEROS}": engine.buckets(OUTPUT_LENGTHS).get(1, 0)}
-    return engine.histogram("tpot", TOKEN_TPOT)
+    return engine.histogram("tpot", *TOKEN_TPOT)
 
 
 def _host_hits(engine: Exposition) -> int | None:
@@ -99,7 +104,8 @@ def read_facts(engines: Sequence[Exposition]) -> Facts:
         # It reports its smallest group's, which for DeepSeek V4 is not the one that a flag sets.
         del settings["block_size"]
     served_name = facts.text(engines[0].labels(*USAGE).get("model_name"))
-    return Facts(served_name=served_name, num_blocks=blocks, kv_tokens=tokens, settings=settings)
+    drafts = engines[0].counter(DRAFTED) is not None or None
+    return Facts(served_name=served_name, num_blocks=blocks, kv_tokens=tokens, settings=settings, drafts_tokens=drafts)
 
 
 def _blocks_of_one_engine(engines: Sequence[Exposition]) -> int | None:
@@ -122,8 +128,9 @@ async def describe(ask: Ask) -> Facts:
 
 
 GAUGES = (*USAGE, HOST_USAGE, HOST_PINNED, HIT_RATE, RUNNING, WAITING, SWAPPED, CONFIG)
-HISTOGRAMS = (REQUESTS, INPUT_TOKENS, *histogram_families(OUTPUT_LENGTHS, TTFT, REQUEST_TPOT, TOKEN_TPOT))
-FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS, *HISTOGRAMS)
+HISTOGRAMS = histogram_families(OUTPUT_LENGTHS, TTFT, REQUEST_TPOT, *TOKEN_TPOT)
+TRAFFIC = (*REQUESTS, *INPUT_TOKENS, *OUTPUT_TOKENS, *HISTOGRAMS)
+FAMILIES = (*GAUGES, *QUERIES, *HITS, CONNECTOR_HITS, HITS_BY_SOURCE, PREEMPTIONS, DRAFTED, *TRAFFIC)
 METRICS_FORMAT = MetricsFormat(
     "vllm",
     FAMILIES,

@@ -1,0 +1,54 @@
+"""The requests of the past: their rate, their lengths and their latencies."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import F, Sum
+
+from kvdash.fleet.history.queries import merged_latencies, recent_samples, samples_of, series_ids
+from kvdash.fleet.history.tiers import COARSEST, DAY_S, tier_for
+from kvdash.fleet.models import Sample
+from kvdash.fleet.workloads import WorkloadKey
+from kvdash_inference.advice.promise import BusyHour
+from kvdash_inference.metrics.reading import REQUEST_COUNTERS
+from kvdash_inference.metrics.request_stats import RequestStats
+
+REQUEST_SUMS = ("counted_s", *REQUEST_COUNTERS, "prompt_tokens", "cached_tokens")
+REQUEST_FIGURES = (*REQUEST_SUMS, "latencies")
+
+
+def request_stats_of(row: Any) -> RequestStats:
+    """Of a sample, or of a row that has its `REQUEST_FIGURES`."""
+    return RequestStats(**{name: getattr(row, name) for name in REQUEST_SUMS}, latencies=row.latencies or {})
+
+
+def request_stats(span_s: float, now_s: float, only: WorkloadKey | None = None) -> dict[WorkloadKey, RequestStats]:
+    """The last `span_s` of every workload that reported in it."""
+    tier = tier_for(span_s)
+    samples = samples_of(only, tier, span_s, now_s).order_by() if only else recent_samples(tier, span_s, now_s)
+    latencies = merged_latencies(samples.filter(latencies__isnull=False).values_list("series", "latencies").iterator())
+    by_series = {
+        pk: RequestStats(**dict(zip(REQUEST_SUMS, sums, strict=True)), latencies=latencies.get(pk, {}))
+        for pk, *sums in samples.values_list("series").annotate(*[Sum(name) for name in REQUEST_SUMS])
+    }
+    return {key: by_series[pk] for key, pk in series_ids().items() if pk in by_series}
+
+
+def busy_hours(
+    days: int, now_s: float, only: Collection[WorkloadKey] | None = None
+) -> dict[WorkloadKey, dict[int, BusyHour]]:
+    """Each day's hour with the most tokens in a minute. Day 0 is the last 24 hours, and -1 those before."""
+    hours = recent_samples(COARSEST, days * DAY_S, now_s).filter(requests__gt=0, peak_request_rate__gt=0)
+    ids = {key: pk for key, pk in series_ids().items() if only is None or key in only}
+    if only is not None:
+        hours = hours.filter(series__in=ids.values())
+    tokens_s = F("peak_request_rate") * (F("input_tokens") + F("output_tokens")) / F("requests")
+    quietest_first = hours.order_by(tokens_s.asc(nulls_first=True)).values_list("series", "start_s", "pk")
+    busiest = {(series_id, -int((now_s - start_s) // DAY_S)): pk for series_id, start_s, pk in quietest_first}
+    samples = Sample.objects.only("peak_request_rate", *REQUEST_FIGURES).in_bulk(busiest.values())
+    by_series: defaultdict[int, dict[int, BusyHour]] = defaultdict(dict)
+    for (series_id, day), pk in busiest.items():
+        if sample := samples.get(pk):
+            by_series[series_id][day] = BusyHour(request_stats_of(sample), sample.peak_request_rate or 0)
+    return {key: by_series[pk] for key, pk in ids.items() if pk in by_series}

@@ -1,0 +1,128 @@
+"""What a watched server's latencies say of its set-up: in checks, and in the diff of a rollout."""
+
+import time
+
+import pytest
+
+from kvdash.fleet.history.services.sampling import sample_figures
+from kvdash.fleet.models import Sample, Series, WatchedServer
+from kvdash.fleet.watching.scraping import read_metrics
+from kvdash.fleet.watching.services.scrapes import scrape_servers
+from kvdash.fleet.watching.services.speeds import measure_speeds
+from kvdash.profiles.models import SpeedMeasurement
+from support.audited import make_audit, run
+from support.manifests import deployment
+from support.watched import H100_BLOCKS, answered, store_hours, vllm_metrics, vllm_requests
+
+STEADY = [240, 255, 230, 245, 230]
+DRAFTS = "vllm:spec_decode_num_draft_tokens_total 9"
+
+
+def serve_minutes(vllm, counts, ttft_s=0.06, **figures):
+    series, minute = Series.objects.get_or_create(server=vllm.row)[0], int(time.time()) // 60
+    gauges = dict.fromkeys(("usage", "running", "waiting", "peak_usage", "peak_running", "peak_waiting"), 0.1)
+    for ago, count in enumerate(counts, 2):
+        [reading] = read_metrics(vllm_metrics(hits=0) + vllm_requests(answered(count, ttft_s, 0.014))).readings
+        values = sample_figures(reading.counters, 60) | gauges | figures
+        Sample.objects.create(series=series, step_s=60, start_s=60 * (minute - ago), **values)
+    for _ in range(2):
+        measure_speeds(60 * minute)
+
+
+def compared_speed(vllm, api):
+    request = api.get(f"/api/v1/watched-servers/{vllm.row.pk}/comparison").json()["request"]
+    load = {"input_len": 1000, "output_len": 200, "request_rate": 4}
+    return api.post("/api/v1/checks", request | {"load": load}).json()["speed"]
+
+
+def test_steady_traffic_corrects_checks_and_audits_of_that_setup(vllm, operator_api):
+    before = compared_speed(vllm, operator_api)
+    serve_minutes(vllm, STEADY)
+    after = compared_speed(vllm, operator_api)
+    assert (before["basis"], after["basis"], SpeedMeasurement.objects.get().origin) == (
+        "estimated",
+        "measured",
+        "production",
+    )
+    assert before["tpot_ms"]["mean"] < 12
+    assert (after["ttft_ms"]["mean"], after["tpot_ms"]["mean"]) == pytest.approx((60, 14), rel=0.03)
+    store_hours(vllm.row, [4], ttft_s=[0.06], tpot_s=[0.014])
+    assert run(make_audit(servers="*")).targets[0]["headroom"]["basis"] == "measured"
+
+
+@pytest.mark.parametrize(
+    ("counts", "figures"),
+    [
+        ([1100, 20, 30, 20, 30], {}),
+        ([2, 3, 2, 3, 2], {}),
+        (STEADY[:4], {}),
+        (STEADY, {"waiting": 20}),
+        (STEADY, {"preemptions": 1}),
+        (STEADY, {"ttft_s": 8}),
+    ],
+    ids=["a burst", "few requests", "too short", "a queue", "preemptions", "an incident"],
+)
+def test_other_traffic_corrects_nothing(vllm, counts, figures):
+    serve_minutes(vllm, counts, **figures)
+    assert not SpeedMeasurement.objects.exists()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        vllm_metrics(blocks=2 * H100_BLOCKS),
+        vllm_metrics(blocks=H100_BLOCKS) + DRAFTS,
+    ],
+    ids=["another pool", "speculation"],
+)
+def test_a_server_that_is_not_the_named_setup_corrects_nothing(vllm, page):
+    vllm.answers["/metrics"] = page
+    scrape_servers()
+    serve_minutes(vllm, STEADY)
+    assert not SpeedMeasurement.objects.exists()
+
+
+def manifest(card="NVIDIA-H100-80GB-HBM3", replicas=2):
+    return deployment("--max-model-len=8192", name="production", card=card, replicas=replicas)
+
+
+@pytest.fixture
+def diffed(vllm, viewer_api):
+    """Of two replicas that each served 8 requests a second."""
+
+    def diffed(new, tpot_s=0.009):
+        Sample.objects.all().delete()
+        store_hours(vllm.row, [8], ttft_s=[0.04], tpot_s=[tpot_s])
+        report = viewer_api.post("/api/v1/diffs", {"manifest": new, "from": manifest()}).json()
+        return report["summary"], report["servers"][0]
+
+    make_audit(servers="prod*", policy={"ttft_ms": 500, "tpot_ms": 35})
+    return diffed
+
+
+def test_the_same_setup_keeps_its_promise(diffed):
+    summary, server = diffed(manifest())
+    promise = server["peak"]["promise"]
+    assert (promise["kept"], promise["tpot_ms"], promise["load"]["request_rate"]) == (True, 35, 16)
+    assert summary == "1 server: 1 would start."
+
+
+def test_a_slower_card_breaks_the_promise_and_the_remedy_keeps_it(diffed):
+    summary, server = diffed(manifest("NVIDIA-A100-SXM4-80GB", replicas=1))
+    assert (server["peak"]["fits"], server["peak"]["promise"]["kept"]) == (True, False)
+    assert summary == "1 server: 1 would be too slow."
+    replicas = server["remedies"][-1]["request"]["replicas"]
+    assert diffed(manifest("NVIDIA-A100-SXM4-80GB", replicas))[1]["peak"]["promise"]["kept"] is not False
+
+
+def test_a_promise_that_is_broken_already_does_not_fail_the_change(diffed):
+    summary, server = diffed(manifest(), tpot_s=0.06)
+    assert "The one that runs did not keep that." in server["peak"]["summary"]
+    assert summary == "1 server: 1 would start."
+
+
+def test_a_server_with_no_requests_has_no_verdict_on_its_promise(vllm, viewer_api):
+    WatchedServer.objects.update(gpu="")
+    store_hours(vllm.row, [])
+    [server] = viewer_api.post("/api/v1/diffs", {"manifest": manifest(), "from": manifest()}).json()["servers"]
+    assert server["peak"]["promise"] is None
