@@ -55,8 +55,8 @@ class Line:
     """The one that begins here, where the phase does not tell; of a failure, the one that it ends."""
     lists: str | None = None
     """Set where a listing follows: `asked` (only those given), `all`, or `resolved` (defaulted)."""
-    is_near_end: bool = False
-    """It matters only near a log's end or near a failure, so a long log is not searched for it."""
+    is_searched: bool = True
+    """False where it matters only at a log's end or beside another line, so that a long log is read faster."""
 
     @cached_property
     def anchor(self) -> str:

@@ -27,7 +27,7 @@ class LogReader:
         """By the engine's name."""
         self._formats = formats
         self._lines = (*runtime.LINES, *(line for each in formats.values() for line in each.lines))
-        self._anchors = Anchors([line.anchor for line in self._lines if not line.is_near_end])
+        self._anchors = Anchors([line.anchor for line in self._lines if line.is_searched])
 
     def excerpt(self, chunks: Iterable[bytes]) -> str:
         """The parts of a log that are worth reading."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import inf
 
 from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LineMatch
@@ -96,6 +97,9 @@ def failures_of(matches: Sequence[LineMatch]) -> list[LineMatch]:
         for index, match in enumerate(matches)
         if match.line.cause and index > ready and (match.line.fatal or index > progress)
     ]
+    # A server that was told to stop may end by killing its own processes.
+    stop = max((match.start for match in matches[max(ready, 0) :] if match.line.tag == "asked_to_stop"), default=inf)
+    failures = [match for match in failures if match.line.cause != "killed" or match.start < stop]
     # A server prints a traceback for many a bad request, and keeps serving.
     lines = (match.line for match in failures)
     has_died = any(line.cause in _DEADLY_CAUSES or line.tag in ("engine_died", "crashed") for line in lines)

@@ -18,7 +18,7 @@ LINES = (
         "CUBLAS_STATUS_ALLOC_FAILED",
     ),
     *_failures("out_of_memory", "HIP out of memory. Tried to allocate [{allocation_gib}|]", tag="rocm"),
-    Line("has a total capac[i|]ty of {gpu_total_gib} of which {free_at_failure_gib} is free"),
+    Line("has a total capac[i|]ty of {gpu_total_gib} of which {free_at_failure_gib} is free", is_searched=False),
     Line("{gpu_total_gib} total capacity; {torch_gib} already allocated; {free_at_failure_gib} free"),
     Line("non-PyTorch memory, this process has {process_gib} memory in use"),
     Line("Of the allocated memory {torch_gib} is allocated by PyTorch"),
@@ -33,7 +33,7 @@ LINES = (
         fatal=False,
     ),
     *(
-        Line(template, cause="host_out_of_memory", fatal=False, is_near_end=True)
+        Line(template, cause="host_out_of_memory", fatal=False, is_searched=False)
         for template in ("[Reason|Status]: OOMKilled", "OOMKilled: true", "Detected {_count} oom[_|-]kill event")
     ),
     *_failures(
@@ -121,7 +121,7 @@ LINES = (
     *_failures("other", "Address already in use", fatal=False, tag="port_taken"),
     *_failures("other", "bfloat16 is not supported for quantization method", tag="needs_float16"),
     *(
-        Line(template, cause="other", fatal=False, tag="crashed", is_near_end=True)
+        Line(template, cause="other", fatal=False, tag="crashed", is_searched=False)
         for template in ("(core dumped)", "Segmentation fault", "Fatal Python error")
     ),
     *_failures("other", "Traceback (most recent call last)", fatal=False),

@@ -73,6 +73,13 @@ def test_a_folder_is_checked_as_the_model_it_is_named_for_and_stays_in_the_comma
     assert all("serve /models/Qwen3-8B-AWQ " in remedy.command for remedy in diagnosis.remedies)
 
 
+def test_no_length_is_offered_where_the_log_has_no_cache_and_a_check_finds_one():
+    log = ARGUMENTS % "'max_model_len': 40960" + "No available memory for the cache blocks."
+    remedies = diagnosed(log, gpu="A100-40GB").remedies
+    assert {remedy.basis for remedy in remedies} == {"unchecked"}
+    assert not any("max_model_len" in remedy.changes for remedy in remedies)
+
+
 def test_a_hybrid_models_token_count_is_not_taken_for_its_capacity():
     log = "GPU KV cache size: 290,864 tokens\nMaximum concurrency for 32,768 tokens per request: 33.04x"
     assert [warning.code for warning in diagnosed(log).warnings] == ["tokens_not_capacity"]

@@ -221,6 +221,10 @@ def test_a_server_that_is_killed_after_its_start_has_failed():
     assert (report.outcome, report.cause, report.stage) == ("failed", "killed", "serving")
 
 
+def test_a_server_that_was_told_to_stop_has_not():
+    assert report_of(sample("sglang-started") + "SIGTERM received. Draining requests\nKilled\n").outcome == "started"
+
+
 ARGUMENTS = "non-default args: {'model': 'Qwen/Qwen3-8B', 'max_model_len': 4096}\n"
 POOL = "Available KV cache memory: 5.98 GiB\nMaximum concurrency for 4,096 tokens per request: 10.6x\n"
 

@@ -52,7 +52,7 @@ def _agrees(result: CheckResult, log: StartupLog) -> bool:
     error_gib = abs(result.kv_needed_bytes / GIB - (needed_gib or 0))
     if needed_gib and error_gib > needed_gib * _NEED_TOLERANCE + 0.01:
         return False
-    return not result.is_assured
+    return not (result.assured_model_len if log.cause == "no_memory_for_cache" else result.is_assured)
 
 
 def _tried(proposal: Proposal, log: StartupLog, logged: LoggedCheck, request: CheckRequest) -> Iterator[Proposal]:

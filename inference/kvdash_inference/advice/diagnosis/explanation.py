@@ -125,7 +125,7 @@ def _killed(log: StartupLog) -> str:
     return (
         f"The process was killed from outside{when}. That is most often the kernel's OOM killer, when "
         "the host or the container is out of RAM. A failed liveness probe or a stop that "
-        "timed out ends the same way."
+        "timed out ends the same way: dmesg, or the container's status, tells which it was."
     )
 
 
@@ -145,7 +145,7 @@ def _other(log: StartupLog) -> str:
     if "crashed" in log.tags and not log.error:
         return "The process crashed in native code, such as a kernel, a driver or NCCL."
     if log.error:
-        return f"The start failed for a reason that kvdash does not know. The first error was: {log.error}"
+        return f"It failed for a reason that kvdash does not know. The first error was: {log.error}"
     return "The start failed, but the log shows only the last report of it. The cause stands further up."
 
 

@@ -12,7 +12,7 @@ from kvdash_inference.engines.logs import format_of
 from kvdash_inference.hardware.units import GIB
 from kvdash_inference.logs.startup_log import StartupLog
 
-_USUAL_STEP, _LARGEST_BLIND_STEP = 0.05, 0.1
+_SMALL_STEP, _USUAL_STEP, _LARGEST_BLIND_STEP = 0.02, 0.05, 0.1
 # Where a log does not tell the card, a step must be safe on one of this size.
 _LARGE_CARD_GIB = 140
 
@@ -78,7 +78,11 @@ def smaller_share(log: StartupLog) -> Iterator[Proposal]:
     is_given = log.settings.get("kv_cache_memory_bytes") or "cache_size_given" in log.tags
     is_blind = fraction.name not in log.settings or not fraction.whole_gib
     if is_given or (log_format.pool_limit_flag and is_blind):
-        yield from _smaller_cache(log, min(wanted_gib, spare_gib or 0))
+        by_size = list(_smaller_cache(log, min(wanted_gib, spare_gib or 0)))
+        yield from by_size
+        if not (by_size or is_given):
+            summary = f"Lower {fraction.name} by {_SMALL_STEP} from the value that the start logs with its arguments."
+            yield Proposal(summary, cost=edits.SMALLER_CACHE)
         return
     whole_gib = fraction.whole_gib or _LARGE_CARD_GIB
     largest_step = _LARGEST_BLIND_STEP if spare_gib is None else spare_gib / whole_gib

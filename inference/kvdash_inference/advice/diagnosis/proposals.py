@@ -153,11 +153,8 @@ def _host_memory(log: StartupLog) -> Iterator[Proposal]:
         cost = "Evicted blocks are computed again."
         yield Proposal("Leave out kv_offloading_size, the cache on the host.", {"kv_offloading_size": None}, cost)
     offloaded = " It must also hold cpu_offload_gb for each GPU." if log.settings.get("cpu_offload_gb") else ""
-    yield Proposal(
-        "Give the process more host memory: raise the limit of its container, pod, job or WSL, or "
-        f"stop other programs.{offloaded}",
-        gain="The kernel's log (dmesg) or the container's status shows whether memory was the reason.",
-    )
+    summary = "Give the process more RAM: raise the limit of its container, pod, job or WSL, or stop other programs."
+    yield Proposal(summary + offloaded)
     if log.stage in ("profiling", "graphs", "prefill_graphs", "warm_up"):
         summary = "Compile fewer kernels at once: each compiler takes gigabytes of host memory."
         yield Proposal(summary, cost="The first start takes longer.", shell_prefix="MAX_JOBS=2 ")

@@ -30,7 +30,7 @@ _LINES = (
     Line("Number of tokens per block: {block_size}"),
     Line("Allocated {kv_available_gib} for max tokens in paged KV cache ({kv_tokens})", Phase.BUDGET),
     _PROFILED,
-    Line("fraction is set {kv_cache_free_gpu_mem_fraction}"),
+    Line("fraction is set {kv_cache_free_gpu_mem_fraction}", is_searched=False),
     Line("device total memory {gpu_total_gib}"),
     Line("Started [HTTP|GRPCInference]Service at", Phase.READY),
     Line("must be large enough to process at least 1 sequence to completion", cause="kv_cache_too_small"),
