@@ -45,6 +45,10 @@ _BODIES: list[tuple[str, dict[str, Any]]] = [
     ("api/hosts/1", {"is_draining": True}),
     ("/watched-servers/new /watched-servers/1/edit", {"name": "new-{n}", "url": "{url}"}),
     ("api/watched-servers api/watched-servers/1", {"name": "new-{n}", "url": "{url}"}),
+    (
+        "/sources/new /sources/1/edit api/sources api/sources/1",
+        {"name": "new-{n}", "kind": "prometheus", "url": "{url}"},
+    ),
     ("/audits/new /audits/1/edit api/audits api/audits/1", {"name": "new-{n}", "cron": "0 0 1 1 *"}),
     ("/audits/import api/audits/import", {"file": FLEET_FILE}),
     ("/audits/1/pairs/new /audits/pairs/1", ASKED | {"name": "new-{n}", "engine": "vllm"}),

@@ -18,7 +18,7 @@ from kvdash.accounts.roles import COMMAND_LINE
 from kvdash.audits.models import AlertRule, Audit, Channel, Delivery, Finding, Pair, Run
 from kvdash.audits.services import runs
 from kvdash.fleet.history.tiers import TIERS
-from kvdash.fleet.models import Deployment, Event, Host, Replica, Sample, Series, WatchedServer
+from kvdash.fleet.models import Deployment, DiscoverySource, Event, Host, Replica, Sample, Series, WatchedServer
 from kvdash.fleet.services.verifications import verify
 from kvdash.planning.models import Check, Replay, StoredDiagnosis, StoredWarning
 from kvdash.planning.services.checks import store_check
@@ -131,7 +131,8 @@ def _fleet(size: Size) -> None:
     Replica.objects.filter(state=Replica.State.RUNNING).update(occupancy=first.occupancy, url=first.url)
     Deployment.objects.update(record_trace=True)
     grow(Event, 100 * size.deployments)
-    grow(WatchedServer, size.servers, _named("server"))
+    grow(DiscoverySource, FEW, _named("source"))
+    grow(WatchedServer, size.servers, lambda n: {"name": f"server-{n}", "source_key": f"llm/server-{n}", "pods": []})
     for _ in range(FEW):
         verify(COMMAND_LINE, Check.objects.get(pk=1), random_weights=True)
 

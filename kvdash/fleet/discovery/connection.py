@@ -18,8 +18,8 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICA
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _MATCHER = r'[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*"([^"\\]|\\.)*"'
 _SELECTORS = {
-    "kubernetes": (r"[\w./=!(), -]*", "a label selector, such as app=vllm,tier!=test"),
-    "prometheus": (rf"({_MATCHER}(\s*,\s*{_MATCHER})*)?", 'label matchers, such as job="vllm",cluster=~"eu-.*"'),
+    "kubernetes": (r"[\w./=!(), -]*", "written as for kubectl -l, such as app=vllm,tier!=test"),
+    "prometheus": (rf"({_MATCHER}(\s*,\s*{_MATCHER})*)?", 'written as in PromQL, such as job="vllm",cluster=~"eu-.*"'),
 }
 _LABELS = {"kubernetes": r"([a-z0-9.-]+/)?[\w.-]+", "prometheus": r"[a-zA-Z_]\w*"}
 

@@ -32,7 +32,8 @@ def observe(pod: FoundPod, answer: Scrape | InputError, before: PodStatus | None
     status = PodStatus(id=pod.id, name=pod.name, revision=pod.revision, state="stopping")
     if isinstance(answer, InputError):
         is_new = (before is None or before.state == "starting") and now_s - pod.created_s < STARTS_WITHIN_S
-        if not pod.is_stopping:
+        # One on a lost node is deleted, but stays, and a StatefulSet does not replace it.
+        if not pod.is_stopping or (before and before.state == "failed"):
             problem = f"Kubernetes reports {pod.failure}." if pod.failure else str(answer)
             status = replace(status, state="starting" if is_new and not pod.failure else "failed", problem=problem)
         return ObservedPod(pod, None, status)
@@ -68,6 +69,11 @@ class ObservedService:
     @property
     def revisions(self) -> list[str]:
         return sorted({pod.found.revision for pod in self.pods if not pod.found.is_stopping})
+
+    @property
+    def is_server(self) -> bool:
+        """A pod whose command cannot be read may be a training job or a router, until it answers."""
+        return bool(self.readings) or any("error" not in (pod.found.declared or {}) for pod in self.pods)
 
     @property
     def is_settled(self) -> bool:
@@ -131,8 +137,5 @@ def _setup(pod: ObservedPod) -> dict[str, Any]:
         "model": declared.get("model") or facts.model or facts.served_name,
         "card": declared.get("gpu"),
     }
-    return {
-        name: value
-        for name, value in (named | facts.settings | declared.get("settings", {})).items()
-        if value is not None
-    }
+    setup = named | facts.settings | declared.get("settings", {})
+    return {name: value for name, value in setup.items() if value is not None}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kvdash.fleet.discovery.observed import ObservedPod, ObservedService, observe
 from kvdash.fleet.discovery.pods import FoundPod, PodStatus
 from kvdash.fleet.discovery.prometheus.listing import ScrapedPod, list_targets
-from kvdash.fleet.models import DiscoverySource, WatchedServer
+from kvdash.fleet.models import DiscoverySource
 from kvdash.fleet.watching.scraping import ScrapeTarget, scrape_all
 from kvdash_inference.errors import InputError
 
@@ -41,7 +41,9 @@ def look_at(source: DiscoverySource) -> SourceRound:
     except Exception as error:
         problem = problem_of(source, error)
     if source.kind == source.Kind.KUBERNETES:
-        scraped = _scrape([pod for pod in pods if pod.service], servers, before)
+        # An address of an old list may be another pod's by now, so it gets no key.
+        keys = {} if problem else {key: server.api_key for key, server in servers.items()}
+        scraped = _scrape([pod for pod in pods if pod.service], keys, before)
     observed: dict[str, list[ObservedPod]] = defaultdict(list)
     for pod, answer in scraped:
         observed[str(pod.key)].append(observe(pod, answer, before.get((str(pod.key), pod.id)), time.time()))
@@ -56,11 +58,11 @@ def problem_of(source: DiscoverySource, error: Exception) -> str:
 
 
 def _scrape(
-    pods: list[FoundPod], servers: Mapping[str, WatchedServer], before: Mapping[tuple[str, str], PodStatus]
+    pods: list[FoundPod], api_keys: Mapping[str, str], before: Mapping[tuple[str, str], PodStatus]
 ) -> list[ScrapedPod]:
     def target(pod: FoundPod) -> ScrapeTarget:
-        server, status = servers.get(str(pod.key)), before.get((str(pod.key), pod.id))
-        return ScrapeTarget(pod.url, server.api_key if server else "", describe=not (status and status.described))
+        status = before.get((str(pod.key), pod.id))
+        return ScrapeTarget(pod.url, api_keys.get(str(pod.key), ""), describe=not (status and status.described))
 
     answers = iter(scrape_all([target(pod) for pod in pods if pod.url]))
     return [(pod, next(answers) if pod.url else InputError("It has no address yet.")) for pod in pods]

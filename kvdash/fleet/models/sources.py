@@ -52,9 +52,10 @@ class DiscoverySource(models.Model):
     def pods(self) -> list[FoundPod]:
         return [FoundPod(**pod) for pod in self.listing]
 
-    @property
+    @cached_property
     def server_pod_count(self) -> int:
-        return sum(bool(pod.service) for pod in self.pods)
+        keys = set(self.servers.values_list("source_key", flat=True))
+        return sum(str(pod.key) in keys for pod in self.pods)
 
     @property
     def other_pod_count(self) -> int:

@@ -4,7 +4,6 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
 from kvdash.accounts.access import UserRequest, requires
@@ -28,11 +27,6 @@ def _live(figure: str) -> Callable[[WatchedServer], float | None]:
     return lambda server: getattr(server.last_reading, figure) if server.state == "online" else None
 
 
-def _place(server: WatchedServer) -> str:
-    pods = f"{len(server.pods):,} pod{pluralize(len(server.pods))}"
-    return f"{server.source_key}, {pods}" if server.source_id else server.url
-
-
 SERVERS = Listing(
     "watched servers",
     [
@@ -43,7 +37,8 @@ SERVERS = Listing(
         Column("Cache in use", _live("usage"), show=percent, numeric=True),
         Column("Running", _live("running"), show=number, numeric=True),
         Column("Waiting", _live("waiting"), show=number, numeric=True),
-        Column("Where", _place),
+        Column("URL", "url"),
+        Column("Pods", lambda server: len(server.pods) if server.source_id else None, show=number, numeric=True),
         Column("Last answer", "scraped_at"),
     ],
     order="name",

@@ -20,14 +20,18 @@ def test_the_pods_of_a_deployment_are_one_server(kubelet, add_cluster, viewer):
     kubelet.deploy("chat", 3, labels={"tier": "live"})
     kubelet.deploy("trial", 1)
     kubelet.deploy("cache", 1, {"name": "redis", "image": "redis:7"}, labels={"tier": "live"})
+    training = kubelet.container(image="trainer", command=["./run.sh"], args=[])
+    kubelet.deploy("training", 1, training, labels={"tier": "live"})
+    kubelet.deploy("workers", 1, kubelet.container("--headless"), labels={"tier": "live"})
     follow = add_cluster(selector="tier in (live)")
     assert {name: each["state"] for name, each in follow().items()} == {"chat": "starting"}
 
     kubelet.start_pods(running=2, blocks=1000)
+    kubelet.stop_server(kubelet.pods("training")[0]["metadata"]["name"])
     chat = follow()["chat"]
     assert (chat["state"], chat["occupancy"]["running"], len(chat["pods"])) == ("online", 6, 3)
     assert (chat["capacity"]["pods"], chat["capacity"]["kv_tokens"]) == (3, 48_000)
-    assert "3 with a server, and 1 without" in viewer.get(DiscoverySource.objects.get().get_absolute_url()).text
+    assert "3 with a server, and 3 without" in viewer.get(DiscoverySource.objects.get().get_absolute_url()).text
     assert 'kvdash_requests_running{kind="server",name="chat"} 6' in viewer.get("/metrics").text
 
 

@@ -100,6 +100,14 @@ def test_losing_its_only_pod_is_an_outage_until_the_next_one_answers(kubelet, ch
     assert (follow()["state"], open_findings()) == ("online", [])
 
 
+def test_a_pod_that_is_stuck_on_a_lost_node_stays_an_outage(kubelet, chat):
+    follow = chat(1)
+    kubelet.stop_server(*kubelet.servers)
+    follow()
+    kubelet.change("chat", replicas=0)
+    assert (follow()["state"], len(open_findings())) == ("stale", 1)
+
+
 def test_one_silent_pod_shows_and_the_service_goes_on(kubelet, chat):
     follow = chat()
     kubelet.stop_server(min(kubelet.servers))
@@ -157,7 +165,10 @@ def test_a_service_that_stays_away_loses_its_alerts_and_goes_with_its_history(ku
 def test_a_cluster_that_is_down_is_one_finding_and_its_pods_are_still_read(plane, kubelet, chat):
     follow = chat()
     DiscoverySource.objects.update(url=f"https://127.0.0.1:{free_port()}")
-    assert (follow()["state"], len(follow()["pods"])) == ("online", 2)
+    WatchedServer.objects.update(api_key="key")
+    kubelet.stop_server(min(kubelet.servers))
+    assert (follow()["state"], follow()["capacity"]["pods"]) == ("online", 2)
+    assert kubelet.servers[max(kubelet.servers)].asked[-1] == ("/metrics", None)
     [(name, message)] = open_findings()
     assert (name, "It cannot be reached" in message) == ("production", True)
 

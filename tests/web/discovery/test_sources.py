@@ -98,6 +98,12 @@ def test_another_servers_answer_is_a_finding_and_is_not_quoted(other, add_source
     assert (problem in message, "private" in message, len(other.asked)) == (True, False, 1)
 
 
+def test_a_prometheus_that_scrapes_nothing_is_a_finding(other, add_source):
+    other.answers["answer"] = {"data": {"result": []}}
+    add_source(kind="prometheus", url=other.url)()
+    assert "has scraped no target" in Finding.objects.get().message
+
+
 def test_a_source_that_is_being_asked_is_not_asked_again(other, add_source, monkeypatch):
     follow, look_at = add_source(kind="prometheus", url=other.url), following.look_at
     monkeypatch.setattr(following, "look_at", lambda source: following.follow_source(source.pk) or look_at(source))

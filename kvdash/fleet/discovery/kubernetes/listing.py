@@ -17,6 +17,7 @@ from kvdash.fleet.models import DiscoverySource
 from kvdash_inference.advice.diff.server_json import servers_to_json
 from kvdash_inference.engines.registry import ENGINES, USUAL_ENGINE
 from kvdash_inference.manifests.reading import read_pod
+from kvdash_inference.manifests.server import DeclaredServer
 
 _LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io"
 # These controllers make a new owner for each revision, so a label names the service.
@@ -72,14 +73,19 @@ def _read_spec(pod: Resource, group_by: str, cluster: Cluster) -> list[FoundPod]
     )
     if labels.get(f"{_LEADER_WORKER_SET}/worker-index", "0") != "0":
         return [blank]  # Its leader reports for it.
-    names = set(_config_map_names(pod["spec"])) - {"kube-root-ca.crt"}
+    names = set(_config_map_names(pod["spec"])) - {"", "kube-root-ca.crt"}
     config_maps = (cluster.config_map(blank.namespace, name) for name in names)
     # Servers are named after their pod, and so get the name of the service.
     renamed = pod | {"metadata": metadata | {"name": _service_name(metadata, group_by, revision)}}
     node_labels = cluster.node_labels.get(pod["spec"].get("nodeName", ""), {})
     servers = read_pod(renamed, node_labels, [each for each in config_maps if each])
-    watchable = [each for each in servers if not each.engine or ENGINES[each.engine].metrics]
+    watchable = list(filter(_has_metrics, servers))
     return [replace(blank, service=each["name"], declared=each) for each in servers_to_json(watchable)] or [blank]
+
+
+def _has_metrics(server: DeclaredServer) -> bool:
+    is_watchable = not server.engine or ENGINES[server.engine].metrics is not None
+    return is_watchable and "--headless" not in server.flags.split()
 
 
 def _service_name(metadata: Resource, group_by: str, revision: str) -> str:
@@ -93,8 +99,8 @@ def _service_name(metadata: Resource, group_by: str, revision: str) -> str:
 def _config_map_names(part: Any) -> Iterator[str]:
     if isinstance(part, dict):
         for key, value in part.items():
-            if key in ("configMap", "configMapRef", "configMapKeyRef") and "name" in value:
-                yield value["name"]
+            if key in ("configMap", "configMapRef", "configMapKeyRef") and isinstance(value, dict):
+                yield value.get("name", "")
             else:
                 yield from _config_map_names(value)
     elif isinstance(part, list):

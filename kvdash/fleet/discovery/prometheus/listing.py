@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kvdash.fleet.discovery.pods import FoundPod, demand_few
-from kvdash.fleet.discovery.prometheus.queries import engine_series, query
+from kvdash.fleet.discovery.prometheus.queries import engine_series, query, selected
 from kvdash.fleet.discovery.prometheus.targets import by_target, pod_of, scrapes_of
 from kvdash.fleet.models import DiscoverySource
 from kvdash.fleet.watching.scraping import Scrape
@@ -24,6 +24,8 @@ def list_targets(source: DiscoverySource) -> list[ScrapedPod]:
         _, scrape = next(scrapes_of(series), (0, InputError(_NO_METRICS)))
         scraped[target] = pod_of(series, source.group_by), scrape
     listed = [*scraped.values(), *_silent(source, {pod.id: pod for pod, _ in scraped.values()}, known)]
+    if not listed and not query(source, "count(up)"):
+        raise InputError("It answers, but has scraped no target at all lately.")
     now_s = time.time()
     return [
         (replace(pod, created_s=known[pod.id].created_s if pod.id in known else now_s), scrape)
@@ -35,8 +37,10 @@ def _silent(source: DiscoverySource, scraped: dict[str, FoundPod], known: dict[s
     """A target that fails loses all its series but `up`. That tells it from one that is gone."""
     services = {str(pod.key) for pod in scraped.values()} | set(source.servers.values_list("source_key", flat=True))
     pod_names = {(pod.namespace, pod.name) for pod in scraped.values()}
-    for target, series in by_target(query(source, "up == 0")).items():
-        pod = known.get(target) or pod_of(series, source.group_by)
+    # A selector may name a label that `up` lacks, such as the model's.
+    failing = {target: known[target] for target in by_target(query(source, "up == 0")) if target in known}
+    starting = by_target(query(source, f"up{selected(source)} == 0"))
+    for pod in ({target: pod_of(series, source.group_by) for target, series in starting.items()} | failing).values():
         # Another port of a pod that reports is a sidecar's.
         if str(pod.key) in services and (pod.namespace, pod.name) not in pod_names:
             yield pod, InputError("Prometheus cannot scrape it.")

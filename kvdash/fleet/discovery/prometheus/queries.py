@@ -40,9 +40,13 @@ class QueryAnswer(msgspec.Struct):
 def engine_series(source: DiscoverySource, matchers: str = "") -> str:
     """The query for every family that an engine's reading is made from."""
     families = "|".join(f"{each.prefix}[:_]({'|'.join(each.families)})" for each in FORMATS.values())
+    return selected(source, f'__name__=~"(ray_)?({families})"', matchers)
+
+
+def selected(source: DiscoverySource, *matchers: str) -> str:
+    """The series that match these, among those that the source was asked for."""
     namespaces = source.namespaces and f'namespace=~"{"|".join(source.namespaces)}"'
-    parts = f'__name__=~"(ray_)?({families})"', namespaces, source.selector, matchers
-    return "{" + ",".join(part for part in parts if part) + "}"
+    return "{" + ",".join(each for each in (*matchers, namespaces, source.selector) if each) + "}"
 
 
 def query(source: DiscoverySource, expression: str) -> list[TimeSeries]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from itertools import count
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -45,7 +46,7 @@ def _store(source: DiscoverySource, seen: SourceRound, now: datetime) -> list[tu
         listed["listing"] = [vars(pod) for pod in seen.pods]
     if not unchanged.update(problem=seen.problem, **listed):
         return []
-    _add_servers(source, [service.pods[0].found for service in seen.services.values()], now)
+    _add_servers(source, [each.pods[0].found for each in seen.services.values() if each.is_server], now)
     open_rollouts = ServerRollout.objects.filter(server__source=source, finished_at=None)
     rollouts = {rollout.server_id: rollout for rollout in open_rollouts}
     stored = []
@@ -53,25 +54,30 @@ def _store(source: DiscoverySource, seen: SourceRound, now: datetime) -> list[tu
         service = seen.services.get(server.source_key, ObservedService([]))
         # Without a list, a pod that is silent may only have been replaced.
         if service.readings or (not seen.problem and (service.pods or server.pods)):
-            _store_service(server, service, rollouts.get(server.pk), now)
+            rollout = rollouts.get(server.pk) or _begun_rollout(server, service, now)
+            columns = service.columns(server, now, is_rolling_out=rollout is not None)
+            if not seen.problem:
+                columns["capacity"] = _settled_capacity(service, rollout, now) or server.capacity
+            WatchedServer.objects.filter(pk=server.pk).update(**columns)
             stored.append((server, service))
     return stored
 
 
-def _store_service(
-    server: WatchedServer, service: ObservedService, rollout: ServerRollout | None, now: datetime
-) -> None:
-    """Its capacity stands still during a rollout, so that audits do not judge it by half of its pods."""
-    revisions = server.capacity["revisions"] if server.capacity else service.revisions
-    if not rollout and not set(service.revisions) <= set(revisions):
-        rollout = ServerRollout.objects.create(server=server, started_at=now, before=server.capacity)
-    columns = service.columns(server, now, is_rolling_out=rollout is not None)
-    is_unfinished = rollout and (service.is_starting_pods or len(service.revisions) > len(revisions))
-    if service.is_settled and not is_unfinished:
-        columns["capacity"] = asdict(service.capacity())
-        if rollout:
-            ServerRollout.objects.filter(pk=rollout.pk).update(finished_at=now, after=columns["capacity"])
-    WatchedServer.objects.filter(pk=server.pk).update(**columns)
+def _begun_rollout(server: WatchedServer, service: ObservedService, now: datetime) -> ServerRollout | None:
+    if not server.capacity or set(service.revisions) <= set(server.capacity["revisions"]):
+        return None
+    return ServerRollout.objects.create(server=server, started_at=now, before=server.capacity)
+
+
+def _settled_capacity(service: ObservedService, rollout: ServerRollout | None, now: datetime) -> dict[str, Any] | None:
+    """It ends the rollout. There is none until then, so that audits do not judge a service by half of its pods."""
+    has_old_pods = rollout and len(service.revisions) > len(rollout.before["revisions"])
+    if not service.is_settled or has_old_pods or (rollout and service.is_starting_pods):
+        return None
+    capacity = asdict(service.capacity())
+    if rollout:
+        ServerRollout.objects.filter(pk=rollout.pk).update(finished_at=now, after=capacity)
+    return capacity
 
 
 def _add_servers(source: DiscoverySource, pods: list[FoundPod], now: datetime) -> None:
