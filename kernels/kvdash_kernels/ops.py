@@ -8,6 +8,7 @@ counts are those of this rank.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -29,7 +30,7 @@ class PagedAttention:
     """Causal attention over the last `window_tokens` (itself included), or over all.
 
     `qkv` gives [q | k | v], followed when `gated` by a sigmoid gate as wide as q. Norms come before
-    the rotation. The cache takes `2 * kv_heads * head_dim` numbers a token.
+    the rotation. The cache takes `entry_numbers` for each token and KV head.
     """
 
     norm: Norm
@@ -47,10 +48,14 @@ class PagedAttention:
     soft_cap: float | None = None
     gated: bool = False
 
+    @property
+    def entry_numbers(self) -> int:
+        return 2 * self.head_dim
+
 
 @dataclass(frozen=True, eq=False)
 class MlaAttention:
-    """MLA on the cached latent, which takes `rank + rope` numbers a token.
+    """MLA on the cached latent, which is one KV head of `entry_numbers`.
 
     `down` gives [q | latent | rope key]. That q is [heads, nope + rope], or becomes so through
     `q_norm` and `q_up`. `key_up` is a stack [heads, rank, nope] and `value_up` a stack [heads,
@@ -69,6 +74,17 @@ class MlaAttention:
     rotary: Rotary
     q_norm: Norm | None = None
     q_up: Linear | None = None
+    kv_heads: ClassVar[int] = 1
+    window_tokens: ClassVar[None] = None
+    soft_cap: ClassVar[None] = None
+
+    @property
+    def rope_dim(self) -> int:
+        return 2 * len(self.rotary.frequencies)
+
+    @property
+    def entry_numbers(self) -> int:
+        return self.key_up.outputs + self.rope_dim
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,14 @@ from support.formats import Format, random_matrix, weights_of
 VOCABULARY = 77
 # For each step, how many tokens each of three requests adds: prompts in chunks beside decodes, across block edges.
 MIXED_STEPS = ((5, 0, 1), (1, 37, 16), (1, 1, 290), (20, 1, 1), (1, 1, 1))
+# Six requests share 288 tokens, and four of them 256 more. One shares nothing, and one is still in its prompt.
+PREFIX_HITS = {1: (0, 288), 2: (0, 544), 4: (0, 544), 5: (0, 288), 6: (0, 544), 7: (0, 288)}
+SHARING_STEPS = (
+    (550, 0, 0, 0, 0, 0, 0, 0),
+    (1, 2, 1, 3, 1, 1, 1, 2),
+    (1, 1, 1, 1, 1, 1, 1, 2),
+    (1, 1, 1, 1, 1, 1, 1, 0),
+)
 
 
 @dataclass
@@ -143,25 +151,31 @@ class Bench:
         table = self.plain(VOCABULARY, self.hidden)
         return [ops.Embed(table, scale=3.0), *layer, ops.Logits(self.norm(), table)]
 
-    def play(self, model, steps=MIXED_STEPS):
+    def play(self, model, steps=MIXED_STEPS, hits=()):
         """The logits of every token, by request and position."""
         logits = [[] for _ in steps[0]]
-        for request, part in self.run_steps(model, steps):
+        for request, part in self.run_steps(model, steps, hits):
             logits[request].append(part.cpu().clone())
         return torch.cat([torch.cat(parts) for parts in logits])
 
-    def run_steps(self, model, steps):
-        """Each chunk's request and logits. Blocks are scattered, and start full of NaNs."""
-        lengths = np.sum(steps, axis=0)
+    def run_steps(self, model, steps, hits=()):
+        """Each chunk's request and logits. Blocks are scattered, and start full of NaNs.
+
+        `hits` gives requests that start after a cached prefix: whose blocks they share, and for how many tokens.
+        """
+        cached = np.array([dict(hits).get(request, (0, 0))[1] for request in range(len(steps[0]))])
+        lengths = cached + np.sum(steps, axis=0)
         width, states = math.ceil(max(lengths) / self.block_size), math.ceil(self.state_bytes / self.block_bytes)
         random = np.random.default_rng(0)
         prompts = random.integers(VOCABULARY, size=(len(lengths), max(lengths)))
         blocks = 1 + random.permutation(len(lengths) * (width + states)).astype(np.int32).reshape(len(lengths), -1)
+        for request, (owner, tokens) in dict(hits).items():
+            blocks[request, : tokens // self.block_size] = blocks[owner, : tokens // self.block_size]
         pool = self.backend.allocate_pool(blocks.size + 1, self.block_bytes, self.block_size)
         pool.blocks.fill_(0xFF)
         most = int(max(map(sum, steps)))
         program = self.backend.record(model, self.hidden, pool, Limits(most, len(lengths), width, most))
-        for counts, stops in zip(np.array(steps), np.cumsum(steps, axis=0), strict=True):
+        for counts, stops in zip(np.array(steps), cached + np.cumsum(steps, axis=0), strict=True):
             active = np.flatnonzero(counts)
             positions = np.concatenate([np.arange(stops[i] - counts[i], stops[i]) for i in active])
             tokens, starts = prompts[active.repeat(counts[active]), positions], np.cumsum([0, *counts[active]])
@@ -170,8 +184,8 @@ class Bench:
             batch = Batch(tokens, positions, starts.astype(np.int32), tables, blocks[active, width:].copy(), rows)
             yield from zip(active, program.run(batch).split(counts[active].tolist()), strict=True)
 
-    def logits(self, sublayer, steps=MIXED_STEPS):
-        return self.play(self.model(SUBLAYERS[sublayer](self), ops.Add()), steps)
+    def logits(self, sublayer, steps=MIXED_STEPS, hits=()):
+        return self.play(self.model(SUBLAYERS[sublayer](self), ops.Add()), steps, hits)
 
 
 SUBLAYERS = {

@@ -3,9 +3,12 @@
 A row at position -1 is padding: it neither reads nor writes the pool.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kvdash_kernels import ops
+from kvdash_kernels.gpu.cascade import CascadePlanner
+from kvdash_kernels.gpu.fused_attention import FusedKernel
 from kvdash_kernels.gpu.properties import GpuProperties
-from kvdash_kernels.gpu.split_kv import ITEM_NUMBERS, plan_decode, plan_prefill
+from kvdash_kernels.gpu.split_kv import ITEM_NUMBERS, Integers, plan_decode, plan_prefill
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.staging import stage
 
@@ -24,44 +29,74 @@ _ALIGNMENT = 16
 _PROGRAMS_A_PROCESSOR = 8
 # Each item has a partial result to write and merge, so few heads do not earn ever more items.
 _MOST_ITEMS_A_PROCESSOR = 2
+# A long chunk has enough rows to pay for copying or expanding its keys, and enough scores that the
+# paged kernel would take longer than the host takes to launch the fused one.
+LONG_CHUNK_TOKENS = 256
+LONG_CHUNK_SCORES = {ops.PagedAttention: 1 << 23, ops.MlaAttention: 1 << 19}
+
+
+class LongChunk(NamedTuple):
+    chunk: int
+    rows: slice
+    first_position: int
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceBatch:
-    """All are int32. `owners` is each row's chunk, and `first_items` indexes `decode_items`."""
+    """The tensors are int32. `split_kv` and `cascade` describe the items."""
 
     card: GpuProperties
     pool: Pool
+    fused: Mapping[ops.AnyAttention, FusedKernel]
+    """The layers whose `long_chunks` go to a fused kernel, and whose items are the short ones."""
+    long_chunks: Sequence[LongChunk]
+    shared_item_rows: int
     tables: Tensor
     state_tables: Tensor
     tokens: Tensor
     positions: Tensor
     owners: Tensor
+    """Each row's chunk."""
     starts: Tensor
     logit_rows: Tensor
+    prompts: Tensor
+    """The chunks of several tokens."""
+    decodes: Tensor
+    """The chunks of one token."""
     prefill_items: Tensor
+    short_prefill_items: Tensor
     decode_items: Tensor
     first_items: Tensor
-
-    @property
-    def chunks(self) -> int:
-        return len(self.starts) - 1
+    shared_items: Tensor
+    members: Tensor
+    first_slots: Tensor
 
 
 class Uploader:
-    def __init__(self, model: Sequence[ops.Op], card: GpuProperties, pool: Pool, limits: Limits) -> None:
-        self._card, self._pool = card, pool
+    def __init__(
+        self,
+        model: Sequence[ops.Op],
+        card: GpuProperties,
+        pool: Pool,
+        limits: Limits,
+        fused: Mapping[ops.AnyAttention, FusedKernel] | None = None,
+    ) -> None:
+        self._card, self._pool, self._fused = card, pool, fused or {}
         attention = [op for op in model if isinstance(op, ops.AnyAttention)]
-        kv_heads = min((op.kv_heads if isinstance(op, ops.PagedAttention) else 1 for op in attention), default=1)
+        kv_heads = min((op.kv_heads for op in attention), default=1)
         items_each = min(_MOST_ITEMS_A_PROCESSOR, -(-_PROGRAMS_A_PROCESSOR // kv_heads))
         self._spare_items = card.processors * items_each
+        self._cascade = CascadePlanner(model, card, pool.block_size)
+        self._long_scores = min((LONG_CHUNK_SCORES[type(op)] for op in self._fused), default=math.inf)
         groups = max((op.cache.group + 1 for op in attention), default=0)
         zeros = partial(pool.blocks.new_zeros, dtype=torch.int32)
         self._tables = zeros(groups, limits.chunks, _aligned(limits.table_blocks))
         self._state_tables = zeros(limits.chunks, _aligned(ops.state_blocks(model, pool)))
-        # No list is longer than the tokens and the spare items, and two of the eight hold items.
+        # No list is longer than the tokens and the spare items. Nine hold numbers, and three items.
         longest = _aligned(limits.tokens + self._spare_items)
-        self._lists = zeros((6 + 2 * ITEM_NUMBERS) * longest)
+        shared_items = _aligned(self._cascade.count_items(limits.chunks))
+        shared_numbers = shared_items * (ITEM_NUMBERS + 2 * self._cascade.item_rows)
+        self._lists = zeros((9 + 3 * ITEM_NUMBERS) * longest + shared_numbers)
 
     @property
     def size_bytes(self) -> int:
@@ -70,20 +105,39 @@ class Uploader:
     def upload(self, batch: Batch) -> DeviceBatch:
         _fill(self._tables, batch.tables)
         _fill(self._state_tables, batch.state_tables)
-        owners = np.arange(len(batch.starts) - 1).repeat(np.diff(batch.starts))
-        items = plan_prefill(batch), *plan_decode(batch, self._spare_items)
-        rows = batch.tokens, batch.positions, owners, batch.starts, batch.logit_rows
-        tokens, *lists = self._end_to_end(*rows, *items)
+        counts = np.diff(batch.starts)
+        prompts, decodes = np.flatnonzero(counts > 1), np.flatnonzero(counts == 1)
+        long_chunks, short_prompts = self._split_by_length(batch, prompts)
+        # The slots for partial results start with one for each decode item.
+        *shared, shared_tokens = self._cascade.plan(batch, decodes, len(decodes) + self._spare_items)
+        tokens, *lists = self._end_to_end(
+            *(batch.tokens, batch.positions, np.arange(len(counts)).repeat(counts), batch.starts, batch.logit_rows),
+            *(prompts, decodes, plan_prefill(batch, prompts), plan_prefill(batch, short_prompts)),
+            *plan_decode(batch, decodes, shared_tokens, self._spare_items),
+            *shared,
+        )
         batch.fill_pending(tokens)
-        return DeviceBatch(self._card, self._pool, self._tables, self._state_tables, tokens, *lists)
+        fixed = self._card, self._pool, self._fused, long_chunks, self._cascade.item_rows
+        return DeviceBatch(*fixed, self._tables, self._state_tables, tokens, *lists)
 
-    def _end_to_end(self, *arrays: NDArray[np.integer]) -> list[Tensor]:
-        """The arrays on the device, by one copy."""
-        starts = np.cumsum([0, *(_aligned(array.size) for array in arrays)]).tolist()
-        joined, views = np.zeros(starts.pop(), np.int32), []
+    def _split_by_length(self, batch: Batch, prompts: Integers) -> tuple[list[LongChunk], Integers]:
+        long_chunks, short = [], []
+        for chunk in prompts.tolist():
+            first, end = batch.starts[chunk : chunk + 2].tolist()
+            rows, position = end - first, int(batch.positions[first])
+            if position >= 0 and rows >= LONG_CHUNK_TOKENS and rows * (position + rows) >= self._long_scores:
+                long_chunks.append(LongChunk(chunk, slice(first, end), position))
+            else:
+                short.append(chunk)
+        return long_chunks, np.array(short, np.intp)
+
+    def _end_to_end(self, *arrays: Integers) -> list[Tensor]:
+        """The vectors and matrices on the device, by one copy."""
+        *starts, end = accumulate((_aligned(array.size) for array in arrays), initial=0)
+        joined, views = np.zeros(end, np.int32), []
         for start, array in zip(starts, arrays, strict=True):
             joined[start : start + array.size] = array.ravel()
-            views.append(self._lists[start : start + array.size].view(array.shape))
+            views.append(self._lists.as_strided(array.shape, (*array.shape[1:], 1), start))
         _fill(self._lists, joined)
         return views
 

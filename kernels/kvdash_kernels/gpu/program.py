@@ -10,6 +10,7 @@ from kvdash_kernels import ops
 from kvdash_kernels.backend import Progress
 from kvdash_kernels.gpu.batch import Uploader, as_decodes, dummy_batch, pad
 from kvdash_kernels.gpu.forward import forward
+from kvdash_kernels.gpu.fused_attention import choose_kernel
 from kvdash_kernels.gpu.graphs import Capturer, Run, graph_sizes
 from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.paging import Batch, Limits, Pool
@@ -28,7 +29,10 @@ class GpuProgram:
         limits: Limits,
     ) -> None:
         self._model, self._limits = model, limits
-        self._uploader = Uploader(model, card, pool, limits)
+        attention = [op for op in model if isinstance(op, ops.AnyAttention)]
+        kernels = {op: choose_kernel(op, dtype, pool.blocks.device, limits.tokens) for op in attention}
+        fused = {op: kernel for op, kernel in kernels.items() if kernel}
+        self._uploader = Uploader(model, card, pool, limits, fused)
         vocabulary = next((op.head.outputs for op in model if isinstance(op, ops.Logits)), 0)
         self._logits = pool.blocks.new_empty(limits.logit_rows, vocabulary, dtype=torch.float32)
         self._forward = partial(forward, hidden_size=hidden_size, dtype=dtype, logits=self._logits)

@@ -22,6 +22,11 @@ class GpuProperties:
         return cls((card.major, card.minor), card.multi_processor_count, shared_bytes)
 
     @property
+    def is_large(self) -> bool:
+        """Data-centre cards have this much shared memory, and the others 99 KiB."""
+        return self.shared_bytes >= 160 << 10
+
+    @property
     def converts_fp8(self) -> bool:
         return self.capability >= (8, 9)
 

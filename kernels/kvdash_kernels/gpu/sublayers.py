@@ -8,13 +8,15 @@ from torch import Tensor
 
 from kvdash_kernels import ops
 from kvdash_kernels.gpu.batch import DeviceBatch
-from kvdash_kernels.gpu.kernels import recurrent
 from kvdash_kernels.gpu.kernels.attention import attend
 from kvdash_kernels.gpu.kernels.cache import Heads, norm_rotate, write_cache
+from kvdash_kernels.gpu.kernels.convolution import convolve
 from kvdash_kernels.gpu.kernels.experts import Assignment, mix
 from kvdash_kernels.gpu.kernels.matmul import project, project_heads
 from kvdash_kernels.gpu.kernels.routing import route
 from kvdash_kernels.gpu.kernels.rowwise import activate, normalise
+from kvdash_kernels.gpu.kernels.scan import scan
+from kvdash_kernels.gpu.long_prompts import attend_long_chunk
 from kvdash_kernels.weights import Feedforward, Linear
 
 
@@ -22,20 +24,30 @@ def attention(x: Tensor, op: ops.PagedAttention, step: DeviceBatch) -> Tensor:
     heads = project(x, op.qkv).unflatten(1, (-1, op.head_dim))
     q, k, v, gate = heads.split([op.heads, op.kv_heads, op.kv_heads, op.heads * op.gated], 1)
     write_cache(Heads(k, op.k_norm, op.rotary), Heads(v), op.cache, step)
-    y = attend(norm_rotate(Heads(q, op.q_norm, op.rotary), step), None, op, step).flatten(1)
+    q = norm_rotate(Heads(q, op.q_norm, op.rotary), step)
+    y = attend(q, None, op, step)
+    for long in step.long_chunks if op in step.fused else ():
+        y[long.rows] = attend_long_chunk(q[long.rows], op, long, step)
+    y = y.flatten(1)
     return project(activate(gate.flatten(1), "sigmoid", y) if op.gated else y, op.out)
 
 
 def latent_attention(x: Tensor, op: ops.MlaAttention, step: DeviceBatch) -> Tensor:
-    rank, rope = op.key_up.outputs, 2 * len(op.rotary.frequencies)
-    q, latent, key = project(x, op.down).tensor_split([-rank - rope, -rope], 1)
+    """A long chunk expands the latent into heads. Any other absorbs that into its few queries."""
+    q, latent, key = project(x, op.down).tensor_split([-op.entry_numbers, -op.rope_dim], 1)
     entry = Heads(latent[:, None], op.latent_norm), Heads(key[:, None], rotary=op.rotary)
     write_cache(*entry, op.cache, step)
     q = project(normalise(q, op.q_norm), op.q_up) if op.q_up else q
-    q_nope, q_rope = q.unflatten(1, (op.heads, -1)).tensor_split([-rope], 2)
-    q_latent = project_heads(q_nope, op.key_up)
-    y = attend(q_latent, norm_rotate(Heads(q_rope, rotary=op.rotary), step), op, step)
-    return project(project_heads(y, op.value_up).flatten(1), op.out)
+    q_nope, q_rope = q.unflatten(1, (op.heads, -1)).tensor_split([-op.rope_dim], 2)
+    q_rope = norm_rotate(Heads(q_rope, rotary=op.rotary), step)
+    long_chunks = step.long_chunks if op in step.fused else ()
+    if len(long_chunks) < len(step.prompts) + len(step.decodes):
+        y = project_heads(attend(project_heads(q_nope, op.key_up), q_rope, op, step), op.value_up)
+    else:
+        y = x.new_empty(len(x), op.heads, op.value_up.outputs)
+    for long in long_chunks:
+        y[long.rows] = attend_long_chunk(torch.cat([q_nope[long.rows], q_rope[long.rows]], 2), op, long, step)
+    return project(y.flatten(1), op.out)
 
 
 def mlp(x: Tensor, op: ops.FusedMlp, step: DeviceBatch) -> Tensor:
@@ -52,7 +64,7 @@ def experts(x: Tensor, op: ops.FusedMoe, step: DeviceBatch) -> Tensor:
 
 def mamba2(x: Tensor, op: ops.Mamba2Mixer, step: DeviceBatch) -> Tensor:
     z, convolved, dt = _convolved_inputs(x, op, op.heads, step)
-    y = activate(z, "silu", recurrent.mamba_scan(convolved, dt, op, step), torch.float32)
+    y = activate(z, "silu", scan(convolved, dt, op, step), torch.float32)
     mean_squares = None
     if op.average_ranks:
         mean_squares = y.unflatten(1, (op.groups, -1)).square().mean(-1)
@@ -62,7 +74,7 @@ def mamba2(x: Tensor, op: ops.Mamba2Mixer, step: DeviceBatch) -> Tensor:
 
 def delta_net(x: Tensor, op: ops.GatedDeltaNet, step: DeviceBatch) -> Tensor:
     z, convolved, gates = _convolved_inputs(x, op, 2 * op.heads, step)
-    y = normalise(recurrent.delta_scan(convolved, gates, op, step), op.out_norm, op.heads)
+    y = normalise(scan(convolved, gates, op, step), op.out_norm, op.heads)
     return project(activate(z, "silu", y), op.out)
 
 
@@ -74,7 +86,7 @@ def _feed_forward(x: Tensor, weights: Feedforward, project: Callable[[Tensor, Li
 
 def _convolved_inputs(x: Tensor, op: ops.Recurrent, gates: int, step: DeviceBatch) -> tuple[Tensor, ...]:
     z, mixed, raw_gates = project(x, op.into).tensor_split([op.out.inputs, -gates], 1)
-    return z, recurrent.convolve(mixed, op.convolution, op.convolution_state, step), raw_gates
+    return z, convolve(mixed, op.convolution, op.convolution_state, step), raw_gates
 
 
 SUBLAYERS: dict[type, Callable[[Tensor, Any, DeviceBatch], Tensor]] = {

@@ -14,7 +14,7 @@ from kvdash_kernels.gpu import kernels as package
 from support.compiling import CARDS
 from support.gpu import IS_INTERPRETED
 
-CORE_LAYERS = ["fp8 attention", "int8 experts", "int4 mlp", "mamba2"]
+CORE_LAYERS = ["fp8 attention", "int8 experts", "int4 mlp", "delta net"]
 TESTED_CARDS = ["sm_80", "sm_90"] if IS_INTERPRETED else list(CARDS)
 
 

@@ -18,7 +18,7 @@ from kvdash_kernels.gpu.kernels.attention import attend
 from kvdash_kernels.gpu.kernels.cache import Heads, write_cache
 from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES, copy_blocks
 from kvdash_kernels.gpu.kernels.routing import route
-from kvdash_kernels.gpu.kernels.tiles import from_fp8, to_fp8
+from kvdash_kernels.gpu.kernels.tiles import from_fp8, from_fp8_pairs, to_fp8
 from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.paging import Batch, Limits, Pool, Region
 from kvdash_kernels.weights import Router, quantise
@@ -44,6 +44,22 @@ def test_every_float16_rounds_to_fp8_and_back_as_in_torch(converts_fp8):
     expected = numbers.clamp(-448, 448).to(torch.float8_e4m3fn)
     assert torch.equal(stored.cpu(), expected.view(torch.uint8))
     assert torch.equal(restored.cpu(), expected.float())
+
+
+@triton.jit
+def split_pairs(pairs, firsts, seconds, CONVERTS_FP8: tl.constexpr):
+    places = tl.arange(0, 4096)
+    first, second = from_fp8_pairs(tl.load(pairs + places), CONVERTS_FP8)
+    tl.store(firsts + places, first)
+    tl.store(seconds + places, second)
+
+
+@pytest.mark.parametrize("converts_fp8", sorted({False, BACKEND.card.converts_fp8}))
+def test_pairs_of_fp8_come_apart_in_their_order(converts_fp8):
+    stored = (torch.randn(4096, 2, generator=torch.Generator().manual_seed(0)) ** 3).to(torch.float8_e4m3fn)
+    halves = torch.empty(2, 4096, device=DEVICE)
+    split_pairs[(1,)](stored.view(torch.uint16).to(DEVICE), *halves, converts_fp8)
+    assert torch.equal(halves.T.cpu(), stored.float())
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,9 +1,14 @@
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 from kvdash_kernels import ops
-from support.gpu import DEVICE, IS_INTERPRETED
-from support.operations import MIXED_STEPS, SUBLAYERS, VOCABULARY, Bench
+from kvdash_kernels.gpu import batch, fused_attention, program
+from kvdash_kernels.gpu.kernels import attention
+from support.gpu import DEVICE, FP8, HALF, IS_INTERPRETED
+from support.operations import MIXED_STEPS, PREFIX_HITS, SHARING_STEPS, SUBLAYERS, VOCABULARY, Bench
 
 STEPS = ((5, 0, 1), (1, 14, 0), (1, 1, 0)) if IS_INTERPRETED else MIXED_STEPS
 WINDOW = "sliding attention with a soft cap"
@@ -31,6 +36,53 @@ def test_a_context_that_is_cut_into_parts_equals_the_reference(window_tokens):
         return bench.play(bench.model(layer, ops.Add()), ((260, 3), (1, 1)))
 
     assert_equals_reference(logits)
+
+
+@pytest.mark.parametrize("builder", ["attention", "window", "latent"])
+def test_requests_that_share_prefixes_equal_the_reference(builder, monkeypatch):
+    def logits(bench):
+        layers = [bench.latent_attention(heads=1)] if builder == "latent" else [bench.attention(2, 2, 8)]
+        if builder == "window":
+            layers = [bench.attention(1, 1, 8), ops.Add(), bench.attention(1, 1, 8, window_tokens=9)]
+        return bench.play(bench.model(*layers, ops.Add()), SHARING_STEPS, PREFIX_HITS)
+
+    if IS_INTERPRETED:  # Its time goes by the number of tiles.
+        monkeypatch.setattr(attention, "_tile", lambda *_: attention._Tile(128, 128, 4, 1))
+    assert_equals_reference(logits)
+
+
+@pytest.mark.parametrize("builder", [Bench.mamba2, Bench.delta_net])
+def test_a_prompt_of_several_tiles_carries_its_state_across_them_and_into_decodes(builder):
+    steps = ((70, 1), (33, 2), (1, 1))
+    assert_equals_reference(lambda bench: bench.play(bench.model(builder(bench, heads=2, dim=8), ops.Add()), steps))
+
+
+def test_the_chunked_delta_rule_keeps_its_digits_on_one_repeated_token_that_never_decays():
+    def logits(bench):
+        layer = replace(bench.delta_net(heads=2, dim=8), decay=torch.zeros(2, device=bench.device))
+        embed, head = bench.model()
+        same_token = ops.Callback(lambda hidden, update: hidden.fill_(1))
+        return bench.play([embed, same_token, layer, ops.Add(), head], ((64,),))
+
+    assert_equals_reference(logits)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Rows that are left to the fused kernel may hold anything.
+@pytest.mark.parametrize("options", [{}, FP8], ids=["16 bits", "fp8"])
+@pytest.mark.parametrize("sublayer", ["attention", "latent attention with low-rank queries"])
+def test_long_chunks_in_a_fused_kernel_equal_the_paged_one(sublayer, options, monkeypatch):
+    """Spans start inside blocks, and long chunks stand alone and beside short ones and decodes."""
+    monkeypatch.setattr(fused_attention, "SPAN_TOKENS", 20)
+    monkeypatch.setattr(batch, "LONG_CHUNK_TOKENS", 8)
+    monkeypatch.setattr(batch, "LONG_CHUNK_SCORES", dict.fromkeys(batch.LONG_CHUNK_SCORES, 64))
+    fused = Mock(wraps=fused_attention.flash_attention)
+
+    def logits(kernel):
+        monkeypatch.setattr(program, "choose_kernel", lambda *_: kernel)
+        return Bench("gpu", HALF, device=DEVICE, **options).logits(sublayer, ((27, 0, 0), (18, 3, 1), (1, 9, 0)))
+
+    torch.testing.assert_close(logits(fused), logits(None), atol=16 * torch.finfo(HALF).eps, rtol=0)
+    assert [len(call.args[1]) for call in fused.call_args_list] == [27, 18, 20, 7, 9, 3]
 
 
 def test_an_expert_may_get_more_tokens_than_a_tile_holds():

@@ -1,7 +1,7 @@
 """Paged attention, for prompts and decodes, grouped heads and latents. It reads blocks in place.
 
 A program takes one work item (see `split_kv`), one KV head, and a tile of the item's (token, query
-head) pairs, so the heads of a GQA group share each load. A second kernel merges a context's splits.
+head) pairs, so the heads of a GQA group share each load.
 """
 
 import math
@@ -14,16 +14,14 @@ from torch import Tensor
 
 from kvdash_kernels.gpu.batch import DeviceBatch
 from kvdash_kernels.gpu.kernels.cache import find_entries, layer_cache
-from kvdash_kernels.gpu.kernels.tiles import from_fp8, load_rows, padded, store_rows
+from kvdash_kernels.gpu.kernels.merging import FLOOR, merge_parts, read_item
+from kvdash_kernels.gpu.kernels.tiles import from_fp8, from_fp8_pairs, load_rows, padded, store_rows
 from kvdash_kernels.gpu.properties import GpuProperties
-from kvdash_kernels.gpu.split_kv import ITEM_NUMBERS, PREFILL_ITEM_TOKENS
-from kvdash_kernels.ops import AnyAttention, PagedAttention
+from kvdash_kernels.gpu.split_kv import PREFILL_ITEM_TOKENS
+from kvdash_kernels.ops import AnyAttention
 
 _LOG2_E = math.log2(math.e)
-_MERGE_TILE_NUMBERS = 4096
-_ITEM_NUMBERS = tl.constexpr(ITEM_NUMBERS)
-# Below any score, yet finite, so that a row with no key yet subtracts no infinity from another.
-_FLOOR = tl.constexpr(-1e30)
+_LARGEST_HALF = tl.constexpr(65504.0)
 
 
 @dataclass(frozen=True)
@@ -35,96 +33,118 @@ class _Tile:
 
 
 def attend(q: Tensor, q_rope: Tensor | None, op: AnyAttention, step: DeviceBatch) -> Tensor:
-    """[tokens, heads, dim] to the same. With `q_rope`, the cached latent is both key and value."""
-    heads, dim = q.shape[1:]
-    kv_heads, window, cap = (
-        (op.kv_heads, op.window_tokens, op.soft_cap) if isinstance(op, PagedAttention) else (1, 0, 0)
-    )
-    group, second_dim = heads // kv_heads, dim if q_rope is None else q_rope.shape[2]
-    out, cache = torch.empty_like(q), layer_cache(step.pool, op.cache)
-    table = step.tables[op.cache.group]
+    """[tokens, heads, dim] to the same, but for the rows that are left to a fused kernel.
 
-    def launch(items: Tensor, item_tokens: int, partials: Tensor | None, log_sums: Tensor | None) -> None:
-        tile = _tile(item_tokens * group, dim, q.dtype, step.card)
-        tiles = triton.cdiv(item_tokens * group, tile.rows)
-        _attend[(len(items) * kv_heads * tiles,)](
-            q, q_rope, out, partials, log_sums, cache, cache.stride(0), table, table.stride(0),
-            items, step.positions, op.scale * _LOG2_E, cap * _LOG2_E if cap else None,
-            window or None, kv_heads, group, dim, second_dim, step.pool.block_size, tiles,
-            tile.rows, tile.keys, step.card.converts_fp8,
+    With `q_rope`, the cached latent is both key and value.
+    """
+    heads, dim = q.shape[1:]
+    out, cache, table = torch.empty_like(q), layer_cache(step.pool, op.cache), step.tables[op.cache.group]
+    group, cap = heads // op.kv_heads, op.soft_cap * _LOG2_E if op.soft_cap else None
+    can_pair = cache.dtype == torch.uint8 and q.dtype != torch.float32 and q_rope is None and dim % 32 == 0
+
+    def launch(items: Tensor, item_rows: int, *results: Tensor | None, members: Tensor | None = None) -> None:
+        fp8_pairs = can_pair and item_rows == 1
+        tile = _tile(item_rows * group, dim, q.dtype, fp8_pairs, step.card)
+        tiles = triton.cdiv(item_rows * group, tile.rows)
+        _attend[(len(items) * op.kv_heads * tiles,)](
+            q, q_rope, *results, cache, cache.stride(0), table, table.stride(0),
+            items, members, step.positions, op.scale * _LOG2_E, cap, op.window_tokens or None,
+            op.kv_heads, group, dim, op.entry_numbers - dim, step.pool.block_size, tiles,
+            tile.rows, tile.keys, step.card.converts_fp8, fp8_pairs,
             num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
 
-    if len(step.prefill_items):
-        launch(step.prefill_items, PREFILL_ITEM_TOKENS, None, None)
-    if len(step.first_items):
-        partials = q.new_empty(len(step.decode_items), heads, dim, dtype=torch.float32)
-        log_sums = partials.new_empty(len(partials), heads)
-        launch(step.decode_items, 1, partials, log_sums)
-        _merge[(len(step.first_items), heads)](
-            partials, log_sums, out, step.decode_items, step.first_items,
-            heads, dim, max(1, _MERGE_TILE_NUMBERS // padded(dim)),
-        )  # fmt: skip
+    if len(prefill_items := step.short_prefill_items if op in step.fused else step.prefill_items):
+        launch(prefill_items, PREFILL_ITEM_TOKENS, out, None, None)
+    if not len(step.decodes):
+        return out
+    shares = len(step.shared_items) > 0 and not op.window_tokens
+    partials = q.new_empty(len(step.decode_items) + shares * len(step.members), heads, dim, dtype=torch.float32)
+    log_sums = partials.new_empty(len(partials), heads)
+    launch(step.decode_items, 1, out, partials, log_sums)
+    if shares:
+        launch(step.shared_items, step.shared_item_rows, None, partials, log_sums, members=step.members)
+    merge_parts(partials, log_sums, out, step, shares)
     return out
 
 
-def _tile(pairs: int, dim: int, dtype: torch.dtype, card: GpuProperties) -> _Tile:
+def _tile(pairs: int, dim: int, dtype: torch.dtype, fp8_pairs: bool, card: GpuProperties) -> _Tile:
     """The rows are bounded by the registers that their sums take, and the keys by shared memory."""
     if dtype == torch.float32:
         return _Tile(rows=16, keys=16, warps=4, stages=1)
-    is_large = card.shared_bytes >= 160 << 10
-    rows = max(16, min(128, padded(pairs), (16384 if is_large else 8192) // padded(dim)))
-    keys = max(16, min(64, (8192 if is_large else 4096) // padded(dim)))
-    return _Tile(rows, keys, warps=8 if rows * padded(dim) > 8192 else 4, stages=5)
+    rows = max(16, min(128, padded(pairs), (16384 if card.is_large else 8192) // padded(dim)))
+    keys = max(16, min(64, (8192 if card.is_large else 4096) // padded(dim)))
+    return _Tile(rows, keys * (1 + fp8_pairs), warps=8 if rows * padded(dim) > 8192 else 4, stages=5)
 
 
 @triton.jit
 def _attend(
     queries, rope_queries, out, partials, log_sums, cache, block_stride, table, table_stride,
-    items, positions, scale, soft_cap, window, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
+    items, members, positions, scale, soft_cap, window, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
     DIM: tl.constexpr, SECOND_DIM: tl.constexpr, BLOCK_SIZE: tl.constexpr, TILES: tl.constexpr,
-    ROWS: tl.constexpr, KEYS: tl.constexpr, CONVERTS_FP8: tl.constexpr,
+    ROWS: tl.constexpr, KEYS: tl.constexpr, CONVERTS_FP8: tl.constexpr, FP8_PAIRS: tl.constexpr,
 ):  # fmt: skip
-    """Scores are in powers of two: `scale` and `soft_cap` include log2(e)."""
+    """Scores are in powers of two: `scale` and `soft_cap` include log2(e).
+
+    With `FP8_PAIRS`, an fp8 cache is read two columns at a time, and the even and the odd columns have
+    their own products. Tensor cores are fed 16-bit numbers in half the instructions that bytes take.
+    """
     program = tl.program_id(0)
     item, kv_head = program // (KV_HEADS * TILES), program // TILES % KV_HEADS
     first_pair = program % TILES * ROWS
-    first_row, count, chunk, split, splits = _read_item(items, item)
+    first_row, count, chunk, oldest, end, split, splits = read_item(items, item)
     if first_pair >= count * GROUP:
         return
     pairs = first_pair + tl.arange(0, ROWS)
     live = pairs < count * GROUP
     rows, head = first_row + pairs // GROUP, kv_head * GROUP + pairs % GROUP
+    slot = item
+    if members is not None:
+        slot = tl.load(members + 2 * rows + 1, live, 0) + split
+        rows = tl.load(members + 2 * rows, live, 0)
     places = rows.to(tl.int64) * (KV_HEADS * GROUP) + head
-    position = tl.load(positions + rows, live, -1)
-    q = load_rows(queries + places * DIM, live, DIM)
+    position = tl.minimum(tl.load(positions + rows, live, -1), end - 1)
+    q = _load_queries(queries + places * DIM, live, DIM, cache)
     if rope_queries is not None:
-        q_rope = load_rows(rope_queries + places * SECOND_DIM, live, SECOND_DIM)
+        q_rope = _load_queries(rope_queries + places * SECOND_DIM, live, SECOND_DIM, cache)
 
-    oldest, end = 0, tl.max(position) + 1
+    end, is_whole = tl.max(position) + 1, splits == 1
     if window is not None:
         oldest = tl.maximum(tl.load(positions + first_row + first_pair // GROUP) - window + 1, 0)
+    elif partials is None:
+        oldest = 0  # A prompt's items start there, and as a constant it shortens the loop.
+    else:
+        is_whole &= oldest == 0
     span = tl.cdiv(end - oldest, splits * KEYS) * KEYS
     start = oldest + split * span
     stop = tl.minimum(start + span, end)
 
     table += chunk * table_stride
-    best, total = tl.full([ROWS], _FLOOR, tl.float32), tl.full([ROWS], 0, tl.float32)
-    y = tl.full([ROWS, padded(DIM)], 0, tl.float32)
+    best, total = tl.full([ROWS], FLOOR, tl.float32), tl.full([ROWS], 0, tl.float32)
+    y = tl.full([ROWS, padded(DIM) // (1 + FP8_PAIRS)], 0, tl.float32)
+    if FP8_PAIRS:
+        odd_y = y
+        q, odd_q = q.reshape(ROWS, padded(DIM) // 2, 2).split()
     for first_key in range(start, stop, KEYS):
         seen = first_key + tl.arange(0, KEYS)
         held = seen < stop
         entries = find_entries(cache, block_stride, table, kv_head, seen, held, BLOCK_SIZE, DIM + SECOND_DIM)
-        keys = _load_cached(entries, held, DIM, q.dtype, CONVERTS_FP8)
-        values = _load_cached(entries + DIM, held, SECOND_DIM, q.dtype, CONVERTS_FP8)
+        if FP8_PAIRS:
+            keys, odd_keys = _load_fp8_pairs(entries, held, DIM, CONVERTS_FP8)
+            values, odd_values = _load_fp8_pairs(entries + DIM, held, DIM, CONVERTS_FP8)
+        else:
+            keys = _load_cached(entries, held, DIM, q.dtype, CONVERTS_FP8)
+            values = _load_cached(entries + DIM, held, SECOND_DIM, q.dtype, CONVERTS_FP8)
         scores = tl.dot(q, tl.trans(keys), input_precision="ieee")
+        if FP8_PAIRS:
+            scores = tl.dot(odd_q, tl.trans(odd_keys), scores)
         if rope_queries is not None:
             scores = tl.dot(q_rope, tl.trans(values), scores, input_precision="ieee")
             values = keys
         scores *= scale
         if soft_cap is not None:
             scores = soft_cap * (2 * tl.sigmoid(2 / soft_cap * scores) - 1)
-        # A split ends on a whole tile or at the newest token, so no key past `stop` is visible.
+        # A split ends on a whole tile or at the item's end, so no key past `stop` is visible.
         visible = seen[None, :] <= position[:, None]
         if window is not None:
             visible &= seen[None, :] > position[:, None] - window
@@ -132,42 +152,31 @@ def _attend(
         new_best = tl.maximum(best, tl.max(scores, 1))
         weights, kept = tl.exp2(scores - new_best[:, None]), tl.exp2(best - new_best)
         y = tl.dot(weights.to(q.dtype), values, y * kept[:, None], input_precision="ieee")
+        if FP8_PAIRS:
+            odd_y = tl.dot(weights.to(q.dtype), odd_values, odd_y * kept[:, None])
         best, total = new_best, total * kept + tl.sum(weights, 1)
 
     # The best key weighs 1, so this changes only the rows that saw none.
     total = tl.maximum(total, 1.0)
+    if FP8_PAIRS:
+        y = tl.interleave(y, odd_y)
     y /= total[:, None]
-    store_rows(out + places * DIM, live & (splits == 1), y, DIM)
+    if members is None:
+        store_rows(out + places * DIM, live & is_whole, y, DIM)
+        live &= ~is_whole
     if partials is not None:
-        slots = item.to(tl.int64) * (KV_HEADS * GROUP) + head
-        store_rows(partials + slots * DIM, live & (splits > 1), y, DIM)
+        slots = slot.to(tl.int64) * (KV_HEADS * GROUP) + head
+        store_rows(partials + slots * DIM, live, y, DIM)
         tl.store(log_sums + slots, best + tl.log2(total), live)
 
 
 @triton.jit
-def _merge(partials, log_sums, out, items, first_items, HEADS: tl.constexpr, DIM: tl.constexpr, SPLITS: tl.constexpr):
-    item, head = tl.load(first_items + tl.program_id(0)), tl.program_id(1)
-    row, _, _, _, splits = _read_item(items, item)
-    if splits == 1:
-        return
-    best, total = tl.full([1], _FLOOR, tl.float32), tl.full([1], 0, tl.float32)
-    y = tl.full([padded(DIM)], 0, tl.float32)
-    for first_split in range(0, splits, SPLITS):
-        split = first_split + tl.arange(0, SPLITS)
-        slots = (item + split).to(tl.int64) * HEADS + head
-        log_sum = tl.load(log_sums + slots, split < splits, _FLOOR)
-        new_best = tl.maximum(best, tl.max(log_sum))
-        weights, kept = tl.exp2(log_sum - new_best), tl.exp2(best - new_best)
-        y = y * kept + tl.sum(weights[:, None] * load_rows(partials + slots * DIM, split < splits, DIM), 0)
-        best, total = new_best, total * kept + tl.sum(weights)
-    columns = tl.arange(0, padded(DIM))
-    tl.store(out + (row.to(tl.int64) * HEADS + head) * DIM + columns, y / total, columns < DIM)
-
-
-@triton.jit
-def _read_item(items, index):
-    item = items + index * _ITEM_NUMBERS
-    return tl.load(item), tl.load(item + 1), tl.load(item + 2), tl.load(item + 3), tl.load(item + 4)
+def _load_queries(starts, live, WIDTH: tl.constexpr, cache):
+    """fp8 becomes float16 in one instruction, and bfloat16 in four. So the queries change, not it."""
+    q = load_rows(starts, live, WIDTH)
+    if cache.dtype.element_ty == tl.uint8 and q.dtype == tl.bfloat16:
+        q = tl.clamp(q.to(tl.float32), -_LARGEST_HALF, _LARGEST_HALF, tl.PropagateNan.ALL).to(tl.float16)
+    return q
 
 
 @triton.jit
@@ -176,3 +185,8 @@ def _load_cached(entries, held, WIDTH: tl.constexpr, dtype: tl.constexpr, CONVER
     if x.dtype == tl.uint8:
         x = from_fp8(x, CONVERTS_FP8)
     return x.to(dtype)
+
+
+@triton.jit
+def _load_fp8_pairs(entries, held, WIDTH: tl.constexpr, CONVERTS_FP8: tl.constexpr):
+    return from_fp8_pairs(load_rows(entries.to(tl.pointer_type(tl.uint16)), held, WIDTH // 2), CONVERTS_FP8)

@@ -1,6 +1,7 @@
 """Copies scattered blocks on the current stream, on the device or to and from pinned memory."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ _PROGRAMS_ON_THE_DEVICE = 1024
 
 
 def copy_blocks(source: Tensor, target: Tensor, pairs: Sequence[tuple[int, int]], device: torch.device) -> None:
-    listed = np.array(pairs, np.int32).reshape(-1, 2)
+    listed = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * len(pairs)).reshape(-1, 2)
     if ((listed < 0) | (listed >= (len(source), len(target)))).any():
         raise IndexError(f"a block lies outside pools of {len(source)} and {len(target)} blocks")
     crosses_bus, block_bytes = source.device != target.device, source.shape[1]

@@ -3,6 +3,16 @@
 import triton
 import triton.language as tl
 
+# Two pairs share a register. Its bytes are put in the order 0, 2, 1, 3, and converted two at a time.
+_SPLIT_PAIRS = tl.constexpr("""{
+    .reg .b32 sorted;
+    .reg .b16 firsts, seconds;
+    prmt.b32 sorted, $2, 0, 0x3120;
+    mov.b32 {firsts, seconds}, sorted;
+    cvt.rn.f16x2.e4m3x2 $0, firsts;
+    cvt.rn.f16x2.e4m3x2 $1, seconds;
+}""")
+
 
 @triton.constexpr_function
 def padded(width):
@@ -48,6 +58,16 @@ def from_fp8(stored, CONVERTS_FP8: tl.constexpr):
         bits = stored.to(tl.uint16)
         x = (((bits & 0x80) << 8) | ((bits & 0x7F) << 7)).to(tl.float16, bitcast=True) * 256.0
     return x
+
+
+@triton.jit
+def from_fp8_pairs(pairs, CONVERTS_FP8: tl.constexpr):
+    """The first and the second byte of each uint16."""
+    if CONVERTS_FP8:
+        halves = tl.inline_asm_elementwise(_SPLIT_PAIRS, "=r,=r,r", [pairs], (tl.float16, tl.float16), True, pack=2)
+    else:
+        halves = from_fp8(pairs, False), from_fp8(pairs >> 8, False)
+    return halves
 
 
 @triton.jit
