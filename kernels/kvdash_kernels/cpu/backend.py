@@ -17,7 +17,6 @@ from kvdash_kernels.cpu.kernels.dense import Epilogue
 from kvdash_kernels.cpu.memory import Arena, map_pages
 from kvdash_kernels.cpu.sublayers import SUBLAYERS
 from kvdash_kernels.cpu.target import WIDTH
-from kvdash_kernels.ops import state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Linear, QuantisedLinear, quantise
 
@@ -59,8 +58,7 @@ class CpuBackend(Backend):
     def record(
         self, ops: Sequence[ops.Op], hidden_size: int, pool: Pool, limits: Limits, progress: Progress | None = None
     ) -> Program:
-        graph = GraphBuilder(self.threads, self.dtype, hidden_size, pool, limits)
-        graph.state_blocks = state_blocks(ops, pool)
+        graph = GraphBuilder(self.threads, self.dtype, hidden_size, pool, limits, ops)
         logits = _record(graph, list(ops))
         calls = graph.finish(progress)
         # So that the first eviction does not wait for the compiler.

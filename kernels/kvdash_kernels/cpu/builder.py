@@ -1,15 +1,20 @@
 """The batch's buffers, and what every operation is built from: norms, products and rotations."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from kvdash_kernels.cpu.bundles import Bundler
 from kvdash_kernels.cpu.graph import Count, KernelGraph, TaskGrid
 from kvdash_kernels.cpu.grouped_tile import Groups
 from kvdash_kernels.cpu.kernels import cache, dense
+from kvdash_kernels.cpu.kernels.attention import Bundles
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Matrix, NormParams, Shape, Stack
 from kvdash_kernels.cpu.kernels.quantised import GroupedProduct, fill_left
 from kvdash_kernels.cpu.target import BF16_DOT, INTEGER_DOT, TILE_ROWS, WIDTH
+from kvdash_kernels.ops import Op, state_blocks
 from kvdash_kernels.paging import Batch, Limits, Pool
 from kvdash_kernels.weights import Concatenated, Feedforward, Linear, Norm, QuantisedLinear, Rotary
 
@@ -57,15 +62,18 @@ def norm_params(norm: Norm | None, width: int, groups: int = 1) -> NormParams:
 
 
 class GraphBuilder(KernelGraph):
-    def __init__(self, threads: int, dtype: torch.dtype, hidden_size: int, pool: Pool, limits: Limits) -> None:
+    def __init__(
+        self, threads: int, dtype: torch.dtype, hidden_size: int, pool: Pool, limits: Limits, model: Sequence[Op]
+    ) -> None:
         super().__init__(threads)
         self.dtype, self.pool, self.limits = dtype, pool, limits
         self.hidden = self.dense("hidden", limits.tokens, hidden_size)
         self.update = self.dense("update", limits.tokens, hidden_size)
-        indices = self.dense("batch", 5, max(limits.tokens, limits.logit_rows) + 1, torch.int64)
+        indices = self.dense("batch", 8, max(limits.tokens, limits.logit_rows) + 1, torch.int64)
         self.tokens, self.logit_rows, *rows = indices
-        self.rows = cache.BatchRows(*rows)
-        self.state_blocks = 0
+        self.rows, self.bundles = cache.BatchRows(*rows[:3]), Bundles(*rows[3:])
+        self._bundler = Bundler(model, pool.block_size, threads, limits.tokens)
+        self._state_blocks = state_blocks(model, pool)
         self._arrays = list(indices.numpy())
         self._counts = self.counts.numpy()
         self._tables: dict[int | None, np.ndarray] = {}
@@ -77,6 +85,7 @@ class GraphBuilder(KernelGraph):
         if len(batch.tokens) > chunks:
             row_chunks = row_chunks.repeat(batch.starts[1:] - batch.starts[:-1])
         given: tuple[np.ndarray, ...] = batch.tokens, batch.logit_rows, batch.positions, row_chunks, batch.starts
+        given += self._bundler.bundle(batch, row_chunks)
         for buffer, values in zip(self._arrays, given, strict=True):
             buffer[: len(values)] = values
         batch.fill_pending(self.tokens)
@@ -88,7 +97,7 @@ class GraphBuilder(KernelGraph):
 
     def table(self, group: int | None) -> Tensor:
         """The block tables of an attention group, or of the recurrent state."""
-        width = self.state_blocks if group is None else self.limits.table_blocks
+        width = self._state_blocks if group is None else self.limits.table_blocks
         table = self.dense(f"table {group}", self.limits.chunks, width, torch.int32)
         self._tables[group] = table.numpy()
         return table

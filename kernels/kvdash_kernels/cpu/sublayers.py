@@ -11,7 +11,7 @@ from kvdash_kernels import ops
 from kvdash_kernels.cpu.builder import NO_FLOATS, NO_ROWS, GraphBuilder, norm_params, operand_dtype, or_nothing, pairing
 from kvdash_kernels.cpu.graph import Count, TaskGrid
 from kvdash_kernels.cpu.kernels import attention, cache, dense, experts, recurrent
-from kvdash_kernels.cpu.kernels.attention import AttentionParams
+from kvdash_kernels.cpu.kernels.attention_span import AttentionParams, Scratch
 from kvdash_kernels.cpu.kernels.dense import Epilogue, Stack
 from kvdash_kernels.cpu.target import LANES, TILE_ROWS, WIDTH
 from kvdash_kernels.paging import Region
@@ -34,17 +34,15 @@ def _attention(graph: GraphBuilder, op: ops.PagedAttention, out: Tensor, epilogu
     pair = pairing(graph.dtype, op.cache.dtype, dim, graph.pool.block_size)
     pages = _pages(graph, op.cache, pair, dim, dim)
     graph.add(cache.write_heads, TaskGrid(), kv, op.kv_heads, pages, graph.rows)
-    group = op.heads // op.kv_heads
-    params = _attention_params(graph, op.kv_heads, group, SPAN_TOKENS, op)
+    params = _attention_params(graph, SPAN_TOKENS, op)
     y, grid = graph.operand("attended", op.out), TaskGrid(rows=1, columns=op.kv_heads)
-    common = pages, graph.rows, params, _scratch(graph, pages, params)
+    common = pages, graph.rows, graph.bundles, params, _scratch(graph, pages, params)
     graph.add(attention.attend, grid, y, q, gate, *common, pages.blocks, None)
     graph.project(out, y, op.out, epilogue)
 
 
 def _latent_attention(graph: GraphBuilder, op: ops.MlaAttention, out: Tensor, epilogue: Epilogue) -> None:
-    heads, rank, nope = op.heads, op.key_up.outputs, op.key_up.inputs
-    rope = 2 * len(op.rotary.frequencies)
+    heads, rank, nope, rope = op.heads, op.key_up.outputs, op.key_up.inputs, op.rope_dim
     projected = graph.projected("projected", graph.hidden, op.norm, op.down)
     q, entry = projected.tensor_split([-rank - rope], 1)
     if op.q_up:
@@ -62,11 +60,11 @@ def _latent_attention(graph: GraphBuilder, op: ops.MlaAttention, out: Tensor, ep
     graph.add(dense.copy_heads, TaskGrid(), *absorbed_rope, *q_rope, heads, rope)
     graph.project(absorbed, plain, op.key_up, stack=Stack(nope, rank + rope, NO_ROWS))
 
-    params = _attention_params(graph, 1, heads, LATENT_SPAN_TOKENS, op)
+    params = _attention_params(graph, LATENT_SPAN_TOKENS, op)
     strips = params.span_tokens // pages.block_size * -(-pages.block_size // LANES)
     keys = graph.scratch("transposed", strips * (rank + rope + LANES) * LANES)
     y = graph.operand("latents", op.value_up, copies=heads)
-    common = pages, graph.rows, params, _scratch(graph, pages, params)
+    common = pages, graph.rows, graph.bundles, params, _scratch(graph, pages, params)
     graph.add(attention.attend, TaskGrid(rows=1), y, absorbed, NO_FLOATS, *common, keys, True)
     by_head = Stack(rank, op.value_up.outputs, NO_ROWS)
     values = graph.project(graph.operand("attended", op.out), y, op.value_up, stack=by_head)
@@ -78,19 +76,17 @@ def _pages(graph: GraphBuilder, region: Region, pair: int, key_dim: int, value_d
     return cache.Pages(blocks, graph.table(region.group), graph.pool.block_size, pair, key_dim, value_dim)
 
 
-def _attention_params(
-    graph: GraphBuilder, kv_heads: int, group: int, span: int, op: ops.AnyAttention
-) -> AttentionParams:
+def _attention_params(graph: GraphBuilder, span: int, op: ops.AnyAttention) -> AttentionParams:
     span = max(1, span // graph.pool.block_size) * graph.pool.block_size
-    window, cap = (op.window_tokens, op.soft_cap) if isinstance(op, ops.PagedAttention) else (0, 0)
-    sizes = kv_heads, group, max(1, QUERY_ROWS // group), span, window or NO_WINDOW
-    return AttentionParams(*sizes, float(op.scale), float(cap or 0))
+    group = op.heads // op.kv_heads
+    sizes = op.kv_heads, group, max(1, QUERY_ROWS // group), span, op.window_tokens or NO_WINDOW
+    return AttentionParams(*sizes, float(op.scale), float(op.soft_cap or 0))
 
 
-def _scratch(graph: GraphBuilder, pages: cache.Pages, params: AttentionParams) -> attention.Scratch:
+def _scratch(graph: GraphBuilder, pages: cache.Pages, params: AttentionParams) -> Scratch:
     rows, span = params.group * params.tile_tokens, params.span_tokens + WIDTH
     dtype = operand_dtype(pages.pair)
-    return attention.Scratch(
+    return Scratch(
         rows,
         queries=graph.scratch("tile queries", pages.key_dim, dtype, rows),
         scores=graph.scratch("scores", span, rows=rows),

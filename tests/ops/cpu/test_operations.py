@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
 import torch
 
 from kvdash_kernels import ops
+from kvdash_kernels.cpu.bundles import Bundler
+from kvdash_kernels.paging import Batch
 from kvdash_kernels.weights import Norm, map_matrices
-from support.operations import MIXED_STEPS, SUBLAYERS, VOCABULARY, Bench
+from support.operations import MIXED_STEPS, PREFIX_HITS, SHARING_STEPS, SUBLAYERS, VOCABULARY, Bench
 
 EXACT = {"atol": 3e-5, "rtol": 0}
 
@@ -58,6 +61,30 @@ def test_chunking_and_batching_do_not_change_one_bit(sublayer):
     whole = [tuple(map(sum, zip(*MIXED_STEPS, strict=True)))]
     chunked, at_once = (Bench("cpu", torch.bfloat16).logits(sublayer, steps) for steps in (MIXED_STEPS, whole))
     assert torch.equal(chunked, at_once)
+
+
+@pytest.mark.parametrize("sublayer", ["attention", "attention with one wide group", "latent attention", "wide window"])
+def test_reading_a_shared_prefix_once_does_not_change_one_bit(sublayer, monkeypatch):
+    def logits(bench):
+        layers = [SUBLAYERS.get(sublayer, Bench.attention)(bench), ops.Add()]
+        layers += [bench.attention(window_tokens=300), ops.Add()] if sublayer == "wide window" else []
+        return bench.play(bench.model(*layers), SHARING_STEPS, PREFIX_HITS)
+
+    torch.testing.assert_close(*both(logits), **EXACT)
+    together = logits(Bench("cpu", torch.bfloat16))
+    monkeypatch.setattr("kvdash_kernels.cpu.bundles.shared_prefixes", lambda *_: [])
+    assert torch.equal(together, logits(Bench("cpu", torch.bfloat16)))
+
+
+def test_sharers_are_bundled_by_their_longest_prefix_and_other_chunks_stay_whole():
+    tables = np.arange(8 * 40).reshape(1, 8, 40)
+    tables[0, [1, 2, 4, 5, 6, 7], :16] = tables[0, 1, :16]
+    tables[0, [1, 4, 6, 7], :32] = tables[0, 1, :32]
+    starts, positions = np.array([0, *range(2, 10)]), np.array([598, *[599] * 8])
+    batch = Batch(positions, positions, starts, np.concatenate([tables, tables]), None, None)
+    bundler = Bundler([Bench("cpu").attention()], block_size=16, threads=2, most_tokens=9)
+    rows, _, firsts = bundler.bundle(batch, np.array([0, *range(8)]))
+    assert [each.tolist() for each in np.split(rows, firsts[1:-1])] == [[3, 6, 2], [5, 7, 8], [0, 1], [4]]
 
 
 def test_post_norms_scales_calls_and_caps_equal_the_reference():
