@@ -8,7 +8,7 @@ import torch
 from platformdirs import user_cache_path
 from transformers import logging
 
-from benchmarks.cpu import chat, divergence, families, lookup, overheads, speed
+from benchmarks.cpu import chat, divergence, families, lookup, overheads, shared_prefix, speed
 from benchmarks.cpu.models import GGUF_TYPES, MODELS
 from benchmarks.cpu.options import Options
 from benchmarks.cpu.workloads import WORKLOADS
@@ -16,6 +16,7 @@ from kvdash_kernels.cpu import target
 
 OTHER_ROWS = {
     "chat": chat.compare,
+    "prefix": shared_prefix.compare,
     "lookup": lookup.compare,
     "kl": divergence.measure,
     "share": overheads.step_share,

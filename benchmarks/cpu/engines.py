@@ -88,6 +88,12 @@ class LlamaCpp:
             httpx.post(path, json={"filename": "context"}, timeout=None, trust_env=False).raise_for_status()
         return prompts[:1] * len(prompts)
 
+    def hold_shared(self, prompts: Prompts) -> Prompts:
+        """With `--kv-unified`, the slots of one prompt's several completions share its cells."""
+        body = {"prompt": prompts[0], "n_predict": 1, "n_cmpl": len(prompts)}
+        httpx.post(f"{self.url}/completion", json=body, timeout=None, trust_env=False).raise_for_status()
+        return prompts[:1] * len(prompts)
+
 
 class Transformers:
     """Its `generate`, in this process, and so without the cost of HTTP."""

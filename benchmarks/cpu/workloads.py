@@ -30,7 +30,7 @@ class SpeedTest:
     def rates(self, engine: TimedEngine, repeats: int) -> list[float]:
         if self.timed == "decode":
             held = engine.hold(random_prompts(self.requests, self.prompt_tokens))
-            return [self._decode_rate(engine, held) for _ in range(repeats)]
+            return [self.decode_rate(engine, held) for _ in range(repeats)]
         return [self._whole_rate(engine) for _ in range(repeats)]
 
     def _whole_rate(self, engine: TimedEngine) -> float:
@@ -39,7 +39,7 @@ class SpeedTest:
         counted = self.requests * (self.prompt_tokens if self.timed == "prompt" else self.new_tokens)
         return counted / (max(stream.times_s[-1] for stream in streams) - started_s)
 
-    def _decode_rate(self, engine: TimedEngine, held: Prompts) -> float:
+    def decode_rate(self, engine: TimedEngine, held: Prompts) -> float:
         """Over the time in which all of the requests are decoding."""
         endings = random_prompts(len(held), 1)
         streams = generate(engine, [a + b for a, b in zip(held, endings, strict=True)], self.new_tokens)

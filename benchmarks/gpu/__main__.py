@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = ("attention", "weights", "transfers", "engine")
 # Each of these also starts vLLM, and so has a time limit of its own.
-COMPARISONS = ("speed", "lookup", "chats")
+COMPARISONS = ("speed", "shared_prefix", "lookup", "chats")
 TESTS = "tests/ops/gpu"
 COMPILES = f"{TESTS}/test_compiling.py"
 MOST_TEST_PROCESSES = 12

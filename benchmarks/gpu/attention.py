@@ -52,10 +52,10 @@ def attention_bytes_s(requests: int, context: int, cache_dtype: torch.dtype) -> 
 def main() -> None:
     bandwidth = bandwidth_bytes_s()
     show("Memory bandwidth", bandwidth / 1e9, "GB/s")
-    for name, dtype, target in (("16-bit", DTYPE, {"at_least": 85}), ("fp8", torch.float8_e4m3fn, {})):
+    for name, dtype in (("16-bit", DTYPE), ("fp8", torch.float8_e4m3fn)):
         for requests, context in WORKLOADS:
             share = 100 * attention_bytes_s(requests, context, dtype) / bandwidth
-            show(f"Decode attention, {requests} × {context:,} tokens, {name} cache", share, "% of it", **target)
+            show(f"Decode attention, {requests} × {context:,} tokens, {name} cache", share, "% of it", at_least=85)
             torch.cuda.empty_cache()
 
 

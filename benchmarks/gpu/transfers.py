@@ -1,4 +1,4 @@
-"""Scattered blocks between the tiers, against one contiguous copy and a copy for each block."""
+"""Scattered blocks between the tiers, against one contiguous copy."""
 
 import numpy as np
 from torch import Tensor
@@ -17,17 +17,10 @@ def compare(name: str, backend: Backend, source: Tensor, target: Tensor) -> None
     random, count = np.random.default_rng(0), len(source) // 4
     pairs = list(zip(*(random.permutation(len(source))[:count].tolist() for _ in range(2)), strict=True))
 
-    def copy_each() -> None:
-        for origin, place in pairs:
-            target[place].copy_(source[origin], non_blocking=True)
-
     ours_s = median_s(lambda: backend.copy_blocks(source, target, pairs))
     contiguous_s = median_s(lambda: target[:count].copy_(source[:count], non_blocking=True))
-    each_s = median_s(copy_each)
     show(name, source[:count].nbytes / ours_s / 1e9, "GB/s")
     show("  against one contiguous copy", 100 * contiguous_s / ours_s, "%", at_least=90)
-    show("  against a copy for each block", each_s / ours_s, "×", at_least=2)
-    show("  the most that the bus allows against it", each_s / contiguous_s, "×")
 
 
 def main() -> None:

@@ -15,11 +15,11 @@ assert pytest.main(["--collect-only", "-qq", "tests/ops/gpu"]) == 0
 
 import sys
 sys.path += ["inference", "kernels", "tests"]
-from benchmarks.gpu import attention, chats, engine, lookup, speed, transfers, weights
+from benchmarks.gpu import attention, chats, engine, lookup, shared_prefix, speed, transfers, weights
 from support.gpu import quicken_interpreter
 
 quicken_interpreter(pytest.MonkeyPatch())
-for benchmark in (attention, weights, transfers, engine, speed, lookup, chats):
+for benchmark in (attention, weights, transfers, engine, speed, shared_prefix, lookup, chats):
     benchmark.main()
 """
 
@@ -34,4 +34,4 @@ def test_the_gpu_tests_collect_and_the_benchmarks_run_with_only_the_promised_pac
     )
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert "Text that repeats, against no drafts" in ended.stdout
-    assert ended.stdout.count("Not compared") == 2
+    assert ended.stdout.count("Not compared") == 3

@@ -1,0 +1,32 @@
+"""Requests that decode after one long prefix, against llama.cpp with and without shared cells."""
+
+from itertools import product
+
+from benchmarks.cpu.engines import Prompts, TimedEngine
+from benchmarks.cpu.options import Options
+from benchmarks.cpu.workloads import SpeedTest, random_prompts
+from benchmarks.report import show
+
+WORK = SpeedTest("16 requests decoding after a shared prefix of 4,096", 16, 4096, 32, "decode", 2)
+LENGTH = WORK.prompt_tokens + WORK.new_tokens + 32
+
+
+def compare(options: Options) -> None:
+    print(WORK.title)
+    [prefix] = random_prompts(1, WORK.prompt_tokens)
+
+    def rate(engine: TimedEngine, held: Prompts) -> float:
+        return max(WORK.decode_rate(engine, held) for _ in range(options.repeats))
+
+    with options.kvdash(max_model_len=LENGTH, kv_cache_memory_bytes=options.cache_bytes(2, LENGTH)) as kvdash:
+        ours = rate(kvdash, kvdash.hold([prefix]) * WORK.requests)
+    show("  kvdash", ours, "tokens/s")
+    rates = []
+    for setting, cells in product(options.flash_attention if options.peer else (), ("shared", "separate")):
+        flags = "--flash-attn", setting, "--kv-unified" if cells == "shared" else "--no-kv-unified"
+        with options.llama_cpp(WORK.requests, LENGTH, *flags) as peer:
+            hold = peer.hold_shared if cells == "shared" else peer.hold
+            rates.append(rate(peer, hold([prefix] * WORK.requests)))
+        show(f"  llama.cpp, flash attention {setting}, {cells} cells", rates[-1], "tokens/s")
+    if rates:
+        show("  kvdash over llama.cpp", ours / max(rates), "times", at_least=WORK.ratio)
