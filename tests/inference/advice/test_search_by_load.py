@@ -60,7 +60,7 @@ def cheapest_by_brute_force(demand, most_cards, most_cost):
         {"tpot_ms": 25, "percentile": 99, "engine": "sglang"},
         {"model": "llama-3.3-70b", "load": LOAD | {"request_rate": 2, "range_ratio": 0.5}, "ttft_ms": 3000},
         {"model": "qwen3-30b-a3b", "load": LOAD | {"request_rate": 60}, "ttft_ms": 300, "tpot_ms": 40},
-        {"load": {"input_len": 2000, "output_len": 200, "max_concurrency": 64}, "tpot_ms": 40},
+        {"load": {"input_len": 2000, "output_len": 200, "max_concurrency": 64}, "ttft_ms": 4000, "tpot_ms": 40},
     ],
 )
 def test_the_first_is_as_cheap_as_any_that_brute_force_finds(asked):
@@ -94,6 +94,11 @@ def test_a_set_up_with_little_margin_says_how_many_replicas_a_slower_server_take
     [warning] = [each for each in plan.warnings if each.code == "little_margin"]
     assert int(warning.message.split("would need ")[1].split()[0]) > plan.recommended.replicas
     assert "little_margin" not in [each.code for each in planned(load=LOAD | {"request_rate": 0.01}).warnings]
+
+
+def test_clients_with_no_limit_on_their_wait_are_not_left_in_a_queue():
+    best = planned(load={"input_len": 1000, "output_len": 100, "max_concurrency": 900}, owned=64).setups[0]
+    assert best.replicas * best.result.settings["max_num_seqs"] >= 900
 
 
 def test_a_card_of_unknown_speed_is_named_and_not_called_unable():

@@ -23,6 +23,7 @@ from kvdash_inference.capacity.parallel import Parallelism
 
 _LEADING_CARDS, _LAYOUTS_OF_LEADERS = 3, 3
 _UNROUNDED_ROWS = 8
+_OUTCLASSED = 5
 _FIRST_PASS_WITHIN = 0.1
 # Where the cache takes less than this from a replica's rate, further stages gain little.
 _CRAMPED = 1.5
@@ -46,7 +47,8 @@ class TrafficSearch:
         promising = {offer: self._promising(offer) for offer in self._space.offers if offer.has_known_speed}
         hopeful = sorted(filter(promising.get, promising), key=lambda offer: promising[offer][0].likely_order)
         for place, offer in enumerate(hopeful):
-            self._try_promising(promising[offer], _LAYOUTS_OF_LEADERS if place < _LEADING_CARDS else 1)
+            if not self._is_outclassed(promising[offer][0]):
+                self._try_promising(promising[offer], _LAYOUTS_OF_LEADERS if place < _LEADING_CARDS else 1)
         leaders = self._leading_cards()
         for offer in dict.fromkeys([*leaders, *hopeful, *promising]):
             among = offer.device.name if offer in leaders and offer.price_per_hour is not None else None
@@ -62,6 +64,8 @@ class TrafficSearch:
         """With the engine's own length of step, the likely best first."""
         found: list[Candidate] = []
         for stage in self._space.roomiest_stages_on(offer):
+            if stage.split.data > 1 < stage.split.tensor and any(each.replica.split.data > 1 for each in found):
+                continue  # it lies between two layouts that are here already
             for depth, _ in self._space.depths_on(offer, stage):
                 alone = order_of(offer, stage.split._replace(pipeline=depth), stage.cache_dtype, 1)
                 if any(each.likely_order < alone for each in found):
@@ -73,6 +77,11 @@ class TrafficSearch:
                     if candidate.least_cards < _CRAMPED * candidate.least_cards_with_room:
                         break
         return sorted(found, key=attrgetter("likely_order"))
+
+    def _is_outclassed(self, candidate: Candidate) -> bool:
+        """A card that is not the operator's is not listed if it takes far too many."""
+        fewest_cards = min((setup.gpu_count for setup in self._found.values()), default=inf)
+        return not candidate.replica.offer.is_operators and candidate.least_cards > _OUTCLASSED * fewest_cards
 
     def _try_promising(self, candidates: list[Candidate], layouts: int) -> None:
         """So many, or until one holds."""
@@ -108,7 +117,12 @@ class TrafficSearch:
                     shallowest = shallowest or candidate
                     if (least_cards := max(least_cards, shallowest.least_cards_with_room)) == inf:
                         return
-                    yield candidate, self._most_replicas(candidate.replica, to_beat)
+                    most = self._most_replicas(candidate.replica, to_beat)
+                    yield candidate, most
+                    if candidate.least_cards == inf and self._traffic.longest_tokens <= min(STEP_TOKENS):
+                        return  # a lone prompt is too slow, and has no chunks for further stages to share
+                    if _MOST_GAIN * most * split.ranks < candidate.least_cards < inf:
+                        break  # another length of step will not gain so much
 
     def _try_wider(self, offer: Offer) -> None:
         """More cards in a replica answer faster, and the chart shows at what cost."""

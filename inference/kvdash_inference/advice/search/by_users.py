@@ -1,4 +1,4 @@
-"""The set-ups on one card that hold so many users' contexts at once."""
+"""The set-ups that hold so many users' contexts at once."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -20,7 +20,14 @@ class LayoutBound(NamedTuple):
     stage: StageLayout
 
 
-def setups_for_users(space: SearchSpace, offer: Offer, users: int) -> list[Setup]:
+def setups_for_users(space: SearchSpace, users: int) -> list[Setup]:
+    """On a card that is not the operator's, unusual layouts are a last resort."""
+    found = [setup for offer in space.offers for setup in _on_card(space, offer, users, offer.is_operators)]
+    others = (offer for offer in space.offers if not offer.is_operators)
+    return found or [setup for offer in others for setup in _on_card(space, offer, users, True)]
+
+
+def _on_card(space: SearchSpace, offer: Offer, users: int, tries_unusual: bool) -> list[Setup]:
     """Plain tensor parallelism at every size, and any other layout that may be the card's best.
 
     Each cache format has a best usual layout. An unusual one can come before that only by its cost.
@@ -29,6 +36,8 @@ def setups_for_users(space: SearchSpace, offer: Offer, users: int) -> list[Setup
     best: dict[str | None, tuple[int, int, int]] = {}
     bounds = sorted(_bounds(space, offer, users), key=attrgetter("size"))
     for size, usual, stage in sorted(bounds, key=lambda bound: not bound.is_usual):
+        if not (usual or tries_unusual):
+            break
         _, depth, kinds = size
         to_beat = best.get(stage.cache_dtype)
         if to_beat and (depth > 1 or kinds) and (size >= to_beat or (not usual and offer.price_per_hour is None)):

@@ -42,7 +42,7 @@ def load_curve(setup: Setup) -> LoadCurve | None:
     if not (traffic and server):
         return None
     utilization = traffic.least_servers(server, LatencyLimits())
-    factors = [share / utilization for share in _SHARES_OF_MOST] if utilization else _TIMES_THE_CLIENTS
+    factors = _TIMES_THE_CLIENTS if traffic.load.clients else [share / utilization for share in _SHARES_OF_MOST]
     points = []
     for factor in sorted({1, *factors}):
         with suppress(InputError):  # more requests under way on one server than are simulated

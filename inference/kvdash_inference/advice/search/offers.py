@@ -17,6 +17,11 @@ class Offer:
     owned: int = 0
 
     @property
+    def is_operators(self) -> bool:
+        """Whether the operator owns it, or has a price for it."""
+        return bool(self.owned) or self.price_per_hour is not None
+
+    @property
     def has_known_speed(self) -> bool:
         return bool(self.device.bandwidth_gb_s and self.device.tflops)
 

@@ -45,7 +45,7 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     if demand.traffic:
         setups = TrafficSearch(space, demand.traffic).setups()
     else:
-        setups = [setup for offer in offers for setup in setups_for_users(space, offer, demand.users or 1)]
+        setups = setups_for_users(space, demand.users or 1)
     return Plan(demand, probed, sorted(setups, key=attrgetter("order")), offers)
 
 

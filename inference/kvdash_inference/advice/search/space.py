@@ -46,6 +46,7 @@ class SearchSpace:
         layouts = product(stage_splits(shape, given), formats)
         stages = (StageLayout(split, cache_dtype, depths(shape, split, given)) for split, cache_dtype in layouts)
         self._stages = list(filter(None, map(self._sized, stages)))
+        self._simplest = {stage.cache_dtype: stage for stage in reversed(self._stages)}
         self._rejected: dict[tuple[object, ...], bool] = {}
         splits = {stage.split._replace(pipeline=depth) for stage in self._stages for depth in stage.depths}
         self._checker_for = with_measurements(checker, probe, splits)
@@ -82,7 +83,8 @@ class SearchSpace:
 
     def replica(self, offer: Offer, stage: StageLayout, depth: int, users: int, **settings: int) -> Setup | None:
         """One that admits so many users if it can. None unless it is sure to start."""
-        if self._rejected.get(_kind(offer, stage, depth)):
+        kinds = _kind(offer, stage, depth), _kind(offer, self._simplest[stage.cache_dtype], 1)
+        if any(map(self._rejected.get, kinds)):
             return None
         request = self._request(offer.device.name, stage, depth, **settings)
         checker = self._checker_for(request)
@@ -92,8 +94,12 @@ class SearchSpace:
         return None
 
     def _rejects(self, offer: Offer, stage: StageLayout, depth: int) -> bool:
+        """What a card cannot run in the simplest layout of a format, it runs in none."""
         if (kind := _kind(offer, stage, depth)) not in self._rejected:
-            self._rejected[kind] = self._accepted(self._request(offer.device.name, stage, min(depth, 2))) is None
+            simplest = self._simplest[stage.cache_dtype]
+            lacks_format = (stage, depth) != (simplest, 1) and self._rejects(offer, simplest, 1)
+            request = self._request(offer.device.name, stage, min(depth, 2))
+            self._rejected[kind] = lacks_format or self._accepted(request) is None
         return self._rejected[kind]
 
     def _accepted(self, request: CheckRequest) -> CheckResult | None:

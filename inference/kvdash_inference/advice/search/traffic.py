@@ -11,6 +11,8 @@ from kvdash_inference.speed.limits import LatencyLimits, rate_bound
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.runs import LoadRun
 from kvdash_inference.speed.server import Server
+from kvdash_inference.speed.steady_state import SteadyState
+from kvdash_inference.speed.step import StepCost
 
 # `rate_bound` allows for a statistic below the mean TPOT. A high percentile needs less of that slack.
 _TAIL_OVER_MEAN = 1.1
@@ -100,7 +102,13 @@ class SteadyTraffic:
         rate = load.request_rate or 1000 * (load.clients or 0) / longest_ms
         tail = _TAIL_OVER_MEAN if limits.statistic in ("p90", "p99") else 1
         most = rate_bound(server, load, limits._replace(tpot_ms=limits.tpot_ms / tail))
-        return rate / most if most else inf
+        if not most:
+            return inf
+        if load.clients and limits.ttft_ms == inf:
+            # With no limit on their wait, clients are served only if all can decode at once.
+            running = SteadyState(server, StepCost(server, load.acceptance_rate), load).most_decoding
+            return load.clients / running / server.copies
+        return rate / most
 
     def served_by(self, server: Server) -> Served | None:
         run = LoadRun(server, self.load)
