@@ -12,7 +12,7 @@ from kvdash_kernels.cpu.kernels.attention_span import (
     LOWEST_PEAK,
     WHOLE,
     AttentionParams,
-    Run,
+    Readers,
     Scratch,
     attend_span,
     plan_prefetches,
@@ -47,7 +47,7 @@ def _own_scratch(scratch: Scratch, thread: int) -> Scratch:
 
 
 @kernel
-def _end_of_run(
+def _end_of_readers(
     members: View, first: int, tokens: int, span: int, pages: Pages, batch: BatchRows, params: AttentionParams
 ) -> int:
     """Past the members from `first` on that read the same blocks in this span."""
@@ -110,15 +110,15 @@ def attend(
     for span in range(first_span, highest + 1, params.span_tokens):
         last = 0
         while last < tokens:
-            first, last = last, _end_of_run(members, last, tokens, span, pages, batch, params)
+            first, last = last, _end_of_readers(members, last, tokens, span, pages, batch, params)
             oldest = max(0, batch.positions[members[first]] + 1 - params.window_tokens) // size * size
             end = batch.positions[members[last - 1]] + 1
             start, stop = max(span, oldest), min(span + params.span_tokens, end)
             if start < stop:
                 chunks = batch.chunks[members[first]], batch.chunks[members[tokens]]
                 plan = plan_prefetches(pages, params, chunks, task.column, oldest, end)
-                run = Run(members, first * params.group, last * params.group, start, stop)
-                attend_span(own, run, pages, batch.positions, params, plan, keys, latent)
+                readers = Readers(members, first * params.group, last * params.group, start, stop)
+                attend_span(own, readers, pages, batch.positions, params, plan, keys, latent)
 
     for row in range(rows):
         token = members[row // params.group]

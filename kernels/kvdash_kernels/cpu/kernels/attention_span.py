@@ -52,7 +52,7 @@ class PrefetchPlan(NamedTuple):
     lead_pages: int
 
 
-class Run(NamedTuple):
+class Readers(NamedTuple):
     """The rows of a task that read the same blocks from position `start` to `stop`."""
 
     members: View  # the task's rows of the batch
@@ -158,7 +158,7 @@ def _online_softmax(
 @kernel
 def attend_span(
     own: Scratch,
-    run: Run,
+    readers: Readers,
     pages: Pages,
     positions: View,
     params: AttentionParams,
@@ -166,9 +166,9 @@ def attend_span(
     keys: View,
     latent: bool | None,
 ) -> None:
-    """Add one span to the running sums of a run's rows. `keys` is this head's, or this thread's scratch."""
+    """Add one span to the running sums of its readers. `keys` is this head's, or this thread's scratch."""
     size, pair, key_dim, value_dim = pages.block_size, pages.pair, pages.key_dim, pages.value_dim
-    places, start, stop = own.places, run.start, run.stop
+    places, start, stop = own.places, readers.start, readers.stop
     page_count, parts = (stop - start + size - 1) // size, 2 if latent is None else 1
     _list_prefetches(places, pages, plan, start // size, page_count, parts)
     strips = _find_strips(places, pages, plan.table, start, stop)
@@ -177,9 +177,9 @@ def attend_span(
     else:
         values = strided(pages.blocks, key_dim)
         _transpose_latents(keys, places, strips, pages)
-    for first in range(run.first_row, run.end_row, TILE_ROWS):
-        height = min(TILE_ROWS, run.end_row - first)
-        ahead = strided(pages.blocks, WIDTH * pair if first == run.first_row else 0)
+    for first in range(readers.first_row, readers.end_row, TILE_ROWS):
+        height = min(TILE_ROWS, readers.end_row - first)
+        ahead = strided(pages.blocks, WIDTH * pair if first == readers.first_row else 0)
         for a in range(0, strips, 2):
             b = min(a + 1, strips - 1)
             place, token = places[KEYS, a], places[TOKEN, a]
@@ -191,7 +191,7 @@ def attend_span(
             )
             multiply(at(own.scores, 0, token), at(own.queries, first, 0), height, panel, key_dim // pair)
         for row in range(height):
-            visible = positions[run.members[(first + row) // params.group]] + 1 - start
+            visible = positions[readers.members[(first + row) // params.group]] + 1 - start
             seen = visible - params.window_tokens, visible
             _online_softmax(own, first + row, row, seen, stop - start, params.soft_cap, value_dim)
         for column in range(0, value_dim, WIDTH):
