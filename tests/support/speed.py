@@ -1,5 +1,8 @@
 """A check with a load in one line, and the server behind it."""
 
+import json
+from pathlib import Path
+
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.lookup import Lookup
@@ -38,24 +41,5 @@ def server_for(*arguments, **options):
 
 
 def bench_run(**changes):
-    """As `vllm bench serve --save-result` writes it: 16 clients, 1,024 tokens in and 256 out."""
-    return {
-        "date": "20270102-120000",
-        "backend": "openai",
-        "label": None,
-        "model_id": "Qwen/Qwen3-8B",
-        "num_prompts": 160,
-        "request_rate": "inf",
-        "burstiness": 1.0,
-        "max_concurrency": 16,
-        "duration": 33.4,
-        "completed": 160,
-        "failed": 0,
-        "total_input_tokens": 163_840,
-        "total_output_tokens": 40_960,
-        "request_throughput": 4.79,
-        "mean_ttft_ms": 410.5,
-        "median_ttft_ms": 402.1,
-        "mean_tpot_ms": 11.5,
-        "p99_tpot_ms": 12.9,
-    } | changes
+    """Made up, in the form of `vllm bench serve --save-result`: 16 clients, 1,024 tokens in and 256 out."""
+    return json.loads((Path(__file__).parents[1] / "fixtures" / "bench-result.json").read_text()) | changes

@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 64 * MIB
 MAX_RUNS = 32
 
 _LEAST_COMPLETED = 0.95
+_LARGEST = 1e15
 # Where a file says only that its lengths differ. Any spread keeps clients from staying in step.
 _SOME_SPREAD = 0.5
 # Files joined by `cat` keep their byte-order marks.
@@ -101,7 +102,7 @@ def _arrivals(fields: Mapping[str, Any], completed: int, latency_s: float) -> di
 def _range_ratio(lengths: object, mean_length: float) -> float:
     """That of an even spread with the same deviation. Only `--save-detailed` lists the lengths."""
     listed = lengths if isinstance(lengths, list) else []
-    if completed := [length for length in listed if isinstance(length, int) and 0 < length < 2**31]:
+    if completed := [length for length in listed if isinstance(length, int) and 0 < length < _LARGEST]:
         return round(min(1, sqrt(3) * pstdev(completed) / fmean(completed)), 2)
     return 0 if mean_length.is_integer() else _SOME_SPREAD
 
@@ -111,6 +112,6 @@ def _number(fields: Mapping[str, Any], name: str, default: float | None = None) 
         if default is None:
             raise InputError(f"It has no {name}. {_HOW} Its --percentile-metrics must include ttft and tpot.")
         return default
-    if (number := parse_number(fields[name], field=name)) < 0:
-        raise InputError(f"{name} must not be negative.")
+    if not 0 <= (number := parse_number(fields[name], field=name)) < _LARGEST:
+        raise InputError(f"{name} must be from 0 to {_LARGEST:g}, not {number:g}.")
     return number

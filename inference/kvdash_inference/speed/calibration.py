@@ -6,7 +6,6 @@ from math import exp, hypot, inf, log, sqrt
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.efficiency import Factors
 from kvdash_inference.speed.latencies import Latencies
@@ -17,6 +16,7 @@ from kvdash_inference.speed.step import StepCost
 
 # A measurement that needs steps of less or more than so many times the estimate is of another set-up.
 _SLOWDOWNS_ON_GPU, _SLOWDOWNS_ON_CPU = (0.25, 20), (0.02, 10_000)
+_TTFT_FACTORS = 0.01, 1000
 _TRIES, _TOLERANCE = 14, 0.002
 # Distances between loads are logarithms. Another kind of arrivals counts like half the requests.
 _OTHER_ARRIVALS = log(2)
@@ -58,9 +58,12 @@ def calibrate(server: Server, observed: Observation) -> SpeedCalibration:
     """`server` is the one that was measured, with no correction."""
     _require_telling(server, observed)
     slowdown, seen = _match_tpot(server, observed)
+    ttft_factor = observed.ttft_ms / seen.ttft_ms.mean
+    if not _TTFT_FACTORS[0] < ttft_factor < _TTFT_FACTORS[1]:
+        raise _implausible("TTFT", observed.ttft_ms, observed.load, is_too_long=ttft_factor > 1)
     replicas = server.sized.replicas
     step_s = slowdown * _typical_step_s(StepCost(server), observed, replicas)
-    return SpeedCalibration(observed, replicas, step_s, observed.ttft_ms / seen.ttft_ms.mean)
+    return SpeedCalibration(observed, replicas, step_s, ttft_factor)
 
 
 def corrected(server: Server, calibrations: Sequence[SpeedCalibration], load: Load | None) -> Server:
@@ -103,14 +106,17 @@ def _match_tpot(server: Server, observed: Observation) -> tuple[float, Latencies
             break
         low, high = (slowdown, high) if miss > 1 else (low, slowdown)
         if low >= most or high <= least:
-            raise InputError(
-                f"A TPOT of {format_figure(observed.tpot_ms)} ms is far too {'long' if miss > 1 else 'short'} "
-                f"for this set-up with {observed.load}. "
-                "Check that the model, the cards and their number are those that were measured."
-            )
+            raise _implausible("TPOT", observed.tpot_ms, observed.load, is_too_long=miss > 1)
         # TPOT grows in step with the slowdown, except near a queue, where that guess overshoots.
         slowdown = sqrt(low * high) if low and high < inf else min(max(slowdown * miss, least), most)
     return min(tried)[1:]
+
+
+def _implausible(figure: str, time_ms: float, load: Load, *, is_too_long: bool) -> InputError:
+    return InputError(
+        f"A {figure} of {time_ms:,.5g} ms is far too {'long' if is_too_long else 'short'} for this set-up with "
+        f"{load}. Check that the model, the cards and their number are those that were measured."
+    )
 
 
 def _typical_step_s(cost: StepCost, observed: Observation, replicas: int) -> float:

@@ -69,10 +69,13 @@ def test_a_measurement_stays_true_when_the_estimate_changes():
     assert speed.tpot_ms.mean == pytest.approx(observed.tpot_ms, rel=0.03)
 
 
-@pytest.mark.parametrize(("tpot_ms", "words"), [(0.5, "far too short"), (9000, "far too long"), (0, "above 0")])
-def test_a_measurement_that_this_setup_cannot_have_given_is_refused(tpot_ms, words):
+@pytest.mark.parametrize(
+    ("ttft_ms", "tpot_ms", "words"),
+    [(99, 0.5, "TPOT .* too short"), (99, 9000, "TPOT .* too long"), (1e300, 9, "TTFT .* too long"), (9, 0, "above 0")],
+)
+def test_a_measurement_that_this_setup_cannot_have_given_is_refused(ttft_ms, tpot_ms, words):
     with pytest.raises(InputError, match=words):
-        calibrate(server_for(), Observation(CLIENTS, 100, tpot_ms))
+        calibrate(server_for(), Observation(CLIENTS, ttft_ms, tpot_ms))
 
 
 @pytest.mark.parametrize(
@@ -111,11 +114,12 @@ def test_runs_may_be_appended_listed_or_indented(encoding):
         ([bench_run(), bench_run(completed=90)], "Run 2 .* Only 90 of 160"),
         (bench_run(mean_tpot_ms=None), "no mean_tpot_ms"),
         (bench_run(mean_ttft_ms=float("nan")), "mean_ttft_ms"),
+        (bench_run(total_input_tokens=10**400), "total_input_tokens"),
         (bench_run(ramp_up_strategy="linear"), "ramped up"),
         (bench_run(request_rate=1, burstiness=0.2), "not Poisson"),
         ([bench_run()] * (MAX_RUNS + 1), "more than 32 runs"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_result_that_cannot_be_used_names_the_cause(result, words):
     with pytest.raises(InputError, match=words):
