@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import exp
 
+from benchmarks.latency.corrections import corrected_by_one_run
 from benchmarks.latency.fit import CONSTANTS, Fit
 from benchmarks.latency.measured import MeasuredRun, measured_runs
 from benchmarks.latency.scores import mean_error, score, share_inside
@@ -37,6 +38,10 @@ def _show_scores(title: str, servers: Mapping[MeasuredRun, Server]) -> dict[Meas
         show("    of TTFT", found.ttft_error, "%", at_most=ttft_target)
         show("    TPOT inside its range", found.tpot_in_range, "%", at_least=tpot_target and 90)
         show("    TTFT inside its range", found.ttft_in_range, "%", at_least=tpot_target and 90)
+    for engine in sorted({run.row["engine"] for run in speeds if run.trust == "own"}):
+        own = {run: speed for run, speed in speeds.items() if (run.trust, run.row["engine"]) == ("own", engine)}
+        show(f"  {len(own)} of our own runs, with {engine}: mean error of TPOT", score(own).tpot_error, "%")
+        show("    of TTFT", score(own).ttft_error, "%")
     return speeds
 
 
@@ -54,6 +59,17 @@ def _show_beside_peers(speeds: Mapping[MeasuredRun, Speed], public: Sequence[Mea
             error = mean_error((run, column, float(run.row[f"{peer}_{column}"])) for run in shared)
             show(f"    its error of {column[:4].upper()} on {len(shared)} of high trust", error, "%")
             show("      kvdash's on the same", own_error, "%")
+
+
+def _show_corrected(speeds: Mapping[MeasuredRun, Speed], servers: Mapping[MeasuredRun, Server]) -> None:
+    corrected = {run: predict(server, run.load) for run, server in corrected_by_one_run(servers).items()}
+    print(f"  {len(corrected)} of high trust, each after one other run of its set-up was given as a measurement")
+    names = "mean error of TPOT", "mean error of TTFT", "TPOT inside its range", "TTFT inside its range"
+    for name, after, before in zip(
+        names, score(corrected), score({run: speeds[run] for run in corrected}), strict=True
+    ):
+        show(f"    {name}", after, "%")
+        show("      without it", before, "%")
 
 
 def main() -> None:
@@ -76,9 +92,11 @@ def main() -> None:
     _show_scores("The shipped constants, fitted to all runs", {run: run.server for run in runs if run.server})
     fit = Fit(runs)
     for place, (title, group_of) in enumerate(_GROUPS.items()):
-        speeds = _show_scores(title, fit.left_out(group_of))
+        servers = fit.left_out(group_of)
+        speeds = _show_scores(title, servers)
         if place == 0:
             _show_beside_peers(speeds, public)
+            _show_corrected(speeds, servers)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,12 @@ _SETUP = "source", "engine", "version", "model", "gpu", "gpus"
 
 
 def corrected_by_one_run(servers: Mapping[MeasuredRun, Server]) -> dict[MeasuredRun, Server]:
-    """Of each set-up, the run with the middle TPOT is the measurement. The others are returned."""
+    """Of each set-up, the run of high trust with the middle TPOT is the measurement. The others are returned."""
     setups = defaultdict(list)
     for run, server in servers.items():
-        steps = server.parallelism, server.sized.settings["kv_cache_dtype"]
-        setups[*(run.row[name] for name in _SETUP), *steps].append(run)
+        if run.trust == "high":
+            steps = server.parallelism, server.sized.settings["kv_cache_dtype"]
+            setups[*(run.row[name] for name in _SETUP), *steps].append(run)
     others = {}
     for runs in setups.values():
         runs.sort(key=lambda run: float(run.row["tpot_ms"]))

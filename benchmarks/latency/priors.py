@@ -25,7 +25,7 @@ PRIORS: dict[str, dict[str, Prior]] = {
         "quantized_expert_compute": (0.8, 0.3),
         "half_rate_width": (200, 0.5),
         "expert_imbalance": (0.2, 0.5),
-        "scan_compute": (0.01, 0.8),
+        "scan_compute": (0.03, 0.8),
         "routing_spread": (0.95, 0.05),
         "kernel_s": (4e-6, 0.3),
         "expert_kernel_s": (4e-6, 0.3),
@@ -66,6 +66,9 @@ PRIORS: dict[str, dict[str, Prior]] = {
         **dict.fromkeys(("kernel_s", "expert_kernel_s", "collective_s"), (1.3, 0.2)),
     },
     "older vLLM": _OLDER,
+    # Model Runner V2 prepares a step's inputs on the device, and has a leaner sampler.
+    "second runner": dict.fromkeys(("piece_s", "prompt_step_s", "sampling_s"), (0.6, 0.4)),
+    "Triton attention": {"attention_compute": (0.5, 0.4), "cache_bandwidth": (0.85, 0.15)},
     "current SGLang": dict.fromkeys(("kernel_s", "launch_s", "expert_compute"), (1, 0.15)),
     "older SGLang": _OLDER,
     # It attends to MLA's latent in a prefill too, and scans a prompt token by token.

@@ -13,7 +13,7 @@ class Efficiency(NamedTuple):
     """The defaults are those of a current vLLM on a Hopper card. Other NVIDIA cards are taken to be alike."""
 
     weight_bandwidth: float = 0.88
-    expert_bandwidth: float = 0.9
+    expert_bandwidth: float = 0.92
     cache_bandwidth: float = 0.87
     """Shares of the nominal bandwidth, for dense weights and activations, experts and the cache."""
     fp8_cache_bandwidth: float = 0.66
@@ -21,49 +21,49 @@ class Efficiency(NamedTuple):
     unpacking_bandwidth: float = 0.73
     """What is left of those for an FP8 cache, dense FP4 weights, and weights unpacked to 16 bits."""
 
-    dense_compute: float = 0.71
-    expert_compute: float = 0.55
-    attention_compute: float = 0.63
+    dense_compute: float = 0.72
+    expert_compute: float = 0.57
+    attention_compute: float = 0.62
     """Shares of the nominal 16-bit arithmetic, for matrix products and for a prompt's attention."""
     fp8_compute: float = 0.8
-    fp4_compute: float = 0.66
-    unpacking_compute: float = 0.7
+    fp4_compute: float = 0.67
+    unpacking_compute: float = 0.69
     """What is left of those shares at the card's FP8 and FP4 rates, and when unpacking."""
     block_compute: float = 0.71
     quantized_expert_compute: float = 0.7
     latent_compute: float = 1
     """What is left again for FP8 in scaled blocks, for quantised experts, and for MLA."""
-    half_rate_width: float = 135
+    half_rate_width: float = 145
     """The width at which a rank's part of an expert multiplies at half the rate of a wide one."""
     expert_imbalance: float = 0.26
     """Under expert parallelism, how much more than its share of tokens a rank typically gets."""
-    scan_compute: float = 0.017
+    scan_compute: float = 0.03
     """The share of the arithmetic at which a recurrent layer scans a prompt."""
-    routing_spread: float = 0.94
+    routing_spread: float = 0.95
     """A batch of n tokens touches the experts that n to this power would by chance."""
 
-    kernel_s: float = 3.4e-6
+    kernel_s: float = 3.3e-6
     expert_kernel_s: float = 3.3e-6
     """What a kernel takes on the device however little it does, in dense parts and in experts."""
-    launch_s: float = 41e-6
+    launch_s: float = 40e-6
     expert_launch_s: float = 69e-6
-    state_launch_s: float = 80e-6
+    state_launch_s: float = 66e-6
     """What the host takes to launch one outside a CUDA graph."""
-    piece_s: float = 0.44e-3
+    piece_s: float = 0.51e-3
     """What it takes for a layer where graphs hold only the pieces between attentions."""
-    collective_s: float = 7.7e-6
+    collective_s: float = 7.5e-6
     """For each doubling of the ranks that take part."""
     link_bandwidth: float = 0.55
 
-    step_s: float = 0.54e-3
-    sequence_s: float = 7.5e-6
+    step_s: float = 0.57e-3
+    sequence_s: float = 7.9e-6
     """The host's work for a step, and for each request in it, unless steps overlap."""
-    prompt_step_s: float = 1.6e-3
+    prompt_step_s: float = 1.9e-3
     """What the host adds to a step with a prompt in it, even when steps overlap."""
-    sampling_s: float = 2.4e-6
+    sampling_s: float = 3e-6
     """The device's work for each token that it draws."""
     request_s: float = 1.1e-3
-    tokenize_s: float = 1e-6
+    tokenize_s: float = 1.1e-6
     """The front end's work for a request, and for each token of its prompt."""
 
     decode_time: float = 1
@@ -95,14 +95,14 @@ _GENERATIONS = {
         "Blackwell",
         {
             "weight_bandwidth": 0.88,
-            "expert_bandwidth": 0.91,
+            "expert_bandwidth": 0.9,
             "fp8_cache_bandwidth": 1.23,
             "unpacking_bandwidth": 0.76,
             "dense_compute": 0.81,
             "attention_compute": 0.79,
             "unpacking_compute": 0.55,
-            "block_compute": 0.75,
-            "kernel_s": 0.85,
+            "block_compute": 0.76,
+            "kernel_s": 0.86,
             "launch_s": 1.25,
             "link_bandwidth": 0.67,
         },
@@ -116,8 +116,8 @@ _GENERATIONS = {
             "dense_compute": 0.7,
             "expert_compute": 0.57,
             "attention_compute": 0.49,
-            "kernel_s": 1.45,
-            "expert_kernel_s": 1.29,
+            "kernel_s": 1.46,
+            "expert_kernel_s": 1.28,
             "collective_s": 1.29,
         },
     ),

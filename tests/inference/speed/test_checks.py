@@ -142,3 +142,12 @@ def test_sglang_keeps_room_for_answers_and_looks_for_requests_as_often_as_it_is_
     prompt, late = (speed_of(engine="sglang", flags=flags, **BUSY) for flags in ("", "--scheduler-recv-interval 30"))
     assert late.ttft_ms.mean > 2 * prompt.ttft_ms.mean
     assert late.tpot_ms.mean < prompt.tpot_ms.mean
+
+
+def test_a_long_prompt_is_slower_with_vllms_triton_attention_which_sinks_need_before_hopper():
+    def ttft_ms(model, gpu, backend=None):
+        flags = f"--attention-backend {backend}" if backend else ""
+        return speed_of(model, gpu, flags=flags, input_len=16_000, burst=1).ttft_ms.mean
+
+    assert ttft_ms("gpt-oss-20b", "H100", "TRITON_ATTN") > 1.1 * ttft_ms("gpt-oss-20b", "H100")
+    assert ttft_ms("gpt-oss-20b", "A100-80GB", "TRITON_ATTN") == ttft_ms("gpt-oss-20b", "A100-80GB")

@@ -11,17 +11,17 @@ from kvdash_inference.speed.server import BlockBudget, Drafting, Scheduling, Ser
 FACTORS = Factors(
     "own engine",
     {
-        "expert_bandwidth": 0.93,
-        "cache_bandwidth": 0.93,
-        "expert_compute": 0.7,
-        "attention_compute": 0.68,
+        "expert_bandwidth": 0.92,
+        "cache_bandwidth": 0.95,
+        "expert_compute": 0.69,
+        "attention_compute": 0.69,
         "kernel_s": 1.14,
         "expert_kernel_s": 0.87,
-        "launch_s": 0.85,
+        "launch_s": 0.84,
         "expert_launch_s": 0.34,
-        "prompt_step_s": 0.39,
-        "latent_compute": 0.034,
-        "scan_compute": 0.16,
+        "prompt_step_s": 0.44,
+        "latent_compute": 0.033,
+        "scan_compute": 0.088,
     },
 )
 

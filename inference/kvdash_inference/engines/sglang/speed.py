@@ -14,8 +14,8 @@ from kvdash_inference.engines.sglang.windows import request_tokens
 from kvdash_inference.speed.efficiency import Factors, card_factors
 from kvdash_inference.speed.server import BlockBudget, Drafting, Scheduling, Server
 
-FACTORS = Factors("current SGLang", {"kernel_s": 0.93, "launch_s": 1.12, "expert_compute": 0.93})
-OLDER_KERNELS = Factors("older SGLang", {"kernel_s": 1.3, "expert_kernel_s": 1.25, "collective_s": 1.22})
+FACTORS = Factors("current SGLang", {"kernel_s": 0.93, "launch_s": 1.11, "expert_compute": 0.92})
+OLDER_KERNELS = Factors("older SGLang", {"kernel_s": 1.31, "expert_kernel_s": 1.24, "collective_s": 1.22})
 
 _FUSES_KERNELS = (0, 5, 6)
 # Its own figure starts at 0.7, falls to 0.1 over 600 steps, and rises again after a retraction.
