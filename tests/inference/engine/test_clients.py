@@ -51,7 +51,8 @@ TOOLS = [openai.pydantic_function_tool(Weather, name="weather")]
 
 @pytest.fixture(scope="module")
 def engine():
-    with started(TINY | {"vocab_size": VOCAB_SIZE}, pool_tokens=LENGTH, requests=3, max_model_len=LENGTH) as engine:
+    settings = {"max_model_len": LENGTH, "spec_method": "ngram"}
+    with started(TINY | {"vocab_size": VOCAB_SIZE}, pool_tokens=LENGTH, requests=3, **settings) as engine:
         client = EngineClient(StepLoop(engine))
         thread = threading.Thread(target=client.step_loop.run, args=(client.notify,))
         thread.start()

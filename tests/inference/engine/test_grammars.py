@@ -77,6 +77,27 @@ def test_the_rows_for_drafts_are_those_of_accepting_them_and_asking_changes_noth
     assert not drafted.error
 
 
+def test_rejected_drafts_do_not_leave_their_mask_to_an_answer_of_as_many_lexemes(compiler, smollm_tokenizer):
+    plain, drafted = (mask_of(compiler, grammar_of({})) for _ in range(2))
+
+    drafted.allowed(smollm_tokenizer.encode('{"k":["x'))
+    for token in smollm_tokenizer.encode('[[[["x'):
+        plain.accept(token)
+        drafted.accept(token)
+
+    assert allowed_ids(drafted) == allowed_ids(plain)
+
+
+def test_a_draft_that_is_too_complex_to_follow_does_not_fail_the_answer(compiler, smollm_tokenizer):
+    wide = {"type": "object", "properties": {f"p{index}": {"type": "null"} for index in range(800)}}
+    mask = mask_of(compiler, grammar_of({"type": "array", "items": wide | {"required": ["p799"]}}))
+
+    rows = mask.allowed(smollm_tokenizer.encode('[ {"p1": null'))
+
+    assert allows(rows[-1], END)
+    assert not mask.error
+
+
 def test_min_tokens_forbids_an_end_in_just_the_rows_before_it():
     mask = MinTokensMask(3, bitmask_of([7], 40, inverted=True))
     mask.accept(1)

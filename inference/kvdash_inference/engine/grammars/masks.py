@@ -28,21 +28,19 @@ class GrammarMask:
 
     def allowed(self, drafts: Sequence[int] = ()) -> Bitmask:
         rows = np.empty(get_bitmask_shape(len(drafts) + 1, self._vocab_size), np.int32)
-        self._fill(rows, 0)
-        taken = 0
-        for draft in drafts:
-            if draft in self._eos_token_ids or not allows(rows[taken], draft):
-                break
-            self._matcher.consume_token(draft)
-            taken += 1
-            self._fill(rows, taken)
-        if taken:
-            self._matcher.rollback(taken)
-        return rows[: taken + 1]
+        self._fill(self._matcher, rows, 0)
+        # On a copy: `rollback` undoes no error, and keeps the last draft's mask for a state that looks alike.
+        ahead = self._matcher.deep_copy() if drafts else self._matcher
+        for row, draft in enumerate(drafts):
+            if draft in self._eos_token_ids or not allows(rows[row], draft):
+                return rows[: row + 1]
+            ahead.consume_token(draft)
+            self._fill(ahead, rows, row + 1)
+        return rows
 
-    def _fill(self, rows: Bitmask, row: int) -> None:
-        fill_next_token_bitmask(self._matcher, rows, row)
-        if self._matcher.is_error():
+    def _fill(self, matcher: LLMatcher, rows: Bitmask, row: int) -> None:
+        fill_next_token_bitmask(matcher, rows, row)
+        if matcher.is_error():
             rows[row] = bitmask_of(self._eos_token_ids, self._vocab_size)
 
 
