@@ -79,7 +79,8 @@ class Engine:
         self._collect()
         self._sample(step)
         if not step.drafts:
-            self.scheduler.commit(step, [~row for row in range(len(step.sampled))])
+            pending_tokens = [~row for row in range(len(step.sampled))]
+            self.scheduler.commit(step, pending_tokens)
         # How many drafts are accepted decides where the next step begins.
         may_overlap = self.runner.settings.async_scheduling and not (step.drafts or self._corrupted)
         if not (may_overlap and self.scheduler.has_work):
@@ -99,7 +100,8 @@ class Engine:
 
     def _drafts(self) -> dict[Request, list[int]]:
         running = self.scheduler.running
-        if not (drafts := self._drafter.propose(running)) or self.scheduler.has_prefills:
+        drafts = self._drafter.propose(running)
+        if not drafts or self.scheduler.has_prefills:
             return {}
         if self._in_flight:
             # Drafts follow the last token, so only a step that is likely to have some waits for it.
@@ -116,10 +118,10 @@ class Engine:
 
     def _collect(self) -> None:
         """Wait for the step in flight, and hand out its tokens."""
-        step, self._in_flight, outputs = self._in_flight, None, self.outputs
+        step, self._in_flight = self._in_flight, None
         if step is None:
             return
-        sampled = self.runner.collect()
+        outputs, sampled = self.outputs, self.runner.collect()
         self._drafter.observe(step)
         if step.drafts:
             self.scheduler.commit_drafts(step, outputs.verify(step, sampled))

@@ -51,7 +51,6 @@ class ModelFiles:
 @dataclass(frozen=True)
 class LoadedStage:
     ops: list[Op]
-    host_bytes: int
 
     @property
     def device_bytes(self) -> int:
@@ -68,11 +67,16 @@ def load_stage(
     progress: Callable[[int, int], object],
 ) -> LoadedStage:
     place, stage = parallel.place, plan_layout(files.shape, settings).stages[parallel.place.stage]
-    checkpoint, int8, cache_name = files.open(), settings.quantization == "int8", settings.kv_cache_dtype
+    checkpoint, cache_name = files.open(), settings.kv_cache_dtype
     if cache_name == files.shape.kv_cache_dtype:
         _require_unscaled_cache(checkpoint, settings.dtype)
     weights = Weights(
-        checkpoint, backend, parallel.shard, int8, files.shape.quantization, kept_quantised(files.shape, None)
+        checkpoint,
+        backend,
+        parallel.shard,
+        int8=settings.quantization == "int8",
+        scheme=files.shape.quantization,
+        kept_quantised=kept_quantised(files.shape, None),
     )
     cache_dtype = torch.float8_e4m3fn if cache_name == "fp8" else getattr(torch, cache_name)
     family = decoder_class(files.shape.family)
@@ -89,7 +93,7 @@ def load_stage(
         progress(position + 1, len(stage.layers))
     offloaded.begin()
     ops = [*first, *(op for layer in layers for op in layer()), last]
-    return LoadedStage(ops, offloaded.host_bytes)
+    return LoadedStage(ops)
 
 
 def _require_unscaled_cache(checkpoint: Checkpoint, dtype: str) -> None:

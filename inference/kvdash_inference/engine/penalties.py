@@ -50,5 +50,7 @@ class PenaltyTable:
 
     def _copy(self) -> Self:
         other = copy(self)
-        other.entries, other._places, other._generated = self.entries[:], self._places.copy(), self._generated.copy()
+        other.entries = self.entries[:]
+        other._places = self._places.copy()
+        other._generated = self._generated.copy()
         return other

@@ -27,10 +27,6 @@ class OffloadedLayers:
         self._buffers: list[Tensor] = []
         self._arrivals: dict[int, Wait] = {}
 
-    @property
-    def host_bytes(self) -> int:
-        return sum(stored.nbytes for stored in self._stored)
-
     def take(self, layer: Sequence[Op]) -> Callable[[], list[Op]]:
         """Move a layer's matrices to the host. After `begin`, the result gives the layer to run."""
         sizes_bytes = (round_up(matrix.nbytes, _ALIGNMENT_BYTES) for matrix in _matrices(layer))

@@ -11,7 +11,7 @@ from kvdash_inference.scheduling.request import Request
 from kvdash_inference.scheduling.step import Step
 
 # A larger batch keeps the device busy by itself, and looking up costs the host time.
-MOST_REQUESTS = 16
+_MOST_REQUESTS = 16
 _MOST_ROWS = 128
 _LEAST_CHANCE = 0.25
 _LEAST_SPEEDUP = 1.05
@@ -22,21 +22,23 @@ _MOST_SLOWDOWN = 1.02
 class NgramDrafter:
     def __init__(self, draft_tokens: int, step_rows: int) -> None:
         self.costs = DraftCosts()
-        self._draft_tokens, self._step_rows = draft_tokens, min(step_rows, _MOST_ROWS)
+        self._draft_tokens = draft_tokens
+        self._step_rows = min(step_rows, _MOST_ROWS)
         self._lookups: defaultdict[Request, PromptLookup] = defaultdict(PromptLookup)
         self._batch: list[Request] = []
         self._step_ended_s = 0.0
 
     def propose(self, requests: Collection[Request]) -> dict[Request, list[int]]:
         """While tokens are pending, the answer only tells whether drafts are likely to pay."""
-        if not (self._draft_tokens and self.costs.has_baseline and len(requests) <= MOST_REQUESTS):
+        if not (self._draft_tokens and self.costs.has_baseline and len(requests) <= _MOST_REQUESTS):
             return {}
         candidates = [(chance, request) for request in requests for chance in self._chances(request)]
         if not candidates:
             return {}
         candidates.sort(key=lambda candidate: -candidate[0])
         del candidates[self._step_rows - len(requests) :]
-        chosen = Counter(request for _, request in candidates[: self._best_count(requests, candidates)])
+        del candidates[self._best_count(requests, candidates) :]
+        chosen = Counter(request for _, request in candidates)
         return {request: self._lookups[request].drafts(count) for request, count in chosen.items()}
 
     def observe(self, step: Step) -> None:
@@ -53,10 +55,12 @@ class NgramDrafter:
         self._lookups.pop(request, None)
 
     def _chances(self, request: Request) -> list[float]:
+        """For each draft that is worth trying, in turn. A pending token takes the first guess."""
         lookup, pending = self._lookups[request], int(request.is_pending)
         lookup.extend(request.tokens_between(len(lookup), request.length - pending))
         most = min(self._draft_tokens, request.final_length - request.length - 1)
-        return list(takewhile(_LEAST_CHANCE.__le__, islice(lookup.chances(), pending, pending + most)))
+        chances = islice(lookup.chances(), pending, pending + most)
+        return list(takewhile(lambda chance: chance >= _LEAST_CHANCE, chances))
 
     def _best_count(self, requests: Collection[Request], candidates: list[tuple[float, Request]]) -> int:
         expected_tokens = dict.fromkeys(requests, 1.0)

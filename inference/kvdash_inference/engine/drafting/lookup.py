@@ -30,9 +30,11 @@ class PromptLookup:
         for token in added:
             if not self._matched:
                 break
-            is_right, kind = self._text[self._source] == token, _kind(self._matched)
-            self._chances[kind] += _LEARNING_RATE * (is_right - self._chances[kind])
-            self._source, self._matched = self._source + 1, self._matched + 1 if is_right else 0
+            is_right = self._text[self._source] == token
+            bucket = _bucket(self._matched)
+            self._chances[bucket] += _LEARNING_RATE * (is_right - self._chances[bucket])
+            self._source += 1
+            self._matched = self._matched + 1 if is_right else 0
         if added and not self._matched:
             self._search()
 
@@ -40,7 +42,7 @@ class PromptLookup:
         """For each draft in turn, the chance that it and all before it are right."""
         chance = float(bool(self._matched))
         for matched in count(self._matched):
-            chance *= self._chances[_kind(matched)]
+            chance *= self._chances[_bucket(matched)]
             yield chance
 
     def drafts(self, wanted: int) -> list[int]:
@@ -50,12 +52,13 @@ class PromptLookup:
 
     def _search(self) -> None:
         """Find the longest match, and of those the latest, in one pass backwards."""
-        text, self._source = self._text, len(self._text) - 1
+        text = self._text
+        self._source = len(text) - 1
         for length in range(1, LONGEST_MATCH + 1):
             if (found := text.rfind(text[-length:], 0, self._source)) < 0:
                 break
             self._source, self._matched = found + length, length
 
 
-def _kind(matched: int) -> int:
+def _bucket(matched: int) -> int:
     return min(matched, LONGEST_MATCH).bit_length()
