@@ -2,9 +2,10 @@
 
 from kvdash_inference.engine.generation import Generation
 from kvdash_inference.engine.sampling import Sampler, SamplingParams
+from kvdash_inference.engine.text import Detokenizer
 from support.engines import Counting, finish, started, token_ids
 
-# With few tokens to choose from, the text repeats and stop tokens come up.
+# With few tokens to choose from, the text repeats and stops come up.
 FEW_TOKENS = dict.fromkeys(range(3), 100.0)
 SAMPLING = [
     {},
@@ -12,12 +13,17 @@ SAMPLING = [
     {"logit_bias": FEW_TOKENS, "temperature": 0.3},
     {"logit_bias": FEW_TOKENS, "temperature": 1, "frequency_penalty": 0.05, "top_p": 0.8},
     {"logit_bias": FEW_TOKENS | {3: 98.5}, "temperature": 1, "stop_token_ids": frozenset({3})},
+    {"logit_bias": FEW_TOKENS, "temperature": 1, "stop": ("1 2 ", " 0 0 0")},
     {"repetition_penalty": 1.05, "presence_penalty": 0.01, "temperature": 0.1, "top_k": 3},
 ]
 
 
+def spell(token_ids):
+    return "".join(f" {token_id}" for token_id in token_ids)
+
+
 def generation_of(prompt, params, is_masked, vocab_size):
-    generation = Generation(prompt, params)
+    generation = Generation(prompt, params, detokenizer=Detokenizer(spell, prompt, params.stop))
     if is_masked:
         generation.sampler = Sampler(params, prompt, Counting(0, vocab_size, period=5))
     return generation

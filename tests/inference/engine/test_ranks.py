@@ -14,6 +14,7 @@ from kvdash_inference.capacity.budget import Measured
 from kvdash_inference.capacity.families import shape_from_config
 from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.capacity.settings import Settings
+from kvdash_inference.capacity.source import read_path
 from kvdash_inference.engine import runner
 from kvdash_inference.engine.engine import Engine
 from kvdash_inference.engine.executor import MultiprocExecutor
@@ -22,10 +23,12 @@ from kvdash_inference.engine.launch import Launch
 from kvdash_inference.engine.sizing import tightest_device, tightest_of_each_stage
 from kvdash_inference.engines.kvdash.fit import fit
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.catalogue import find_gpu
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import GIB, MIB
 from support.architectures import FAMILIES
 from support.checkpoints import Tiny, random_prompts, tiny
+from support.compressed import Compressed
 from support.engines import (
     assert_as_transformers,
     complete,
@@ -97,6 +100,16 @@ class TestTwoByTwo:
             generations = run_traffic(engine, random.Random(0), count=12)
         assert engine.outputs.accepted_draft_tokens > 0
         assert_as_alone(FAMILIES["llama"], generations, **TWO_BY_TWO)
+
+    @pytest.mark.parametrize(
+        ("family", "scheme"), [("llama", "W4A16 act-order"), ("qwen3_moe", "W4A16"), ("qwen3_next", "FP8 by block")]
+    )
+    def test_quantised_shares_give_transformers_tokens_in_the_planned_bytes(self, family, scheme):
+        model = Compressed(family, scheme, ignore="embed")
+        planned = fit(read_path(model.folder).shape, settings_for(model.config, **TWO_BY_TWO), find_gpu("H100-80GB"))
+        with started(model, "reference", **TWO_BY_TWO) as engine:
+            assert_as_transformers(model, complete(engine, random_prompts(20, 3), 3))
+        assert engine.runner.check.weights_bytes == planned.weights_bytes
 
     def test_each_rank_offloads_its_own_share_of_the_weights(self):
         model = Tiny(FAMILIES["llama"] | {"num_hidden_layers": 8})
