@@ -272,6 +272,11 @@ def test_a_mistake_is_named_and_its_code_is_a_string(client, fields, named):
     assert raised.value.code == "bad_request"
 
 
+def test_an_api_that_is_not_served_names_those_that_are(client):
+    with pytest.raises(openai.NotFoundError, match="/v1/chat/completions"):
+        client.responses.create(model="smol", input="Hi")
+
+
 def test_health_fails_while_a_step_hangs(client, engine, monkeypatch):
     url = client.base_url.join("/health")
     assert httpx.get(str(url)).status_code == 200

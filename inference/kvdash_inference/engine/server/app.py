@@ -46,7 +46,9 @@ class Api:
             Route("/health", self.health),
             Route("/metrics", self.metrics),
         ]
-        return Starlette(routes=routes, exception_handlers=HANDLERS)
+        app = Starlette(routes=routes, exception_handlers=HANDLERS)
+        app.router.default = _no_such_route
+        return app
 
     async def health(self, request: Request) -> Response:
         if self.engine.failure:
@@ -104,6 +106,12 @@ class Api:
                 limit = f"{limit_bytes:,} bytes, the limit for a length of {tokens} tokens"
                 raise HTTPException(413, f"The request is larger than {limit}.")
         return bytes(body)
+
+
+async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
+    """Newer clients call /v1/responses unless they are told otherwise."""
+    paths = "/v1/models, /v1/completions, /v1/chat/completions"
+    raise HTTPException(404, f"Nothing is at this address. The engine has {paths}.")
 
 
 def require_api_key(app: ASGIApp, api_key: str) -> ASGIApp:
