@@ -7,8 +7,9 @@ from kvdash.planning.forms import SettingsForm, chosen, engine_field, version_fi
 from kvdash.planning.links import unpack_config
 from kvdash.planning.searching import read_demand
 from kvdash.profiles.forms import typed
-from kvdash_inference.advice.search.demand import LIMIT_FIELDS, Demand
+from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.speed.limits import LIMIT_FIELDS
 
 _NAMED = ("replay", *LIMIT_FIELDS, "context", "users", "engine", "engine_version", "prices", "owned", "only_owned")
 _FURTHER = ("max_concurrency", "range_ratio", "shared_prefix_len", "acceptance_rate", "percentile")

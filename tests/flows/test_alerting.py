@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from support.browser import browser_page
 from support.receivers import webhook
 from support.server import running, wait_until
-from support.watched import stand_in, vllm_metrics
+from support.watched import answered, stand_in, vllm_metrics, vllm_requests
 
 expect.set_options(timeout=60_000)
 
@@ -59,6 +59,14 @@ def test_a_watched_servers_page_follows_it_and_keeps_its_figures_when_it_goes_do
         vllm.answers["/metrics"] = vllm_metrics(usage=0.6, preemptions=7)
         expect(now).to_contain_text("60.0%")
         expect(page.locator("[data-chart=cache] .u-legend")).to_contain_text("60%")
+
+        def shows_latency():
+            served.append(answered(1, ttft_s=8))
+            vllm.answers["/metrics"] = vllm_metrics(usage=0.6) + vllm_requests(*served)
+            return "p908,400" in page.locator("[data-chart=ttft] .u-legend").text_content()
+
+        served = []
+        wait_until(shows_latency, every_s=0.5)
 
         vllm.answers["/metrics"] = 503
         expect(now).to_contain_text("These figures are stale")

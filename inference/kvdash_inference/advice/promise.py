@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from math import ceil, inf, sqrt
+from math import ceil, sqrt
 from typing import NamedTuple
 
 from kvdash_inference.advice.remedies.hardware_changes import with_replicas
@@ -21,12 +21,18 @@ FEWEST_REQUESTS = 5
 MOST_TIMES_THE_REPLICAS = 16
 PEAK_DAYS = 7
 _CLOSE_ENOUGH = 1.03
+_LEAST_STEP_FACTOR = 0.25
 
 
 class BusyHour(NamedTuple):
     stats: RequestStats
+    request_rate: float
     peak_request_rate: float
     """Of its busiest minute."""
+
+    def times(self, replicas: int) -> "BusyHour":
+        """As if so many had each served it."""
+        return BusyHour(self.stats, replicas * self.request_rate, replicas * self.peak_request_rate)
 
     @property
     def tokens_s(self) -> float:
@@ -63,7 +69,7 @@ def missed_ms(stats: RequestStats, limits: LatencyLimits) -> dict[str, float]:
 
 
 class ModelError(NamedTuple):
-    """By how much real requests were slower than the simulated ones, which all have one length."""
+    """How real requests differed from the simulated ones, which all have one length."""
 
     step_factor: float = 1
     ttft_ms: float = 0
@@ -73,34 +79,45 @@ class ModelError(NamedTuple):
 
     @classmethod
     def of(cls, server: Server, hour: BusyHour, limits: LatencyLimits) -> "ModelError":
-        """The hour is held against its busiest minute, so its own swings count as no error."""
         if not (seen := seen_ms(hour.stats, limits)):
             return cls()
-        step_factor = _step_factor(server, hour.load, hour.stats.tpot_ms.mean) if hour.stats.tpot_ms else 1
+        step_factor = _step_factor(server, hour)
         simulated = _simulate(server, hour.load, step_factor)
         ttft_ms, tpot_ms = (getattr(each, limits.statistic) for each in (simulated.ttft_ms, simulated.tpot_ms))
         tpot_factor = seen.get("tpot_ms", 0) / tpot_ms if tpot_ms else 1
         return cls(step_factor, max(0, seen.get("ttft_ms", 0) - ttft_ms), max(1, tpot_factor))
 
-    def slowed(self, server: Server) -> Server:
+    def scaled(self, server: Server) -> Server:
         return server.scaled(decode=self.step_factor, prefill=self.step_factor)
 
     def tightened(self, limits: LatencyLimits) -> LatencyLimits:
-        """What the slowed server must hold in a simulation, for real requests to hold the limits."""
+        """What the scaled server must hold in a simulation, for real requests to hold the limits."""
         return limits._replace(ttft_ms=limits.ttft_ms - self.ttft_ms, tpot_ms=limits.tpot_ms / self.tpot_factor)
 
 
 def _simulate(server: Server, load: Load, step_factor: float) -> Latencies:
-    return Latencies.of(LoadRun(ModelError(step_factor).slowed(server), load).sample())
+    return Latencies.of(LoadRun(ModelError(step_factor).scaled(server), load).sample())
 
 
-def _step_factor(server: Server, load: Load, mean_tpot_ms: float) -> float:
-    """At least 1. Slower steps also make larger batches, so it is less than the ratio of the TPOTs."""
-    low, high = 1.0, mean_tpot_ms / (_simulate(server, load, 1).tpot_ms.mean or inf)
+def _step_factor(server: Server, hour: BusyHour) -> float:
+    """The hour's requests met a rate between its mean and its peak. Only what neither explains counts."""
+    if hour.stats.tpot_ms is None:
+        return 1
+    seen_tpot_ms = hour.stats.tpot_ms.mean
+    if (slower := _matching_factor(server, hour.load, seen_tpot_ms)) >= 1:
+        return slower
+    mean_load = load_of(hour.stats, hour.request_rate)
+    return min(1, _matching_factor(server, mean_load, seen_tpot_ms))
+
+
+def _matching_factor(server: Server, load: Load, mean_tpot_ms: float) -> float:
+    """Slower steps also make larger batches, so it lies between 1 and the ratio of the TPOTs."""
+    simulated_ms = _simulate(server, load, 1).tpot_ms.mean
+    low, high = sorted((1, max(_LEAST_STEP_FACTOR, mean_tpot_ms / simulated_ms if simulated_ms else 1)))
     while high > low * _CLOSE_ENOUGH:
         middle = sqrt(low * high)
         low, high = (middle, high) if _simulate(server, load, middle).tpot_ms.mean <= mean_tpot_ms else (low, middle)
-    return low
+    return low if low >= 1 else high
 
 
 def replicas_for(server: Server, load: Load, limits: LatencyLimits) -> int | None:

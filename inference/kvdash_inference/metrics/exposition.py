@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from math import inf
 from typing import NamedTuple
 
 from kvdash_inference.errors import InputError
+from kvdash_inference.metrics.facts import MAX_COUNT
 from kvdash_inference.metrics.histogram import histogram_counters
 
 MAX_ENGINES = 256
@@ -63,7 +65,8 @@ class Exposition:
         by_bound = defaultdict(list)
         for sample in self._first([f"{name}_bucket"]):
             with suppress(ValueError):
-                if (bound := float(sample.labels.get("le", ""))) >= 0:
+                bound = float(sample.labels.get("le", ""))
+                if 0 <= bound < MAX_COUNT or bound == inf:
                     by_bound[bound].append(sample)
         if len(by_bound) > MAX_BUCKETS:
             raise InputError(f"Its {name} has more than {MAX_BUCKETS} buckets.")

@@ -55,7 +55,8 @@ class LatencyLimits(NamedTuple):
 def parse_time_ms(value: object, *, field: str) -> float:
     """`500`, `500 ms` or `0.5 s`."""
     text = str(value).strip().lower()
-    number, unit_ms = (text[:-2], 1) if text.endswith("ms") else (text[:-1], 1000) if text.endswith("s") else (text, 1)
+    number = text.removesuffix("ms")
+    number, unit_ms = (number[:-1], 1000) if number.endswith("s") else (number, 1)
     if not text.endswith("%"):
         with suppress(InputError):
             return unit_ms * parse_number(number, field=field)

@@ -58,18 +58,27 @@ class TrafficHeadroom:
     def _simulated(self) -> tuple[Server, LatencyLimits]:
         promised = self.case.policy.limits
         error = ModelError.of(self.server, self.peak, promised) if self.peak else ModelError()
-        return error.slowed(self.server), error.tightened(promised)
+        return error.scaled(self.server), error.tightened(promised)
+
+    @cached_property
+    def _simulated_rate(self) -> float:
+        server, limits = self._simulated
+        return highest_rate(server, self.load, limits)
+
+    @property
+    def is_beyond_model(self) -> bool:
+        """Whether it has kept the limits at a rate at which the model says that it cannot."""
+        return self.max_rate > self._simulated_rate
 
     @cached_property
     def max_rate(self) -> float:
         """What the peak showed outranks the simulation."""
-        server, limits = self._simulated
-        rate, promised = highest_rate(server, self.load, limits), self.case.policy.limits
+        rate, promised = self._simulated_rate, self.case.policy.limits
         if not (self.peak and seen_ms(self.peak.stats, promised)) or self.case.policy.load:
             return rate
         if missed_ms(self.peak.stats, promised):
             return min(rate, self.peak.peak_request_rate)
-        return max(rate, self.peak.stats.request_rate or 0)
+        return max(rate, self.peak.request_rate)
 
     def rate_of(self, hour: BusyHour) -> float:
         """As many tokens a second, in requests of the load's lengths."""
@@ -77,6 +86,8 @@ class TrafficHeadroom:
 
     @cached_property
     def trend(self) -> Trend | None:
+        if self.is_beyond_model:
+            return None
         return Trend.of({day: self.rate_of(self.busy_hours[day]) for day in whole_days(self.busy_hours)})
 
     @property
@@ -89,6 +100,9 @@ class TrafficHeadroom:
         limits, rate = self.case.policy.limits, format_figure(self.max_rate)
         if not self.max_rate:
             return f"With {lengths}, it cannot keep {limits}, however few the requests are ({self.basis})."
+        if self.is_beyond_model:
+            kept = f"With {lengths}, it has kept {limits} at {rate} requests a second"
+            return f"{kept}. That is more than its set-up is predicted to, so its headroom is not known."
         sentences = [f"With {lengths}, it keeps {limits} at up to {rate} requests a second ({self.basis})."]
         if self.peak:
             peak_rate = self.rate_of(self.peak)
@@ -106,7 +120,7 @@ class TrafficHeadroom:
         return {
             "max_request_rate": round(self.max_rate, 3),
             "peak_request_rate": peak_rate and round(peak_rate, 3),
-            "more_traffic": peak_rate and round(self.max_rate / peak_rate - 1, 3),
+            "more_traffic": round(self.max_rate / peak_rate - 1, 3) if peak_rate and not self.is_beyond_model else None,
             "days_left": self.trend and round(self.trend.days_until(self.max_rate), 1),
             "input_len": self.load.input_len,
             "output_len": self.load.output_len,
@@ -142,4 +156,5 @@ def traffic_rising(headroom: TrafficHeadroom) -> RuleResult | None:
     trend, days = headroom.trend, headroom.case.policy.fills_within_days
     if not (trend and headroom.max_rate) or trend.days_until(headroom.max_rate) > days:
         return None
-    return headroom.finding("traffic_rising", headroom.summary, trend.today + 2 * days * trend.rise_a_day)
+    message = f"Its traffic will be too much {trend.when(headroom.max_rate)}. {headroom.summary}"
+    return headroom.finding("traffic_rising", message, trend.today + 2 * days * trend.rise_a_day)

@@ -15,10 +15,12 @@ from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.pool_tokens import by_tokens
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.capacity.budget import Measured
+from kvdash_inference.capacity.result import CheckResult
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 from kvdash_inference.hardware.units import format_bytes
+from kvdash_inference.speed.calibration import SpeedCalibration
 
 SetupReaders = dict[int, Callable[[], AuditedSetup]]
 """By the workload's id."""
@@ -48,6 +50,9 @@ class _HostLookup(DeployedLookup):
 
     def device(self, name: str) -> Device:
         return self._own if name == self._own.name else self._stored.device(name)
+
+    def calibrations(self, request: CheckRequest, result: CheckResult) -> Sequence[SpeedCalibration]:
+        return self._stored.calibrations(request, result)
 
 
 def of_pair(stored: object, lookup: RunLookup) -> AuditedSetup:

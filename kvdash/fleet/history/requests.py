@@ -39,7 +39,9 @@ def busy_hours(
     days: int, now_s: float, only: Collection[WorkloadKey] | None = None
 ) -> dict[WorkloadKey, dict[int, BusyHour]]:
     """Each day's hour with the most tokens in a minute. Day 0 is the last 24 hours, and -1 those before."""
-    hours = recent_samples(COARSEST, days * DAY_S, now_s).filter(requests__gt=0, peak_request_rate__gt=0)
+    hours = recent_samples(COARSEST, days * DAY_S, now_s).filter(
+        counted_s__gt=0, requests__gt=0, peak_request_rate__gt=0
+    )
     ids = {key: pk for key, pk in series_ids().items() if only is None or key in only}
     if only is not None:
         hours = hours.filter(series__in=ids.values())
@@ -50,5 +52,6 @@ def busy_hours(
     by_series: defaultdict[int, dict[int, BusyHour]] = defaultdict(dict)
     for (series_id, day), pk in busiest.items():
         if sample := samples.get(pk):
-            by_series[series_id][day] = BusyHour(request_stats_of(sample), sample.peak_request_rate or 0)
+            stats, peak_rate = request_stats_of(sample), sample.peak_request_rate or 0
+            by_series[series_id][day] = BusyHour(stats, min(stats.request_rate or 0, peak_rate), peak_rate)
     return {key: by_series[pk] for key, pk in ids.items() if pk in by_series}

@@ -103,8 +103,16 @@ def test_slower_steps_than_the_estimate_lower_the_headroom_even_with_no_limit_on
     assert audited(vllm, [4], {}, tpot_s=[0.03])[0]["headroom"]["max_request_rate"] < as_estimated / 2
 
 
+def test_a_server_that_outruns_the_estimate_has_headroom_and_one_far_beyond_it_none_that_is_known(vllm):
+    assert audited(vllm, [30], tpot_s=[0.01])[0]["headroom"]["more_traffic"] > 0.2
+    Sample.objects.all().delete()
+    Audit.objects.all().delete()
+    target, found = audited(vllm, [500, 600, 700, 800, 900])
+    assert (target["headroom"]["more_traffic"], "traffic_rising" in found) == (None, False)
+
+
 def test_rising_traffic_is_found_with_its_day_and_enough_replicas(vllm, operator_api):
-    target, found = audited(vllm, [5, 6, 7, 8, 9, 10], LIMITS | {"fills_within_days": 30})
+    target, found = audited(vllm, [5, 6, 7, 8, 9, 10], LIMITS | {"fills_within_days": 30}, tpot_s=[0.014] * 6)
     rising = found["traffic_rising"]
     assert rising["evidence"]["days_left"] == pytest.approx(target["headroom"]["max_request_rate"] - 10, abs=0.1)
     [remedy] = rising["remedies"]

@@ -45,7 +45,7 @@ def judge_promise(baseline: Baseline, check: CheckedServer) -> PromiseVerdict | 
     if not (promised and hour and check.result.starts):
         return None
     if baseline.running.replicas is None:
-        hour = hour._replace(peak_request_rate=hour.peak_request_rate * baseline.request.replicas)
+        hour = hour.times(baseline.request.replicas)
     verdicts = (_judge(limits, hour, baseline, check) for limits in promised.limits)
     return max(verdicts, key=lambda verdict: verdict.gravity, default=None)
 
@@ -61,10 +61,12 @@ def _judge(limits: LatencyLimits, hour: BusyHour, baseline: Baseline, check: Che
     if new is None:
         return unknown._replace(reason=why_no_speed(check.checker, check.request, check.result, tokens))
     error = ModelError.of(old, hour, limits) if old else ModelError()
-    new, tightened = error.slowed(new), error.tightened(limits)
+    if new.correction and not (old and old.correction):
+        error = error._replace(step_factor=1)  # Its own measurements have it already.
+    new, tightened = error.scaled(new), error.tightened(limits)
     rate = highest_rate(new, load, tightened)
     # The same steps serve the same peak as they were seen to, whatever the model's error is.
-    is_as_fast = old is not None and rate >= highest_rate(error.slowed(old), load, tightened)
+    is_as_fast = old is not None and rate >= highest_rate(error.scaled(old), load, tightened)
     is_alike = old is not None and (old.shape, old.device, old.parallelism) == (new.shape, new.device, new.parallelism)
     if is_alike and is_as_fast and unknown.was_kept:
         return unknown._replace(is_kept=True, reason="It is no slower than the one that runs.")

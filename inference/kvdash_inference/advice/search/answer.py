@@ -97,7 +97,7 @@ class Plan:
             "context": self.demand.context,
             "users": self.demand.users,
             "load": traffic and traffic.load.to_json(),
-            "limits": traffic and {"percentile": self.demand.limits.statistic} | self.demand.limits_json,
+            "limits": traffic and self.demand.limits.to_json(),
             "count": len(self.setups),
             "setups": [setup.to_json() for setup in self.setups[:limit]],
             "recommended": self.recommended and self.recommended.to_json(),

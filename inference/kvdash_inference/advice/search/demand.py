@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from math import inf
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from kvdash_inference.advice.request import ModelReference, read_engine, read_model_reference, read_name, read_object
 from kvdash_inference.advice.search.traffic import SearchTraffic, SteadyTraffic
@@ -12,13 +11,11 @@ from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to,
 from kvdash_inference.capacity.settings import Settings, parse_settings
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.units import parse_count, parse_number
-from kvdash_inference.speed.limits import LatencyLimits, Statistic
+from kvdash_inference.speed.limits import LIMIT_FIELDS, LatencyLimits
 
 MAX_USERS = 1_000_000
 MAX_NAMED_CARDS = 500
 MAX_PRICE = 10**9
-
-LIMIT_FIELDS = ("ttft_ms", "tpot_ms", "percentile")
 
 _FIELDS = (
     *("model", "context", "users", "load", *LIMIT_FIELDS),
@@ -68,7 +65,7 @@ class Demand:
             context=read_context(fields.get("context")) if "context" in fields or not traffic else None,
             users=None if traffic else count_up_to(MAX_USERS)(fields["users"], field="users"),
             traffic=traffic,
-            limits=_read_limits(fields),
+            limits=LatencyLimits.from_json(fields),
             engine=engine,
             engine_version=engine_version,
             settings=_read_settings(fields.get("settings")),
@@ -92,9 +89,7 @@ class Demand:
         """As it follows the model's name."""
         if not self.traffic:
             return f"at {self.context:,} tokens, {self.users:,} at once"
-        named = (("TTFT", self.limits.ttft_ms), ("TPOT", self.limits.tpot_ms))
-        limits = " and ".join(f"{name} within {limit:,g} ms" for name, limit in named if limit < inf)
-        return f"under {self.traffic}" + (limits and f"; {self.limits.statistic} {limits}")
+        return "; ".join(filter(None, (f"under {self.traffic}", str(self.limits))))
 
 
 def _require_one_question(fields: Mapping[str, Any], *, has_trace: bool) -> None:
@@ -108,23 +103,6 @@ def _require_one_question(fields: Mapping[str, Any], *, has_trace: bool) -> None
     if asked["users"] and (limit := next((name for name in LIMIT_FIELDS if name in fields), None)):
         message = f"{limit} needs a load. In place of users, give input_len, output_len and request_rate."
         raise InputError(message, field=limit)
-
-
-def _read_limits(fields: Mapping[str, Any]) -> LatencyLimits:
-    ttft_ms, tpot_ms = (_parse_limit(fields[name], name) if name in fields else inf for name in ("ttft_ms", "tpot_ms"))
-    given = fields.get("percentile", 90)
-    wanted = str(given).strip().lower().removeprefix("p")
-    for statistic in get_args(Statistic):
-        if statistic.removeprefix("p") == wanted:
-            return LatencyLimits(ttft_ms, tpot_ms, statistic)
-    raise InputError(f"percentile must be 50, 90, 99 or mean, not {given!r:.64}.", field="percentile")
-
-
-def _parse_limit(value: object, field: str) -> float:
-    limit_ms = parse_number(value.strip().removesuffix("ms") if isinstance(value, str) else value, field=field)
-    if not limit_ms:
-        raise InputError(f"{field} must be above 0. For no limit, leave it out.", field=field)
-    return limit_ms
 
 
 def read_context(given: object) -> int:

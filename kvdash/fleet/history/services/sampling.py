@@ -64,7 +64,7 @@ def advance(series: Series, readings: Sequence[Reading], start_s: int) -> Sample
     follows_a_gap = abs(passed_s) > LONGEST_GAP_S
     counted = sample_figures(dict.fromkeys(risen.by, 0), 0) if follows_a_gap else sample_figures(risen.by, passed_s)
     totals = Counter(series.totals)
-    totals.update(risen.by)
+    totals.update({name: count for name, count in risen.by.items() if not is_latency_counter(name)})
     series.sampled_s, series.counters, series.totals = start_s, risen.latest, dict(totals)
     whole = combine(readings)
     return Sample(
