@@ -17,6 +17,7 @@ WITH_ANSWERS = [
     "/check?model=Qwen/Qwen3-4B&gpu=B200&count=4",
     "/check?model=Qwen/Qwen3-8B&gpu=H200&engine=vllm&flags=--model-impl+transformers",
     "/search?model=meta-llama/Llama-3.3-70B-Instruct&context=8192&users=200",
+    "/search?model=Qwen/Qwen3-8B&request_rate=20&input_len=1K&output_len=200&ttft_ms=500&prices=L40S=1.1&engine=vllm",
 ]
 LAPTOP = {"width": 1280, "height": 720}
 # The grid has a column for each card, however many there are.
