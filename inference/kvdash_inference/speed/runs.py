@@ -127,10 +127,13 @@ def simulate(
 ) -> ServerActivity:
     """With the waits for a first token corrected by any measurement."""
     activity = LoadSimulation(server, cost, shared_tokens).run(requests, clients)
-    if (factor := cost.efficiency.first_token_time) != 1:
-        for request in requests:
-            request.sent_s = request.first_token_s - factor * (request.first_token_s - request.sent_s)
-    return activity
+    if (factor := cost.efficiency.first_token_time) == 1:
+        return activity
+    delays_s = [(factor - 1) * (request.first_token_s - request.sent_s) for request in requests]
+    for request, delay_s in zip(requests, delays_s, strict=True):
+        request.sent_s -= delay_s
+    # A client that waits longer also sends its next request later.
+    return activity._replace(duration_s=activity.duration_s + sum(delays_s) / clients) if clients else activity
 
 
 def _require_bounded(requests: int) -> None:

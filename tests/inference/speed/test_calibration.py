@@ -38,6 +38,12 @@ def test_a_measured_load_is_predicted_as_it_was_measured_with_a_narrower_range(e
     assert speed.tpot_range_ms[1] / speed.tpot_ms.mean < estimate.tpot_range_ms[1] / estimate.tpot_ms.mean
 
 
+def test_clients_that_wait_longer_for_their_first_token_get_fewer_tokens_a_second():
+    server, observed = server_for(), Observation(CLIENTS, ttft_ms=1500, tpot_ms=10)
+    speed = predict(corrected(server, [calibrate(server, observed)], CLIENTS), CLIENTS)
+    assert speed.output_tokens_s == pytest.approx(16 * 256 / (1.5 + 255 * 0.01), rel=0.06)
+
+
 def test_one_run_of_a_slower_server_predicts_other_loads_and_more_replicas():
     calibration = calibrate(server_for(), observe(server_for().scaled(decode=1.6, prefill=1.6), CLIENTS))
     stored = SpeedCalibration.from_json(json.loads(json.dumps(calibration.to_json())))
