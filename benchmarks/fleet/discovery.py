@@ -1,6 +1,7 @@
 """500 pods are followed through a real Kubernetes API server, and then through a real Prometheus, all on loopback.
 
 It needs the programs of `.ci/discovery-programs`. One other process serves every pod's page of 70 KB.
+The pods make 50 services, or as many as the argument says.
 """
 
 import asyncio
@@ -10,9 +11,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing.synchronize import Event
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 from aiohttp import web
 
 from benchmarks.fleet.stage import joined
@@ -26,7 +29,7 @@ PODS, INTERVAL_S = 500, 5
 ADDRESSES = [f"127.0.{1 + number // 250}.{1 + number % 250}" for number in range(PODS)]
 
 
-def serve_pods(port: int, is_ready: "multiprocessing.synchronize.Event") -> None:
+def serve_pods(port: int, is_ready: Event) -> None:
     labels = 'engine="0",model_name="Qwen/Qwen3-8B"'
     unread = "".join(histogram(f"vllm:other_{n}_seconds", labels, TTFT_BOUNDS_S, [(1, 9)]) for n in range(40))
     bodies = {
@@ -58,7 +61,7 @@ def pod_servers(port: int) -> Iterator[None]:
         process.kill()
 
 
-def measure(title: str, client: object, **source: object) -> None:
+def measure(title: str, client: httpx.Client, **source: object) -> None:
     """A round is all that a worker does for these pods in five seconds."""
     from django.utils import timezone
 
