@@ -30,7 +30,7 @@ class BusyHour(NamedTuple):
     peak_request_rate: float
     """Of its busiest minute."""
 
-    def times(self, replicas: int) -> "BusyHour":
+    def times(self, replicas: float) -> "BusyHour":
         """As if so many had each served it."""
         return BusyHour(self.stats, replicas * self.request_rate, replicas * self.peak_request_rate)
 

@@ -13,7 +13,7 @@ from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash_inference.metrics.reading import COUNTERS, REQUEST_COUNTERS
 
 MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
-PEAKS = ("peak_usage", "peak_running", "peak_waiting", "peak_request_rate")
+PEAKS = ("peak_usage", "peak_total_usage", "peak_running", "peak_waiting", "peak_request_rate")
 SUMS = (*COUNTERS, *REQUEST_COUNTERS, "counted_s", "restarts", "readings")
 FIGURES = (*MEANS, *PEAKS, *SUMS)
 
@@ -32,6 +32,7 @@ class Summary:
     waiting: float
     reported_hit_rate: float | None
     peak_usage: float
+    peak_total_usage: float | None
     peak_running: float
     peak_waiting: float
     peak_request_rate: float | None

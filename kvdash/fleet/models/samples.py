@@ -40,6 +40,8 @@ class Sample(models.Model):
 
     # Their peaks
     peak_usage = models.FloatField()
+    peak_total_usage = models.FloatField(null=True, blank=True)
+    """The usage of its engines, added up. It stands for the same load whether pods come or go."""
     peak_running = models.FloatField()
     peak_waiting = models.FloatField()
     peak_request_rate = models.FloatField(null=True, blank=True)

@@ -1,8 +1,9 @@
 """Watched servers as a diff sees them: what each reports of itself, and its peaks of the last week."""
 
 import time
+from math import ceil
 
-from kvdash.fleet.history.queries import summaries
+from kvdash.fleet.history.queries import Summary, summaries
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S
 from kvdash.fleet.models import WatchedServer
 from kvdash.fleet.workloads import WorkloadKey
@@ -22,6 +23,7 @@ def watched_servers(names: set[str]) -> dict[str, RunningServer]:
     for server in servers:
         key = WorkloadKey("server", server.pk)
         if seen := [span[key] for span in spans if key in span]:
+            replicas = _replicas_at_peak(server, seen) if server.source_id else None
             running[server.name.lower()] = RunningServer(
                 name=server.name,
                 url=server.get_absolute_url(),
@@ -31,11 +33,18 @@ def watched_servers(names: set[str]) -> dict[str, RunningServer]:
                 hardware=_hardware(server),
                 counts_blocks=FORMATS[server.engine].counts_blocks,
                 peak_usage=max(each.peak_usage for each in seen),
-                peak_running=max(each.peak_running for each in seen) / server.replicas,
+                peak_running=max(each.peak_running for each in seen) / (replicas or 1),
                 observed_s=max(each.observed_s for each in seen),
-                replicas=server.replicas if server.source_id else None,
+                replicas=replicas,
             )
     return running
+
+
+def _replicas_at_peak(server: WatchedServer, seen: list[Summary]) -> int:
+    """So many pods, each as full as the fullest ever was, hold the most that was in use at once."""
+    engines_a_pod = max(1, len(server.engines) // max(1, sum(pod.answers for pod in server.pod_statuses)))
+    fullest, total = max(each.peak_usage for each in seen), max(each.peak_total_usage or 0 for each in seen)
+    return max(1, ceil(round(total / fullest / engines_a_pod, 2))) if fullest else server.replicas
 
 
 def _hardware(server: WatchedServer) -> Hardware | None:

@@ -237,6 +237,14 @@ def test_a_peak_that_no_longer_fits_has_remedies_that_hold_it(flags, replicas):
         assert server(remedied(new, remedy), old, running=RUNNING)["peak"]["fits"], remedy["summary"]
 
 
+def test_the_peak_of_many_pods_falls_on_fixed_replicas_and_is_shared_by_an_autoscaler():
+    fixed, running = deployment("--max-model-len=8192", replicas=2), replace(RUNNING, replicas=6)
+    scaler = "{kind: HorizontalPodAutoscaler, spec: {scaleTargetRef: {name: chat}, minReplicas: 2, maxReplicas: 9}}"
+    usages = [server(text, text, running=running)["peak"]["usage"] for text in (fixed, f"{fixed}---\n{scaler}")]
+
+    assert usages == [2.4, 0.8]
+
+
 def test_a_measurement_is_not_carried_to_another_card_or_model():
     for new in (deployment(card="NVIDIA-H200"), deployment(model="Qwen/Qwen3-4B")):
         for running in (RUNNING, replace(RUNNING, hardware=None)):

@@ -131,8 +131,6 @@ def test_history_alerts_and_audits_outlive_the_pods(kubelet, add_cluster):
     server_id = follow()["chat"]["id"]
     take_samples(time.time())
     alert = Finding.objects.get()
-    running = watched_servers({"chat"})["chat"]
-    assert (running.replicas, running.peak_running, running.hardware.gpu) == (2, 10, "L40S")
 
     kubelet.change("chat", replicas=0)
     wait_until(lambda: kubelet.remove_deleted_pods() or not kubelet.pods())
@@ -141,6 +139,8 @@ def test_history_alerts_and_audits_outlive_the_pods(kubelet, add_cluster):
     kubelet.start_pods(usage=0.95)
     assert (follow()["chat"]["id"], Sample.objects.count()) == (server_id, 1)
     assert list(Finding.objects.unresolved()) == [alert]
+    running = watched_servers({"chat"})["chat"]
+    assert (running.replicas, running.peak_running, running.hardware.gpu) == (2, 10, "L40S")
     [target] = (each for each in read_targets(Audit.objects.get(), timezone.now())[0] if each.kind == "server")
     assert (target.id, target.read_setup().request.hardware.gpu) == (server_id, "L40S")
 

@@ -46,6 +46,7 @@ def judge_promise(baseline: Baseline, check: CheckedServer) -> PromiseVerdict | 
         return None
     if baseline.running.replicas is None:
         hour = hour.times(baseline.request.replicas)
+    hour = hour.times(baseline.load_share(check))
     verdicts = (_judge(limits, hour, baseline, check) for limits in promised.limits)
     return max(verdicts, key=lambda verdict: verdict.gravity, default=None)
 

@@ -74,15 +74,20 @@ class Baseline:
             check.server, new, lookup, Measurement(size_bytes, settings=None if is_this_start else old.settings)
         )
 
+    def load_share(self, check: CheckedServer) -> float:
+        """An autoscaler is checked with its fewest replicas, and it would add others for the rest of a peak."""
+        return min(1, check.request.replicas / self.request.replicas) if check.server.replicas is None else 1
+
     def peak_on(self, check: CheckedServer) -> "Peak":
         """The same tokens, counted in requests of the shorter of the two contexts."""
         tokens = min(self.result.asked_max_model_len, check.result.asked_max_model_len)
         requests = self.running.peak_usage * self.checker.for_length(self.request, self.result, tokens).held_requests
+        requests *= self.load_share(check)
         held = check.checker.for_length(check.request, check.result, tokens).held_requests
         return Peak(
             goal=Goal(context=tokens, requests=requests),
             usage=requests / held if check.result.starts and held else None,
-            running=self.running.peak_running * self.request.replicas,
+            running=self.running.peak_running * self.request.replicas * self.load_share(check),
             admitted=check.result.caches * check.result.settings["max_num_seqs"],
         )
 

@@ -78,6 +78,7 @@ def advance(series: Series, readings: Sequence[Reading], start_s: int) -> Sample
         waiting=whole.waiting,
         reported_hit_rate=whole.reported_hit_rate,
         peak_usage=max(reading.fullest_usage for reading in readings),
+        peak_total_usage=sum(reading.fullest_usage for reading in readings),
         peak_running=whole.running,
         peak_waiting=whole.waiting,
         restarts=risen.restarts,
