@@ -81,6 +81,8 @@ class LogFormat:
     """Those that run a vision or audio tower."""
     tower_changes: Callable[[StartupLog], Iterable[FlagChange]] = lambda log: ()
     """Changes of its own flags that give a tower less to do, mildest first."""
+    own_changes: Callable[[StartupLog], Iterable[FlagChange]] = lambda log: ()
+    """Changes of its own flags and variables, for a failure that is not about the GPU's memory."""
     figures: Callable[[Sequence[LineMatch]], dict[str, Any]] = tightest
     notices: Callable[[StartupLog], Iterable[Notice]] = lambda log: ()
     """What is often misread in this engine's logs."""

@@ -27,7 +27,7 @@ def command_texts(raw: str, launchers: Sequence[Launcher]) -> list[str]:
 
 
 def _shell_lines(lines: Sequence[str], launchers: Sequence[Launcher]) -> Iterator[str]:
-    starts = [f"{each.program} serve|{re.escape(each.entry_point)}" for each in launchers]
+    starts = [rf"{each.program} serve\b|{re.escape(each.entry_point)}" for each in launchers]
     starts_server = re.compile(rf"\b(?:{'|'.join(starts)}|(?:docker|podman) run)")
     last = -1
     for index, line in enumerate(lines):

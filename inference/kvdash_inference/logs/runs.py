@@ -9,6 +9,7 @@ from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LineMatch
 
 _DEADLY_CAUSES = ("out_of_memory", "host_out_of_memory", "killed")
+_DEADLY_TAGS = ("engine_died", "process_lost", "child_failed", "hung", "crashed", "kernel_fault", "pool_exhausted")
 
 
 @dataclass
@@ -97,13 +98,17 @@ def failures_of(matches: Sequence[LineMatch]) -> list[LineMatch]:
         for index, match in enumerate(matches)
         if match.line.cause and index > ready and (match.line.fatal or index > progress)
     ]
-    # A server that was told to stop may end by killing its own processes.
+    # A server that was told to stop may end by killing its own processes, and report their death.
     stop = max((match.start for match in matches[max(ready, 0) :] if match.line.tag == "asked_to_stop"), default=inf)
-    failures = [match for match in failures if match.line.cause != "killed" or match.start < stop]
+    failures = [match for match in failures if match.start < stop or not _follows_a_stop(match.line)]
     # A server prints a traceback for many a bad request, and keeps serving.
     lines = (match.line for match in failures)
-    has_died = any(line.cause in _DEADLY_CAUSES or line.tag in ("engine_died", "crashed") for line in lines)
+    has_died = any(line.cause in _DEADLY_CAUSES or line.tag in _DEADLY_TAGS for line in lines)
     return failures if ready < 0 or has_died else []
+
+
+def _follows_a_stop(line: Line) -> bool:
+    return line.cause == "killed" or line.tag in ("process_lost", "engine_died")
 
 
 def _ends_a_run(match: LineMatch) -> bool:

@@ -1,10 +1,12 @@
 """Lines from what lies under every engine: Python, PyTorch, the driver and the Hugging Face Hub."""
 
+from typing import Any
+
 from kvdash_inference.logs.lines import Line
 
 
-def _failures(cause: str, *templates: str, fatal: bool = True, tag: str | None = None) -> tuple[Line, ...]:
-    return tuple(Line(template, cause=cause, fatal=fatal, tag=tag) for template in templates)
+def _failures(cause: str, *templates: str, **fields: Any) -> tuple[Line, ...]:
+    return tuple(Line(template, cause=cause, **fields) for template in templates)
 
 
 LINES = (
@@ -32,9 +34,13 @@ LINES = (
         "has been killed by the OOM killer",
         fatal=False,
     ),
-    *(
-        Line(template, cause="host_out_of_memory", fatal=False, is_searched=False)
-        for template in ("[Reason|Status]: OOMKilled", "OOMKilled: true", "Detected {_count} oom[_|-]kill event")
+    *_failures(
+        "host_out_of_memory",
+        "[Reason|Status]: OOMKilled",
+        "OOMKilled: true",
+        "Detected {_count} oom[_|-]kill event",
+        fatal=False,
+        is_searched=False,
     ),
     *_failures(
         "quantization_mismatch",
@@ -120,11 +126,63 @@ LINES = (
     *_failures("other", "Error while creating shared memory segment", fatal=False, tag="no_shared_memory"),
     *_failures("other", "Address already in use", fatal=False, tag="port_taken"),
     *_failures("other", "bfloat16 is not supported for quantization method", tag="needs_float16"),
-    *(
-        Line(template, cause="other", fatal=False, tag="crashed", is_searched=False)
-        for template in ("(core dumped)", "Segmentation fault", "Fatal Python error")
+    *_failures("other", "No space left on device", fatal=False, tag="disk_full"),
+    *_failures(
+        "other",
+        "no kernel image is available for execution",
+        "PTX was compiled with an unsupported toolchain",
+        fatal=False,
+        tag="no_kernels_for_card",
+    ),
+    *_failures(
+        "other",
+        "ImportError: ...: undefined symbol",
+        "ImportError: lib[cu|nv|torch|c10]...cannot open shared object file",
+        fatal=False,
+        tag="libraries_differ",
+        is_searched=False,
+    ),
+    *_failures(
+        "other",
+        "Failed to find C compiler",
+        "Could not find nvcc and default",
+        "CUDA_HOME environment variable is not set",
+        "nvcc fatal: Unsupported gpu architecture",
+        "fatal error: [Python|cu...].h: No such file or directory",
+        fatal=False,
+        tag="no_build_tools",
+    ),
+    *_failures(
+        "other",
+        "and alignment {_bytes} in AlignedAllocator",
+        "Increase the workspace buffer size",
+        tag="workspace_full",
+    ),
+    *_failures(
+        "other", "an illegal memory access was encountered", "Memory access fault by GPU node", tag="kernel_fault"
+    ),
+    *_failures(
+        "other", "Watchdog caught collective operation timeout", "NCCL operations have failed or timed out", tag="hung"
+    ),
+    *_failures(
+        "other",
+        "NCCL error...[unhandled system|unhandled cuda|internal] error",
+        fatal=False,
+        tag="nccl_failed",
+        is_searched=False,
+    ),
+    *_failures(
+        "other",
+        "(core dumped)",
+        "Segmentation fault",
+        "Fatal Python error",
+        fatal=False,
+        tag="crashed",
+        is_searched=False,
     ),
     *_failures("other", "Traceback (most recent call last)", fatal=False),
+    # An engine warns so of an optional library, and carries on.
+    Line("with ImportError(...[undefined symbol|cannot open shared object file]", is_searched=False),
     Line("device_name={gpu}"),
     Line("Application startup complete", tag="http_ready"),
     Line("Uvicorn running on http", tag="http_ready"),

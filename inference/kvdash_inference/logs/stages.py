@@ -19,11 +19,11 @@ _AFTER_PHASE: dict[Phase, Stage] = {
 
 
 def tracebacks(matches: Sequence[LineMatch], failures: Sequence[LineMatch], text: Text) -> str:
-    """The packed text from the last step forward to the last failure, without underscores."""
+    """The packed text from the last step on, without underscores. Frames may follow the error."""
     first = failures[0].start
     steps = (match.stop for match in matches if match.start < first and _stage_after(match.line))
     start = max([first - _TRACEBACKS_CHARS, 0, *steps])
-    return text.folded[start : min(failures[-1].stop, first + _TRACEBACKS_CHARS)].replace("_", "")
+    return text.folded[start : first + _TRACEBACKS_CHARS].replace("_", "")
 
 
 def stage_of(
@@ -50,6 +50,6 @@ def _stage_after(line: Line) -> Stage | None:
 
 
 def _is_running(functions: str, frames: str) -> bool:
-    """Whether a frame's line, `line 12, in NAME`, has a name that begins like one of these."""
+    """Whether `line 12, in NAME`, or a worker's `executing method NAME`, begins like one of these."""
     names = functions.replace("_", "").split()
-    return bool(names and re.search(rf"\d,in(?:{'|'.join(names)})", frames))
+    return bool(names and re.search(rf"(?:\d,in|(?:execut|process)ingmethod'?)(?:{'|'.join(names)})", frames))

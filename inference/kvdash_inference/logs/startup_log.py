@@ -55,9 +55,10 @@ class StartupLog:
 
     @property
     def lacks_cache(self) -> bool:
-        """Whether it failed for that, or started and then refused a request that its length allows."""
+        """Whether its cache cannot hold one request: it failed for that, or started and refused one."""
         if self.cause:
-            return self.cause in ("kv_cache_too_small", "no_memory_for_cache")
+            is_of_cache = self.cause in ("kv_cache_too_small", "no_memory_for_cache")
+            return is_of_cache and "pool_exhausted" not in self.tags
         length = self.settings.get("max_model_len")
         is_over_length = isinstance(length, int) and self.figures.get("input_tokens", 0) >= length
         return "requests_refused" in self.tags and not is_over_length

@@ -67,6 +67,8 @@ def _cause(
 
 def _has_fatal_error(failures: Sequence[LineMatch], text: Text) -> bool:
     """An engine may answer an error by killing its own processes."""
+    if any(match.line.tag in ("hung", "child_failed") for match in failures):
+        return True
     is_fatal = any(match.line.fatal for match in failures)
     return is_fatal and first_error(text, failures[0].start, failures[-1].start) is not None
 

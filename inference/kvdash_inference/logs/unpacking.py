@@ -3,9 +3,10 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from tempfile import SpooledTemporaryFile
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.parsing.text import CHUNK_BYTES
+from kvdash_inference.parsing.text import CHUNK_BYTES, read_chunks
 
 MAX_LOG_BYTES = 256 * 2**20
 MAX_GZIP_MEMBERS = 1000
@@ -14,6 +15,7 @@ _GZIP = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bzip2"}
 _MAGIC_BYTES = 4
+_IN_MEMORY_BYTES = 16 * 2**20
 
 
 def unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -25,7 +27,19 @@ def unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if archive := _OTHER_ARCHIVES.get(head[:_MAGIC_BYTES]):
         raise _bad(f"This is a {archive} file. Unpack it, or give the log gzipped.")
     whole = chain([head], rest)
-    return _within_limit(_gunzipped(whole), "unpacks to") if head.startswith(_GZIP) else whole
+    return _measured_first(whole) if head.startswith(_GZIP) else whole
+
+
+def _measured_first(packed: Iterable[bytes]) -> Iterator[bytes]:
+    """Unpacking is much quicker than reading, so a first pass refuses what is too large or damaged."""
+    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+        for chunk in packed:
+            file.write(chunk)
+        file.seek(0)
+        for _ in _within_limit(_gunzipped(read_chunks(file)), "unpacks to"):
+            pass
+        file.seek(0)
+        yield from _gunzipped(read_chunks(file))
 
 
 def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:

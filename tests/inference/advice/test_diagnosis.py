@@ -142,3 +142,20 @@ def test_a_remedy_keeps_what_let_the_start_get_that_far():
 def test_a_step_too_small_for_a_block_is_raised_to_it():
     log = "AssertionError: In Mamba cache align mode, block_size (2096) must be <= max_num_batched_tokens (2048)."
     assert [remedy.command for remedy in diagnosed(log).remedies] == ["vllm serve MODEL --max-num-batched-tokens 2096"]
+
+
+def test_a_share_is_not_raised_where_no_card_would_gain_enough_by_it():
+    arguments = "non-default args: {'model': '/models/mine', 'gpu_memory_utilization': 0.9}\n"
+    error = "(24.0 GiB KV cache is needed, which is larger than the available KV cache memory (3.0 GiB)."
+    assert not any("gpu_memory_utilization" in remedy.changes for remedy in diagnosed(arguments + error).remedies)
+
+
+def test_a_very_low_share_is_raised_to_the_default_and_no_further():
+    error = "Not enough memory. Please try to increase --mem-fraction-static."
+    diagnosis = diagnosed(f"{error} Current value: self.server_args.mem_fraction_static=0.2")
+    assert diagnosis.remedies[0].changes == {"mem_fraction_static": 0.88}
+
+
+def test_a_small_card_that_is_shared_keeps_most_of_what_is_free():
+    error = "Free memory on device (3.22/4.0 GiB) on startup is less than desired GPU memory utilization (0.9,"
+    assert diagnosed(error).remedies[0].changes == {"gpu_memory_utilization": 0.75}

@@ -160,3 +160,20 @@ def test_public_reports_end_as_they_were_reported(shared_data):
         log = diagnosed(f"{row.get('command', '')}\n{row['log']}").log
         assert log.outcome in (row["reported"]["outcome"], "unknown"), row["id"]
         assert (log.engine, log.earlier_runs, log.is_followed_by_start) == (row["engine"], 0, False) or not log.engine
+
+
+def test_the_stage_is_told_by_frames_that_follow_the_error_too():
+    message = "CUDA out of memory. Tried to allocate 9.00 GiB"
+    frames = 'Traceback (most recent call last):\n  File "/site/vllm/engine.py", line 9, in run_engine_loop\n'
+    assert report_of(f"OutOfMemoryError('{message}')\n{frames}").stage == "serving"
+    assert report_of(f"vllm: while processing method determine_num_available_blocks: {message}").stage == "profiling"
+
+
+def test_a_model_in_float32_is_first_halved():
+    remedy = diagnosed(arguments("/models/mine", dtype="float32") + error()).remedies[0]
+    assert "--dtype" not in remedy.command
+
+
+def test_a_checkpoint_whose_name_says_that_it_is_quantised_is_not_quantised_again():
+    assert "quantization" in changed(diagnosed(arguments("/models/mine") + error("load_model")))
+    assert "quantization" not in changed(diagnosed(arguments("/models/mine-AWQ") + error("load_model")))

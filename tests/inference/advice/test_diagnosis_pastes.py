@@ -108,3 +108,8 @@ def test_a_relative_folder_is_taken_for_the_model_it_is_named_for():
     diagnosis = diagnosed(f"vllm serve models/Llama-3.1-8B-Instruct\n{ERROR}", gpu="L4")
     assert diagnosis.checked_model == "meta-llama/Llama-3.1-8B-Instruct"
     assert all("serve models/Llama-3.1-8B-Instruct" in remedy.command for remedy in diagnosis.remedies)
+
+
+def test_the_word_server_in_a_sentence_is_not_the_command():
+    sentence = "I start my vllm server with `vllm serve Qwen/Qwen3-8B -tp 2` and get\n"
+    assert report_of(sentence + "RuntimeError: CUDA error: out of memory").model == "Qwen/Qwen3-8B"

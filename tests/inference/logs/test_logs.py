@@ -158,6 +158,12 @@ def test_a_log_over_the_limit_is_refused(monkeypatch, pack, reason):
         read_log([pack(NOISE)])
 
 
+def test_a_gzip_file_over_the_limit_is_refused_before_any_of_it_is_read(monkeypatch):
+    monkeypatch.setattr(unpacking, "MAX_LOG_BYTES", 2**20)
+    with pytest.raises(InputError, match="unpacks to"):
+        next(unpacking.unpacked([gzip.compress(NOISE)]))
+
+
 @pytest.mark.parametrize("chunk_bytes", [1, 100, 10**6])
 def test_a_gzipped_log_is_read_whole_with_all_its_members(chunk_bytes):
     text = sample("vllm-too-small").encode()

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from kvdash_inference.advice.diagnosis import out_of_memory
+from kvdash_inference.advice.diagnosis import other_failures, out_of_memory
 from kvdash_inference.engines.logs import engine_of, format_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 
 def explain(log: StartupLog) -> str:
     if log.cause:
-        after_start = "The server started, and failed later. " * ("http_ready" in log.tags)
+        has_served = "http_ready" in log.tags or log.stage == "serving"
+        after_start = "The server started, and failed later. " * has_served
         return after_start + _BY_CAUSE[log.cause](log)
     if log.outcome == "started":
         server = engine_of(log).title if log.engine else "The server"
@@ -33,6 +34,11 @@ def _pool(log: StartupLog) -> str:
 
 def _too_small(log: StartupLog) -> str:
     figures, length = log.figures, log.settings.get("max_model_len")
+    if "pool_exhausted" in log.tags:
+        return (
+            "The scheduler ran more requests than the KV cache had room for. The GPU "
+            "itself did not run out of memory, so a smaller cache would make it worse."
+        )
     if "state_blocks" in figures:
         blocks = figures["state_blocks"]
         cause = "Each running request needs a block of recurrent state"
@@ -129,26 +135,6 @@ def _killed(log: StartupLog) -> str:
     )
 
 
-def _other(log: StartupLog) -> str:
-    reasons = {
-        "no_bfloat16": "The model runs in bfloat16, which this GPU does not have.",
-        "needs_float16": "The kernels of this checkpoint's quantisation do not run in bfloat16.",
-        "no_fp8": "A kernel computes in fp8, for the cache or the weights, which needs compute capability 8.9.",
-        "card_too_old": "The GPU is too old for the kernels of this checkpoint's quantisation.",
-        "step_too_small": "One step must hold a whole block or image, and max_num_batched_tokens is too small for it.",
-        "bad_flag": "This version of the engine does not take one of the command's flags, or its value.",
-        "no_shared_memory": "The ranks could not get shared memory: /dev/shm is too small.",
-        "port_taken": "Another process, often an earlier server, holds the port.",
-    }
-    if reason := next((reason for tag, reason in reasons.items() if tag in log.tags), None):
-        return reason
-    if "crashed" in log.tags and not log.error:
-        return "The process crashed in native code, such as a kernel, a driver or NCCL."
-    if log.error:
-        return f"It failed for a reason that kvdash does not know. The first error was: {log.error}"
-    return "The start failed, but the log shows only the last report of it. The cause stands further up."
-
-
 _BY_CAUSE: dict[str, Callable[[StartupLog], str]] = {
     "kv_cache_too_small": _too_small,
     "no_memory_for_cache": _no_memory,
@@ -162,5 +148,5 @@ _BY_CAUSE: dict[str, Callable[[StartupLog], str]] = {
     "lora_rank_too_large": _lora_rank,
     "host_out_of_memory": lambda _: "The host, or the container, ran out of RAM. GPU memory is not the cause.",
     "killed": _killed,
-    "other": _other,
+    "other": other_failures.explain,
 }

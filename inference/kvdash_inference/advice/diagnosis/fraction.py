@@ -54,8 +54,7 @@ def larger_share(log: StartupLog, missing_gib: float | None, *, is_need_known: b
             gain = f"The weights take {least:.3f}; the rest of the share is cache."
             yield Proposal.of(edits.raise_utilization(value, name), "log", gain)
     elif missing_gib is None or not whole_gib:
-        gain = f"The cache lacks {missing_gib:.2f} GiB." if missing_gib and is_need_known else ""
-        yield Proposal.of(edits.raise_utilization(HIGHEST_UTILIZATION, name), gain=gain)
+        yield from _blindly_larger_share(log, missing_gib if is_need_known else None)
     else:
         wanted = ceil(100 * (present + missing_gib / whole_gib)) / 100
         value = min(wanted, HIGHEST_UTILIZATION)
@@ -65,6 +64,17 @@ def larger_share(log: StartupLog, missing_gib: float | None, *, is_need_known: b
         has_cache = log.figures["kv_available_gib"] + grown_gib > 0
         if value == wanted or (has_cache and not is_need_known) or not is_fraction_known(log):
             yield Proposal.of(edits.raise_utilization(value, name), "log" if is_need_known else "unchecked", gain)
+
+
+def _blindly_larger_share(log: StartupLog, missing_gib: float | None) -> Iterator[Proposal]:
+    """A low share goes to the default, since the highest may leave too little beside the cache."""
+    name, present, _ = LoggedFraction.of(log)
+    default = min(format_of(log).fraction.default(log), HIGHEST_UTILIZATION)
+    value = default if default - present >= _LARGEST_BLIND_STEP else HIGHEST_UTILIZATION
+    if missing_gib and is_fraction_known(log) and missing_gib > (value - present) * _LARGE_CARD_GIB:
+        return
+    gain = f"The cache lacks {missing_gib:.2f} GiB." if missing_gib else ""
+    yield Proposal.of(edits.raise_utilization(value, name), gain=gain)
 
 
 def smaller_share(log: StartupLog) -> Iterator[Proposal]:

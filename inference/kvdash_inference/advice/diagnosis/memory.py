@@ -1,5 +1,6 @@
 """Remedies for a cache that is too small, worked out from a log's figures."""
 
+import re
 from collections.abc import Iterator
 from math import floor
 
@@ -17,6 +18,7 @@ _USABLE_CACHE_GIB = 2.0
 # What an engine that sizes its cache after the warm-up is taken to lose by then, on any model.
 _WARM_UP_GIB = 3.0
 _LONGEST_UNCHUNKED_TOKENS = 32_768
+_QUANTISED_NAME = re.compile(r"(?i)awq|gptq|gguf|bnb|fp[48]|int[48]|w[48]a\d|[48]-?bit")
 
 
 def for_more_cache(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
@@ -24,15 +26,21 @@ def for_more_cache(log: StartupLog, shape: ModelShape | None) -> Iterator[Propos
         yield Proposal.of(edits.lower_sequences(int(blocks)), "log")
         return
     larger = larger_share(log, _missing_gib(log), is_need_known=_held_share(log) is not None)
-    found = [*_shorter_length(log), *_fp8_cache(log), *larger]
+    found = [*half_precision(log), *_shorter_length(log), *_fp8_cache(log), *larger]
     yield from found
     if not any(proposal.basis == "log" for proposal in found):
         yield from fewer_weights(log, shape)
 
 
+def half_precision(log: StartupLog) -> Iterator[Proposal]:
+    if log.settings.get("dtype") == "float32":
+        gain = "The weights and the cache take half the bytes."
+        yield Proposal("Run in 16 bits: leave out dtype.", {"dtype": None}, "Values are rounded more.", gain=gain)
+
+
 def fewer_weights(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
-    is_quantised = log.settings.get("quantization") or (shape and shape.quantization)
-    if not is_quantised and has_setting(log, "quantization"):
+    is_stored_quantised = shape.quantization if shape else _QUANTISED_NAME.search(log.model or "")
+    if not (is_stored_quantised or log.settings.get("quantization")) and has_setting(log, "quantization"):
         edit = edits.quantise("fp8")
         cost = f"{edit.cost} Some versions load the 16-bit weights first: then name a checkpoint that is quantised."
         if shape is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from kvdash_inference.advice.diagnosis.fraction import smaller_share
-from kvdash_inference.advice.diagnosis.memory import fewer_weights, has_setting
+from kvdash_inference.advice.diagnosis.memory import fewer_weights, half_precision, has_setting
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.remedies import edits
 from kvdash_inference.capacity.shape import ModelShape
@@ -67,16 +67,17 @@ def propose(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
     stage, is_oversized = stage_of(log), _is_oversized(log)
     if held_by_others_gib(log) > log.figures.get("allocation_gib", 0):
         yield STOP_OTHER_PROCESS
+    yield from half_precision(log)
     may_have_tower = "has_tower" in log.tags or shape is None or shape.tower is not None
     if _is_in_tower(log) or (is_oversized and may_have_tower):
         yield from _less_for_tower(log)
     kinds: list[_Kind]
     if is_oversized:
-        kinds = [_fewer_sequences] if _is_in_tower(log) else [_smaller_step, _fewer_sequences, _half_the_length]
+        kinds = [fewer_sequences] if _is_in_tower(log) else [smaller_step, fewer_sequences, _half_the_length]
     elif _is_in_tower(log):
-        kinds = [_fewer_sequences] if stage == "profiling" else [smaller_share]
+        kinds = [fewer_sequences] if stage == "profiling" else [smaller_share]
     elif "warming_sampler" in log.tags:
-        kinds = [smaller_share, _fewer_sequences]
+        kinds = [smaller_share, fewer_sequences]
     else:
         kinds = _BY_STAGE[stage]
     for kind in kinds:
@@ -124,7 +125,7 @@ def _less_for_tower(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal(summary, cost="AMD calls these kernels experimental on Radeon.", shell_prefix=prefix)
 
 
-def _smaller_step(log: StartupLog) -> Iterator[Proposal]:
+def smaller_step(log: StartupLog) -> Iterator[Proposal]:
     present = log.settings.get("max_num_batched_tokens") or log.figures.get("graph_tokens")
     tokens = min(int(present or _LEAST_DEFAULT_STEP_TOKENS) // 2, _LARGEST_STEP_TOKENS)
     # A step must hold a hybrid model's block, and a token of each request.
@@ -136,7 +137,7 @@ def _smaller_step(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal(f"Lower max_num_batched_tokens to {tokens:,}.", changes, "Long prompts take more steps.")
 
 
-def _fewer_sequences(log: StartupLog) -> Iterator[Proposal]:
+def fewer_sequences(log: StartupLog) -> Iterator[Proposal]:
     present = log.settings.get("max_num_seqs", 2 * _LEAST_DEFAULT_SEQUENCES)
     count = present // 4 if "warming_sampler" in log.tags else min(present // 2, _FEW_SEQUENCES)
     if count >= log.settings.get("attention_data_parallel_size", 1):
@@ -149,7 +150,7 @@ def _half_the_length(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal.of(edits.lower_length(length // 2))
 
 
-def _no_graphs(log: StartupLog) -> Iterator[Proposal]:
+def no_graphs(log: StartupLog) -> Iterator[Proposal]:
     if has_setting(log, "enforce_eager") and not log.settings.get("enforce_eager"):
         yield Proposal.of(edits.NO_GRAPHS)
 
@@ -157,11 +158,11 @@ def _no_graphs(log: StartupLog) -> Iterator[Proposal]:
 # The cache's share can be the trouble only once the cache is there.
 _BY_STAGE: Mapping[Stage | None, list[_Kind]] = {
     "loading": [],
-    "profiling": [_smaller_step, _fewer_sequences, _no_graphs],
+    "profiling": [smaller_step, fewer_sequences, no_graphs],
     "cache": [smaller_share],
-    "graphs": [smaller_share, _fewer_sequences, _no_graphs],
-    "prefill_graphs": [_smaller_step, smaller_share, _no_graphs],
-    "warm_up": [smaller_share, _smaller_step, _fewer_sequences, _no_graphs],
-    "serving": [smaller_share, _smaller_step, _fewer_sequences],
-    None: [_smaller_step, _fewer_sequences],
+    "graphs": [smaller_share, fewer_sequences, no_graphs],
+    "prefill_graphs": [smaller_step, smaller_share, no_graphs],
+    "warm_up": [smaller_share, smaller_step, fewer_sequences, no_graphs],
+    "serving": [smaller_share, smaller_step, fewer_sequences],
+    None: [smaller_step, fewer_sequences],
 }

@@ -67,5 +67,5 @@ def _with_outcome(proposal: Proposal, changed: CheckRequest, after: CheckResult)
     if not (after.is_assured or after.verdict == "clamped"):
         return proposal
     tokens = min(after.assured_model_len, after.asked_max_model_len)
-    gain = f"{proposal.gain} The cache still holds a request of {tokens:,} tokens.".strip()
+    gain = f"{proposal.gain} The cache then holds a request of {tokens:,} tokens.".strip()
     return replace(proposal, gain=gain, request=changed.to_json())

@@ -1,9 +1,9 @@
 """What to do about each cause, going by the log alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import floor
 
-from kvdash_inference.advice.diagnosis import memory, out_of_memory
+from kvdash_inference.advice.diagnosis import memory, other_failures, out_of_memory
 from kvdash_inference.advice.diagnosis.fraction import smaller_share
 from kvdash_inference.advice.diagnosis.result import Basis, Proposal
 from kvdash_inference.advice.remedies import edits
@@ -14,7 +14,7 @@ from kvdash_inference.engines.logs import engine_of, format_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 # Beside its budget an engine needs room for CUDA graphs, and the other process may grow.
-_LEFT_FREE_GIB = 1.0
+_LEFT_FREE_GIB, _LEFT_FREE_SHARE = 1.0, 0.05
 # vLLM takes no rank between these.
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -30,12 +30,22 @@ def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
         return list(memory.for_more_cache(log, shape))
     if "lora_rank" in log.figures and not log.cause:  # a running server refused an adapter
         return list(_lora_rank(log))
-    return list(_BY_CAUSE[log.cause](log)) if log.cause else []
+    if log.cause is None:
+        return []
+    own = map(Proposal.of_flag, format_of(log).own_changes(log))
+    return [*own, *_BY_CAUSE[log.cause](log)]
+
+
+def _pool_exhausted(log: StartupLog) -> Iterator[Proposal]:
+    yield from out_of_memory.smaller_step(log)
+    yield from out_of_memory.fewer_sequences(log)
+    yield Proposal("Try the engine's newest release: its scheduler should have made these requests wait.")
 
 
 def _device_in_use(log: StartupLog) -> Iterator[Proposal]:
     free_gib, total_gib = log.figures.get("gpu_free_gib", 0), log.figures.get("gpu_total_gib", 0)
-    fraction = floor(100 * (free_gib - _LEFT_FREE_GIB) / total_gib) / 100 if total_gib else 0
+    usable_gib = free_gib - min(_LEFT_FREE_GIB, _LEFT_FREE_SHARE * total_gib)
+    fraction = floor(100 * usable_gib / total_gib) / 100 if total_gib else 0
     if fraction > 0.05:
         yield Proposal(
             f"Share the card: lower gpu_memory_utilization to {min(fraction, 1)}.",
@@ -160,38 +170,8 @@ def _host_memory(log: StartupLog) -> Iterator[Proposal]:
         yield Proposal(summary, cost="The first start takes longer.", shell_prefix="MAX_JOBS=2 ")
 
 
-def _other(log: StartupLog) -> Iterator[Proposal]:
-    if "no_bfloat16" in log.tags:
-        cost = "A few models overflow in it."
-        yield Proposal("Run in float16, which this card has.", {"dtype": "float16"}, cost)
-    elif "needs_float16" in log.tags:
-        cost = "A few models overflow in it."
-        yield Proposal("Run in float16, which this quantisation needs.", {"dtype": "float16"}, cost)
-    elif "no_fp8" in log.tags and log.settings.get("kv_cache_dtype", "").startswith("fp8"):
-        cost = "It holds half the tokens."
-        yield Proposal("Keep the cache in 16 bits.", {"kv_cache_dtype": None}, cost)
-    elif {"no_fp8", "card_too_old"} & log.tags:
-        yield Proposal("Use a newer card, or a checkpoint that is unquantised or in GPTQ.")
-    elif tokens := log.figures.get("least_step_tokens"):
-        summary = f"Raise max_num_batched_tokens to {tokens:,}."
-        cost = "A step takes a little more memory."
-        yield Proposal(summary, {"max_num_batched_tokens": tokens}, cost, "log")
-    elif "bad_flag" in log.tags:
-        yield Proposal("Compare the flag that the error names with this version's --help: flags come and go.")
-    elif "no_shared_memory" in log.tags:
-        yield Proposal("Give the container --ipc=host or --shm-size 16g, or the pod a memory volume at /dev/shm.")
-    elif "port_taken" in log.tags:
-        yield Proposal("Stop the process that holds the port, or give another --port.")
-    elif log.stage in ("graphs", "prefill_graphs") and not log.settings.get("enforce_eager"):
-        yield Proposal.of(edits.NO_GRAPHS)
-    else:
-        variable = format_of(log).debug_variable
-        prefix = "CUDA_LAUNCH_BLOCKING=1 " + (f"{variable}=DEBUG " if variable else "")
-        summary = "Start again with fuller errors, and read the first one."
-        yield Proposal(summary, cost="It runs slower.", shell_prefix=prefix)
-
-
-_BY_CAUSE: dict[str, Callable[[StartupLog], Iterator[Proposal]]] = {
+_BY_CAUSE: dict[str, Callable[[StartupLog], Iterable[Proposal]]] = {
+    "kv_cache_too_small": _pool_exhausted,
     "device_memory_in_use": _device_in_use,
     "no_visible_device": _no_device,
     "model_not_loaded": _not_loaded,
@@ -199,5 +179,5 @@ _BY_CAUSE: dict[str, Callable[[StartupLog], Iterator[Proposal]]] = {
     "lora_rank_too_large": _lora_rank,
     "host_out_of_memory": _host_memory,
     "killed": _host_memory,
-    "other": _other,
+    "other": other_failures.propose,
 }

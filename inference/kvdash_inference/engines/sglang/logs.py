@@ -3,14 +3,17 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from kvdash_inference.engines.sglang import listing
+from kvdash_inference.engines.sglang import listing, log_remedies
 from kvdash_inference.engines.sglang.syntax import find_syntax
 from kvdash_inference.logs.lines import Line, Phase, Stage
 from kvdash_inference.logs.log_format import LineMatch, LogFormat, MemoryFraction, tightest
 
 _CLASS_OF_ARGUMENTS = Line("server_args=ServerArgs", Phase.LAUNCH, lists="all")
 _DICT_OF_ARGUMENTS = Line("server_args=('model_path': '{model}", Phase.LAUNCH, lists="all")
-_ONE_KIND_OF_GRAPH = Line("Capture cuda graph begin", stage="graphs")
+_ONE_KIND_OF_GRAPH = (
+    Line("Capture cuda graph begin", stage="graphs"),
+    Line("sglang/srt/model_executor/cuda_graph_runner.py"),
+)
 _LAST_WITH_ONE_KIND_OF_GRAPH = "0.5.13"
 _LINES = (
     _CLASS_OF_ARGUMENTS,
@@ -34,7 +37,7 @@ _LINES = (
     Line("Memory pool end. avail mem={free_after_pool_gib}", stage="warm_up"),
     Line("max_total_num_tokens={kv_tokens}", Phase.POOL),
     Line("max_running_requests={_requests}, context_len={max_model_len}"),
-    _ONE_KIND_OF_GRAPH,
+    *_ONE_KIND_OF_GRAPH,
     Line("CUDA graph begin. backend=", stage="graphs"),
     Line("Capturing batches (", stage="graphs"),
     Line("[prefill|piecewise] CUDA graph begin[. backend=|]", stage="prefill_graphs", is_searched=False),
@@ -52,7 +55,17 @@ _LINES = (
     ),
     Line("Raise --mem-fraction-static above {least_fraction}", cause="no_memory_for_cache"),
     Line("Not enough memory. Please try to increase --mem-fraction-static", cause="no_memory_for_cache"),
+    Line("Current value: self.server_args.mem_fraction_static={mem_fraction_static}"),
     Line("Not enough GPU memory for hybrid (mamba/linear-attention) state cache", cause="no_memory_for_cache"),
+    *(
+        Line(template, cause="kv_cache_too_small", tag="pool_exhausted")
+        for template in (
+            "out of memory. Try to lower your batch size",
+            "alloc_req_slots runs out of memory",
+            "Can not alloc mamba cache",
+        )
+    ),
+    Line("Not enough host memory available. Requesting", cause="host_out_of_memory", tag="host_cache_too_large"),
     Line("The memory capacity is unbalanced", cause="device_memory_in_use", fatal=False),
     Line("No accelerator (CUDA...is available", cause="no_visible_device"),
     Line(
@@ -62,7 +75,11 @@ _LINES = (
     ),
     Line("Capture cuda graph failed", cause="other", stage="graphs"),
     Line("Capture prefill cuda graph failed", cause="other", stage="prefill_graphs"),
-    Line("Received sigquit from a child process", cause="other", tag="engine_died"),
+    Line("Received sigquit from a child", cause="other", tag="child_failed"),
+    Line("SIGQUIT received. signum=", cause="other", tag="child_failed"),
+    Line("watchdog timeout (self.watchdog_timeout={watchdog_s}", cause="other", tag="hung"),
+    Line("watchdog timeout (self.watchdog_timeout={_seconds}[.0|], self.soft=True"),
+    Line("TpModelWorkerClient hit an exception", cause="other", tag="engine_died", stage="serving"),
     Line("Scheduler hit an exception", cause="other", tag="engine_died"),
     Line(
         "Input length ({input_tokens} tokens) exceeds the maximum allowed length ({longest_model_len} tokens)",
@@ -76,14 +93,14 @@ _FUNCTIONS: dict[Stage, str] = {
     "prefill_graphs": "capture_prefill_graph init_prefill_cuda_graph init_piecewise_cuda_graphs",
     "graphs": "capture_decode_graph init_decode_cuda_graph init_cuda_graphs init_device_graphs capture_one_batch",
     "cache": "alloc_memory_pool init_memory_pool create_buffers",
-    "serving": "event_loop run_batch",
+    "serving": "event_loop run_batch forward_thread_func",
 }
 
 
 def _likely_version(lines: Collection[Line], names: Collection[str]) -> str | None:
+    newest = _LAST_WITH_ONE_KIND_OF_GRAPH if any(line in lines for line in _ONE_KIND_OF_GRAPH) else None
     # The dict's line is found inside the class's too.
-    if _CLASS_OF_ARGUMENTS in lines or _ONE_KIND_OF_GRAPH in lines:
-        newest = _LAST_WITH_ONE_KIND_OF_GRAPH if _ONE_KIND_OF_GRAPH in lines else None
+    if _CLASS_OF_ARGUMENTS in lines or newest:
         return listing.likely_version(names, is_dict=False, newest=newest)
     return listing.likely_version(names, is_dict=True) if _DICT_OF_ARGUMENTS in lines else None
 
@@ -132,5 +149,6 @@ LOG_FORMAT = LogFormat(
     pool_limit_flag="max_total_tokens",
     functions=_FUNCTIONS,
     tower_functions="get_image_feature get_video_feature get_audio_feature",
+    own_changes=log_remedies.own_changes,
     figures=_figures,
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.settings import given_cache
-from kvdash_inference.engines.vllm import out_of_memory
+from kvdash_inference.engines.vllm import log_remedies
 from kvdash_inference.engines.vllm.options import read_options
 from kvdash_inference.engines.vllm.syntax import find_syntax
 from kvdash_inference.engines.vllm.versions import find_release
@@ -139,11 +139,27 @@ _FAILURES = (
     Line("is not supported for the current GPU. Minimum capability", cause="other", tag="card_too_old"),
     Line("In Mamba cache align mode, block_size ({least_step_tokens}) must be", cause="other", tag="step_too_small"),
     Line("but max_tokens_per_mm_item ({least_step_tokens}) is larger than", cause="other", tag="step_too_small"),
+    Line("be greater than or equal to max_num_seqs ({least_step_tokens})", cause="other", tag="step_too_small"),
+    Line("is smaller than max_model_len ({least_step_tokens}). This", cause="other", tag="step_below_length"),
+    Line("does not support float16. Reason", cause="other", tag="no_float16"),
+    Line("ValueError: Too large swap space", cause="host_out_of_memory", tag="swap_too_large"),
+    Line("Timed out waiting for engine core processes to start", cause="other", tag="slow_start"),
+    Line(
+        "validation error[s|] for [Vllm|Model|Scheduler|Cache|Parallel|Speculative|LoRA]Config",
+        cause="other",
+        tag="settings_refused",
+    ),
     Line("EngineCore failed to start", cause="other"),
     Line("WorkerProc failed to start", cause="other"),
     Line("Engine core initialization failed", cause="other"),
     Line("Engine process failed to start", cause="other"),
     Line("EngineCore encountered a fatal error", cause="other", tag="engine_died", stage="serving"),
+    Line("EngineCore encountered an issue. See stack trace", cause="other", tag="engine_died", stage="serving"),
+    Line("is already dead, terminating server process", cause="other", tag="engine_died", stage="serving"),
+    Line("Background loop has errored already", cause="other", tag="engine_died", stage="serving"),
+    Line("Engine iteration timed out. This should never", cause="other", tag="hung", stage="serving"),
+    Line("TimeoutError: RPC call to ...timed out", cause="other", tag="hung"),
+    Line("Worker proc ...died unexpectedly", cause="other", tag="process_lost"),
 )
 
 # A full listing shows the defaults too, which change by version, so only these are taken.
@@ -202,9 +218,10 @@ LOG_FORMAT = LogFormat(
     fraction=MemoryFraction("gpu_memory_utilization", _default_utilization, whole="gpu_total_gib"),
     default_block_size=16,
     debug_variable="VLLM_LOGGING_LEVEL",
-    functions=out_of_memory.FUNCTIONS,
-    tower_functions=out_of_memory.TOWER_FUNCTIONS,
-    tower_changes=out_of_memory.tower_changes,
+    functions=log_remedies.FUNCTIONS,
+    tower_functions=log_remedies.TOWER_FUNCTIONS,
+    tower_changes=log_remedies.tower_changes,
+    own_changes=log_remedies.own_changes,
     notices=_notices,
     sizes_after_warm_up=_has_extensible_cache,
 )

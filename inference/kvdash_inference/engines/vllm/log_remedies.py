@@ -1,4 +1,4 @@
-"""Where in vLLM an allocation can fail, and the flags that give its vision tower less to do."""
+"""Where in vLLM an allocation can fail, and the changes of its own flags that answer a failure."""
 
 from collections.abc import Iterator
 
@@ -33,3 +33,11 @@ def tower_changes(log: StartupLog) -> Iterator[FlagChange]:
         cost = "Fine detail is lost. Qwen's processors take this key; others have their own."
         yield FlagChange("Scale images down to a megapixel", cost, "mm_processor_kwargs", '{"max_pixels": 1003520}')
     yield FlagChange("Serve text only", "The server takes no images or video.", name, limits % 0)
+
+
+def own_changes(log: StartupLog) -> Iterator[FlagChange]:
+    if "swap_too_large" in log.tags:
+        yield FlagChange("Set aside no RAM for swapping", "Preempted requests are computed again.", "swap_space", "0")
+    if "slow_start" in log.tags:
+        cost = "A start that hangs is noticed later."
+        yield FlagChange("Wait up to two hours for the engine", cost, "VLLM_ENGINE_READY_TIMEOUT_S", "7200")
