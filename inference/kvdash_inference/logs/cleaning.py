@@ -47,6 +47,7 @@ _LOGGER = re.compile(
 _RAISED = re.compile(
     r"(?m)^[ \t\x01]*+(?:\x02[^\x02]*\x02[ \t\x01]*+)?(?=(?:[\w.]{1,120}Error|[\w.]{0,120}Exception):)"
 )
+_BARE_ASSERTION = re.compile(r"(?m)AssertionError(?=[ \t]*$)")
 _KILLED = re.compile(
     r"(?m)Killed(?<![A-Za-z]Killed)(?=[ \t]*$|  |: 9| \S{0,99}(?:python|vllm|sglang))|killed(?=  )|status=9/KILL"
     r"|(?:[Ee]xit(?:ed with)? ?(?:[Cc]ode|status)[ :=]{1,9}|Exited \(|proc\(s\): \{[^}]{1,99}: )(?:-9|137)(?!\d)"
@@ -77,6 +78,7 @@ def clean(raw: str, engines: Iterable[str]) -> Text:
     text = re.sub(r"&#?\w{2,8};", lambda entity: html.unescape(entity[0]), text)
     text = text.replace("\r", "\n").replace("‘", "'").replace("’", "'").replace("−", "-")
     text = _DECORATION.sub("", _without_prefixes(text, carrier))
+    text = _BARE_ASSERTION.sub("AssertionError:", text)
     text = _KILLED.sub(rf"\g<0>{KILLED}", text)
     text = _AFTER_FIGURE.sub(RECORD, _RAISED.sub(rf"\g<0>{RAISED}", text))
     packed = "".join(text.split())

@@ -35,7 +35,7 @@ def first_error(text: Text, start: int, stop: int) -> str | None:
         name = _NAME_BEFORE.findall(text.spaced[max(found.start() - 60, 0) : found.start()])[0]
         line = re.split(r"[\n\x01-\x04]", text.spaced[found.start() : found.start() + 1000])[0]
         label = "ValueError:" if raised[0].endswith(",") else name + raised[0]
-        return f"{label} {harmless_words(line.partition(raised[0][-1])[2])}".strip()
+        return f"{label} {harmless_words(line.partition(raised[0][-1])[2])}".rstrip(": ")
     return None
 
 

@@ -14,6 +14,8 @@ _MANIFEST = re.compile(r"(?m)^(?:services|apiVersion|command|args):.*(?:\n(?:[ #
 _ASSIGNMENT = re.compile(r"\s*(?:\$ )?(?:export )?[A-Z_][A-Z0-9_]*=")
 _FLAG = re.compile(r"\s*--?[a-z]")
 _IN_TRACEBACK = re.compile(r'File ".*", line \d')
+_PROSE_BEFORE = re.compile(r"[#:] |：|#(?=\w*$)|:(?=(?:python\S* -m )?$)")
+_PROSE_AFTER = re.compile(r"[，。]|(?<=\S) {2,20}[A-Za-z][A-Za-z ]{0,80}: *$")
 # Where a paste has lost its line ends, the log follows the command at once.
 _LOG_BEGINS = re.compile(r" (?:(?:INFO|WARNING) \d\d-|\(\w+ pid=|\[\d{4}-\d\d-)")
 
@@ -53,4 +55,4 @@ def _out_of_prose(line: str, start: int) -> str:
     before, rest = line[:start], _LOG_BEGINS.split(line[start:])[0]
     if before.count("`") % 2:
         return before.rpartition("`")[2] + rest.partition("`")[0]
-    return re.split(r"[#:] |#(?=\w*$)", before)[-1] + rest
+    return _PROSE_BEFORE.split(before)[-1] + _PROSE_AFTER.split(rest)[0]

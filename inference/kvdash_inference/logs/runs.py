@@ -9,7 +9,9 @@ from kvdash_inference.logs.lines import Line, Phase
 from kvdash_inference.logs.log_format import LineMatch
 
 _DEADLY_CAUSES = ("out_of_memory", "host_out_of_memory", "killed")
-_DEADLY_TAGS = ("engine_died", "process_lost", "child_failed", "hung", "crashed", "kernel_fault", "pool_exhausted")
+SELF_KILLING_TAGS = ("child_failed", "hung", "own_request_failed")
+"""Of failures that an engine answers by killing its own processes."""
+_DEADLY_TAGS = (*SELF_KILLING_TAGS, "engine_died", "process_lost", "crashed", "kernel_fault", "pool_exhausted")
 
 
 @dataclass

@@ -13,7 +13,9 @@ LINES = (
     *_failures(
         "out_of_memory",
         "CUDA out of memory[. Tried to allocate {allocation_gib}|]",
-        "[CUDA|HIP] error: out of memory",
+        "[NPU|XPU] out of memory. Tried to allocate {allocation_gib}",
+        "[CUDA|HIP] [driver|] error: out of memory",
+        "Triton Error (CUDA): out of memory",
         "CUDA_ERROR_OUT_OF_MEMORY",
         "Cuda failure ['out of memory'|2 'out of memory']",
         "torch.OutOfMemoryError",
@@ -117,6 +119,13 @@ LINES = (
     ),
     *_failures(
         "model_not_loaded",
+        "Following weights were not initialized from checkpoint",
+        "There is no module or parameter named",
+        fatal=False,
+        tag="weights_differ",
+    ),
+    *_failures(
+        "model_not_loaded",
         "contains custom code which must be executed",
         "requires you to execute the configuration file",
         fatal=False,
@@ -126,6 +135,13 @@ LINES = (
     *_failures("other", "Error while creating shared memory segment", fatal=False, tag="no_shared_memory"),
     *_failures("other", "Address already in use", fatal=False, tag="port_taken"),
     *_failures("other", "bfloat16 is not supported for quantization method", tag="needs_float16"),
+    *_failures(
+        "other",
+        "FlashAttention only supports Ampere GPUs or newer",
+        "out of resource: shared memory, Required",
+        fatal=False,
+        tag="kernel_unsupported",
+    ),
     *_failures("other", "No space left on device", fatal=False, tag="disk_full"),
     *_failures(
         "other",
@@ -186,6 +202,7 @@ LINES = (
     Line("device_name={gpu}"),
     Line("Application startup complete", tag="http_ready"),
     Line("Uvicorn running on http", tag="http_ready"),
+    Line("completions HTTP/1.1 200 OK", stage="serving", is_searched=False),
     Line("Loading [safetensors|pt|] checkpoint shards", stage="loading"),
     Line("Capturing CUDA graph[s| shapes]", stage="graphs"),
 )

@@ -8,7 +8,7 @@ from kvdash_inference.logs.cleaning import Text
 from kvdash_inference.logs.first_error import first_error
 from kvdash_inference.logs.lines import Phase
 from kvdash_inference.logs.log_format import LineMatch, LogFormat, tightest
-from kvdash_inference.logs.runs import failures_of, is_ready
+from kvdash_inference.logs.runs import SELF_KILLING_TAGS, failures_of, is_ready
 from kvdash_inference.logs.stages import is_in_tower, stage_of, tracebacks
 from kvdash_inference.logs.startup_log import Outcome, StartupLog
 
@@ -67,7 +67,7 @@ def _cause(
 
 def _has_fatal_error(failures: Sequence[LineMatch], text: Text) -> bool:
     """An engine may answer an error by killing its own processes."""
-    if any(match.line.tag in ("hung", "child_failed") for match in failures):
+    if any(match.line.tag in SELF_KILLING_TAGS for match in failures):
         return True
     is_fatal = any(match.line.fatal for match in failures)
     return is_fatal and first_error(text, failures[0].start, failures[-1].start) is not None
@@ -77,4 +77,5 @@ def _outcome(cause: str | None, matches: Sequence[LineMatch]) -> Outcome:
     if cause:
         return "failed"
     is_up = any(is_ready(match) or match.line.phase is Phase.WARM for match in matches)
-    return "started" if is_up else "unknown"
+    has_served = any(match.line.stage == "serving" for match in matches)
+    return "started" if is_up or has_served else "unknown"

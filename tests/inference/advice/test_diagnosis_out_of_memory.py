@@ -177,3 +177,22 @@ def test_a_model_in_float32_is_first_halved():
 def test_a_checkpoint_whose_name_says_that_it_is_quantised_is_not_quantised_again():
     assert "quantization" in changed(diagnosed(arguments("/models/mine") + error("load_model")))
     assert "quantization" not in changed(diagnosed(arguments("/models/mine-AWQ") + error("load_model")))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Triton Error [CUDA]: out of memory",
+        "CUDA driver error: out of memory",
+        "XPU out of memory. Tried to allocate 2 GiB",
+    ],
+)
+def test_each_library_has_its_own_words_for_it(message):
+    report = report_of(f'INFO: "POST /v1/completions HTTP/1.1" 200 OK\nRuntimeError: {message}')
+    assert (report.cause, report.stage) == ("out_of_memory", "serving")
+
+
+def test_a_trial_step_that_left_no_cache_is_made_smaller_unless_the_weights_took_it_all():
+    log = arguments("/models/mine") + WEIGHTS + "ValueError: No available memory for the cache blocks."
+    assert "max_num_seqs" in changed(diagnosed(log, gpu="L4"))
+    assert "max_num_seqs" not in changed(diagnosed(log.replace("15.27", "21.5"), gpu="L4"))

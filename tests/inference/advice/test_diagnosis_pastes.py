@@ -110,6 +110,14 @@ def test_a_relative_folder_is_taken_for_the_model_it_is_named_for():
     assert all("serve models/Llama-3.1-8B-Instruct" in remedy.command for remedy in diagnosis.remedies)
 
 
-def test_the_word_server_in_a_sentence_is_not_the_command():
-    sentence = "I start my vllm server with `vllm serve Qwen/Qwen3-8B -tp 2` and get\n"
-    assert report_of(sentence + "RuntimeError: CUDA error: out of memory").model == "Qwen/Qwen3-8B"
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "I start my vllm server with `vllm serve Qwen/Qwen3-8B -tp 2` and get",
+        "I ran :python -m sglang.launch_server --model-path Qwen/Qwen3-8B --tp 2    and it says:",
+        "命令：vllm serve Qwen/Qwen3-8B -tp 2，然后报错",
+    ],
+)
+def test_a_command_is_cut_out_of_its_sentence(sentence):
+    report = report_of(f"{sentence}\nRuntimeError: CUDA error: out of memory")
+    assert (report.model, report.settings) == ("Qwen/Qwen3-8B", {"tensor_parallel_size": 2})

@@ -101,6 +101,7 @@ def _not_loaded(log: StartupLog) -> str:
         "access_denied": "The Hub refused access to the model: it is gated or private, and the token may not read it.",
         "hub_unreachable": "The model is not in the local cache, and the Hub could not be reached.",
         "needs_remote_code": "The model brings its own code, which the engine was not allowed to run.",
+        "weights_differ": "The checkpoint's tensors are not those that the engine expects of this model.",
         "architecture_unknown": "This version of the engine does not know the model's architecture.",
     }
     return next(

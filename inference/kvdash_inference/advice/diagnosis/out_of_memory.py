@@ -1,8 +1,9 @@
 """An allocation that failed: what that means and what helps, by when it struck and by its size."""
 
 from collections.abc import Callable, Iterator, Mapping
+from math import inf
 
-from kvdash_inference.advice.diagnosis.fraction import smaller_share
+from kvdash_inference.advice.diagnosis.fraction import LoggedFraction, smaller_share
 from kvdash_inference.advice.diagnosis.memory import fewer_weights, half_precision, has_setting
 from kvdash_inference.advice.diagnosis.result import Proposal
 from kvdash_inference.advice.remedies import edits
@@ -84,6 +85,17 @@ def propose(log: StartupLog, shape: ModelShape | None) -> Iterator[Proposal]:
         yield from kind(log)
     if stage in ("loading", "profiling", None) and not is_oversized:
         yield from fewer_weights(log, shape)
+
+
+def less_working_memory(log: StartupLog) -> Iterator[Proposal]:
+    """For a start whose trial step left nothing for the cache, unless the weights alone did that."""
+    if log.cause != "no_memory_for_cache" or "profiling" not in format_of(log).functions:
+        return
+    budget_gib = LoggedFraction.of(log).value * log.figures.get("gpu_total_gib", inf)
+    if log.figures.get("weights_gib", 0) < budget_gib:
+        yield from fewer_sequences(log)
+        if "has_tower" in log.tags:
+            yield from map(Proposal.of_flag, format_of(log).tower_changes(log))
 
 
 def held_by_others_gib(log: StartupLog) -> float:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from math import floor
 
-from kvdash_inference.advice.diagnosis import memory, other_failures, out_of_memory
+from kvdash_inference.advice.diagnosis import memory, other_failures, other_remedies, out_of_memory
 from kvdash_inference.advice.diagnosis.fraction import smaller_share
 from kvdash_inference.advice.diagnosis.result import Basis, Proposal
 from kvdash_inference.advice.remedies import edits
 from kvdash_inference.capacity.parallel import Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.commands.flags import FlagChange
-from kvdash_inference.engines.logs import engine_of, format_of
+from kvdash_inference.engines.logs import format_of
 from kvdash_inference.logs.startup_log import StartupLog
 
 # Beside its budget an engine needs room for CUDA graphs, and the other process may grow.
@@ -27,7 +27,7 @@ def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
     if log.cause == "out_of_memory":
         return list(out_of_memory.propose(log, shape))
     if log.lacks_cache:
-        return list(memory.for_more_cache(log, shape))
+        return [*memory.for_more_cache(log, shape), *out_of_memory.less_working_memory(log)]
     if "lora_rank" in log.figures and not log.cause:  # a running server refused an adapter
         return list(_lora_rank(log))
     if log.cause is None:
@@ -39,7 +39,7 @@ def propose(log: StartupLog, shape: ModelShape | None) -> list[Proposal]:
 def _pool_exhausted(log: StartupLog) -> Iterator[Proposal]:
     yield from out_of_memory.smaller_step(log)
     yield from out_of_memory.fewer_sequences(log)
-    yield Proposal("Try the engine's newest release: its scheduler should have made these requests wait.")
+    yield other_remedies.upgrade(log, "its scheduler should have made these requests wait")
 
 
 def _device_in_use(log: StartupLog) -> Iterator[Proposal]:
@@ -127,10 +127,9 @@ def _not_loaded(log: StartupLog) -> Iterator[Proposal]:
         cost = "The model's own Python runs with your rights."
         yield Proposal("Read the model's code, then let it run.", {"trust_remote_code": True}, cost)
     elif "architecture_unknown" in log.tags:
-        summary = "Upgrade the engine: this version is older than the model."
-        cost = "Defaults shift between versions."
-        upgrade = f"pip install --upgrade {engine_of(log).package} && "
-        yield Proposal(summary, cost=cost, shell_prefix=upgrade)
+        yield other_remedies.upgrade(log, "this version is older than the model")
+    elif "weights_differ" in log.tags:
+        yield from other_remedies.for_odd_checkpoint(log)
     else:
         yield Proposal("Check the model's id, or that its folder is mounted and holds config.json and whole weights.")
 

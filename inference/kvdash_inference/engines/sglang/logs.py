@@ -76,6 +76,7 @@ _LINES = (
     Line("Capture cuda graph failed", cause="other", stage="graphs"),
     Line("Capture prefill cuda graph failed", cause="other", stage="prefill_graphs"),
     Line("Received sigquit from a child", cause="other", tag="child_failed"),
+    Line("Initialization failed. warmup error", cause="other", tag="own_request_failed"),
     Line("SIGQUIT received. signum=", cause="other", tag="child_failed"),
     Line("watchdog timeout (self.watchdog_timeout={watchdog_s}", cause="other", tag="hung"),
     Line("watchdog timeout (self.watchdog_timeout={_seconds}[.0|], self.soft=True"),
