@@ -108,8 +108,11 @@ def _advance_token(state, q, k, v, log_decay, strength, IS_DELTA: tl.constexpr):
 def _advance_tile(state, q, k, v, log_decay, strength, IS_DELTA: tl.constexpr, PRECISION: tl.constexpr):
     """The same with a row for each token. A row whose key and `log_decay` are zero changes nothing."""
     tokens = tl.arange(0, q.shape[0])
-    since_start, in_all = tl.cumsum(log_decay, 0), tl.sum(log_decay)
-    gaps = tl.where(tokens[:, None] >= tokens[None, :], since_start - tl.trans(since_start), float("-inf"))
+    visible = tokens[:, None] >= tokens[None, :]
+    # Not `tl.cumsum`: on a column, it aborts the compiler of Triton 3.6.
+    since_start = tl.sum(tl.where(visible, tl.trans(log_decay), 0.0), 1, keep_dims=True)
+    in_all = tl.sum(log_decay)
+    gaps = tl.where(visible, since_start - tl.trans(since_start), float("-inf"))
     kept, kept_between = tl.exp(since_start), tl.exp(gaps)
     if IS_DELTA:
         # Each update lacks what the earlier ones have added, which is a triangular system.
