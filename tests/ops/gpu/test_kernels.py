@@ -18,7 +18,7 @@ from kvdash_kernels.gpu.kernels.attention import attend
 from kvdash_kernels.gpu.kernels.cache import Heads, write_cache
 from kvdash_kernels.gpu.kernels.copies import COPY_ENGINE_BYTES, copy_blocks
 from kvdash_kernels.gpu.kernels.routing import route
-from kvdash_kernels.gpu.kernels.tiles import from_fp8, from_fp8_pairs, to_fp8
+from kvdash_kernels.gpu.kernels.tiles import find_expert, from_fp8, from_fp8_pairs, to_fp8
 from kvdash_kernels.gpu.properties import GpuProperties
 from kvdash_kernels.paging import Batch, Limits, Pool, Region
 from kvdash_kernels.weights import Router, quantise
@@ -67,6 +67,21 @@ def test_pairs_of_fp8_come_apart_in_their_order(converts_fp8):
 def test_a_token_that_is_not_a_number_gets_distinct_experts_that_exist(rule):
     chosen, _ = route(torch.full((1, 12), torch.nan, device=DEVICE), Router(None, 5, **rule))
     assert len(set(chosen[0].tolist()) & set(range(12))) == 5
+
+
+@triton.jit
+def list_tiles(counts, found):
+    tile = tl.program_id(0)
+    expert, first_place = find_expert(tile, counts, 5, 16)
+    tl.store(found + 2 * tile, expert)
+    tl.store(found + 2 * tile + 1, first_place)
+
+
+def test_an_experts_tiles_follow_one_another():
+    counts, found = (torch.tensor(each, dtype=torch.int32, device=DEVICE) for each in ([0, 33, 0, 16, 1], [[0, 0]] * 6))
+    list_tiles[(6,)](counts, found)
+    assert found[:5].tolist() == [[1, 0], [1, 16], [1, 32], [3, 0], [4, 0]]
+    assert found[5, 0] >= 5
 
 
 def test_more_parts_are_merged_than_one_tile_holds():

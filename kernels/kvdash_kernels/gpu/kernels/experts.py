@@ -11,34 +11,36 @@ from torch import Tensor
 from kvdash_kernels.gpu.kernels.matmul import Tile, multiply_tile
 from kvdash_kernels.gpu.kernels.quantised import ExpertTiles, QuantisedTile, multiply
 from kvdash_kernels.gpu.kernels.rowwise import row_tile
-from kvdash_kernels.gpu.kernels.tiles import expert_rows, load_rows, store_rows, tile_rows
+from kvdash_kernels.gpu.kernels.tiles import expert_rows, find_expert, load_rows, store_rows, tile_rows
 from kvdash_kernels.weights import Linear, QuantisedLinear
 
 _GROUPING_WARPS = 4
 
 
 class Assignment:
-    """Each expert's pairs, and the tiles that they fill. No result depends on their order."""
+    """Each expert's pairs. No result depends on their order.
+
+    Tiles are numbered expert by expert, so those that run together find its weights in the L2 cache.
+    """
 
     def __init__(self, chosen: Tensor, experts: int, dtype: torch.dtype) -> None:
         self._chosen, self._tokens, self._pairs = chosen, len(chosen), chosen.numel()
         self._tile = Tile.for_rows(triton.cdiv(self._pairs, experts), dtype)
-        self._counts = chosen.new_zeros(experts + 1)  # the last is of the tiles
+        self._counts = chosen.new_zeros(experts)
         self._members = chosen.new_empty(experts, self._tokens)
-        self._tiles = chosen.new_empty(min(self._pairs, experts + self._pairs // self._tile.rows), 2)
+        self._most_tiles = min(self._pairs, experts + self._pairs // self._tile.rows)
         threads = 32 * _GROUPING_WARPS
         _group_pairs[(triton.cdiv(self._pairs, threads),)](
-            chosen, self._counts, self._members, self._tiles, self._tokens, self._pairs,
-            experts, self._tile.rows, threads, num_warps=_GROUPING_WARPS,
-        )  # fmt: skip
+            chosen, self._counts, self._members, self._tokens, self._pairs, threads, num_warps=_GROUPING_WARPS
+        )
 
     def project(self, x: Tensor, stack: Linear) -> Tensor:
         """From contiguous rows, one a token or one a pair, to [pairs, outputs]."""
         if isinstance(stack, QuantisedLinear):
             return self._project_quantised(x, stack)
         out, tile = x.new_empty(self._pairs, stack.outputs), self._tile
-        _project[(len(self._tiles), triton.cdiv(stack.outputs, tile.columns))](
-            x, out, stack.weight, stack.scales, self._counts, self._members, self._tiles,
+        _project[(self._most_tiles * triton.cdiv(stack.outputs, tile.columns),)](
+            x, out, stack.weight, stack.scales, self._counts, self._members,
             self._tokens, self._pairs // len(x), len(self._members), stack.inputs, stack.outputs,
             tile.rows, tile.columns, tile.depth, num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
@@ -47,8 +49,8 @@ class Assignment:
     def _project_quantised(self, x: Tensor, stack: QuantisedLinear) -> Tensor:
         likely_tiles = max(min(self._pairs, len(self._members)), self._pairs // self._tile.rows)
         launch = QuantisedTile.plan(stack, self._tile.rows, likely_tiles)
-        tiles = ExpertTiles(self._chosen, self._counts, self._members, self._tiles)
-        return multiply(x, stack, launch, len(self._tiles), tiles)
+        tiles = ExpertTiles(self._chosen, self._counts, self._members)
+        return multiply(x, stack, launch, self._most_tiles, tiles)
 
 
 def mix(routed: Tensor, weights: Tensor, shared: Tensor | None, shared_gate: Tensor | None) -> Tensor:
@@ -62,33 +64,30 @@ def mix(routed: Tensor, weights: Tensor, shared: Tensor | None, shared_gate: Ten
 
 
 @triton.jit(do_not_specialize=["tokens", "pairs"])
-def _group_pairs(
-    chosen, counts, members, tiles, tokens, pairs, EXPERTS: tl.constexpr, ROWS: tl.constexpr, THREADS: tl.constexpr
-):
+def _group_pairs(chosen, counts, members, tokens, pairs, THREADS: tl.constexpr):
     pair = tl.program_id(0) * THREADS + tl.arange(0, THREADS)
     live = pair < pairs
     expert = tl.load(chosen + pair, live, 0)
     place = tl.atomic_add(counts + expert, 1, live, sem="relaxed")
     tl.store(members + expert * tokens + place, pair, live)
-    opens_tile = live & (place % ROWS == 0)
-    tile = tl.atomic_add(counts + tl.full([THREADS], EXPERTS, tl.int32), 1, opens_tile, sem="relaxed")
-    tl.store(tiles + 2 * tile, expert, opens_tile)
-    tl.store(tiles + 2 * tile + 1, place, opens_tile)
 
 
 @triton.jit(do_not_specialize=["tokens"])
 def _project(
-    x, out, weight, scales, counts, members, tiles, tokens,
+    x, out, weight, scales, counts, members, tokens,
     PAIRS_A_ROW: tl.constexpr, EXPERTS: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    tile = tl.program_id(0)
-    if tile >= tl.load(counts + EXPERTS):
+    """The programs of one tile of pairs run together, so its rows are read from memory once."""
+    COLUMN_TILES: tl.constexpr = (OUTPUTS + COLUMNS - 1) // COLUMNS
+    tile, column_tile = tl.program_id(0) // COLUMN_TILES, tl.program_id(0) % COLUMN_TILES
+    expert, first_place = find_expert(tile, counts, EXPERTS, ROWS)
+    if expert >= EXPERTS:
         return
-    pairs, live, expert = expert_rows(tile, counts, members, tiles, tokens, ROWS)
+    pairs, live = expert_rows(expert, first_place, counts, members, tokens, ROWS)
     multiply_tile(
         x + pairs // PAIRS_A_ROW * INPUTS, out + pairs * OUTPUTS, live,
-        weight, scales, None, expert, tl.program_id(1), INPUTS, OUTPUTS, COLUMNS, DEPTH,
+        weight, scales, None, expert, column_tile, INPUTS, OUTPUTS, COLUMNS, DEPTH,
     )  # fmt: skip
 
 

@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kvdash_kernels.gpu.kernels.tiles import expert_rows, tile_rows
+from kvdash_kernels.gpu.kernels.tiles import expert_rows, find_expert, tile_rows
 from kvdash_kernels.weights import QuantisedLinear
 
 # By bits and tokens: a tile's rows of codes, its warps and its greatest depth. Those for many tokens
@@ -41,7 +41,6 @@ class ExpertTiles(NamedTuple):
     chosen: Tensor
     counts: Tensor
     members: Tensor
-    tiles: Tensor
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def multiply(
     x: Tensor, linear: QuantisedLinear, launch: QuantisedTile, row_tiles: int, experts: ExpertTiles | None = None
 ) -> Tensor:
     """[rows, outputs]. With `experts`, `x` has a row for each token or for each row of the result."""
-    chosen, counts, members, tiles = experts or (None,) * 4
+    chosen, counts, members = experts or (None,) * 3
     rows = len(x) if chosen is None else chosen.numel()
     tokens, stack_size = (rows, 1) if chosen is None else (len(chosen), len(linear.weight))
     if linear.order is not None:
@@ -87,7 +86,7 @@ def multiply(
     sums = x.new_empty(launch.splits, *out.shape, dtype=torch.float32) if is_split else out
     _multiply[(row_tiles, triton.cdiv(linear.weight.shape[-2], launch.code_rows), launch.splits)](
         x, x.stride(0), sums, linear.weight.view(torch.uint8), linear.scales, linear.zeros,
-        None if is_split else linear.bias, counts, members, tiles, tokens, rows, launch.steps,
+        None if is_split else linear.bias, counts, members, tokens, rows, launch.steps,
         rows // len(x), stack_size, linear.columns, linear.outputs, linear.bits, linear.is_fp8,
         linear.group_size, launch.rows, launch.code_rows, launch.depth,
         num_warps=launch.warps, num_stages=4,
@@ -120,20 +119,22 @@ def _gather(x, stride, order, chosen, out, SHARING: tl.constexpr, COLUMNS: tl.co
 
 @triton.jit(do_not_specialize=["tokens", "all_rows", "steps"])
 def _multiply(
-    x, stride, out, codes, scales, zeros, bias, counts, members, tiles, tokens, all_rows, steps,
+    x, stride, out, codes, scales, zeros, bias, counts, members, tokens, all_rows, steps,
     SHARING: tl.constexpr, EXPERTS: tl.constexpr, COLUMNS: tl.constexpr, OUTPUTS: tl.constexpr,
     BITS: tl.constexpr, IS_FP8: tl.constexpr, GROUP: tl.constexpr,
     ROWS: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
     """`SHARING` rows of `out` come from each row of `x`. The layout is that of `reference.quantised`."""
     tile, split = tl.program_id(0), tl.program_id(2)
-    if tiles is None:
+    if counts is None:
         rows, matrix = tile_rows(tile, ROWS), tl.full([], 0, tl.int64)
         live = rows < tokens
     else:
-        if tile >= tl.load(counts + EXPERTS):
+        expert, first_place = find_expert(tile, counts, EXPERTS, ROWS)
+        if expert >= EXPERTS:
             return
-        rows, live, matrix = expert_rows(tile, counts, members, tiles, tokens, ROWS)
+        rows, live = expert_rows(expert, first_place, counts, members, tokens, ROWS)
+        matrix = expert.to(tl.int64)
     CODE_ROWS: tl.constexpr = (OUTPUTS * BITS + 7) // 8
     GROUPS: tl.constexpr = COLUMNS // GROUP
     DTYPE: tl.constexpr = x.dtype.element_ty

@@ -77,8 +77,20 @@ def tile_rows(tile, ROWS: tl.constexpr):
 
 
 @triton.jit
-def expert_rows(tile, counts, members, tiles, tokens, ROWS: tl.constexpr):
-    """The pairs in one tile of an `experts.Assignment`, which of them exist, and their expert."""
-    expert, places = tl.load(tiles + 2 * tile), tl.load(tiles + 2 * tile + 1) + tl.arange(0, ROWS)
+def find_expert(tile, counts, EXPERTS: tl.constexpr, ROWS: tl.constexpr):
+    """Whose tile of an `experts.Assignment` this is, and its first place among that expert's pairs.
+
+    A tile past the last one has an expert of `EXPERTS` or more.
+    """
+    experts = tl.arange(0, padded(EXPERTS))
+    tiles = tl.cdiv(tl.load(counts + experts, experts < EXPERTS, 0), ROWS)
+    is_earlier = tl.cumsum(tiles) <= tile
+    return tl.sum(is_earlier.to(tl.int32)), (tile - tl.sum(tl.where(is_earlier, tiles, 0))) * ROWS
+
+
+@triton.jit
+def expert_rows(expert, first_place, counts, members, tokens, ROWS: tl.constexpr):
+    """The pairs in that tile, and which of them exist."""
+    places = first_place + tl.arange(0, ROWS)
     live = places < tl.load(counts + expert)
-    return tl.load(members + expert * tokens + places, live, 0).to(tl.int64), live, expert.to(tl.int64)
+    return tl.load(members + expert * tokens + places, live, 0).to(tl.int64), live
