@@ -17,7 +17,9 @@ from kvdash_kernels.prefixes import MIN_SHARERS, SharedPrefix, full_attention, s
 
 _TILE_HEADS = 128
 _MOST_TILE_ROWS = 32
+# A processor holds one such program at a time, so one more than whole rounds of them costs a round.
 _PROGRAMS_A_PROCESSOR = 2
+_LEAST_ITEMS_A_TILE = 3
 
 
 class CascadePlan(NamedTuple):
@@ -40,13 +42,13 @@ class CascadePlanner:
         fitting_rows = min((_TILE_HEADS * op.kv_heads // op.heads for op in layers), default=0)
         self.item_rows = min(fitting_rows, _MOST_TILE_ROWS)
         kv_heads = min((op.kv_heads for op in layers), default=1)
-        self._spare_items = -(-_PROGRAMS_A_PROCESSOR * card.processors // kv_heads)
+        self._wanted_items = _PROGRAMS_A_PROCESSOR * card.processors // kv_heads
 
     def count_items(self, decodes: int) -> int:
-        """None where too few requests decode, or fit a tile, to gain."""
+        """Zero where too few requests decode, or fit a tile, to gain."""
         if min(decodes, self.item_rows) < MIN_SHARERS:
             return 0
-        return self._count_tiles(decodes) + self._spare_items
+        return max(self._wanted_items, _LEAST_ITEMS_A_TILE * self._count_tiles(decodes))
 
     def plan(self, batch: Batch, decodes: Integers, first_slot: int) -> CascadePlan:
         most_items = self.count_items(len(decodes))

@@ -53,6 +53,14 @@ def test_32_requests_read_a_shared_prefix_once_and_256_once_for_each_tile():
         assert ((stop - start)[count > 0] / splits[count > 0]).sum() == pytest.approx(reads * 8192)
 
 
+@pytest.mark.parametrize("requests", [8, 64, 128, 256])
+def test_the_programs_for_a_long_prefix_nearly_fill_two_rounds_of_the_card(requests):
+    tables = own_tables(requests, 1030)
+    tables[:, :, :1024] = tables[:, :1, :1024]
+    programs = 8 * np.count_nonzero(plan_for(tables, [16_400] * requests).items[:, 1])
+    assert 1.9 * H100.processors < programs <= 2 * H100.processors
+
+
 @pytest.mark.parametrize(("groups", "blocks", "requests"), [([0], 40, 8), ([0, 1], 15, 8), ([0, 1], 40, 3)])
 def test_a_prefix_of_only_one_table_or_few_tokens_or_few_requests_is_not_shared(groups, blocks, requests):
     tables = own_tables(8, 50)
