@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.backends.cuda import SDPAParams, can_use_cudnn_attention
 from torch.nn.functional import pad
 
 from kvdash_kernels import ops
@@ -96,25 +97,31 @@ def merge(first: Attended, second: Attended) -> Attended:
     return Attended(first.y.lerp(second.y, share[..., None]), first.log_sums.logaddexp(second.log_sums))
 
 
-@cache
 def _is_cudnn_faster(sizes: HeadSizes, dtype: torch.dtype, device: torch.device, most_rows: int) -> bool:
-    """Whether it takes these heads, agrees with FlashAttention, and beats it. This compiles it too."""
+    """In every shape that it would get. This compiles them too, for the calling thread only."""
+    all_rows = range(_round_up(most_rows, _CUDNN_ROWS), 0, -_CUDNN_ROWS)
+    return all(_passes_trial(sizes, dtype, device, rows, is_causal) for rows in all_rows for is_causal in (False, True))
+
+
+@cache
+def _passes_trial(sizes: HeadSizes, dtype: torch.dtype, device: torch.device, rows: int, is_causal: bool) -> bool:
+    """Whether cuDNN takes this shape, agrees with FlashAttention, and beats it over a whole span.
+
+    No shape may be tried twice: torch keeps a null plan for one that failed, and would then run it.
+    """
     random = partial(torch.randn, dtype=dtype, device=device, generator=torch.Generator(device).manual_seed(0))
-    for rows in range(_round_up(most_rows, _CUDNN_ROWS), 0, -_CUDNN_ROWS):
-        for keys, is_causal in ((SPAN_TOKENS, False), (rows, True)):
-            q = random(rows, sizes.heads, sizes.key_dim)
-            k, v = (random(keys, sizes.kv_heads, dim) for dim in (sizes.key_dim, sizes.value_dim))
-            flash, cudnn = (
-                partial(kernel, q, k, v, is_causal, sizes.key_dim**-0.5)
-                for kernel in (flash_attention, cudnn_attention)
-            )
-            try:
-                agrees = all(map(partial(torch.allclose, rtol=0.02, atol=0.02), flash(), cudnn()))
-            except RuntimeError:
-                return False
-            if not agrees or (not is_causal and _LEAST_GAIN * _time_ms(cudnn) > _time_ms(flash)):
-                return False
-    return True
+    q, keys = random(rows, sizes.heads, sizes.key_dim), rows if is_causal else SPAN_TOKENS
+    k, v = (random(keys, sizes.kv_heads, dim) for dim in (sizes.key_dim, sizes.value_dim))
+    flash, cudnn = (
+        partial(kernel, q, k, v, is_causal, sizes.key_dim**-0.5) for kernel in (flash_attention, cudnn_attention)
+    )
+    try:
+        # The private operation skips torch's own list of the cards and heads that cuDNN gets right.
+        is_allowed = can_use_cudnn_attention(SDPAParams(*map(_as_batch, (q, k, v)), None, 0.0, is_causal, True))
+        agrees = is_allowed and all(map(partial(torch.allclose, rtol=0.02, atol=0.02), flash(), cudnn()))
+    except RuntimeError:
+        return False
+    return agrees and (is_causal or _LEAST_GAIN * _time_ms(cudnn) <= _time_ms(flash))
 
 
 def _time_ms(run: Callable[[], object]) -> float:

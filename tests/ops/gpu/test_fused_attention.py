@@ -1,8 +1,12 @@
+from functools import cache, partial
+from unittest.mock import Mock
+
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kvdash_kernels.gpu import fused_attention
-from kvdash_kernels.gpu.fused_attention import choose_kernel, cudnn_attention, flash_attention
+from kvdash_kernels.gpu.fused_attention import HeadSizes, choose_kernel, cudnn_attention, flash_attention
 from support.gpu import DEVICE, HALF, IS_INTERPRETED
 from support.operations import SUBLAYERS, Bench
 
@@ -52,14 +56,44 @@ def test_cudnn_gets_only_the_shapes_of_its_trial_and_padding_changes_nothing(cud
     assert cudnn_shapes == shapes
 
 
-@pytest.mark.parametrize(("cudnn_ms", "error", "is_chosen"), [(1, 0, True), (1.9, 0, False), (1, 0.1, False)])
-def test_cudnn_is_chosen_only_if_it_is_right_and_clearly_faster(cudnn_shapes, monkeypatch, cudnn_ms, error, is_chosen):
-    def tried(*arguments):
-        y, log_sums = cudnn_attention(*arguments)
-        return y + error, log_sums
+@pytest.fixture
+def wins_trial(monkeypatch):
+    """With verdicts of its own, in which cuDNN takes 1 ms and FlashAttention 2."""
+    monkeypatch.setattr(fused_attention, "_passes_trial", cache(fused_attention._passes_trial.__wrapped__))
+    monkeypatch.setattr(fused_attention, "_time_ms", lambda run: 2 if run.func is flash_attention else 1)
+    if IS_INTERPRETED:
+        monkeypatch.setattr(fused_attention, "can_use_cudnn_attention", lambda _: True)
+    return partial(fused_attention._is_cudnn_faster, HeadSizes(4, 2, 64, 64), HALF, torch.device(DEVICE))
 
-    monkeypatch.setattr(fused_attention, "cudnn_attention", tried)
-    monkeypatch.setattr(fused_attention, "_time_ms", lambda run: cudnn_ms if run.func is tried else 2)
-    sizes = fused_attention.HeadSizes(4, 2, 64, 64)
-    assert fused_attention._is_cudnn_faster.__wrapped__(sizes, HALF, torch.device(DEVICE), 200) == is_chosen
-    assert not is_chosen or cudnn_shapes == [(256, 256), (256, 256), (128, 256), (128, 128)]
+
+def test_a_trial_that_cudnn_wins_has_compiled_every_shape(cudnn_shapes, wins_trial):
+    assert wins_trial(200)
+    assert cudnn_shapes == [(256, 256), (256, 256), (128, 256), (128, 128)]
+
+
+def a_little_wrong(*arguments):
+    y, log_sums = cudnn_attention(*arguments)
+    return y + 0.1, log_sums
+
+
+@pytest.mark.parametrize(
+    ("name", "stand_in"),
+    [("cudnn_attention", a_little_wrong), ("_time_ms", lambda run: 2 if run.func is flash_attention else 1.9)],
+    ids=["wrong", "hardly faster"],
+)
+def test_cudnn_is_chosen_only_if_it_is_right_and_clearly_faster(cudnn_shapes, wins_trial, monkeypatch, name, stand_in):
+    monkeypatch.setattr(fused_attention, name, stand_in)
+    assert not wins_trial(200)
+
+
+def test_cudnn_is_not_called_where_torch_would_not_call_it(cudnn_shapes, wins_trial, monkeypatch):
+    monkeypatch.setattr(fused_attention, "can_use_cudnn_attention", torch.backends.cuda.can_use_cudnn_attention)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        assert not wins_trial(200)
+    assert cudnn_shapes == []
+
+
+def test_a_shape_that_cudnn_refused_is_not_tried_again_for_another_step_size(cudnn_shapes, wins_trial, monkeypatch):
+    monkeypatch.setattr(fused_attention, "_CUDNN", refusing := Mock(side_effect=RuntimeError))
+    assert not wins_trial(200) and not wins_trial(256)
+    refusing.assert_called_once()
