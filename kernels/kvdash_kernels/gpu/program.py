@@ -44,10 +44,13 @@ class GpuProgram:
         return self._uploader.size_bytes + self._logits.nbytes
 
     def compile(self, progress: Progress | None) -> None:
-        """Run dummy batches of every shape, without callbacks, since they reach other ranks."""
+        """Run dummy batches of every shape, without callbacks, since they reach other ranks.
+
+        The largest go first, so that the others fit in the memory that torch has kept from them.
+        """
         limits, model = self._limits, [op for op in self._model if not isinstance(op, ops.Callback)]
         sizes = sorted({min(1 << power, limits.tokens) for power in range(limits.tokens.bit_length() + 1)})
-        for done, tokens in enumerate(sizes, 1):
+        for done, tokens in enumerate(reversed(sizes), 1):
             for chunks in (min(tokens, limits.chunks), 1):
                 self._forward(model, self._uploader.upload(dummy_batch(tokens, chunks, limits)))
             if progress:
