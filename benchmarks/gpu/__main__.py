@@ -14,14 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-BENCHMARKS = ("attention", "weights", "transfers", "engine")
-# Each of these also starts vLLM, and so has a time limit of its own.
-COMPARISONS = ("speed", "shared_prefix", "lookup", "chats")
+BENCHMARKS = ("attention", "weights", "transfers", "engine", "speed", "shared_prefix", "lookup", "chats")
 TESTS = "tests/ops/gpu"
 COMPILES = f"{TESTS}/test_compiling.py"
 MOST_TEST_PROCESSES = 12
 TIME_LIMIT_S = 580
-TESTS_LIMIT_S = 270
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class PartResult:
         return f"== {self.name}: {self.failure or 'done'} in {self.time_s:.0f} s\n{self.output.rstrip()}\n"
 
 
-def run(name: str, module: list[str], deadline_s: float, **variables: str) -> PartResult:
+def run(name: str, module: list[str], **variables: str) -> PartResult:
     sources = [str(ROOT / folder) for folder in ("", "inference", "kernels")]
     variables["PYTHONPATH"] = os.pathsep.join([*sources, *filter(None, [os.environ.get("PYTHONPATH")])])
     started_s = time.monotonic()
@@ -46,7 +43,7 @@ def run(name: str, module: list[str], deadline_s: float, **variables: str) -> Pa
             env=os.environ | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=max(0, deadline_s - started_s),
+            timeout=TIME_LIMIT_S,
         )
         failure = f"FAILED with exit {ended.returncode}" if ended.returncode else None
         output = ended.stdout
@@ -55,13 +52,13 @@ def run(name: str, module: list[str], deadline_s: float, **variables: str) -> Pa
     return PartResult(name, failure, time.monotonic() - started_s, output.decode(errors="replace"))
 
 
-def run_tests(deadline_s: float) -> Iterator[PartResult]:
+def run_tests() -> Iterator[PartResult]:
     """Side by side, because most of their time goes to the compiler, which uses one core."""
 
     def pytest(name: str, arguments: list[str]) -> PartResult:
         # The project's settings name plugins that are not loaded here.
         module = ["pytest", "-q", "--tb=short", "-W", "ignore::pytest.PytestConfigWarning", *arguments]
-        return run(name, module, deadline_s, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", OMP_NUM_THREADS="1")
+        return run(name, module, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", OMP_NUM_THREADS="1")
 
     listing = pytest("collecting tests", ["--collect-only", TESTS, "--ignore", COMPILES])
     if listing.failure:
@@ -75,21 +72,18 @@ def run_tests(deadline_s: float) -> Iterator[PartResult]:
 
 
 def run_parts(names: Collection[str]) -> Iterator[PartResult]:
-    started_s = time.monotonic()
-    yield (machine := run("machine", ["benchmarks.gpu.device"], started_s + TIME_LIMIT_S))
+    yield (machine := run("machine", ["benchmarks.gpu.device"]))
     if machine.failure:
         return
     if "tests" in names:
-        yield from run_tests(started_s + TESTS_LIMIT_S)
+        yield from run_tests()
     for name in filter(names.__contains__, BENCHMARKS):
-        yield run(name, [f"benchmarks.gpu.{name}"], started_s + TIME_LIMIT_S)
-    for name in filter(names.__contains__, COMPARISONS):
-        yield run(name, [f"benchmarks.gpu.{name}"], time.monotonic() + TIME_LIMIT_S)
+        yield run(name, [f"benchmarks.gpu.{name}"])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    add, parts = parser.add_argument, ("tests", *BENCHMARKS, *COMPARISONS)
+    add, parts = parser.add_argument, ("tests", *BENCHMARKS)
     add("--only", nargs="+", choices=parts, default=parts)
     add("--out", type=argparse.FileType("w", encoding="utf-8"), default="gpu-results.txt")
     add("--toy", action="store_true", help="without a GPU: tiny sizes in Triton's interpreter")
