@@ -27,6 +27,7 @@ _HEAD_ALIGNMENT = 8
 _WIDEST_HEAD = 256
 # The paged kernel is of FlashAttention 2's kind, and needs no copy of the keys.
 _LEAST_GAIN = 1.25
+_are_close = partial(torch.allclose, rtol=0.02, atol=0.02)
 
 
 class Attended(NamedTuple):
@@ -116,12 +117,17 @@ def _passes_trial(sizes: HeadSizes, dtype: torch.dtype, device: torch.device, ro
         partial(kernel, q, k, v, is_causal, sizes.key_dim**-0.5) for kernel in (flash_attention, cudnn_attention)
     )
     try:
-        # The private operation skips torch's own list of the cards and heads that cuDNN gets right.
-        is_allowed = can_use_cudnn_attention(SDPAParams(*map(_as_batch, (q, k, v)), None, 0.0, is_causal, True))
-        agrees = is_allowed and all(map(partial(torch.allclose, rtol=0.02, atol=0.02), flash(), cudnn()))
+        agrees = _torch_allows_cudnn(q, k, v, is_causal) and all(map(_are_close, flash(), cudnn()))
     except RuntimeError:
         return False
     return agrees and (is_causal or _LEAST_GAIN * _time_ms(cudnn) <= _time_ms(flash))
+
+
+def _torch_allows_cudnn(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool:
+    """The private operation skips this check of the card, the heads and cuDNN's version."""
+    mask, dropout, enable_gqa = None, 0.0, True
+    params = SDPAParams(_as_batch(q), _as_batch(k), _as_batch(v), mask, dropout, is_causal, enable_gqa)
+    return can_use_cudnn_attention(params)
 
 
 def _time_ms(run: Callable[[], object]) -> float:
