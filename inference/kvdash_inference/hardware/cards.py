@@ -49,6 +49,10 @@ def estimate_cuda_bytes(nvml_total_bytes: int) -> int:
     return int(nvml_total_bytes * _CUDA_SHARE)
 
 
+def with_unified_memory(device: Device) -> Device:
+    return replace(device, has_unified_memory=True, free_bytes=max(0, device.memory_bytes - _OPERATING_SYSTEM_BYTES))
+
+
 def _card(row: Mapping[str, str]) -> Card:
     total_mib = int(row["driver_mib"])
     memory_bytes = estimate_cuda_bytes(total_mib * MIB)
@@ -61,9 +65,9 @@ def _card(row: Mapping[str, str]) -> Card:
     facts["linked_devices"] = int(row["linked_devices"] or row["node_devices"])
     if row["link"] == "pcie":
         facts["link_gb_s"] = facts["host_link_gb_s"]
-    if not row["host_link_gb_s"]:
-        facts |= {"has_unified_memory": True, "free_bytes": memory_bytes - _OPERATING_SYSTEM_BYTES}
     device = Device(row["name"], memory_bytes, **facts).with_capability(row["capability"])
+    if not row["host_link_gb_s"]:
+        device = with_unified_memory(device)
     return Card(device, row["driver_name"], total_mib, is_common=bool(row["common"]))
 
 

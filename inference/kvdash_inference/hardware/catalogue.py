@@ -5,10 +5,17 @@ from dataclasses import replace
 from functools import lru_cache
 
 from kvdash_inference.errors import InputError
-from kvdash_inference.hardware.cards import CARDS, Card, estimate_cuda_bytes
+from kvdash_inference.hardware.cards import CARDS, SLICES, Card, estimate_cuda_bytes, with_unified_memory
 from kvdash_inference.hardware.cpu import cpu_device
 from kvdash_inference.hardware.device import Capability, Device
-from kvdash_inference.hardware.names import cards_named, cards_of_same_model, names_amd_card, names_slice
+from kvdash_inference.hardware.names import (
+    cards_named,
+    cards_of_same_model,
+    names_amd_card,
+    names_other_maker,
+    names_slice,
+    names_unified_memory,
+)
 from kvdash_inference.hardware.units import GIB, MIB, TIB, parse_bytes
 
 GPUS = tuple(card.device for card in CARDS)
@@ -16,8 +23,8 @@ COMMON_GPUS = tuple(card.device for card in CARDS if card.is_common)
 
 COUNTED_NAME = re.compile(r"\s*(\d+) ?[x×] ?(\S.*)", re.IGNORECASE)
 """Such as `8x H100`."""
-# Such as `RTX 4060 8GB`, `NVIDIA A2, 15356 MiB` or `48 GB`. The `gb` of a MIG profile is no size.
-_SIZED_NAME = re.compile(r"(?:(.*?)[\s,(_-]+)?(\d+(?:\.\d+)? ?(?:gi?b?|mi?b))\)?", re.IGNORECASE)
+# Such as `RTX 4060 8GB`, `NVIDIA A2, 15,356 MiB` or `48 GB`. The `gb` of a MIG profile is no size.
+_SIZED_NAME = re.compile(r"(?:(.*?)[\s,(_-]+)??((?:\d{1,3},)?\d+(?:\.\d+)? ?(?:gi?b?|mi?b))\)?", re.IGNORECASE)
 _LONGEST_NAME = 100
 _SAME_CARD_WITHIN = 0.1
 
@@ -67,7 +74,7 @@ def why_not_found(name: str) -> str:
         return f"The GPU name {name!r} could mean {_listed(matches)}. Name one of them."
     if counted := COUNTED_NAME.fullmatch(name):
         return f"Name one card, {counted[2]!r}, and give {counted[1]} as the count (--gpus, or hardware.count)."
-    near = cards_of_same_model(name) or [card for card in CARDS if card.is_common]
+    near = cards_of_same_model(name) or _of_its_kind(name)
     return f"No GPU named {name!r} is in the catalogue, which has among others {_listed(near)}."
 
 
@@ -88,6 +95,9 @@ def _find_gpu(name: str) -> Device:
         return card.device
     if cards_named(name) or COUNTED_NAME.fullmatch(name):
         raise InputError(why_not_found(name), field="gpu")
+    if names_other_maker(name):
+        message = f"kvdash sizes engines on NVIDIA's and AMD's cards only, and {name!r} is neither."
+        raise InputError(message, field="gpu")
     if not (sized := split_size(name)):
         way_out = "For another card, end the name with its memory, as in 'RTX 4060 8GB'."
         raise InputError(f"{why_not_found(name)} {way_out}", field="gpu")
@@ -97,9 +107,17 @@ def _find_gpu(name: str) -> Device:
 def _other_card(name: str, total_bytes: int) -> Device:
     """It has the architecture of the catalogue's cards of its model, if there are any."""
     device = Device(name, estimate_cuda_bytes(total_bytes), is_slice=names_slice(name))
+    if names_unified_memory(name):
+        device = with_unified_memory(device)
     if same_model := cards_of_same_model(name):
         return device.with_capability(same_model[0].device.capability_name)
     return replace(device, kind="rocm") if names_amd_card(name) else device
+
+
+def _of_its_kind(name: str) -> list[Card]:
+    if names_slice(name):
+        return list(SLICES)
+    return [card for card in CARDS if card.is_common and (card.device.is_rocm or not names_amd_card(name))]
 
 
 def _listed(cards: list[Card]) -> str:

@@ -14,7 +14,9 @@ _WORD = re.compile(r"rtx|rx(?=\d)|sxm(?=\d|\b)|max(?=q)|\d+(?=ti|ada|xtx|d\b)|[a
 _BRACKETED = re.compile(r"\[(.+)\]")
 _MIG_PROFILE = re.compile(r"(?:mig[ _-]*)?(?<![a-z0-9])(\dg\.\d+gb)(?:[+.]me)?")
 _MODEL_NUMBER = re.compile(r"[a-z]{1,2}\d+[a-z]?|\d0[5-9]0")
-_AMD = re.compile(r"amd|radeon|instinct|\b(mi|rx|gfx)[ _-]?\d|\b(r9|w[679])\d00\b")
+_AMD = re.compile(r"amd|radeon|instinct|ryzen|strix halo|\b(mi|rx|gfx)[ _-]?\d|\b(r9|w[679])\d00\b")
+_OTHER_MAKER = re.compile(r"\b(apple|intel|arc|gaudi\d?|tpu|ascend|trainium\d?|inferentia\d?|m[1-5] (pro|max|ultra))\b")
+_UNIFIED = re.compile(r"\b(jetson|orin|thor|gx10|strix halo|ryzen|80[56]0s|mi300a)\b")
 
 # Google Cloud's labels, which leave the size out.
 _LABELS = {"nvidia-tesla-a100": "A100-40GB", "nvidia-tesla-v100": "V100-16GB"}
@@ -64,6 +66,14 @@ def cards_of_same_model(name: str) -> list[Card]:
 
 def names_amd_card(name: str) -> bool:
     return bool(_AMD.search(name.lower()))
+
+
+def names_other_maker(name: str) -> bool:
+    return bool(_OTHER_MAKER.search(name.lower()))
+
+
+def names_unified_memory(name: str) -> bool:
+    return bool(_UNIFIED.search(name.lower()))
 
 
 def names_slice(name: str) -> bool:

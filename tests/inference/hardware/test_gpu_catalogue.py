@@ -81,6 +81,10 @@ def test_another_card_is_never_taken_for_a_known_one(typed):
         ("RTX 3060 8GB", 8, "cuda", "8.6"),
         ("NVIDIA A2, 15356 MiB", 15, "cuda", ""),
         ("Tesla V100-PCIE-32GB", 32, "cuda", "7.0"),
+        ("24,5 GB", 24.5, "cuda", ""),
+        ("NVIDIA A2 15,356 MiB", 15, "cuda", ""),
+        ("RTX 2080,8GB", 8, "cuda", ""),
+        ("Strix Halo 128GB", 128, "rocm", ""),
         ("H20 141GB", 141, "cuda", "9.0"),
         ("Radeon AI PRO R9700 (32 GB)", 32, "rocm", ""),
         ("H200 MIG 1g.18gb 16GB", 16, "cuda", "9.0"),
@@ -96,6 +100,24 @@ def test_another_card_is_given_by_its_memory(typed, gib, kind, capability):
 @pytest.mark.parametrize("typed", ["8x H100 80GB", "A2 16 MiB", "9999999GB"])
 def test_a_count_or_an_impossible_size_is_no_card(typed):
     with pytest.raises(InputError, match=r"count|No card has"):
+        find_gpu(typed)
+
+
+def test_a_board_that_shares_the_hosts_memory_leaves_some_to_the_system():
+    board = find_gpu("Jetson AGX Thor 128GB")
+    assert board.has_unified_memory
+    assert board.memory_bytes - board.usable_bytes == pytest.approx(9.1 * GIB)
+
+
+@pytest.mark.parametrize("typed", ["Apple M3 Ultra 512GB", "Intel Arc B60 24GB", "Gaudi3 128GB"])
+def test_another_makers_card_is_not_taken_for_nvidias(typed):
+    with pytest.raises(InputError, match="NVIDIA's and AMD's cards only"):
+        find_gpu(typed)
+
+
+@pytest.mark.parametrize(("typed", "first"), [("MI250X", "MI300X"), ("nvidia.com/mig-3g.40gb", "A100-40GB-MIG")])
+def test_a_missing_card_is_answered_with_others_of_its_kind(typed, first):
+    with pytest.raises(InputError, match=f"among others {first}"):
         find_gpu(typed)
 
 
