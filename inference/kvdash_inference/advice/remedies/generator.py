@@ -142,7 +142,7 @@ def _starting_with(first: Change, now: Situation) -> tuple[Remedy, ...]:
 def _following(first: Change, remedy: Remedy, before: CheckRequest) -> Remedy:
     """The first change is named only if any of it is left: a length may be lowered twice."""
     old, new, last = vars(before.settings), vars(first.request.settings), remedy.request["settings"]
-    is_setting = (first.request.engine, first.request.flags) == (before.engine, before.flags)
+    is_setting = replace(first.request, settings=before.settings) == before
     if is_setting and not any(last.get(name) == new[name] != old[name] for name in new):
         return remedy
     summary, cost = first.words_before(remedy.summary, remedy.cost)
