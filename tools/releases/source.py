@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -64,6 +65,9 @@ class _StubClass(type):
 
     def __getitem__(cls, _: object) -> type:
         return cls
+
+    def __iter__(cls) -> Iterator[type]:
+        return iter(())  # or Python would index it for ever
 
     def __setitem__(cls, *_: object) -> None:
         pass
