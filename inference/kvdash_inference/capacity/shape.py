@@ -104,6 +104,8 @@ class ModelShape:
     quantization: Quantization | None = None
     kv_cache_dtype: str | None = None
     """`fp8` where the checkpoint asks for such a cache."""
+    sidecar_kv_cache_dtype: str | None = None
+    """The same where only `hf_quant_config.json` asks, and the config has a scheme of its own."""
     state_dtype: str | None = None
     """What the config asks recurrent state to be kept in."""
     stored_layers: tuple[Stored, ...] = ()

@@ -82,8 +82,8 @@ def read_hub(
     files = Repository(repository, token)
     path = files.fetch(CONFIG, revision, may_be_stale=may_be_stale)
     snapshot, config = path.parent, _read_file(path)
-    if "quantization_config" not in config and (beside := files.fetch_if_present(QUANTIZATION_CONFIG, snapshot)):
-        config["quantization_config"] = _read_file(beside)
+    if (key := _sidecar_key(config)) and (beside := files.fetch_if_present(QUANTIZATION_CONFIG, snapshot)):
+        config[key] = _read_file(beside)
     shape = shape_from_config(config)
     entries = read_folder_headers(snapshot) or files.read_headers(snapshot)
     shape = with_stored_sizes(shape, entries)
@@ -100,8 +100,8 @@ def read_path(path: Path) -> Model:
     if file.name != CONFIG:
         return Model(file.stem, shape_from_config(config), "config", config)
     folder = file.parent.absolute()
-    if "quantization_config" not in config and (folder / QUANTIZATION_CONFIG).is_file():
-        config["quantization_config"] = _read_file(folder / QUANTIZATION_CONFIG)
+    if (key := _sidecar_key(config)) and (folder / QUANTIZATION_CONFIG).is_file():
+        config[key] = _read_file(folder / QUANTIZATION_CONFIG)
     shape = with_stored_sizes(shape_from_config(config), read_folder_headers(folder))
     return Model(folder.name, shape, "folder", config, folder=folder)
 
@@ -109,6 +109,15 @@ def read_path(path: Path) -> Model:
 def read_config(config: Mapping[str, Any]) -> Model:
     shape = shape_from_config(config)
     return Model(shape.family, shape, "config", dict(config))
+
+
+def _sidecar_key(config: Mapping[str, Any]) -> str | None:
+    """Under which `hf_quant_config.json` is folded in. None where the config says all that matters."""
+    if "quantization_config" not in config:
+        return "quantization_config"
+    scheme = config["quantization_config"]
+    is_mixed = isinstance(scheme, dict) and scheme.get("quant_algo") == "MIXED_PRECISION"
+    return "hf_quant_config" if is_mixed and not scheme.keys() & {"kv_cache_quant_algo", "kv_cache_scheme"} else None
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -75,6 +75,8 @@ class SizedEngine(EngineSpec):
     """Changes of its own flags that a remedy may try for a larger cache, mildest first."""
     eight_bit_weights: str
     """The `quantization` that it can make at load."""
+    spare_memory_label: str = "Not used"
+    """For what a check leaves of a device beside the weights, the overhead and the cache."""
     runs_on_cpu: bool = False
     is_deployable: bool = False
     """Whether kvdash's own workers run it."""

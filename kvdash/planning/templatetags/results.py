@@ -7,7 +7,7 @@ from django import template
 
 from kvdash_inference.capacity.latency import format_figure, format_range
 from kvdash_inference.capacity.result import CheckResult
-from kvdash_inference.engines.registry import ENGINES, titles_with
+from kvdash_inference.engines.registry import ENGINES, SIZED_ENGINES, titles_with
 
 register = template.Library()
 register.simple_tag(titles_with)
@@ -46,12 +46,13 @@ def bars(result: CheckResult) -> dict[str, Any]:
     is_cut = memory.used_bytes < memory.device_bytes * _LEAST_READABLE_SHARE
     shown_bytes = int(memory.used_bytes * _ROOM_AFTER_A_CUT) if is_cut else memory.device_bytes
     scale_bytes = max(shown_bytes, memory.used_bytes, result.host_weights_bytes + result.host_cache_bytes)
+    spare_label = SIZED_ENGINES[result.engine].spare_memory_label
     device = [
         ("Weights", "series-1", memory.weights_bytes, memory.weights_basis),
         ("Activations", "series-4", memory.activation_bytes, memory.activation_basis),
         ("Overhead", "series-6", memory.overhead_bytes, memory.overhead_basis),
         ("KV cache", "series-2", memory.cache_bytes, result.basis),
-        ("Not used", "series-free", max(0, memory.device_bytes - memory.used_bytes), ""),
+        (spare_label, "series-free", max(0, memory.device_bytes - memory.used_bytes), ""),
     ]
     host = [
         ("Offloaded weights", "series-1", result.host_weights_bytes, "exact"),

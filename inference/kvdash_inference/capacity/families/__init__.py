@@ -51,6 +51,7 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
         dtype=FLOAT_DTYPES.get(root.text("dtype", "torch_dtype") or text.text("dtype", "torch_dtype")),
         quantization=read_quantization(scheme, expert_dtype=text.text("expert_dtype")),
         kv_cache_dtype="fp8" if asks_for_fp8_cache(scheme) else None,
+        sidecar_kv_cache_dtype="fp8" if asks_for_fp8_cache(root.section("hf_quant_config")) else None,
         state_dtype=FLOAT_DTYPES.get(text.text("mamba_ssm_cache_dtype", "mamba_ssm_dtype")),
         assumed=assumed,
         architecture=next(iter(root.items("architectures", of=str)), None),

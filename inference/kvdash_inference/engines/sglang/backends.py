@@ -2,6 +2,7 @@
 
 from kvdash_inference.capacity.layers import Attention, LatentAttention
 from kvdash_inference.capacity.shape import ModelShape
+from kvdash_inference.engines.sglang.versions import SglangRelease
 from kvdash_inference.hardware.device import Device
 
 HOPPER, BLACKWELL = 9, 10
@@ -50,14 +51,15 @@ def page_tokens(asked: int | None, backend: str, shape: ModelShape, device: Devi
     return asked or (_LONG_PAGE_TOKENS if shape.is_sparse and backend == "fa3" else 1)
 
 
-def cache_dtype(asked: str | None, shape: ModelShape, device: Device, dtype: str) -> str:
+def cache_dtype(asked: str | None, shape: ModelShape, device: Device, dtype: str, release: SglangRelease) -> str:
     if asked:
         return asked
     if shape.has_compression:
         return "fp8"
     if shape.has_latent and shape.is_sparse:
         return "fp8" if generation(device) >= BLACKWELL or device.gfx_target == "gfx950" else dtype
-    return shape.kv_cache_dtype or dtype
+    sidecar_dtype = shape.sidecar_kv_cache_dtype if release.reads_sidecar_cache_dtype else None
+    return shape.kv_cache_dtype or sidecar_dtype or dtype
 
 
 def _for_latent(shape: ModelShape, device: Device, tp: int) -> str:

@@ -25,6 +25,8 @@ _LARGE_CARD_BYTES = 160 * GIB
 # All-reduce buffers: for two ranks, and for each further one of a node.
 _BUFFER_BYTES = {"nvlink": (750 * MIB, 130 * MIB), "xgmi": (GIB, 450 * MIB)}
 _PCIE_BUFFER_BYTES = (200 * MIB, 30 * MIB)
+# RCCL's grow with its channels and groups. A start on four MI300X had this much less free.
+_RCCL_ERROR_BYTES = 6.6 * GIB
 _IMAGE_CACHE_BYTES, _IMAGE_TRANSPORT_BYTES = 100 * MIB, GIB
 
 
@@ -73,9 +75,7 @@ def _budget(config: SglangConfig, weights: RankWeights, measured: Measured) -> S
         basis, cache = "estimated", Estimate(*(max(0, size_bytes) for size_bytes in ends))
     weights_basis: Basis = "exact" if measured.weights_bytes is None else "measured"
     pools_bytes = cache.likely_bytes if basis == "exact" else left_bytes
-    # The host tier is allocated after the pools, so on unified memory it comes out of what they leave.
-    host_tier_bytes = device.usable_bytes - device.bytes_beside_host_cache(settings.kv_offloading_size)
-    outside_bytes = free_bytes - weights_bytes - pools_bytes - host_tier_bytes
+    outside_bytes = free_bytes - weights_bytes - pools_bytes
     return SglangBudget(
         weights.layers, basis, cache, weights_bytes, weights_basis, host_bytes, overhead_bytes, outside_bytes
     )
@@ -113,7 +113,7 @@ def _margin_bytes(config: SglangConfig, weights_bytes: int) -> int:
         250 * MIB,
         _context_bytes(device) * 0.6,
         device.memory_bytes * 0.03 * device.has_unified_memory,
-        _buffer_bytes(config) * 0.6,
+        _RCCL_ERROR_BYTES if device.link == "xgmi" and _buffer_bytes(config) else _buffer_bytes(config) * 0.6,
         weights_bytes * (0.025 if shape.quantization or config.settings.quantization else 0.005),
     ]
     if takes_images(shape, config.settings, config.options):

@@ -52,6 +52,12 @@ class SglangConfig(NamedTuple):
         return tp // (self.options.expert_ranks or (tp if self.parallelism.expert else 1))
 
     @property
+    def copies_shared_experts(self) -> bool:
+        """Only DeepSeek's code reads the variable that asks for it."""
+        is_asked = self.options.copies_shared_experts and (self.shape.has_latent or self.shape.has_compression)
+        return is_asked or self.options.all_to_all == "deepep"
+
+    @property
     def chunk_tokens(self) -> int:
         """Of one attention group."""
         return self.settings.max_num_batched_tokens // self.parallelism.attention_data
@@ -90,7 +96,7 @@ def resolve_config(request: FitRequest) -> SglangConfig:
         max_model_len=length,
         may_clamp=True,
         dtype=dtype,
-        kv_cache_dtype=backends.cache_dtype(asked.cache_format, shape, device, dtype),
+        kv_cache_dtype=backends.cache_dtype(asked.cache_format, shape, device, dtype, release),
         block_size=backends.page_tokens(asked.block_size, backend, shape, device),
         max_num_batched_tokens=_step_tokens(asked, options, device, release),
         max_loras=(asked.max_loras or _LORA_SLOTS) if asked.enable_lora else None,

@@ -39,4 +39,5 @@ SGLANG = SizedEngine(
     flag_changes=flag_changes,
     server=server,
     eight_bit_weights="fp8",
+    spare_memory_label="Left for activations and graphs",
 )

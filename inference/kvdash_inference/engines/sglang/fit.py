@@ -11,19 +11,21 @@ from typing import NamedTuple
 from kvdash_inference.capacity.notices import uncertainty
 from kvdash_inference.capacity.result import CheckResult, MemoryBreakdown, Notice, Verdict
 from kvdash_inference.engines.base import FitRequest
-from kvdash_inference.engines.sglang import headroom, notices
+from kvdash_inference.engines.sglang import headroom, host_tier, notices
 from kvdash_inference.engines.sglang.budget import SglangBudget, stage_budgets
 from kvdash_inference.engines.sglang.config import SglangConfig, resolve_config
+from kvdash_inference.engines.sglang.kernels import require_kernels
 from kvdash_inference.engines.sglang.pools import Pools, SglangLayout, plan_pools
 from kvdash_inference.engines.sglang.uncounted import find_uncounted
 from kvdash_inference.engines.sglang.weights import stage_layers
-from kvdash_inference.hardware.units import GIB
 
 
 def fit(request: FitRequest) -> CheckResult:
     config = resolve_config(request)
+    require_kernels(config)
+    host_tier.require_accepted(config)
     sizing = _PoolSizing.of(config, stage_budgets(config, request.measured))
-    result = _report(sizing)
+    result = _report(sizing, request.version)
     if result.assured_model_len >= result.asked_max_model_len or not request.with_reasons:
         return result
     return replace(result, warnings=(*_reasons(sizing, result), *result.warnings))
@@ -48,6 +50,9 @@ class _PoolSizing(NamedTuple):
     high: Pools
     outside_bytes: int
     """What is free beside the pools, on the stage that has the least."""
+    host_tier_bytes: int
+    obstacle: Notice | None
+    """Why SGLang stops after it has allocated the pools, if it does."""
 
     @classmethod
     def of(cls, config: SglangConfig, budgets: list[SglangBudget]) -> "_PoolSizing":
@@ -55,23 +60,27 @@ class _PoolSizing(NamedTuple):
         ends = [[plan.pools(size_bytes) for size_bytes in budget.cache] for plan, budget in stages]
         low, likely, high = map(min, zip(*ends, strict=True))
         tightest = min(range(len(stages)), key=lambda n: (ends[n][1], -stages[n][1].weights_bytes))
-        outside_bytes = min(budget.outside_bytes for budget in budgets)
-        if outside_bytes < 0 or any(not budget.cache.likely_bytes for budget in budgets):
-            low = likely = Pools()
         plan, budget = stages[tightest]
+        outside_bytes = min(each.outside_bytes for each in budgets)
+        if outside_bytes < 0 or not all(each.cache.likely_bytes for each in budgets):
+            return cls(config, plan, budget, Pools(), Pools(), high, outside_bytes, 0, None)
+        pools_bytes = budget.cache.likely_bytes
         if config.limits_tokens_to(likely.tokens):
-            outside_bytes += max(0, budget.cache.likely_bytes - plan.needed_bytes(likely.tokens))
-        return cls(config, plan, budget, low, likely, high, outside_bytes)
-
-    @property
-    def lacks_room_for_table(self) -> bool:
-        return headroom.table_bytes(self.config, self.likely) > max(0, self.outside_bytes)
+            pools_bytes = min(pools_bytes, plan.needed_bytes(likely.tokens))
+            outside_bytes += budget.cache.likely_bytes - pools_bytes
+        tier_bytes = host_tier.size_bytes(config, pools_bytes, outside_bytes)
+        obstacle = host_tier.obstacle(config, tier_bytes, pools_bytes, outside_bytes)
+        if config.device.has_unified_memory:
+            outside_bytes -= tier_bytes
+        if not obstacle and headroom.table_bytes(config, likely) > outside_bytes:
+            obstacle = notices.table_too_large(config, likely, outside_bytes)
+        return cls(config, plan, budget, low, likely, high, outside_bytes, tier_bytes, obstacle)
 
     def longest(self, pools: Pools) -> int:
-        return 0 if self.lacks_room_for_table else min(self.plan.longest_request(pools), self.config.model_limit)
+        return 0 if self.obstacle else min(self.plan.longest_request(pools), self.config.model_limit)
 
 
-def _report(sizing: _PoolSizing) -> CheckResult:
+def _report(sizing: _PoolSizing, version: str | None) -> CheckResult:
     config, plan, budget, pools = sizing.config, sizing.plan, sizing.budget, sizing.likely
     settings, parallelism = config.settings, config.parallelism
     asked, longest = settings.max_model_len, sizing.longest(pools)
@@ -95,7 +104,7 @@ def _report(sizing: _PoolSizing) -> CheckResult:
         kv_available_range_bytes=(budget.cache.low_bytes, budget.cache.high_bytes),
         kv_needed_bytes=plan.needed_bytes(asked),
         host_weights_bytes=budget.host_weights_bytes,
-        host_cache_bytes=int(settings.kv_offloading_size * GIB) // parallelism.ranks,
+        host_cache_bytes=sizing.host_tier_bytes,
         block_size=settings.block_size,
         num_blocks=pools.tokens // settings.block_size,
         kv_tokens=pools.tokens,
@@ -111,17 +120,14 @@ def _report(sizing: _PoolSizing) -> CheckResult:
         ),
         settings=settings.to_json() | {"max_num_seqs": requests},
         warnings=(*risks, *notices.caveats(plan, budget, pools, longest)),
-        uncounted=tuple(find_uncounted(config)),
+        uncounted=tuple(find_uncounted(config, version, budget.weights_bytes)),
     )
 
 
 def _reasons(sizing: _PoolSizing, result: CheckResult) -> Iterator[Notice]:
     config = sizing.config
-    if sizing.lacks_room_for_table and result.asked_max_model_len <= config.model_limit:
-        yield notices.table_too_large(config, sizing.likely, sizing.outside_bytes)
-        return
-    if sizing.outside_bytes < 0 and result.host_cache_bytes and config.device.has_unified_memory:
-        yield notices.host_tier_too_large(config, -sizing.outside_bytes)
+    if sizing.obstacle and result.asked_max_model_len <= config.model_limit:
+        yield sizing.obstacle
         return
     if result.verdict != "fits":
         yield notices.reason(config, sizing.budget, result, excess_bytes=max(0, -sizing.outside_bytes))

@@ -161,6 +161,7 @@ _MOVING_MEMORY = {
         enable_breakable_cuda_graph piecewise_cuda_graph_max_tokens piecewise_cuda_graph_tokens
         enable_torch_compile max_prefill_tokens
     """,
+    Effect("a tier on the host", _buffers): "enable_hierarchical_cache hicache_size hicache_ratio",
     Effect("buffers for disaggregation", _buffers): """
         disaggregation_mode enable_pd_role_switch enable_pdmux
     """,

@@ -62,10 +62,10 @@ _SCHEDULING = """
 """
 _HOST_CACHES = """
     disable_hicache_numa_detect hicache_host_memory_fraction hicache_host_memory_mode
-    hicache_io_backend hicache_mem_layout hicache_ratio hicache_size hicache_storage_backend
+    hicache_io_backend hicache_mem_layout hicache_storage_backend
     hicache_storage_head_partition hicache_storage_key_scheme hicache_storage_layer_partition
     hicache_storage_prefetch_policy hicache_storage_prefetch_retry_max_attempts
-    hicache_storage_prefetch_retry_poll_interval hicache_write_policy enable_hierarchical_cache
+    hicache_storage_prefetch_retry_poll_interval hicache_write_policy
     enable_lmcache lmcache_config_file enable_flexkv flexkv_config_file
     enable_unified_cache_external_linker unified_cache_external_linker_backend
     enable_linker_mla_dedup disaggregation_bootstrap_port disaggregation_decode_allocation_policy

@@ -37,23 +37,12 @@ def reason(config: SglangConfig, budget: SglangBudget, result: CheckResult, *, e
 
 def table_too_large(config: SglangConfig, pools: Pools, outside_bytes: int) -> Notice:
     size = format_bytes(table_bytes(config, pools))
-    headline = f"SGLang's table of requests takes {size}, and {format_bytes(max(0, outside_bytes))} is left for it."
+    headline = f"SGLang's table of requests takes {size}, and {format_bytes(outside_bytes)} is left for it."
     return Notice(
         "request_table_too_large",
         f"{headline} It has a row of {config.settings.max_model_len:,} tokens for each of "
         f"{pools.requests:,} requests, and lies outside --mem-fraction-static, so the start runs "
         "out of memory. Lower --context-length or --max-running-requests.",
-        "error",
-        headline,
-    )
-
-
-def host_tier_too_large(config: SglangConfig, short_bytes: int) -> Notice:
-    headline = f"the host tier lacks {format_bytes(short_bytes)} beside the weights and the pools."
-    return Notice(
-        "host_tier_too_large",
-        f"{config.device.name}'s memory is the host's, and {headline} A host tier gains nothing "
-        "there, so leave it out.",
         "error",
         headline,
     )

@@ -31,10 +31,16 @@ class SglangOptions(NamedTuple):
     state_slots: int | None = None
     state_strategy: str = "auto"
 
+    has_host_tier: bool = False
+    host_tier_gb: int = 0
+    host_tier_ratio: float | None = None
+
+    expert_kernels: str = "auto"
     expert_ranks: int | None = None
     all_to_all: str = "none"
     redundant_experts: int = 0
     copies_dense_mlp: bool = False
+    copies_shared_experts: bool = False
     splits_head_as_attention: bool = False
     copies_tower: bool = False
 
@@ -45,6 +51,8 @@ class SglangOptions(NamedTuple):
     has_adapters: bool = False
 
 
+_SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
+
 _Reader = Callable[[Sequence[str]], Any]
 """From a flag's values to its field's. It raises `ValueError` for a value that is not counted."""
 
@@ -54,6 +62,15 @@ def _count(values: Sequence[str], least: int = 1) -> int:
     if not least <= max(numbers) < 2**40:
         raise ValueError
     return max(numbers)
+
+
+def _tokens(values: Sequence[str]) -> int:
+    """Its suffixes are decimal, as in `32k` and `1M`, unless they end in `i`."""
+    [value] = values
+    number = value.rstrip("kKMi")
+    if (factor := _SUFFIXES.get(value.removeprefix(number))) is None or not 1 <= float(number) * factor < 2**40:
+        raise ValueError
+    return round(float(number) * factor)
 
 
 def _ratio(values: Sequence[str]) -> float:
@@ -82,8 +99,8 @@ _ATTENTION_BACKENDS = """
 """
 # Releases name some flags differently.
 _FIELDS: dict[str, tuple[str, _Reader]] = {
-    "max_total_tokens": ("max_total_tokens", _count),
-    "max_prefill_tokens": ("max_prefill_tokens", _count),
+    "max_total_tokens": ("max_total_tokens", _tokens),
+    "max_prefill_tokens": ("max_prefill_tokens", _tokens),
     "attention_backend": ("attention_backend", _one_of(_ATTENTION_BACKENDS)),
     "disaggregation_mode": ("role", _one_of("null prefill decode")),
     "enable_multimodal": ("is_multimodal", _always(True)),
@@ -108,10 +125,15 @@ _FIELDS: dict[str, tuple[str, _Reader]] = {
         ("mamba_scheduler_strategy", "mamba_radix_cache_strategy"),
         ("state_strategy", _one_of("auto no_buffer extra_buffer extra_buffer_lazy")),
     ),
+    "enable_hierarchical_cache": ("has_host_tier", _always(True)),
+    "hicache_size": ("host_tier_gb", lambda values: _count(values, least=0)),
+    "hicache_ratio": ("host_tier_ratio", _ratio),
+    "moe_runner_backend": ("expert_kernels", "".join),
     "ep_size": ("expert_ranks", _count),
     "moe_a2a_backend": ("all_to_all", _one_of("none deepep")),
     "ep_num_redundant_experts": ("redundant_experts", lambda values: _count(values, least=0)),
     "moe_dense_tp_size": ("copies_dense_mlp", lambda values: bool(_one_of("1")(values))),
+    "SGLANG_SHARED_EXPERT_TP1": ("copies_shared_experts", lambda values: is_on(values[0])),
     "enable_dp_lm_head": ("splits_head_as_attention", _always(True)),
     "mm_enable_dp_encoder": ("copies_tower", _always(True)),
     "speculative_num_draft_tokens": ("draft_tokens", _count),
@@ -126,7 +148,8 @@ def is_on(variable: str) -> bool:
 
 
 def is_counted(flag: Flag) -> bool:
-    return bool(_read(flag))
+    """Of the kernels for experts, only the format of their scales is known."""
+    return bool(_read(flag)) and flag.name != "moe_runner_backend"
 
 
 @lru_cache(maxsize=1024)

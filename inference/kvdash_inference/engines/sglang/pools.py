@@ -103,13 +103,15 @@ def plan_pools(config: SglangConfig, layers: range) -> SglangLayout | None:
 
 
 def _token_costs(config: SglangConfig, layers: Iterable[Layer]) -> TokenCosts:
-    has_two_pools = has_window_pool(config)
     full: list[int] = []
     window: list[int] = []
     for mixer in (layer.mixer for layer in layers):
         if isinstance(mixer, TokenMixer):
-            is_window = has_two_pools and isinstance(mixer, Attention) and mixer.window_tokens
+            is_window = isinstance(mixer, Attention) and mixer.window_tokens
             (window if is_window else full).append(token_bytes(config, mixer))
+    if not has_window_pool(config):
+        # One pool, in which every layer has the rows of a full one.
+        full, window = full + [max(full, default=size_bytes) for size_bytes in window], []
     full_bytes, window_bytes = sum(full) + _draft_bytes(config, full), sum(window)
     if not full:
         return TokenCosts(window_bytes)

@@ -11,7 +11,6 @@ from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
 from kvdash_inference.engines.base import FitRequest
 from kvdash_inference.engines.sglang.options import SglangOptions
-from kvdash_inference.engines.sglang.versions import find_release
 from kvdash_inference.errors import InputError
 from kvdash_inference.hardware.device import Device
 
@@ -21,7 +20,8 @@ _CACHE_DTYPES = ("auto", "bfloat16", "fp8", "fp8_e5m2", "nvfp4")
 _LANGUAGE_ONLY = ("gemma4_text", "kimi_linear", "minimax_m3_vl_text")
 # Their code has no pipeline stages, even in the newest release. Older ones lack them for more.
 _WITHOUT_PIPELINE = (
-    "cohere", "cohere2", "gemma2", "gemma3_text", "gpt2", "granite", "lfm2", "llama4_text", "phi", "qwen3_next"
+    "cohere", "cohere2", "gemma", "gemma2", "gemma3_text", "gpt2", "granite", "lfm2", "llama4_text", "phi",
+    "qwen3_next",
 )  # fmt: skip
 # No release has code for these, and that of Transformers cannot keep their state.
 _WITHOUT_CODE = ("jamba", "bamba")
@@ -44,8 +44,6 @@ def reject_invalid(request: FitRequest, parallelism: Parallelism, options: Sglan
         raise InputError(message, field="hardware.gpu")
     _reject_settings(asked, shape)
     _reject_sizes(shape, parallelism, options.expert_ranks or 1)
-    if not (find_release(request.version).regroups_fp8_experts or device.is_rocm):
-        _reject_cut_blocks(shape, parallelism.tensor // (options.expert_ranks or 1), parallelism)
     _reject_speculation(asked, shape, parallelism)
 
 
@@ -84,17 +82,6 @@ def _reject_sizes(shape: ModelShape, parallelism: Parallelism, expert_ranks: int
             raise InputError(
                 f"{part.count} experts of {part.width:,} channels cannot be split evenly over {tp} "
                 f"devices with --ep-size {expert_ranks}.",
-                field="tensor_parallel_size",
-            )
-
-
-def _reject_cut_blocks(shape: ModelShape, slices: int, parallelism: Parallelism) -> None:
-    block = shape.quantization.group_rows if shape.quantization and not parallelism.expert else 1
-    for part in (layer.feed_forward for layer in shape.distinct_layers):
-        if block > 1 and isinstance(part, Experts) and part.width // slices % block:
-            raise InputError(
-                f"SGLang stops, because each device would get {part.width // slices:,} channels of an expert, "
-                f"and the checkpoint is quantised in blocks of {block}. Add --ep-size {parallelism.tensor}.",
                 field="tensor_parallel_size",
             )
 

@@ -1,4 +1,4 @@
-"""Changes of SGLang's own flags that give its main pool more tokens. Mildest first."""
+"""Changes of SGLang's own flags that give its main pool more tokens, or let it start. Mildest first."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,9 @@ def flag_changes(shape: ModelShape, flags: tuple[Flag, ...]) -> Iterator[FlagCha
     if options.max_total_tokens:
         summary = "Leave out --max-total-tokens, so that the pool takes what is left"
         yield FlagChange(summary, "Less of the device is left for other processes.", "max_total_tokens")
+    if options.has_host_tier:
+        cost = "A prefix that the pool has evicted is computed again."
+        yield FlagChange("Leave out --enable-hierarchical-cache", cost, "enable_hierarchical_cache")
     if shape.window_tokens:
         cost = "The window layers' pool shrinks, so fewer short requests run at once."
         for ratio in (each for each in _WINDOW_RATIOS if each < (options.window_ratio or WINDOW_RATIO)):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from kvdash_inference.engines.version_numbers import Number, before, dotted, read_number, since
+from kvdash_inference.hardware.device import Capability
 
 OLDEST: Number = (0, 5, 1)
 NEWEST: Number = (1, 0, 1)
@@ -59,13 +60,14 @@ class SglangRelease:
     """The state of DeepSeek V4's coarse compressor; earlier, it grew with the window pool."""
     keeps_fine_state_by_page = since(0, 5, 21)
     """That of its fine compressor is kept once a page; earlier, once a window."""
+    reads_sidecar_cache_dtype = since(0, 5, 15)
     narrows_index_on_hopper = since(0, 5, 23)
     reserves_for_images = since(0, 5, 18)
     regroups_fp8_experts = since(1, 0)
     """Where a rank's part of an expert cuts a block of scales; earlier, it stopped."""
     tunes_qwen_vl = since(0, 5, 20)
-    widens_fp4_scales = before(0, 5, 19)
-    """The scales of DeepSeek V4's experts were kept in float32."""
+    picks_fp4_kernels = since(0, 5, 19)
+    """For DeepSeek V4's experts on Hopper and Blackwell. Its plain kernels keep their scales in float32."""
     splits_state_by_ratio = since(0, 5, 3)
     takes_state_slots = since(0, 5, 7)
     """`max_mamba_cache_size` holds with a radix cache too, and so do speculation and attention groups."""
@@ -77,6 +79,18 @@ class SglangRelease:
     pads_state_pool = since(0, 5, 17)
     verifies_without_snapshots = since(1, 0)
     """A gated delta net keeps a few vectors for each drafted token, instead of a whole state."""
+    stops_drafts_without_extra_slots = since(0, 5, 10)
+    """With recurrent state and a radix cache; earlier, it turned that cache off."""
+
+    # The host tier
+    needs_larger_host_tier = before(0, 5, 15)
+    """It stopped unless the tier held more than the pools."""
+    shrinks_host_tier = since(0, 5, 21)
+    """A tier of the default size is cut to what the host has free."""
+
+    @property
+    def oldest_card_for_nvfp4(self) -> Capability:
+        return (8, 0) if self.number >= (0, 5, 13) else (10, 0)
 
     def __str__(self) -> str:
         return dotted(self.number)

@@ -1,7 +1,8 @@
 """What a rank of SGLang holds before it sizes its pools: weights, tables, LoRA slots and a draft."""
 
+from collections import defaultdict
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -26,6 +27,9 @@ _TILED_ON_BLACKWELL = ("qwen3_moe", "qwen3_vl_moe_text", "qwen3_next", "qwen3_5_
 _ALWAYS_COPIED_TOWERS = ("KimiK3ForConditionalGeneration",)
 # 32 weights of 4 bits share a scale of 32 bits, instead of 8.
 _WIDE_SCALES_GROWTH = (4 + 32 / 32) / (4 + 8 / 32)
+_FP4_KERNELS = ("marlin", "flashinfer_mxfp4", "humming")
+# For plain and for compressed positions, each as cosines and sines and as complex numbers.
+_COMPRESSED_ROTARY_TABLES = 4
 
 
 class RankWeights(NamedTuple):
@@ -47,6 +51,7 @@ class _Split(NamedTuple):
     splits_head_as_attention: bool
     slices: int
     """Into how many parts each expert is cut."""
+    has_wide_scales: bool
     release: SglangRelease
     device: Device
 
@@ -63,7 +68,7 @@ def loaded_weights(config: SglangConfig) -> list[RankWeights]:
     settings, options = config.settings, config.options
     copies_tower = options.copies_tower or config.shape.architecture in _ALWAYS_COPIED_TOWERS
     tower = "none" if settings.language_model_only else "copied" if copies_tower else "split"
-    loading = Loading(tower, True, options.redundant_experts, options.all_to_all == "deepep")  # type: ignore[arg-type]
+    loading = Loading(tower, True, options.redundant_experts, config.copies_shared_experts)  # type: ignore[arg-type]
     # Data parallelism makes whole copies, which share no experts.
     parallelism = config.parallelism._replace(data=1, context=1)
     split = _Split(
@@ -75,6 +80,7 @@ def loaded_weights(config: SglangConfig) -> list[RankWeights]:
         options.copies_dense_mlp,
         options.splits_head_as_attention,
         config.expert_slices,
+        _has_wide_scales(config),
         config.release,
         config.device,
     )
@@ -118,7 +124,7 @@ def lora_bytes(config: SglangConfig, rank: int, layers: range) -> int:
 def _model_weights(split: _Split) -> tuple[RankWeights, ...]:
     shape, parallelism = split.shape, split.parallelism._replace(attention_data=1)
     stages = stage_weights(shape, parallelism, split.dtype, split.quantization, split.loading)
-    added = for_each_layer(shape, lambda layer: _added_bytes(split, layer))
+    added = _added_to_layers(split)
     stored = [size for stage in stages for size in stage.layer_bytes]
     layer_bytes = [size + more for size, more in zip(stored, added, strict=True)]
     found = []
@@ -129,14 +135,24 @@ def _model_weights(split: _Split) -> tuple[RankWeights, ...]:
     return tuple(found)
 
 
-def _added_bytes(split: _Split, layer: Layer) -> int:
+def _added_to_layers(split: _Split) -> list[int]:
+    """A checkpoint may leave some matrices of some layers unquantised."""
+    shape, scheme = split.shape, effective_quantization(split.shape, split.quantization)
+    skipped: defaultdict[int, frozenset[str]] = defaultdict(frozenset)
+    for index, role in scheme.skipped_in_layers if scheme else ():
+        skipped[index] |= {role}
+    added = cache(lambda place, roles: _added_bytes(split, shape.distinct_layers[place], roles))
+    return [added(place, skipped[index]) for index, place in enumerate(shape.layer_order)]
+
+
+def _added_bytes(split: _Split, layer: Layer, unquantised: frozenset[str]) -> int:
     """Beside a layer's even share: what fewer ranks divide, and latent attention's second copy."""
     scheme, tp = effective_quantization(split.shape, split.quantization), split.parallelism.tensor
     attention_ranks = tp // split.parallelism.attention_data
 
     def size_bytes(part: Layer, ranks: int, role: str | None = None) -> int:
         tensors = layer_tensors(part, split.shape.hidden_size, ranks)
-        return tensor_bytes((each for each in tensors if role in (None, each.role)), split.dtype, scheme)
+        return tensor_bytes((each for each in tensors if role in (None, each.role)), split.dtype, scheme, unquantised)
 
     mixer, mlp = replace(layer, feed_forward=None), replace(layer, mixer=None)
     added_bytes = size_bytes(mixer, attention_ranks) - size_bytes(mixer, tp)
@@ -144,7 +160,19 @@ def _added_bytes(split: _Split, layer: Layer) -> int:
         added_bytes += size_bytes(mlp, 1) - size_bytes(mlp, tp)
     if isinstance(part := layer.feed_forward, Experts):
         added_bytes += int(size_bytes(mlp, tp, "experts") * (_expert_growth(split, part) - 1))
+    if split.device.is_rocm and split.shape.has_compression:
+        added_bytes += rotary_bytes(split.shape, split.dtype)  # every layer has a table of its own
     return added_bytes + size_bytes(mixer, attention_ranks, "expansion")
+
+
+def _has_wide_scales(config: SglangConfig) -> bool:
+    """DeepSeek V4's scales are made in float32. Only some kernels for its experts narrow them."""
+    options, card = config.options, generation(config.device)
+    if not config.shape.has_compression or config.device.is_rocm or options.expert_kernels in _FP4_KERNELS:
+        return False
+    if options.all_to_all == "deepep":
+        return card != BLACKWELL
+    return not (options.expert_kernels == "auto" and config.release.picks_fp4_kernels and card >= HOPPER)
 
 
 def _expert_growth(split: _Split, experts: Experts) -> float:
@@ -152,7 +180,8 @@ def _expert_growth(split: _Split, experts: Experts) -> float:
     shape, scheme = split.shape, effective_quantization(split.shape, split.quantization)
     width, hidden = experts.width // split.slices, experts.latent_width or shape.hidden_size
     if scheme is None or scheme.bits == 8:
-        is_padded = generation(split.device) == BLACKWELL and shape.family in _TILED_ON_BLACKWELL
+        is_tiled = shape.family in _TILED_ON_BLACKWELL and (scheme is None or scheme.method == "fp8")
+        is_padded = bool(scheme) if split.device.is_rocm else is_tiled and generation(split.device) == BLACKWELL
         return round_up(width, _TILE) / width if is_padded else 1
     is_hopper = generation(split.device) == HOPPER
     is_native = scheme.method == "mxfp4" and (split.release.is_first_major or not is_hopper)
@@ -160,7 +189,7 @@ def _expert_growth(split: _Split, experts: Experts) -> float:
         padded = round_up(width, _WIDE_TILE if split.device.is_rocm else _TILE) * round_up(hidden, _WIDE_TILE)
         return padded / (width * hidden)
     growth = round_up(width, _MARLIN_TILE) / width
-    return growth * (_WIDE_SCALES_GROWTH if shape.has_compression and split.release.widens_fp4_scales else 1)
+    return growth * (_WIDE_SCALES_GROWTH if split.has_wide_scales else 1)
 
 
 def _vocabulary_copies_bytes(split: _Split, layers: range) -> int:
@@ -170,7 +199,7 @@ def _vocabulary_copies_bytes(split: _Split, layers: range) -> int:
     shares = (is_first + (is_last and split.splits_head_as_attention)) * (parallelism.attention_data - 1)
     # Qwen's code alone leaves the output layer out of the other stages.
     shares += not (is_last or shape.family.startswith("qwen"))
-    if shape.family == "gemma3_text":
+    if shape.family in ("gemma3_text", "gemma4_text"):
         shares = parallelism.tensor - 1  # every rank holds the whole embedding
     return shares * _table_bytes(shape, split.dtype) // parallelism.tensor
 
@@ -185,4 +214,5 @@ def _rotary_bytes(shape: ModelShape) -> int:
     if (rope := shape.rope) is None:
         return 0
     rope = replace(rope, multimodal=False, kind="default" if rope.tables > 1 else rope.kind)
-    return rotary_bytes(replace(shape, rope=rope), "float32")
+    tables = _COMPRESSED_ROTARY_TABLES if shape.has_compression else 1
+    return tables * rotary_bytes(replace(shape, rope=rope), "float32")

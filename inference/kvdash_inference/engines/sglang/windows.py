@@ -23,6 +23,13 @@ def has_window_pool(config: SglangConfig) -> bool:
     return release.splits_every_window_pool and not is_ruled_out
 
 
+def has_misfitting_windows(config: SglangConfig) -> bool:
+    """A single pool gives every layer the heads of the full ones, even where its own differ."""
+    mixers = (mixer for mixer in config.shape.mixers if isinstance(mixer, Attention))
+    sizes = {mixer.token_elements(config.attention_ranks) for mixer in mixers if not mixer.borrows_cache}
+    return len(sizes) > 1 and not has_window_pool(config)
+
+
 def request_tokens(config: SglangConfig, length: int) -> int:
     """The most that one request of that length holds in it while it decodes."""
     if not config.release.frees_window_in_prefill:

@@ -9,10 +9,10 @@ from benchmarks.sglang_data import read_pools, read_starts
 KINDS = {
     "dense": lambda config: not (config.shape.has_latent or config.shape.window_tokens or config.shape.has_state),
     "latent": lambda config: config.shape.has_latent and not config.shape.is_sparse,
-    "window": lambda config: config.shape.window_tokens and not config.settings.disable_hybrid_kv_cache_manager,
+    "window": lambda config: config.shape.window_tokens,
     "recurrent": lambda config: config.shape.has_state,
     "attention groups": lambda config: config.parallelism.attention_data > 1,
-    "pipeline": lambda config: config.parallelism.pipeline > 1 and not config.settings.disable_hybrid_kv_cache_manager,
+    "pipeline": lambda config: config.parallelism.pipeline > 1,
     "draft": lambda config: config.drafter,
 }
 
@@ -42,3 +42,7 @@ def test_nearly_all_pools_fractions_and_weights_agree_in_every_release(cases):
 
 def test_real_starts_are_predicted_within_three_percent_at_the_median():
     assert median(start.error_percent for start in read_starts() if start.tokens) < 3
+
+
+def test_no_start_that_stopped_for_memory_is_said_to_start():
+    assert {start.result.verdict for start in read_starts() if not start.tokens} <= {"refused", "unknown"}

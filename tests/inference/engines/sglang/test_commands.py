@@ -5,22 +5,7 @@ import pytest
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
-from kvdash_inference.errors import InputError
-
-LAUNCH = "python -m sglang.launch_server --model-path"
-QWEN, DEEPSEEK = "Qwen/Qwen3-8B", "deepseek-ai/DeepSeek-V3"
-
-
-def request(line, gpu="H200", version=None, program=LAUNCH):
-    return CheckRequest.from_json({"command": f"{program} {line}", "engine_version": version, "hardware": {"gpu": gpu}})
-
-
-def asked(line, gpu="H200", version=None):
-    return check(request(line, gpu, version))
-
-
-def commands(result):
-    return [serve_command(CheckRequest.from_json(each.request)) for each in result.remedies]
+from tests.support.sglang_commands import DEEPSEEK, LAUNCH, QWEN, asked, commands, request
 
 
 @pytest.mark.parametrize(
@@ -98,24 +83,24 @@ def test_offloading_frees_nothing_on_unified_memory():
     plain, offloaded = asked(QWEN, "GB10"), asked(f"{QWEN} --cpu-offload-gb 10", "GB10")
     assert (offloaded.kv_tokens, offloaded.host_weights_bytes) == (plain.kv_tokens, 0)
     assert offloaded.warns_of("weight_offload_unused")
-    with_tier = check(request(QWEN, "GB10").with_settings(kv_offloading_size=60))
-    assert (with_tier.verdict, with_tier.warnings[0].code) == ("refused", "host_tier_too_large")
-
-
-@pytest.mark.parametrize(
-    ("line", "gpu", "words"),
-    [
-        ("google/gemma-2-9b --pp-size 2", "H200", "pipeline stages"),
-        (f"{DEEPSEEK} --tp 8 --attn-dp-size 3", "H200", "does not divide"),
-        (f"{QWEN} --speculative-algorithm EAGLE3", "H200", "--speculative-draft-model-path"),
-        (QWEN, "V100-32GB", "capability 7.5"),
-    ],
-)
-def test_what_sglang_rejects_before_it_looks_at_memory_is_bad_input(line, gpu, words):
-    with pytest.raises(InputError, match=words):
-        asked(line, gpu)
 
 
 def test_a_newer_version_or_an_uncounted_flag_is_unknown():
     assert asked(QWEN, version="1.1.0").verdict == "unknown"
     assert asked(f"{QWEN} --enable-hisparse").verdict == "unknown"
+
+
+@pytest.mark.parametrize(("typed", "tokens"), [("50k", 50_000), ("48Ki", 49_152), ("0.1M", 100_000)])
+def test_a_count_of_tokens_takes_sglangs_suffixes(typed, tokens):
+    assert asked(f"{QWEN} --max-total-tokens {typed}").kv_tokens == tokens
+
+
+def test_a_remedy_names_the_version_that_it_moves_to():
+    remedies = asked("Qwen/Qwen3.5-27B", "H100", "0.5.3").remedies
+    assert remedies
+    assert all(remedy.summary.startswith("Use SGLang 1.0.1; ") for remedy in remedies)
+
+
+def test_a_cache_format_that_only_the_sidecar_names_is_taken_by_newer_releases():
+    results = [asked("nvidia/Qwen3.6-35B-A3B-NVFP4", version=version) for version in ("0.5.14", "0.5.15")]
+    assert [result.settings["kv_cache_dtype"] for result in results] == ["bfloat16", "fp8"]
