@@ -53,8 +53,9 @@ def test_a_known_failure_has_its_reason_and_remedies_that_parse(log, reason, adv
     assert any(advice in f"{remedy.summary} {remedy.command}" for remedy in diagnosis.remedies)
     for remedy in diagnosis.remedies:
         assert remedy.basis in ("log", "unchecked")
-        command = read_command(remedy.command, diagnosis.log.version)
-        syntax = ENGINES[command.engine].syntax(diagnosis.log.version)
+        version = None if remedy.upgrades else diagnosis.log.version
+        command = read_command(remedy.command, version)
+        syntax = ENGINES[command.engine].syntax(version)
         assert not list(rejections(syntax, command.settings, command.flags))
     assert reason in diagnosed(DAMAGE["compose"](log)).summary
 
@@ -85,3 +86,17 @@ def test_an_old_traceback_of_sglang_gets_the_flags_of_its_time():
     frame = 'File "/site/sglang/srt/model_executor/cuda_graph_runner.py", line 4, in capture\n'
     remedy = diagnosed(frame + "Exception: Capture cuda graph failed: odd").remedies[0]
     assert remedy.command.endswith(" --disable-cuda-graph")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "vllm serve Qwen/Qwen3-8B --swap-space 4 --disable-log-requests -tp 2",
+        "python -m sglang.launch_server --model Qwen/Qwen3-8B --tp 2 --dp 2 --enable-dp-attention --disable-cuda-graph",
+    ],
+)
+def test_a_remedy_that_upgrades_is_in_the_flags_of_the_newest_release(command):
+    remedy = diagnosed(f"{command}\nValueError: Transformers does not recognize this architecture").remedies[0]
+    upgraded = read_command(remedy.command)
+    assert upgraded.settings["tensor_parallel_size"] == 2
+    assert not list(rejections(ENGINES[upgraded.engine].syntax(None), upgraded.settings, upgraded.flags))

@@ -18,7 +18,8 @@ _WITHOUT_PEER_ACCESS = Proposal(
 
 def upgrade(log: StartupLog, why: str) -> Proposal:
     prefix = f"pip install --upgrade {engine_of(log).package} && "
-    return Proposal(f"Upgrade the engine: {why}.", cost="Defaults shift between versions.", shell_prefix=prefix)
+    cost = "Defaults shift between versions, and flags that are gone are left out."
+    return Proposal(f"Upgrade the engine: {why}.", cost=cost, shell_prefix=prefix, upgrades=True)
 
 
 def for_odd_checkpoint(log: StartupLog) -> Iterator[Proposal]:

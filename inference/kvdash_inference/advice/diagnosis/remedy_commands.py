@@ -9,7 +9,7 @@ from kvdash_inference.capacity.parallel import Parallelism
 from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.judging import rejections
 from kvdash_inference.engines.logs import format_of, syntax_of
-from kvdash_inference.logs.startup_log import StartupLog
+from kvdash_inference.logs.startup_log import StartupLog, as_flag
 
 UNKNOWN_MODEL = "MODEL"
 
@@ -24,8 +24,15 @@ def finished(proposals: Iterable[Proposal], log: StartupLog, checked: CheckReque
     for proposal in proposals:
         if not any(rejections(syntax, proposal.changes, proposal.with_flags(()))):
             hedged = _hedged(proposal, log)
-            command = proposal.shell_prefix + _command(proposal, log, checked)
+            command = proposal.shell_prefix + _command(proposal, _upgraded(log) if proposal.upgrades else log, checked)
             yield replace(hedged, summary=syntax.in_own_terms(hedged.summary), command=command)
+
+
+def _upgraded(log: StartupLog) -> StartupLog:
+    newest = replace(log, engine_version=None, likely_version=None)
+    gone = {each.flag.name for each in rejections(syntax_of(newest), {}, log.flags) if each.flag}
+    kept = {name: value for name, value in log.other_flags.items() if as_flag(name, value).name not in gone}
+    return replace(newest, other_flags=kept)
 
 
 def _hedged(proposal: Proposal, log: StartupLog) -> Proposal:

@@ -54,6 +54,8 @@ class Proposal:
     gain: str = ""
     shell_prefix: str = ""
     """Shell text of our own that goes before the command, never anything from the log."""
+    upgrades: bool = False
+    """Whether its command is for the engine's newest release, and not for the log's."""
     flag_change: FlagChange | None = None
     request: dict[str, Any] | None = None
     """The check that was run, where one was."""
