@@ -21,7 +21,7 @@ KILLED = "\x04"
 _CONTROLS = re.compile(r"[\x00-\x08\x1b\ufeff\u200b\xad]")
 _JSON_LINE_END = re.compile(r'\\+n"(?:,"stream":"\w+","time":"[^"\n]{0,40}"\}|,(?=\s*"))')
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|([nrt])|x1b|033)?")
-_COLOUR = re.compile(r"\x1b\[[\d;?]{0,16}[A-Za-z]|(?:\^\[|#033|[␛\ufffd])?\[\d{1,3}(?:;\d{1,3}){0,5}m")
+_COLOUR = re.compile(r"\x1b\[[\d;?]{0,16}[A-Za-z]|(?:\^\[|#033|ESC|[␛\ufffd])?\[\d{1,3}(?:;\d{1,3}){0,5}m")
 _TAG = re.compile(r"</?(?:(br|p|div|li|tr|pre)|[a-z][a-z0-9]{0,9})(?: [a-z-]+=[^<>]{0,200})? ?/?>")
 _DECORATION = re.compile(r'(?<=\s)>(?=\s)|[`*|"]')
 

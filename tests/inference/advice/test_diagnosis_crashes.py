@@ -37,6 +37,7 @@ FAILURES = [
     (VLLM + "OutOfResources: out of resource: shared memory, Required: 98304", "on-chip", "attention backend"),
     (SGLANG + "Scheduler hit an exception:\n    assert a == b\nAssertionError\n", "AssertionError", "fuller errors"),
     (SGLANG + "Application startup complete.\nInitialization failed. warmup error:\nKilled", "to itself", "no_proxy"),
+    ("vllm serve: error: the following arguments are required: model_tag", "needs another", "--help"),
     (SGLANG_UP + WATCHDOG + "Killed", "hung", "--watchdog-timeout 2400"),
     (SGLANG_UP + "Received sigquit from a child process.\nKilled", "not the error", "CUDA_LAUNCH_BLOCKING=1"),
     (SGLANG_UP + POOL_FULL, "did not run out", "--chunked-prefill-size 4096"),

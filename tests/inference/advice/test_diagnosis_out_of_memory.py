@@ -196,3 +196,10 @@ def test_a_trial_step_that_left_no_cache_is_made_smaller_unless_the_weights_took
     log = arguments("/models/mine") + WEIGHTS + "ValueError: No available memory for the cache blocks."
     assert "max_num_seqs" in changed(diagnosed(log, gpu="L4"))
     assert "max_num_seqs" not in changed(diagnosed(log.replace("15.27", "21.5"), gpu="L4"))
+
+
+def test_memory_held_by_graphs_shows_that_the_cache_was_there():
+    pools = "Of that, 24.00 MiB allocated in private pools (e.g., CUDA Graphs)."
+    names = changed(diagnosed(arguments("/models/mine") + error() + pools))
+    assert "gpu_memory_utilization" in names
+    assert "quantization" not in names

@@ -76,7 +76,7 @@ _BY_TAG = {
         other_remedies.chunked_or_larger_step,
     ),
     "bad_flag": KnownFailure(
-        "This version of the engine does not take one of the command's flags, or its value.",
+        "This version of the engine does not take one of the command's flags or its value, or needs another.",
         other_remedies.advice("Compare the flag that the error names with this version's --help: flags come and go."),
     ),
     "no_shared_memory": KnownFailure(

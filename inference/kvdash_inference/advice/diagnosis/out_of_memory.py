@@ -44,7 +44,8 @@ def stage_of(log: StartupLog) -> Stage | None:
     """Where no line marks the stage, the figures tell how far the start had come."""
     if log.stage:
         return log.stage
-    if "warming_sampler" in log.tags or {"kv_available_gib", "kv_tokens", "num_blocks"} & log.figures.keys():
+    has_cache = {"kv_available_gib", "kv_tokens", "num_blocks"} & log.figures.keys()
+    if has_cache or {"warming_sampler", "has_graphs"} & log.tags:
         return "warm_up"
     return "profiling" if "weights_gib" in log.figures else None
 
@@ -55,6 +56,8 @@ def explain(log: StartupLog) -> str:
         when, meaning = " in the vision tower", "Its need grows with the number and the size of the images."
     elif "warming_sampler" in log.tags:
         when = " while the sampler warmed up"
+    elif log.stage is None and "has_graphs" in log.tags:
+        when = " after CUDA graphs had been captured"
     if _is_oversized(log):
         meaning = "That one allocation is more than the card has for it, so a smaller cache cannot help."
         if not _is_in_tower(log):
