@@ -25,6 +25,8 @@ class FlagClasses:
     """Those of the above that spread the ranks over nodes or devices, and so suit one split only."""
     successors: Mapping[str, str] = field(default_factory=dict)
     """What to write in place of a flag that was removed."""
+    took_values_until: Mapping[str, str] = field(default_factory=dict)
+    """Switches that took `true` or `false` before the table's first release, each with the last that did."""
 
     def effect(self, name: str) -> Effect | None:
         """None for what is harmless. What nobody has classed may do anything."""

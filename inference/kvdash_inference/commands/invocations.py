@@ -17,7 +17,7 @@ _SHELL = re.compile(r"(?:ba|z|da)?sh")
 _RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]*")
 _RUNS_SCRIPTS = re.compile(r"(.*/)?((ba|z|da)?sh|python[\d.]*)|[^-].*\.(sh|py)")
 _ONLY_MENTION = {"echo", "printf", "pgrep", "pkill", "grep"}
-_WITH_OWN_VERSIONS = re.compile(r"lmcache|production-stack|gaudi|habana")
+_WITH_OWN_VERSIONS = re.compile(r"lmcache|production-stack|gaudi|habana|dynamo")
 """Images that have an engine's name, but whose tags are not its versions."""
 _CONTAINER_TOOLS = {"docker", "podman", "nerdctl", "container", "apptainer", "singularity"}
 _CONTAINER_SWITCH = re.compile(

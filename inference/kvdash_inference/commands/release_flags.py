@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from kvdash_inference.commands.flag_classes import FlagClasses
 from kvdash_inference.commands.flags import Flag, Option
-from kvdash_inference.commands.release_table import ReleaseTable, Span
+from kvdash_inference.commands.release_table import ReleaseTable, Span, is_up_to
 from kvdash_inference.commands.secrets import has_variable
 
 _NUMBERS = {
@@ -40,7 +40,7 @@ class ReleaseFlags:
     """A version that is not in the table is taken to have the flags of the releases around it."""
 
     def __init__(self, table: ReleaseTable, version: str | None, classes: FlagClasses) -> None:
-        self.table, self.classes = table, classes
+        self.table, self.version, self.classes = table, version, classes
         self.places, self.is_exact = table.places_of(version)
         self.is_after_newest = table.is_after_newest(version)
 
@@ -109,7 +109,8 @@ class ReleaseFlags:
             return None
         name, takes, _ = self.spellings[flag.root]
         if takes == "switch":
-            return "takes no value" if flag.values else None
+            took_value = is_up_to(self.version, self.classes.took_values_until.get(name, ""))
+            return "takes no value" if flag.values and not took_value else None
         if not flag.values:
             return None if takes.endswith(("?", "*")) else "needs a value"
         values = [value for value in flag.values if value != "None" and not has_variable(value)]

@@ -97,6 +97,10 @@ def read_table(beside: str) -> ReleaseTable:
     return ReleaseTable(Path(beside).with_name(TABLE_NAME).read_text(encoding="utf-8"))
 
 
+def is_up_to(version: str | None, last: str) -> bool:
+    return () < _number(version or "") <= _number(last)
+
+
 def is_unnumbered(version: str) -> bool:
     """A build from a checkout without tags calls itself 0.1.dev and its count of commits."""
     text = version.strip().lower()

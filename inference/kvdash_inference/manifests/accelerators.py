@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from kvdash_inference.manifests.nodes import is_whole_number, whole_number
+from kvdash_inference.manifests.nodes import CommandLine, Scalar, extent_of, is_whole_number, whole_number
 from kvdash_inference.manifests.pods import Container
 
 _GPU = re.compile(r"(nvidia|amd)\.com/(?!gpu-?(mem|cores)|host|roce|rdma|mlnx|priority)[\w.-]+|.*/v?gpu(-number)?")
 _OTHER = re.compile(r"google\.com/tpu|habana\.ai/|aws\.amazon\.com/neuron|gpu\.intel\.com/|huawei\.com/|ibm\.com/spyre")
+_COUNTS_GPUS = re.compile(r"\$\(nvidia-smi (-L|--list-gpus|--query-gpu=\w+ --format=csv,noheader) ?\| ?wc -l\)")
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
@@ -29,6 +30,14 @@ def gpu_count(container: Container) -> int | None:
     if amounts := gpu_amounts(container):
         return whole_number(amounts[0], "The number of GPUs")
     return len(container.device_ids) if container.device_ids and "all" not in container.device_ids else None
+
+
+def with_gpus_counted(script: str, container: Container) -> str:
+    """`$(nvidia-smi -L | wc -l)` is the number that the container asks for."""
+    if not _COUNTS_GPUS.search(script) or gpu_part(container) or not (count := gpu_count(container)):
+        return script
+    kind = CommandLine if isinstance(script, CommandLine) else Scalar
+    return kind.at(_COUNTS_GPUS.sub(str(count), script), extent_of(script))
 
 
 def other_accelerator(container: Container) -> str | None:

@@ -16,22 +16,24 @@ class Bundle:
         self.documents = [each for document in documents for each in _unlisted(document)]
         self._read_file = read_file
         self._named: dict[tuple[str, str], list[Block]] = {}
-        self._scalers: dict[tuple[str, str], list[Block]] = {}
+        self._scalers: dict[tuple[str, str, str], list[Block]] = {}
         for each in self.documents:
             if isinstance(each, Block):
                 self._named.setdefault((each.text("kind"), name_of(each)), []).append(each)
                 if target := each.block("spec", "scaleTargetRef"):
-                    key = target.text("kind") or "Deployment", target.text("name")
+                    role = each.block("spec", "subTargetSelector").text("roleName")
+                    key = target.text("kind") or "Deployment", target.text("name"), role
                     self._scalers.setdefault(key, []).append(each)
 
     def find(self, kind: str, name: str, asker: Block) -> Block | None:
         return _beside(asker, self._named.get((kind, name), ()))
 
-    def replicas(self, resource: Block) -> Replicas:
-        """Those of its autoscaler, if the manifest has one."""
-        scaler = _beside(resource, self._scalers.get((resource.text("kind"), name_of(resource)), ()))
+    def replicas(self, resource: Block, role: Block | None = None) -> Replicas:
+        """Of the resource, or of one of its roles. Those of its autoscaler, if the manifest has one."""
+        key = resource.text("kind"), name_of(resource), role.text("name") if role else ""
+        scaler = _beside(resource, self._scalers.get(key, ()))
         if scaler is None:
-            return Replicas.of(resource.block("spec"))
+            return Replicas.of(role or resource.block("spec"))
         if scaler.text("kind") == "ScaledObject":
             return Replicas.between(scaler.block("spec"), "minReplicaCount", "maxReplicaCount")
         return Replicas.between(scaler.block("spec"), "minReplicas", "maxReplicas")

@@ -1,13 +1,11 @@
-"""A start as a command: its engine's version, its model, its settings, and where each is written."""
+"""A start as a command: its model, its settings, and where each is written."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from posixpath import relpath
 
-from kvdash_inference.commands.invocations import Invocation
 from kvdash_inference.commands.reading import Command, read_invocation
-from kvdash_inference.commands.release_table import LATEST
 from kvdash_inference.commands.secrets import is_plain_location
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.engines.registry import ENGINES
@@ -16,20 +14,14 @@ from kvdash_inference.manifests.nodes import Place, place_of
 from kvdash_inference.manifests.pods import PodGroup
 from kvdash_inference.manifests.server import MAX_MODEL_CHARACTERS
 from kvdash_inference.manifests.starts import Start
+from kvdash_inference.manifests.versions import engine_version
 from kvdash_inference.manifests.words import WrittenCommand
 
-_FOLLOWS_RELEASES = re.compile(r"(?!.*lmcache)[^@]*/[\w-]+(:(latest|nightly|dev)[\w.-]*)?")
 _HINT = re.compile(r"[\w./-]{1,200}", re.ASCII)
 
 
-def image_version(invocation: Invocation) -> str | None:
-    """A tag that is no version, or a digest, pins a release that the file does not name."""
-    version = invocation.version
-    return None if version == LATEST and not _FOLLOWS_RELEASES.fullmatch(invocation.image[:256]) else version
-
-
 def syntax_of(start: Start, version: str | None = None) -> Syntax:
-    return ENGINES[start.invocation.launcher.engine].syntax(version or start.invocation.version)
+    return ENGINES[start.invocation.launcher.engine].syntax(version or engine_version(start))
 
 
 def command_of(start: Start, group: PodGroup, version: str | None = None) -> Command:

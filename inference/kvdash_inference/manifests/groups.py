@@ -9,12 +9,13 @@ from typing import Any
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests import accelerators
-from kvdash_inference.manifests.commands import command_of, command_places, image_version, model_hints, syntax_of
-from kvdash_inference.manifests.node_labels import SPELLED_LABELS, Selection, is_time_sliced, select_card
+from kvdash_inference.manifests.commands import command_of, command_places, model_hints, syntax_of
+from kvdash_inference.manifests.node_labels import SPELLED_LABELS, Selection, is_time_sliced, mig_profile, select_card
 from kvdash_inference.manifests.nodes import is_whole_number, place_of
 from kvdash_inference.manifests.pods import Container, Pod, PodGroup
 from kvdash_inference.manifests.server import DeclaredServer
 from kvdash_inference.manifests.starts import Start, find_starts, may_be_server, named_engine
+from kvdash_inference.manifests.versions import engine_version
 
 _JOINS_RAY = re.compile(r"ray start|multi-node-serving|RAY_ADDRESS")
 _NOT_FOUND = (
@@ -83,15 +84,15 @@ def _unread(blank: DeclaredServer, group: PodGroup, pod: Pod, container: Contain
 def _read(blank: DeclaredServer, group: PodGroup, pod: Pod, starts: list[Start], alternatives: int) -> FoundServer:
     """`starts` begins with those of one container, of which its script may run any."""
     start, container = starts[0], starts[0].container
-    blank = replace(blank, engine_version=image_version(start.invocation))
+    blank = replace(blank, engine_version=engine_version(start))
     try:
         command, *others = (command_of(each, group) for each in starts[:alternatives])
         if any((each.model, each.settings) != (command.model, command.settings) for each in others):
             raise InputError("Its script chooses between commands with different settings. Keep one.")
+        blank = replace(blank, model=command.model)
         server = replace(
             blank,
             engine=command.engine,
-            model=command.model,
             model_hints=model_hints(start, group, command.model),
             settings=command.settings,
             flags=syntax_of(start).line(command.flags),
@@ -163,7 +164,7 @@ def _with_visible_gpus(server: DeclaredServer, start: Start) -> DeclaredServer:
 
 
 def _with_card(found: FoundServer, container: Container) -> FoundServer:
-    pods = [found.pod, *found.group.pods]
+    pods, labels = [found.pod, *found.group.pods], found.pod.labels if found.pod else {}
     selection = next((each for pod in pods if pod and (each := select_card(pod.labels)).key), Selection())
     cards = [card.device.name for card in selection.cards]
     notes = list(found.server.notes)
@@ -175,9 +176,8 @@ def _with_card(found: FoundServer, container: Container) -> FoundServer:
         found.server,
         gpu=cards[0] if cards else selection.unknown_name,
         gpu_label=selection.key if selection.key in SPELLED_LABELS else None,
-        gpu_part=accelerators.gpu_part(container),
-        is_time_sliced=bool(found.pod and is_time_sliced(found.pod.labels))
-        or "nvidia.com/gpu.shared" in container.resources,
+        gpu_part=accelerators.gpu_part(container) or mig_profile(labels),
+        is_time_sliced=is_time_sliced(labels) or "nvidia.com/gpu.shared" in container.resources,
         notes=tuple(notes),
         places={**found.server.places, **{name: place for name, place in places.items() if place}},
     )

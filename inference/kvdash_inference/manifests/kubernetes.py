@@ -10,6 +10,11 @@ from kvdash_inference.manifests.nodes import Block, Key, Scalar, extent_of
 from kvdash_inference.manifests.pods import Container, Labels, Pod
 
 _REFERENCE = re.compile(r"\$\$|\$\((\w+)\)")
+_LABEL = re.compile(r"metadata\.(?:labels|annotations)\['(.*)'\]")
+_ALSO_VARIABLES = {
+    "leaderworkerset.sigs.k8s.io/size": "LWS_GROUP_SIZE",
+    "leaderworkerset.sigs.k8s.io/worker-index": "LWS_WORKER_INDEX",
+}
 _LONGEST_VALUE = 65_536
 
 
@@ -65,6 +70,8 @@ class PodReader:
     def _value(self, entry: Block, earlier: Mapping[str, str]) -> str:
         if not (origin := entry.block("valueFrom")):
             return _expanded(entry.text("value"), earlier)
+        if label := _LABEL.fullmatch(origin.block("fieldRef").text("fieldPath")):
+            return self.injected.get(_ALSO_VARIABLES.get(label[1], ""), unknown_value(entry.text("name")))
         reference = origin.block("configMapKeyRef")
         data = self._config_map(reference.text("name")) if reference else None
         return (data or {}).get(reference.text("key"), unknown_value(entry.text("name")))
@@ -101,10 +108,16 @@ class PodReader:
             template = self.bundle.find("ResourceClaimTemplate", name, self.resource) or Block()
             for request in template.block("spec", "spec", "devices").blocks("requests"):
                 asked = request.block("exactly") or request
-                maker = re.fullmatch(r"gpu\.(\w+\.com)", asked.text("deviceClassName"))
-                if maker and asked.text("allocationMode") != "All":
-                    return {f"{maker[1]}/gpu": [asked.text("count") or "1"]}
+                gpus = claimed_gpus(asked.text("deviceClassName"), asked.text("count"))
+                if gpus and asked.text("allocationMode") != "All":
+                    return gpus
         return {}
+
+
+def claimed_gpus(device_class: str, count: str) -> dict[str, list[str]]:
+    """A claim, as the resource that would ask for the same."""
+    maker = re.fullmatch(r"gpu\.(\w+\.com)", device_class)
+    return {f"{maker[1]}/gpu": [count or "1"]} if maker else {}
 
 
 def resources_of(resources: Block) -> dict[str, list[str]]:

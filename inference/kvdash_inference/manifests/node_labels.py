@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 from kvdash_inference.hardware.cards import Card
 from kvdash_inference.hardware.catalogue import find_card
+from kvdash_inference.hardware.names import cards_named
 from kvdash_inference.manifests.pods import Labels
 
 PRODUCT = "nvidia.com/gpu.product"
 GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
-SPELLED_LABELS = (PRODUCT, GKE_ACCELERATOR)
+KUBEAI_PROFILE = "resourceProfile"
+SPELLED_LABELS = (PRODUCT, GKE_ACCELERATOR, KUBEAI_PROFILE)
 """Those for which `label_value` knows values."""
 
+_PARTITIONS = ("cloud.google.com/gke-gpu-partition-size", "nvidia.com/mig.config")
 _NAMES_A_CARD = re.compile(
-    r"gpu\.product|product-name|accelerator([-_]type)?$|gpu-name$|gpu\.nvidia\.com/(class|model)"
+    r"gpu\.product|product-name|accelerator([-_]type)?$|gpu-name$|gpu\.nvidia\.com/(class|model)|^resourceProfile$"
 )
 _NAMES_A_MACHINE = re.compile(r"instance-(type|family)$|machine-family$")
 _MAY_NAME_A_CARD = re.compile(r"gpu|accelerator|class|pool|group|profile", re.IGNORECASE)
@@ -52,6 +55,11 @@ _GKE_NAMES = {
     "GB200": "nvidia-gb200",
     "RTX-PRO-6000": "nvidia-rtx-pro-6000",
 }
+_KUBEAI_PROFILES = {
+    **{name: f"nvidia-gpu-{name.lower()}" for name in ("T4", "L4", "L40S", "A100-40GB", "A100-80GB", "GH200")},
+    "H100-80GB": "nvidia-gpu-h100",
+    "MI300X": "amd-gpu-mi300x",
+}
 
 
 class Selection(NamedTuple):
@@ -75,8 +83,10 @@ def select_card(labels: Labels) -> Selection:
             known = sorted(((card, value) for value, card in cards.items() if card), key=_size)
             if known and len(known) == len(cards):
                 return Selection(key, known[0][1], tuple(dict.fromkeys(card for card, _ in known)))
-            if cards and pattern is _NAMES_A_CARD:
-                unknown = unknown or Selection(key, next(value for value in values if not cards[value]))
+            # `a100` names a card under any label, though not its size.
+            unclear = (value for value in values if not cards[value])
+            if value := next((each for each in unclear if pattern is _NAMES_A_CARD or cards_named(each[:100])), None):
+                unknown = unknown or Selection(key, value)
     return unknown or Selection()
 
 
@@ -84,6 +94,8 @@ def label_value(key: str, name: str) -> str | None:
     """What selects this card under that label, where the spelling is known."""
     if key == GKE_ACCELERATOR:
         return _GKE_NAMES.get(name)
+    if key == KUBEAI_PROFILE:
+        return _KUBEAI_PROFILES.get(name)
     card = find_card(name)
     is_nvidias = card and card.device.kind == "cuda" and not card.device.is_slice
     return card.driver_name.replace(" ", "-") if card and is_nvidias and key == PRODUCT else None
@@ -93,6 +105,12 @@ def is_time_sliced(labels: Labels) -> bool:
     is_marked = any(value.upper().endswith("-SHARED") for value in labels.get(PRODUCT, ()))
     strategies = (values for key, values in labels.items() if key.endswith("sharing-strategy"))
     return is_marked or any(value != "none" for values in strategies for value in values)
+
+
+def mig_profile(labels: Labels) -> str | None:
+    """That of a node whose cards are all cut alike, so that each `nvidia.com/gpu` is one slice."""
+    values = (value for key in _PARTITIONS for value in labels.get(key, ()))
+    return next((found[1] for value in values if (found := re.fullmatch(r"(?:all-)?(\dg\.\d+gb)", value))), None)
 
 
 def _card(value: str, *, is_machine: bool) -> Card | None:

@@ -65,6 +65,10 @@ class Container:
     """The settings that must be written out once any is added, to stay as they are."""
     options: Block | None = None
     """A mapping in which any flag can be a key."""
+    packages: Sequence[str] = ()
+    """What the format installs in it, as pip's requirements."""
+    takes_flags: bool = True
+    """False where the file can set only what `flag_keys` has."""
     ignores_other_flags: bool = False
     """Whether its program passes over a flag that the engine lacks."""
 

@@ -51,6 +51,7 @@ class Revision:
         return (
             (new.error, new.model, _as_flags(new.settings, new.flags, syntax)) == (None, old.model, wanted)
             and (new.usable_gpus is None or new.usable_gpus >= new.ranks)
+            and not (self.gpu and new.gpu_part)  # it would still get only that part of the other card
             and new.counted_replicas == (self.replicas or old.counted_replicas)
             and (new.gpu, new.engine_version) == (self.gpu or old.gpu, self.engine_version or old.engine_version)
         )
@@ -138,6 +139,8 @@ def _command_edits(start: Start, server: DeclaredServer, revision: Revision) -> 
             yield from _removed(flag)
     words = [word for flag in added for word in _words_of(flag, syntax)]
     slot = start.container.arguments
+    if words and not start.container.takes_flags:
+        raise NoEdit
     if words and slot and isinstance(items := slot.block.get(slot.name), Items):
         yield edits.appended_to(items, words)
     elif words and slot:

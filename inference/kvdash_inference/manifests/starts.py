@@ -12,7 +12,7 @@ from kvdash_inference.commands.reading import MAX_COMMAND_CHARS
 from kvdash_inference.commands.shell import assign, script_of, split_words
 from kvdash_inference.engines.registry import LAUNCHERS
 from kvdash_inference.errors import InputError
-from kvdash_inference.manifests.accelerators import asks_for_accelerators
+from kvdash_inference.manifests.accelerators import asks_for_accelerators, with_gpus_counted
 from kvdash_inference.manifests.documents import option_words, read_inner
 from kvdash_inference.manifests.huggingface_server import as_engine
 from kvdash_inference.manifests.nodes import Block, CommandLine, place_of
@@ -23,6 +23,7 @@ _MOST_SCRIPTS = 16
 # Images that serve or watch GPUs, or have an engine's name, and are known to start none of ours.
 _OTHER_PROGRAMS = re.compile(
     r"ollama|llama[._-]?cpp|localai|text-(generation|embeddings)-inference|infinity|whisper|comfyui|jupyter"
+    r"|open-webui|stable-diffusion|kokoro|docling|qdrant|milvus"
     r"|dcgm|device-plugin|exporter|router|gateway|sidecar|operator|controller|benchmark|inference-sim|mock"
 )
 _ENGINE_FLAG = re.compile(r"--(max.model.len|tensor.parallel|gpu.memory.util|served.model|max.num.seqs)")
@@ -53,7 +54,8 @@ def find_starts(given: Container) -> list[Start]:
         return []
     if sum(map(len, container.words)) > MAX_COMMAND_CHARS:
         raise InputError(f"Its command is longer than the limit of {MAX_COMMAND_CHARS:,} characters.")
-    words, notes = _without_lost_words([word for each in container.words for word in _split(each)])
+    counted = (with_gpus_counted(word, container) for word in container.words)
+    words, notes = _without_lost_words([word for each in counted for word in _split(each)])
     scripts = _scripts(words, container)
     variables = dict(container.environment)
     for path, script in scripts.items():
@@ -68,7 +70,8 @@ def find_starts(given: Container) -> list[Start]:
         found = []
     for path, script in scripts.items():
         passed = _passed_to(path, words)
-        text = script_of([script, path, *passed]) if "$@" in script and passed else script
+        text = with_gpus_counted(script, container)
+        text = script_of([text, path, *passed]) if "$@" in text and passed else text
         found = found or [replace(each, image=container.image) for each in _FINDER.in_script(text, variables)]
     texts = [*scripts.values(), *container.words]
     return [_with_config(Start(container, each, texts, container.options, notes)) for each in found]

@@ -8,7 +8,7 @@ from kvdash.audits.rules.finding import RuleResult
 from kvdash.audits.rules.target import AuditedSetup, Target
 from kvdash_inference.advice.diff.checked import CheckedServer, ServerCheck
 from kvdash_inference.advice.diff.options import DiffOptions
-from kvdash_inference.advice.diff.remedies import remedies_of
+from kvdash_inference.advice.diff.remedies import remedies_of, remedies_of_rejected
 from kvdash_inference.advice.diff.report import check_servers
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.errors import InputError
@@ -34,7 +34,7 @@ def manifest_targets(
             measurement = lookup.measurement(check.request)
             yield target(read_setup=partial(AuditedSetup, check.request, lookup, measurement, change=where))
         elif check.verdict == "refused":
-            yield target(seen=(_refusal(check, checks, where),))
+            yield target(seen=(_refusal(check, checks, where, lookup),))
         else:
             yield target(read_setup=partial(_unknown, f"{_reason(check)} {where}".strip()))
 
@@ -44,8 +44,12 @@ def missing_manifest(name: str) -> Target:
     return Target(KIND, name, seen=(could_not_look(reason),))
 
 
-def _refusal(check: ServerCheck, checks: Mapping[str, ServerCheck], where: str) -> RuleResult:
-    remedies = remedies_of(check, checks, None) if isinstance(check, CheckedServer) else []
+def _refusal(check: ServerCheck, checks: Mapping[str, ServerCheck], where: str, lookup: Lookup) -> RuleResult:
+    if isinstance(check, CheckedServer):
+        remedies = remedies_of(check, checks, None)
+    else:
+        # A finding's remedies are all checks that were run.
+        remedies = [each for each in remedies_of_rejected(check, lookup) if each.remedy.request]
     message = " ".join(filter(None, ("It would be refused.", where, _reason(check))))
     return RuleResult("would_not_start", "critical", message, {}, tuple(each.remedy for each in remedies))
 

@@ -123,6 +123,37 @@ def test_without_a_check_a_server_is_unknown_unless_it_cannot_start_anyway(text,
     assert cause in answer["error"]
 
 
+@pytest.mark.parametrize(("gpu", "card"), [(None, "A100-40GB"), ("H100-80GB", "A100-40GB"), ("A100-80GB", "A100-80GB")])
+def test_a_label_without_a_size_means_the_smallest_such_card_unless_one_is_given(gpu, card):
+    [answer] = report(deployment(card="A100"), gpu=gpu)["servers"]
+    assert answer["request"]["hardware"]["gpu"] == card
+
+
+def test_a_partitioned_node_gives_a_slice_which_another_label_does_not_mend():
+    labels = "cloud.google.com/gke-accelerator: nvidia-a100-80gb, cloud.google.com/gke-gpu-partition-size: 1g.10gb"
+    answer = server(with_container(f"image: {IMAGE}\nargs: [{MODEL}]", f"nodeSelector: {{{labels}}}"))
+
+    assert (answer["verdict"], answer["card"]) == ("refused", "A100-80GB-MIG-1g.10gb")
+    assert not any(remedy["edits"] for remedy in answer["remedies"] if remedy["summary"].startswith("Move to"))
+
+
+def test_kubeais_card_is_changed_to_another_of_its_profiles():
+    text = f"kind: Model\napiVersion: kubeai.org/v1\nspec: {{url: 'hf://{MODEL}', resourceProfile: 'nvidia-gpu-l4:1'}}"
+    [move] = [each for each in server(text)["remedies"] if each["summary"].startswith("Move to")]
+
+    assert move["edits"][0]["new"].startswith("nvidia-gpu-")
+    assert server(remedied(text, move))["verdict"] == "fits"
+
+
+@pytest.mark.parametrize(
+    ("image", "verdict", "version"),
+    [("ours/llm:1", "fits", "0.8.4"), ("vllm/vllm-openai:v0.7.3", "fits", "0.7.3"), (IMAGE, "refused", "0.19.0")],
+)
+def test_old_releases_took_a_value_for_chunked_prefill(image, verdict, version):
+    answer = server(deployment("--enable-chunked-prefill=false --max-model-len=4096", image=image))
+    assert (answer["verdict"], answer["result"]["engine_version"]) == (verdict, version)
+
+
 def test_too_few_gpus_have_their_edit_even_where_nothing_can_be_sized():
     answer = server(deployment("-tp 4", gpus=2, card=None))
 

@@ -101,3 +101,115 @@ def test_a_compose_service_extends_another():
 )
 def test_what_is_off_or_runs_another_engine_is_no_server(text):
     assert manifest(text).servers == []
+
+
+STACK = "{servingEngineSpec: {modelSpec: [{name: a, modelURL: m, vllmConfig: {maxModelLen: 100}}]}}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"vllm-stack: {STACK}",
+        f"kind: HelmRelease\nspec: {{values: {STACK}}}",
+        f"kind: Application\nspec: {{sources: [{{helm: {{valuesObject: {{stack: {STACK}}}}}}}]}}",
+        f"kind: Application\nspec:\n  source:\n    helm:\n      values: |\n        {STACK}",
+    ],
+)
+def test_a_charts_values_are_found_in_a_parent_chart_or_a_release(text):
+    assert only_server(text).places["max_model_len"].line == len(text.splitlines())
+
+
+def test_a_releases_values_that_cannot_be_read_are_not_skipped():
+    assert "not valid YAML" in only_server("kind: HelmChart\nspec: {valuesContent: 'servingEngineSpec: ['}").error
+
+
+def test_llm_d_fills_in_the_models_name_and_has_an_accelerator_for_each_role():
+    decode, encode = manifest("""
+        modelArtifacts:
+          name: org/m
+          uri: hf://"{{ .Values.modelArtifacts.name }}"
+        decode: {containers: [{modelCommand: vllmServe}]}
+        encode: {containers: [{modelCommand: vllmServe}], accelerator: {type: google}}
+    """).servers
+
+    assert (decode.model, decode.places["model"].line, decode.error) == ("org/m", 3, None)
+    assert "google.com/tpu" in encode.error
+
+
+def test_kserves_runtime_draft_model_adapters_and_claim_are_read():
+    def served(spec, metadata="{}"):
+        return only_server(f"kind: LLMInferenceService\nmetadata: {metadata}\nspec: {{{spec}}}")
+
+    draft = "{method: eagle3, numSpeculativeTokens: 3, speculator: {model: {uri: 'hf://org/head'}}}"
+    claim = "{serving.kserve.io/exp-dra-device-class: gpu.nvidia.com, serving.kserve.io/exp-dra-device-count: 2}"
+
+    assert served("runtime: kserve-llm-sglang, model: {uri: 'hf://m'}").engine == "sglang"
+    assert served(f"speculativeDecoding: {draft}").settings["spec_model"] == "org/head"
+    assert served("model: {lora: {adapters: [{name: a}]}}").settings == {"enable_lora": True}
+    assert served("replicas: 1", f"{{annotations: {claim}}}").gpus == 2
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "runtime_env: {pip: [vllm==0.19.0], env_vars: {MODEL_ID: m, TENSOR_PARALLELISM: '2', HF_TOKEN: zk3}}",
+        "runtime_env: {pip: {packages: [vllm==0.19.0]}}, args: {model: m, tensor-parallel-size: 2, own: zk3}",
+    ],
+)
+def test_a_ray_application_with_its_own_code_is_read_by_its_names_and_warned_of(given):
+    server = only_server(f"""
+        kind: RayService
+        spec:
+          serveConfigV2: |
+            applications: [{{import_path: "app:model", deployments: [{{num_replicas: 2}}], {given}}}]
+          rayClusterConfig:
+            workerGroupSpecs:
+            - {{replicas: 1, template: {{spec: {{containers: [{{resources: {{limits: {{nvidia.com/gpu: 4}}}}}}]}}}}}}
+    """)
+
+    assert (server.model, server.engine_version, server.ranks, server.gpus, server.replicas) == ("m", "0.19.0", 2, 2, 2)
+    assert [note.code for note in server.notes] == ["application_assumed"]
+    assert "zk3" not in repr(server)
+
+
+def test_an_autoscaler_of_one_role_leaves_the_other_as_it_is():
+    servers = manifest("""
+        kind: PodAutoscaler
+        spec:
+          scaleTargetRef: {kind: StormService, name: s}
+          subTargetSelector: {roleName: decode}
+          minReplicas: 3
+        ---
+        kind: StormService
+        metadata: {name: s}
+        spec:
+          template:
+            spec:
+              roles:
+              - {name: prefill, replicas: 2, template: &pod {spec: {containers: [{command: [vllm, serve, m]}]}}}
+              - {name: decode, replicas: 5, template: *pod}
+    """).servers
+
+    assert [(each.replicas, each.counted_replicas) for each in servers] == [(2, 2), (None, 3)]
+
+
+def test_a_groups_size_reaches_the_command_through_its_annotation():
+    server = only_server("""
+        kind: LeaderWorkerSet
+        spec:
+          leaderWorkerTemplate:
+            size: 3
+            workerTemplate:
+              spec:
+                containers:
+                - command: [vllm, serve, m, -pp, $(SIZE)]
+                  env:
+                  - name: SIZE
+                    valueFrom: {fieldRef: {fieldPath: "metadata.annotations['leaderworkerset.sigs.k8s.io/size']"}}
+    """)
+    assert server.settings == {"pipeline_parallel_size": 3}
+
+
+def test_vllms_own_chart_names_its_cards():
+    values = "image: {repository: vllm/vllm-openai, command: [vllm, serve, m]}\ngpuModels: [NVIDIA-L4]"
+    assert only_server(values).gpu == "L4"

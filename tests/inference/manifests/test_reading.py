@@ -85,6 +85,11 @@ def test_flags_after_a_shells_script_never_reach_the_engine():
         ("vllm/vllm-openai@sha256:0123", None),
         ("lmcache/vllm-openai:v0.3.9", None),
         ("nvcr.io/nvidia/vllm:25.09-py3", None),
+        ("nvcr.io/nvidia/ai-dynamo/vllm-runtime:0.5.0", None),
+        ("ours/vllm-patched:0.11.0", "0.11.0"),
+        ("ours/vllm-patched:0.1.0", None),
+        ("ours/vllm-patched:1.4.2", None),
+        ("vllm/vllm-openai:v1.4.2", "1.4.2"),
     ],
 )
 def test_a_version_is_taken_only_from_a_tag_that_is_one(image, version):
@@ -102,11 +107,37 @@ def test_a_version_is_taken_only_from_a_tag_that_is_one(image, version):
         ("node.kubernetes.io/instance-type: t4g.large", None),
         ("cloud.google.com/compute-class: gpu-l4-24gb-x8", "L4"),
         ("karpenter.sh/nodepool: gpu-pool-2", None),
+        ("gpu-type: a100", "a100"),
         ("nvidia.com/gpu.product: NVIDIA-Z900", "NVIDIA-Z900"),
     ],
 )
 def test_a_node_label_selects_the_card(label, gpu):
     assert only_server(deployment().replace("nvidia.com/gpu.product: NVIDIA-L40S", label)).gpu == gpu
+
+
+def test_a_version_that_the_script_installs_replaces_the_images():
+    script = '# pip install vllm==0.9.0\npip install my-vllm==0.3.0 "vllm[audio]==0.20.1"\nvllm serve m'
+    assert only_server(with_script(script)).engine_version == "0.20.1"
+
+
+def test_a_script_that_counts_the_gpus_finds_those_that_it_asks_for():
+    script = "N=$(nvidia-smi --list-gpus | wc -l)\nvllm serve m -tp $N"
+    assert only_server(with_script(script, GPU.replace("1", "4"))).settings == {"tensor_parallel_size": 4}
+
+
+@pytest.mark.parametrize(
+    ("devices", "gpus"),
+    [
+        ("device_ids: ['0,1', '2']", 3),
+        ("device_ids: ['${CARDS:-0,1}']", 2),
+        ("device_ids: ['${CARDS}']", None),
+        ("count: '${CARDS:-2}'", 2),
+        ("count: '${CARDS:-all}'", None),
+    ],
+)
+def test_a_compose_services_cards_and_replicas_may_be_lists_and_variables(devices, gpus):
+    server = only_server("services:" + service("a", devices=devices, more="scale: ${COPIES:-3}"))
+    assert (server.error, server.gpus, server.replicas) == (None, gpus, 3)
 
 
 def test_of_several_cards_the_smallest_counts():

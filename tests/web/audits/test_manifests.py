@@ -63,6 +63,14 @@ def test_each_server_of_a_stored_manifest_is_a_target_whose_findings_outlast_a_n
     assert found().keys() == {("gone", "could_not_look")}
 
 
+def test_a_server_that_is_refused_without_a_check_has_the_remedies_that_could_be_checked(db):
+    store(deployment("-tp 3", gpus=3) + deployment("-tp 2", name="unsized", model="/m"))
+    run(make_audit(manifests="production"))
+
+    assert found()["production/chat", "would_not_start"].remedies[0]["summary"].startswith("Split its GPUs")
+    assert found()["production/unsized", "would_not_start"].remedies == []
+
+
 def test_the_first_audit_covers_every_manifest(db):
     assert Audit.objects.get(name="Everything").manifests == ["*"]
 

@@ -14,6 +14,8 @@ from kvdash_inference.commands import judging
 from kvdash_inference.commands.reading import read_flags
 from kvdash_inference.engines.registry import ENGINES, SIZED_ENGINES, USUAL_ENGINE
 from kvdash_inference.errors import InputError
+from kvdash_inference.hardware.device import Device
+from kvdash_inference.hardware.names import cards_named, cards_of_same_model
 from kvdash_inference.hardware.units import GIB
 from kvdash_inference.manifests.server import DeclaredServer
 
@@ -58,12 +60,20 @@ def newest_with_its_flags(server: DeclaredServer) -> str | None:
     return next((each for each in versions if not any(rejected_flags(server, each))), None)
 
 
+def _last_with_its_switches(server: DeclaredServer) -> str | None:
+    """A switch that is given a value tells of a release before those of the table."""
+    release = ENGINES[server.engine or ""].syntax(None).release
+    until = release.classes.took_values_until if release else {}
+    versions = (until[name] for name, _ in rejected_flags(server, None) if name in until)
+    return next((each for each in versions if not any(rejected_flags(server, each))), None)
+
+
 def _version(server: DeclaredServer, options: DiffOptions, assumed: list[Notice]) -> str | None:
     """An image that does not tell is taken for the newest release that has all its flags."""
     engine = ENGINES[server.engine or ""]
     if version := stated_version(server, options):
         return version
-    version = newest_with_its_flags(server)
+    version = newest_with_its_flags(server) or _last_with_its_switches(server)
     cause = f"The file does not tell which version of {engine.title} runs"
     way_out = " Give it as --engine-version." if engine is USUAL_ENGINE else ""
     if engine.syntax(None).release and version is None:
@@ -75,15 +85,7 @@ def _version(server: DeclaredServer, options: DiffOptions, assumed: list[Notice]
 
 
 def _hardware(server: DeclaredServer, options: DiffOptions, lookup: Lookup, assumed: list[Notice]) -> Hardware:
-    if not (name := server.gpu or options.gpu):
-        raise InputError("The file names no card for it. Give one as --gpu.", field="gpu")
-    try:
-        device = lookup.device(name)
-    except InputError as error:
-        if not (server.gpu and options.gpu):
-            raise InputError(f"The file selects a card that is not known. {error}", field="gpu") from error
-        device = lookup.device(options.gpu)
-        assumed.append(Notice("card_assumed", f"It selects {server.gpu}, which is taken to be {device.name}."))
+    device = _device(server, options, lookup, assumed)
     count, part = max(server.ranks, server.usable_gpus or 0), server.gpu_part or ""
     if part.endswith(("%", "MiB")):
         amount = float(part.removesuffix("%").removesuffix("MiB"))
@@ -92,6 +94,23 @@ def _hardware(server: DeclaredServer, options: DiffOptions, lookup: Lookup, assu
     if part and not device.is_slice:
         device = lookup.device(f"{device.name} MIG {part}")
     return Hardware(device.name, count)
+
+
+def _device(server: DeclaredServer, options: DiffOptions, lookup: Lookup, assumed: list[Notice]) -> Device:
+    if not (name := server.gpu or options.gpu):
+        raise InputError("The file names no card for it. Give one as --gpu.", field="gpu")
+    try:
+        return lookup.device(name)
+    except InputError as error:
+        sizes = sorted((card.device for card in cards_named(server.gpu or "")), key=lambda each: each.memory_bytes)
+        if not (sizes or (server.gpu and options.gpu)):
+            raise InputError(f"The file selects a card that is not known. {error}", field="gpu") from error
+    device, way_out = lookup.device(options.gpu) if options.gpu else None, ""
+    # A label such as `A100` leaves only the size open, so --gpu counts only if it is such a card.
+    if device is None or (sizes and not set(cards_of_same_model(name)) & set(cards_of_same_model(device.name))):
+        device, way_out = sizes[0], " That is the smallest of that name. Give another as --gpu."
+    assumed.append(Notice("card_assumed", f"It selects {name}, which is taken to be {device.name}.{way_out}"))
+    return device
 
 
 def _model(server: DeclaredServer, written: str, options: DiffOptions, lookup: Lookup, assumed: list[Notice]) -> str:

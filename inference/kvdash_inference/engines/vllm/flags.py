@@ -148,6 +148,7 @@ CLASSES = FlagClasses(
         "guided_decoding_backend": "--structured-outputs-config.backend",
         "num_redundant_experts": "--eplb-config.num_redundant_experts",
     },
+    took_values_until={"enable_chunked_prefill": "0.8.4"},
 )
 
 _JSON_KEYS = """

@@ -27,7 +27,7 @@ def _role(resource: Block, role: Block, bundle: Bundle) -> PodGroup:
     size = role.count("podGroupSize", 1)
     reader = PodReader(bundle, resource, {"POD_GROUP_SIZE": str(size), "POD_GROUP_INDEX": "0"})
     template = role.block("template")
-    sets, each = bundle.replicas(resource), Replicas.of(role)
+    sets, each = bundle.replicas(resource), bundle.replicas(resource, role)
     most = None if sets.most is None or each.most is None else sets.most * each.most
     return PodGroup(
         [reader.pod(template.block("spec"), size)],

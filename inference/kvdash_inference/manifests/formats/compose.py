@@ -1,7 +1,7 @@
 """A compose file, with its `.env`, and the scripts and configs that it mounts from beside itself."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from posixpath import basename, join
 
@@ -35,7 +35,7 @@ def _read(service: Block, services: Block, variables: Mapping[str, str], bundle:
     environment, missing = _environment(service, variables, bundle)
     words = [fill(word) for key in ("entrypoint", "command") for word in _words(service, key)]
     mounts = dict(_mounts(service, variables))
-    count, device_ids = _gpus(service)
+    count, device_ids = _gpus(service, fill)
     container = Container(
         image=fill(service.text("image")),
         words=words,
@@ -45,13 +45,13 @@ def _read(service: Block, services: Block, variables: Mapping[str, str], bundle:
         missing_environment=missing,
         files=dict(_files(words, mounts, service, bundle)),
         folders=mounts,
-        resources={"nvidia.com/gpu": [fill(count)]} if count else {},
-        device_ids=[fill(each) for each in device_ids],
+        resources={"nvidia.com/gpu": [count]} if count else {},
+        device_ids=device_ids,
         arguments=None if "command" in service or "entrypoint" in service else Key(service, "command"),
     )
     return PodGroup(
         [Pod([container])],
-        Replicas.of(service, "scale") if "scale" in service else Replicas.of(service.block("deploy")),
+        Replicas.of(Block(replicas=fill(service.text("scale") or service.block("deploy").text("replicas")) or None)),
         host="compose",
         profiles=frozenset(service.texts("profiles")),
         error="" if is_whole else "It extends a service of another file. Give the output of `docker compose config`.",
@@ -124,13 +124,17 @@ def _files(words: list[str], mounts: Mapping[str, str], service: Block, bundle: 
                 yield from [(path, text)] if text is not None else []
 
 
-def _gpus(service: Block) -> tuple[str, list[str]]:
+def _gpus(service: Block, fill: Callable[[str], str]) -> tuple[str, list[str]]:
     """A count, or the cards' ids. Without either, a reservation is of all the host's cards."""
     reserved = service.block("deploy", "resources", "reservations").blocks("devices") + service.blocks("gpus")
-    named = [each.partition("=")[2] for each in service.texts("devices") if each.startswith("nvidia.com/gpu=")]
+    named = [fill(each).partition("=")[2] for each in service.texts("devices") if each.startswith("nvidia.com/gpu=")]
     for device in reserved:
-        if device.text("count") not in ("", "all", "-1"):
-            return device.text("count"), []
-        named += [each.rpartition("=")[2] for each in device.texts("device_ids")] or ["all"]
+        if (count := fill(device.text("count"))) not in ("", "all", "-1"):
+            return count, []
+        # Docker joins the ids with commas, so that one item may hold several.
+        ids = (each for item in device.texts("device_ids") for each in fill(item).split(","))
+        named += [each.rpartition("=")[2].strip() for each in ids] or ["all"]
     has_all = service.text("gpus") or service.text("runtime") == "nvidia" or "/dev/kfd" in str(service.get("devices"))
+    if any("$" in each for each in named):
+        named = ["all"]  # the shell that runs compose decides which, and how many
     return "", named or ["all"] * bool(has_all)

@@ -10,6 +10,7 @@ from kvdash_inference.capacity.result import Notice
 from kvdash_inference.manifests.bundle import Bundle, name_of
 from kvdash_inference.manifests.formats import compose
 from kvdash_inference.manifests.kubernetes import PodReader, node_labels
+from kvdash_inference.manifests.node_labels import PRODUCT
 from kvdash_inference.manifests.nodes import Block, CommandLine, Scalar, extent_of, printable
 from kvdash_inference.manifests.pods import Declaration, Pod, PodGroup, Replicas
 
@@ -63,11 +64,11 @@ def _read(block: Block, around: Block, document: Block, bundle: Bundle) -> PodGr
     container = replace(container, has_program=container.has_program and bool(container.name))
     if line := block.text("args"):
         container = replace(container, words=[*container.words[:-1], CommandLine.at(line, extent_of(line))])
-    # Charts give an image as a mapping, and vLLM's own has the command in it.
+    # Charts give an image as a mapping, and vLLM's own has the command in it, and its cards in `gpuModels`.
     if image := block.block("image"):
         named = Scalar.at(f"{image.text('repository')}:{image.text('tag')}", image.extent)
         container = replace(container, image=named, words=[*image.texts("command"), *container.words])
-    labels = {**node_labels(around), **node_labels(block)}
+    labels = {PRODUCT: block.texts("gpuModels"), **node_labels(around), **node_labels(block)}
     replicas = Replicas.of(block, "replicaCount" if "replicaCount" in block else "replicas")
     if "kind" not in document:
         return PodGroup([Pod([container], labels)], replicas)

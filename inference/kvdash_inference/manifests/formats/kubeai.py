@@ -5,6 +5,7 @@ from functools import partial
 
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.manifests.bundle import Bundle, name_of
+from kvdash_inference.manifests.node_labels import KUBEAI_PROFILE
 from kvdash_inference.manifests.nodes import Block, Key, part_of
 from kvdash_inference.manifests.pods import SERVE, Container, Declaration, Pod, PodGroup, Replicas
 
@@ -43,5 +44,5 @@ def _read(name: str, spec: Block) -> PodGroup:
     replicas = Replicas.between(spec, "minReplicas", "maxReplicas")
     if spec.is_on("autoscalingDisabled"):
         replicas = Replicas.of(spec)
-    pod = Pod([container], {"resourceProfile": [part_of(written, profile)]})
+    pod = Pod([container], {KUBEAI_PROFILE: [part_of(written, profile)]} if kind == "gpu" else {})
     return PodGroup([pod], replicas, model=part_of(spec.text("url"), url), model_hints=[name])

@@ -1,5 +1,6 @@
-"""The values of llm-d's model service: a server for decode, and one for prefill."""
+"""The values of llm-d's model service: a server for each of decode, prefill and encode."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,10 +9,11 @@ from kvdash_inference.manifests.accelerators import names_accelerator
 from kvdash_inference.manifests.bundle import Bundle
 from kvdash_inference.manifests.formats.leader_worker_set import leaders_variables
 from kvdash_inference.manifests.kubernetes import PodReader, node_labels
-from kvdash_inference.manifests.nodes import Block, Key, part_of
+from kvdash_inference.manifests.nodes import Block, Key, Scalar, extent_of, part_of
 from kvdash_inference.manifests.pods import SERVE, Container, Declaration, Pod, PodGroup, Replicas
 
-_ROLES = ("decode", "prefill")
+_ROLES = ("decode", "prefill", "encode")
+_OWN_NAME = re.compile(r'"?\{\{ ?\.Values\.modelArtifacts\.name ?\}\}"?')
 _RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "google": "google.com/tpu", "cpu": "cpu"}
 
 
@@ -32,7 +34,7 @@ def _read(role: Block, values: Block, bundle: Bundle) -> PodGroup:
     reader = PodReader(bundle, values, leaders_variables(pods) | variables)
     flags = ["--tensor-parallel-size", sizes.text("tensor")] * (tensor > 1)
     flags += ["--data-parallel-size", sizes.text("data") or str(data)] * (data > 1)
-    kind = values.block("accelerator").text("type") or "nvidia"
+    kind = role.block("accelerator").text("type") or values.block("accelerator").text("type") or "nvidia"
     default_gpus = {_RESOURCES.get(kind, "habana.ai/gaudi"): [str(tensor * local)]}
     containers = [
         _container(each, reader.container(each, role), values, flags, default_gpus, sizes)
@@ -66,6 +68,8 @@ def _container(
 
 
 def _model(artifacts: Block) -> str:
-    """`pvc+hf://claim/cache/owner/name` is a Hub id, in a cache on that claim."""
-    uri = artifacts.text("uri")
+    """`pvc+hf://claim/cache/owner/name` is a Hub id, in a cache on that claim. The chart fills in its own `name`."""
+    uri, name = artifacts.text("uri"), artifacts.text("name")
+    if template := _OWN_NAME.search(uri):
+        uri = Scalar.at(uri.replace(template[0], name, 1), extent_of(name))
     return part_of(uri, "/".join(uri.split("/")[-2:])) if uri.startswith("pvc+hf://") else uri

@@ -1,10 +1,11 @@
 """Which format reads which document."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from kvdash_inference.manifests.bundle import Bundle
 from kvdash_inference.manifests.formats import (
     aibrix,
+    chart_values,
     compose,
     kserve,
     kserve_llm,
@@ -46,6 +47,15 @@ PASSIVE_KINDS = frozenset(
 def format_of(document: Block) -> Format | None:
     if document.text("kind") == "InferenceService" and not document.block("spec", "predictor"):
         return None  # another project's kind of the same name
-    if "kind" in document:
-        return _BY_KIND.get(document.text("kind"))
-    return next((read for key, read in _BY_TOP_KEY.items() if document.block(key)), None)
+    read = _BY_KIND.get(document.text("kind")) if "kind" in document else _by_top_key(document)
+    return read or (_inner_declarations if chart_values.holds_values(document) else None)
+
+
+def _by_top_key(values: Block) -> Format | None:
+    return next((read for key, read in _BY_TOP_KEY.items() if values.block(key)), None)
+
+
+def _inner_declarations(document: Block, bundle: Bundle) -> Iterator[Declaration]:
+    for values in chart_values.inner_values(document):
+        if read := _by_top_key(values):
+            yield from read(values, bundle)
