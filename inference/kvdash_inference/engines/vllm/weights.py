@@ -24,6 +24,8 @@ _LARGE_TENSOR_BYTES, _SEGMENT_STEP_BYTES, _UNSPLIT_REST_BYTES = 10 * MIB, 2 * MI
 # Choosing a kernel for latent attention imports FlashInfer's, which allocates this on import.
 _LATENT_KERNEL_BYTES = 128 * MIB
 _ROCM_ROW_PADDING_BYTES = 256
+# Blackwell's kernel for experts lacks Gemma's GELU, and routing by a softmax that is not renormalised.
+_UNFIT_FOR_BLACKWELL_EXPERTS = ("gemma", "deepseek_v2", "qwen2_moe", "olmoe", "phimoe")
 
 
 def loaded_weights(run: ProfilingRun) -> list[tuple[int, int]]:
@@ -53,8 +55,11 @@ def _expert_tile(run: ProfilingRun) -> int:
     """The experts' kernels pad a rank's share of the width to a multiple of this."""
     if stores_mxfp4(run.shape):
         return _ROCM_MXFP4_WIDTH_TILE if run.device.is_rocm else _MXFP4_WIDTH_TILE
+    if run.lora:
+        return 1  # Triton's kernel takes any width that the others would pad
     if run.generation == BLACKWELL and run.release.pads_blackwell_experts:
-        return 1 if run.shape.family.startswith("gemma") else 128  # that kernel lacks Gemma's GELU
+        is_unfit = run.shape.family.startswith(_UNFIT_FOR_BLACKWELL_EXPERTS) or run.options.balances_experts
+        return 1 if is_unfit else 128
     return 32 if run.generation == HOPPER and run.release.pads_hopper_experts else 1
 
 

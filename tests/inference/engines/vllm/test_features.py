@@ -268,3 +268,13 @@ def test_our_engine_says_what_it_lacks_and_leaves_the_answer_to_vllm(setting):
     with pytest.raises(InputError, match="kvdash's own engine has no"):
         ask("qwen3-8b", engine="kvdash", **setting)
     assert ask("qwen3-8b", engine=None, spec_tokens=2 if "spec_model" in setting else None, **setting).engine == "vllm"
+
+
+@pytest.mark.parametrize(
+    ("flags", "parameter_bytes"),
+    [("-tp 4 -dp 2", 4_307_606_528), ("-tp 2 -dcp 2 --kv-cache-dtype fp8", 15_741_869_056)],
+)
+def test_experts_that_blackwells_kernel_cannot_route_are_not_padded(flags, parameter_bytes):
+    """The parameters are those that vLLM 0.36 creates. A check adds 128 MiB of FlashInfer's, and tables."""
+    result = pasted(f"deepseek-ai/DeepSeek-V2-Lite {flags} --max-model-len 1000", "B200")
+    assert result.weights_bytes == pytest.approx(parameter_bytes, rel=0.05)
