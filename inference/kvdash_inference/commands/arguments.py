@@ -1,10 +1,12 @@
 """An engine's arguments as named flags, read the way that argparse reads them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from kvdash_inference.commands.flags import Flag, Option
 from kvdash_inference.commands.secrets import placeholder
+from kvdash_inference.commands.shell import expandable
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.errors import InputError
 
@@ -56,6 +58,17 @@ def flag_name(word: str, syntax: Syntax) -> str:
     """As `read_arguments` names it. Empty for a word that is no flag."""
     typed, key, _ = _as_flag(word, syntax)
     return typed and syntax.usual_name(_completed(typed, syntax)) + key
+
+
+def keeping_defaults(words: Sequence[str], syntax: Syntax) -> Iterator[str]:
+    """The words, with `${PORT:-8000}` as it was written where it is the value of a harmless flag."""
+    for before, word in pairwise(["", *words]):
+        is_joined = word.startswith("--")
+        name = flag_name(word if is_joined else before, syntax) if expandable(word) != word else ""
+        option = syntax.option(name) if name not in ("", "model", *syntax.settings_by_flag) else None
+        flag = Flag(name, (word.partition("=")[2] if is_joined else word,))
+        is_harmless = option and option.nargs and not option.effect and syntax.without_secret(flag) == flag
+        yield expandable(word) if is_harmless else word
 
 
 def _as_flag(word: str, syntax: Syntax) -> tuple[str, str, str | None]:

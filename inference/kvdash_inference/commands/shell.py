@@ -35,7 +35,21 @@ _ASSIGNMENT = re.compile(
     r"(?:Environment=|(?P<braced>\$\{))?(?P<name>[A-Za-z_]\w*)(?P<how>[:+]?)=(?P<text>.*)(?(braced)\})",
     re.DOTALL,
 )
-_EXPANDED = re.compile(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::\?)?\}|\$\([A-Z_][A-Z0-9_]*\))", re.ASCII)
+_WITH_DEFAULT = re.compile(r"\$\{[A-Za-z_]\w*:?[-=](?:[\w./:,-]|\$[A-Za-z_]){1,200}\}", re.ASCII)
+_EXPANDED = re.compile(
+    rf"(\$[A-Za-z_]\w*|\$\{{[A-Za-z_]\w*(?::\?)?\}}|\$\([A-Z_][A-Z0-9_]*\)|{_WITH_DEFAULT.pattern})", re.ASCII
+)
+
+
+class _Defaulted(str):
+    """Text that took the default of a variable which the paste does not set."""
+
+    expandable: str
+
+
+def expandable(text: str) -> str:
+    """Expanded text, with any `${NAME:-default}` that gave its default as it was written."""
+    return text.expandable if isinstance(text, _Defaulted) else text
 
 
 def quote(word: str) -> str:
@@ -99,7 +113,8 @@ def assign(word: str, variables: dict[str, str]) -> None:
     assignment = _ASSIGNMENT.fullmatch(word)
     if assignment and not (assignment["braced"] and assignment["name"] in variables):
         earlier = f"${{{assignment['name']}:-}}" if assignment["how"] == "+" else ""
-        variables[assignment["name"]] = expand(earlier + assignment["text"], variables)
+        text = word if assignment["braced"] else earlier + assignment["text"]
+        variables[assignment["name"]] = expand(text, variables)
 
 
 def expand(word: str, variables: Mapping[str, str]) -> str:
@@ -109,7 +124,7 @@ def expand(word: str, variables: Mapping[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
         nonlocal grown_chars
         text = _variable(match, variables)
-        grown_chars += len(text)
+        grown_chars += len(expandable(text))
         if grown_chars > MAX_EXPANDED_CHARS:
             message = f"A variable expands to more than {MAX_EXPANDED_CHARS:,} characters."
             raise InputError(message, field="command")
@@ -117,7 +132,18 @@ def expand(word: str, variables: Mapping[str, str]) -> str:
 
     if "$" not in word:
         return word
-    return re.sub(_ARITHMETIC, lambda match: _worked_out(match, variables), _VARIABLE.sub(value, word))
+    text = re.sub(_ARITHMETIC, lambda match: _worked_out(match, variables), _VARIABLE.sub(value, word))
+    if "$((" in word:
+        return text
+    return _defaulted(text, _VARIABLE.sub(lambda match: expandable(_variable(match, variables)), word))
+
+
+def _defaulted(text: str, written: str) -> str:
+    if text == written:
+        return text
+    defaulted = _Defaulted(text)
+    defaulted.expandable = written
+    return defaulted
 
 
 def _variable(match: re.Match[str], variables: Mapping[str, str]) -> str:
@@ -127,7 +153,11 @@ def _variable(match: re.Match[str], variables: Mapping[str, str]) -> str:
         return variables.get(name, match[0])
     if how.endswith("+"):
         return expand(other, variables) if is_set else ""
-    return variables[name] if is_set else expand(other, variables)
+    if is_set:
+        return variables[name]
+    default = expand(other, variables)
+    written = f"${{{name}{how}{default}}}"
+    return _defaulted(default, written) if _WITH_DEFAULT.fullmatch(written) else default
 
 
 def _worked_out(match: re.Match[str], variables: Mapping[str, str]) -> str:

@@ -4,7 +4,8 @@ import re
 import textwrap
 from dataclasses import replace
 
-from kvdash_inference.commands.invocations import InvocationFinder
+from kvdash_inference.commands.arguments import keeping_defaults
+from kvdash_inference.commands.invocations import Invocation, InvocationFinder
 from kvdash_inference.commands.judging import moving_memory
 from kvdash_inference.commands.reading import Command, plain_text, read_invocation
 from kvdash_inference.engines.registry import ENGINES, LAUNCHERS, SIZED_ENGINES
@@ -52,8 +53,13 @@ def _commands(text: str, version: str | None) -> list[Command]:
         return commands_in_yaml(document, version)
     if text.lstrip().startswith("--"):
         text = f"{LAUNCHERS[0].program} serve {text.lstrip()}"
-    found = InvocationFinder(LAUNCHERS).in_script(text, {})
-    return [read_invocation(each, ENGINES[each.launcher.engine].syntax(version or each.version)) for each in found]
+    return [_read(each, version) for each in InvocationFinder(LAUNCHERS).in_script(text, {})]
+
+
+def _read(invocation: Invocation, version: str | None) -> Command:
+    syntax = ENGINES[invocation.launcher.engine].syntax(version or invocation.version)
+    arguments = list(keeping_defaults(invocation.arguments, syntax))
+    return read_invocation(replace(invocation, arguments=arguments), syntax)
 
 
 def _as_yaml(text: str) -> str | None:

@@ -11,6 +11,7 @@ from kvdash_inference.commands.judging import moving_memory
 from kvdash_inference.engines.registry import ENGINES
 from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.pasted import read_command
+from support.shell import as_a_shell_reads
 
 SYNTAX = ENGINES["vllm"].syntax(None)
 MODEL = "Qwen/Qwen3-8B"
@@ -139,3 +140,30 @@ def test_a_mangled_command_is_refused_or_survives_being_printed(text, start, cut
         return
     again = read_command(SYNTAX.command(MODEL, command.settings, command.flags))
     assert (again.settings, again.flags) == (command.settings, command.flags)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{serve} --port ${{PORT:-8000}}",
+        '{serve} --port="${{PORT-8000}}"',
+        'P="${{PORT:-8000}}"\n{serve} --port $P',
+        ": ${{PORT:=8000}}\n{serve} --port $PORT",
+    ],
+)
+def test_a_harmless_flags_variable_keeps_its_default_and_stays_expandable(script):
+    serve = f"vllm serve {MODEL} --max-model-len ${{LENGTH:-4096}} --api-key ${{API_KEY:-hunter2}}"
+    fields = {"command": script.format(serve=serve), "hardware": {"gpu": "L4"}}
+    printed = serve_command(CheckRequest.from_json(CheckRequest.from_json(fields).to_json()))
+    assert "--max-model-len 4096" in printed
+    assert "hunter2" not in printed
+    for variables, port in (({}, "8000"), ({"PORT": "9000"}, "9000")):
+        [words] = as_a_shell_reads([printed], {"API_KEY": "key", **variables})
+        assert words[words.index("--port") + 1] == port
+
+
+def test_a_default_that_may_be_a_secret_or_a_command_is_not_printed_in_its_variable():
+    flags = f"--served-model-name ${{NAME:-hf_{'a' * 20}}} --host '${{HOST:-$(id)}}'"
+    printed = SYNTAX.line(read_command(f"vllm serve {MODEL} {flags}").flags)
+    assert "hf_a" not in printed
+    assert "HOST:-" not in printed
