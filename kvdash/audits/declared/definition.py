@@ -9,12 +9,13 @@ from kvdash.audits.declared.schedule import Schedule
 from kvdash.audits.rules.policy import Policy, parse_words
 from kvdash_inference.advice.request import CHECK_FIELDS, CheckRequest, read_object, read_short_name
 from kvdash_inference.capacity.setting_values import parse_switch
-from kvdash_inference.capacity.settings import SETTING_NAMES
+from kvdash_inference.capacity.settings import OTHER_NAMES, SETTING_NAMES
 from kvdash_inference.errors import InputError
 
 MAX_PAIRS = 10_000
 AUDIT_FIELDS = ("name", "cron", "time_zone", "enabled", "policy", "deployments", "servers", "manifests", "pairs")
 _HARDWARE_FIELDS = ("gpu", "count", "memory_gib")
+_SETTING_FIELDS = (*SETTING_NAMES, *OTHER_NAMES)
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,13 @@ class DeclaredPair:
     @classmethod
     def from_json(cls, given: object) -> "DeclaredPair":
         """A check with a name. Its hardware's and settings' fields may stand beside the others."""
-        names = ("name", *CHECK_FIELDS, *_HARDWARE_FIELDS, *SETTING_NAMES)
+        names = ("name", *CHECK_FIELDS, *_HARDWARE_FIELDS, *_SETTING_FIELDS)
         fields = read_object(given, "pair", names, '{"model": "Qwen/Qwen3-8B", "gpu": "L4"}')
         if isinstance(fields.get("hardware"), str):
             fields["hardware"] = {"gpu": fields["hardware"]}
         check = {name: fields[name] for name in CHECK_FIELDS if name in fields}
         check |= {"hardware": _merged_group(fields, "hardware", _HARDWARE_FIELDS)}
-        check |= {"settings": _merged_group(fields, "settings", SETTING_NAMES)}
+        check |= {"settings": _merged_group(fields, "settings", _SETTING_FIELDS)}
         request = CheckRequest.from_json(check)
         return cls(read_short_name(fields.get("name") or default_pair_name(request)), request)
 

@@ -136,3 +136,9 @@ def test_an_import_with_a_bad_pair_changes_nothing(operator):
     page = operator.post("/audits/import", {"text": CLEAN.replace("{gpu: Büro}", "{gpu: Z80}")})
     assert "chat: " in page.text and "Z80" in page.text
     assert not (HardwareProfile.objects.exists() or ModelProfile.objects.exists() or Audit.objects.filter(name="no"))
+
+
+def test_a_pair_may_give_sglangs_name_for_the_fraction():
+    file = b"pairs: [{model: qwen3-8b, gpu: L4, engine: sglang, mem_fraction_static: 0.85}]"
+    [pair] = read_fleet_file(file).audits[0].pairs
+    assert pair.request.settings.gpu_memory_utilization == 0.85
