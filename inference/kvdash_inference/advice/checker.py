@@ -47,10 +47,14 @@ class Checker:
         self._measurement = measurement and self._at_final_size(measurement)
 
     def answer(self, request: CheckRequest, *, with_reasons: bool = True) -> CheckResult:
-        measured = self.measured(request)
         device = self.device_of(request.hardware)
-        require_joinable(device, self.shape, request.parallelism)
-        result = self._fit(request, device, measured, with_reasons)
+        try:
+            measured = self.measured(request)
+            require_joinable(device, self.shape, request.parallelism)
+            result = self._fit(request, device, measured, with_reasons)
+        except InputError as error:
+            error.args = (request.syntax.in_own_terms(str(error)),)
+            raise
         result = with_release(request, self.shape, result, may_object=self._is_as_released)
         if result.uncounted and not result.objection:
             result = self._weighed(request, result, measured)

@@ -119,7 +119,7 @@ def _settings(given: Sequence[Flag], syntax: Syntax) -> dict[str, Any]:
     try:
         return parse_settings(typed).to_json()
     except InputError as error:
-        raise _bad(str(error)) from error
+        raise _bad(syntax.in_own_terms(str(error))) from error
 
 
 def _setting_value(flag: Flag, syntax: Syntax) -> str:

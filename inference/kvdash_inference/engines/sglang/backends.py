@@ -19,6 +19,12 @@ _PAGES = {
     "trtllm_mha": (64, 16, 32, 128),
 }
 _LONG_PAGE_TOKENS = 128
+REFUSED_BY_FAMILY = {
+    "gpt_oss": ("flashinfer",),
+    "llama4_text": ("flashinfer",),
+    "gemma4_text": ("flashinfer",),
+    "lfm2": ("triton",),
+}
 
 
 def generation(device: Device) -> int:
@@ -26,8 +32,8 @@ def generation(device: Device) -> int:
     return device.capability[0] if device.capability else 0
 
 
-def attention_backend(asked: str | None, shape: ModelShape, device: Device, tp: int) -> str:
-    """Sparse latent attention has its own cache, whichever is asked for."""
+def attention_backend(asked: str | None, shape: ModelShape, device: Device, tp: int, may_branch: bool) -> str:
+    """Sparse latent attention has its own cache, whichever is asked for. Drafts `may_branch` into a tree."""
     if shape.has_compression:
         return "dsv4"
     if shape.has_latent:
@@ -35,12 +41,14 @@ def attention_backend(asked: str | None, shape: ModelShape, device: Device, tp: 
     if asked:
         return asked
     if generation(device) == BLACKWELL:
-        return _for_blackwell(shape)
+        return _for_blackwell(shape, may_branch)
     if shape.family == "gemma4_text":
         return "triton"
     if device.is_rocm:
         return "aiter"
-    return "fa3" if generation(device) == HOPPER else "flashinfer"
+    if generation(device) == HOPPER:
+        return "fa3"
+    return "flashinfer" if _takes_flashinfer(shape) else "triton"
 
 
 def page_tokens(asked: int | None, backend: str, shape: ModelShape, device: Device) -> int:
@@ -71,8 +79,14 @@ def _for_latent(shape: ModelShape, device: Device, tp: int) -> str:
     return "fa3" if generation(device) == HOPPER else "triton"
 
 
-def _for_blackwell(shape: ModelShape) -> str:
+def _takes_flashinfer(shape: ModelShape) -> bool:
+    return "flashinfer" not in REFUSED_BY_FAMILY.get(shape.family, ())
+
+
+def _for_blackwell(shape: ModelShape, may_branch: bool) -> str:
     if shape.has_state and shape.family != "nemotron_h":
         return "triton"
+    if may_branch and _takes_flashinfer(shape) and not shape.is_sparse:
+        return "flashinfer"
     has_narrow_values = any(isinstance(mixer, Attention) and mixer.value_dim for mixer in shape.mixers)
     return "fa4" if has_narrow_values or shape.is_sparse else "trtllm_mha"

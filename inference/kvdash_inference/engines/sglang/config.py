@@ -39,6 +39,8 @@ class SglangConfig(NamedTuple):
     """Of one attention group. None where it follows from the pool."""
     draft_tokens: int
     """Those that a step verifies for each request; 0 without speculation."""
+    draft_branches: int
+    """1 where the drafted tokens are a chain, or there are none."""
     drafter: Drafter | None
 
     @property
@@ -84,12 +86,14 @@ def resolve_config(request: FitRequest) -> SglangConfig:
     parallelism = asked.parallelism(request.device_count)
     if options.all_to_all == "deepep":
         parallelism = parallelism._replace(expert=True)
-    reject_invalid(request, parallelism, options)
+    reject_invalid(request, parallelism, options, release)
     limit = model_limit(request)
     length = asked.max_model_len if isinstance(asked.max_model_len, int) else limit
     dtype = _dtype(asked.dtype, shape, device)
-    backend = backends.attention_backend(options.attention_backend, shape, device, parallelism.tensor)
-    method = _speculation(asked, shape)
+    method, branches = _speculation(asked, shape), _draft_branches(asked, options, shape)
+    # It picks the back end before the branches' default.
+    may_branch = bool(method) and (branches > 1 or method == "ngram" or not asked.spec_tokens)
+    backend = backends.attention_backend(options.attention_backend, shape, device, parallelism.tensor, may_branch)
     settings = EngineSettings.over(
         asked,
         **parallelism.to_settings(),
@@ -121,7 +125,8 @@ def resolve_config(request: FitRequest) -> SglangConfig:
         static_share=typed_share * AITER_SHARE if is_cut else typed_share,
         is_share_given=asked.gpu_memory_utilization is not None,
         asked_requests=_asked_requests(asked, shape, parallelism),
-        draft_tokens=_draft_tokens(asked, options, shape),
+        draft_tokens=_draft_tokens(asked, options, branches),
+        draft_branches=branches,
         drafter=find_drafter(method, shape, request.draft),
     )
 
@@ -162,8 +167,10 @@ def _lora_rank(asked: Settings, options: SglangOptions) -> int | None:
 
 
 def _speculation(asked: Settings, shape: ModelShape) -> str | None:
-    """SGLang's EAGLE means the model's own heads where it has them."""
-    return "mtp" if asked.spec_method == "eagle" and shape.mtp_layers else asked.spec_method
+    """SGLang's EAGLE, or NEXTN, means the model's own heads where it has them."""
+    if asked.spec_method in ("eagle", "nextn"):
+        return "mtp" if shape.mtp_layers else "eagle"
+    return asked.spec_method
 
 
 def _asked_requests(asked: Settings, shape: ModelShape, parallelism: Parallelism) -> int | None:
@@ -172,12 +179,20 @@ def _asked_requests(asked: Settings, shape: ModelShape, parallelism: Parallelism
     return max(1, int(requests) // parallelism.attention_data) if requests else None
 
 
-def _draft_tokens(asked: Settings, options: SglangOptions, shape: ModelShape) -> int:
+def _draft_branches(asked: Settings, options: SglangOptions, shape: ModelShape) -> int:
+    if asked.spec_method == "ngram":
+        return options.ngram_branches
+    if asked.spec_method and asked.spec_tokens:
+        return options.draft_branches or 1
+    is_tree = shape.architecture == "LlamaForCausalLM" and asked.spec_method not in (None, "draft_model")
+    return 4 if is_tree else 1
+
+
+def _draft_tokens(asked: Settings, options: SglangOptions, branches: int) -> int:
     if not asked.spec_method:
         return 0
     if asked.spec_method == "ngram":
         return options.draft_tokens or 12
-    if asked.spec_tokens and (options.draft_branches or 1) == 1:
+    if asked.spec_tokens and branches == 1:
         return asked.spec_tokens + 1
-    is_tree = shape.architecture == "LlamaForCausalLM" and asked.spec_method != "draft_model"
-    return options.draft_tokens or (8 if is_tree else 4)
+    return options.draft_tokens or (8 if branches > 1 else 4)

@@ -20,7 +20,7 @@ def _fit(request: FitRequest) -> CheckResult:
     if request.with_reasons and result.warnings:
         own = find_syntax(request.version).in_own_terms
         result = replace(result, warnings=tuple(replace(each, message=own(each.message)) for each in result.warnings))
-    objection = cannot_run(request.shape, request.device)
+    objection = cannot_run(request)
     return result.refused_for(objection) if objection else result
 
 

@@ -124,6 +124,7 @@ _MOVING_MEMORY = {
         speculative_draft_kv_cache_dtype speculative_draft_model_quantization
         enable_multi_layer_eagle speculative_adaptive speculative_token_map
         speculative_num_draft_tokens speculative_eagle_topk decoupled_spec_role
+        speculative_ngram_max_bfs_breadth
     """,
     Effect("LoRA adapters", more_memory): "lora_paths lora_target_modules uno_lora_path",
     Effect("kernels for experts", _kernels, has_experts): """

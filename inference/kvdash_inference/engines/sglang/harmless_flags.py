@@ -147,7 +147,7 @@ _KERNELS = """
     speculative_dspark_sps_table_path speculative_ngram_branch_length speculative_ngram_capacity
     speculative_ngram_external_corpus_max_tokens speculative_ngram_external_corpus_path
     speculative_ngram_external_sam_budget speculative_ngram_match_type
-    speculative_ngram_max_bfs_breadth speculative_ngram_max_match_window_size
+    speculative_ngram_max_match_window_size
     speculative_ngram_max_trie_depth speculative_ngram_min_bfs_breadth
     speculative_ngram_min_match_window_size speculative_skip_dp_mlp_sync
     speculative_use_block_verification speculative_use_rejection_sampling

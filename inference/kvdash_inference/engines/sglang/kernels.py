@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from kvdash_inference.capacity.layers import Experts, Mlp
-from kvdash_inference.engines.sglang.backends import BLACKWELL, HOPPER, generation
+from kvdash_inference.engines.sglang.backends import BLACKWELL, HOPPER, REFUSED_BY_FAMILY, generation
 from kvdash_inference.engines.sglang.config import SglangConfig
+from kvdash_inference.engines.sglang.rejections import CHAIN_FLAGS
+from kvdash_inference.engines.sglang.state import can_track_state, state_strategy
 from kvdash_inference.errors import InputError
 
 _AMPERE, _ADA = (8, 0), (8, 9)
@@ -19,7 +21,6 @@ _GENERATIONS_BY_BACKEND = {
     **dict.fromkeys(("fa4", "flashmla", "trtllm_mha"), range(HOPPER, 100)),
     **dict.fromkeys(("trtllm_mla", "cutlass_mla", "cutedsl_mla"), range(BLACKWELL, 100)),
 }
-_WITHOUT_FLASHINFER = ("gpt_oss", "llama4_text")
 
 
 def require_kernels(config: SglangConfig) -> None:
@@ -27,6 +28,8 @@ def require_kernels(config: SglangConfig) -> None:
     _require_whole_blocks(config)
     _require_backend(config)
     _require_whole_pages(config)
+    _require_backend_for_trees(config)
+    _require_state_strategy(config)
     _require_slots_for_drafts(config)
 
 
@@ -83,11 +86,14 @@ def _require_backend(config: SglangConfig) -> None:
     device, asked = config.device, config.options.attention_backend
     generations = _GENERATIONS_BY_BACKEND.get(asked or "")
     lacks_card = generations and device.capability_name and generation(device) not in generations
-    lacks_model = asked == "flashinfer" and config.shape.family in _WITHOUT_FLASHINFER
+    lacks_model = asked in REFUSED_BY_FAMILY.get(config.shape.family, ())
     if asked == config.backend and (lacks_card or lacks_model):
         where = f"on {device.name}" if lacks_card else "this model"
         message = f"SGLang's --attention-backend {asked} does not run {where}. Leave it out, and SGLang picks one."
         raise InputError(message, field="flags")
+    if config.backend in ("trtllm_mla", "cutedsl_mla") and config.settings.kv_cache_dtype == "fp8_e5m2":
+        message = f"SGLang's attention back end {config.backend} keeps no cache in fp8_e5m2. Use fp8_e4m3."
+        raise InputError(message, field="kv_cache_dtype")
 
 
 def _require_whole_pages(config: SglangConfig) -> None:
@@ -100,6 +106,39 @@ def _require_whole_pages(config: SglangConfig) -> None:
             f"must be a multiple of {step_tokens}.",
             field="max_num_batched_tokens",
         )
+
+
+def _require_backend_for_trees(config: SglangConfig) -> None:
+    is_ngram, page = config.settings.spec_method == "ngram", config.settings.block_size
+    able = ("flashinfer",) if is_ngram else config.release.backends_for_paged_trees
+    if config.draft_branches > 1 and page > 1 and config.backend not in able:
+        chain = "--speculative-ngram-max-bfs-breadth 1" if is_ngram else CHAIN_FLAGS
+        raise InputError(
+            f"SGLang's attention back end {config.backend} cannot verify drafts with {config.draft_branches} "
+            f"branches in pages of {page} tokens. Give {chain}.",
+            field="spec_method",
+        )
+
+
+def _require_state_strategy(config: SglangConfig) -> None:
+    release, settings, asked = config.release, config.settings, config.options.state_strategy
+    is_checked = release.tracks_state_in_extra_slots if config.shape.has_state else release.stops_slots_without_state
+    if not (is_checked and settings.enable_prefix_caching):
+        return
+    if asked.startswith("extra_buffer") and not can_track_state(config):
+        raise InputError(f"SGLang has no {asked} for this model. Leave the strategy out.", field="flags")
+    if config.shape.has_state and state_strategy(config) == "no_buffer":
+        cause = "SGLang caches this model's state by no_buffer, which needs"
+        if settings.block_size > 1 and not _overrides_page_size(config):
+            raise InputError(f"{cause} --page-size 1, not {settings.block_size}.", field="block_size")
+        if asked == "no_buffer" and settings.async_scheduling is not False:
+            raise InputError(f"{cause} --disable-overlap-schedule.", field="async_scheduling")
+
+
+def _overrides_page_size(config: SglangConfig) -> bool:
+    """On Blackwell, it picks the pages of Qwen's hybrid models with their back end."""
+    is_qwen = config.shape.family.startswith("qwen3")
+    return is_qwen and generation(config.device) == BLACKWELL and not config.options.attention_backend
 
 
 def _require_slots_for_drafts(config: SglangConfig) -> None:

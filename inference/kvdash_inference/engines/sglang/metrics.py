@@ -82,26 +82,27 @@ async def describe(ask: Ask) -> Facts:
     """The answer holds the server's API key too, so only named fields are kept."""
     info = await ask("/server_info") or await ask("/get_server_info")
     version = facts.text(info.get("version"))
-    typed = listing.as_typed(info)
-    if typed.get("context_length") is None:
+    if info.get("context_length") is None:
         match (await ask("/v1/models")).get("data"):
             case [Mapping() as card, *_]:
-                typed["context_length"] = card.get("max_model_len")
+                info = {**info, "context_length": card.get("max_model_len")}
+    typed = listing.as_typed(info)
     settings = facts.settings(typed, SETTINGS)
     return Facts(
         version=version,
         model=facts.text(info.get("model_path")),
         kv_tokens=facts.count(info.get(POOL)),
         settings={name: value for name, value in settings.items() if value != listing.DEFAULTS.get(name)},
-        flags=_counted_flags(typed, version) or None,
+        flags=_memory_flags(typed, version) or None,
     )
 
 
-def _counted_flags(typed: Mapping[str, Any], version: str | None) -> str:
+def _memory_flags(typed: Mapping[str, Any], version: str | None) -> str:
+    """A value that a check does not count is kept too, so that the check says so."""
     syntax = find_syntax(version)
     given = {name: typed[name] for name, default in listing.DEFAULTS.items() if typed.get(name) not in (None, default)}
-    flags = (as_flag(name, value) for name, value in given.items())
-    return syntax.line([flag for flag in flags if syntax.is_counted(flag) and syntax.without_secret(flag) == flag])
+    flags = (as_flag(name, value) for name, value in given.items() if (option := syntax.option(name)) and option.effect)
+    return syntax.line([flag for flag in flags if syntax.without_secret(flag) == flag])
 
 
 USAGES = (USAGE, FULL_ATTENTION_USAGE, *chain(*OTHER_POOLS.values()))

@@ -46,6 +46,7 @@ class SglangOptions(NamedTuple):
 
     draft_tokens: int | None = None
     draft_branches: int | None = None
+    ngram_branches: int = 10
 
     lora_modules: frozenset[str] | None = None
     has_adapters: bool = False
@@ -138,6 +139,7 @@ _FIELDS: dict[str, tuple[str, _Reader]] = {
     "mm_enable_dp_encoder": ("copies_tower", _always(True)),
     "speculative_num_draft_tokens": ("draft_tokens", _count),
     "speculative_eagle_topk": ("draft_branches", _count),
+    "speculative_ngram_max_bfs_breadth": ("ngram_branches", _count),
     "lora_target_modules": ("lora_modules", frozenset),
     "lora_paths": ("has_adapters", _always(True)),
 }

@@ -85,7 +85,7 @@ def _layer_bytes(config: SglangConfig, mixer: StateMixer) -> tuple[int, int]:
     tp, drafts, asked = config.attention_ranks, config.draft_tokens, config.settings.mamba_ssm_cache_dtype
     dtype = asked if asked and asked != "auto" else config.shape.state_dtype or STATE_DTYPE
     slot_bytes = mixer.conv_elements(tp) * _CONV_BYTES + mixer.recurrent_elements(tp) * DTYPE_BYTES[dtype]
-    is_chain = (config.options.draft_branches or 1) == 1 and config.settings.spec_method != "ngram"
+    is_chain = config.draft_branches == 1 and config.settings.spec_method != "ngram"
     replays = config.release.verifies_without_snapshots and is_chain
     if not (drafts and replays and isinstance(mixer, DeltaNet) and not mixer.decay_rank):
         return slot_bytes, drafts * slot_bytes
@@ -94,17 +94,24 @@ def _layer_bytes(config: SglangConfig, mixer: StateMixer) -> tuple[int, int]:
     return slot_bytes, conv_bytes + drafts * vector_elements * DTYPE_BYTES["float32"]
 
 
+def state_strategy(config: SglangConfig) -> str:
+    """How the radix cache keeps states."""
+    if config.options.state_strategy != "auto":
+        return config.options.state_strategy
+    wants_buffer = config.settings.async_scheduling is not False or config.settings.block_size > 1
+    is_tracked = config.release.tracks_state_in_extra_slots and wants_buffer and can_track_state(config)
+    return "extra_buffer" if is_tracked else "no_buffer"
+
+
+def can_track_state(config: SglangConfig) -> bool:
+    return config.shape.has_state and not any(isinstance(mixer, ShortConv) for mixer in config.shape.mixers)
+
+
 def _slots_per_request(config: SglangConfig) -> int:
     if not config.settings.enable_prefix_caching:
         return 1
-    strategy = config.options.state_strategy
-    if strategy == "auto":
-        wants_buffer = config.settings.async_scheduling is not False or config.settings.block_size > 1
-        can_track = not any(isinstance(mixer, ShortConv) for mixer in config.shape.mixers)
-        is_tracked = config.release.tracks_state_in_extra_slots and wants_buffer and can_track
-        strategy = "extra_buffer" if is_tracked else "no_buffer"
     tracking = {"no_buffer": 0, "extra_buffer_lazy": 1, "extra_buffer": 2 if config.overlaps_steps else 1}
-    return _CACHING_SLOTS + tracking[strategy]
+    return _CACHING_SLOTS + tracking[state_strategy(config)]
 
 
 def _given_slots(config: SglangConfig) -> int | None:

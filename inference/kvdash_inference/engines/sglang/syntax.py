@@ -23,7 +23,7 @@ ALLOW_LONG = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
 _OVERRIDES = ConfigOverrides(("json_model_override_args",))
 _GROUPS = "attention_data_parallel_size"
 _METHODS = {"draft_model": "STANDALONE", "mtp": "EAGLE"}
-METHODS_BY_ALGORITHM = {"STANDALONE": "draft_model", "NEXTN": "eagle"}
+METHODS_BY_ALGORITHM = {"STANDALONE": "draft_model"}
 _SPELLINGS = {
     "max_model_len": Spelling("context_length", words={"auto": None}),
     "mem_fraction_static": Spelling("mem_fraction_static"),  # as the doctor names it

@@ -82,6 +82,12 @@ class SglangRelease:
     stops_drafts_without_extra_slots = since(0, 5, 10)
     """With recurrent state and a radix cache; earlier, it turned that cache off."""
 
+    # What stops it
+    limits_window_ratio = since(0, 5, 7)
+    stops_slots_without_state = since(0, 5, 21)
+    stops_lora_with_drafts = since(0, 5, 5)
+    takes_lora_with_heads = since(0, 5, 19)
+
     # The host tier
     needs_larger_host_tier = before(0, 5, 15)
     """It stopped unless the tier held more than the pools."""
@@ -91,6 +97,12 @@ class SglangRelease:
     @property
     def oldest_card_for_nvfp4(self) -> Capability:
         return (8, 0) if self.number >= (0, 5, 13) else (10, 0)
+
+    @property
+    def backends_for_paged_trees(self) -> tuple[str, ...]:
+        """Those that verify a tree of drafts where a page has several tokens."""
+        first_releases = {"flashinfer": (0,), "fa3": (0, 5, 6), "triton": (0, 5, 13)}
+        return tuple(name for name, first in first_releases.items() if self.number >= first)
 
     def __str__(self) -> str:
         return dotted(self.number)
@@ -106,5 +118,7 @@ def find_release(version: str | None) -> SglangRelease:
 
 
 def numbered(version: str | None) -> str | None:
-    """A build from source calls itself 0.0.0, and is taken for the newest."""
+    """A build from source calls itself 0.0.0, and is taken for the newest. The first 1.0 known is 1.0.1."""
+    if version and version.strip().removeprefix("v") in ("1.0", "1.0.0"):
+        return "1.0.1"
     return "latest" if version and version.strip().startswith("0.0.0") else version
