@@ -37,4 +37,5 @@ def write_remedy(number: int, summary: str, command: str, **notes: str) -> None:
     for label, note in notes.items():
         if note:
             write_wrapped(f"     {label.capitalize()}: ", note)
-    click.secho(f"     {command}", fg="cyan")
+    if command:
+        click.secho(f"     {command}", fg="cyan")

@@ -12,6 +12,7 @@ from kvdash.audits.declared.fleet_file import FleetFile, read_fleet_file
 from kvdash.audits.declared.junit import junit_xml
 from kvdash.audits.declared.offline import AuditResult, FileLookup, audit_file
 from kvdash.audits.rules.finding import COULD_NOT_LOOK, SEVERITIES, TITLES, is_at_least
+from kvdash.audits.rules.target import Target
 from kvdash.cli._django import start_django
 from kvdash.cli._text import write_remedy, write_wrapped
 from kvdash_inference.advice.command_lines import serve_command
@@ -97,12 +98,8 @@ def _write(report: AuditResult, lookup: FileLookup) -> None:
                 write_wrapped("  ", found.message)
                 unexplained = [each for each in found.remedies if each not in explained]
                 for number, remedy in enumerate(unexplained, 1):
-                    request = CheckRequest.from_json(remedy.request)
-                    write_remedy(
-                        number,
-                        remedy.summary,
-                        serve_command(request, source=lookup.source(request.model)),
-                    )
+                    command = _new_command(outcome.target, remedy, lookup)
+                    write_remedy(number, remedy.summary, command, gain=remedy.gain, cost=remedy.cost)
                 explained += found.remedies
                 click.echo()
     if len(troubled) > MOST_TARGETS_EXPLAINED:
@@ -113,6 +110,16 @@ def _write(report: AuditResult, lookup: FileLookup) -> None:
     noun = "pairs" if all(each.target.kind == "pair" for each in report.outcomes) else "targets"
     counts = f"{len(troubled):,} of {len(report.outcomes):,} {noun} have findings."
     click.secho(f"{report.audit.name}: {report.status}. {counts}{skipped}", bold=True)
+
+
+def _new_command(target: Target, remedy: Remedy, lookup: FileLookup) -> str:
+    """Empty if the target's own stays as it is, as for more replicas."""
+    assert target.read_setup
+    old, new = target.read_setup().request, CheckRequest.from_json(remedy.request)
+    if old.settings.max_model_len is None and new.replicas != old.replicas:
+        old = old.with_settings(max_model_len=new.settings.max_model_len)  # A remedy spells it out.
+    before, after = (serve_command(each, source=lookup.source(each.model)) for each in (old, new))
+    return after if after != before else ""
 
 
 def _import(fleet: FleetFile) -> None:

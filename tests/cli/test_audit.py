@@ -46,6 +46,14 @@ def test_the_exit_code_says_what_was_found(fleet, pairs, options, code, said):
     assert (done.exit_code, said in done.output) == (code, True), done.output
 
 
+def test_more_replicas_are_a_remedy_with_no_new_command(tmp_path):
+    policy = {"tpot_ms": 50, "request_rate": 30, "input_len": 1000, "output_len": 200}
+    pair = {"model": "Qwen/Qwen3-8B", "gpu": "L40S", "engine": "vllm"}
+    (tmp_path / "fleet.json").write_text(json.dumps({"policy": policy, "pairs": [pair]}))
+    said = CliRunner().invoke(main, ["audit", str(tmp_path / "fleet.json")]).output
+    assert ("replicas." in said, "more of the same card" in said, "vllm serve" in said) == (True, True, False)
+
+
 def test_json_and_junit_are_written_without_django(fleet, tmp_path):
     script = "import sys; sys.modules['django'] = None; from kvdash.cli import main; main()"
     arguments = ["audit", fleet(FITS, REFUSED, BROKEN), "--json", "--junit", tmp_path / "report.xml"]
