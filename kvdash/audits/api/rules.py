@@ -17,7 +17,7 @@ class RuleIn(Body):
     name: str
     metric: str = Field(
         description="occupancy (a share), queue, preemptions (in a minute), request_rate (a second), "
-        "ttft or tpot (p90, in ms), ttft_p99, tpot_p99, clamp or failure."
+        "ttft or tpot (p90, in ms), ttft_p99, tpot_p99, clamp, failure or pod_failure."
     )
     fires_at: float | None = Field(None, description="A clamp or a failure needs none.")
     clears_at: float | None = Field(None, description="Left out, four fifths of `fires_at`.")

@@ -21,8 +21,9 @@ METRICS = {
     "request_rate": "Requests a second in the last minute",
     "clamp": "Runs clamped",
     "failure": "Has failed, or does not answer",
+    "pod_failure": "Has failed pods, while others serve",
 }
-SWITCHES = ("clamp", "failure")
+SWITCHES = ("clamp", "failure", "pod_failure")
 """These are 1 or 0."""
 
 

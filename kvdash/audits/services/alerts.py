@@ -113,7 +113,7 @@ def _request_figures(workload: Workload, stats: RequestStats) -> Figures:
 
 
 def _causes(workload: Workload) -> dict[str, str]:
-    return {"failure": workload.outage, "clamp": workload.clamp}
+    return {"failure": workload.outage, "pod_failure": workload.pod_failure, "clamp": workload.clamp}
 
 
 def _alert(rule: AlertRule, workload: Workload, figures: Figures) -> Finding:

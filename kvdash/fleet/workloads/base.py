@@ -50,6 +50,8 @@ class Workload:
     """One for each of its engines that is known to run now."""
     outage: str = ""
     """Why it does not serve, though it should. A first start is no outage."""
+    pod_failure: str = ""
+    """Which of its pods have failed, while others serve."""
     clamp: str = ""
     """How its context was clamped, if it was."""
     has_ended: bool = False

@@ -25,7 +25,9 @@ def read() -> Iterator[Workload]:
         # A source that is down has one alert of its own, and not one for each of its servers.
         is_unknown = server.source_problem and not server.problem
         outage = _outage(server) if state in ("stale", "unreachable") and not is_unknown else ""
-        yield Workload(SERVERS, server.pk, server.name, state, readings, outage)
+        # Without a list, a pod that is silent may only have been replaced.
+        pod_failure = _pod_failure(server) if readings and not server.source_problem else ""
+        yield Workload(SERVERS, server.pk, server.name, state, readings, outage, pod_failure)
 
 
 def read_events(server_id: int, since: datetime) -> Iterator[Mark]:
@@ -47,6 +49,12 @@ def _outage(server: WatchedServer) -> str:
     if server.source_id:
         return server.problem
     return f"{server.problem} If it has moved or is gone for good, change its URL or stop watching it."
+
+
+def _pod_failure(server: WatchedServer) -> str:
+    if not (failed := [pod for pod in server.pod_statuses if pod.state == "failed"]):
+        return ""
+    return f"Failed pods: {len(failed):,} of {len(server.pods):,}. {failed[0].name}: {failed[0].problem}"
 
 
 SERVERS = Kind("server", WatchedServer, "watching:server", read, read_events, counts_restarts=True)

@@ -23,7 +23,8 @@ def defaults(db):
     Audit.objects.all().delete()
     AlertRule.objects.all().delete()
     import_module("kvdash.audits.migrations.0002_defaults").create_defaults(apps, connection.schema_editor())
-    import_module("kvdash.audits.migrations.0007_slow_first_tokens").create_rule(apps, connection.schema_editor())
+    for name in ("0007_slow_first_tokens", "0008_failing_pods"):
+        import_module(f"kvdash.audits.migrations.{name}").create_rule(apps, connection.schema_editor())
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db
 
 
 def test_a_new_installation_audits_every_deployment_and_has_a_rule_for_each_trouble(defaults):
-    metrics = {"occupancy", "queue", "preemptions", "ttft", "clamp", "failure"}
+    metrics = {"occupancy", "queue", "preemptions", "ttft", "clamp", "failure", "pod_failure"}
     assert set(AlertRule.objects.values_list("metric", flat=True)) == metrics
     serving()
     report(others_gib=6)

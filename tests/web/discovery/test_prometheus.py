@@ -89,6 +89,17 @@ def test_a_target_that_fails_is_an_outage_and_a_new_revision_is_a_rollout(server
     assert not Finding.objects.unresolved().exists()
 
 
+def test_a_pod_that_is_being_deleted_is_no_outage(server, targets, add_prometheus):
+    name, follow = "chat-7d9f8b6c5d-x2x4k", add_prometheus(namespaces=["recreated"])
+    with stand_in() as old, stand_in(f'kube_pod_deletion_timestamp{{namespace="recreated",pod="{name}"}} 1\n') as state:
+        server.scrape([*targets, (old, pod(name, "recreated")), (state, {"job": "kube-state-metrics"})])
+        wait_until(lambda: server.instances("kube_pod_deletion_timestamp") and follow())
+        old.answers["/metrics"] = state.answers["/metrics"] = 500
+        wait_until(lambda: not server.instances("kube_pod_deletion_timestamp"))
+        wait_until(lambda: follow()["chat"]["state"] == "stopped")
+    assert not Finding.objects.exists()
+
+
 def test_a_prometheus_that_is_down_is_one_finding_and_no_empty_fleet(add_prometheus):
     follow = add_prometheus(namespaces=["eu"])
     follow()

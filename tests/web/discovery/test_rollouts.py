@@ -24,6 +24,11 @@ def open_findings():
     return [(each.target, each.message) for each in Finding.objects.unresolved()]
 
 
+def set_waiting(kubelet, pod, reason):
+    status = {"name": "server", "image": "a", "imageID": "", "ready": False, "restartCount": 1}
+    kubelet.set_status(pod, containerStatuses=[status | {"state": {"waiting": {"reason": reason}}}])
+
+
 @pytest.fixture
 def chat(kubelet, add_cluster):
     """Starts a Deployment of that name, and gives the function that follows it."""
@@ -76,9 +81,7 @@ def test_a_rollout_whose_pods_crash_is_an_outage_and_can_be_rolled_back(kubelet,
     [pod] = wait_until(kubelet.pods)
     assert (follow()["state"], open_findings()) == ("starting", [])
 
-    crash = {"waiting": {"reason": "CrashLoopBackOff"}}
-    status = {"name": "server", "image": "a", "imageID": "", "ready": False, "restartCount": 1, "state": crash}
-    kubelet.set_status(pod, containerStatuses=[status])
+    set_waiting(kubelet, pod, "CrashLoopBackOff")
     follow()
     message = f"None of its pods answers. {pod['metadata']['name']}: Kubernetes reports CrashLoopBackOff."
     assert open_findings() == [("chat", message)]
@@ -113,7 +116,19 @@ def test_one_silent_pod_shows_and_the_service_goes_on(kubelet, chat):
     kubelet.stop_server(min(kubelet.servers))
     server = follow()
     assert (server["state"], sorted(pod["state"] for pod in server["pods"])) == ("online", ["failed", "online"])
-    assert (server["capacity"]["pods"], open_findings()) == (1, [])
+    [alert] = Finding.objects.unresolved()
+    assert (server["capacity"]["pods"], alert.title) == (1, "Pods are failing")
+    assert alert.message.startswith(f"Failed pods: 1 of 2. {min(kubelet.servers)}: It cannot be reached")
+
+
+def test_a_rollout_that_is_stuck_while_the_old_pods_serve_raises_an_alert(kubelet, chat):
+    follow = chat(1)
+    kubelet.roll_out("chat", kubelet.container(version="0.20.0"))
+    [pod] = (each for each in kubelet.pods() if each["metadata"]["name"] not in kubelet.servers)
+    assert (follow()["state"], open_findings()) == ("online", [])
+    set_waiting(kubelet, pod, "ImagePullBackOff")
+    message = f"Failed pods: 1 of 2. {pod['metadata']['name']}: Kubernetes reports ImagePullBackOff."
+    assert (follow()["state"], open_findings()) == ("online", [("chat", message)])
 
 
 def test_a_pod_that_never_starts_is_an_outage_in_the_end(kubelet, add_cluster, monkeypatch):

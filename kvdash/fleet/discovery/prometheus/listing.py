@@ -26,11 +26,21 @@ def list_targets(source: DiscoverySource) -> list[ScrapedPod]:
     listed = [*scraped.values(), *_silent(source, {pod.id: pod for pod, _ in scraped.values()}, known)]
     if not listed and not query(source, "count(up)"):
         raise InputError("It answers, but has scraped no target at all lately.")
-    now_s = time.time()
-    return [
-        (replace(pod, created_s=known[pod.id].created_s if pod.id in known else now_s), scrape)
-        for pod, scrape in listed
-    ]
+    deleted, now_s = _deleted_pods(source), time.time()
+
+    def as_it_is_now(pod: FoundPod) -> FoundPod:
+        before = known.get(pod.id, replace(pod, created_s=now_s))
+        # Its target outlasts the pod, and so the series that told of its deletion. A StatefulSet reuses names.
+        is_stopping = (pod.namespace, pod.name) in deleted or (before.is_stopping and bool(pod.revision))
+        return replace(pod, created_s=before.created_s, is_stopping=is_stopping)
+
+    return [(as_it_is_now(pod), scrape) for pod, scrape in listed]
+
+
+def _deleted_pods(source: DiscoverySource) -> set[tuple[str, str]]:
+    """By namespace and name. Only kube-state-metrics tells them from pods that have failed."""
+    deleted = (each.metric for each in query(source, "kube_pod_deletion_timestamp"))
+    return {(labels.get("namespace", ""), labels.get("pod", "")) for labels in deleted}
 
 
 def _silent(source: DiscoverySource, scraped: dict[str, FoundPod], known: dict[str, FoundPod]) -> Iterator[ScrapedPod]:
