@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
 from kvdash_inference.hardware.device import Device
 
 CPU = "cpu"
@@ -45,12 +47,10 @@ class HostDevice:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "HostDevice":
-        device = fields["device"]
-        hashable = device | {"capability": tuple(device["capability"] or ())}
-        return cls(**{**fields, "device": _shared_device(**hashable)})
+        return cls(**{**fields, "device": _shared_device(msgspec.json.encode(fields["device"]))})
 
 
 @lru_cache(maxsize=256)
-def _shared_device(**fields: Any) -> Device:
+def _shared_device(as_json: bytes) -> Device:
     """Thousands of cards are of a few kinds."""
-    return Device.from_json(fields)
+    return Device.from_json(msgspec.json.decode(as_json))
