@@ -29,10 +29,12 @@ class BusyHour(NamedTuple):
     request_rate: float
     peak_request_rate: float
     """Of its busiest minute."""
+    replicas: int = 1
+    """So many served it."""
 
-    def times(self, replicas: float) -> "BusyHour":
-        """As if so many had each served it."""
-        return BusyHour(self.stats, replicas * self.request_rate, replicas * self.peak_request_rate)
+    def times(self, factor: float) -> "BusyHour":
+        """With so many times the requests."""
+        return self._replace(request_rate=factor * self.request_rate, peak_request_rate=factor * self.peak_request_rate)
 
     @property
     def tokens_s(self) -> float:

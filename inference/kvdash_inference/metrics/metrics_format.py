@@ -23,10 +23,14 @@ class MetricsFormat:
     describe: Callable[[Ask], Awaitable[Facts]]
     counts_blocks: bool
     """Whether it gives its pool in blocks, or else in tokens."""
+    disaggregation_flag: str
+    """With it, another server may do the prefill or the decoding of its requests."""
     when_absent: str
     """A sentence for an operator whose server's page lacks these metrics."""
     when_not_served: str = ""
     """The same, where a server may have no such page at all."""
+    reports_flags: bool = False
+    """Whether `describe` gives all the flags that it was started with."""
 
 
 def reported(**counters: int | None) -> dict[str, int]:

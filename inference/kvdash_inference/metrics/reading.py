@@ -32,6 +32,8 @@ class Reading:
     The buckets of its latency histograms are among them.
     """
     engine: str = ""
+    replica: str = ""
+    """The pod or the replica that the engine is in, where a workload has several."""
     started_s: float | None = None
 
     def figures(self) -> dict[str, Any]:

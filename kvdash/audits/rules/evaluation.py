@@ -11,6 +11,7 @@ from kvdash.audits.rules.finding import COULD_NOT_LOOK, NoHardware, NotDescribed
 from kvdash.audits.rules.headroom import TrafficHeadroom, request_rate_too_low, traffic_rising
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.rules.target import Offers, Target
+from kvdash_inference.capacity.result import Notice
 from kvdash_inference.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ def audit_target(target: Target, policy: Policy, offers: Offers = ()) -> TargetR
         if target.read_setup:
             case = Case(target.read_setup(), policy, offers)
             if case.result.verdict == "unknown":
-                raise InputError(f"Its verdict is unknown. {case.result.warnings[0].message}")
+                raise _unknown_verdict(target, case.result.warnings[0])
             apply(SETUP_RULES, case)
             if headroom := TrafficHeadroom.of(case, target.traffic.busy_hours if target.traffic else {}):
                 apply(HEADROOM_RULES, headroom)
@@ -118,6 +119,12 @@ def status_of(outcomes: Iterable[TargetResult]) -> str:
     if not all(outcome.was_seen for outcome in outcomes):
         return "incomplete"
     return "findings" if any(outcome.findings for outcome in outcomes) else "healthy"
+
+
+def _unknown_verdict(target: Target, cause: Notice) -> InputError:
+    if target.traffic:  # so it runs, and to start it once would settle nothing
+        return NotDescribed(f"Only its traffic is audited. {cause.headline}")
+    return InputError(f"Its verdict is unknown. {cause.message}")
 
 
 def _failure(target: Target, error: Exception) -> RuleResult:

@@ -7,21 +7,13 @@ from typing import Any
 
 from kvdash.audits.rules.case import Case
 from kvdash.audits.rules.finding import NotDescribed, RuleResult
+from kvdash.audits.rules.simulated_rate import SimulatedRate, simulated_rate
 from kvdash.audits.rules.trend import Trend, whole_days
-from kvdash_inference.advice.promise import (
-    BusyHour,
-    ModelError,
-    missed_ms,
-    more_replicas,
-    replicas_for,
-    seen_ms,
-    week_peak,
-)
+from kvdash_inference.advice.promise import BusyHour, missed_ms, more_replicas, replicas_for, seen_ms, week_peak
 from kvdash_inference.advice.remedies import Goal
 from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.capacity.result import Remedy
-from kvdash_inference.speed.limits import LatencyLimits, highest_rate
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.server import Server
 
@@ -55,30 +47,28 @@ class TrafficHeadroom:
         return None
 
     @cached_property
-    def _simulated(self) -> tuple[Server, LatencyLimits]:
-        promised = self.case.policy.limits
-        error = ModelError.of(self.server, self.peak, promised) if self.peak else ModelError()
-        return error.scaled(self.server), error.tightened(promised)
+    def _seen(self) -> BusyHour | None:
+        """The peak's hour, with the share of its requests that today's replicas would have had."""
+        return self.peak and self.peak.times(self.case.request.replicas / self.peak.replicas)
 
     @cached_property
-    def _simulated_rate(self) -> float:
-        server, limits = self._simulated
-        return highest_rate(server, self.load, limits)
+    def _simulated(self) -> SimulatedRate:
+        return simulated_rate(self.server, self.load, self._seen, self.case.policy.limits)
 
     @property
     def is_beyond_model(self) -> bool:
         """Whether it has kept the limits at a rate at which the model says that it cannot."""
-        return self.max_rate > self._simulated_rate
+        return self.max_rate > self._simulated.rate
 
     @cached_property
     def max_rate(self) -> float:
         """What the peak showed outranks the simulation."""
-        rate, promised = self._simulated_rate, self.case.policy.limits
-        if not (self.peak and seen_ms(self.peak.stats, promised)) or self.case.policy.load:
+        rate, seen, promised = self._simulated.rate, self._seen, self.case.policy.limits
+        if not (seen and seen_ms(seen.stats, promised)) or self.case.policy.load:
             return rate
-        if missed_ms(self.peak.stats, promised):
-            return min(rate, self.peak.peak_request_rate)
-        return max(rate, self.peak.request_rate)
+        if missed_ms(seen.stats, promised):
+            return min(rate, seen.peak_request_rate)
+        return max(rate, seen.request_rate)
 
     def rate_of(self, hour: BusyHour) -> float:
         """As many tokens a second, in requests of the load's lengths."""
@@ -105,15 +95,21 @@ class TrafficHeadroom:
             return f"{kept}. That is more than its set-up is predicted to, so its headroom is not known."
         sentences = [f"With {lengths}, it keeps {limits} at up to {rate} requests a second ({self.basis})."]
         if self.peak:
-            peak_rate = self.rate_of(self.peak)
-            times = self.max_rate / peak_rate
-            more = f"{times - 1:.0%} more" if times < 3 else f"{format_figure(times)} times as much"
-            room = f"so it can take {more}" if times >= 1.005 else "so it can take no more"
-            sentences.append(f"The week's busiest minute had {format_figure(peak_rate)}, {room}.")
+            sentences.append(self._beside_peak(self.peak))
         if self.trend:
             rise = format_figure(self.trend.rise_a_day)
             sentences.append(f"Its daily peak rises by {rise} a day, and gets there {self.trend.when(self.max_rate)}.")
         return " ".join(sentences)
+
+    def _beside_peak(self, peak: BusyHour) -> str:
+        peak_rate, replicas = self.rate_of(peak), self.case.request.replicas
+        times = self.max_rate / peak_rate
+        more = f"{times - 1:.0%} more" if times < 3 else f"{format_figure(times)} times as much"
+        room = more if times >= 1.005 else "no more"
+        sentence = f"The week's busiest minute had {format_figure(peak_rate)}, so it can take {room}."
+        if peak.replicas != replicas:
+            sentence += f" Its replicas have since gone from {peak.replicas:,} to {replicas:,}."
+        return sentence
 
     def to_json(self) -> dict[str, Any]:
         peak_rate = self.peak and self.rate_of(self.peak)
@@ -133,7 +129,8 @@ class TrafficHeadroom:
 
     def _remedies(self, rate: float) -> tuple[Remedy, ...]:
         load = replace(self.load, request_rate=rate, max_concurrency=None, burst=None, num_prompts=None)
-        server, limits = self._simulated
+        error = self._simulated.error
+        server, limits = error.scaled(self.server), error.tightened(self.case.policy.limits)
         if (replicas := replicas_for(server, load, limits)) is None:
             return ()
         return more_replicas(self.case.situation(Goal()), replicas, rate)

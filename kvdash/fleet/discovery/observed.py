@@ -54,7 +54,8 @@ def observe(pod: FoundPod, answer: Scrape | InputError, before: PodStatus | None
 
 def readings_of(pod: FoundPod, scrape: Scrape) -> list[Reading]:
     """A pod that takes over another's name in a rollout is a new engine, and no restart."""
-    return [replace(each, engine=f"{pod.name}/{pod.revision}/{each.engine}") for each in scrape.readings]
+    replica = f"{pod.name}/{pod.revision}"
+    return [replace(each, engine=f"{replica}/{each.engine}", replica=replica) for each in scrape.readings]
 
 
 @dataclass(frozen=True)

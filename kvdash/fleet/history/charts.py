@@ -1,5 +1,6 @@
 """One workload's past as columns to draw, with the moments worth a mark."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -53,6 +54,7 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
         "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
         "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
         **_request_columns([request_stats_of(row) for row in rows]),
+        "request_rate": list(_minute_rates(rows)),
     }
     kind = KINDS[key.kind]
     events = islice(kind.read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS)
@@ -62,12 +64,25 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
 
 
 def _request_columns(steps: Sequence[RequestStats]) -> dict[str, list[float | None]]:
-    columns = {name: [getattr(step, name) for step in steps] for name in ("request_rate", "input_len", "output_len")}
+    columns = {name: [getattr(step, name) for step in steps] for name in ("input_len", "output_len")}
     for latency in LATENCIES:
         timed = [getattr(step, f"{latency}_ms") for step in steps]
         for statistic in Percentiles._fields:
             columns[f"{latency}_{statistic}_ms"] = [each and getattr(each, statistic) for each in timed]
     return columns
+
+
+def _minute_rates(rows: Sequence[Any]) -> Iterator[float | None]:
+    """Of the minute that ends with each step, or of a longer step. Scrapes do not fall evenly into seconds."""
+    minute: deque[Any] = deque()
+    for row in rows:
+        while minute and minute[0].start_s <= row.start_s - MINUTE_S:
+            minute.popleft()
+        if row.counted_s:
+            minute.append(row)
+            yield sum(each.requests for each in minute) / sum(each.counted_s for each in minute)
+        else:
+            yield None
 
 
 def _restarts(rows: Sequence[Any]) -> list[Mark]:

@@ -12,7 +12,7 @@ from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash_inference.metrics.reading import COUNTERS, REQUEST_COUNTERS
 
-MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate")
+MEANS = ("usage", "cached_usage", "host_usage", "running", "waiting", "reported_hit_rate", "replicas")
 PEAKS = ("peak_usage", "peak_total_usage", "peak_running", "peak_waiting", "peak_request_rate")
 SUMS = (*COUNTERS, *REQUEST_COUNTERS, "counted_s", "restarts", "readings")
 FIGURES = (*MEANS, *PEAKS, *SUMS)
@@ -31,6 +31,7 @@ class Summary:
     running: float
     waiting: float
     reported_hit_rate: float | None
+    replicas: float
     peak_usage: float
     peak_total_usage: float | None
     peak_running: float

@@ -21,6 +21,7 @@ def read_occupancy(occupancy: Mapping[str, Any], engine: str = "", started_s: fl
         host_pool_size=host_blocks,
         counters={name: occupancy[name] for name in COUNTERS} | occupancy.get("request_counters", {}),
         engine=engine,
+        replica=engine,
         started_s=started_s,
     )
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from django.db.models import F, Sum
+from django.db.models import F, Max, Sum
 
-from kvdash.fleet.history.queries import merged_latencies, recent_samples, samples_of, series_ids
+from kvdash.fleet.history.queries import merged_latencies, recent_samples, series_ids
 from kvdash.fleet.history.tiers import COARSEST, DAY_S, tier_for
 from kvdash.fleet.models import Sample
 from kvdash.fleet.workloads import WorkloadKey
@@ -23,10 +23,12 @@ def request_stats_of(row: Any) -> RequestStats:
     return RequestStats(**{name: getattr(row, name) for name in REQUEST_SUMS}, latencies=row.latencies or {})
 
 
-def request_stats(span_s: float, now_s: float, only: WorkloadKey | None = None) -> dict[WorkloadKey, RequestStats]:
+def request_stats(span_s: float, now_s: float) -> dict[WorkloadKey, RequestStats]:
     """The last `span_s` of every workload that reported in it."""
-    tier = tier_for(span_s)
-    samples = samples_of(only, tier, span_s, now_s).order_by() if only else recent_samples(tier, span_s, now_s)
+    samples = recent_samples(tier_for(span_s), span_s, now_s)
+    # A Prometheus brings a whole scrape interval's requests at once, so one step too many would inflate a rate.
+    newest_s = samples.aggregate(newest=Max("start_s"))["newest"] or 0
+    samples = samples.filter(start_s__gt=newest_s - span_s)
     latencies = merged_latencies(samples.filter(latencies__isnull=False).values_list("series", "latencies").iterator())
     by_series = {
         pk: RequestStats(**dict(zip(REQUEST_SUMS, sums, strict=True)), latencies=latencies.get(pk, {}))
@@ -48,10 +50,11 @@ def busy_hours(
     tokens_s = F("peak_request_rate") * (F("input_tokens") + F("output_tokens")) / F("requests")
     quietest_first = hours.order_by(tokens_s.asc(nulls_first=True)).values_list("series", "start_s", "pk")
     busiest = {(series_id, -int((now_s - start_s) // DAY_S)): pk for series_id, start_s, pk in quietest_first}
-    samples = Sample.objects.only("peak_request_rate", *REQUEST_FIGURES).in_bulk(busiest.values())
+    samples = Sample.objects.only("peak_request_rate", "replicas", *REQUEST_FIGURES).in_bulk(busiest.values())
     by_series: defaultdict[int, dict[int, BusyHour]] = defaultdict(dict)
     for (series_id, day), pk in busiest.items():
         if sample := samples.get(pk):
             stats, peak_rate = request_stats_of(sample), sample.peak_request_rate or 0
-            by_series[series_id][day] = BusyHour(stats, min(stats.request_rate or 0, peak_rate), peak_rate)
+            mean_rate = min(stats.request_rate or 0, peak_rate)
+            by_series[series_id][day] = BusyHour(stats, mean_rate, peak_rate, round(sample.replicas))
     return {key: by_series[pk] for key, pk in ids.items() if pk in by_series}

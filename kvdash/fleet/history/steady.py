@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import sqrt
 from statistics import fmean
+from typing import NamedTuple
 
 from kvdash.fleet.history.queries import merged_latencies, series_ids
 from kvdash.fleet.history.requests import REQUEST_SUMS
@@ -20,7 +21,13 @@ _MOST_SWING = 0.2
 _MOST_WAITING_SHARE = 0.1
 
 
-def steady_loads(now_s: float) -> dict[WorkloadKey, RequestStats]:
+class SteadyLoad(NamedTuple):
+    stats: RequestStats
+    replicas: float
+    since_s: int
+
+
+def steady_loads(now_s: float) -> dict[WorkloadKey, SteadyLoad]:
     """Of the last whole minutes that are sure to have been rolled up."""
     end_s = (int(now_s) // MINUTE_S - 1) * MINUTE_S
     samples = Sample.objects.filter(step_s=MINUTE_S, start_s__range=(end_s - MINUTES * MINUTE_S, end_s - 1))
@@ -37,10 +44,12 @@ def _is_steady(minutes: Sequence[Sample]) -> bool:
     mean = fmean(counts)
     is_even = all(abs(count - mean) <= _MOST_SWING * mean + 2 * sqrt(mean) for count in counts)
     keeps_up = all(each.waiting <= 1 + _MOST_WAITING_SHARE * each.running for each in minutes)
-    return is_even and keeps_up and sum(counts) >= FEWEST_REQUESTS
+    has_same_replicas = len({each.replicas for each in minutes}) == 1
+    return is_even and keeps_up and has_same_replicas and sum(counts) >= FEWEST_REQUESTS
 
 
-def _together(minutes: Sequence[Sample]) -> RequestStats:
+def _together(minutes: Sequence[Sample]) -> SteadyLoad:
     sums = {name: sum(getattr(each, name) or 0 for each in minutes) for name in REQUEST_SUMS}
     latencies = merged_latencies((each.series_id, each.latencies) for each in minutes)
-    return RequestStats(**sums, latencies=latencies.get(minutes[0].series_id, {}))
+    stats = RequestStats(**sums, latencies=latencies.get(minutes[0].series_id, {}))
+    return SteadyLoad(stats, minutes[0].replicas, min(each.start_s for each in minutes))

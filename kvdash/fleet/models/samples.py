@@ -37,6 +37,7 @@ class Sample(models.Model):
     running = models.FloatField()
     waiting = models.FloatField()
     reported_hit_rate = models.FloatField(null=True, blank=True)
+    replicas = models.FloatField(default=1)
 
     # Their peaks
     peak_usage = models.FloatField()

@@ -30,6 +30,7 @@ class WatchedServer(models.Model):
     gpu = models.CharField(max_length=100, blank=True)
     gpu_count = models.PositiveIntegerField(default=1)
     model = models.CharField(max_length=500, blank=True, validators=[one_line])
+    enforce_eager = models.BooleanField(null=True, blank=True)
 
     # What it last said. A failed scrape leaves these as they were.
     engine = models.CharField(max_length=10, blank=True)
@@ -83,6 +84,11 @@ class WatchedServer(models.Model):
     @property
     def is_from_prometheus(self) -> bool:
         return bool(self.source_id and self.engine and not self.declared)
+
+    @property
+    def has_spec(self) -> bool:
+        """Whether its pods' spec tells its command."""
+        return self.declared is not None and "error" not in self.declared
 
     @property
     def card(self) -> str:

@@ -29,6 +29,7 @@ class ServerIn(Body):
     gpu: str = Field("", description="Its card, for the comparison with a check.")
     gpu_count: int = Field(1, description="The cards of one engine.")
     model: str = Field("", description="Where the name that the server gives is not one that a check can read.")
+    enforce_eager: bool | None = Field(None, description="Whether it runs without CUDA graphs, if it does not say.")
 
 
 class FactsOut(Schema):
@@ -74,6 +75,7 @@ class ServerOut(Schema):
     gpu: str
     gpu_count: int
     model: str
+    enforce_eager: bool | None
     state: str = Field(
         description="waiting, online, stale (it answered once) or unreachable (it never has). "
         "A discovered one may also be starting, or stopped (it has no pods)."

@@ -39,8 +39,8 @@ def check_request(server: WatchedServer, lookup: Lookup) -> CheckRequest:
         raise InputError("It has not answered yet.")
     if server.is_from_prometheus:
         raise InputError("Prometheus does not tell its command or its context length. A Kubernetes source would.")
-    has_spec = server.declared and "error" not in server.declared
-    return replace(_as_declared(server, lookup) if has_spec else _as_reported(server), replicas=server.replicas)
+    request = _as_declared(server, lookup) if server.has_spec else _as_reported(server)
+    return replace(request, replicas=server.replicas)
 
 
 def _as_declared(server: WatchedServer, lookup: Lookup) -> CheckRequest:
@@ -75,7 +75,8 @@ def _as_reported(server: WatchedServer) -> CheckRequest:
         raise InputError("Its /v1/models does not give its context length. If it needs an API key, give that.")
     engine = {"engine": server.engine, "engine_version": facts.version, "flags": facts.flags}
     hardware = {"gpu": server.gpu, "count": server.gpu_count}
-    return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": facts.settings, **engine})
+    settings = ({"enforce_eager": True} if server.enforce_eager else {}) | facts.settings
+    return CheckRequest.from_json({"model": model, "hardware": hardware, "settings": settings, **engine})
 
 
 def compare(server: WatchedServer, lookup: Lookup) -> Comparison:

@@ -49,7 +49,7 @@ def _replicas_at_peak(server: WatchedServer, seen: list[Summary]) -> int:
 
 def _hardware(server: WatchedServer) -> Hardware | None:
     """The cards of one engine."""
-    if not server.declared or "error" in server.declared:
+    if not server.has_spec:
         return Hardware(server.gpu, server.gpu_count) if server.gpu else None
     [declared] = servers_from_json([server.declared])
     # A diff takes the part of a card from its own file.

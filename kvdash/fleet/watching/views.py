@@ -57,6 +57,10 @@ class ServerForm(forms.Form):
     gpu = typed("Card", "Optional. With it, the server's pool is compared with a check.", list="gpu-names")
     count = typed("Cards of one engine", inputmode="numeric", placeholder="1")
     model = typed("Model", "Only if the server names it by a path or an alias.", list="model-names")
+    enforce_eager = forms.NullBooleanField(
+        label="Runs with --enforce-eager",
+        help_text="If the server does not say. While it is unknown, a speed that this flag explains corrects no check.",
+    )
 
 
 def index(request: UserRequest) -> HttpResponse:
@@ -85,7 +89,7 @@ def comparison(request: UserRequest, server_id: int) -> HttpResponse:
 def edit(request: UserRequest, server_id: int | None = None) -> HttpResponse:
     server = WatchedServer() if server_id is None else get_object_or_404(WatchedServer, pk=server_id)
     title = f"Edit {server}" if server.pk else "Watch a server"
-    initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model")}
+    initial = {name: getattr(server, name) for name in ("name", "url", "gpu", "model", "enforce_eager")}
     initial["count"] = server.gpu_count
     form = ServerForm(request.POST or None, initial=initial)
     if server.source_id:

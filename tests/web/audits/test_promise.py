@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from kvdash.audits.models import AlertRule, Audit
+from kvdash.audits.rules import simulated_rate
 from kvdash.audits.rules.policy import Policy
 from kvdash.audits.services import alerts
 from kvdash.fleet.history.services.sampling import take_samples
@@ -109,6 +110,30 @@ def test_a_server_that_outruns_the_estimate_has_headroom_and_one_far_beyond_it_n
     Audit.objects.all().delete()
     target, found = audited(vllm, [500, 600, 700, 800, 900])
     assert (target["headroom"]["more_traffic"], "traffic_rising" in found) == (None, False)
+
+
+def test_the_headroom_of_a_replica_is_the_same_whether_its_peak_was_met_by_one_or_by_eight(vllm):
+    alone = audited(vllm, [8], tpot_s=[0.014])[0]["headroom"]["max_request_rate"]
+    Sample.objects.all().delete()
+    store_hours(vllm.row, [64], ttft_s=[0.04], tpot_s=[0.014])
+    Sample.objects.update(replicas=8)
+    [target] = run(Audit.objects.last()).targets
+    assert target["headroom"]["max_request_rate"] == alone
+    assert target["note"].endswith("had 64, so it can take no more. Its replicas have since gone from 8 to 1.")
+
+
+def test_a_later_run_simulates_again_only_what_has_changed(vllm, monkeypatch):
+    first = audited(vllm, [4.5])[0]["headroom"]
+    monkeypatch.setattr(simulated_rate, "highest_rate", lambda *arguments: 1000)
+    assert run(Audit.objects.last()).targets[0]["headroom"] == first
+    WatchedServer.objects.update(enforce_eager=True)
+    assert run(Audit.objects.last()).targets[0]["headroom"]["max_request_rate"] == 1000
+
+
+def test_a_running_server_with_an_unknown_flag_is_not_told_to_start_once(vllm):
+    WatchedServer.objects.update(described_facts=WatchedServer.objects.get().described_facts | {"flags": "--my-flag"})
+    found = audited(vllm, [4])[1]["could_not_look"]
+    assert (found["severity"], "--my-flag" in found["message"], "doctor" in found["message"]) == ("info", True, False)
 
 
 def test_rising_traffic_is_found_with_its_day_and_enough_replicas(vllm, operator_api):

@@ -1,8 +1,10 @@
 """What a watched server's latencies say of its set-up: in checks, and in the diff of a rollout."""
 
 import time
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from kvdash.fleet.history.services.sampling import sample_figures
 from kvdash.fleet.models import Sample, Series, WatchedServer
@@ -15,14 +17,15 @@ from support.manifests import deployment
 from support.watched import H100_BLOCKS, answered, store_hours, vllm_metrics, vllm_requests
 
 STEADY = [240, 255, 230, 245, 230]
+CONNECTOR = """--kv-transfer-config '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}'"""
 DRAFTS = "vllm:spec_decode_num_draft_tokens_total 9"
 
 
-def serve_minutes(vllm, counts, ttft_s=0.06, **figures):
+def serve_minutes(vllm, counts, ttft_s=0.06, tpot_s=0.01, **figures):
     series, minute = Series.objects.get_or_create(server=vllm.row)[0], int(time.time()) // 60
     gauges = dict.fromkeys(("usage", "running", "waiting", "peak_usage", "peak_running", "peak_waiting"), 0.1)
     for ago, count in enumerate(counts, 2):
-        [reading] = read_metrics(vllm_metrics(hits=0) + vllm_requests(answered(count, ttft_s, 0.014))).readings
+        [reading] = read_metrics(vllm_metrics(hits=0) + vllm_requests(answered(count, ttft_s, tpot_s))).readings
         values = sample_figures(reading.counters, 60) | gauges | figures
         Sample.objects.create(series=series, step_s=60, start_s=60 * (minute - ago), **values)
     for _ in range(2):
@@ -44,9 +47,9 @@ def test_steady_traffic_corrects_checks_and_audits_of_that_setup(vllm, operator_
         "measured",
         "production",
     )
-    assert before["tpot_ms"]["mean"] < 12
-    assert (after["ttft_ms"]["mean"], after["tpot_ms"]["mean"]) == pytest.approx((60, 14), rel=0.03)
-    store_hours(vllm.row, [4], ttft_s=[0.06], tpot_s=[0.014])
+    assert before["tpot_ms"]["mean"] < 9
+    assert (after["ttft_ms"]["mean"], after["tpot_ms"]["mean"]) == pytest.approx((60, 10), rel=0.03)
+    store_hours(vllm.row, [4], ttft_s=[0.06], tpot_s=[0.01])
     assert run(make_audit(servers="*")).targets[0]["headroom"]["basis"] == "measured"
 
 
@@ -59,8 +62,9 @@ def test_steady_traffic_corrects_checks_and_audits_of_that_setup(vllm, operator_
         (STEADY, {"waiting": 20}),
         (STEADY, {"preemptions": 1}),
         (STEADY, {"ttft_s": 8}),
+        (STEADY, {"replicas": 2}),
     ],
-    ids=["a burst", "few requests", "too short", "a queue", "preemptions", "an incident"],
+    ids=["a burst", "few requests", "too short", "a queue", "preemptions", "an incident", "more pods"],
 )
 def test_other_traffic_corrects_nothing(vllm, counts, figures):
     serve_minutes(vllm, counts, **figures)
@@ -80,6 +84,31 @@ def test_a_server_that_is_not_the_named_setup_corrects_nothing(vllm, page):
     scrape_servers()
     serve_minutes(vllm, STEADY)
     assert not SpeedMeasurement.objects.exists()
+
+
+@pytest.mark.parametrize(("ended_minutes_ago", "stored"), [(None, 0), (3, 0), (30, 1)])
+def test_minutes_of_a_rollout_correct_nothing(vllm, ended_minutes_ago, stored):
+    now = timezone.now()
+    finished_at = ended_minutes_ago and now - timedelta(minutes=ended_minutes_ago)
+    vllm.row.rollouts.create(started_at=now - timedelta(hours=1), finished_at=finished_at, before={})
+    serve_minutes(vllm, STEADY)
+    assert SpeedMeasurement.objects.count() == stored
+
+
+@pytest.mark.parametrize("flags", ["--my-flag", "-O0", CONNECTOR])
+def test_a_server_whose_flags_may_change_its_speed_corrects_nothing(vllm, flags):
+    WatchedServer.objects.update(described_facts=WatchedServer.objects.get().described_facts | {"flags": flags})
+    serve_minutes(vllm, STEADY)
+    assert not SpeedMeasurement.objects.exists()
+
+
+@pytest.mark.parametrize(("stated", "corrected"), [(None, []), (False, [False]), (True, [True])])
+def test_a_server_as_slow_as_an_eager_one_corrects_only_what_it_is_said_to_be(vllm, admin_api, stated, corrected):
+    fields = {"name": "production", "url": vllm.url, "gpu": "H100-80GB", "enforce_eager": stated}
+    assert admin_api.put(f"/api/v1/watched-servers/{vllm.row.pk}", fields).json()["enforce_eager"] is stated
+    serve_minutes(vllm, STEADY, tpot_s=0.022)
+    stored = [each.request["settings"].get("enforce_eager", False) for each in SpeedMeasurement.objects.all()]
+    assert stored == corrected
 
 
 def manifest(card="NVIDIA-H100-80GB-HBM3", replicas=2):

@@ -38,7 +38,7 @@ def rises(*rounds):
     """What each round of readings adds, and the restarts among them."""
     previous, added, restarts = {}, [], 0
     for index, readings in enumerate(rounds):
-        risen = increase(previous, index and START_S + index - 1, readings)
+        risen = increase(previous, index and START_S + index - 1, readings, START_S + index)
         previous, restarts = risen.latest, restarts + risen.restarts
         added.append(risen.by["preemptions"])
     return added, restarts

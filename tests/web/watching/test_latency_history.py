@@ -1,17 +1,19 @@
 import random
 import statistics
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from django.utils import timezone
 
+from kvdash.fleet.history.charts import chart
 from kvdash.fleet.history.requests import request_stats, request_stats_of
 from kvdash.fleet.history.services.rollup import roll_up
 from kvdash.fleet.history.services.sampling import take_samples
 from kvdash.fleet.history.tiers import HOUR_S
-from kvdash.fleet.models import Sample, WatchedServer
+from kvdash.fleet.models import Sample, Series, WatchedServer
 from kvdash.fleet.watching.scraping import read_metrics
+from kvdash.fleet.workloads import WorkloadKey
 from kvdash_inference.metrics.histogram import Histogram
 from support.watched import answered, histogram, vllm_metrics, vllm_requests
 
@@ -28,7 +30,7 @@ def page(*served, engine=0):
 
 
 def report(after_s, text):
-    engines = [asdict(reading) for reading in read_metrics(text).readings]
+    engines = [asdict(replace(each, replica=each.engine)) for each in read_metrics(text).readings]
     WatchedServer.objects.update(scraped_at=timezone.now(), engines=engines)
     take_samples(START_S + after_s)
 
@@ -74,6 +76,24 @@ def test_missed_samples_do_not_raise_the_rate():
         report(after_s, page(answered(2 * after_s)))
     rates = [request_stats_of(sample).request_rate for sample in Sample.objects.order_by("start_s")]
     assert rates == [None, 2, None, 2]
+
+
+def test_a_pod_that_was_out_of_reach_for_long_brings_back_no_burst():
+    for after_s in range(0, 630, 30):
+        pods = (0, 1) if after_s in (0, 570, 600) else (0,)
+        report(after_s, "".join(page(answered(2 * after_s), engine=pod) for pod in pods))
+    samples = list(Sample.objects.order_by("start_s"))[-3:]
+    assert [(request_stats_of(each).request_rate, each.replicas) for each in samples] == [(2, 1), (2, 2), (4, 2)]
+    assert Series.objects.get().totals["requests"] == 2400
+
+
+def test_figures_that_change_twice_a_minute_as_in_prometheus_give_an_even_rate(server):
+    rates = set()
+    for after_s in range(0, 125, 5):
+        report(after_s, page(answered(2 * (after_s - after_s % 30))))
+        rates |= {each.request_rate for each in request_stats(60, START_S + after_s).values() if after_s >= 60}
+    drawn = chart(WorkloadKey("server", server.pk), "5m", START_S + 120).columns["request_rate"]
+    assert rates == set(drawn[12:]) == {2}
 
 
 def test_answers_of_one_token_have_no_tpot():

@@ -116,6 +116,8 @@ METRICS_FORMAT = MetricsFormat(
     read_facts,
     describe,
     counts_blocks=False,
+    disaggregation_flag="disaggregation_mode",
     when_absent="SGLang leaves that out until it has served a request.",
     when_not_served="SGLang needs --enable-metrics.",
+    reports_flags=True,
 )

@@ -139,5 +139,6 @@ METRICS_FORMAT = MetricsFormat(
     read_facts,
     describe,
     counts_blocks=True,
+    disaggregation_flag="kv_transfer_config",
     when_absent="vLLM leaves that out under --disable-log-stats.",
 )

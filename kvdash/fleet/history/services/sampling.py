@@ -7,17 +7,14 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q
 
-from kvdash.fleet.history.counters import increase
+from kvdash.fleet.history.counters import LONGEST_GAP_S, increase
 from kvdash.fleet.history.queries import FIGURES, series_ids
 from kvdash.fleet.history.readings import combine
-from kvdash.fleet.history.tiers import FINEST, MINUTE_S
+from kvdash.fleet.history.tiers import FINEST
 from kvdash.fleet.models import Sample, Series
 from kvdash.fleet.workloads import Workload, read_workloads
 from kvdash_inference.metrics.histogram import is_latency_counter
 from kvdash_inference.metrics.reading import Reading
-
-# An increase over a longer gap cannot be placed in time, so it enters the totals and no sample.
-LONGEST_GAP_S = MINUTE_S
 
 
 @transaction.atomic
@@ -59,10 +56,9 @@ def _by_series(workloads: Sequence[Workload]) -> dict[int, Workload]:
 
 def advance(series: Series, readings: Sequence[Reading], start_s: int) -> Sample:
     """The next sample. The series moves on to it, and neither is saved."""
-    risen = increase(series.counters, series.sampled_s, readings)
+    risen = increase(series.counters, series.sampled_s, readings, start_s)
     passed_s = start_s - series.sampled_s
-    follows_a_gap = abs(passed_s) > LONGEST_GAP_S
-    counted = sample_figures(dict.fromkeys(risen.by, 0), 0) if follows_a_gap else sample_figures(risen.by, passed_s)
+    counted = sample_figures(risen.recently_by, passed_s if abs(passed_s) <= LONGEST_GAP_S else 0)
     totals = Counter(series.totals)
     totals.update({name: count for name, count in risen.by.items() if not is_latency_counter(name)})
     series.sampled_s, series.counters, series.totals = start_s, risen.latest, dict(totals)
@@ -77,6 +73,7 @@ def advance(series: Series, readings: Sequence[Reading], start_s: int) -> Sample
         running=whole.running,
         waiting=whole.waiting,
         reported_hit_rate=whole.reported_hit_rate,
+        replicas=len({reading.replica for reading in readings}),
         peak_usage=max(reading.fullest_usage for reading in readings),
         peak_total_usage=sum(reading.fullest_usage for reading in readings),
         peak_running=whole.running,

@@ -33,6 +33,7 @@ def save_server(
     gpu: str = "",
     gpu_count: int | str | None = None,
     model: str = "",
+    enforce_eager: bool | None = None,
 ) -> WatchedServer:
     """With no `api_key` the stored one is kept, unless the URL changes: it must go nowhere else."""
     action = "changed" if server.pk else "added"
@@ -52,6 +53,7 @@ def save_server(
     server.name = read_name(name, "name", "be one line of text")
     server.model, server.described_at = model.strip(), None
     server.gpu, server.gpu_count = _read_hardware(gpu, gpu_count)
+    server.enforce_eager = enforce_eager
     save_valid(server)
     record(caller, action, server, url)
     return server

@@ -5,15 +5,13 @@ import random
 from datetime import UTC, datetime, timedelta
 from math import isclose
 
-from kvdash.fleet.history.steady import steady_loads
+from kvdash.fleet.history.steady import SteadyLoad, steady_loads
 from kvdash.fleet.models import WatchedServer
-from kvdash.fleet.watching.comparison import compare
+from kvdash.fleet.watching.measured_speed import calibrate_server
 from kvdash.fleet.workloads import WorkloadKey
 from kvdash.planning.services.speeds import save_speeds
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import SpeedMeasurement
-from kvdash_inference.advice.calibrating import calibrate_check
-from kvdash_inference.advice.measurement import Measurement
 from kvdash_inference.advice.promise import load_of
 from kvdash_inference.errors import InputError
 from kvdash_inference.metrics.request_stats import RequestStats
@@ -23,10 +21,6 @@ SOURCE = SpeedMeasurement.Source.WATCHED_SERVER
 SERVERS_A_ROUND = 50
 REPEAT_AFTER = timedelta(days=1)
 _ALIKE_WITHIN = 0.25
-# A pool that is further from the prediction is of another set-up than the one that was named.
-_MOST_POOL_DIFFERENCE = 0.15
-# First tokens that take so many times what the steps explain are an incident, and not the set-up's speed.
-_MOST_TTFT_FACTOR = 5
 
 logger = logging.getLogger(__name__)
 
@@ -37,15 +31,22 @@ def measure_speeds(now_s: float) -> None:
     since = datetime.fromtimestamp(now_s, UTC) - REPEAT_AFTER
     recent = SpeedMeasurement.objects.filter(source=SOURCE, saved_at__gt=since)
     for server in WatchedServer.objects.filter(pk__in=[key.id for key in steady if key.kind == "server"]):
-        observed = _observation(steady[WorkloadKey("server", server.pk)])
+        load = steady[WorkloadKey("server", server.pk)]
+        observed = _observation(load.stats) if _is_unchanged(server, load) else None
         if observed and not any(_is_alike(observed, each.observed) for each in recent.filter(origin=server.name)):
             due.append((server, observed))
     # At random, or servers that can never be measured would keep the others from their turn.
     for server, observed in random.sample(due, min(len(due), SERVERS_A_ROUND)):
         try:
-            _save(server, observed)
+            save_speeds(calibrate_server(server, observed, StoredLookup()), SOURCE, server.name)
         except InputError as error:
             logger.debug("The speed of %s corrects no prediction. %s", server, error)
+
+
+def _is_unchanged(server: WatchedServer, load: SteadyLoad) -> bool:
+    """Whether the pods that it has now are those that served the load."""
+    rollouts_since = server.rollouts.exclude(finished_at__lt=datetime.fromtimestamp(load.since_s, UTC))
+    return server.replicas == load.replicas and not rollouts_since.exists()
 
 
 def _observation(stats: RequestStats) -> Observation | None:
@@ -59,17 +60,3 @@ def _is_alike(one: Observation, other: Observation) -> bool:
         (each.load.request_rate or 0, each.load.input_len, each.load.output_len, each.tpot_ms) for each in (one, other)
     ]
     return all(isclose(*pair, rel_tol=_ALIKE_WITHIN) for pair in zip(*figures, strict=True))
-
-
-def _save(server: WatchedServer, observed: Observation) -> None:
-    if server.facts.drafts_tokens:
-        raise InputError("It drafts tokens, and the share that is accepted is not recorded.")
-    lookup = StoredLookup()
-    compared = compare(server, lookup)
-    if compared.difference is None or not (compared.agrees or abs(compared.difference) <= _MOST_POOL_DIFFERENCE):
-        raise InputError("Its pool is not that of the set-up that was named.")
-    pool = Measurement(compared.result.kv_available_bytes * compared.measured // compared.predicted)
-    calibrated = calibrate_check(compared.request, lookup, [observed], pool)
-    if calibrated.calibrations[0].ttft_factor > _MOST_TTFT_FACTOR:
-        raise InputError("Its TTFT is far longer than its steps explain.")
-    save_speeds(calibrated, SOURCE, server.name)
