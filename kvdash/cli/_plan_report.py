@@ -82,10 +82,9 @@ def _write_table(plan: Plan, shown: Sequence[Setup]) -> None:
 def _write_recommended(plan: Plan, setup: Setup) -> None:
     write_warnings(plan.warnings)
     click.echo()
-    if plan.cheaper:
-        write_wrapped("  ", f"The first is the cheapest, but {plan.cheaper.why_unusual}.")
     replicas = "" if setup.replicas == 1 else f" {setup.replicas:,} replicas of"
-    click.echo(f"  For {setup.cards if plan.cheaper else 'the first'}, run{replicas}:")
+    nodes = "" if setup.nodes_per_replica == 1 else f", where a replica spans {setup.nodes_per_replica} machines"
+    click.echo(f"  For the first{nodes}, run{replicas}:")
     click.secho(f"  {setup.command}", fg="cyan")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from kvdash_inference.advice.request import NODE_FIELDS
 from kvdash_inference.capacity.setting_values import SWITCH
 from kvdash_inference.capacity.settings import OTHER_NAMES, SETTINGS, Setting
 from kvdash_inference.engines.kvdash.support import MISSING_FEATURES
@@ -31,6 +32,13 @@ def load_options(command: Callable[..., Any]) -> Callable[..., Any]:
         for name, field in LOAD_FIELDS.items()
     }
     return _gathered(command, "load", flags)
+
+
+def node_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, about in reversed(NODE_FIELDS.items()):
+        flag = f"--{name.replace('_', '-')}"
+        command = click.option(flag, metavar="N", help=f"{about}  [default: as usual for the card]")(command)
+    return command
 
 
 def _gathered(command: Callable[..., Any], argument: str, flags: dict[str, Any]) -> Callable[..., Any]:

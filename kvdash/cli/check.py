@@ -11,13 +11,13 @@ from typing import Any
 import click
 
 from kvdash.cli._check_report import write_report
-from kvdash.cli._settings import engine_options, load_options, settings_options
+from kvdash.cli._settings import engine_options, load_options, node_options, settings_options
 from kvdash_inference.advice.batch import check_batch
 from kvdash_inference.advice.calibrating import CalibratedLookup, calibrate_bench
 from kvdash_inference.advice.check import check, check_engines
 from kvdash_inference.advice.lookup import BatchLookup
 from kvdash_inference.advice.pasted import read_check
-from kvdash_inference.advice.request import CHECK_FIELDS
+from kvdash_inference.advice.request import CHECK_FIELDS, HARDWARE_FIELDS
 from kvdash_inference.errors import InputError
 from kvdash_inference.parsing.text import read_chunks
 from kvdash_inference.speed.bench_results import read_bench_file
@@ -30,6 +30,7 @@ EXIT_CODES = {"fits": 0, "refused": 1, "clamped": 3, "unknown": 4}
 @click.option("--gpu", metavar="NAME", help="A card of the catalogue, such as H100-80GB or 'rtx 4090', or cpu.")
 @click.option("--gpus", metavar="N", help="How many.  [default: what the parallel sizes need]")
 @click.option("--memory-gib", metavar="GIB", help="The card's size, where it is not the catalogue's.")
+@node_options
 @click.option("--replicas", metavar="N", help="Copies of the server, each on so many cards.  [default: 1]")
 @engine_options
 @click.option("--command", metavar="LINE", help="A server's command line. MODEL and other flags win over it.")
@@ -89,7 +90,7 @@ def _as_json(named: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     if "gpu" not in named:
         raise InputError("Name the card with --gpu, such as --gpu H100-80GB, --gpu 'rtx 4090' or --gpu cpu.")
     fields = {name: value for name, value in named.items() if name in CHECK_FIELDS}
-    hardware = {"gpu": named["gpu"], "count": named.get("gpus"), "memory_gib": named.get("memory_gib")}
+    hardware = {name: named.get(name) for name in HARDWARE_FIELDS} | {"count": named.get("gpus")}
     if "speculative_config" in named:
         settings = {"speculative_config": named["speculative_config"], **settings}
     return {**fields, "hardware": hardware, "settings": settings}

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import click
 
 from kvdash.cli._plan_report import write_plans
-from kvdash.cli._settings import engine_options, load_options, settings_options
+from kvdash.cli._settings import engine_options, load_options, node_options, settings_options
 from kvdash.profiles.hardware import as_device
 from kvdash.profiles.importing.inventory import read_inventory
 from kvdash_inference.advice.lookup import BatchLookup
@@ -38,6 +38,7 @@ from kvdash_inference.parsing.text import read_chunks
     help="Your cards, with their prices and counts: a CSV file, or the output of nvidia-smi.",
 )
 @click.option("--only-owned", is_flag=True, help="Use no more cards than you have.")
+@node_options
 @click.option("--all", "show_all", is_flag=True, help="List every set-up, not only the best of the cheapest cards.")
 @click.option("--json", "as_json", is_flag=True, help="Print every set-up as JSON.")
 @settings_options

@@ -11,7 +11,7 @@ from kvdash.profiles.forms import typed
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import storable
 from kvdash_inference.advice.pasted import read_check
-from kvdash_inference.advice.request import CheckRequest
+from kvdash_inference.advice.request import HARDWARE_FIELDS, NODE_FIELDS, CheckRequest
 from kvdash_inference.capacity.config import parse_config
 from kvdash_inference.capacity.result import Notice
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to
@@ -37,7 +37,12 @@ class LoadForm(_EveryLoadField):
         return [self[name] for name in LOAD_FIELDS]
 
 
-class CheckForm(SettingsForm, LoadForm):
+class NodeForm(forms.Form):
+    gpus_per_node = typed("Cards a node", NODE_FIELDS["gpus_per_node"], inputmode="numeric", placeholder="as usual")
+    linked_gpus = typed("Linked cards", NODE_FIELDS["linked_gpus"], inputmode="numeric", placeholder="as usual")
+
+
+class CheckForm(SettingsForm, LoadForm, NodeForm):
     model = typed("Model", list="model-names", placeholder="A Hugging Face id, or a profile")
     config = forms.CharField(required=False, widget=forms.HiddenInput)
     gpu = typed("Card", list="gpu-names", placeholder="H100-80GB")
@@ -60,7 +65,7 @@ class CheckForm(SettingsForm, LoadForm):
         request = {
             "model": given["model"] or (given["config"] and unpack_config(given["config"])),
             **{name: given[name] for name in ("engine", "engine_version", "flags", "replicas")},
-            "hardware": {name: given[name] for name in ("gpu", "count", "memory_gib")},
+            "hardware": {name: given[name] for name in HARDWARE_FIELDS},
             "settings": self.settings(),
             "load": self.load() or None,
         }

@@ -2,11 +2,12 @@
 
 from django import forms
 
-from kvdash.planning.check_form import LoadForm
+from kvdash.planning.check_form import LoadForm, NodeForm
 from kvdash.planning.forms import SettingsForm, chosen, engine_field, version_field
 from kvdash.planning.links import unpack_config
 from kvdash.planning.searching import read_demand
 from kvdash.profiles.forms import typed
+from kvdash_inference.advice.request import NODE_FIELDS
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.capacity.settings import SETTING_NAMES
 from kvdash_inference.speed.limits import LIMIT_FIELDS
@@ -19,7 +20,7 @@ def _searched(name: str) -> forms.CharField:
     return typed(name, inputmode="numeric", placeholder="searched")
 
 
-class PlanForm(SettingsForm, LoadForm):
+class PlanForm(SettingsForm, LoadForm, NodeForm):
     # A search sets the first two itself, and the third changes no figure.
     max_model_len = kv_cache_memory_bytes = trust_remote_code = None  # type: ignore[assignment]
 
@@ -52,7 +53,7 @@ class PlanForm(SettingsForm, LoadForm):
     def demand(self) -> Demand:
         fields = self.cleaned_data
         model = fields["model"] or (unpack_config(fields["config"]) if fields["config"] else None)
-        named = {name: fields[name] for name in _NAMED}
+        named = {name: fields[name] for name in (*_NAMED, *NODE_FIELDS)}
         return read_demand({"model": model, "load": self.load() or None, "settings": self.settings(), **named})
 
     def further_fields(self) -> list[forms.BoundField]:

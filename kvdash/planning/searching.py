@@ -95,6 +95,8 @@ def plan_url(demand: Demand) -> str:
         "prices": _by_card(demand.prices),
         "owned": _by_card(demand.owned),
         "only_owned": demand.only_owned or None,
+        "gpus_per_node": demand.gpus_per_node,
+        "linked_gpus": demand.linked_gpus,
         **demand.settings.to_json(),
     }
     return f"{reverse('planning:plan')}?{query_string(fields)}"

@@ -35,6 +35,8 @@ def check_command(request: CheckRequest) -> str:
         "gpu": hardware.gpu,
         "gpus": hardware.count if hardware.count > 1 else None,
         "memory_gib": hardware.memory_gib,
+        "gpus_per_node": hardware.gpus_per_node,
+        "linked_gpus": hardware.linked_gpus,
         "replicas": request.replicas if request.replicas > 1 else None,
         "engine": request.engine,
         "engine_version": request.engine_version,

@@ -53,11 +53,11 @@ class Lookup:
 
     def hardware(self, hardware: Hardware) -> Device:
         try:
-            if hardware.memory_gib:
-                return self._device_of_size(hardware.gpu, hardware.memory_gib)
-            return self.device(hardware.gpu)
+            name, memory_gib = hardware.gpu, hardware.memory_gib
+            device = self._device_of_size(name, memory_gib) if memory_gib else self.device(name)
         except InputError as error:
             raise InputError(str(error), field="hardware.gpu") from error
+        return device.in_node(hardware.gpus_per_node, hardware.linked_gpus)
 
     def _device_of_size(self, name: str, memory_gib: float) -> Device:
         """The size settles an ambiguous name, and describes a card that the catalogue lacks."""

@@ -27,6 +27,15 @@ ModelReference = str | Mapping[str, Any]
 
 CHECK_FIELDS = ("model", "command", "engine", "engine_version", "hardware", "settings", "flags", "replicas", "load")
 _parse_count = count_up_to(MAX_PARALLEL_SIZE)
+NODE_FIELDS = {
+    "gpus_per_node": "The cards in one machine.",
+    "linked_gpus": "How many of them NVLink or xGMI joins; 1 for none.",
+}
+HARDWARE_FIELDS = ("gpu", "count", "memory_gib", *NODE_FIELDS)
+
+
+def read_node(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {name: _parse_count(fields[name], field=prefix + name) for name in NODE_FIELDS if name in fields}
 
 
 @dataclass(frozen=True)
@@ -34,19 +43,21 @@ class Hardware:
     gpu: str
     count: int = 1
     memory_gib: float | None = None
+    gpus_per_node: int | None = None
+    linked_gpus: int | None = None
+    """These three replace the catalogue's figures."""
 
     @classmethod
     def from_json(cls, given: object, *, default_count: int = 1) -> "Hardware":
         example = '{"gpu": "H100-80GB", "count": 1}'
-        fields = read_object(given, "hardware", ("gpu", "count", "memory_gib"), example)
+        fields = read_object(given, "hardware", HARDWARE_FIELDS, example)
         gpu = read_name(fields.get("gpu"), "hardware.gpu", "name a GPU, such as H100-80GB, or cpu")
         count = _parse_count(fields.get("count", default_count), field="hardware.count")
-        if "memory_gib" not in fields:
-            return cls(gpu, count)
-        if not (memory_gib := parse_gib(fields["memory_gib"], field="hardware.memory_gib")):
+        memory_gib = parse_gib(fields["memory_gib"], field="hardware.memory_gib") if "memory_gib" in fields else None
+        if memory_gib == 0:
             message = "hardware.memory_gib must be above 0, or left out."
             raise InputError(message, field="hardware.memory_gib")
-        return cls(gpu, count, memory_gib)
+        return cls(gpu, count, memory_gib, **read_node(fields, "hardware."))
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -127,7 +138,7 @@ class CheckRequest:
 
     def with_parallelism(self, parallelism: Parallelism) -> "CheckRequest":
         """On as many devices as it has ranks."""
-        hardware = Hardware(self.hardware.gpu, parallelism.ranks, self.hardware.memory_gib)
+        hardware = replace(self.hardware, count=parallelism.ranks)
         flags = self.flags if parallelism == self.parallelism else self.flag_syntax.without_placement(self.flags)
         return replace(self.with_settings(**parallelism.to_settings()), hardware=hardware, flags=flags)
 

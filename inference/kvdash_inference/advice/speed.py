@@ -73,7 +73,7 @@ def _notices(server: Server, load: Load, speed: Speed) -> Iterator[Notice]:
         requests = min(load.num_prompts or OVERLOAD_REQUESTS * server.copies, OVERLOAD_REQUESTS * server.copies)
         yield Notice(
             OVERLOAD_CODE,
-            f"{load.request_rate:,g} requests a second cannot be sustained: at most "
+            f"{load.request_rate:,.10g} requests a second cannot be sustained: at most "
             f"{format_figure(speed.max_request_rate)} finish, so the queue grows for as long as the load "
             f"lasts. The latencies are those of the first {requests:,} requests. It takes at least "
             f"{replicas:,} replicas to keep up.",

@@ -104,6 +104,18 @@ class Device:
     def with_memory_gib(self, memory_gib: float) -> "Device":
         return replace(self, memory_bytes=int(memory_gib * GIB), free_bytes=None)
 
+    def in_node(self, gpus_per_node: int | None, linked_gpus: int | None) -> "Device":
+        """In a machine that is not the catalogue's. A card that has no link of its own gains none."""
+        if self.is_slice or not (gpus_per_node or linked_gpus):
+            return self
+        node = gpus_per_node or self.node_devices
+        if self.link not in ("nvlink", "xgmi") or linked_gpus == 1:
+            link = "pcie" if node > 1 else self.link
+            return replace(self, link=link, link_gb_s=self.host_link_gb_s, linked_devices=node, node_devices=node)
+        spans_nodes = self.linked_devices > self.node_devices
+        linked = linked_gpus or (self.linked_devices if spans_nodes else min(self.linked_devices, node))
+        return replace(self, linked_devices=linked, node_devices=node)
+
     def with_capability(self, name: str) -> "Device":
         """From a `capability_name`, which also tells the card's maker."""
         if name.startswith("gfx"):

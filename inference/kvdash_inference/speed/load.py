@@ -98,7 +98,7 @@ class Load:
 
     def __str__(self) -> str:
         if self.request_rate:
-            arrivals = f"{self.request_rate:,g} request{'s' * (self.request_rate != 1)} a second"
+            arrivals = f"{self.request_rate:,.10g} request{'s' * (self.request_rate != 1)} a second"
         elif self.burst:
             arrivals = f"{self.burst:,} request{'s' * (self.burst > 1)} at once"
         else:

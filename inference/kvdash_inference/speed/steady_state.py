@@ -68,7 +68,7 @@ class SteadyState:
 
     def decoding_within(self, tpot_s: float) -> float:
         """The most that may decode at once with this mean TPOT; 0 if even a lone request is slower."""
-        return self._reaching(self.tpot_s, tpot_s) if self.tpot_s(_IDLE) <= tpot_s else 0
+        return self._reaching(self.tpot_s, tpot_s) if self.least_tpot_s <= tpot_s else 0
 
     def _reaching(self, rising: Callable[[float], float], target: float) -> float:
         low, high = 0.0, self.most_decoding
@@ -79,6 +79,10 @@ class SteadyState:
 
     def tpot_s(self, decoding: float) -> float:
         return self.step_s(decoding) / self._cost.tokens_per_step
+
+    @property
+    def least_tpot_s(self) -> float:
+        return self.tpot_s(_IDLE)
 
     @property
     def least_ttft_s(self) -> float:

@@ -15,7 +15,7 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
 from kvdash_inference.advice.check import check
 from kvdash_inference.advice.pasted import read_check
-from kvdash_inference.advice.request import CheckRequest, read_short_name
+from kvdash_inference.advice.request import NODE_FIELDS, CheckRequest, read_short_name
 from kvdash_inference.capacity.latency import Percentiles, Speed
 from kvdash_inference.capacity.result import RESULT_FIELDS, CheckResult, Level, Verdict
 from kvdash_inference.capacity.settings import SETTING_NAMES
@@ -34,6 +34,8 @@ class CheckHardwareIn(Body):
     gpu: str = Field(description="A card of the catalogue, a hardware profile, or `cpu`.")
     count: Any = Field(None, description="By default, what the parallel sizes need.")
     memory_gib: Any = Field(None, description="The card's size, where it is not the catalogue's.")
+    gpus_per_node: Any = Field(None, description=NODE_FIELDS["gpus_per_node"])
+    linked_gpus: Any = Field(None, description=NODE_FIELDS["linked_gpus"])
 
 
 _LOAD_FIELDS: dict[str, Any] = {name: (Any, Field(None, description=each.help)) for name, each in LOAD_FIELDS.items()}

@@ -9,6 +9,7 @@ from kvdash.planning.links import check_url
 from kvdash.planning.searching import find_plans, plan_url, read_demand, read_grid
 from kvdash.profiles.lookup import StoredLookup
 from kvdash.web.json_body import Body, example
+from kvdash_inference.advice.request import NODE_FIELDS
 from kvdash_inference.advice.search.plan import for_default_engine
 from kvdash_inference.capacity.result import Verdict
 from kvdash_inference.engines.registry import OWN_ENGINE
@@ -41,6 +42,8 @@ class PlanIn(Body):
     prices: dict[str, float] | None = Field(None, description="Of one card for an hour, over the stored prices.")
     owned: dict[str, int] | None = Field(None, description="How many of each card, over the stored counts.")
     only_owned: bool = False
+    gpus_per_node: int | None = Field(None, description=NODE_FIELDS["gpus_per_node"])
+    linked_gpus: int | None = Field(None, description=NODE_FIELDS["linked_gpus"])
 
 
 class SetupOut(Schema):
@@ -49,6 +52,7 @@ class SetupOut(Schema):
     replicas: int
     nodes_per_replica: int
     layout: str = Field(description="The replicas and the parallel sizes in words.")
+    why_unusual: str | None = Field(description="Why operators seldom run that layout, if they do not.")
     tensor_parallel_size: int
     pipeline_parallel_size: int
     data_parallel_size: int | None
@@ -80,10 +84,10 @@ class PlanOut(Schema):
     limits: dict[str, Any] | None
     count: int
     setups: list[SetupOut]
-    recommended: SetupOut | None = Field(description="The first set-up with a usual layout.")
-    load_curve: dict[str, Any] | None = Field(description="Its latencies by load, as `points`, and their `knee`.")
+    cheaper_unusual: list[SetupOut] = Field(description="Those that cost less than the first, in an unusual layout.")
+    load_curve: dict[str, Any] | None = Field(description="For the first set-up, latencies by load, and their `knee`.")
     reach: list[dict[str, int]] = Field(description="For the first set-up, the longest `context` by `users`.")
-    warnings: list[dict[str, str]] = Field(description="Of the recommended set-up; with none, why none can be found.")
+    warnings: list[dict[str, str]] = Field(description="Of the first set-up; with none, why none can be found.")
     url: str = Field(description="The page of this search.")
 
 
@@ -122,10 +126,9 @@ def find_setups(request: UserRequest, body: PlanIn, limit: int = Query(100, ge=1
     demand = read_demand(body.model_dump())
     (plan,) = find_plans(for_default_engine(demand, StoredLookup()))
     answer = plan.to_json(limit)
-    for fields, setup in zip(answer["setups"], plan.setups, strict=False):
-        fields["url"] = check_url(setup.request)
-    if plan.recommended:
-        answer["recommended"]["url"] = check_url(plan.recommended.request)
+    for name in ("setups", "cheaper_unusual"):
+        for fields, setup in zip(answer[name], getattr(plan, name), strict=False):
+            fields["url"] = check_url(setup.request)
     return answer | {"url": plan_url(demand)}
 
 

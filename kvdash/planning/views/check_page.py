@@ -21,6 +21,7 @@ from kvdash.profiles.lookup import StoredLookup
 from kvdash.profiles.models import HardwareProfile
 from kvdash.web.forms import field_at_fault, with_labels
 from kvdash_inference.advice.check import check
+from kvdash_inference.advice.request import NODE_FIELDS
 from kvdash_inference.errors import InputError
 
 _COMMON_CARDS = ("H100-80GB", "A100-80GB", "L40S", "L4", "RTX-4090", "cpu")
@@ -51,7 +52,7 @@ def fill(request: UserRequest) -> HttpResponse:
             fields = typed | uploaded_fields(request.FILES["file"].read())  # type: ignore[union-attr]
         else:
             fields, warnings = pasted_fields(request.POST.get("command", ""))
-            fields |= {name: typed.get(name) for name in ("gpu", "memory_gib")}
+            fields |= {name: typed.get(name) for name in ("gpu", "memory_gib", *NODE_FIELDS)}
             for warning in warnings:
                 messages.warning(request, warning.message)
     except InputError as error:

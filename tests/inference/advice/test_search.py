@@ -45,7 +45,9 @@ def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
 @pytest.mark.parametrize("engine", SIZED_ENGINES)
 @pytest.mark.parametrize(("model", "users"), [("llama-3.3-70b", 200), ("qwen3-30b-a3b", 700), ("gemma-3-27b", 90)])
 def test_each_cards_first_is_as_cheap_as_any_that_plain_checks_find(engine, model, users):
-    found = setups(model, users=users, engine=engine, prices=PRICES)
+    demand = {"model": model, "context": 8192, "users": users, "engine": engine, "prices": PRICES}
+    plan = search(Demand.from_json(demand), Lookup())
+    found = [*plan.cheaper_unusual, *plan.setups]
     priced = [setup.cost_per_hour for setup in found if setup.cost_per_hour]
     assert [setup.cost_per_hour for setup in found[: len(priced)]] == sorted(priced)
     for gpu in PRICES:
@@ -65,13 +67,20 @@ def test_ten_l40s_in_five_stages_hold_200_users_of_llama_70b():
     assert (best.gpu_count, best.layout) == (10, "TP 2, PP 5")
 
 
-def test_deepseek_gets_no_pipeline_on_linked_cards_unless_that_is_only_named_as_cheaper():
+def test_deepseek_gets_no_pipeline_on_linked_cards_first_but_is_told_that_one_costs_less():
     asked = {"model": "deepseek-ai/DeepSeek-R1", "context": 32768, "users": 100, "engine": "vllm"}
     assert setups(**asked)[0].split.pipeline == 1
-    plan = search(Demand.from_json(asked | {"prices": {"H200": 3.6}}), Lookup())
-    assert (plan.recommended.gpu_count, plan.recommended.layout) == (8, "TP 8, DCP 8")
-    assert plan.cheaper is plan.setups[0]
-    assert "pipeline on linked cards" in plan.cheaper.why_unusual
+    asked["prices"] = {"H200": 3.6}
+    answer = search(Demand.from_json(asked), Lookup()).to_json()
+    assert [answer[name][0]["layout"] for name in ("setups", "cheaper_unusual")] == ["TP 8, DCP 8", "PP 7"]
+    assert "set pipeline_parallel_size to 7" in answer["warnings"][-1]["message"]
+    assert setups(**asked, settings={"pipeline_parallel_size": 7})[0].cards == "7 × H200"
+
+
+def test_tensor_parallelism_stays_inside_the_operators_machines():
+    found = setups(engine="vllm", owned={"h100": 16}, only_owned=True, gpus_per_node=2)
+    assert max(setup.split.tensor for setup in found) == 2
+    assert (found[0].layout, found[0].nodes_per_replica, found[0].why_unusual) == ("TP 2, PP 3", 3, None)
 
 
 def test_attention_groups_get_a_whole_number_of_sequences_each():
@@ -152,6 +161,7 @@ def test_prices_are_read_as_people_type_them(text):
         ({"prices": "h100"}, "prices", "as in L40S=2"),
         ({"prices": {"cpu": 1}}, "prices", "GPUs only"),
         ({"owned": {"L4": -1}}, "owned", "negative"),
+        ({"gpus_per_node": 0}, "gpus_per_node", "from 1 to"),
         ({"only_owned": True}, "only_owned", "none is listed"),
         ({"settings": {"max_model_len": 5}}, "max_model_len", "as the context"),
         ({"settings": {"tensor_parallel_size": 5}}, "tensor_parallel_size", "does not divide"),

@@ -1,3 +1,4 @@
+import re
 from contextlib import suppress
 from itertools import product
 from math import inf
@@ -57,6 +58,7 @@ def cheapest_by_brute_force(demand, most_cards, most_cost):
     [
         {"ttft_ms": 500, "tpot_ms": 50},
         {"ttft_ms": 150, "engine": "kvdash"},
+        {"load": {"input_len": 8000, "output_len": 20, "request_rate": 1}, "tpot_ms": 25, "percentile": 50},
         {"tpot_ms": 25, "percentile": 99, "engine": "sglang"},
         {"model": "llama-3.3-70b", "load": LOAD | {"request_rate": 2, "range_ratio": 0.5}, "ttft_ms": 3000},
         {"model": "qwen3-30b-a3b", "load": LOAD | {"request_rate": 60}, "ttft_ms": 300, "tpot_ms": 40},
@@ -65,7 +67,7 @@ def cheapest_by_brute_force(demand, most_cards, most_cost):
 )
 def test_the_first_is_as_cheap_as_any_that_brute_force_finds(asked):
     plan = planned(**asked)
-    cost = plan.setups[0].cost_per_hour
+    cost = [*plan.cheaper_unusual, *plan.setups][0].cost_per_hour
     assert cheapest_by_brute_force(plan.demand, 8, cost) >= cost - 0.001
 
 
@@ -76,6 +78,8 @@ def test_nothing_serves_only_what_brute_force_cannot_serve_either():
     ]
     assert found[-1].setups
     assert "Nothing serves this" in found[0].why_empty
+    assert re.search(r"a lone request has a TPOT of [\d.]+ ms on 4 × H100", found[0].why_empty)
+    assert re.search(r"would take over \d\d × H100", planned(load=LOAD | {"request_rate": 500}).why_empty)
 
 
 @pytest.mark.parametrize("engine", SIZED_ENGINES)
@@ -99,6 +103,19 @@ def test_a_set_up_with_little_margin_says_how_many_replicas_a_slower_server_take
 def test_clients_with_no_limit_on_their_wait_are_not_left_in_a_queue():
     best = planned(load={"input_len": 1000, "output_len": 100, "max_concurrency": 900}, owned=64).setups[0]
     assert best.replicas * best.result.settings["max_num_seqs"] >= 900
+
+
+def test_no_set_up_has_more_replicas_than_there_are_clients():
+    load = {"input_len": 16000, "output_len": 300, "max_concurrency": 10}
+    found = planned("gemma-3-27b", load, tpot_ms=30, owned=1000).setups
+    assert max(setup.replicas for setup in found) == 10
+
+
+def test_cards_without_their_link_are_slower_in_the_search_and_in_its_checks():
+    asked = {"model": "llama-3.3-70b", "tpot_ms": 60, "owned": 64, "settings": {"tensor_parallel_size": 8}}
+    linked, unlinked = (planned(**asked, linked_gpus=each).recommended for each in (8, 1))
+    assert unlinked.cost_per_hour > linked.cost_per_hour
+    assert check(CheckRequest.from_json(unlinked.request.to_json())).speed.tpot_ms == unlinked.served.tpot_ms
 
 
 def test_a_card_of_unknown_speed_is_named_and_not_called_unable():

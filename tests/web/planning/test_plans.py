@@ -91,7 +91,7 @@ def test_a_row_and_the_check_that_it_opens_count_the_same_users(viewer):
 def test_a_load_gives_the_same_figures_in_the_api_the_row_and_its_check(viewer, viewer_api):
     plan = viewer_api.post("/api/v1/plans", PROMISE).json()
     page = viewer.get(plan["url"])
-    assert plan["recommended"]["command"] in unescape(page.text)
+    assert plan["setups"][0]["command"] in unescape(page.text)
     assert page.context["rows"][0]["check_url"] == plan["setups"][0]["url"]
     for setup in plan["setups"]:
         [answer] = viewer.get(setup["url"]).context["answers"]
@@ -123,7 +123,7 @@ def test_a_replay_links_to_the_search_for_its_trace(operator_api, viewer, viewer
 
     plan = viewer_api.post("/api/v1/plans", PROMISE | {"load": None, "replay": replay["id"]}).json()
     assert plan["load"]["request_rate"] == 5
-    assert plan["recommended"]["command"] in unescape(viewer.get(plan["url"]).text)
+    assert plan["setups"][0]["command"] in unescape(viewer.get(plan["url"]).text)
     missing = viewer_api.post("/api/v1/plans", PROMISE | {"load": None, "replay": replay["id"] + 1})
     assert (missing.status_code, "There is no replay" in missing.text) == (422, True)
 

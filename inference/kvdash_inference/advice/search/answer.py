@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
+from operator import attrgetter
 from typing import Any
 
 from kvdash_inference.advice.request import MAX_REPLICAS
@@ -13,8 +15,12 @@ from kvdash_inference.advice.search.load_curve import LoadCurve, load_curve
 from kvdash_inference.advice.search.offers import Offer
 from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.advice.speed import NO_SPEED_CODE, with_speed
+from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.capacity.result import CheckResult, Notice
+from kvdash_inference.speed.limits import LIMIT_TITLES
 from kvdash_inference.speed.ranges import step_error
+
+_NO_ROOM = "Try a shorter context, a quantised checkpoint, or fewer fixed settings."
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,12 @@ class Plan:
     probed: CheckResult
     """The check of one card, which shows what would stand in the way on any."""
     setups: list[Setup]
-    """In the order of their `SetupOrder`."""
+    """In the order of their `SetupOrder`, from the first with a usual layout on."""
+    cheaper_unusual: Sequence[Setup] = ()
+    """Those that would come before it."""
     offers: Sequence[Offer] = ()
+    too_slow: Sequence[Candidate] = ()
+    """Where nothing serves the traffic, the replicas that at least start."""
 
     @property
     def engine(self) -> str:
@@ -35,16 +45,9 @@ class Plan:
     def engine_version(self) -> str | None:
         return self.probed.engine_version
 
-    @cached_property
-    def recommended(self) -> Setup | None:
-        """The first with a usual layout. An unusual one of known cost goes before any unpriced one."""
-        alike = (setup for setup in self.setups if setup.order.is_unpriced == self.setups[0].order.is_unpriced)
-        return min(alike, key=lambda setup: setup.order.is_unusual, default=None)
-
     @property
-    def cheaper(self) -> Setup | None:
-        """The first set-up, where that is not the recommended one."""
-        return self.setups[0] if self.setups and self.setups[0] is not self.recommended else None
+    def recommended(self) -> Setup | None:
+        return self.setups[0] if self.setups else None
 
     @cached_property
     def load_curve(self) -> LoadCurve | None:
@@ -71,6 +74,8 @@ class Plan:
             # The margin says more than the check's warning of a rate near the limit.
             yield from (warning for warning in checked.warnings if warning.code != "rate_near_limit")
             yield from _margin(setup)
+        if self.cheaper_unusual:
+            yield _cheaper_notice(self.cheaper_unusual[0])
 
     @property
     def _unknown_speed(self) -> Notice | None:
@@ -86,8 +91,8 @@ class Plan:
             return f"No set-up was found. {self._unknown_speed.message}"
         largest = f"up to {MAX_RANKS} cards and {MAX_STAGES} stages a replica"
         cards = "the cards that you own" if self.demand.only_owned else largest
-        less = "looser limits, less load" if self.demand.traffic else "a shorter context, fewer users"
-        return f"Nothing serves this on {cards}. Try {less}, a quantised checkpoint, or fewer fixed settings."
+        reason = _shortfall(self.too_slow, self.demand) if self.too_slow else _NO_ROOM
+        return f"Nothing serves this on {cards}. {reason}"
 
     def to_json(self, limit: int | None = None) -> dict[str, Any]:
         reach, traffic = self.setups[0].reach() if self.setups else [], self.demand.traffic
@@ -100,11 +105,36 @@ class Plan:
             "limits": traffic and self.demand.limits.to_json(),
             "count": len(self.setups),
             "setups": [setup.to_json() for setup in self.setups[:limit]],
-            "recommended": self.recommended and self.recommended.to_json(),
+            "cheaper_unusual": [setup.to_json() for setup in self.cheaper_unusual[:limit]],
             "reach": [{"users": users, "context": context} for users, context in reach],
             "load_curve": self.load_curve and self.load_curve.to_json(),
             "warnings": [warning.to_json() for warning in self.warnings],
         }
+
+
+def _shortfall(tried: Sequence[Candidate], demand: Demand) -> str:
+    """A limit that even a lone request misses, or else the cards that the load would take."""
+    missed = []
+    for name, title in LIMIT_TITLES.items():
+        least_ms, cards = min((each.lone_request_ms[name], each.replica.cards) for each in tried)
+        if least_ms > getattr(demand.limits, name):
+            missed.append(f"a {title} of {format_figure(least_ms)} ms on {cards}")
+    if missed:
+        return f"At best, a lone request has {', and '.join(missed)}. Try looser limits or a quantised checkpoint."
+    nearest = min(tried, key=attrgetter("least_cards"))
+    offer = nearest.replica.offer
+    if demand.only_owned and offer.owned < nearest.least_cards < inf:
+        return f"This load would take over {int(nearest.least_cards):,} × {offer.device.name}."
+    return "Try looser limits, less load, a quantised checkpoint, or fewer fixed settings."
+
+
+def _cheaper_notice(setup: Setup) -> Notice:
+    return Notice(
+        "cheaper_unusual",
+        f"{setup.cards} as {setup.layout} would cost less, {setup.cost_per_hour:,.2f} an hour, but "
+        f"{setup.why_unusual}. To list it, set pipeline_parallel_size to {setup.split.pipeline}.",
+        "note",
+    )
 
 
 def _margin(setup: Setup) -> Iterator[Notice]:

@@ -7,8 +7,6 @@ come before the best so far. That makes the first set-up the cheapest of all.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import partial
-from itertools import product
 from math import ceil, inf
 from operator import attrgetter
 
@@ -23,7 +21,9 @@ from kvdash_inference.capacity.parallel import Parallelism
 
 _LEADING_CARDS, _LAYOUTS_OF_LEADERS = 3, 3
 _UNROUNDED_ROWS = 8
-_OUTCLASSED = 5
+# So many times the cheapest set-up's cost, the fewest cards of any, and the cards of a card's best.
+_DEAREST, _OUTCLASSED, _WIDER_CARDS = 1.5, 5, 2
+# At first a set-up may have this share more replicas than it needs.
 _FIRST_PASS_WITHIN = 0.1
 # Where the cache takes less than this from a replica's rate, further stages gain little.
 _CRAMPED = 1.5
@@ -37,8 +37,9 @@ class TrafficSearch:
         self._space, self._traffic = space, traffic
         self._candidates: dict[tuple[str, StageLayout, int, int | None], Candidate | None] = {}
         self._found: dict[tuple[str, Parallelism, str], Setup] = {}
-        self._best: dict[tuple[str | None, bool], SetupOrder] = {}
-        """On a card or on any, by whether unusual layouts count."""
+        self._best: SetupOrder | None = None
+        self._best_usual: dict[str | None, SetupOrder] = {}
+        """By the card's name, and under None on any."""
         load, tpot_ms = traffic.load, min(space.demand.limits.tpot_ms, _SLOWEST_TPOT_MS)
         under_way = load.clients or (load.request_rate or 0) * load.output_len * tpot_ms / 1000
         self._sequences = max(USUAL_SEQUENCES, ceil(2 * under_way))
@@ -49,9 +50,9 @@ class TrafficSearch:
         for place, offer in enumerate(hopeful):
             if not self._is_outclassed(promising[offer][0]):
                 self._try_promising(promising[offer], _LAYOUTS_OF_LEADERS if place < _LEADING_CARDS else 1)
-        leaders = self._leading_cards()
-        for offer in dict.fromkeys([*leaders, *hopeful, *promising]):
-            among = offer.device.name if offer in leaders and offer.price_per_hour is not None else None
+        contenders = self._contenders()
+        for offer in dict.fromkeys([*self._leading_cards(), *hopeful, *promising]):
+            among = offer.device.name if offer in contenders else None
             least_cards = min((each.least_cards_with_room for each in promising[offer]), default=0)
             self._try_all(offer, least_cards / _MOST_GAIN, among)
         for offer in self._leading_cards():
@@ -60,6 +61,11 @@ class TrafficSearch:
             self._try_unrounded(setup)
         return self._ordered()
 
+    @property
+    def tried(self) -> list[Candidate]:
+        """Each of them starts."""
+        return list(filter(None, self._candidates.values()))
+
     def _promising(self, offer: Offer) -> list[Candidate]:
         """With the engine's own length of step, the likely best first."""
         found: list[Candidate] = []
@@ -67,7 +73,7 @@ class TrafficSearch:
             if stage.split.data > 1 < stage.split.tensor and any(each.replica.split.data > 1 for each in found):
                 continue  # it lies between two layouts that are here already
             for depth, _ in self._space.depths_on(offer, stage):
-                alone = order_of(offer, stage.split._replace(pipeline=depth), stage.cache_dtype, 1)
+                alone = order_of(self._space.demand, offer, stage.split_at(depth), stage.cache_dtype, 1)
                 if any(each.likely_order < alone for each in found):
                     break
                 if candidate := self._candidate(offer, stage, depth):
@@ -105,10 +111,11 @@ class TrafficSearch:
         lengths = (None,) if self._space.demand.fixes_steps else (None, *STEP_TOKENS)
         shallowest: Candidate | None = None
         for depth, _ in self._space.depths_on(offer, stage):
-            split = stage.split._replace(pipeline=depth)
+            split = stage.split_at(depth)
             for step_tokens in lengths:
-                fewest = order_of(offer, split, stage.cache_dtype, max(1, ceil(least_cards / split.ranks)))
-                to_beat = self._best.get((among, fewest.is_unusual))
+                replicas = max(1, ceil(least_cards / split.ranks))
+                fewest = order_of(self._space.demand, offer, split, stage.cache_dtype, replicas)
+                to_beat = self._best if fewest.is_unusual else self._best_usual.get(among)
                 if to_beat and fewest >= to_beat:
                     if fewest.replicas == 1:
                         return  # and so would any deeper pipeline
@@ -126,12 +133,14 @@ class TrafficSearch:
 
     def _try_wider(self, offer: Offer) -> None:
         """More cards in a replica answer faster, and the chart shows at what cost."""
-        tensor = next(setup for setup in self._ordered() if setup.offer == offer).split.tensor
+        best = next(setup for setup in self._ordered() if setup.offer == offer)
+        tensor = best.split.tensor
         for stage in self._space.stages_on(offer):
             if stage.split.tensor > tensor and (candidate := self._candidate(offer, stage, stage.depths[0])):
-                most = self._most_replicas(candidate.replica, None)
-                if self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)):
-                    tensor = stage.split.tensor
+                worthwhile = ceil(_WIDER_CARDS * best.gpu_count / stage.split.ranks)
+                most = min(worthwhile, self._most_replicas(candidate.replica, None))
+                self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN))
+                tensor = stage.split.tensor
 
     def _try_unrounded(self, setup: Setup) -> None:
         """An fp8 cache costs accuracy, and is not always needed."""
@@ -156,17 +165,25 @@ class TrafficSearch:
 
     def _most_replicas(self, replica: Setup, to_beat: SetupOrder | None) -> int:
         offer, split = replica.offer, replica.split
-        most = offer.owned // split.ranks if self._space.demand.only_owned else MAX_REPLICAS
-        order = partial(order_of, offer, split, replica.cache_dtype)
-        return most if to_beat is None else bisect_left(range(1, most + 1), to_beat, key=order)
+        most = self._traffic.load.clients or MAX_REPLICAS
+        if self._space.demand.only_owned:
+            most = min(most, offer.owned // split.ranks)
+        return most if to_beat is None else bisect_left(range(1, most + 1), to_beat, key=replica.order_with)
 
     def _keep(self, setup: Setup | None) -> Setup | None:
         if setup:
             key = setup.offer.device.name, setup.split, setup.cache_dtype
             self._found[key] = min(self._found.get(key, setup), setup, key=attrgetter("order"))
-            for contest in product((None, setup.offer.device.name), (True, setup.order.is_unusual)):
-                self._best[contest] = min(self._best.get(contest, setup.order), setup.order)
+            self._best = min(self._best or setup.order, setup.order)
+            for among in () if setup.order.is_unusual else (None, setup.offer.device.name):
+                self._best_usual[among] = min(self._best_usual.get(among, setup.order), setup.order)
         return setup
+
+    def _contenders(self) -> list[Offer]:
+        """The cards that an operator might still choose among. Each gets its own best."""
+        leaders = best_of_each_card(self._ordered())[:_LEADING_CARDS]
+        priced = [setup for setup in leaders if not setup.order.is_unpriced]
+        return [each.offer for each in priced if each.order.cost_per_hour <= _DEAREST * priced[0].order.cost_per_hour]
 
     def _leading_cards(self) -> list[Offer]:
         return list(dict.fromkeys(setup.offer for setup in self._ordered()))[:_LEADING_CARDS]

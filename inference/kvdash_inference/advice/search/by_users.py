@@ -58,4 +58,5 @@ def _bounds(space: SearchSpace, offer: Offer, users: int) -> Iterator[LayoutBoun
         ranks, kinds, admitted = stage.split.ranks, complexity(stage.split), sequences * stage.split.data
         for depth, most_users in space.depths_on(offer, stage):
             cards = ranks * depth * ceil_div(users, min(most_users, admitted))
-            yield LayoutBound((cards, depth, kinds), not why_unusual(stage.split, depth, offer.device), stage)
+            is_usual = not why_unusual(stage.split_at(depth), offer.device, space.demand.settings)
+            yield LayoutBound((cards, depth, kinds), is_usual, stage)

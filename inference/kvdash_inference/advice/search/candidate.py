@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import ceil, inf, sqrt
 
-from kvdash_inference.advice.search.setup import Setup, SetupOrder, order_of
+from kvdash_inference.advice.search.setup import Setup, SetupOrder
 from kvdash_inference.advice.search.traffic import SearchTraffic
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.server import Server
@@ -18,6 +18,8 @@ STEP_TOKENS = (2048, 8192)
 _USUAL_EXCESS = 1.25
 # A guess is seldom far off, so the next try lies within this factor of it.
 _FIRST_STEP = 1.1
+# A layout that beats the best so far mostly does so narrowly.
+_LEAST_STEP = 1.02
 _ANY_NUMBER = 2**30
 
 
@@ -46,20 +48,26 @@ class Candidate:
         return self.replica.gpu_count * self._traffic.least_servers(roomy, self._limits._replace(ttft_ms=inf))
 
     @cached_property
+    def lone_request_ms(self) -> dict[str, float]:
+        """By the limit's name, for a request of the mean lengths."""
+        load = self._traffic.load
+        steady = SteadyState(self._server, StepCost(self._server, load.acceptance_rate), load)
+        return {"ttft_ms": 1000 * steady.least_ttft_s, "tpot_ms": 1000 * steady.least_tpot_s}
+
+    @cached_property
     def likely_replicas(self) -> int:
         """Where to start. Prompts queue for each other, so a tight TTFT needs idle time."""
         if self._bound == inf:
             return _ANY_NUMBER
         load, server = self._traffic.load, self._server
-        prompt_s = SteadyState(server, StepCost(server, load.acceptance_rate), load).least_ttft_s
+        prompt_s = self.lone_request_ms["ttft_ms"] / 1000
         busy_share = max(0.05, 1 - 1000 * prompt_s / self._limits.ttft_ms)
         for_prompts = (load.request_rate or 0) * prompt_s / busy_share / server.lanes / server.copies
         return max(1, ceil(self._bound * _USUAL_EXCESS), ceil(for_prompts))
 
     @cached_property
     def likely_order(self) -> SetupOrder:
-        replica = self.replica
-        return order_of(replica.offer, replica.split, replica.cache_dtype, self.likely_replicas)
+        return self.replica.order_with(self.likely_replicas)
 
     def fewest(self, most: int, within: float = 0) -> Setup | None:
         """Of at most so many replicas. It may have more than it needs by the share `within`."""
@@ -71,9 +79,11 @@ class Candidate:
                 growth *= growth if self._too_few > self.likely_replicas else 1
                 if growth > 2 and not self._holds_when_idle:
                     self._too_few = inf
+        shrink = _FIRST_STEP if self._held.replicas == self.likely_replicas else _LEAST_STEP
         while (held := self._held.replicas) > (self._too_few + 1) * (1 + within):
             middle = int(sqrt((self._too_few + 1) * held))
-            self._holds(max(middle, int(held / _FIRST_STEP)) if held == self.likely_replicas else middle)
+            self._holds(max(middle, int(held / shrink)))
+            shrink = min(shrink**2, held)
         return self._held if self._held.replicas <= most else None
 
     def holds_with(self, replicas: int) -> bool:

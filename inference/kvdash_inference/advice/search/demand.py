@@ -5,7 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from kvdash_inference.advice.request import ModelReference, read_engine, read_model_reference, read_name, read_object
+from kvdash_inference.advice.request import (
+    NODE_FIELDS,
+    Hardware,
+    ModelReference,
+    read_engine,
+    read_model_reference,
+    read_name,
+    read_node,
+    read_object,
+)
 from kvdash_inference.advice.search.traffic import SearchTraffic, SteadyTraffic
 from kvdash_inference.capacity.setting_values import MAX_MODEL_LEN, count_up_to, parse_switch
 from kvdash_inference.capacity.settings import Settings, parse_settings
@@ -19,7 +28,7 @@ MAX_PRICE = 10**9
 
 _FIELDS = (
     *("model", "context", "users", "load", *LIMIT_FIELDS),
-    *("engine", "engine_version", "settings", "prices", "owned", "only_owned"),
+    *("engine", "engine_version", "settings", "prices", "owned", "only_owned", *NODE_FIELDS),
 )
 _SET_BY_SEARCH = {
     "max_model_len": "Give it as the context.",
@@ -51,6 +60,9 @@ class Demand:
     """Of one card for an hour, in the operator's currency."""
     owned: Mapping[str, int] = field(default_factory=dict)
     only_owned: bool = False
+    gpus_per_node: int | None = None
+    linked_gpus: int | None = None
+    """Both for every card, in place of the catalogue's."""
 
     @classmethod
     def from_json(cls, given: object, trace: SearchTraffic | None = None) -> "Demand":
@@ -72,7 +84,11 @@ class Demand:
             prices=read_prices(fields.get("prices", {})),
             owned=_read_by_card(fields.get("owned", {}), "owned", parse_count),
             only_owned=parse_switch(fields.get("only_owned", False), field="only_owned"),
+            **read_node(fields),
         )
+
+    def hardware(self, gpu: str, count: int) -> Hardware:
+        return Hardware(gpu, count, None, self.gpus_per_node, self.linked_gpus)
 
     @property
     def fixes_steps(self) -> bool:

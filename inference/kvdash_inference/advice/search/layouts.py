@@ -53,16 +53,17 @@ def widest_tensor(device: Device) -> int:
     return max(device.linked_devices, device.node_devices)
 
 
-def why_unusual(stage: Parallelism, depth: int, device: Device) -> str | None:
+def why_unusual(split: Parallelism, device: Device, given: Settings) -> str | None:
     """Operators use a pipeline to cross a slow link, and keep it short. None for a usual layout."""
-    if depth == 1:
+    depth = split.pipeline
+    if depth == given.pipeline_parallel_size:
         return None
     if depth > _USUAL_STAGES:
         return "its pipeline is deeper than is usually run"
     if device.link in ("pcie", None):
-        is_wide = depth * stage.expert_ranks > _USUAL_PCIE_NODES * device.node_devices
+        is_wide = split.ranks > _USUAL_PCIE_NODES * device.node_devices
         return "one replica spans many machines whose cards have no fast link" if is_wide else None
-    if stage.expert_ranks < min(device.linked_devices, device.node_devices):
+    if depth > 1 and split.expert_ranks < min(device.linked_devices, device.node_devices):
         return "it runs a pipeline on linked cards, where sharing each layer answers faster"
     return None
 

@@ -8,7 +8,7 @@ from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.limits import LatencyLimits
 
-_SHARES_OF_MOST = (0.05, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.98)
+_SHARES_OF_MOST = (0.05, 0.2, 0.35, 0.5, 0.65, 0.78, 0.88, 0.96)
 _TIMES_THE_CLIENTS = (0.125, 0.25, 0.5, 1.5, 2, 3, 4)
 _LEAST_RISE = 1.5
 

@@ -42,7 +42,8 @@ def list_offers(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> 
             "The search is limited to the cards that you own, but none is listed. Say how many you have of each.",
             field="only_owned",
         )
-    return usable
+    node = demand.gpus_per_node, demand.linked_gpus
+    return [replace(offer, device=offer.device.in_node(*node)) for offer in usable]
 
 
 def _named_offers(

@@ -13,6 +13,7 @@ from kvdash_inference.advice.search.by_traffic import TrafficSearch
 from kvdash_inference.advice.search.by_users import setups_for_users
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.offers import Offer, list_offers
+from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.advice.search.space import ANY_CARD, SearchSpace
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, USUAL_ENGINE
 from kvdash_inference.errors import InputError
@@ -32,7 +33,7 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     # Groups and shared contexts are made of tensor-parallel ranks, so the probe needs as many.
     split = split._replace(tensor=demand.settings.tensor_parallel_size or max(split.attention_data, split.context))
     settings = replace(demand.settings, **split.to_settings())
-    hardware = Hardware(largest.device.name, split.ranks)
+    hardware = demand.hardware(largest.device.name, split.ranks)
     probe = CheckRequest(demand.model, hardware, settings, demand.engine, demand.engine_version)
     checker = Checker(probe, lookup, devices=[offer.device for offer in offers])
     demand = _with_context(demand, checker.model_limit(probe))
@@ -43,10 +44,20 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
         return Plan(demand, probed, [])
     space = SearchSpace(demand, offers, checker, probe)
     if demand.traffic:
-        setups = TrafficSearch(space, demand.traffic).setups()
+        by_traffic = TrafficSearch(space, demand.traffic)
+        if not (setups := by_traffic.setups()):
+            return Plan(demand, probed, [], offers=offers, too_slow=by_traffic.tried)
     else:
         setups = setups_for_users(space, demand.users or 1)
-    return Plan(demand, probed, sorted(setups, key=attrgetter("order")), offers)
+    setups.sort(key=attrgetter("order"))
+    first = _first_usual(setups)
+    return Plan(demand, probed, setups[first:], setups[:first], offers)
+
+
+def _first_usual(setups: Sequence[Setup]) -> int:
+    """An unusual layout of known cost goes before any set-up without a price."""
+    orders = [setup.order for setup in setups if setup.order.is_unpriced == setups[0].order.is_unpriced]
+    return next((place for place, order in enumerate(orders) if not order.is_unusual), 0)
 
 
 def _with_context(demand: Demand, model_limit: int) -> Demand:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from kvdash_inference.advice.checker import Checker
@@ -34,10 +35,10 @@ class SetupOrder(NamedTuple):
     replicas: int
 
 
-def order_of(offer: Offer, split: Parallelism, cache_dtype: str | None, replicas: int) -> SetupOrder:
+def order_of(demand: Demand, offer: Offer, split: Parallelism, cache_dtype: str | None, replicas: int) -> SetupOrder:
     cards = replicas * split.ranks
     cost = offer.cost_per_hour(cards)
-    is_unusual = bool(why_unusual(split, split.pipeline, offer.device))
+    is_unusual = bool(why_unusual(split, offer.device, demand.settings))
     card_bytes, rounds_cache = offer.device.memory_bytes, cache_dtype == "fp8"
     layout = split.pipeline, complexity(split), replicas
     return SetupOrder(cost is None, cost or 0, is_unusual, cards, card_bytes, rounds_cache, *layout)
@@ -142,7 +143,7 @@ class Setup:
 
     @property
     def why_unusual(self) -> str | None:
-        return why_unusual(self.split, self.split.pipeline, self.offer.device)
+        return why_unusual(self.split, self.offer.device, self.demand.settings)
 
     @property
     def command(self) -> str:
@@ -151,7 +152,10 @@ class Setup:
 
     @cached_property
     def order(self) -> SetupOrder:
-        return order_of(self.offer, self.split, self.cache_dtype, self.replicas)
+        return self.order_with(self.replicas)
+
+    def order_with(self, replicas: int) -> SetupOrder:
+        return order_of(self.demand, self.offer, self.split, self.cache_dtype, replicas)
 
     def reach(self) -> list[tuple[int, int]]:
         """Points of (users, longest context), for up to as many users as the replicas admit."""
@@ -185,6 +189,7 @@ class Setup:
             "replicas": self.replicas,
             "nodes_per_replica": self.nodes_per_replica,
             "layout": self.layout,
+            "why_unusual": self.why_unusual,
             **result.parallelism.to_settings(),
             **{name: result.settings[name] for name in ("kv_cache_dtype", "max_num_seqs", "max_num_batched_tokens")},
             "users": self.users,
@@ -201,10 +206,8 @@ class Setup:
 
 
 def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
-    """Where a card's first set-up has an unusual layout, its first usual one follows."""
-    best: dict[tuple[str, str, bool], Setup] = {}
-    for setup in setups:
-        card = setup.offer.device.name, setup.result.engine
-        if (*card, False) not in best:
-            best.setdefault((*card, setup.order.is_unusual), setup)
-    return list(best.values())
+    """For each engine. It has an unusual layout only on a card that has no usual one."""
+    best: dict[tuple[str, str], Setup] = {}
+    for setup in sorted(setups, key=attrgetter("order.is_unusual", "order")):
+        best.setdefault((setup.offer.device.name, setup.result.engine), setup)
+    return sorted(best.values(), key=attrgetter("order"))

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from kvdash_inference.advice.checker import Checker
-from kvdash_inference.advice.request import CheckRequest, Hardware
+from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.layouts import complexity, depths, stage_splits, widest_tensor
 from kvdash_inference.advice.search.offers import Offer
@@ -35,6 +35,9 @@ class StageLayout(NamedTuple):
     card_share: float = 1
     """The most of a card's memory that the engine takes."""
 
+    def split_at(self, depth: int) -> Parallelism:
+        return self.split._replace(pipeline=depth)
+
 
 class SearchSpace:
     def __init__(self, demand: Demand, offers: Sequence[Offer], checker: Checker, probe: CheckRequest) -> None:
@@ -48,7 +51,7 @@ class SearchSpace:
         self._stages = list(filter(None, map(self._sized, stages)))
         self._simplest = {stage.cache_dtype: stage for stage in reversed(self._stages)}
         self._rejected: dict[tuple[object, ...], bool] = {}
-        splits = {stage.split._replace(pipeline=depth) for stage in self._stages for depth in stage.depths}
+        splits = {stage.split_at(depth) for stage in self._stages for depth in stage.depths}
         self._checker_for = with_measurements(checker, probe, splits)
 
     def stages_on(self, offer: Offer) -> list[StageLayout]:
@@ -122,10 +125,10 @@ class SearchSpace:
         )
 
     def _request(self, gpu: str, stage: StageLayout, depth: int, **settings: int) -> CheckRequest:
-        split, demand = stage.split._replace(pipeline=depth), self.demand
+        split, demand = stage.split_at(depth), self.demand
         searched = {**split.to_settings(), "kv_cache_dtype": stage.cache_dtype, **settings}
         chosen = Settings(**vars(self._probe.settings) | searched)
-        hardware, load = Hardware(gpu, split.ranks), demand.traffic.checked_load if demand.traffic else None
+        hardware, load = demand.hardware(gpu, split.ranks), demand.traffic.checked_load if demand.traffic else None
         return CheckRequest(demand.model, hardware, chosen, demand.engine, demand.engine_version, load=load)
 
 

@@ -14,8 +14,8 @@ from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.steady_state import SteadyState
 from kvdash_inference.speed.step import StepCost
 
-# `rate_bound` allows for a statistic below the mean TPOT. A high percentile needs less of that slack.
-_TAIL_OVER_MEAN = 1.1
+# `rate_bound` goes by the mean TPOT. The few requests that many prompts stall lift it far above the median.
+_LEAST_OVER_MEAN = {"p50": 0.5, "mean": 1, "p90": 1.1, "p99": 1.1}
 
 
 class Served(NamedTuple):
@@ -100,8 +100,8 @@ class SteadyTraffic:
         # A client that is answered within the limits sends again at least this often.
         longest_ms = limits.ttft_ms + load.output_len * limits.tpot_ms
         rate = load.request_rate or 1000 * (load.clients or 0) / longest_ms
-        tail = _TAIL_OVER_MEAN if limits.statistic in ("p90", "p99") else 1
-        most = rate_bound(server, load, limits._replace(tpot_ms=limits.tpot_ms / tail))
+        mean_tpot_ms = limits.tpot_ms / _LEAST_OVER_MEAN[limits.statistic]
+        most = rate_bound(server, load, limits._replace(tpot_ms=mean_tpot_ms))
         if not most:
             return inf
         if load.clients and limits.ttft_ms == inf:
