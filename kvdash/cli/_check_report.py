@@ -125,5 +125,5 @@ def _name(result: CheckResult) -> str:
 
 def _write_row(label: str, cells: Sequence[str], *, bold: bool = False) -> None:
     if any(cells):
-        text = label.ljust(_LABEL_WIDTH) + "".join(cell.ljust(_COLUMN_WIDTH) for cell in cells)
+        text = label.ljust(_LABEL_WIDTH) + "".join(f"{cell}  ".ljust(_COLUMN_WIDTH) for cell in cells)
         click.secho(text.rstrip(), bold=bold or None)

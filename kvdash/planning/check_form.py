@@ -78,7 +78,7 @@ class CheckForm(SettingsForm, LoadForm, NodeForm):
     def link_fields(self) -> dict[str, Any]:
         """As they were typed, but for what may hold a secret."""
         fields = {name: self.data.get(name) for name in self.data if name in self.fields}
-        if not is_plain_location(fields.get("model", "")[:MAX_COMMAND_CHARS]):
+        if not is_plain_location((fields.get("model") or "")[:MAX_COMMAND_CHARS]):
             del fields["model"]
         if fields.pop("flags", None):
             asked = {name: self.data.get(name) for name in ("engine", "engine_version", "flags")}

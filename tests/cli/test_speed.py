@@ -25,6 +25,12 @@ def test_the_text_shows_both_engines_and_says_when_they_cannot_keep_up():
     assert run(f"{LINE} --request-rate 500").stdout.count("It cannot keep up") == 2
 
 
+def test_the_columns_of_an_overload_stay_apart():
+    text = run(f"{LINE.replace('H100-80GB', 'L4')} --request-rate 500").stdout
+    percentiles = next(line for line in text.splitlines() if "p50" in line)
+    assert len(percentiles.split()) == 15
+
+
 def test_half_a_load_is_bad_input():
     done = run(LINE)
     assert done.exit_code == 2

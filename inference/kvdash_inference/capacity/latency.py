@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Limit = Literal["compute", "bandwidth", "cache", "max_num_seqs"]
+Limit = Literal["compute", "bandwidth", "links", "cache", "max_num_seqs"]
 
 _LIMIT_WORDS = {
     "compute": "the cards' arithmetic",
     "bandwidth": "memory bandwidth",
+    "links": "the links between the cards",
     "cache": "the size of the cache",
     "max_num_seqs": "max_num_seqs",
 }

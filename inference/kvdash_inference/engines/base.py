@@ -78,5 +78,7 @@ class SizedEngine(EngineSpec):
     spare_memory_label: str = "Not used"
     """For what a check leaves of a device beside the weights, the overhead and the cache."""
     runs_on_cpu: bool = False
+    spans_nodes: bool = True
+    """Whether the ranks of one replica may be on several machines."""
     is_deployable: bool = False
     """Whether kvdash's own workers run it."""

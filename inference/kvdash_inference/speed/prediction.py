@@ -41,4 +41,4 @@ def _limit(run: LoadRun, activity: ServerActivity, likely: Latencies) -> Limit:
     if is_held_back and (run.utilization < 1 or run.steady.gain_from_room > _WORTHWHILE_GAIN):
         return max(held_back_s, key=held_back_s.__getitem__)
     decoding = likely.requests_s / run.copies * likely.tpot_ms.mean / 1000 * run.load.output_len
-    return "compute" if run.steady.is_compute_bound(decoding) else "bandwidth"
+    return run.steady.bottleneck(decoding)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from math import expm1, inf
 
+from kvdash_inference.capacity.latency import Limit
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.step import StepCost
@@ -92,10 +93,14 @@ class SteadyState:
         step_s = self._cost.prefill_s(tokens, self._attention_s / steps, tokens, 0, 0, prompts=1)
         return self._cost.efficiency.first_token_time * (self._front_end_s + steps * step_s)
 
-    def is_compute_bound(self, decoding: float) -> bool:
-        """Whether a request spends longer on arithmetic than on its share of what steps read."""
-        forward, lanes = self._cost.forward, self._server.lanes
+    def bottleneck(self, decoding: float) -> Limit:
+        """On which a request spends most: arithmetic, its share of what steps read, or crossing links."""
+        forward = self._cost.forward
         tokens = self._prompt_tokens + self._steps * (1 + self._cost.drafts)
-        arithmetic_s = self._attention_s + tokens * forward.arithmetic_s
-        batch = max(1, decoding / lanes)
-        return arithmetic_s > self._steps * (forward.reading_s(batch) / batch + self._context_s)
+        batch = max(1, decoding / self._server.lanes)
+        times_s: dict[Limit, float] = {
+            "bandwidth": self._steps * (forward.reading_s(batch) / batch + self._context_s),
+            "compute": self._attention_s + tokens * forward.arithmetic_s,
+            "links": tokens * (forward.links.token_s + self._server.parallelism.data * forward.dispatch.token_s),
+        }
+        return max(times_s, key=times_s.__getitem__)

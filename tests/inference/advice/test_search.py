@@ -56,7 +56,8 @@ def test_each_cards_first_is_as_cheap_as_any_that_plain_checks_find(engine, mode
             sizes = {"tensor_parallel_size": tp, "pipeline_parallel_size": pp, "max_num_seqs": min(users, 256)}
             with suppress(InputError):
                 result = ask(model, gpu, engine=engine, max_model_len=8192, kv_cache_dtype=cache, **sizes)
-                if result.running_users and not result.may_run_out:
+                is_placeable = tp * pp <= 8 or SIZED_ENGINES[engine].spans_nodes
+                if is_placeable and result.running_users and not result.may_run_out:
                     counts.append(tp * pp * ceil(users / result.running_users))
         on_card = [setup.gpu_count for setup in found if setup.offer.device == find_gpu(gpu)]
         assert min(on_card, default=inf) <= min(counts, default=inf)
@@ -75,6 +76,18 @@ def test_deepseek_gets_no_pipeline_on_linked_cards_first_but_is_told_that_one_co
     assert [answer[name][0]["layout"] for name in ("setups", "cheaper_unusual")] == ["TP 8, DCP 8", "PP 7"]
     assert "set pipeline_parallel_size to 7" in answer["warnings"][-1]["message"]
     assert setups(**asked, settings={"pipeline_parallel_size": 7})[0].cards == "7 × H200"
+
+
+def test_a_usual_layout_is_not_worth_several_times_the_price():
+    asked = {"model": "llama-3.3-70b", "context": 8192, "users": 200, "engine": "vllm", "prices": {"L4": 0.5}}
+    plan = search(Demand.from_json(asked | {"gpus_per_node": 4}), Lookup())
+    (best, *others) = plan.setups
+    assert best.why_unusual in plan.warnings[-1].message
+    assert next(each for each in others if not each.why_unusual).cost_per_hour > 2 * best.cost_per_hour
+
+
+def test_our_engine_is_not_spread_over_machines():
+    assert {setup.nodes_per_replica for setup in setups(engine="kvdash")} == {1}
 
 
 def test_tensor_parallelism_stays_inside_the_operators_machines():

@@ -17,6 +17,7 @@ from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.advice.speed import NO_SPEED_CODE, with_speed
 from kvdash_inference.capacity.latency import format_figure
 from kvdash_inference.capacity.result import CheckResult, Notice
+from kvdash_inference.engines.registry import SIZED_ENGINES
 from kvdash_inference.speed.limits import LIMIT_TITLES
 from kvdash_inference.speed.ranges import step_error
 
@@ -30,7 +31,7 @@ class Plan:
     probed: CheckResult
     """The check of one card, which shows what would stand in the way on any."""
     setups: list[Setup]
-    """In the order of their `SetupOrder`, from the first with a usual layout on."""
+    """In the order of their `SetupOrder`, from their `first_choice` on."""
     cheaper_unusual: Sequence[Setup] = ()
     """Those that would come before it."""
     offers: Sequence[Offer] = ()
@@ -74,6 +75,9 @@ class Plan:
             # The margin says more than the check's warning of a rate near the limit.
             yield from (warning for warning in checked.warnings if warning.code != "rate_near_limit")
             yield from _margin(setup)
+            if setup.why_unusual:
+                message = f"No usual layout comes near this set-up, but {setup.why_unusual}."
+                yield Notice("unusual_layout", message, "note")
         if self.cheaper_unusual:
             yield _cheaper_notice(self.cheaper_unusual[0])
 
@@ -90,6 +94,8 @@ class Plan:
         if self._unknown_speed:
             return f"No set-up was found. {self._unknown_speed.message}"
         largest = f"up to {MAX_RANKS} cards and {MAX_STAGES} stages a replica"
+        if not SIZED_ENGINES[self.engine].spans_nodes:
+            largest = "one machine a replica, which is this engine's limit"
         cards = "the cards that you own" if self.demand.only_owned else largest
         reason = _shortfall(self.too_slow, self.demand) if self.too_slow else _NO_ROOM
         return f"Nothing serves this on {cards}. {reason}"

@@ -13,8 +13,9 @@ from operator import attrgetter
 from kvdash_inference.advice.request import MAX_REPLICAS
 from kvdash_inference.advice.search.candidate import STEP_TOKENS, Candidate
 from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.order import SetupOrder, order_of
 from kvdash_inference.advice.search.replica import USUAL_SEQUENCES
-from kvdash_inference.advice.search.setup import Setup, SetupOrder, best_of_each_card, order_of
+from kvdash_inference.advice.search.setup import Setup, best_of_each_card
 from kvdash_inference.advice.search.space import SearchSpace, StageLayout
 from kvdash_inference.advice.search.traffic import SearchTraffic
 from kvdash_inference.capacity.parallel import Parallelism

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from math import ceil, inf, sqrt
 
-from kvdash_inference.advice.search.setup import Setup, SetupOrder
+from kvdash_inference.advice.search.order import SetupOrder
+from kvdash_inference.advice.search.setup import Setup
 from kvdash_inference.advice.search.traffic import SearchTraffic
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.server import Server

@@ -105,7 +105,7 @@ class Demand:
         """As it follows the model's name."""
         if not self.traffic:
             return f"at {self.context:,} tokens, {self.users:,} at once"
-        return "; ".join(filter(None, (f"under {self.traffic}", str(self.limits))))
+        return "; ".join(filter(None, (f"with {self.traffic}", str(self.limits))))
 
 
 def _require_one_question(fields: Mapping[str, Any], *, has_trace: bool) -> None:

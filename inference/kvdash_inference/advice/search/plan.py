@@ -13,7 +13,7 @@ from kvdash_inference.advice.search.by_traffic import TrafficSearch
 from kvdash_inference.advice.search.by_users import setups_for_users
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.offers import Offer, list_offers
-from kvdash_inference.advice.search.setup import Setup
+from kvdash_inference.advice.search.setup import first_choice
 from kvdash_inference.advice.search.space import ANY_CARD, SearchSpace
 from kvdash_inference.engines.registry import DEFAULT_ENGINES, OWN_ENGINE, USUAL_ENGINE
 from kvdash_inference.errors import InputError
@@ -50,14 +50,8 @@ def search(demand: Demand, lookup: Lookup, known: Iterable[Offer] = ()) -> Plan:
     else:
         setups = setups_for_users(space, demand.users or 1)
     setups.sort(key=attrgetter("order"))
-    first = _first_usual(setups)
+    first = setups.index(first_choice(setups)) if setups else 0
     return Plan(demand, probed, setups[first:], setups[:first], offers)
-
-
-def _first_usual(setups: Sequence[Setup]) -> int:
-    """An unusual layout of known cost goes before any set-up without a price."""
-    orders = [setup.order for setup in setups if setup.order.is_unpriced == setups[0].order.is_unpriced]
-    return next((place for place, order in enumerate(orders) if not order.is_unusual), 0)
 
 
 def _with_context(demand: Demand, model_limit: int) -> Demand:

@@ -1,17 +1,19 @@
 """One way to serve a demand: so many replicas, each on so many cards of one kind."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.command_lines import serve_command
 from kvdash_inference.advice.request import CheckRequest
 from kvdash_inference.advice.search.demand import Demand
-from kvdash_inference.advice.search.layouts import complexity, why_unusual
+from kvdash_inference.advice.search.layouts import why_unusual
 from kvdash_inference.advice.search.offers import Offer
+from kvdash_inference.advice.search.order import SetupOrder, order_of
 from kvdash_inference.advice.search.traffic import Served
 from kvdash_inference.advice.speed import server_of
 from kvdash_inference.capacity.parallel import Parallelism
@@ -20,28 +22,8 @@ from kvdash_inference.capacity.rounding import ceil_div
 from kvdash_inference.speed.server import Server
 from kvdash_inference.speed.step import StepCost
 
-
-class SetupOrder(NamedTuple):
-    """Less is better, field by field."""
-
-    is_unpriced: bool
-    cost_per_hour: float
-    is_unusual: bool
-    cards: int
-    card_bytes: int
-    rounds_cache: bool
-    stages: int
-    complexity: int
-    replicas: int
-
-
-def order_of(demand: Demand, offer: Offer, split: Parallelism, cache_dtype: str | None, replicas: int) -> SetupOrder:
-    cards = replicas * split.ranks
-    cost = offer.cost_per_hour(cards)
-    is_unusual = bool(why_unusual(split, offer.device, demand.settings))
-    card_bytes, rounds_cache = offer.device.memory_bytes, cache_dtype == "fp8"
-    layout = split.pipeline, complexity(split), replicas
-    return SetupOrder(cost is None, cost or 0, is_unusual, cards, card_bytes, rounds_cache, *layout)
+# A usual layout may cost so many times as much as an unusual one, and still come first.
+_USUAL_PREMIUM = 2
 
 
 @dataclass(frozen=True)
@@ -205,9 +187,18 @@ class Setup:
         }
 
 
+def first_choice(setups: Sequence[Setup]) -> Setup:
+    """Of set-ups in order, the first with a usual layout, unless that costs far more or has no price."""
+    first = setups[0]
+    usual = next((setup for setup in setups if not setup.order.is_unusual), first)
+    is_comparable = usual.order.is_unpriced == first.order.is_unpriced
+    is_affordable = usual.order.cost_per_hour <= _USUAL_PREMIUM * first.order.cost_per_hour
+    return usual if is_comparable and is_affordable else first
+
+
 def best_of_each_card(setups: Iterable[Setup]) -> list[Setup]:
-    """For each engine. It has an unusual layout only on a card that has no usual one."""
-    best: dict[tuple[str, str], Setup] = {}
-    for setup in sorted(setups, key=attrgetter("order.is_unusual", "order")):
-        best.setdefault((setup.offer.device.name, setup.result.engine), setup)
-    return sorted(best.values(), key=attrgetter("order"))
+    """For each engine."""
+    by_card: dict[tuple[str, str], list[Setup]] = defaultdict(list)
+    for setup in setups:
+        by_card[setup.offer.device.name, setup.result.engine].append(setup)
+    return sorted(map(first_choice, by_card.values()), key=attrgetter("order"))

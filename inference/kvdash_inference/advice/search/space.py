@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import inf
 from typing import NamedTuple
 
 from kvdash_inference.advice.checker import Checker
@@ -56,7 +57,9 @@ class SearchSpace:
 
     def stages_on(self, offer: Offer) -> list[StageLayout]:
         widest = self.demand.settings.tensor_parallel_size or widest_tensor(offer.device)
-        return [stage for stage in self._stages if stage.split.tensor <= widest]
+        most_ranks = self._most_ranks(offer)
+        narrow = (stage for stage in self._stages if stage.split.tensor <= widest)
+        return [stage for stage in narrow if stage.split.ranks * stage.depths[0] <= most_ranks]
 
     def distinct_stages_on(self, offer: Offer) -> list[StageLayout]:
         """Without those that hold just what a simpler one does, as with experts dealt out whole."""
@@ -78,8 +81,9 @@ class SearchSpace:
     def depths_on(self, offer: Offer, stage: StageLayout) -> Iterator[tuple[int, int]]:
         """Each depth that may start, and the most users that it could hold if nothing else took room."""
         room_bytes = stage.card_share * offer.device.memory_bytes + self.demand.settings.cpu_offload_gb * GIB
+        most_ranks = self._most_ranks(offer)
         for depth in stage.depths:
-            if self.demand.only_owned and depth * stage.split.ranks > offer.owned:
+            if depth * stage.split.ranks > most_ranks:
                 return
             if (users := int((depth * room_bytes - stage.weights_bytes) / stage.request_bytes)) > 0:
                 yield depth, users * stage.caches
@@ -95,6 +99,12 @@ class SearchSpace:
             return Setup(offer, *checked, checker, self.demand)
         self._rejects(offer, stage, depth)  # so that its other depths are not tried in vain
         return None
+
+    def _most_ranks(self, offer: Offer) -> float:
+        """Of one replica. An operator who asks for more than a usual machine has is taken to have them."""
+        in_node = max(offer.device.node_devices, self._probe.hardware.count)
+        owned = offer.owned if self.demand.only_owned else inf
+        return owned if self._probe.sized_engine.spans_nodes else min(owned, in_node)
 
     def _rejects(self, offer: Offer, stage: StageLayout, depth: int) -> bool:
         """What a card cannot run in the simplest layout of a format, it runs in none."""

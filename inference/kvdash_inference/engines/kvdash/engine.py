@@ -28,5 +28,6 @@ KVDASH = SizedEngine(
     server=server,
     eight_bit_weights="int8",
     runs_on_cpu=True,
+    spans_nodes=False,
     is_deployable=True,
 )
