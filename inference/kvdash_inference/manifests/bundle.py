@@ -1,20 +1,24 @@
 """All the documents of a manifest, so that one can refer to another."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from posixpath import dirname, join, normpath
 from typing import Any
 
+from kvdash_inference.errors import InputError
 from kvdash_inference.manifests.nodes import Block, Extent, Scalar, Source, extent_of
 from kvdash_inference.manifests.pods import Replicas
 
 ReadFile = Callable[[str], Source | None]
 """Gives a file that the manifest refers to, such as a compose file's `.env`, if it is at hand."""
 
+MOST_DRAWN_VALUES = 2_000_000
+
 
 class Bundle:
     def __init__(self, documents: Iterable[Any], read_file: ReadFile | None = None) -> None:
         self.documents = [each for document in documents for each in _unlisted(document)]
         self._read_file = read_file
+        self._drawn_values = 0
         self._named: dict[tuple[str, str], list[Block]] = {}
         self._scalers: dict[tuple[str, str, str], list[Block]] = {}
         for each in self.documents:
@@ -27,6 +31,12 @@ class Bundle:
 
     def find(self, kind: str, name: str, asker: Block) -> Block | None:
         return _beside(asker, self._named.get((kind, name), ()))
+
+    def draw(self, values: Sized) -> None:
+        """Many containers may draw on the same values, which takes more work than the file's size tells."""
+        self._drawn_values += len(values)
+        if self._drawn_values > MOST_DRAWN_VALUES:
+            raise InputError(f"The containers draw on more than the limit of {MOST_DRAWN_VALUES:,} values in all.")
 
     def replicas(self, resource: Block, role: Block | None = None) -> Replicas:
         """Of the resource, or of one of its roles. Those of its autoscaler, if the manifest has one."""

@@ -78,9 +78,15 @@ class PodReader:
 
     def _config_map(self, name: str) -> dict[str, str] | None:
         found = self.bundle.find("ConfigMap", name, self.resource)
-        return found.block("data").text_items() if found else None
+        if not found:
+            return None
+        self.bundle.draw(found.block("data"))
+        return found.block("data").text_items()
 
     def _mounted(self, container: Block, spec: Block) -> tuple[dict[str, str], dict[str, str]]:
+        if not container.blocks("volumeMounts"):
+            return {}, {}
+        self.bundle.draw(spec.blocks("volumes"))
         volumes = {volume.text("name"): volume for volume in spec.blocks("volumes")}
         files, folders = {}, {}
         for mount in container.blocks("volumeMounts"):

@@ -20,6 +20,7 @@ from kvdash_inference.manifests.pods import Container
 
 _FINDER = InvocationFinder(LAUNCHERS)
 _MOST_SCRIPTS = 16
+_STARTS_BY_ITSELF = "vllm/vllm-openai"
 # Images that serve or watch GPUs, or have an engine's name, and are known to start none of ours.
 _OTHER_PROGRAMS = re.compile(
     r"ollama|llama[._-]?cpp|localai|text-(generation|embeddings)-inference|infinity|whisper|comfyui|jupyter"
@@ -83,7 +84,8 @@ def may_be_server(container: Container) -> bool:
         return False
     is_opaque = not container.words or any(map(_SCRIPT.search, container.words))
     has_engines_image = any(launcher.program in container.image.lower() for launcher in LAUNCHERS)
-    return asks_for_accelerators(container) or (has_engines_image and is_opaque)
+    runs_entry_point = not container.has_program and _STARTS_BY_ITSELF in container.image
+    return asks_for_accelerators(container) or runs_entry_point or (has_engines_image and is_opaque)
 
 
 def named_engine(container: Container) -> str | None:

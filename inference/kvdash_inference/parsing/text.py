@@ -15,6 +15,8 @@ def decode(content: bytes) -> str:
     """By its byte-order mark, else as UTF-8, and as Windows-1252 only if that is not valid."""
     from bs4 import UnicodeDammit
 
+    if not content:  # the library would log that it could not be decoded
+        return ""
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 

@@ -44,6 +44,7 @@ def test_a_script_is_followed_as_a_shell_would_run_it(script, length):
         (with_script("vllm serve m --nnodes 2"), "joins 2 pods"),
         (with_container("image: ours/llm\ncommand: [./start.sh]" + GPU), "No command"),
         (with_container(f"image: {IMAGE}"), "No command"),
+        (with_container(f"image: {IMAGE}\nargs: [m, stray]"), "No command"),
         (with_container(f"image: {IMAGE}\nargs: [m]\nresources: {{limits: {{google.com/tpu: 4}}}}"), "google.com/tpu"),
         (deployment(gpus="{{ .Values.gpus }}"), "Line 17: The number of GPUs"),
         ("kind: LeaderWorkerSet\nspec: {leaderWorkerTemplate: {size: two}}", "size must be"),
@@ -138,6 +139,19 @@ def test_a_script_that_counts_the_gpus_finds_those_that_it_asks_for():
 def test_a_compose_services_cards_and_replicas_may_be_lists_and_variables(devices, gpus):
     server = only_server("services:" + service("a", devices=devices, more="scale: ${COPIES:-3}"))
     assert (server.error, server.gpus, server.replicas) == (None, gpus, 3)
+
+
+def test_containers_that_draw_on_too_many_values_are_unknown(monkeypatch):
+    monkeypatch.setattr("kvdash_inference.manifests.bundle.MOST_DRAWN_VALUES", 3)
+    drawing = with_container(f"image: {IMAGE}\nargs: [m]\nenvFrom: [{{configMapRef: {{name: c}}}}]")
+    first, second = manifest(drawing * 2 + "kind: ConfigMap\nmetadata: {name: c}\ndata: {A: a, B: b}").servers
+
+    assert first.error is None
+    assert "more than the limit of 3 values" in second.error
+
+
+def test_an_empty_file_is_empty_text_and_logs_nothing(caplog):
+    assert (Source.of("a.yaml", b"").text, caplog.text) == ("", "")
 
 
 def test_of_several_cards_the_smallest_counts():

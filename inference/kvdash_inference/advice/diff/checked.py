@@ -1,6 +1,8 @@
 """One server's check: with the GPUs that it asks for, or with what can be said without a check."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kvdash_inference.advice.checker import Checker
 from kvdash_inference.advice.diff.options import DiffOptions
@@ -52,6 +54,19 @@ class CheckedServer:
         if self.alone.starts:
             return self.server.place_of("gpu_memory_utilization")
         return self.server.place_of("max_model_len", "model")
+
+    @cached_property
+    def least_percent(self) -> int:
+        """The smallest share of its card on which it is sure to start."""
+
+        def is_enough(percent: int) -> bool:
+            result = self.checker.attempt(self.with_percent(percent))
+            return bool(result and result.assured_model_len >= result.asked_max_model_len)
+
+        return 1 + bisect_left(range(1, 91), True, key=is_enough)
+
+    def with_percent(self, percent: int) -> CheckRequest:
+        return self.request.with_settings(gpu_memory_utilization=percent / 100, kv_cache_memory_bytes=None)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Servers on one card: each must start on what the others leave, in whatever order they start."""
 
-from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -60,12 +59,12 @@ def divided_card(
     checks = {**checks, check.server.name: check}
     named = (checks[name] for name in dict.fromkeys([check.server.name, *companions(check, checks)]))
     members = {each.server.name: each for each in named if isinstance(each, CheckedServer)}
-    least = {name: _least_percent(each) for name, each in members.items()}
+    least = {name: each.least_percent for name, each in members.items()}
     cards = [(name, *card) for name, each in members.items() for card in each.server.sharing]
     spare = min((100 - sum(least.get(name, 0) for name in card)) // len(card) for card in cards)
     others = {name: each.alone for name, each in checks.items() if isinstance(each, CheckedServer)}
     for extra in range(spare, -1, -1):
-        requests = {name: _with_percent(each, least[name] + extra) for name, each in members.items()}
+        requests = {name: each.with_percent(least[name] + extra) for name, each in members.items()}
         alone = {name: members[name].checker.answer(each) for name, each in requests.items()}
         beside = (_beside(each, requests[name], _taken_bytes(each, others | alone)) for name, each in members.items())
         if all(each.is_assured for each in beside):
@@ -83,18 +82,6 @@ def _beside(check: CheckedServer, request: CheckRequest, taken_bytes: int) -> Ch
     device = check.checker.device
     rest = replace(device, free_bytes=max(0, device.usable_bytes - taken_bytes))
     return Checker(request, check.checker.lookup, devices=[rest]).answer(request)
-
-
-def _least_percent(check: CheckedServer) -> int:
-    def is_enough(percent: int) -> bool:
-        result = check.checker.attempt(_with_percent(check, percent))
-        return bool(result and result.assured_model_len >= result.asked_max_model_len)
-
-    return 1 + bisect_left(range(1, 91), True, key=is_enough)
-
-
-def _with_percent(check: CheckedServer, percent: int) -> CheckRequest:
-    return check.request.with_settings(gpu_memory_utilization=percent / 100, kv_cache_memory_bytes=None)
 
 
 def _listed(check: CheckedServer, names: list[str]) -> str:

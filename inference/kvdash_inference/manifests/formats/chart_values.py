@@ -7,6 +7,7 @@ from kvdash_inference.manifests.documents import read_inner
 from kvdash_inference.manifests.nodes import Block
 
 _CHART_KEYS = ("servingEngineSpec", "modelArtifacts")
+_RELEASE_KINDS = ("HelmRelease", "HelmChart", "Application")
 
 
 def holds_values(document: Block) -> bool:
@@ -25,6 +26,7 @@ def inner_values(document: Block) -> Iterator[Block]:
 def _values_of(document: Block) -> Iterator[Block]:
     if "kind" not in document:
         yield document
+    if document.text("kind") not in _RELEASE_KINDS:
         return
     spec = document.block("spec")
     sources = (spec.block("source"), *spec.blocks("sources"))
