@@ -3,6 +3,7 @@
 import io
 import json
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -40,7 +41,7 @@ def unpack_lengths(packed: Packed) -> TraceLengths:
     prompt_tokens, output_tokens, id_counts = np.ascontiguousarray(parts["lengths"].T)
     return TraceLengths(
         **{name: head[name] for name in _NAMED},
-        pace=head["pace"] and Pace(**head["pace"]),
+        pace=head["pace"] and Pace(*itemgetter("step_s", "token_s", "source")(head["pace"])),
         times_s=parts["times_s"].astype(float),
         prompt_tokens=prompt_tokens,
         output_tokens=output_tokens,

@@ -129,7 +129,7 @@ def _of_model(request: ReplayRequest, asked: CheckRequest, block_size: int, look
         device_blocks = min(blocks - 1, MAX_DEVICE_BLOCKS)
         settings = replace(settings, max_model_len=result.max_model_len or 0)
     server = server_of(checker, check, result)
-    rank_block_bytes = layout.block_bytes_on_all_ranks / layout.tensor_parallel_size / result.parallelism.context
+    rank_block_bytes = layout.block_bytes_on_all_ranks / result.parallelism.ranks / result.parallelism.context
     pace = PredictedPace.of(server, rank_block_bytes) if server else DEFAULT_PACE
     host_blocks = layout.host_blocks(settings.kv_offloading_size)
     return SimulatedEngine(layout, settings, device_blocks, host_blocks, pace, result.engine, result.engine_version)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kvdash_inference.replay.setup import SimulatedEngine
-from kvdash_inference.replay.skipping import blocks_taken, decode_steps, skip
+from kvdash_inference.replay.skipping import decode_steps, skip, steps_with_room
 from kvdash_inference.replay.trace import Trace
 from kvdash_inference.replay.traced_request import TracedRequest
 from kvdash_inference.scheduling.scheduler import Scheduler
@@ -78,8 +78,8 @@ class Simulation:
         self._observe_starts()
         copied_blocks = max(len(copies.loads), len(copies.evictions) + len(copies.stores))
         prompts = [range(start, stop) for _, _, start, stop, _ in step.chunks if stop - start > 1]
-        decodes = len(step.chunks) - len(prompts)
-        self.now_s += self._pace.duration_s(decodes, self._active_blocks, prompts, copied_blocks)
+        contexts = [stop for _, _, start, stop, _ in step.chunks if stop - start == 1]
+        self.now_s += max(self._pace.forward_s(contexts, prompts), copied_blocks * self._pace.copy_block_s)
         self.scheduler.commit(step, [0] * len(step.chunks))
         for request in [each for each in self._prefilling if each.length > each.prompt_length]:
             self._prefilling.remove(request)
@@ -101,12 +101,14 @@ class Simulation:
         if not (steps := decode_steps(scheduler)):
             return
         left_s = self._next.time_s - _TOLERANCE_S - self.now_s if self._next else math.inf
-        shortest_s = pace.duration_s(len(scheduler.running), self._active_blocks)
-        if (steps := math.ceil(min(steps, left_s / shortest_s))) <= 0:
+        first_s = pace.forward_s([request.computed + 1 for request in scheduler.running])
+        steps = math.ceil(min(steps, left_s / first_s))
+        if steps <= 0 or not (steps := steps_with_room(scheduler, steps)):
             return
-        # A step takes longer by the blocks that it has more to read.
-        ends_s = np.cumsum(shortest_s + blocks_taken(scheduler, steps) * pace.read_block_s)
-        if steps := min(len(ends_s), int(np.searchsorted(ends_s, left_s)) + 1):
-            skip(scheduler, steps)
-            self.now_s += float(ends_s[steps - 1])
-            self.seen.peak_blocks = max(self.seen.peak_blocks, self._active_blocks)
+        # Each step takes a little longer than the last, since it has more to read.
+        last_s = pace.forward_s([request.computed + steps for request in scheduler.running])
+        ends_s = np.cumsum(first_s + np.arange(steps) * ((last_s - first_s) / max(1, steps - 1)))
+        steps = min(steps, int(np.searchsorted(ends_s, left_s)) + 1)
+        skip(scheduler, steps)
+        self.now_s += float(ends_s[steps - 1])
+        self.seen.peak_blocks = max(self.seen.peak_blocks, self._active_blocks)

@@ -4,7 +4,6 @@ from typing import cast
 
 import numpy as np
 
-from kvdash_inference.replay.columns import Column
 from kvdash_inference.replay.traced_request import TracedRequest
 from kvdash_inference.scheduling.request import Work
 from kvdash_inference.scheduling.scheduler import Scheduler
@@ -37,8 +36,8 @@ def decode_steps(scheduler: Scheduler) -> int:
     return steps
 
 
-def blocks_taken(scheduler: Scheduler, steps: int) -> Column:
-    """The blocks taken by each of these steps, for as long as none is preempted or copied."""
+def steps_with_room(scheduler: Scheduler, steps: int) -> int:
+    """How many of these steps find their blocks with nothing preempted or copied."""
     size, tiers = scheduler.layout.block_size, scheduler.tiers
     first_steps = [-request.computed % size for request in scheduler.running]
     takers = np.bincount(first_steps, minlength=size)[np.arange(steps) % size]
@@ -47,7 +46,7 @@ def blocks_taken(scheduler: Scheduler, steps: int) -> Column:
         room = max(0, tiers.device.free_blocks - tiers.write_ahead_blocks)
     else:
         room = tiers.device.available_blocks
-    return taken[taken <= room]
+    return int(np.count_nonzero(taken <= room))
 
 
 def skip(scheduler: Scheduler, steps: int) -> None:

@@ -102,12 +102,11 @@ class AttentionTimes:
         self._state_s = 2 * work.state_bytes / reading
         self._scan_s = work.state_bytes * _SCAN_OPERATIONS_PER_BYTE / (computing * efficiency.scan_compute)
         reading *= efficiency.fp8_cache_bandwidth if is_fp8 else 1
-        self.byte_s = 1 / reading
         decode_s: dict[float, float] = defaultdict(float)
         prefill_s: dict[float, float] = defaultdict(float)
         for span in work.spans:
             decode_compute_s = queries * span.decode_operations / (computing * efficiency.attention_compute)
-            decode_s[span.reach_tokens] += hypot(span.size_bytes * self.byte_s, decode_compute_s)
+            decode_s[span.reach_tokens] += hypot(span.size_bytes / reading, decode_compute_s)
             share = efficiency.attention_compute * (efficiency.latent_compute if span.is_latent else 1)
             prefill_s[span.reach_tokens] += span.prefill_operations / (computing * share)
         self._token_s, self._pair_s = decode_s.pop(inf, 0.0), prefill_s.pop(inf, 0.0)

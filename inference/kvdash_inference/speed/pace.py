@@ -1,4 +1,4 @@
-"""The time of a real scheduler's step: by `StepCost`, or at a pace that was given or recorded."""
+"""The time of a replayed step: by `StepCost`, unless the user or a recording gives a pace."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,22 +12,18 @@ _LONG_STEP_TOKENS = 2048
 
 @dataclass(frozen=True)
 class Pace:
+    """A fixed time for a step, and a time for each of its tokens."""
+
     step_s: float
     token_s: float
     source: str
     """Where the figures come from, as the end of a sentence."""
-    read_block_s: float = 0
     copy_block_s: float = 0
+    """Copies between the tiers run alongside a step."""
 
-    def duration_s(
-        self, decodes: int, active_blocks: int, prompts: Sequence[range] = (), copied_blocks: int = 0
-    ) -> float:
-        """`prompts` are the positions of each chunk of one. Copies between the tiers run alongside."""
-        forward_s = self._forward_s(decodes, prompts) + active_blocks * self.read_block_s
-        return max(forward_s, copied_blocks * self.copy_block_s)
-
-    def _forward_s(self, decodes: int, prompts: Sequence[range]) -> float:
-        return self.step_s + (decodes + sum(map(len, prompts))) * self.token_s
+    def forward_s(self, contexts: Sequence[int], prompts: Sequence[range] = ()) -> float:
+        """`contexts` are the lengths of the requests that decode, and `prompts` the positions of each chunk."""
+        return self.step_s + (len(contexts) + sum(map(len, prompts))) * self.token_s
 
     def describe(self) -> str:
         rate = f", plus its tokens at {1 / self.token_s:,.0f} a second" if self.token_s else ""
@@ -45,22 +41,23 @@ class PredictedPace(Pace):
 
     @classmethod
     def of(cls, server: Server, rank_block_bytes: float) -> "PredictedPace":
-        cost, parallelism = StepCost(server), server.sized.parallelism
+        cost = StepCost(server)
         return cls(
             step_s=cost.decode_s(1, 0),
             token_s=cost.prefill_s(_LONG_STEP_TOKENS, 0, _LONG_STEP_TOKENS, 0, 0) / _LONG_STEP_TOKENS,
             source=f"predicted for the {server.device.name}, as a check's speed is",
-            read_block_s=rank_block_bytes * cost.attention.byte_s / server.lanes,
-            copy_block_s=rank_block_bytes / parallelism.pipeline / host_bytes_per_s(server.device),
+            copy_block_s=rank_block_bytes / host_bytes_per_s(server.device),
             cost=cost,
         )
 
-    def _forward_s(self, decodes: int, prompts: Sequence[range]) -> float:
+    def forward_s(self, contexts: Sequence[int], prompts: Sequence[range] = ()) -> float:
+        attention = self.cost.attention
+        contexts_s = sum(map(attention.decode_s, contexts))
         if not prompts:
-            return self.cost.decode_s(max(1, decodes), 0)
-        attention = self.cost.attention.prefill_s
-        attention_s = sum(attention(chunk.stop) - attention(chunk.start) for chunk in prompts)
-        return self.cost.prefill_s(sum(map(len, prompts)), attention_s, max(map(len, prompts)), decodes, 0)
+            return self.cost.decode_s(max(1, len(contexts)), contexts_s)
+        prompts_s = sum(attention.prefill_s(chunk.stop) - attention.prefill_s(chunk.start) for chunk in prompts)
+        lengths = list(map(len, prompts))
+        return self.cost.prefill_s(sum(lengths), prompts_s, max(lengths), len(contexts), contexts_s)
 
     def describe(self) -> str:
         decoding = f"A step takes {self.step_s * 1000:,.1f} ms for one short request, and longer for more"

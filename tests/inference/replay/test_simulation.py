@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from kvdash_inference.advice.check import check
@@ -10,9 +12,10 @@ from kvdash_inference.replay.report import Report
 from kvdash_inference.replay.setup import SimulatedEngine
 from kvdash_inference.replay.simulation import Simulation
 from kvdash_inference.scheduling.scheduler import Scheduler
-from kvdash_inference.speed.pace import Pace
+from kvdash_inference.speed.pace import PredictedPace
 from support.checks import ask
 from support.shapes import WIDE
+from support.speed import server_for, speed_of
 from support.traces import chat_rows, replayed, row, trace_of
 
 COPIES = {"data_parallel_size": 2}
@@ -32,7 +35,7 @@ AZURE = b"TIMESTAMP,ContextTokens,GeneratedTokens\n" + b"2023-11-16 18:15:46,16,
 def test_skipping_ahead_changes_nothing(layout, longest_tokens, host_blocks, monkeypatch):
     trace = trace_of(chat_rows(requests=50, block_size=16, gap_ms=233, longest_answer=150))
     settings = EngineSettings(1000, max_num_batched_tokens=64)
-    pace = Pace(0.0071, 0.0003, "", read_block_s=1e-5, copy_block_s=0.01)
+    pace = replace(PredictedPace.of(server_for(gpu="L40S"), 0), copy_block_s=0.01)
     setup = SimulatedEngine(layout, settings, layout.blocks_for_request(longest_tokens), host_blocks, pace)
     skipping, stepping, reports = Simulation(trace, setup), Simulation(trace, setup), []
 
@@ -163,3 +166,12 @@ def test_a_model_that_our_engine_cannot_run_is_replayed_in_the_memory_that_vllm_
 
     assert "the replay is for vLLM" in report.warnings[0]
     assert report.device_blocks + 1 == cache_bytes // report.block_bytes
+
+
+@pytest.mark.parametrize("model", ["llama-3.1-8b", "gemma-3-4b", "qwen3-30b-a3b"])
+def test_a_replayed_burst_takes_as_long_as_its_check_predicts(model):
+    """Every request reads the prefix that they share, though it is held once."""
+    rows = [row(0, [*range(15), 100 + number], 1000) for number in range(32)]
+    load = {"burst": 32, "input_len": 8192, "shared_prefix_len": 7680, "output_len": 1000}
+    report = replayed(rows, model=model, engine="vllm", hardware={"gpu": "H200"})
+    assert report.to_json()["duration_s"] == pytest.approx(32 / speed_of(model, "H200", **load).requests_s, rel=0.05)

@@ -91,10 +91,10 @@ class TrafficSearch:
         return not candidate.replica.offer.is_operators and candidate.least_cards > _OUTCLASSED * fewest_cards
 
     def _try_promising(self, candidates: list[Candidate], layouts: int) -> None:
-        """So many, or until one holds."""
+        """So many, and any that is likely to take far fewer cards than those that held."""
         best: Setup | None = None
         for place, candidate in enumerate(candidates):
-            if best is None or place < layouts:
+            if best is None or place < layouts or best.gpu_count > _MOST_GAIN * candidate.likely_order.cards:
                 most = self._most_replicas(candidate.replica, best.order if best else None)
                 best = self._keep(candidate.fewest(most, _FIRST_PASS_WITHIN)) or best
 
