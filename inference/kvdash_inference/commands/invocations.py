@@ -57,7 +57,7 @@ class Invocation:
     def version(self) -> str | None:
         image = self.image[:256].lower()
         pattern = rf"{self.launcher.program}(?:[^:]*:|[_-])v?([01]\.\d{{1,3}}\.\d{{1,3}})"
-        tag = None if _WITH_OWN_VERSIONS.search(image) else re.search(pattern, image)
+        tag = None if _WITH_OWN_VERSIONS.search(image.rpartition(":")[0]) else re.search(pattern, image)
         return tag[1] if tag else LATEST if self.has_engines_image else None
 
 
@@ -149,6 +149,11 @@ def script_start(words: Sequence[str], index: int) -> int | None:
     return start if has_text else None
 
 
+def holds_flags(value: str) -> bool:
+    """Whether a variable's value is arguments, which may begin with the model."""
+    return bool(re.match(r"\s*+(?:[\w./-]++\s++)?--?[a-z]", value))
+
+
 def _evaluated(words: Sequence[str], variables: Mapping[str, str]) -> str | None:
     """The line that `eval` is given, or that begins with a variable, as in `exec $COMMAND`."""
     rest = words[1:] if words and words[0] in ("eval", "exec") else words
@@ -162,8 +167,7 @@ def _invocation(launcher: Launcher, words: Sequence[str], variables: Mapping[str
     arguments = []
     for word in words:
         expanded = expand(word, variables)
-        holds_flags = word.startswith("$") and expanded.lstrip().startswith("--")
-        arguments += expanded.split() if holds_flags else [expanded]
+        arguments += expanded.split() if word.startswith("$") and holds_flags(expanded) else [expanded]
     return Invocation(launcher, [argument for argument in arguments if argument.strip()], dict(variables))
 
 

@@ -58,6 +58,9 @@ def in_order(edits: Iterable[TextEdit]) -> tuple[TextEdit, ...]:
         last = ordered[-1] if ordered else None
         if last and not last.new and edit[:4] == (last.file, last.line, last.column + len(last.old), ""):
             ordered[-1] = last._replace(new=edit.new.removeprefix(", "))
+        elif last and not last.old and not edit.subject and edit[:3] == last[:3]:
+            # As two edits at one place, they would be right in one order only.
+            ordered[-1] = edit._replace(new=last.new + edit.new)
         else:
             ordered.append(edit)
     return tuple(ordered)

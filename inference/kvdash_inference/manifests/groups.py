@@ -177,6 +177,7 @@ def _with_card(found: FoundServer, container: Container) -> FoundServer:
         gpu=cards[0] if cards else selection.unknown_name,
         gpu_label=selection.key if selection.key in SPELLED_LABELS else None,
         gpu_part=accelerators.gpu_part(container) or mig_profile(labels),
+        asks_for_amd="amd.com/gpu" in container.resources,
         is_time_sliced=is_time_sliced(labels) or "nvidia.com/gpu.shared" in container.resources,
         notes=tuple(notes),
         places={**found.server.places, **{name: place for name, place in places.items() if place}},

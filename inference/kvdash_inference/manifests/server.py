@@ -43,6 +43,7 @@ class DeclaredServer:
     """The node label by which it does so."""
     gpu_part: str | None = None
     """A MIG profile, a size such as `12000 MiB`, or a share such as `50%`."""
+    asks_for_amd: bool = False
     sharing: tuple[tuple[str, ...], ...] = ()
     """For each of its cards that others use too, their names, once for each replica."""
     is_time_sliced: bool = False

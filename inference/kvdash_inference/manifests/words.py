@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from kvdash_inference.commands.arguments import flag_name
+from kvdash_inference.commands.invocations import holds_flags
 from kvdash_inference.commands.syntax import Syntax
 from kvdash_inference.manifests.nodes import Extent, extent_of
 from kvdash_inference.manifests.starts import Start
@@ -77,7 +78,7 @@ class WrittenCommand:
         for word in _words(text):
             variable = _VARIABLE.fullmatch(word.text)
             held = self._variables.get(variable[1] or variable[2] or variable[3], "") if variable else ""
-            yield from _words(held) if held.lstrip().startswith("--") else [word]
+            yield from _words(held) if holds_flags(held) else [word]
 
     def _flags(self) -> Iterator[WrittenFlag]:
         for index, word in enumerate(self.words):

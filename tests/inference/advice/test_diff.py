@@ -129,6 +129,23 @@ def test_a_label_without_a_size_means_the_smallest_such_card_unless_one_is_given
     assert answer["request"]["hardware"]["gpu"] == card
 
 
+@pytest.mark.parametrize(("gpu", "is_warned"), [("L40S", True), ("MI300X", False)])
+def test_a_server_that_asks_for_amds_gpus_is_not_silently_checked_on_anothers(gpu, is_warned):
+    [answer] = report(deployment(card=None).replace("nvidia.com/gpu", "amd.com/gpu"), gpu=gpu)["servers"]
+    assert any("asks for AMD's" in each["message"] for each in answer["result"]["warnings"]) == is_warned
+
+
+def test_a_flag_that_takes_anothers_place_in_a_script_is_one_edit():
+    script = f"image: {IMAGE}\ncommand: [sh, -c, vllm serve {MODEL} --swap-space 4]"
+    remedy = server(with_container(script, SELECTOR.replace("L40S", "L4")))["remedies"][0]
+
+    assert [each["summary"] for each in remedy["edits"]] == ["change --swap-space 4 to --kv-cache-dtype=fp8"]
+
+
+def test_a_claim_that_is_named_for_a_model_is_taken_to_hold_it():
+    assert server(deployment(model="pvc://qwen3-8b-pvc"))["request"]["model"] == MODEL
+
+
 def test_a_partitioned_node_gives_a_slice_which_another_label_does_not_mend():
     labels = "cloud.google.com/gke-accelerator: nvidia-a100-80gb, cloud.google.com/gke-gpu-partition-size: 1g.10gb"
     answer = server(with_container(f"image: {IMAGE}\nargs: [{MODEL}]", f"nodeSelector: {{{labels}}}"))

@@ -141,11 +141,13 @@ def test_kserves_runtime_draft_model_adapters_and_claim_are_read():
         return only_server(f"kind: LLMInferenceService\nmetadata: {metadata}\nspec: {{{spec}}}")
 
     draft = "{method: eagle3, numSpeculativeTokens: 3, speculator: {model: {uri: 'hf://org/head'}}}"
+    own_command = "{name: main, command: [sh, -c, vllm serve m $VLLM_ADDITIONAL_ARGS]}"
     claim = "{serving.kserve.io/exp-dra-device-class: gpu.nvidia.com, serving.kserve.io/exp-dra-device-count: 2}"
 
     assert served("runtime: kserve-llm-sglang, model: {uri: 'hf://m'}").engine == "sglang"
     assert served(f"speculativeDecoding: {draft}").settings["spec_model"] == "org/head"
     assert served("model: {lora: {adapters: [{name: a}]}}").settings == {"enable_lora": True}
+    assert served(f"template: {{containers: [{own_command}]}}").error is None
     assert served("replicas: 1", f"{{annotations: {claim}}}").gpus == 2
 
 

@@ -87,6 +87,7 @@ def test_flags_after_a_shells_script_never_reach_the_engine():
         ("lmcache/vllm-openai:v0.3.9", None),
         ("nvcr.io/nvidia/vllm:25.09-py3", None),
         ("nvcr.io/nvidia/ai-dynamo/vllm-runtime:0.5.0", None),
+        ("ours/vllm-openai:v0.10.0-cu128-lmcache-0.3.2", "0.10.0"),
         ("ours/vllm-patched:0.11.0", "0.11.0"),
         ("ours/vllm-patched:0.1.0", None),
         ("ours/vllm-patched:1.4.2", None),
@@ -119,6 +120,12 @@ def test_a_node_label_selects_the_card(label, gpu):
 def test_a_version_that_the_script_installs_replaces_the_images():
     script = '# pip install vllm==0.9.0\npip install my-vllm==0.3.0 "vllm[audio]==0.20.1"\nvllm serve m'
     assert only_server(with_script(script)).engine_version == "0.20.1"
+
+
+@pytest.mark.parametrize("script", ['A="-tp 2"; vllm serve m $A', 'A=m; A="$A -tp 2"; vllm serve $A'])
+def test_a_variable_may_hold_a_short_flag_and_the_model(script):
+    server = only_server(with_script(script))
+    assert (server.model, server.settings) == ("m", {"tensor_parallel_size": 2})
 
 
 def test_a_script_that_counts_the_gpus_finds_those_that_it_asks_for():

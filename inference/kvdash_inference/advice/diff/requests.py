@@ -86,6 +86,9 @@ def _version(server: DeclaredServer, options: DiffOptions, assumed: list[Notice]
 
 def _hardware(server: DeclaredServer, options: DiffOptions, lookup: Lookup, assumed: list[Notice]) -> Hardware:
     device = _device(server, options, lookup, assumed)
+    if server.asks_for_amd and device.kind != "rocm":
+        message = f"It asks for AMD's GPUs, and is checked on {device.name}, which is none. Give its card as --gpu."
+        assumed.append(Notice("card_assumed", message))
     count, part = max(server.ranks, server.usable_gpus or 0), server.gpu_part or ""
     if part.endswith(("%", "MiB")):
         amount = float(part.removesuffix("%").removesuffix("MiB"))
@@ -133,8 +136,8 @@ def _likely_models(server: DeclaredServer, written: str, lookup: Lookup) -> Iter
     """Another name counts only if the folder's says nothing: `Qwen3-32B-int4` may be served as `qwen3-32b`."""
     last = written.rstrip("/").rpartition("/")[2]
     hints = () if re.search(r"\d[bm]\b", last.lower().replace("_", "-")) else server.model_hints
-    # A Hub cache has `owner--name`, and a catalogue of images has the model as its tag.
-    for name in (written, re.split("--|:", last)[-1], *hints):
+    # A Hub cache has `owner--name`, a catalogue of images has the model as its tag, and a claim adds `-pvc`.
+    for name in (written, re.split("--|:", last)[-1].removesuffix("-pvc"), *hints):
         if found := model_in_folder(name):
             yield found[0]
     yield from (

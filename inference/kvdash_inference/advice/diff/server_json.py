@@ -109,7 +109,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "sharing": lambda given, name: tuple(
         tuple(_text(each, name) for each in _items(card, name)) for card in _items(given, name)
     ),
-    "is_time_sliced": lambda given, name: given in (True, "true"),
+    **dict.fromkeys(("is_time_sliced", "asks_for_amd"), lambda given, name: given in (True, "true")),
     "notes": lambda given, name: tuple(map(_note, _items(given, name))),
     "places": _places,
 }

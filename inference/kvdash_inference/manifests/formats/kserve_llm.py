@@ -13,6 +13,7 @@ from kvdash_inference.manifests.kubernetes import PodReader, claimed_gpus
 from kvdash_inference.manifests.nodes import Block, CommandLine, Key, extent_of, merged
 from kvdash_inference.manifests.pods import SERVE, Declaration, Pod, PodGroup, Replicas, key_words
 
+_MORE_FLAGS = "VLLM_ADDITIONAL_ARGS"
 _CLAIM = "serving.kserve.io/exp-dra-device"
 _PARALLELISM = {
     "tensor_parallel_size": "tensor",
@@ -40,7 +41,7 @@ def _read(whole: Block, resource: Block, bundle: Bundle, has_bases: bool, spec: 
     size = 1
     if "worker" in spec:
         size = max(sizes.count("data", 1) // max(1, sizes.count("dataLocal", 1)), sizes.count("pipeline", 1))
-    reader = PodReader(bundle, resource, leaders_variables(size))
+    reader = PodReader(bundle, resource, leaders_variables(size) | {_MORE_FLAGS: ""})
     templates = [(spec.block("template"), 1), (spec.block("worker"), size - 1)]
     pods = [_pod(template, count, whole, spec, reader) for template, count in templates if count]
     replicas = Replicas.of(spec)
@@ -59,7 +60,7 @@ def _pod(template: Block, count: int, whole: Block, spec: Block, reader: PodRead
         return pod
     container = reader.container(main, template)
     keys = {flag: Key(spec.block("parallelism"), key) for flag, key in _PARALLELISM.items()}
-    more = container.environment.get("VLLM_ADDITIONAL_ARGS", "")
+    more = container.environment[_MORE_FLAGS]
     preset = _preset(f"{whole.text('runtime')} {container.image}")
     features = _feature_words(whole.block("model"), spec) if preset[0] == SERVE[0] else ()
     words = [*preset, *key_words(keys), *features, CommandLine.at(more, extent_of(more)), *container.words]
