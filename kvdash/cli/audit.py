@@ -114,8 +114,10 @@ def _write(report: AuditResult, lookup: FileLookup) -> None:
 
 def _new_command(target: Target, remedy: Remedy, lookup: FileLookup) -> str:
     """Empty if the target's own stays as it is, as for more replicas."""
-    assert target.read_setup
-    old, new = target.read_setup().request, CheckRequest.from_json(remedy.request)
+    new = CheckRequest.from_json(remedy.request)
+    if not target.read_setup:  # a manifest's server that cannot start
+        return serve_command(new, source=lookup.source(new.model))
+    old = target.read_setup().request
     if old.settings.max_model_len is None and new.replicas != old.replicas:
         old = old.with_settings(max_model_len=new.settings.max_model_len)  # A remedy spells it out.
     before, after = (serve_command(each, source=lookup.source(each.model)) for each in (old, new))
