@@ -3,5 +3,5 @@
 import subprocess
 import sys
 
-for part in ("live", "overview", "gateway", "occupancy", "recovery", "discovery"):
+for part in ("live", "overview", "gateway", "occupancy", "recovery", "discovery", "headroom"):
     subprocess.run([sys.executable, "-m", f"benchmarks.fleet.{part}"], check=True)

@@ -19,8 +19,10 @@ class RuleIn(Body):
         description="occupancy (a share), queue, preemptions (in a minute), request_rate (a second), "
         "ttft or tpot (p90, in ms), ttft_p99, tpot_p99, clamp, failure or pod_failure."
     )
-    fires_at: float | None = Field(None, description="A clamp or a failure needs none.")
-    clears_at: float | None = Field(None, description="Left out, four fifths of `fires_at`.")
+    fires_at: float | str | None = Field(
+        None, description="Such as 0.9, `90%` or `2 s`. A clamp or a failure needs none."
+    )
+    clears_at: float | str | None = Field(None, description="Left out, four fifths of `fires_at`.")
     duration_s: int = Field(60, description="Before it fires, and before it clears.")
     severity: str = "warning"
     only: list[str] = Field([], description="Names of deployments and servers. A `*` at the end stands for any ending.")

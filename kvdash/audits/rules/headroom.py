@@ -141,7 +141,7 @@ def request_rate_too_low(headroom: TrafficHeadroom) -> RuleResult | None:
     case = headroom.case
     rate = case.policy.request_rate or (case.request.load.request_rate if case.request.load else None)
     if rate and headroom.max_rate < rate:
-        message = f"It is asked for {rate:,g} requests a second. {headroom.summary}"
+        message = f"It should be able to serve {rate:,g} requests a second. {headroom.summary}"
         return headroom.finding("request_rate_too_low", message, rate)
     if not (headroom.max_rate or headroom.peak):
         return RuleResult("request_rate_too_low", "warning", headroom.summary)

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from typing import Any, Literal
 
 from kvdash.fleet.history.queries import samples_of
-from kvdash.fleet.history.requests import REQUEST_FIGURES, request_stats_of
+from kvdash.fleet.history.requests import REQUEST_FIGURES, request_stats_of, request_stats_together
 from kvdash.fleet.history.tiers import DAY_S, HOUR_S, MINUTE_S, tier_for
 from kvdash.fleet.workloads import KINDS, WorkloadKey
 from kvdash.fleet.workloads.base import Mark
@@ -53,8 +53,7 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
         **{name: [getattr(row, name) for row in rows] for name in DRAWN},
         "hit_rate": [hit_rate(row.cached_tokens, row.prompt_tokens, row.reported_hit_rate) for row in rows],
         "host_hit_rate": [hit_rate(row.host_cached_tokens, row.prompt_tokens) for row in rows],
-        **_request_columns([request_stats_of(row) for row in rows]),
-        "request_rate": list(_minute_rates(rows)),
+        **_request_columns(list(_last_minutes(rows))),
     }
     kind = KINDS[key.kind]
     events = islice(kind.read_events(key.id, datetime.fromtimestamp(start_s, UTC)), MAX_MARKS)
@@ -64,7 +63,7 @@ def chart(key: WorkloadKey, range_name: Range, now_s: float) -> Chart:
 
 
 def _request_columns(steps: Sequence[RequestStats]) -> dict[str, list[float | None]]:
-    columns = {name: [getattr(step, name) for step in steps] for name in ("input_len", "output_len")}
+    columns = {name: [getattr(step, name) for step in steps] for name in ("request_rate", "input_len", "output_len")}
     for latency in LATENCIES:
         timed = [getattr(step, f"{latency}_ms") for step in steps]
         for statistic in Percentiles._fields:
@@ -72,17 +71,15 @@ def _request_columns(steps: Sequence[RequestStats]) -> dict[str, list[float | No
     return columns
 
 
-def _minute_rates(rows: Sequence[Any]) -> Iterator[float | None]:
-    """Of the minute that ends with each step, or of a longer step. Scrapes do not fall evenly into seconds."""
+def _last_minutes(rows: Sequence[Any]) -> Iterator[RequestStats]:
+    """The minute that ends with each step, as alerts see it, or a longer step. Scrapes do not fall evenly into less."""
     minute: deque[Any] = deque()
     for row in rows:
         while minute and minute[0].start_s <= row.start_s - MINUTE_S:
             minute.popleft()
         if row.counted_s:
             minute.append(row)
-            yield sum(each.requests for each in minute) / sum(each.counted_s for each in minute)
-        else:
-            yield None
+        yield request_stats_together(minute) if row.counted_s else request_stats_of(row)
 
 
 def _restarts(rows: Sequence[Any]) -> list[Mark]:

@@ -1,7 +1,7 @@
 """The requests of the past: their rate, their lengths and their latencies."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.db.models import F, Max, Sum
@@ -21,6 +21,15 @@ REQUEST_FIGURES = (*REQUEST_SUMS, "latencies")
 def request_stats_of(row: Any) -> RequestStats:
     """Of a sample, or of a row that has its `REQUEST_FIGURES`."""
     return RequestStats(**{name: getattr(row, name) for name in REQUEST_SUMS}, latencies=row.latencies or {})
+
+
+def request_stats_together(rows: Sequence[Any]) -> RequestStats:
+    """Of samples that have all counted their requests."""
+    if len(rows) == 1:
+        return request_stats_of(rows[0])
+    sums = {name: sum(getattr(row, name) or 0 for row in rows) for name in REQUEST_SUMS}
+    latencies = merged_latencies((None, row.latencies) for row in rows)
+    return RequestStats(**sums, latencies=latencies.get(None, {}))
 
 
 def request_stats(span_s: float, now_s: float) -> dict[WorkloadKey, RequestStats]:

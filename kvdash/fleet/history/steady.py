@@ -6,8 +6,8 @@ from math import sqrt
 from statistics import fmean
 from typing import NamedTuple
 
-from kvdash.fleet.history.queries import merged_latencies, series_ids
-from kvdash.fleet.history.requests import REQUEST_SUMS
+from kvdash.fleet.history.queries import series_ids
+from kvdash.fleet.history.requests import request_stats_together
 from kvdash.fleet.history.tiers import MINUTE_S
 from kvdash.fleet.models import Sample
 from kvdash.fleet.workloads import WorkloadKey
@@ -34,7 +34,7 @@ def steady_loads(now_s: float) -> dict[WorkloadKey, SteadyLoad]:
     by_series = defaultdict(list)
     for sample in samples.filter(requests__gt=0, counted_s__gt=0):
         by_series[sample.series_id].append(sample)
-    return {key: _together(by_series[pk]) for key, pk in series_ids().items() if _is_steady(by_series[pk])}
+    return {key: _steady_load(by_series[pk]) for key, pk in series_ids().items() if _is_steady(by_series[pk])}
 
 
 def _is_steady(minutes: Sequence[Sample]) -> bool:
@@ -48,8 +48,5 @@ def _is_steady(minutes: Sequence[Sample]) -> bool:
     return is_even and keeps_up and has_same_replicas and sum(counts) >= FEWEST_REQUESTS
 
 
-def _together(minutes: Sequence[Sample]) -> SteadyLoad:
-    sums = {name: sum(getattr(each, name) or 0 for each in minutes) for name in REQUEST_SUMS}
-    latencies = merged_latencies((each.series_id, each.latencies) for each in minutes)
-    stats = RequestStats(**sums, latencies=latencies.get(minutes[0].series_id, {}))
-    return SteadyLoad(stats, minutes[0].replicas, min(each.start_s for each in minutes))
+def _steady_load(minutes: Sequence[Sample]) -> SteadyLoad:
+    return SteadyLoad(request_stats_together(minutes), minutes[0].replicas, min(each.start_s for each in minutes))

@@ -59,7 +59,7 @@ class ServerForm(forms.Form):
     model = typed("Model", "Only if the server names it by a path or an alias.", list="model-names")
     enforce_eager = forms.NullBooleanField(
         label="Runs with --enforce-eager",
-        help_text="If the server does not say. While it is unknown, a speed that this flag explains corrects no check.",
+        help_text="While this is unknown, a server that is slow enough to have the flag corrects no check.",
     )
 
 

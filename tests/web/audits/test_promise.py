@@ -73,9 +73,10 @@ def test_the_alert_clears_on_an_idle_server_but_not_on_a_stuck_one(vllm, waiting
 
 
 def test_rules_name_tpot_and_the_request_rate(vllm, operator_api):
-    for metric, level in (("tpot", 50), ("tpot_p99", 90), ("request_rate", 2)):
+    for metric, level in (("tpot", 50), ("tpot_p99", "0.09 s"), ("request_rate", 2)):
         operator_api.post("/api/v1/alert-rules", {"name": metric, "metric": metric, "fires_at": level, "duration_s": 0})
     assert Clock(vllm).serve(2, answered(90, tpot_s=0.06)) == {"tpot", "request_rate"}
+    assert AlertRule.objects.get(name="tpot_p99").fires_at == 90
     assert unresolved()["request_rate"].evidence["request_rate"] == 3
     assert AlertRule.objects.get(name="tpot").condition == "p90 TPOT in the last minute: 50 ms, until back at 40 ms"
 

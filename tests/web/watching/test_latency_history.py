@@ -87,13 +87,14 @@ def test_a_pod_that_was_out_of_reach_for_long_brings_back_no_burst():
     assert Series.objects.get().totals["requests"] == 2400
 
 
-def test_figures_that_change_twice_a_minute_as_in_prometheus_give_an_even_rate(server):
+def test_figures_that_change_twice_a_minute_as_in_prometheus_give_even_figures(server):
     rates = set()
     for after_s in range(0, 125, 5):
         report(after_s, page(answered(2 * (after_s - after_s % 30))))
         rates |= {each.request_rate for each in request_stats(60, START_S + after_s).values() if after_s >= 60}
-    drawn = chart(WorkloadKey("server", server.pk), "5m", START_S + 120).columns["request_rate"]
-    assert rates == set(drawn[12:]) == {2}
+    drawn = chart(WorkloadKey("server", server.pk), "5m", START_S + 120).columns
+    assert rates == set(drawn["request_rate"][12:]) == {2}
+    assert set(drawn["ttft_mean_ms"][12:]) == {200}
 
 
 def test_answers_of_one_token_have_no_tpot():
