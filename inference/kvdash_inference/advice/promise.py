@@ -32,9 +32,10 @@ class BusyHour(NamedTuple):
     replicas: int = 1
     """So many served it."""
 
-    def times(self, factor: float) -> "BusyHour":
-        """With so many times the requests."""
-        return self._replace(request_rate=factor * self.request_rate, peak_request_rate=factor * self.peak_request_rate)
+    def on_replicas(self, replicas: int) -> "BusyHour":
+        """As if so many had served it, each with the same load."""
+        factor = replicas / self.replicas
+        return BusyHour(self.stats, factor * self.request_rate, factor * self.peak_request_rate, replicas)
 
     @property
     def tokens_s(self) -> float:

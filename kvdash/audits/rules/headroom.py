@@ -49,7 +49,7 @@ class TrafficHeadroom:
     @cached_property
     def _seen(self) -> BusyHour | None:
         """The peak's hour, with the share of its requests that today's replicas would have had."""
-        return self.peak and self.peak.times(self.case.request.replicas / self.peak.replicas)
+        return self.peak and self.peak.on_replicas(self.case.request.replicas)
 
     @cached_property
     def _simulated(self) -> SimulatedRate:

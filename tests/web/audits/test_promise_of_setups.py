@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from kvdash.fleet.history.services.sampling import sample_figures
-from kvdash.fleet.models import Sample, Series, WatchedServer
+from kvdash.fleet.models import DiscoverySource, Sample, Series, WatchedServer
 from kvdash.fleet.watching.scraping import read_metrics
 from kvdash.fleet.watching.services.scrapes import scrape_servers
 from kvdash.fleet.watching.services.speeds import measure_speeds
@@ -142,6 +142,17 @@ def test_a_slower_card_breaks_the_promise_and_the_remedy_keeps_it(diffed):
     assert summary == "1 server: 1 would be too slow."
     replicas = server["remedies"][-1]["request"]["replicas"]
     assert diffed(manifest("NVIDIA-A100-SXM4-80GB", replicas))[1]["peak"]["promise"]["kept"] is not False
+
+
+def test_a_discovered_service_is_held_to_the_pods_that_served_its_requests(vllm, viewer_api):
+    """One pod's cache was once as full as all of theirs together, which says nothing of their speed."""
+    WatchedServer.objects.update(source=DiscoverySource.objects.create(name="cluster", kind="kubernetes"))
+    make_audit(servers="*", policy={"ttft_ms": 500, "tpot_ms": 35})
+    store_hours(vllm.row, [80], ttft_s=[0.05], tpot_s=[0.011])
+    Sample.objects.update(replicas=8, peak_total_usage=0.1)
+    old = manifest(replicas=8)
+    reports = [viewer_api.post("/api/v1/diffs", {"manifest": new, "from": old}) for new in (old, manifest(replicas=1))]
+    assert [each.json()["servers"][0]["peak"]["promise"]["kept"] for each in reports] == [True, False]
 
 
 def test_a_promise_that_is_broken_already_does_not_fail_the_change(diffed):

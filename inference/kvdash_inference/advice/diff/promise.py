@@ -45,8 +45,9 @@ def judge_promise(baseline: Baseline, check: CheckedServer) -> PromiseVerdict | 
     if not (promised and hour and check.result.starts):
         return None
     if baseline.running.replicas is None:
-        hour = hour.times(baseline.request.replicas)
-    hour = hour.times(baseline.load_share(check))
+        hour = hour.on_replicas(baseline.request.replicas)
+    if check.server.replicas is None:  # Its autoscaler would add the others.
+        hour = hour.on_replicas(min(hour.replicas, check.request.replicas))
     verdicts = (_judge(limits, hour, baseline, check) for limits in promised.limits)
     return max(verdicts, key=lambda verdict: verdict.gravity, default=None)
 
@@ -57,7 +58,8 @@ def _judge(limits: LatencyLimits, hour: BusyHour, baseline: Baseline, check: Che
     if (tokens := load.input_len + load.output_len) > (granted := check.result.max_model_len or 0):
         reason = f"Those requests have {tokens:,} tokens, and it would take at most {granted:,}."
         return unknown._replace(is_kept=False, reason=reason)
-    old = server_of(baseline.checker, replace(baseline.request, load=load), baseline.result)
+    as_it_served = replace(baseline.result, replicas=hour.replicas)
+    old = server_of(baseline.checker, replace(baseline.request, load=load), as_it_served)
     new = server_of(check.checker, replace(check.request, load=load), check.result)
     if new is None:
         return unknown._replace(reason=why_no_speed(check.checker, check.request, check.result, tokens))
