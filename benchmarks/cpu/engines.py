@@ -18,6 +18,7 @@ from benchmarks.cpu.client import Json, Stream, serving, stream_all
 from kvdash_inference.hardware.units import MIB
 
 Prompts = list[list[int]]
+_LLAMA_GREEDY = {"samplers": ["top_k"], "top_k": 1}
 
 
 class TimedEngine(Protocol):
@@ -71,14 +72,9 @@ class LlamaCpp:
             yield cls(url)
 
     def generate(self, prompts: Prompts, new_tokens: int) -> list[Stream]:
-        def read(stream: Stream, event: Json) -> None:
-            # It sends no event for a token that ends inside a character; token 0 stands in.
-            unsent = event["tokens_predicted"] - len(stream.tokens) - len(event["tokens"])
-            stream.add([0] * unsent + event["tokens"])
-
-        fields = {"n_predict": new_tokens, "samplers": ["top_k"], "top_k": 1}
+        fields = {"n_predict": new_tokens, **_LLAMA_GREEDY}
         bodies = [{"prompt": each, "id_slot": slot, **fields} for slot, each in enumerate(prompts)]
-        return stream_all(f"{self.url}/completion", bodies, read)
+        return stream_all(f"{self.url}/completion", bodies, _read_llama)
 
     def hold(self, prompts: Prompts) -> Prompts:
         """Slots share nothing, so copies of one context cost as much as different ones."""
@@ -88,11 +84,18 @@ class LlamaCpp:
             httpx.post(path, json={"filename": "context"}, timeout=None, trust_env=False).raise_for_status()
         return prompts[:1] * len(prompts)
 
-    def hold_shared(self, prompts: Prompts) -> Prompts:
-        """With `--kv-unified`, the slots of one prompt's several completions share its cells."""
-        body = {"prompt": prompts[0], "n_predict": 1, "n_cmpl": len(prompts)}
-        httpx.post(f"{self.url}/completion", json=body, timeout=None, trust_env=False).raise_for_status()
-        return prompts[:1] * len(prompts)
+    def branch(self, prompt: list[int], count: int, new_tokens: int) -> list[Stream]:
+        """Several completions of one prompt. Only those share cells, and only with `--kv-unified`."""
+        streams = [Stream() for _ in range(count)]
+        body = {"prompt": prompt, "n_cmpl": count, "n_predict": new_tokens, **_LLAMA_GREEDY}
+        stream_all(f"{self.url}/completion", [body], lambda _, event: _read_llama(streams[event["index"]], event))
+        return streams
+
+
+def _read_llama(stream: Stream, event: Json) -> None:
+    # It sends no event for a token that ends inside a character; token 0 stands in.
+    unsent = event["tokens_predicted"] - len(stream.tokens) - len(event["tokens"])
+    stream.add([0] * unsent + event["tokens"])
 
 
 class Transformers:

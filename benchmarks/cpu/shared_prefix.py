@@ -1,10 +1,10 @@
-"""Requests that decode after one long prefix, against llama.cpp with and without shared cells."""
+"""Requests that decode after one long prefix, against llama.cpp."""
 
-from itertools import product
+from functools import partial
 
 from benchmarks.cpu.engines import Prompts, TimedEngine
 from benchmarks.cpu.options import Options
-from benchmarks.cpu.workloads import SpeedTest, random_prompts
+from benchmarks.cpu.workloads import SpeedTest, joint_rate, random_prompts
 from benchmarks.report import show
 
 WORK = SpeedTest("16 requests decoding after a shared prefix of 4,096", 16, 4096, 32, "decode", 2)
@@ -22,11 +22,14 @@ def compare(options: Options) -> None:
         ours = rate(kvdash, kvdash.hold([prefix]) * WORK.requests)
     show("  kvdash", ours, "tokens/s")
     rates = []
-    for setting, cells in product(options.flash_attention if options.peer else (), ("shared", "separate")):
-        flags = "--flash-attn", setting, "--kv-unified" if cells == "shared" else "--no-kv-unified"
-        with options.llama_cpp(WORK.requests, LENGTH, *flags) as peer:
-            hold = peer.hold_shared if cells == "shared" else peer.hold
-            rates.append(rate(peer, hold([prefix] * WORK.requests)))
-        show(f"  llama.cpp, flash attention {setting}, {cells} cells", rates[-1], "tokens/s")
+    for setting in options.flash_attention if options.peer else ():
+        start = partial(options.llama_cpp, WORK.requests, LENGTH, "--flash-attn", setting)
+        with start("--no-kv-unified") as peer:
+            rates.append(rate(peer, peer.hold([prefix] * WORK.requests)))
+        show(f"  llama.cpp, flash attention {setting}", rates[-1], "tokens/s")
+        with start("--kv-unified") as peer:
+            runs = (peer.branch(prefix, WORK.requests, WORK.new_tokens) for _ in range(options.repeats))
+            rates.append(max(map(joint_rate, runs)))
+        show("    as completions of one prompt, which share its cells", rates[-1], "tokens/s")
     if rates:
-        show("  kvdash over llama.cpp", ours / max(rates), "times", at_least=WORK.ratio)
+        show("  kvdash over llama.cpp at its best", ours / max(rates), "times", at_least=WORK.ratio)

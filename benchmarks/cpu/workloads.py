@@ -40,13 +40,16 @@ class SpeedTest:
         return counted / (max(stream.times_s[-1] for stream in streams) - started_s)
 
     def decode_rate(self, engine: TimedEngine, held: Prompts) -> float:
-        """Over the time in which all of the requests are decoding."""
         endings = random_prompts(len(held), 1)
-        streams = generate(engine, [a + b for a, b in zip(held, endings, strict=True)], self.new_tokens)
-        start_s = max(stream.times_s[0] for stream in streams)
-        stop_s = min(stream.times_s[-1] for stream in streams)
-        spans = [[at_s for at_s in each.times_s if start_s <= at_s <= stop_s] for each in streams]
-        return sum((len(span) - 1) / (span[-1] - span[0]) for span in spans)
+        return joint_rate(generate(engine, [a + b for a, b in zip(held, endings, strict=True)], self.new_tokens))
+
+
+def joint_rate(streams: list[Stream]) -> float:
+    """Over the time in which all of them are decoding."""
+    start_s = max(stream.times_s[0] for stream in streams)
+    stop_s = min(stream.times_s[-1] for stream in streams)
+    spans = [[at_s for at_s in each.times_s if start_s <= at_s <= stop_s] for each in streams]
+    return sum((len(span) - 1) / (span[-1] - span[0]) for span in spans)
 
 
 def generate(engine: TimedEngine, prompts: Prompts, new_tokens: int) -> list[Stream]:
