@@ -16,7 +16,7 @@ from kvdash_inference.replay.reuse import Visits, reuses_of_visits
 from kvdash_inference.replay.trace import Trace
 from kvdash_inference.speed.batch import SimulatedRequest
 from kvdash_inference.speed.latencies import Latencies, rounded
-from kvdash_inference.speed.limits import LatencyLimits, rate_bound
+from kvdash_inference.speed.limits import LatencyLimits, is_prompt_too_slow, rate_bound
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.runs import SampledRun, simulate
 from kvdash_inference.speed.server import Server
@@ -87,11 +87,12 @@ class TracedTraffic:
     def scaled(self, factor: float) -> "TracedTraffic":
         return replace(self, times_s=self.times_s / factor, mean_output_tokens_s=self.mean_output_tokens_s * factor)
 
-    def least_servers(self, server: Server, limits: LatencyLimits) -> float:
-        """Lengths vary too much for their means to bound a TTFT, or the median of a TPOT."""
+    def misses_ttft(self, server: Server, limits: LatencyLimits) -> bool:
         computed = np.percentile(self.prompt_tokens - self._cached_tokens(inf), _PERCENTILES[limits.statistic])
-        if not rate_bound(server, Load(int(computed), 2), LatencyLimits(limits.ttft_ms)):
-            return inf
+        return is_prompt_too_slow(SteadyState(server, StepCost(server), Load(int(computed), 2)), limits)
+
+    def least_servers(self, server: Server, limits: LatencyLimits) -> float:
+        """Lengths vary too much for their means to bound the median of a TPOT."""
         tpot_ms = inf if limits.statistic == "p50" else limits.tpot_ms
         most = rate_bound(server, self.load, LatencyLimits(tpot_ms=tpot_ms))
         return (self.load.request_rate or 0) / most if most else inf

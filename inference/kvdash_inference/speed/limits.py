@@ -84,10 +84,15 @@ def holds(server: Server, load: Load, limits: LatencyLimits) -> bool:
     return run.utilization < 1 and limits.are_held_by(Latencies.of(run.sample()))
 
 
+def is_prompt_too_slow(steady: SteadyState, limits: LatencyLimits) -> bool:
+    """Even on an idle server."""
+    return 1000 * steady.least_ttft_s > _SLACK * limits.ttft_ms
+
+
 def rate_bound(server: Server, load: Load, limits: LatencyLimits) -> float:
     """No less than `highest_rate`, with no simulation. Only the load's lengths count."""
     steady = SteadyState(server, StepCost(server, load.acceptance_rate), load)
-    if 1000 * steady.least_ttft_s > _SLACK * limits.ttft_ms:
+    if is_prompt_too_slow(steady, limits):
         return 0
     decoding = steady.decoding_within(_SLACK * limits.tpot_ms / 1000)
     return decoding and server.copies * min(steady.max_rate, _SLACK * steady.rate(decoding))

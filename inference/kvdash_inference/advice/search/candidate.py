@@ -31,7 +31,8 @@ class Candidate:
         """With a `slowdown`, simulated steps take so many times as long as predicted."""
         self.replica, self._server, self._traffic = replica, server, traffic
         self._limits, self._slowdown = replica.demand.limits, slowdown
-        self._bound = traffic.least_servers(server, self._limits)
+        is_too_slow = traffic.misses_ttft(server, self._limits)
+        self._bound = inf if is_too_slow else traffic.least_servers(server, self._limits)
         self._too_few = max(0, ceil(self._bound) - 1) if self._bound < inf else inf
         self._held: Setup | None = None
 
@@ -41,30 +42,42 @@ class Candidate:
 
     @cached_property
     def least_cards_with_room(self) -> float:
-        """If cache and batch had no limit, and TTFT none. No depth or length of step takes fewer."""
+        """If cache and batch had no limit. No depth or length of step takes fewer."""
         server, scheduling = self._server, self._server.scheduling
         longest_steps = max(scheduling.step_tokens, *STEP_TOKENS)
         scheduling = scheduling._replace(max_requests=_ANY_NUMBER, step_tokens=longest_steps)
         roomy = replace(server, pool=server.pool._replace(blocks=_ANY_NUMBER), scheduling=scheduling)
-        return self.replica.gpu_count * self._traffic.least_servers(roomy, self._limits._replace(ttft_ms=inf))
+        return self.replica.gpu_count * self._traffic.least_servers(roomy, self._limits)
 
     @cached_property
+    def _steady(self) -> SteadyState:
+        load = self._traffic.load
+        return SteadyState(self._server, StepCost(self._server, load.acceptance_rate), load)
+
+    @property
     def lone_request_ms(self) -> dict[str, float]:
         """By the limit's name, for a request of the mean lengths."""
-        load = self._traffic.load
-        steady = SteadyState(self._server, StepCost(self._server, load.acceptance_rate), load)
-        return {"ttft_ms": 1000 * steady.least_ttft_s, "tpot_ms": 1000 * steady.least_tpot_s}
+        return {"ttft_ms": 1000 * self._steady.least_ttft_s, "tpot_ms": 1000 * self._steady.least_tpot_s}
 
     @cached_property
     def likely_replicas(self) -> int:
-        """Where to start. Prompts queue for each other, so a tight TTFT needs idle time."""
+        """Where to start."""
         if self._bound == inf:
             return _ANY_NUMBER
-        load, server = self._traffic.load, self._server
-        prompt_s = self.lone_request_ms["ttft_ms"] / 1000
-        busy_share = max(0.05, 1 - 1000 * prompt_s / self._limits.ttft_ms)
-        for_prompts = (load.request_rate or 0) * prompt_s / busy_share / server.lanes / server.copies
-        return max(1, ceil(self._bound * _USUAL_EXCESS), ceil(for_prompts))
+        if self._limits.ttft_ms == self._limits.tpot_ms == inf:
+            return max(1, ceil(self._bound))
+        return max(1, ceil(self._bound * _USUAL_EXCESS), ceil(self._likely_servers() / self._server.copies))
+
+    def _likely_servers(self) -> float:
+        """What the bound leaves out: prompts queue for each other, and clients do not slow down for TPOT."""
+        load, limits, steady = self._traffic.load, self._limits, self._steady
+        prompt_s, ttft_s = steady.least_ttft_s, limits.ttft_ms / 1000
+        if not load.clients:
+            busy_share = max(0.05, 1 - prompt_s / ttft_s)
+            return (load.request_rate or 0) * prompt_s / busy_share / self._server.lanes
+        # Clients whose requests are all alike send their prompts at the same time.
+        colliding = inf if load.range_ratio else self._server.lanes * ttft_s / prompt_s
+        return load.clients / max(1, min(colliding, steady.decoding_within(limits.tpot_ms / 1000)))
 
     @cached_property
     def likely_order(self) -> SetupOrder:
@@ -80,6 +93,8 @@ class Candidate:
                 growth *= growth if self._too_few > self.likely_replicas else 1
                 if growth > 2 and not self._holds_when_idle:
                     self._too_few = inf
+        if self._too_few < self.likely_replicas < self._held.replicas:
+            self._holds(self.likely_replicas)
         shrink = _FIRST_STEP if self._held.replicas == self.likely_replicas else _LEAST_STEP
         while (held := self._held.replicas) > (self._too_few + 1) * (1 + within):
             middle = int(sqrt((self._too_few + 1) * held))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from kvdash_inference.capacity.latency import Percentiles
 from kvdash_inference.errors import InputError
 from kvdash_inference.speed.latencies import Latencies, rounded
-from kvdash_inference.speed.limits import LatencyLimits, rate_bound
+from kvdash_inference.speed.limits import LatencyLimits, is_prompt_too_slow, rate_bound
 from kvdash_inference.speed.load import Load
 from kvdash_inference.speed.runs import LoadRun
 from kvdash_inference.speed.server import Server
@@ -50,6 +50,9 @@ class SearchTraffic(Protocol):
 
     def scaled(self, factor: float) -> "SearchTraffic":
         """So many times as much of it."""
+
+    def misses_ttft(self, server: Server, limits: LatencyLimits) -> bool:
+        """Whether it does so even when it is idle."""
 
     def least_servers(self, server: Server, limits: LatencyLimits) -> float:
         """Fewer cannot hold the limits. It takes no simulation, and is infinite if no number can."""
@@ -95,13 +98,16 @@ class SteadyTraffic:
         scaled = {"request_rate": rate and rate * factor, "max_concurrency": clients and ceil(clients * factor)}
         return SteadyTraffic(replace(self.load, **scaled))  # type: ignore[arg-type]
 
+    def misses_ttft(self, server: Server, limits: LatencyLimits) -> bool:
+        return is_prompt_too_slow(SteadyState(server, StepCost(server), self.load), limits)
+
     def least_servers(self, server: Server, limits: LatencyLimits) -> float:
         load = self.load
         # A client that is answered within the limits sends again at least this often.
         longest_ms = limits.ttft_ms + load.output_len * limits.tpot_ms
         rate = load.request_rate or 1000 * (load.clients or 0) / longest_ms
         mean_tpot_ms = limits.tpot_ms / _LEAST_OVER_MEAN[limits.statistic]
-        most = rate_bound(server, load, limits._replace(tpot_ms=mean_tpot_ms))
+        most = rate_bound(server, load, LatencyLimits(tpot_ms=mean_tpot_ms))
         if not most:
             return inf
         if load.clients and limits.ttft_ms == inf:
