@@ -18,23 +18,23 @@ _SEARCHES = (
     ("deepseek-ai/DeepSeek-R1", 2000, 500, 10, 2000, 50),
     ("Qwen/Qwen3-30B-A3B", 4000, 500, 300, 1000, 30),
 )
-# Each runs in a process of its own, so that nothing is remembered. Imports are not timed.
+# Each runs in a process of its own, so that nothing is remembered. The time is CPU time, without imports.
 _OWN = """
 import json, sys, time
 from kvdash_inference.advice.lookup import Lookup
 from kvdash_inference.advice.search.demand import Demand
 from kvdash_inference.advice.search.plan import search
-started = time.perf_counter()
+started = time.process_time()
 search(Demand.from_json(json.loads(sys.argv[1])), Lookup()).to_json()
-print(time.perf_counter() - started)
+print(time.process_time() - started)
 """
 _PEER = """
 import json, sys, time
 from aiconfigurator.cli.api import cli_default
 model, isl, osl, _, ttft, tpot = json.loads(sys.argv[1])
-started = time.perf_counter()
+started = time.process_time()
 cli_default(model, 8, "h100_sxm", backend="vllm", isl=isl, osl=osl, ttft=ttft, tpot=tpot)
-print(time.perf_counter() - started)
+print(time.process_time() - started)
 """
 
 

@@ -56,12 +56,16 @@ class ForwardPass:
         activation_s = work.activation_bytes / (bytes_per_s(device) * efficiency.weight_bandwidth)
         self._token_s = activation_s + self.links.token_s
         self._sampling_s = efficiency.sampling_s
+        self._times_s: dict[tuple[float, float, float], float] = {}
 
     def time_s(self, tokens: float, expert_tokens: float, sampled: float) -> float:
         """`expert_tokens` also counts those of the other data-parallel ranks."""
-        own_s = self._fixed_s + self.dense.time_s(tokens) + tokens * self._token_s
-        experts_s = self.experts.time_s(expert_tokens) + expert_tokens * self.dispatch.token_s
-        return own_s + experts_s + self.head.time_s(sampled) + sampled * self._sampling_s
+        if not (time_s := self._times_s.get(sizes := (tokens, expert_tokens, sampled))):
+            own_s = self._fixed_s + self.dense.time_s(tokens) + tokens * self._token_s
+            experts_s = self.experts.time_s(expert_tokens) + expert_tokens * self.dispatch.token_s
+            time_s = own_s + experts_s + self.head.time_s(sampled) + sampled * self._sampling_s
+            self._times_s[sizes] = time_s
+        return time_s
 
     @property
     def arithmetic_s(self) -> float:

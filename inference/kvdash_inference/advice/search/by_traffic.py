@@ -100,37 +100,41 @@ class TrafficSearch:
 
     def _try_all(self, offer: Offer, least_cards: float, among: str | None) -> None:
         """All that could come before the best on the card `among`, or before the best of all."""
-        for stage in self._space.stages_on(offer):
-            for candidate, most in self._rivals(offer, stage, least_cards, among):
-                if most == MAX_REPLICAS or candidate.holds_with(most):
-                    self._keep(candidate.fewest(most))
+        stages = self._space.stages_on(offer)
+        rivals = [rival for stage in stages for rival in self._rivals(offer, stage, least_cards, among)]
+        # Each that holds leaves less room for the others, so the likely best go first.
+        for rival in sorted(rivals, key=attrgetter("least_cards")):
+            most = self._most_replicas(rival.replica, self._to_beat(rival.replica.order, among))
+            if most == MAX_REPLICAS or rival.holds_with(most):
+                self._keep(rival.fewest(most))
 
-    def _rivals(
-        self, offer: Offer, stage: StageLayout, least_cards: float, among: str | None
-    ) -> Iterator[tuple[Candidate, int]]:
-        """Those that could come before the best, each with the most replicas with which it would."""
-        lengths = (None,) if self._space.demand.fixes_steps else (None, *STEP_TOKENS)
-        shallowest: Candidate | None = None
+    def _rivals(self, offer: Offer, stage: StageLayout, least_cards: float, among: str | None) -> Iterator[Candidate]:
+        """The depths and lengths of step that no bound rules out."""
+        demand, shallowest = self._space.demand, None
         for depth, _ in self._space.depths_on(offer, stage):
             split = stage.split_at(depth)
-            for step_tokens in lengths:
-                replicas = max(1, ceil(least_cards / split.ranks))
-                fewest = order_of(self._space.demand, offer, split, stage.cache_dtype, replicas)
-                to_beat = self._best if fewest.is_unusual else self._best_usual.get(among)
+            for step_tokens in (None,) if demand.fixes_steps else (None, *STEP_TOKENS):
+                fewest = order_of(demand, offer, split, stage.cache_dtype, max(1, ceil(least_cards / split.ranks)))
+                to_beat = self._to_beat(fewest, among)
                 if to_beat and fewest >= to_beat:
                     if fewest.replicas == 1:
                         return  # and so would any deeper pipeline
                     break
-                if candidate := self._candidate(offer, stage, depth, step_tokens):
-                    shallowest = shallowest or candidate
-                    if (least_cards := max(least_cards, shallowest.least_cards_with_room)) == inf:
-                        return
-                    most = self._most_replicas(candidate.replica, to_beat)
-                    yield candidate, most
-                    if candidate.least_cards == inf and self._traffic.longest_tokens <= min(STEP_TOKENS):
-                        return  # a lone prompt is too slow, and has no chunks for further stages to share
-                    if _MOST_GAIN * most * split.ranks < candidate.least_cards < inf:
-                        break  # another length of step will not gain so much
+                if not (candidate := self._candidate(offer, stage, depth, step_tokens)):
+                    continue
+                shallowest = shallowest or candidate
+                if (least_cards := max(least_cards, shallowest.least_cards_with_room)) == inf:
+                    return
+                yield candidate
+                if candidate.least_cards == inf and self._traffic.longest_tokens <= min(STEP_TOKENS):
+                    return  # a lone prompt is too slow, and has no chunks for further stages to share
+                most_cards = split.ranks * self._most_replicas(candidate.replica, to_beat)
+                if _MOST_GAIN * most_cards < candidate.least_cards < inf:
+                    break  # another length of step will not gain so much
+
+    def _to_beat(self, order: SetupOrder, among: str | None) -> SetupOrder | None:
+        """An unusual layout is of interest only as the cheapest of all."""
+        return self._best if order.is_unusual else self._best_usual.get(among)
 
     def _try_wider(self, offer: Offer) -> None:
         """More cards in a replica answer faster, and the chart shows at what cost."""
