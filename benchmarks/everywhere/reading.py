@@ -41,9 +41,9 @@ def time_read(timings: Timings, client: httpx.Client, path: str) -> bool:
     def ask(query: str) -> Callable[[], None]:
         return lambda: _require(client.get(f"{path}?{query.replace('{n}', str(next(_numbers)))}"))
 
-    # One look at each picks the two that are worth a median.
+    # One look at each picks the two that are worth a median. These two may be kept answers by then.
     glances = {query: timings.elapsed_ms(ask(query)) for query in queries if query not in exports}
-    slowest = sorted(glances, key=glances.__getitem__)[-2:]
+    slowest = sorted(glances, key=glances.__getitem__)[-2:] + [query for query in queries if "{n}" in query]
     time_ms, query = max((timings.median_ms([ask(query)] * REPEATS), query) for query in slowest)
     timings.note(f"GET {path}?{query}".rstrip("?"), time_ms, TARGETS_MS.get(path, TARGET_MS))
     for query in exports[:1]:

@@ -9,7 +9,7 @@ Limit = Literal["compute", "bandwidth", "links", "cache", "max_num_seqs"]
 _LIMIT_WORDS = {
     "compute": "the cards' arithmetic",
     "bandwidth": "memory bandwidth",
-    "links": "the links between the cards",
+    "links": "the links between the cards or to the host",
     "cache": "the size of the cache",
     "max_num_seqs": "max_num_seqs",
 }

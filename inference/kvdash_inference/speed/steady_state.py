@@ -98,9 +98,10 @@ class SteadyState:
         forward = self._cost.forward
         tokens = self._prompt_tokens + self._steps * (1 + self._cost.drafts)
         batch = max(1, decoding / self._server.lanes)
+        sending_s = forward.links.token_s + self._server.parallelism.data * forward.dispatch.token_s
         times_s: dict[Limit, float] = {
             "bandwidth": self._steps * (forward.reading_s(batch) / batch + self._context_s),
             "compute": self._attention_s + tokens * forward.arithmetic_s,
-            "links": tokens * (forward.links.token_s + self._server.parallelism.data * forward.dispatch.token_s),
+            "links": tokens * sending_s + self._steps * forward.offloaded_s / batch,
         }
         return max(times_s, key=times_s.__getitem__)

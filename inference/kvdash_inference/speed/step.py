@@ -51,8 +51,8 @@ class ForwardPass:
         if parallelism.tensor > 1:
             self.launches_s += work.parts.total() * efficiency.launch_s
 
-        offloaded_s = sized.host_weights_bytes * parallelism.pipeline / links.host_bytes_per_s(device)
-        self._fixed_s = self.kernels_s + self.links.fixed_s + 2 * self.dispatch.fixed_s + offloaded_s
+        self.offloaded_s = sized.host_weights_bytes * parallelism.pipeline / links.host_bytes_per_s(device)
+        self._fixed_s = self.kernels_s + self.links.fixed_s + 2 * self.dispatch.fixed_s + self.offloaded_s
         activation_s = work.activation_bytes / (bytes_per_s(device) * efficiency.weight_bandwidth)
         self._token_s = activation_s + self.links.token_s
         self._sampling_s = efficiency.sampling_s

@@ -33,6 +33,7 @@ def test_an_answer_is_the_same_each_time_and_survives_its_json(engine):
         ({"max_concurrency": 4}, "bandwidth"),
         ({"input_len": 8000, "output_len": 16, "max_concurrency": 4}, "compute"),
         ({"gpu": "L40S", "count": 8, "input_len": 8000, "output_len": 16, "max_concurrency": 4}, "links"),
+        ({"cpu_offload_gb": 4, "max_concurrency": 4}, "links"),
         ({"kv_cache_memory_bytes": "3GiB", **BUSY}, "cache"),
         ({"max_num_seqs": 8, **BUSY}, "max_num_seqs"),
         ({"max_num_seqs": 8, "request_rate": 100}, "max_num_seqs"),
