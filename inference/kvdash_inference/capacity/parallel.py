@@ -58,8 +58,9 @@ class Parallelism(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Parallelism":
-        tensor, pipeline, data, context, groups = (settings.get(name) or 1 for name in _SIZES)
-        return cls(tensor, pipeline, data, context, groups, bool(settings.get("enable_expert_parallel")))
+        tensor, pipeline, data, context, groups = map(settings.get, _SIZES)
+        expert = bool(settings.get("enable_expert_parallel"))
+        return cls(tensor or 1, pipeline or 1, data or 1, context or 1, groups or 1, expert)
 
     def to_settings(self) -> dict[str, Any]:
         """With the two sizes that every engine has, and None for any other kind that is off."""

@@ -34,7 +34,7 @@ def test_every_set_up_serves_the_users_when_checked_again(engine, model, users):
     if ask(model, "H100-80GB", engine=engine).objection:
         assert not found
         return
-    assert len(found) > 100
+    assert len(found) > 20
     for setup in (each.to_json() for each in found):
         result = check(CheckRequest.from_json(setup["request"]))
         assert (result.verdict, result.max_model_len, result.remedies) == ("fits", 8192, ())

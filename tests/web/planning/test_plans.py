@@ -45,7 +45,7 @@ def test_a_changed_price_changes_the_same_search(priced, operator_api):
 
 @pytest.mark.parametrize("asked", [{"prices": {"H200": 0.25}}, {"model": TINY, "context": 1024}])
 def test_an_answers_links_lead_to_the_same_search_and_to_a_check_that_fits(viewer_api, viewer, asked):
-    plan = viewer_api.post("/api/v1/plans", DEMAND | asked).json()
+    plan = viewer_api.post("/api/v1/plans?limit=20", DEMAND | asked).json()
     first = plan["setups"][0]
     page = viewer.get(plan["url"])
     assert page.context["setup_count"] == plan["count"] > len(plan["setups"])
