@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from kvdash_inference.commands.flag_classes import FlagClasses
@@ -89,12 +89,7 @@ class ReleaseFlags:
             return self.table.history(spelled.spans, self.places) + (f" Use {successor}." if successor else "")
         if successor:
             return f"Use {successor}."
-        if not self.is_exact:
-            return None
-        from difflib import get_close_matches
-
-        close = get_close_matches(name.lstrip("-"), self.taken, n=1, cutoff=0.8)
-        return f"Did you mean {spelling_of(close[0])}?" if close else "Check the spelling."
+        return _spelling_hint(name, self.taken) if self.is_exact else None
 
     def successor(self, name: str) -> str | None:
         """What to write in place of a spelling that this version lacks."""
@@ -184,3 +179,12 @@ def _name_of(spelling: str) -> str:
 
 def _folded(word: str) -> str:
     return word.lower().replace("-", "_")
+
+
+@lru_cache(maxsize=256)
+def _spelling_hint(name: str, known: frozenset[str]) -> str:
+    """It takes milliseconds, and remedies try the same missing flag for check after check."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(name.lstrip("-"), known, n=1, cutoff=0.8)
+    return f"Did you mean {spelling_of(close[0])}?" if close else "Check the spelling."

@@ -5,11 +5,11 @@ never serves another.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections import Counter
 from math import ceil
 from typing import NamedTuple
 
-from kvdash_inference.capacity.layers import Attention, Layer, TokenMixer
+from kvdash_inference.capacity.layers import Attention, TokenMixer
 from kvdash_inference.capacity.rounding import floor_ratio, round_up
 from kvdash_inference.engines.sglang import compressed
 from kvdash_inference.engines.sglang.cells import TokenCosts, token_bytes
@@ -97,18 +97,18 @@ def plan_pools(config: SglangConfig, layers: range) -> SglangLayout | None:
     """None for a stage none of whose layers caches tokens."""
     shape = config.shape
     stop = layers.stop + (config.release.sizes_one_layer_more and has_window_pool(config))
-    own = shape.layers if shape.architecture in _UNSTAGED_POOLS else shape.layers[layers.start : stop]
-    costs = compressed.token_costs(config, own) if shape.has_compression else _token_costs(config, own)
+    own = slice(None) if shape.architecture in _UNSTAGED_POOLS else slice(layers.start, stop)
+    costs = compressed.token_costs(config, shape.layers[own]) if shape.has_compression else _token_costs(config, own)
     return SglangLayout(config, costs, plan_state(config)) if costs.cell_bytes else None
 
 
-def _token_costs(config: SglangConfig, layers: Iterable[Layer]) -> TokenCosts:
+def _token_costs(config: SglangConfig, layers: slice) -> TokenCosts:
     full: list[int] = []
     window: list[int] = []
-    for mixer in (layer.mixer for layer in layers):
-        if isinstance(mixer, TokenMixer):
+    for place, count in Counter(config.shape.layer_order[layers]).items():
+        if isinstance(mixer := config.shape.distinct_layers[place].mixer, TokenMixer):
             is_window = isinstance(mixer, Attention) and mixer.window_tokens
-            (window if is_window else full).append(token_bytes(config, mixer))
+            (window if is_window else full).extend([token_bytes(config, mixer)] * count)
     if not has_window_pool(config):
         # One pool, in which every layer has the rows of a full one.
         full, window = full + [max(full, default=size_bytes) for size_bytes in window], []
