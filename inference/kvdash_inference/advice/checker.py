@@ -60,7 +60,7 @@ class Checker:
             result = self._weighed(request, result, measured)
         notices: tuple[Notice, ...] = ()
         if with_reasons:
-            notices = (*device_notices(device), *_about_request(request, result), *self._draft(request)[1])
+            notices = (*device_notices(device), *_about_request(request, device, result), *self._draft(request)[1])
         if notices or request.replicas > 1:
             warnings = sorted(result.warnings + notices, key=lambda each: each.level == "note")
             return replace(result, replicas=request.replicas, warnings=tuple(warnings))
@@ -174,12 +174,18 @@ class Checker:
         return request.sized_engine.fit(asked)
 
 
-def _about_request(request: CheckRequest, result: CheckResult) -> Iterator[Notice]:
+def _about_request(request: CheckRequest, device: Device, result: CheckResult) -> Iterator[Notice]:
     if (ranks := request.parallelism.ranks) < request.hardware.count:
         yield Notice(
             "devices_unused",
             f"The parallel sizes use {ranks:,} of the {request.hardware.count:,} devices. "
             "Raise them, or leave them out to use every device.",
+        )
+    if ranks > device.node_devices and not (device.is_cpu or request.sized_engine.spans_nodes):
+        yield Notice(
+            "needs_one_host",
+            f"{request.sized_engine.title} runs a replica on one host, and this needs {ranks:,} cards where a host "
+            f"has {device.node_devices:,}. If yours have more, give gpus_per_node. Otherwise use another engine.",
         )
     if request.engine_flags:
         yield from withheld(request.syntax, request.flags)

@@ -91,3 +91,9 @@ def test_an_unknown_card_is_checked_by_its_memory_and_says_what_is_assumed():
 def test_a_search_lists_a_setup_once_where_fp8_is_the_default():
     setups = searched(model="DeepSeek-V4-Flash", engine="vllm").setups
     assert len({(each.offer.device.name, each.request.parallelism) for each in setups}) == len(setups) > 0
+
+
+@pytest.mark.parametrize(("engine", "stages", "warns"), [("kvdash", 2, True), ("kvdash", 1, False), ("vllm", 2, False)])
+def test_only_our_own_engine_warns_of_a_layout_that_spans_hosts(engine, stages, warns):
+    result = ask("llama-3.3-70b", "H100", count=8 * stages, engine=engine, pipeline_parallel_size=stages)
+    assert ("needs_one_host" in codes(result)) == warns
