@@ -95,5 +95,6 @@ def test_a_search_lists_a_setup_once_where_fp8_is_the_default():
 
 @pytest.mark.parametrize(("engine", "stages", "warns"), [("kvdash", 2, True), ("kvdash", 1, False), ("vllm", 2, False)])
 def test_only_our_own_engine_warns_of_a_layout_that_spans_hosts(engine, stages, warns):
-    result = ask("llama-3.3-70b", "H100", count=8 * stages, engine=engine, pipeline_parallel_size=stages)
+    sizes = {"tensor_parallel_size": 8, "pipeline_parallel_size": stages}
+    result = ask("llama-3.3-70b", "H100", count=8 * stages, engine=engine, **sizes)
     assert ("needs_one_host" in codes(result)) == warns
