@@ -18,6 +18,7 @@ ASKED = {"model": MODEL, "gpu": "L4"}
 CHECK = {"model": "Qwen/Qwen3-32B", "hardware": {"gpu": "L40S"}, "settings": {"max_model_len": "32{n}"}}
 TRACE = '{"timestamp": 0, "input_length": 1024, "output_length": 9, "hash_ids": [0, 1]}'
 FLEET_FILE = f"name: file-{{n}}\npairs:\n  - {{model: {MODEL}, hardware: {{gpu: H200}}}}\n"
+MANIFEST = f"services:\n  chat:\n    image: vllm/vllm-openai:v0.19.0\n    command: --model {MODEL}\n"
 PASSWORD = "long enough to pass"
 # Bodies, with the routes that take each. `{n}` is new at each request, and `{url}` is the stand-in server.
 _BODIES: list[tuple[str, dict[str, Any]]] = [
@@ -31,6 +32,9 @@ _BODIES: list[tuple[str, dict[str, Any]]] = [
     ("/hardware/import api/hardware-profiles/import", {"file": "name,gpu\nnew-{n},L4\n"}),
     ("/models/new api/model-profiles", {"model": MODEL, "name": "new-{n}"}),
     ("api/checks api/checks/preview", CHECK),
+    ("api/checks/1", {"name": "new-{n}"}),
+    ("api/diffs", {"manifest": MANIFEST, "gpu": "L4"}),
+    ("api/manifests", {"name": "new-{n}", "manifest": MANIFEST, "gpu": "L4"}),
     ("/check/fill", {"command": f"vllm serve {MODEL}"}),
     ("/checks/1/verify api/checks/1/verify", {"random_weights": True}),
     ("api/plans", {"model": "Qwen/Qwen3-32B", "context": "8{n}", "users": 50}),
