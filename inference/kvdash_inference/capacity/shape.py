@@ -154,6 +154,11 @@ class ModelShape:
         return tuple(dict.fromkeys(layer.mixer for layer in self.distinct_layers if layer.mixer))
 
     @cached_property
+    def most_kv_heads(self) -> int:
+        """In any layer. Latent attention has one."""
+        return max((mixer.kv_heads for mixer in self.mixers if isinstance(mixer, Attention)), default=1)
+
+    @cached_property
     def has_state(self) -> bool:
         return any(isinstance(mixer, StateMixer) for mixer in self.mixers)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kvdash_inference.capacity.parallel import NODE_DEVICES
 from kvdash_inference.commands.flags import Flag
 from kvdash_inference.commands.reading import read_flags
 from kvdash_inference.commands.syntax import Syntax
@@ -17,8 +18,6 @@ from kvdash_inference.manifests.nodes import Items, Key, extent_of, part_of
 from kvdash_inference.manifests.server import DeclaredServer
 from kvdash_inference.manifests.starts import Start
 from kvdash_inference.manifests.words import Word, WrittenCommand, WrittenFlag
-
-_USUAL_NODE_DEVICES = 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def _gpu_edits(found: FoundServer, gpus: int) -> Iterator[TextEdit]:
         asking = [found.starts[0].container]
     card = find_card(found.server.gpu or "")
     each_pod, rest = divmod(gpus, found.server.pods)
-    if rest or each_pod > (card.device.node_devices if card else _USUAL_NODE_DEVICES):
+    if rest or each_pod > (card.device.node_devices if card else NODE_DEVICES):
         raise NoEdit
     for amount in (amount for each in asking for amount in accelerators.gpu_amounts(each)):
         if amount != str(each_pod) and (extent := extent_of(amount)):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kvdash_inference.advice.remedies.situation import Change, Situation
 from kvdash_inference.advice.request import CheckRequest, Hardware
-from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import Parallelism, widest_split
 from kvdash_inference.capacity.settings import CACHE_SIZES
 from kvdash_inference.capacity.shape import ModelShape
@@ -43,8 +42,7 @@ def other_split(now: Situation) -> Iterator[Change]:
     """On the same devices. The engine says which of them it takes."""
     present, shape = now.request.parallelism, now.checker.shape
     # Ranks that would each cache the same tokens can share them out instead.
-    kv_heads = max((mixer.kv_heads for mixer in shape.mixers if isinstance(mixer, Attention)), default=1)
-    if (copies := present.tensor // kv_heads) > present.context:
+    if (copies := present.tensor // shape.most_kv_heads) > present.context:
         summary = f"Set decode_context_parallel_size to {copies}"
         cost = "The ranks exchange their parts of the attention at every step."
         yield Change(summary, cost, now.request.with_settings(decode_context_parallel_size=copies))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from kvdash_inference.capacity.layers import Attention
 from kvdash_inference.capacity.parallel import NODE_DEVICES, Parallelism, tensor_parallel_obstacle
 from kvdash_inference.capacity.settings import Settings
 from kvdash_inference.capacity.shape import ModelShape
@@ -27,9 +26,8 @@ def stage_splits(shape: ModelShape, given: Settings) -> list[Parallelism]:
 
 def _with_tensor_size(shape: ModelShape, tensor: int) -> Iterator[Parallelism]:
     """A dense model gets no data parallelism, which for it is the same as replicas."""
-    # Ranks beyond the number of KV heads would cache the same tokens. Latent attention has one head.
-    kv_heads = max((mixer.kv_heads for mixer in shape.mixers if isinstance(mixer, Attention)), default=1)
-    copies = max(1, tensor // kv_heads)
+    # Ranks beyond the number of KV heads would cache the same tokens.
+    copies = max(1, tensor // shape.most_kv_heads)
     for expert in (False, True) if shape.has_experts and tensor > 1 else (False,):
         yield Parallelism(tensor, expert=expert)
         yield Parallelism(tensor, context=copies, expert=expert)
